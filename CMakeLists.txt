@@ -1,0 +1,73 @@
+cmake_minimum_required(VERSION 3.25)
+project(mutoscope VERSION 0.1.0 LANGUAGES CXX)
+
+option(MUTOSCOPE_CPU "Build the cpu back end, which needs oneDNN and Highway" ON)
+option(MUTOSCOPE_TESTS "Build the tests" ON)
+option(MUTOSCOPE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
+# The kernels' roundings are a contract, so the compiler may not fuse a product and a sum of its own accord.
+# Leaving out optional fields is how argument structs are meant to be used.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-missing-field-initializers)
+if(MUTOSCOPE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1")
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/backends/cpu/")
+add_library(mutoscope SHARED ${library_sources})
+target_include_directories(mutoscope PUBLIC include src)
+target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Threads
+                                PRIVATE PkgConfig::text_libraries ${CMAKE_DL_LIBS})
+target_compile_options(mutoscope PRIVATE -fno-semantic-interposition)
+set_source_files_properties(src/formats/video.cpp
+  PROPERTIES COMPILE_DEFINITIONS MUTOSCOPE_BUILD_FFMPEG="${MUTOSCOPE_FFMPEG}")
+include(cmake/embed.cmake)
+embed_folder(mutoscope demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo")
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(mutoscope-cli ${cli_sources})
+set_target_properties(mutoscope-cli PROPERTIES OUTPUT_NAME mutoscope)
+target_link_libraries(mutoscope-cli PRIVATE mutoscope CLI11::CLI11)
+target_compile_definitions(mutoscope-cli PRIVATE MUTOSCOPE_VERSION="${PROJECT_VERSION}")
+
+# A module that the library loads at run time, so that the program starts without oneDNN.
+if(MUTOSCOPE_CPU)
+  find_package(dnnl REQUIRED)
+  find_package(hwy REQUIRED)
+  find_package(OpenMP REQUIRED)
+  file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS src/backends/cpu/*.cpp)
+  add_library(mutoscope-cpu SHARED ${cpu_sources})
+  target_link_libraries(mutoscope-cpu PUBLIC mutoscope hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+  target_compile_options(mutoscope-cpu PRIVATE -fno-semantic-interposition)
+  # AVX-512, AVX2 and the baseline. Every further target would be compiled for no gain.
+  target_compile_definitions(mutoscope-cpu PUBLIC
+    "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
+  add_dependencies(mutoscope-cli mutoscope-cpu)
+endif()
+
+if(MUTOSCOPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

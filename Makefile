@@ -1,0 +1,79 @@
+# Each target installs what it needs under .deps/ first. To use system libraries, run CMake directly.
+
+ENV := $(CURDIR)/.deps/env
+PEERS := $(CURDIR)/.deps/peers
+TRAINED_T5 := $(CURDIR)/.deps/flan-t5-small
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+JOBS ?= $(shell nproc)
+
+export PATH := $(ENV)/bin:$(PATH)
+export CCACHE_BASEDIR := $(CURDIR)
+
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
+	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache"
+CXX_FILES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
+
+.PHONY: all demo test fuzz lint format bench peers trained-t5 clean
+.NOTPARALLEL:
+
+all: build/build.ninja
+	cmake --build build -j $(JOBS) --target mutoscope-cli
+
+demo: all
+	build/bin/mutoscope generate -p "a red circle moving left" -o demo.mp4
+
+test: build/build.ninja
+	cmake --build build -j $(JOBS)
+	MUTOSCOPE_TRAINED_T5="$(TRAINED_T5)" ctest --test-dir build --output-on-failure -j $(JOBS)
+	python -m pytest
+
+# Damages every kind of input file at random and runs it under ASan and UBSan.
+FUZZ_ROUNDS ?= 3000
+FUZZ_SEED ?= 1
+fuzz: .deps/env.done
+	$(CONFIGURE) -B build/sanitize -DMUTOSCOPE_SANITIZE=ON -DMUTOSCOPE_CPU=OFF
+	cmake --build build/sanitize -j $(JOBS) --target mutoscope-fuzz
+	build/sanitize/bin/mutoscope-fuzz $(FUZZ_ROUNDS) $(FUZZ_SEED)
+
+lint: build/build.ninja
+	clang-format --dry-run --Werror $(CXX_FILES)
+	ruff check
+	ruff format --check
+	mypy
+	python tools/check_layers.py
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build
+
+format: .deps/env.done
+	clang-format -i $(CXX_FILES)
+	ruff format
+
+bench: all peers
+	"$(PEERS)/bin/python" -m tools.bench.run $(BENCH)
+
+# PyTorch, diffusers and transformers: the benchmark's peers and the tests' oracles.
+peers: .deps/peers.done
+
+# 300 MB of trained weights for one test, which is skipped without them.
+trained-t5:
+	mkdir -p "$(TRAINED_T5)"
+	cd "$(TRAINED_T5)" && for file in config.json tokenizer.json tokenizer_config.json model.safetensors; do \
+	  test -f $$file || { curl -fsSL --retry 3 -o part https://huggingface.co/google/flan-t5-small/resolve/main/$$file \
+	    && mv part $$file; } || exit 1; done
+
+clean:
+	rm -rf build
+
+.deps/env.done: environment.yml
+	@test -n "$(CONDA)" || { echo "Install micromamba (https://mamba.readthedocs.io), mamba or conda, then run make again."; exit 1; }
+	rm -rf "$(ENV)"
+	"$(CONDA)" env create --yes --quiet --prefix "$(ENV)" --file environment.yml
+	touch $@
+
+.deps/peers.done: tools/requirements.txt .deps/env.done
+	python -m venv "$(PEERS)"
+	"$(PEERS)/bin/python" -m pip install --quiet --requirement tools/requirements.txt
+	touch $@
+
+build/build.ninja: .deps/env.done
+	$(CONFIGURE) -B build
+	touch $@

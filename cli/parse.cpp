@@ -1,0 +1,219 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+#include <random>
+
+#include "commands.h"
+#include "core/text.h"
+
+namespace mutoscope::cli {
+namespace {
+
+// Strict, and decimal: CLI11's own conversion reads 010 as 8, and an empty word as 0.
+template <typename Number>
+Number number_in(const std::string& flag, std::string_view text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc::result_out_of_range) throw InputError(concat(flag, " ", quote(text), " is too large"));
+  if (error != std::errc() || end != text.end()) {
+    throw InputError(concat(flag, " ", quote(text), " is not a ",
+                            std::is_integral_v<Number> ? "whole number" : "number such as 2.5"));
+  }
+  return value;
+}
+
+std::vector<double> numbers_in(const std::string& flag, std::string text) {
+  for (char& c : text) c = c == ',' || c == '[' || c == ']' ? ' ' : c;
+  std::vector<double> numbers;
+  std::istringstream words(text);
+  for (std::string word; words >> word;) numbers.push_back(number_in<double>(flag, word));
+  if (numbers.empty()) throw InputError(flag + " needs numbers, as in 1,0.75,0.4,0");
+  return numbers;
+}
+
+// "12G" and "12GiB" are powers of two, and "12GB" is a power of ten.
+int64_t bytes_in(const std::string& flag, const std::string& text) {
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  std::string unit = ascii_lowercase(text.substr(digits));
+  std::erase(unit, ' ');
+  const size_t power = unit.empty() || unit == "b" ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const std::string ending = power == 0 ? unit : unit.substr(1);
+  if (digits == 0 || !(ending.empty() || ending == "b" || (ending == "ib" && power > 0))) {
+    throw InputError(concat(flag, " ", quote(text), " is not a size such as 12G, 12GB or 500MiB"));
+  }
+  const double bytes =
+      number_in<double>(flag, text.substr(0, digits)) * std::pow(ending == "b" ? 1000.0 : 1024.0, power);
+  return static_cast<int64_t>(std::min(bytes, 0x1p62));
+}
+
+uint64_t seed_in(const std::string& flag, const std::string& text) {
+  if (!text.starts_with('-')) return number_in<uint64_t>(flag, text);
+  return number_in<int64_t>(flag, text) == 0 ? 0 : std::random_device()();
+}
+
+// Adds one command's flags, under headings.
+class Flags {
+ public:
+  explicit Flags(CLI::App& command) : command_(command) {
+    // A script may repeat a flag to override it.
+    command.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+
+  void heading(const char* title) { command_.option_defaults()->group(title); }
+
+  using Reader = std::function<void(const std::string& flag, const std::string& text)>;
+
+  CLI::Option* add(const std::string& names, const char* value, const char* help, const Reader& read) {
+    const std::string flag = names.substr(names.rfind(',') + 1);
+    return command_.add_option_function<std::string>(
+                       names, [=](const std::string& text) { read(flag, text); }, help)
+        ->type_name(value);
+  }
+
+  template <typename Target>
+  CLI::Option* text(const std::string& names, const char* value, Target& target, const char* help) {
+    return add(names, value, help, [&target](const std::string&, const std::string& text) { target = text; });
+  }
+
+  CLI::Option* path(const std::string& names, std::string& target, const char* help) {
+    return add(names, "FILE", help, [&target](const std::string& flag, const std::string& text) {
+      if (text.empty()) throw InputError(flag + " is empty. Give it a file's name");
+      target = text;
+    });
+  }
+
+  template <typename Number>
+  void number(const std::string& names, std::optional<Number>& target, const char* help) {
+    add(names, std::is_integral_v<Number> ? "N" : "X", help,
+        [&target](const std::string& flag, const std::string& text) { target = number_in<Number>(flag, text); });
+  }
+
+  void flag(const std::string& names, bool& target, const char* help, bool value = true) {
+    command_.add_flag_callback(names, [&target, value] { target = value; }, help);
+  }
+
+  // Flags in stable-diffusion.cpp's documented commands that change nothing here.
+  void ignored(const std::string& names) { command_.add_flag(names)->group(""); }
+
+ private:
+  CLI::App& command_;
+};
+
+void add_device_flags(Flags& flags, Arguments& arguments) {
+  Options& options = arguments.options;
+  flags.text("--backend", "NAME", options.backend, "auto, cpu or reference");
+  flags.add("-t,--threads", "N", "the default is one for each core",
+            [&](const std::string& flag, const std::string& text) {
+              const int threads = number_in<int>(flag, text);
+              options.threads = threads == -1 ? 0 : threads;
+            });
+  flags.flag("-v,--verbose", arguments.verbose, "say more");
+}
+
+void add_type_and_json_flags(Flags& flags, Arguments& arguments) {
+  flags.text("--type", "TYPE", arguments.options.type, "f32 or bf16 products; the default is the faster here");
+  flags.flag("--json", arguments.json, "print the results as one JSON object");
+}
+
+void add_model_and_output_flags(Flags& flags, Arguments& arguments) {
+  flags.text("-m,--model", "FOLDER", arguments.options.model, "a diffusers folder, or demo (the default)");
+  flags.path("-o,--output", arguments.request.output,
+             ".mp4 (output.mp4 by default), .webm, .gif, frame_%04d.png or .safetensors");
+  flags.number("--fps", arguments.request.fps, "frames per second");
+}
+
+void add_running_flags(Flags& flags, Arguments& arguments) {
+  flags.heading("Running");
+  add_device_flags(flags, arguments);
+  add_type_and_json_flags(flags, arguments);
+  flags.add(
+      "--max-memory", "SIZE", "refuse a job that needs more, such as 12G",
+      [&](const std::string& flag, const std::string& text) { arguments.options.max_memory = bytes_in(flag, text); });
+  flags.flag("--profile", arguments.profile, "print each operation's time and share of the peak");
+  for (const char* name : {"--diffusion-fa", "--offload-to-cpu", "--vae-tiling"}) flags.ignored(name);
+}
+
+void add_sampling_flags(Flags& flags, Request& request) {
+  flags.heading("Sampling (the defaults are the model's own)");
+  flags.number("--steps", request.steps, "counts both experts' steps, unless --high-noise-steps is given");
+  flags.number("--cfg-scale", request.cfg_scale, "guidance; with two experts, the low-noise one's");
+  flags.number("--flow-shift", request.flow_shift, "higher spends more steps at high noise");
+  flags.text("--sampling-method", "NAME", request.sampling_method, "unipc or euler");
+  flags.add("--sigmas", "LIST", "noise levels to use as they are, such as 1,0.75,0.4,0",
+            [&](const std::string& flag, const std::string& text) { request.sigmas = numbers_in(flag, text); });
+  flags.add("-s,--seed", "N", "42 by default; a negative one is drawn at random",
+            [&](const std::string& flag, const std::string& text) { request.seed = seed_in(flag, text); });
+  flags.heading("Two experts (Wan 2.2 A14B)");
+  flags.add("--high-noise-steps", "N", "change over after this many steps",
+            [&](const std::string& flag, const std::string& text) {
+              if (const auto steps = number_in<int64_t>(flag, text); steps != -1) request.high_noise_steps = steps;
+            });
+  flags.number("--moe-boundary", request.moe_boundary, "or at this noise level, from 0 to 1");
+  flags.number("--high-noise-cfg-scale", request.high_noise_cfg_scale, "the high-noise expert's guidance");
+}
+
+void add_generate_flags(Flags flags, Arguments& arguments) {
+  Request& request = arguments.request;
+  CLI::Option* prompt =
+      flags.add("-p,--prompt", "TEXT", "what to show", [&](const std::string&, const std::string& text) {
+        request.prompt = text;
+        arguments.has_prompt = true;
+      });
+  flags.path("--prompt-file", arguments.prompt_file, "or read it from a UTF-8 file")->excludes(prompt);
+  flags.text("-n,--negative-prompt", "TEXT", request.negative_prompt, "what to steer away from");
+  add_model_and_output_flags(flags, arguments);
+  flags.number("-W,--width", request.width, "in pixels");
+  flags.number("-H,--height", request.height, "in pixels");
+  flags.number("--video-frames", request.frames, "the video's length");
+  add_sampling_flags(flags, request);
+  add_running_flags(flags, arguments);
+  flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");
+  flags.flag("--no-decode", request.decode, "stop at the latents", false);
+  flags.path("--inputs", request.inputs, "safetensors of noise, prompt_embeds or negative_prompt_embeds to use");
+  flags
+      .add("-M,--mode", "MODE", "",
+           [](const std::string& flag, const std::string& text) {
+             if (text != "vid_gen")
+               throw InputError(concat(flag, " ", quote(text), " is not supported. The only mode is vid_gen"));
+           })
+      ->group("");
+}
+
+}  // namespace
+
+std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
+  CLI::App app("Makes video with diffusion transformers.", "mutoscope");
+  app.footer("Try: mutoscope generate -p \"a red circle moving left\" -o clip.mp4");
+  app.set_version_flag("--version", "mutoscope " MUTOSCOPE_VERSION);
+  app.require_subcommand(0, 1);
+  std::optional<Command> chosen;
+  const auto add_command = [&](const char* name, const char* help, Command command) {
+    return Flags(*app.add_subcommand(name, help)->footer("")->callback([&chosen, command] { chosen = command; }));
+  };
+
+  add_generate_flags(add_command("generate", "Make a video from a prompt", generate), arguments);
+  Flags decode_flags = add_command("decode", "Make a video from saved latents", decode);
+  decode_flags.path("latents", arguments.latents, "a .safetensors output of generate")->required();
+  add_model_and_output_flags(decode_flags, arguments);
+  add_running_flags(decode_flags, arguments);
+  Flags selftest_flags = add_command("selftest", "Check a back end against the reference one", selftest);
+  add_device_flags(selftest_flags, arguments);
+  Flags bench_flags = add_command("bench", "Time the kernels", bench);
+  add_device_flags(bench_flags, arguments);
+  add_type_and_json_flags(bench_flags, arguments);
+  bench_flags.text("--only", "NAME", arguments.filter, "time those whose name contains this");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
+    throw InputError(concat(error.what(), ". See `mutoscope ", command, "--help`"));
+  }
+  if (!chosen) throw InputError("a command is needed: generate, decode, selftest or bench. See `mutoscope --help`");
+  return chosen;
+}
+
+}  // namespace mutoscope::cli

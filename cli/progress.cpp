@@ -1,0 +1,62 @@
+#include "progress.h"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <iomanip>
+#include <iostream>
+
+#include "core/text.h"
+
+namespace mutoscope::cli {
+
+std::string format_duration(double seconds) {
+  if (seconds < 59.95) return concat(std::fixed, std::setprecision(1), seconds, " s");
+  const int64_t whole = std::llround(seconds);
+  if (whole < 3600) return concat(whole / 60, " min ", whole % 60, " s");
+  return concat(whole / 3600, " h ", whole % 3600 / 60, " min");
+}
+
+ProgressBar::ProgressBar() : on_terminal_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
+
+void ProgressBar::update(const Progress& progress) {
+  const double now = clock_.seconds();
+  if (progress.stage != stage_) seconds_.erase("load");  // each load is its own
+  double& spent = seconds_[progress.stage];
+  if (progress.stage == stage_) spent += now - last_update_;
+  stage_ = progress.stage;
+  last_update_ = now;
+
+  const double fraction = progress.done / static_cast<double>(progress.total);
+  const bool counted = progress.stage == "denoise" || progress.stage == "decode";
+  const bool due = now - last_shown_ >= (on_terminal_ ? 0.1 : 5) || (fraction >= 1 && counted);
+  if (!due) return;
+  last_shown_ = now;
+
+  constexpr int kCells = 24;
+  const auto filled = static_cast<int>(fraction * kCells);
+  std::string line = concat(std::left, std::setw(8), progress.stage, "[", std::string(filled, '#'),
+                            std::string(kCells - filled, '.'), "] ");
+  line += counted ? concat(static_cast<int64_t>(progress.done), "/", progress.total)
+                  : concat(std::lround(fraction * 100), "%");
+  if (fraction >= 1) {
+    line += "  took " + format_duration(spent);
+  } else if (fraction > 0 && spent > 0) {
+    line += concat("  ", format_duration(spent / fraction - spent), " left");
+  }
+  clear();
+  drawn_ = on_terminal_ && !(fraction >= 1 && counted);
+  std::cerr << line + (drawn_ ? "" : "\n");
+}
+
+void ProgressBar::note(const std::string& text) {
+  clear();
+  std::cerr << "note: " << text << '\n';
+}
+
+void ProgressBar::clear() {
+  if (drawn_) std::cerr << "\r\x1b[K";
+  drawn_ = false;
+}
+
+}  // namespace mutoscope::cli

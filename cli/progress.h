@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "core/machine.h"
+#include "mutoscope/pipeline.h"
+
+namespace mutoscope::cli {
+
+// "4.2 s", "3 min 20 s" or "2 h 5 min"
+std::string format_duration(double seconds);
+
+// Shows progress on stderr: a bar that redraws on a terminal, and a plain line now and then anywhere else.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { clear(); }
+
+  void update(const Progress& progress);
+  void note(const std::string& text);
+
+ private:
+  void clear();
+
+  bool on_terminal_;
+  bool drawn_ = false;
+  Stopwatch clock_;
+  double last_update_ = 0;
+  double last_shown_ = 0;
+  std::string stage_;
+  // Kept by stage, since loading the second expert interrupts denoising.
+  std::map<std::string, double> seconds_;
+};
+
+}  // namespace mutoscope::cli

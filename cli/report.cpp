@@ -1,0 +1,126 @@
+#include "report.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+
+namespace mutoscope::cli {
+namespace {
+
+using nlohmann::ordered_json;
+
+std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
+
+double total_flops(const Plan& plan) {
+  double flops = 0;
+  for (const Plan::Network& network : plan.networks) flops += network.flops;
+  return flops;
+}
+
+ordered_json settings_of(const Arguments& arguments, const Report& report) {
+  const Request& request = report.settings;
+  ordered_json settings{{"model", arguments.options.model}};
+  const auto add = [&settings](const char* name, const auto& value) {
+    if (value) settings[name] = *value;
+  };
+  if (request.steps) {
+    settings["prompt"] = request.prompt;
+    settings["negative_prompt"] = request.negative_prompt;
+    settings["seed"] = request.seed;
+  }
+  add("width", request.width);
+  add("height", request.height);
+  add("frames", request.frames);
+  add("fps", request.fps);
+  add("steps", request.steps);
+  add("high_noise_steps", request.high_noise_steps);
+  add("cfg_scale", request.cfg_scale);
+  add("high_noise_cfg_scale", request.high_noise_cfg_scale);
+  add("flow_shift", request.flow_shift);
+  add("sampling_method", request.sampling_method);
+  if (!request.sigmas.empty()) settings["sigmas"] = request.sigmas;
+  settings["backend"] = report.backend;
+  settings["type"] = report.type;
+  return settings;
+}
+
+ordered_json plan_of(const Plan& plan) {
+  ordered_json networks = ordered_json::object();
+  for (const Plan::Network& network : plan.networks) {
+    networks[network.name] = {{"tensors_used", network.tensors_used},
+                              {"tensors_spare", network.tensors_spare},
+                              {"weight_bytes", network.weight_bytes},
+                              {"peak_bytes", network.peak_bytes},
+                              {"flops", network.flops}};
+  }
+  return {{"networks", networks},
+          {"flops", total_flops(plan)},
+          {"peak_bytes", plan.peak_bytes},
+          {"available_bytes", plan.available_bytes}};
+}
+
+// The first cell goes left and the others right.
+void print_row(std::ostream& out, std::initializer_list<std::string> cells) {
+  for (const std::string& cell : cells)
+    out << (&cell == cells.begin() ? std::left : std::right) << std::setw(14) << cell;
+  out << '\n';
+}
+
+}  // namespace
+
+void print_json(const ordered_json& object) {
+  std::cout << object.dump(-1, ' ', false, ordered_json::error_handler_t::replace) << '\n';
+}
+
+void print_report_as_json(const Arguments& arguments, const Report& report) {
+  const Report::Seconds& seconds = report.seconds;
+  ordered_json object{
+      {"settings", settings_of(arguments, report)},
+      {"device", report.device},
+      {"plan", plan_of(report.plan)},
+      {"seconds",
+       {{"load", seconds.load}, {"text", seconds.text}, {"denoise", seconds.denoise}, {"decode", seconds.decode}}},
+      {"peak_bytes", report.peak_bytes}};
+  if (!arguments.dry_run) object["output"] = report.settings.output;
+  print_json(object);
+}
+
+void print_plan(std::ostream& out, const Arguments& arguments, const Report& report) {
+  const ordered_json settings = settings_of(arguments, report);
+  for (const auto& setting : settings.items()) {
+    const ordered_json& value = setting.value();
+    out << std::left << std::setw(22) << setting.key() << (value.is_string() ? value.get<std::string>() : value.dump())
+        << '\n';
+  }
+  out << std::setw(22) << "device" << report.device << "\n\n";
+
+  const Plan& plan = report.plan;
+  int64_t tensors = 0;
+  print_row(out, {"network", "tensors used", "not needed", "weights", "peak memory", "work"});
+  for (const Plan::Network& network : plan.networks) {
+    print_row(out, {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
+                    bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops)});
+    tensors += network.tensors_used + network.tensors_spare;
+  }
+  out << "\nAll " << tensors << " tensors are accounted for. The job is " << format_flops(total_flops(plan))
+      << ", and needs " << bytes(plan.peak_bytes) << " of memory: it "
+      << (plan.peak_bytes <= plan.available_bytes ? "fits" : "does not fit") << " in the "
+      << bytes(plan.available_bytes) << " available.\n";
+}
+
+void print_profile(std::ostream& out, const Report& report, double peak_flops) {
+  std::vector<Report::Operation> operations = report.operations;
+  std::ranges::sort(operations, std::greater(), &Report::Operation::seconds);
+  print_row(out, {"operation", "calls", "seconds", "GFLOP/s", "of peak"});
+  for (const auto& [name, calls, seconds, flops] : operations) {
+    const double rate = flops > 0 ? flops / seconds : 0;
+    print_row(out, {name, std::to_string(calls), concat(std::fixed, std::setprecision(3), seconds),
+                    rate > 0 ? concat(std::fixed, std::setprecision(1), rate / 1e9) : "",
+                    rate > 0 && peak_flops > 0 ? concat(std::lround(100 * rate / peak_flops), "%") : ""});
+  }
+}
+
+}  // namespace mutoscope::cli

@@ -1,0 +1,83 @@
+#include <fstream>
+#include <iostream>
+
+#include "backends/select.h"
+#include "commands.h"
+#include "core/text.h"
+#include "formats/file.h"
+#include "progress.h"
+#include "report.h"
+
+namespace mutoscope::cli {
+namespace {
+
+// Read as a stream, so that it may be a pipe, and only as far as shows that it is too long.
+std::string read_prompt_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(size_t{2} << 20, '\0');
+  if (file) file.read(text.data(), std::ssize(text));
+  if (!file.is_open() || file.bad()) throw InputError(concat(path, ": can't be read: ", system_message(errno)));
+  text.resize(file.gcount());
+  if (text.find('\0') != std::string::npos || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    throw InputError(path + ": is UTF-16 or not text. Save it as UTF-8");
+  }
+  return std::string(without_byte_order_mark(text));
+}
+
+Request request_of(const Arguments& arguments) {
+  Request request = arguments.request;
+  if (request.output.empty()) request.output = request.decode ? "output.mp4" : "output.safetensors";
+  if (!arguments.prompt_file.empty()) request.prompt = read_prompt_file(arguments.prompt_file);
+  return request;
+}
+
+Report run_with_progress(const std::stop_token& stop, const std::function<Report(const Observer&)>& job) {
+  ProgressBar bar;
+  return job({.on_progress = [&bar](const Progress& progress) { bar.update(progress); },
+              .on_note = [&bar](const std::string& text) { bar.note(text); },
+              .stop = stop});
+}
+
+int print_results(const Arguments& arguments, const Report& report) {
+  if (arguments.verbose && !arguments.dry_run) print_plan(std::cerr, arguments, report);
+  if (arguments.profile && !arguments.dry_run) {
+    const Ops ops = create_ops(report.backend, report.type, arguments.options.threads);
+    print_profile(std::cerr, report, ops.backend().peak_flops(ops.type()));
+  }
+  if (arguments.json) {
+    print_report_as_json(arguments, report);
+  } else if (arguments.dry_run) {
+    print_plan(std::cout, arguments, report);
+  } else {
+    const Request& settings = report.settings;
+    const auto& [load, text, denoise, decode] = report.seconds;
+    std::cout << "wrote " << settings.output << " (" << settings.width.value_or(0) << "x" << settings.height.value_or(0)
+              << ", " << settings.frames.value_or(0) << (settings.frames == 1 ? " frame" : " frames")
+              << (settings.steps ? concat(", seed ", settings.seed) : "") << ") in "
+              << format_duration(load + text + denoise + decode) << '\n';
+  }
+  return 0;
+}
+
+}  // namespace
+
+int generate(const Arguments& arguments, const std::stop_token& stop) {
+  const Request request = request_of(arguments);
+  Pipeline pipeline(arguments.options);
+  if (!arguments.has_prompt && arguments.prompt_file.empty() && request.inputs.empty() && !arguments.dry_run) {
+    throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
+  }
+  return print_results(arguments, run_with_progress(stop, [&](const Observer& observer) {
+                         return arguments.dry_run ? pipeline.plan(request, observer)
+                                                  : pipeline.generate(request, observer);
+                       }));
+}
+
+int decode(const Arguments& arguments, const std::stop_token& stop) {
+  Pipeline pipeline(arguments.options);
+  return print_results(arguments, run_with_progress(stop, [&](const Observer& observer) {
+                         return pipeline.decode(arguments.latents, request_of(arguments), observer);
+                       }));
+}
+
+}  // namespace mutoscope::cli

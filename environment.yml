@@ -1,0 +1,30 @@
+# Everything that building, testing and linting need. `make` installs it in .deps/env.
+name: mutoscope
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # toolchain
+  - gxx=14
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  - pkg-config
+  # libraries and programs
+  - onednn=3.13=omp*
+  - libhwy=1.4
+  - ffmpeg=*=gpl*
+  - cli11=2
+  - nlohmann_json=3.12
+  - pcre2=10
+  - libutf8proc=2
+  # tests and linters
+  - gtest=1.17
+  - rapidcheck
+  - python=3.12
+  - numpy=2
+  - pytest
+  - clang-format=22
+  - clang-tools=22
+  - ruff=0.16
+  - mypy=1

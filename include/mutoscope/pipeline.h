@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "mutoscope/error.h"
+#include "mutoscope/request.h"
+
+namespace mutoscope {
+
+/// Which model to run, and where. Later versions add fields, so set them by name.
+struct Options {
+  std::string model = "demo";    ///< a diffusers folder, or "demo"
+  std::string backend = "auto";  ///< or "cpu" or "reference"
+  std::string type = "auto";     ///< of the large products: "f32", "bf16", or whichever is faster here
+  int threads = 0;               ///< 0 for one on each core
+  /// In bytes. A job that needs more is refused. The default is what is free.
+  std::optional<int64_t> max_memory;
+  /// Keeps weights in memory from one video to the next, if they fit. Otherwise each network leaves when its work is
+  /// done.
+  bool keep_loaded = true;
+};
+
+struct Frame {
+  int64_t index;
+  int64_t width;
+  int64_t height;
+  std::span<const float> rgb;  ///< [height, width, 3] in 0..1, valid during the call
+};
+
+struct Progress {
+  std::string stage;  ///< "text", "load", "denoise" or "decode"
+  double done;        ///< from 0 to `total`
+  int64_t total;      ///< steps or frames, and 1 in the other stages
+};
+
+/// All are optional, and are called on the caller's thread.
+struct Observer {
+  std::function<void(const Frame&)> on_frame;
+  std::function<void(const Progress&)> on_progress;
+  std::function<void(const std::string&)> on_note;
+  /// A stop request, from any thread, ends the call with Cancelled.
+  std::stop_token stop;
+};
+
+/// What a job needs, worked out from the checkpoint's headers.
+struct Plan {
+  struct Network {
+    std::string name;
+    int64_t tensors_used = 0;
+    int64_t tensors_spare = 0;  ///< known, and not needed for this job, such as the VAE's encoder
+    int64_t weight_bytes = 0;   ///< all of them, in the type that they are held in
+    int64_t peak_bytes = 0;     ///< while it runs, with its weights
+    double flops = 0;
+  };
+
+  std::vector<Network> networks;
+  int64_t peak_bytes = 0;  ///< of the whole process, with one network loaded at a time
+  int64_t available_bytes = 0;
+};
+
+struct Report {
+  struct Seconds {
+    double load = 0;
+    double text = 0;
+    double denoise = 0;
+    double decode = 0;
+  };
+  struct Operation {
+    std::string name;
+    int64_t calls = 0;
+    double seconds = 0;
+    double flops = 0;
+  };
+
+  Request settings;  ///< with the defaults and adjustments filled in
+  std::string backend;
+  std::string device;
+  std::string type;
+  Plan plan;
+  Seconds seconds;
+  std::vector<Operation> operations;
+  int64_t peak_bytes = 0;  ///< the most that the process has held
+};
+
+/// A model, ready to make videos, one at a time. All input is checked before any long work, and a mistake in it throws
+/// InputError. An output appears whole or not at all. If decoding or encoding fails, the latents are saved and the
+/// error says where.
+class Pipeline {
+ public:
+  explicit Pipeline(const Options& options = {});
+  Pipeline(Pipeline&&) noexcept;
+  Pipeline& operator=(Pipeline&&) noexcept;
+  ~Pipeline();
+
+  /// Checks the model and the request, and computes nothing. A job that doesn't fit in memory is no error here.
+  Report plan(const Request& request, const Observer& observer = {});
+  Report generate(const Request& request, const Observer& observer = {});
+  /// Makes the video from a safetensors file of `latents`. Of the request, only `output` and `fps` count.
+  Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
+
+ private:
+  class Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
+}  // namespace mutoscope

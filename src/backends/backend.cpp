@@ -1,0 +1,23 @@
+#include "backends/backend.h"
+
+#include <algorithm>
+
+namespace mutoscope {
+
+int64_t row_of(std::span<const Segment> segments, int64_t token) {
+  const auto segment = std::ranges::upper_bound(segments, token, {}, &Segment::stop);
+  return segment != segments.end() && segment->start <= token ? segment->row : -1;
+}
+
+int64_t SplitRope::position(int64_t token, int axis) const {
+  for (size_t inner = axis + 1; inner < grid.size(); ++inner) token /= grid[inner];
+  return token % grid[axis];
+}
+
+int64_t SplitRope::unrotated_pairs(int64_t head, int64_t pairs_per_head) const {
+  const int64_t index = head_start + head;
+  const bool padded_again = pad_every_third_head && index % 3 == 0;
+  return std::clamp<int64_t>(padded_again ? pad : pad - index * pairs_per_head, 0, pairs_per_head);
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace mutoscope {
+
+// A matrix or a filter, in whatever arrangement its back end multiplies fastest.
+struct Packed {
+  Packed(Shape shape, DType dtype) : shape(std::move(shape)), dtype(dtype) {}
+  Packed(const Packed&) = delete;
+  Packed& operator=(const Packed&) = delete;
+  virtual ~Packed() = default;
+
+  Shape shape;
+  DType dtype;
+};
+
+// A weight that is held as one tensor.
+struct PackedTensor final : Packed {
+  PackedTensor(const Shape& shape, DType dtype, Tensor values) : Packed(shape, dtype), values(std::move(values)) {}
+
+  Tensor values;
+};
+
+enum class Activation : uint8_t { none, gelu_tanh, silu, relu };
+
+// What follows a product p, in f32: y = residual + gate * activation(p + bias). Each part is optional.
+struct Epilogue {
+  Tensor bias;  // [out]
+  Activation activation = Activation::none;
+  Tensor gate;      // [tokens, out], or anything that broadcasts to it
+  Tensor residual;  // [tokens, out]; may be y itself
+};
+
+struct Convolution {
+  Tensor bias;          // f32 [out]
+  Tensor residual;      // added to the result
+  int64_t padding = 0;  // zeros on all four sides
+};
+
+struct Softmax {
+  float scale;  // positive
+  Tensor bias;  // f32, broadcast to [heads, queries, keys], and added after scaling
+};
+
+struct Norm {
+  enum class Kind : uint8_t { rms, layer };
+  Kind kind;
+  float eps;
+  Tensor gain;  // optional, [width]
+  Tensor bias;  // optional, [width]
+};
+
+// Tokens start..stop-1 use this row of the modulation tables.
+struct Segment {
+  int64_t start;
+  int64_t stop;
+  int64_t row;
+};
+
+// The row for a token, or -1. The segments are sorted and not empty.
+int64_t row_of(std::span<const Segment> segments, int64_t token);
+
+struct RmsRope {
+  Tensor gain;  // [dim], or [heads * dim] when normalising across heads
+  Tensor rope;  // optional, [1 or batch, tokens, 1, pairs, 2] of cos and sin
+  float eps;
+  bool interleaved = false;
+  bool across_heads = false;
+  // For x that holds only some of the heads: f32 [batch, tokens] summed over all of them, and their total width.
+  Tensor sum_of_squares;
+  int64_t full_width = 0;
+};
+
+struct AxisTable {
+  Tensor cos;  // [positions, columns]
+  Tensor sin;
+  int axis;  // of the grid
+};
+
+struct SplitRope {
+  std::vector<AxisTable> tables;
+  Shape grid;  // row-major, of up to three axes
+  int64_t pad = 0;
+  int64_t head_start = 0;
+  bool pad_every_third_head = false;  // as WanGP does
+
+  int64_t position(int64_t token, int axis) const;
+  // How many of a head's first pairs are left as they are.
+  int64_t unrotated_pairs(int64_t head, int64_t pairs_per_head) const;
+};
+
+// Memory and arithmetic on one device. Models use it through Ops, which documents each operation and checks its
+// arguments, so an implementation checks nothing. Results go to `y`.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+  virtual std::string device() const = 0;
+  virtual DType fastest_type() const { return DType::f32; }
+  // Measures the most that products of this type could reach, in FLOP/s. 0 if it can't.
+  virtual double peak_flops(DType /*type*/) { return 0; }
+  // Reads and rewrites a contiguous tensor as cheaply as can be: the yardstick for the fused kernels.
+  virtual void pass_over(const Tensor& x) { copy(x, x); }
+  // False if tensors are placeholders and operations do nothing.
+  virtual bool computes() const { return true; }
+  // Lets a long operation end early by throwing Cancelled.
+  virtual void watch(const std::stop_token& /*stop*/) {}
+
+  virtual Tensor allocate(Shape shape, DType dtype) = 0;
+  // Gives memory that no tensor uses back to the system.
+  virtual void trim() {}
+  // The defaults serve devices that share the host's memory.
+  virtual void upload(const Tensor& host, const Tensor& y) { copy(host, y); }
+  virtual void download(const Tensor& x, const Tensor& host) { copy(x, host); }
+  virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) = 0;
+  virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
+
+  virtual void copy(const Tensor& x, const Tensor& y) = 0;
+  virtual void add(const Tensor& a, const Tensor& b, const Tensor& y) = 0;
+  virtual void activate(const Tensor& x, Activation activation, const Tensor& y) = 0;
+  virtual void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) = 0;
+  virtual void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
+                        const Tensor& y) = 0;
+  virtual void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                         const Tensor& y) = 0;
+  virtual void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) = 0;
+
+  // The fused kernels, whose roundings docs/kernels.md fixes. Every back end gives the same bits.
+  virtual void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
+                             std::span<const Segment> segments, const Tensor& y) = 0;
+  virtual void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y) = 0;
+  virtual void rms_rope(const Tensor& x, const RmsRope& options) = 0;
+  virtual void split_rope(const Tensor& x, const SplitRope& options) = 0;
+};
+
+// What a module exports, under the name "mutoscope_create_backend". The caller owns the result.
+using BackendFactory = Backend*(int threads);
+
+}  // namespace mutoscope

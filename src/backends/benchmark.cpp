@@ -1,0 +1,135 @@
+#include "backends/benchmark.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/machine.h"
+#include "core/noise.h"
+
+namespace mutoscope {
+namespace {
+
+using Work = std::function<void()>;
+
+constexpr int64_t kHeads = 12;
+constexpr int64_t kDim = 128;
+constexpr int64_t kWidth = kHeads * kDim;
+
+// Runs each once to warm up, then all in turns, and gives their median times.
+std::vector<double> time_in_turns(const std::vector<Work>& works, int rounds) {
+  std::vector<std::vector<double>> times(works.size());
+  for (int round = 0; round <= rounds; ++round) {
+    for (size_t i = 0; i < works.size(); ++i) {
+      const Stopwatch stopwatch;
+      works[i]();
+      if (round > 0) times[i].push_back(stopwatch.seconds());
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& seconds : times) {
+    std::ranges::sort(seconds);
+    medians.push_back(seconds[seconds.size() / 2]);
+  }
+  return medians;
+}
+
+class Benchmarks {
+ public:
+  Benchmarks(Ops& ops, std::string filter) : ops_(ops), filter_(std::move(filter)) {}
+
+  void linear(const std::string& name, int64_t in, int64_t out) {
+    if (!wanted(name)) return;
+    constexpr int64_t kTokens = 4680;
+    const Tensor x = random({kTokens, in});
+    const auto matrix = ops_.backend().pack_matrix(noise_.normal({out, in}), ops_.type());
+    const Tensor y = ops_.empty({kTokens, out}, ops_.type());
+    product(name, [&] { ops_.linear(x, *matrix, {}, y); });
+  }
+
+  void attention() {
+    if (!wanted("attention")) return;
+    const Tensor qkv = random({3, 4096, kHeads, kDim});
+    product("attention", [&] { ops_.attention(qkv[0], qkv[1], qkv[2], {0.088F}); });
+  }
+
+  void convolution() {
+    if (!wanted("convolution")) return;
+    const auto filter = ops_.backend().pack_filter(noise_.normal({96, 96, 3, 3, 3}), ops_.type());
+    const std::vector<Tensor> frames(3, random({256, 256, 96}));
+    product("convolution", [&] { ops_.convolve(frames, *filter, {.padding = 1}); });
+  }
+
+  // On 64 MiB at LTX's width, which is a power of two.
+  void fused_kernels() {
+    constexpr int64_t kWideHeads = 32;
+    constexpr int64_t kWide = kWideHeads * kDim;
+    if (!std::ranges::any_of(std::array{"norm_modulate", "scale_shift", "rms_rope", "split_rope"},
+                             [this](const char* name) { return wanted(name); })) {
+      return;
+    }
+    const int64_t tokens = (int64_t{64} << 20) / kWide / size_of(ops_.type());
+    const Tensor x = random({1, tokens, kWide});
+    const Tensor heads = x.unflatten(2, {kWideHeads, kDim});
+    // These keep x at its size however often they run.
+    const Tensor zeros = constant({1, 1, kWide}, 0);
+    const RmsRope rms{.gain = constant({kWide}, 1),
+                      .rope = constant({1, tokens, 1, kDim / 2, 2}, 0.7071F),
+                      .eps = 1e-6F,
+                      .interleaved = true,
+                      .across_heads = true};
+    SplitRope split{.grid = {tokens / 256, 16, 16}, .pad = 2};
+    for (int axis = 0; axis < 3; ++axis) {
+      split.tables.push_back({constant({split.grid[axis], 682}, 0.6F), constant({split.grid[axis], 682}, 0.8F), axis});
+    }
+    const Work pass = [&] { ops_.backend().pass_over(x); };
+    fused("norm_modulate", pass, [&] {
+      ops_.norm_modulate(x[0], {Norm::Kind::layer, 1e-6F}, zeros[0], zeros[0], {{0, tokens, 0}}, ops_.type());
+    });
+    fused("scale_shift", pass, [&] { ops_.scale_shift(x, zeros, zeros, true); });
+    fused("rms_rope", pass, [&] { ops_.rms_rope(heads, rms); });
+    fused("split_rope", pass, [&] { ops_.split_rope(heads, split); });
+  }
+
+  const std::vector<Measurement>& results() const { return results_; }
+
+ private:
+  bool wanted(const std::string& name) const { return name.find(filter_) != std::string::npos; }
+
+  Tensor random(const Shape& shape) { return ops_.upload(noise_.normal(shape), ops_.type()); }
+
+  Tensor constant(const Shape& shape, float value) const {
+    return ops_.table(shape, [value](std::span<float> values) { std::ranges::fill(values, value); });
+  }
+
+  void product(const std::string& name, const Work& work) {
+    ops_.take_tallies();
+    const double seconds = time_in_turns({work}, 3)[0];
+    const Ops::Tally tally = ops_.take_tallies().begin()->second;
+    results_.push_back({.name = name, .seconds = seconds, .flops = tally.flops / static_cast<double>(tally.calls)});
+  }
+
+  void fused(const std::string& name, const Work& pass, const Work& work) {
+    if (!wanted(name)) return;
+    const std::vector<double> seconds = time_in_turns({pass, work}, 31);
+    results_.push_back({.name = name, .seconds = seconds[1], .passes = seconds[1] / seconds[0]});
+  }
+
+  Ops& ops_;
+  std::string filter_;
+  Noise noise_{0};
+  std::vector<Measurement> results_;
+};
+
+}  // namespace
+
+std::vector<Measurement> measure_kernels(Ops& ops, const std::string& filter) {
+  Benchmarks benchmarks(ops, filter);
+  benchmarks.linear("linear, 1536 to 8960", kWidth, 8960);
+  benchmarks.linear("linear, 8960 to 1536", 8960, kWidth);
+  benchmarks.attention();
+  benchmarks.convolution();
+  benchmarks.fused_kernels();
+  return benchmarks.results();
+}
+
+}  // namespace mutoscope

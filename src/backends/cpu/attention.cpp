@@ -1,0 +1,121 @@
+#include "backends/cpu/attention.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+namespace mutoscope::cpu {
+namespace {
+
+// Heads are taken in groups whose packed keys and values are about this large, so that they stay in the shared cache.
+constexpr int64_t kGroupBytes = int64_t{8} << 20;
+
+// The keys and values of a group of heads, as the right sides of attention's two products.
+class PackedHeads {
+ public:
+  PackedHeads(const Multiplier& multiplier, int64_t keys, int64_t dim)
+      : multiplier_(multiplier), keys_(keys), tile_(std::min(multiplier.key_tile(), keys)) {
+    const int64_t last = keys - (tiles() - 1) * tile_;
+    key_bytes_ = std::max(multiplier.packed_bytes(dim, tile_), multiplier.packed_bytes(dim, last));
+    tile_bytes_ = key_bytes_ + std::max(multiplier.packed_bytes(tile_, dim), multiplier.packed_bytes(last, dim));
+  }
+
+  int64_t tile_size() const { return tile_; }
+  int64_t tiles() const { return ceil_div(keys_, tile_); }
+  int64_t bytes_per_head() const { return tiles() * tile_bytes_; }
+  simd::Range range(int64_t tile) const { return {tile * tile_, std::min((tile + 1) * tile_, keys_)}; }
+  std::byte* keys(int64_t head, int64_t tile) const { return memory_.data() + (head * tiles() + tile) * tile_bytes_; }
+  std::byte* values(int64_t head, int64_t tile) const { return keys(head, tile) + key_bytes_; }
+
+  // k and v [keys, heads, dim]
+  void pack(const Workers& workers, const Tensor& k, const Tensor& v) {
+    memory_ = {};
+    memory_ = workers.allocate({k.size(1) * bytes_per_head()}, DType::u8);
+    workers.run(k.size(1) * tiles(), [&](int64_t task, int) {
+      const int64_t head = task / tiles();
+      const int64_t tile = task % tiles();
+      const auto [begin, end] = range(tile);
+      multiplier_.pack(k.select(1, head).slice(0, begin, end).permute({1, 0}), keys(head, tile));
+      multiplier_.pack(v.select(1, head).slice(0, begin, end), values(head, tile));
+    });
+  }
+
+ private:
+  const Multiplier& multiplier_;
+  int64_t keys_;
+  int64_t tile_;
+  int64_t key_bytes_;
+  int64_t tile_bytes_;
+  Tensor memory_;
+};
+
+// Every worker's tiles, [workers, queries, ...].
+struct Scratch {
+  Scratch(const Workers& workers, DType operand_type, int64_t query_tile, int64_t key_tile, int64_t dim)
+      : queries(workers.scratch(query_tile, dim, operand_type)),
+        scores(workers.scratch(query_tile, key_tile, DType::f32)),
+        weights(operand_type == DType::f32 ? scores : workers.scratch(query_tile, key_tile, operand_type)),
+        outputs(workers.scratch(query_tile, dim, DType::f32)),
+        statistics(workers.scratch(2, query_tile, DType::f32)) {}
+
+  Tensor queries;
+  Tensor scores;
+  Tensor weights;
+  Tensor outputs;
+  Tensor statistics;  // [workers, 2, queries]
+};
+
+// q and y [queries, dim]; the bias is [queries, keys].
+void attend_tile(const Multiplier& multiplier, const PackedHeads& packed, int64_t head, const Tensor& q,
+                 const Softmax& softmax, const Scratch& scratch, int worker, const Tensor& y) {
+  const int64_t count = q.size(0);
+  const auto mine = [&](const Tensor& tiles) { return tiles[worker].slice(0, 0, count); };
+  const Tensor queries = mine(scratch.queries);
+  const Tensor scores = mine(scratch.scores);
+  const Tensor weights = mine(scratch.weights);
+  const simd::RunningSoftmax state{scratch.statistics[worker][0], scratch.statistics[worker][1], mine(scratch.outputs)};
+  simd::copy(q, queries, {0, count});
+  std::ranges::fill(state.largest.floats(), -std::numeric_limits<float>::infinity());
+  std::ranges::fill(state.total.floats(), 0.0F);
+  std::memset(state.output.data(), 0, count * state.output.stride(0) * sizeof(float));
+
+  for (int64_t tile = 0; tile < packed.tiles(); ++tile) {
+    const auto [begin, end] = packed.range(tile);
+    const Tensor tile_scores = scores.slice(1, 0, end - begin);
+    const Tensor tile_weights = weights.slice(1, 0, end - begin);
+    multiplier.multiply(queries, packed.keys(head, tile), tile_scores, false);
+    simd::softmax_tile(tile_scores, {softmax.scale, softmax.bias ? softmax.bias.slice(1, begin, end) : Tensor()}, state,
+                       tile_weights);
+    multiplier.multiply(tile_weights, packed.values(head, tile), state.output, true);
+  }
+  simd::finish_softmax(state, y);
+}
+
+}  // namespace
+
+void attention(const Workers& workers, const Multiplier& multiplier, int64_t query_tile, const Tensor& q,
+               const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) {
+  const int64_t queries = q.size(0);
+  const int64_t heads = q.size(1);
+  query_tile = std::min(query_tile, queries);
+  const int64_t query_tiles = ceil_div(queries, query_tile);
+  PackedHeads packed(multiplier, k.size(0), k.size(2));
+  const Scratch scratch(workers, multiplier.operand_type(), query_tile, packed.tile_size(), q.size(2));
+  // With many workers, having enough tasks matters more than the cache.
+  const int64_t group = std::max(kGroupBytes / packed.bytes_per_head(), ceil_div(16L * workers.count(), query_tiles));
+
+  for (int64_t first = 0; first < heads; first += group) {
+    const int64_t last = std::min(first + group, heads);
+    packed.pack(workers, k.slice(1, first, last), v.slice(1, first, last));
+    workers.run((last - first) * query_tiles, [&](int64_t task, int worker) {
+      const int64_t head = first + task / query_tiles;
+      const int64_t begin = task % query_tiles * query_tile;
+      const int64_t end = std::min(begin + query_tile, queries);
+      const Tensor bias = softmax.bias ? softmax.bias[head].slice(0, begin, end) : Tensor();
+      attend_tile(multiplier, packed, head - first, q.select(1, head).slice(0, begin, end), {softmax.scale, bias},
+                  scratch, worker, y.select(1, head).slice(0, begin, end));
+    });
+  }
+}
+
+}  // namespace mutoscope::cpu

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/cpu/multiplier.h"
+#include "backends/cpu/workers.h"
+
+namespace mutoscope::cpu {
+
+// `host` is [out, in] with contiguous rows.
+std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier, const Tensor& host,
+                                    DType dtype);
+
+// A task takes `row_tile` tokens through several blocks of columns, finishing each while it is still in the cache.
+void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Tensor& x,
+            const Packed& matrix, const Epilogue& epilogue, const Tensor& y);
+
+}  // namespace mutoscope::cpu

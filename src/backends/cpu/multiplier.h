@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "core/tensor.h"
+
+namespace mutoscope {
+
+// Multiplies one tile on the calling thread. Linear layers and attention are both built on it, and call it from all
+// workers at once.
+class Multiplier {
+ public:
+  Multiplier() = default;
+  Multiplier(const Multiplier&) = delete;
+  Multiplier& operator=(const Multiplier&) = delete;
+  virtual ~Multiplier() = default;
+
+  // What the left side must be converted to.
+  virtual DType operand_type() const = 0;
+  // How many keys attention takes at once. It fixes the order of a sum, so it is never tuned.
+  virtual int64_t key_tile() const = 0;
+
+  // A multiple of 64.
+  virtual int64_t packed_bytes(int64_t depth, int64_t columns) const = 0;
+  // b [depth, columns] has contiguous rows or contiguous columns.
+  virtual void pack(const Tensor& b, std::byte* packed) const = 0;
+  // c = a * b, or c += a * b, for a [rows, depth] and f32 c [rows, columns] from Workers::scratch.
+  virtual void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const = 0;
+};
+
+// Our own f32 kernel. The right side is held as `held_type` and widened as it is used.
+std::unique_ptr<Multiplier> create_panel_multiplier(DType held_type);
+// oneDNN's kernels, which reach the processor's bf16 instructions and AMX.
+std::unique_ptr<Multiplier> create_onednn_multiplier(DType type);
+
+}  // namespace mutoscope

@@ -1,0 +1,101 @@
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "backends/cpu/multiplier.h"
+#include "backends/cpu/onednn.h"
+#include "backends/cpu/workers.h"
+
+namespace mutoscope {
+namespace {
+
+using dnnl::memory;
+
+class OnednnMultiplier final : public Multiplier {
+ public:
+  explicit OnednnMultiplier(DType type) : type_(type) {}
+
+  DType operand_type() const override { return type_; }
+  int64_t key_tile() const override { return 512; }
+
+  int64_t packed_bytes(int64_t depth, int64_t columns) const override {
+    return round_up(static_cast<int64_t>(packed_layout(depth, columns).get_size()), 64);
+  }
+
+  void pack(const Tensor& b, std::byte* packed) const override {
+    const ThreadLimit alone(1);
+    // Converting first leaves oneDNN only the reorders that it has fast code for on every processor.
+    const bool by_rows = b.stride(1) == 1;
+    const Tensor rows = by_rows ? b : b.permute({1, 0});
+    const Tensor dense = Tensor::empty(rows.shape(), type_);
+    simd::copy(rows, dense, {0, rows.size(0)});
+    memory from({b.shape(), onednn_type(type_), by_rows ? memory::format_tag::ab : memory::format_tag::ba}, engine_,
+                dense.data());
+    memory to(packed_layout(b.size(0), b.size(1)), engine_, packed);
+    dnnl::stream stream(engine_);
+    dnnl::reorder(from, to).execute(stream, from, to);
+    stream.wait();
+  }
+
+  void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const override {
+    const ThreadLimit alone(1);
+    const Product& product = product_for(a, c, accumulate);
+    const dnnl::matmul::primitive_desc& plan = product.plan;
+    dnnl::stream stream(engine_);
+    product.primitive.execute(stream,
+                              {{DNNL_ARG_SRC, memory(plan.src_desc(), engine_, a.data())},
+                               {DNNL_ARG_WEIGHTS, memory(plan.weights_desc(), engine_, const_cast<std::byte*>(packed))},
+                               {DNNL_ARG_DST, memory(plan.dst_desc(), engine_, c.data())},
+                               {DNNL_ARG_SCRATCHPAD, memory(plan.scratchpad_desc(), engine_)}});
+    stream.wait();
+  }
+
+ private:
+  struct Product {
+    dnnl::matmul::primitive_desc plan;
+    dnnl::matmul primitive;
+  };
+
+  // The layout that oneDNN prefers for a typical number of rows then serves every number.
+  memory::desc packed_layout(int64_t depth, int64_t columns) const {
+    constexpr int64_t kTypicalRows = 192;
+    const ThreadLimit alone(1);
+    const std::scoped_lock lock(mutex_);
+    memory::desc& layout = layouts_[{depth, columns}];
+    if (layout.is_zero()) {
+      layout =
+          dnnl::matmul::primitive_desc(engine_, {{kTypicalRows, depth}, onednn_type(type_), memory::format_tag::ab},
+                                       {{depth, columns}, onednn_type(type_), memory::format_tag::any},
+                                       {{kTypicalRows, columns}, memory::data_type::f32, memory::format_tag::ab})
+              .weights_desc();
+    }
+    return layout;
+  }
+
+  const Product& product_for(const Tensor& a, const Tensor& c, bool accumulate) const {
+    const memory::desc weights = packed_layout(a.size(1), c.size(1));
+    const std::scoped_lock lock(mutex_);
+    Product& product = products_[{a.size(0), a.size(1), c.size(1), a.stride(0), c.stride(0), accumulate ? 1 : 0}];
+    if (!product.primitive) {
+      product.plan = {engine_,
+                      {a.shape(), onednn_type(type_), memory::dims{a.stride(0), 1}},
+                      weights,
+                      {c.shape(), memory::data_type::f32, memory::dims{c.stride(0), 1}},
+                      onednn_attributes(accumulate)};
+      product.primitive = dnnl::matmul(product.plan);
+    }
+    return product;
+  }
+
+  DType type_;
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  mutable std::mutex mutex_;
+  mutable std::map<std::array<int64_t, 2>, memory::desc> layouts_;
+  mutable std::map<std::array<int64_t, 6>, Product> products_;
+};
+
+}  // namespace
+
+std::unique_ptr<Multiplier> create_onednn_multiplier(DType type) { return std::make_unique<OnednnMultiplier>(type); }
+
+}  // namespace mutoscope

@@ -1,0 +1,144 @@
+// Conversions, elementwise work and the epilogue of a product.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/elementwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mutoscope::simd::HWY_NAMESPACE {
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+void convert(const std::byte* from, DType from_type, std::byte* to, DType to_type, int64_t count) {
+  if (from_type == to_type) {
+    std::memcpy(to, from, count * size_of(to_type));
+    return;
+  }
+  with_type(from_type, [=]<typename From>(From*) HWY_ATTR {
+    with_type(to_type, [=]<typename To>(To*) HWY_ATTR {
+      const auto* source = reinterpret_cast<const From*>(from);
+      auto* target = reinterpret_cast<To*>(to);
+      for_vectors(0, count, [=](auto at) HWY_ATTR { at.store(at.load(source), target); });
+    });
+  });
+}
+
+void negate(std::byte* memory, int64_t bytes) {
+  auto* words = reinterpret_cast<float*>(memory);
+  for_vectors(0, bytes / 4, [=](auto at) HWY_ATTR { at.store(hn::Neg(at.load(words)), words); });
+}
+
+// A row of any stride.
+void read(const Tensor& tensor, int64_t index, float* values) {
+  if (tensor.stride(-1) != 1)
+    return widen(tensor.row(index), tensor.dtype(), tensor.stride(-1), tensor.size(-1), values);
+  convert(tensor.row(index), tensor.dtype(), reinterpret_cast<std::byte*>(values), DType::f32, tensor.size(-1));
+}
+
+void write(const float* values, const Tensor& tensor, int64_t index) {
+  if (tensor.stride(-1) != 1)
+    return narrow(values, tensor.size(-1), tensor.row(index), tensor.dtype(), tensor.stride(-1));
+  convert(reinterpret_cast<const std::byte*>(values), DType::f32, tensor.row(index), tensor.dtype(), tensor.size(-1));
+}
+
+void copy(const Tensor& x, const Tensor& y, Range rows) {
+  const bool contiguous_rows = x.stride(-1) == 1 && y.stride(-1) == 1;
+  std::vector<float> values(contiguous_rows ? 0 : y.size(-1));
+  for (int64_t index = rows.begin; index < rows.end; ++index) {
+    if (contiguous_rows) {
+      convert(x.row(index), x.dtype(), y.row(index), y.dtype(), y.size(-1));
+    } else {
+      read(x, index, values.data());
+      write(values.data(), y, index);
+    }
+  }
+}
+
+void add(const Tensor& a, const Tensor& b, const Tensor& y, Range rows) {
+  std::vector<float> sum(y.size(-1));
+  std::vector<float> addend(y.size(-1));
+  for (int64_t index = rows.begin; index < rows.end; ++index) {
+    read(a, index, sum.data());
+    read(b, index, addend.data());
+    for_vectors(0, y.size(-1),
+                [&](auto at) HWY_ATTR { at.store(hn::Add(at.load(sum.data()), at.load(addend.data())), sum.data()); });
+    write(sum.data(), y, index);
+  }
+}
+
+void activate(const Tensor& x, Activation activation, const Tensor& y, Range rows) {
+  std::vector<float> row(y.size(-1));
+  for (int64_t index = rows.begin; index < rows.end; ++index) {
+    read(x, index, row.data());
+    for_vectors(0, y.size(-1),
+                [&](auto at) HWY_ATTR { at.store(activated(at.load(row.data()), activation), row.data()); });
+    write(row.data(), y, index);
+  }
+}
+
+void finish_product(const Tensor& sums, const Epilogue& epilogue, const Tensor& y, int64_t row, int64_t column) {
+  const int64_t width = sums.size(1);
+  const auto columns_of = [&](const Tensor& tensor) {
+    return tensor ? tensor.slice(-1, column, column + width) : tensor;
+  };
+  FloatRows biases(columns_of(epilogue.bias));
+  FloatRows gates(columns_of(epilogue.gate));
+  FloatRows residuals(columns_of(epilogue.residual));
+  const Tensor results = columns_of(y);
+  const Activation activation = epilogue.activation;
+  const float* bias = biases[0];
+  with_type(y.dtype(), [&]<typename T>(T*) HWY_ATTR {
+    for (int64_t i = 0; i < sums.size(0); ++i) {
+      const float* sum = row_as<float>(sums, i);
+      const float* gate = gates[row + i];
+      const float* residual = residuals[row + i];
+      T* result = row_as<T>(results, row + i);
+      for_vectors(0, width, [=](auto at) HWY_ATTR {
+        Vector v = at.load(sum);
+        if (bias != nullptr) v = hn::Add(v, at.load(bias));
+        v = activated(v, activation);
+        if (gate != nullptr) v = hn::Mul(v, at.load(gate));
+        if (residual != nullptr) v = hn::Add(v, at.load(residual));
+        at.store(v, result);
+      });
+    }
+  });
+}
+
+}  // namespace mutoscope::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mutoscope::simd {
+
+HWY_EXPORT(target_name);
+HWY_EXPORT(convert);
+HWY_EXPORT(negate);
+HWY_EXPORT(copy);
+HWY_EXPORT(add);
+HWY_EXPORT(activate);
+HWY_EXPORT(finish_product);
+
+const char* target_name() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+
+void convert(const std::byte* from, DType from_type, std::byte* to, DType to_type, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(convert)(from, from_type, to, to_type, count);
+}
+
+void negate(std::byte* memory, int64_t bytes) { HWY_DYNAMIC_DISPATCH(negate)(memory, bytes); }
+
+void copy(const Tensor& x, const Tensor& y, Range rows) { HWY_DYNAMIC_DISPATCH(copy)(x, y, rows); }
+
+void add(const Tensor& a, const Tensor& b, const Tensor& y, Range rows) { HWY_DYNAMIC_DISPATCH(add)(a, b, y, rows); }
+
+void activate(const Tensor& x, Activation activation, const Tensor& y, Range rows) {
+  HWY_DYNAMIC_DISPATCH(activate)(x, activation, y, rows);
+}
+
+void finish_product(const Tensor& sums, const Epilogue& epilogue, const Tensor& y, int64_t row, int64_t column) {
+  HWY_DYNAMIC_DISPATCH(finish_product)(sums, epilogue, y, row, column);
+}
+
+}  // namespace mutoscope::simd
+#endif

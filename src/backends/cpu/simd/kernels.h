@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+
+#include "backends/backend.h"
+
+// One thread's share of each CPU operation, compiled for every instruction set and chosen at run time.
+namespace mutoscope::simd {
+
+// "AVX2"
+const char* target_name();
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+};
+
+// Contiguous elements of compute types, perhaps unaligned.
+void convert(const std::byte* from, DType from_type, std::byte* to, DType to_type, int64_t count);
+
+// Flips the top bit of every four bytes.
+void negate(std::byte* memory, int64_t bytes);
+
+// These take a range of rows.
+void copy(const Tensor& x, const Tensor& y, Range rows);
+void add(const Tensor& a, const Tensor& b, const Tensor& y, Range rows);
+void activate(const Tensor& x, Activation activation, const Tensor& y, Range rows);
+void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y, Range rows);
+void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
+                   std::span<const Segment> segments, const Tensor& y, Range rows);
+void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y, Range rows);
+
+// These take a range of tokens, numbered through the batch.
+void rms_rope(const Tensor& x, const RmsRope& options, Range tokens);
+void split_rope(const Tensor& x, const SplitRope& options, Range tokens);
+
+// Turns the f32 `sums` of one tile of a product into the tile of y that starts at [row, column].
+void finish_product(const Tensor& sums, const Epilogue& epilogue, const Tensor& y, int64_t row, int64_t column);
+
+// What the softmax of a tile of queries carries from one tile of keys to the next.
+struct RunningSoftmax {
+  Tensor largest;  // f32 [queries], in units of log 2; starts at minus infinity
+  Tensor total;    // f32 [queries]; starts at 0
+  Tensor output;   // f32 [queries, dim], not yet divided by the total; starts at 0
+};
+
+// Turns f32 `scores` [queries, keys] into `weights`, which may be the same tensor, and rescales `state` to suit them.
+void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights);
+void finish_softmax(const RunningSoftmax& state, const Tensor& y);
+
+// A product's right side [depth, columns] is packed as panels that are a few vectors wide.
+int64_t panel_columns();
+// `b` has contiguous rows or contiguous columns.
+void pack_panels(const Tensor& b, std::byte* panels, DType panel_type);
+// c = a * b, or c += a * b, for f32 a [rows, depth] and c [rows, columns]. Whole panels of c are written.
+void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate);
+// Runs multiply-adds that depend on no memory, and returns how many FLOPs that was.
+double spin_multipliers();
+
+}  // namespace mutoscope::simd

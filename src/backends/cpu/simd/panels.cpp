@@ -1,0 +1,166 @@
+// The f32 matrix product. The right side lies in the order of its use: [depth block, panel, depth, column].
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/panels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/nanobenchmark.h>
+
+#include "backends/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mutoscope::simd::HWY_NAMESPACE {
+
+// A block of 6 rows by one panel fills the registers: 12 of 16, or 24 of 32.
+constexpr int kRows = 6;
+constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int64_t kPanel = kVectors * kLanes;
+// It fixes the order of the sums, so it is the same on every machine.
+constexpr int64_t kDepthBlock = 256;
+
+int64_t panel_columns() { return kPanel; }
+
+void pack_panels(const Tensor& b, std::byte* panels, DType panel_type) {
+  HWY_ALIGN std::array<float, kDepthBlock * kPanel> panel;
+  std::array<float, kDepthBlock> column;
+  const int64_t element = size_of(b.dtype());
+  for (int64_t k = 0; k < b.size(0); k += kDepthBlock) {
+    const int64_t depth = std::min(kDepthBlock, b.size(0) - k);
+    for (int64_t n = 0; n < b.size(1); n += kPanel) {
+      const int64_t width = std::min(kPanel, b.size(1) - n);
+      const std::byte* corner = b.data() + (k * b.stride(0) + n * b.stride(1)) * element;
+      if (width < kPanel) panel.fill(0);
+      if (b.stride(1) == 1) {
+        for (int64_t i = 0; i < depth; ++i) {
+          simd::convert(corner + i * b.stride(0) * element, b.dtype(), reinterpret_cast<std::byte*>(&panel[i * kPanel]),
+                        DType::f32, width);
+        }
+      } else {
+        for (int64_t j = 0; j < width; ++j) {
+          simd::convert(corner + j * b.stride(1) * element, b.dtype(), reinterpret_cast<std::byte*>(column.data()),
+                        DType::f32, depth);
+          for (int64_t i = 0; i < depth; ++i) panel[i * kPanel + j] = column[i];
+        }
+      }
+      simd::convert(reinterpret_cast<std::byte*>(panel.data()), DType::f32, panels, panel_type, depth * kPanel);
+      panels += depth * kPanel * size_of(panel_type);
+    }
+  }
+}
+
+struct Block {
+  const float* a;
+  int64_t a_stride;
+  const float* panel;
+  int64_t depth;
+  float* c;
+  int64_t c_stride;
+  bool accumulate;
+};
+
+template <int Rows>
+HWY_INLINE void multiply_block(const Block& block) {
+  std::array<std::array<Vector, kVectors>, Rows> sums;
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
+
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < block.depth; ++k) {
+    std::array<Vector, kVectors> right;
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) right[j] = Whole{k * kPanel + j * kLanes}.load(block.panel);
+#pragma GCC unroll 6
+    for (int i = 0; i < Rows; ++i) {
+      const Vector left = splat(block.a[i * block.a_stride + k]);
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
+    }
+  }
+
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * kVectors; ++i) {
+    const Whole at{i / kVectors * block.c_stride + i % kVectors * kLanes};
+    const Vector sum = sums[i / kVectors][i % kVectors];
+    at.store(block.accumulate ? hn::Add(sum, at.load(block.c)) : sum, block.c);
+  }
+}
+
+template <int Rows>
+void multiply_last_rows(const Block& block, int64_t rows) {
+  if constexpr (Rows > 0) {
+    rows == Rows ? multiply_block<Rows>(block) : multiply_last_rows<Rows - 1>(block, rows);
+  }
+}
+
+// Multiplies all rows by one panel, and meanwhile fetches the `next_bytes` at `next` from memory.
+HWY_NOINLINE void multiply_panel(Block block, int64_t rows, const std::byte* next, int64_t next_bytes) {
+  const int64_t lines_per_block = ceil_div(next_bytes / 64, std::max<int64_t>(rows / kRows, 1));
+  for (; rows >= kRows; rows -= kRows) {
+    for (int64_t line = 0; line < lines_per_block; ++line, next += 64) __builtin_prefetch(next, 0, 2);
+    multiply_block<kRows>(block);
+    block.a += kRows * block.a_stride;
+    block.c += kRows * block.c_stride;
+  }
+  multiply_last_rows<kRows - 1>(block, rows);
+}
+
+void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate) {
+  HWY_ALIGN std::array<float, kDepthBlock * kPanel> widened;
+  for (int64_t k = 0; k < a.size(1); k += kDepthBlock) {
+    const int64_t depth = std::min(kDepthBlock, a.size(1) - k);
+    const int64_t panel_bytes = depth * kPanel * size_of(panel_type);
+    for (int64_t n = 0; n < c.size(1); n += kPanel, panels += panel_bytes) {
+      const auto* panel = reinterpret_cast<const float*>(panels);
+      if (panel_type != DType::f32) {
+        simd::convert(panels, panel_type, reinterpret_cast<std::byte*>(widened.data()), DType::f32, depth * kPanel);
+        panel = widened.data();
+      }
+      const Block block{.a = reinterpret_cast<const float*>(a.data()) + k,
+                        .a_stride = a.stride(0),
+                        .panel = panel,
+                        .depth = depth,
+                        .c = reinterpret_cast<float*>(c.data()) + n,
+                        .c_stride = c.stride(0),
+                        .accumulate = accumulate || k > 0};
+      multiply_panel(block, a.size(0), panels + panel_bytes, panel_bytes);
+    }
+  }
+}
+
+double spin_multipliers() {
+  constexpr int kChains = 12;
+  constexpr int64_t kRounds = int64_t{1} << 22;
+  const Vector half = splat(0.5F * static_cast<float>(hwy::Unpredictable1()));
+  std::array<Vector, kChains> chains;
+  for (int i = 0; i < kChains; ++i) chains[i] = splat(static_cast<float>(i));
+  for (int64_t round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 12
+    for (Vector& chain : chains) chain = hn::MulAdd(chain, half, half);
+  }
+  for (const Vector chain : chains) hwy::PreventElision(hn::GetLane(chain));
+  return 2.0 * kRounds * kChains * kLanes;
+}
+
+}  // namespace mutoscope::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mutoscope::simd {
+
+HWY_EXPORT(panel_columns);
+HWY_EXPORT(pack_panels);
+HWY_EXPORT(multiply_panels);
+HWY_EXPORT(spin_multipliers);
+
+int64_t panel_columns() { return HWY_DYNAMIC_DISPATCH(panel_columns)(); }
+
+void pack_panels(const Tensor& b, std::byte* panels, DType panel_type) {
+  HWY_DYNAMIC_DISPATCH(pack_panels)(b, panels, panel_type);
+}
+
+void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate) {
+  HWY_DYNAMIC_DISPATCH(multiply_panels)(a, panels, panel_type, c, accumulate);
+}
+
+double spin_multipliers() { return HWY_DYNAMIC_DISPATCH(spin_multipliers)(); }
+
+}  // namespace mutoscope::simd
+#endif

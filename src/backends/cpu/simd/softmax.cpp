@@ -1,0 +1,92 @@
+// The online softmax between attention's two products, in powers of 2.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/softmax.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mutoscope::simd::HWY_NAMESPACE {
+
+constexpr float kLog2e = std::numbers::log2e_v<float>;
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+HWY_INLINE float largest_of(const float* row, int64_t count) {
+  Vector even = splat(kMinusInfinity);
+  Vector odd = even;
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    even = hn::Max(even, Whole{i}.load(row));
+    odd = hn::Max(odd, Whole{i + kLanes}.load(row));
+  }
+  for_vectors(i, count, [&](auto at) HWY_ATTR { even = hn::Max(even, at.pad(at.load(row), kMinusInfinity)); });
+  return hn::ReduceMax(Floats(), hn::Max(even, odd));
+}
+
+HWY_INLINE void scale_row(float* row, int64_t count, Vector factor) {
+  for_vectors(0, count, [=](auto at) HWY_ATTR { at.store(hn::Mul(at.load(row), factor), row); });
+}
+
+void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights) {
+  const int64_t queries = scores.size(0);
+  const int64_t keys = scores.size(1);
+  auto* largest = row_as<float>(state.largest);
+  auto* total = row_as<float>(state.total);
+  const float scale = softmax.bias ? kLog2e : softmax.scale * kLog2e;
+
+  for (int64_t query = 0; query < queries; ++query) {
+    auto* row = row_as<float>(scores, query);
+    if (softmax.bias) {
+      for_vectors(0, keys,
+                  [=, bias = row_as<float>(softmax.bias, query), factor = splat(softmax.scale)](auto at)
+                      HWY_ATTR { at.store(hn::MulAdd(at.load(row), factor, at.load(bias)), row); });
+    }
+    if (const float top = largest_of(row, keys) * scale; top > largest[query]) {
+      const Vector shrink = exp2(splat(largest[query] - top));
+      scale_row(row_as<float>(state.output, query), state.output.size(1), shrink);
+      total[query] *= hn::GetLane(shrink);
+      largest[query] = top;
+    }
+  }
+
+  with_type(weights.dtype(), [&]<typename T>(T*) HWY_ATTR {
+    for (int64_t query = 0; query < queries; ++query) {
+      const float* row = row_as<float>(scores, query);
+      T* result = row_as<T>(weights, query);
+      // While every key so far is masked, any finite offset gives weights of 0.
+      const Vector offset = splat(largest[query] == kMinusInfinity ? 0 : largest[query]);
+      Vector sum = splat(0);
+      for_vectors(0, keys, [=, &sum](auto at) HWY_ATTR {
+        const Vector weight = at.pad(exp2(hn::MulSub(at.load(row), splat(scale), offset)), 0);
+        sum = hn::Add(sum, weight);
+        at.store(weight, result);
+      });
+      total[query] += fold_in_half(Floats(), sum);
+    }
+  });
+}
+
+void finish_softmax(const RunningSoftmax& state, const Tensor& y) {
+  for (int64_t query = 0; query < y.size(0); ++query) {
+    scale_row(row_as<float>(state.output, query), y.size(1), splat(1 / row_as<float>(state.total)[query]));
+  }
+  simd::copy(state.output, y, {0, y.size(0)});
+}
+
+}  // namespace mutoscope::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mutoscope::simd {
+
+HWY_EXPORT(softmax_tile);
+HWY_EXPORT(finish_softmax);
+
+void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights) {
+  HWY_DYNAMIC_DISPATCH(softmax_tile)(scores, softmax, state, weights);
+}
+
+void finish_softmax(const RunningSoftmax& state, const Tensor& y) { HWY_DYNAMIC_DISPATCH(finish_softmax)(state, y); }
+
+}  // namespace mutoscope::simd
+#endif

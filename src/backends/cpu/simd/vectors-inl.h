@@ -1,0 +1,245 @@
+// Vector helpers for the kernels. Highway includes this once for each instruction set, hence the odd guard.
+#if defined(MUTOSCOPE_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MUTOSCOPE_VECTORS_INL_H
+#undef MUTOSCOPE_VECTORS_INL_H
+#else
+#define MUTOSCOPE_VECTORS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+#include <type_traits>
+#include <vector>
+
+#include "backends/cpu/simd/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mutoscope::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Bits = hn::RebindToUnsigned<Floats>;
+using Vector = hn::Vec<Floats>;
+using Bf16 = hwy::bfloat16_t;
+using F16 = hwy::float16_t;
+
+constexpr int64_t kLanes = hn::MaxLanes(Floats());
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
+
+// Rounds once on every target. Highway's MulAdd rounds twice where there is no such instruction.
+HWY_INLINE Vector fused_multiply_add(Vector a, Vector b, Vector c) {
+#if HWY_NATIVE_FMA
+  return hn::MulAdd(a, b, c);
+#else
+  for (int64_t i = 0; i < kLanes; ++i) {
+    c = hn::InsertLane(c, i, std::fma(hn::ExtractLane(a, i), hn::ExtractLane(b, i), hn::ExtractLane(c, i)));
+  }
+  return c;
+#endif
+}
+
+// Calls `body` with a null pointer to the element type.
+template <typename Body>
+HWY_INLINE void with_type(DType dtype, Body body) {
+  if (dtype == DType::f32) return body(static_cast<float*>(nullptr));
+  if (dtype == DType::bf16) return body(static_cast<Bf16*>(nullptr));
+  body(static_cast<F16*>(nullptr));
+}
+
+template <typename T>
+HWY_INLINE T* row_as(const Tensor& tensor, int64_t index = 0) {
+  return reinterpret_cast<T*>(tensor.row(index));
+}
+
+// The nearest value of type T, ties to even.
+template <typename T>
+HWY_INLINE Vector round_as(Vector v) {
+  if constexpr (std::is_same_v<T, float>) {
+    return v;
+  } else if constexpr (std::is_same_v<T, F16>) {
+    return hn::PromoteTo(Floats(), hn::DemoteTo(hn::Rebind<F16, Floats>(), v));
+  } else {
+    const auto bits = hn::BitCast(Bits(), v);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
+    const auto rounded = hn::And(hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7fff)), odd), hn::Set(Bits(), 0xffff0000));
+    return hn::IfThenElse(hn::IsNaN(v), hn::NaN(Floats()), hn::BitCast(Floats(), rounded));
+  }
+}
+
+// A position in a row with a whole vector of elements after it.
+struct Whole {
+  int64_t index;
+
+  template <typename T>
+  HWY_INLINE Vector load(const T* row) const {
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::LoadU(Floats(), row + index);
+    } else {
+      return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<T, Floats>(), row + index));
+    }
+  }
+
+  // Rounds to T.
+  template <typename T>
+  HWY_INLINE void store(Vector v, T* row) const {
+    if constexpr (std::is_same_v<T, float>) {
+      hn::StoreU(v, Floats(), row + index);
+    } else {
+      const hn::Rebind<T, Floats> narrow;
+      hn::StoreU(hn::DemoteTo(narrow, v), narrow, row + index);
+    }
+  }
+
+  // Replaces the lanes that lie past the row's end.
+  HWY_INLINE static Vector pad(Vector v, float /*filler*/) { return v; }
+};
+
+// A position near the end of a row. The missing lanes load as 0.
+struct Partial {
+  int64_t index;
+  int64_t count;
+
+  template <typename T>
+  HWY_NOINLINE Vector load(const T* row) const {
+    std::array<T, kLanes> lanes{};
+    std::memcpy(lanes.data(), row + index, count * sizeof(T));
+    return Whole{0}.load(lanes.data());
+  }
+
+  template <typename T>
+  HWY_NOINLINE void store(Vector v, T* row) const {
+    std::array<T, kLanes> lanes{};
+    Whole{0}.store(v, lanes.data());
+    std::memcpy(row + index, lanes.data(), count * sizeof(T));
+  }
+
+  HWY_INLINE Vector pad(Vector v, float filler) const {
+    return hn::IfThenElse(hn::FirstN(Floats(), count), v, splat(filler));
+  }
+};
+
+// Calls `body` with each Whole or Partial position of elements begin..end-1.
+template <typename Body>
+HWY_INLINE void for_vectors(int64_t begin, int64_t end, Body body) {
+  for (; begin + kLanes <= end; begin += kLanes) body(Whole{begin});
+  if (begin < end) body(Partial{begin, end - begin});
+}
+
+// Reads a tensor's rows as f32, in place where they already are. A row stays valid until another is read.
+class FloatRows {
+ public:
+  // Rows are first rounded to `precision`.
+  explicit FloatRows(Tensor tensor, DType precision = DType::f32) : tensor_(std::move(tensor)), precision_(precision) {}
+
+  // Null if the tensor is absent.
+  const float* operator[](int64_t index) {
+    if (!tensor_) return nullptr;
+    const std::byte* row = tensor_.row(index);
+    if (tensor_.dtype() == DType::f32 && precision_ == DType::f32) return reinterpret_cast<const float*>(row);
+    if (row != buffered_row_) fill(row);
+    return buffer_.data();
+  }
+
+ private:
+  void fill(const std::byte* row) {
+    buffered_row_ = row;
+    buffer_.resize(tensor_.size(-1));
+    float* values = buffer_.data();
+    simd::convert(row, tensor_.dtype(), reinterpret_cast<std::byte*>(values), DType::f32, tensor_.size(-1));
+    if (precision_ == DType::f32) return;
+    with_type(precision_, [&]<typename T>(T*) HWY_ATTR {
+      for_vectors(0, tensor_.size(-1), [&](auto at) HWY_ATTR { at.store(round_as<T>(at.load(values)), values); });
+    });
+  }
+
+  Tensor tensor_;
+  DType precision_;
+  std::vector<float> buffer_;
+  const std::byte* buffered_row_ = nullptr;
+};
+
+template <typename Tag>
+HWY_INLINE float fold_in_half(Tag /*tag*/, hn::Vec<Tag> v) {
+  if constexpr (hn::MaxLanes(Tag()) == 1) {
+    return hn::GetLane(v);
+  } else {
+    const hn::Half<Tag> half;
+    return fold_in_half(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+// Sums in the order of the kernels' contract, whatever the vector's size: 32 lanes, which are then folded in half.
+// `step(at, sum)` adds the terms at one position.
+template <typename Step>
+HWY_INLINE float ordered_sum(int64_t count, Step step) {
+  constexpr int64_t kVectors = 32 / kLanes;
+  std::array<Vector, kVectors> sums;
+  for (Vector& sum : sums) sum = splat(0);
+  int64_t start = 0;
+  for (; start + 32 <= count; start += 32) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kVectors; ++i) sums[i] = step(Whole{start + i * kLanes}, sums[i]);
+  }
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < kVectors; ++i) {
+    const int64_t index = start + i * kLanes;
+    if (index < count) sums[i] = step(Partial{index, std::min(kLanes, count - index)}, sums[i]);
+  }
+#pragma GCC unroll 4
+  for (int64_t half = kVectors / 2; half > 0; half /= 2) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < half; ++i) sums[i] = hn::Add(sums[i], sums[i + half]);
+  }
+  return fold_in_half(Floats(), sums[0]);
+}
+
+template <typename T>
+HWY_INLINE float sum_of_squares(const T* row, int64_t count) {
+  return ordered_sum(count, [row](auto at, Vector sum) HWY_ATTR {
+    const Vector v = at.load(row);
+    return fused_multiply_add(v, v, sum);
+  });
+}
+
+HWY_INLINE float inverse_rms(float squares, int64_t count, float eps) {
+  return 1 / std::sqrt(squares / static_cast<float>(count) + eps);
+}
+
+// 2^x for x up to 127, within 2e-7. It is 0 below -100, so that no later product is subnormal, and NaN stays NaN.
+HWY_INLINE Vector exp2(Vector x) {
+  // Adding this leaves the nearest integer, plus an exponent's bias, in the low bits.
+  const Vector magic = splat(0x1.8p23F + 127);
+  const Vector shifted = hn::Add(x, magic);
+  const Vector fraction = hn::Sub(x, hn::Sub(shifted, magic));
+  // The minimax polynomial on -0.5..0.5.
+  Vector series = splat(0.0013264727F);
+  for (const float coefficient : {0.009671513F, 0.055507336F, 0.24022242F, 0.693147F, 1.0F}) {
+    series = hn::MulAdd(series, fraction, splat(coefficient));
+  }
+  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), hn::Mul(series, power));
+}
+
+HWY_INLINE Vector activated(Vector x, Activation activation) {
+  constexpr float kLog2e = std::numbers::log2e_v<float>;
+  if (activation == Activation::none) return x;
+  if (activation == Activation::relu) return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+  // Both of the others are x * sigmoid(x * slope), since 1 + tanh(u) = 2 sigmoid(2u).
+  constexpr float kGelu = -1.5957691F * kLog2e;
+  const Vector slope = activation == Activation::silu
+                           ? splat(-kLog2e)
+                           : hn::MulAdd(hn::Mul(x, x), splat(kGelu * 0.044715F), splat(kGelu));
+  return hn::Div(x, hn::Add(splat(1), exp2(hn::Min(hn::Mul(x, slope), splat(80)))));
+}
+
+}  // namespace mutoscope::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,274 @@
+#include "backends/ops.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "core/machine.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+// Checks one operation's arguments, with errors that name it and the sizes.
+class Arguments {
+ public:
+  explicit Arguments(const char* operation) : operation_(operation) {}
+
+  void require(bool holds, std::string_view rule) const {
+    if (!holds) throw std::invalid_argument(concat(operation_, ": ", rule));
+  }
+
+  // A size of -1 is free.
+  void shape(const char* name, const Tensor& tensor, const Shape& wanted) const {
+    const auto fits = [](int64_t size, int64_t wanted_size) { return wanted_size < 0 || size == wanted_size; };
+    if (!tensor) require(false, concat(name, " is missing"));
+    if (!std::ranges::equal(tensor.shape(), wanted, fits)) {
+      require(false, concat(name, " is ", to_string(tensor.shape()), ", but must be ", to_string(wanted)));
+    }
+    if (!is_compute_type(tensor.dtype())) require(false, concat(name, " is ", name_of(tensor.dtype())));
+  }
+
+  void rows(const char* name, const Tensor& tensor, const Shape& wanted) const {
+    shape(name, tensor, wanted);
+    if (tensor.size(-1) > 1 && tensor.stride(-1) != 1 && tensor.count() > 0) {
+      require(false, concat(name, " must have contiguous channels"));
+    }
+  }
+
+  void optional_rows(const char* name, const Tensor& tensor, const Shape& wanted) const {
+    if (tensor) rows(name, tensor, wanted);
+  }
+
+  void type(const char* name, const Tensor& tensor, DType wanted) const {
+    if (tensor && tensor.dtype() != wanted) {
+      require(false, concat(name, " is ", name_of(tensor.dtype()), ", but must be ", name_of(wanted)));
+    }
+  }
+
+  void norm(const Norm& norm, int64_t width) const {
+    optional_rows("gain", norm.gain, {width});
+    optional_rows("bias", norm.bias, {width});
+  }
+
+ private:
+  const char* operation_;
+};
+
+double product(std::initializer_list<int64_t> factors) {
+  double result = 1;
+  for (const int64_t factor : factors) result *= static_cast<double>(factor);
+  return result;
+}
+
+}  // namespace
+
+void Ops::watch(const std::stop_token& stop) {
+  stop_ = stop;
+  backend_->watch(stop);
+}
+
+void Ops::check_for_stop() const {
+  if (stop_.stop_requested()) throw Cancelled("interrupted");
+}
+
+std::map<std::string, Ops::Tally> Ops::take_tallies() { return std::exchange(tallies_, {}); }
+
+void Ops::run(const char* name, const Tensor& result, double flops, const std::function<void()>& operation) {
+  check_for_stop();
+  const Stopwatch stopwatch;
+  if (result.count() > 0) operation();
+  Tally& tally = tallies_[name];
+  tally.calls += 1;
+  tally.seconds += stopwatch.seconds();
+  tally.flops += flops;
+}
+
+Tensor Ops::upload(const Tensor& host, DType dtype) const {
+  Tensor y = empty(host.shape(), dtype);
+  if (y.count() > 0) backend_->upload(host, y);
+  return y;
+}
+
+Tensor Ops::table(Shape shape, const std::function<void(std::span<float>)>& fill) const {
+  if (!backend_->computes()) return empty(std::move(shape), DType::f32);
+  const Tensor host = Tensor::empty(std::move(shape));
+  fill(host.floats());
+  return upload(host);
+}
+
+Tensor Ops::download(const Tensor& x) const {
+  if (!backend_->computes()) return Tensor::placeholder(x.shape());
+  Tensor host = Tensor::empty(x.shape());
+  if (host.count() > 0) backend_->download(x, host);
+  return host;
+}
+
+void Ops::copy(const Tensor& x, const Tensor& y) {
+  Arguments("copy").shape("x", x, y.shape());
+  run("copy", y, 0, [&] { backend_->copy(x, y); });
+}
+
+Tensor Ops::contiguous(const Tensor& x, DType dtype) {
+  Tensor y = empty(x.shape(), dtype);
+  copy(x, y);
+  return y;
+}
+
+void Ops::add(const Tensor& a, const Tensor& b, const Tensor& y) {
+  Arguments("add").shape("y", y, a.shape());
+  const Tensor addend = b.broadcast(a.shape());
+  run("add", y, 0, [&] { backend_->add(a, addend, y); });
+}
+
+Tensor Ops::add(const Tensor& a, const Tensor& b) {
+  Tensor y = empty(a.shape(), a.dtype());
+  add(a, b, y);
+  return y;
+}
+
+Tensor Ops::activate(const Tensor& x, Activation activation) {
+  Arguments("activate").rows("x", x, x.shape());
+  Tensor y = empty(x.shape(), x.dtype());
+  run("activate", y, 0, [&] { backend_->activate(x, activation, y); });
+  return y;
+}
+
+void Ops::linear(const Tensor& x, const Packed& matrix, Epilogue epilogue, const Tensor& y) {
+  const Arguments check("linear");
+  check.require(matrix.shape.size() == 2, "the weight is not a matrix");
+  const int64_t out = matrix.shape[0];
+  const int64_t in = matrix.shape[1];
+  check.rows("x", x, {-1, in});
+  check.type("x", x, matrix.dtype);
+  check.rows("y", y, {x.size(0), out});
+  if (epilogue.gate) epilogue.gate = epilogue.gate.broadcast(y.shape());
+  check.optional_rows("bias", epilogue.bias, {out});
+  check.optional_rows("gate", epilogue.gate, y.shape());
+  check.optional_rows("residual", epilogue.residual, y.shape());
+  run("linear", y, product({2, x.size(0), in, out}), [&] { backend_->linear(x, matrix, epilogue, y); });
+}
+
+Tensor Ops::convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options) {
+  const Arguments check("convolve");
+  check.require(filter.shape.size() == 5, "the weight is not a filter");
+  check.require(!frames.empty() && std::ssize(frames) <= filter.shape[2], "needs from one frame to as many as taps");
+  check.shape("a frame", frames[0], {-1, -1, filter.shape[1]});
+  for (const Tensor& frame : frames) {
+    check.shape("a frame", frame, frames[0].shape());
+    check.type("a frame", frame, filter.dtype);
+    check.require(frame.is_contiguous(), "frames must be contiguous");
+  }
+  const int64_t height = frames[0].size(0) + 2 * options.padding - filter.shape[3] + 1;
+  const int64_t width = frames[0].size(1) + 2 * options.padding - filter.shape[4] + 1;
+  check.require(height > 0 && width > 0 && frames[0].count() > 0, "the frame is smaller than the filter");
+  Tensor y = empty({height, width, filter.shape[0]}, DType::f32);
+  check.optional_rows("bias", options.bias, {filter.shape[0]});
+  check.type("bias", options.bias, DType::f32);
+  check.optional_rows("residual", options.residual, y.shape());
+  const double flops = product({2, y.count(), std::ssize(frames), filter.shape[1], filter.shape[3], filter.shape[4]});
+  run("convolve", y, flops, [&] { backend_->convolve(frames, filter, options, y); });
+  return y;
+}
+
+Tensor Ops::attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax) {
+  const Arguments check("attention");
+  check.rows("q", q, {-1, -1, -1});
+  check.rows("k", k, {-1, q.size(1), q.size(2)});
+  check.rows("v", v, k.shape());
+  check.type("k", k, q.dtype());
+  check.type("v", v, q.dtype());
+  check.require(k.size(0) > 0, "there are no keys");
+  check.require(softmax.scale > 0, "the scale must be positive");
+  if (softmax.bias) softmax.bias = softmax.bias.broadcast({q.size(1), q.size(0), k.size(0)});
+  check.optional_rows("bias", softmax.bias, {-1, -1, -1});
+  check.type("bias", softmax.bias, DType::f32);
+  Tensor y = empty(q.shape(), q.dtype());
+  run("attention", y, product({4, q.count(), k.size(0)}), [&] { backend_->attention(q, k, v, softmax, y); });
+  return y;
+}
+
+Tensor Ops::normalize(const Tensor& x, const Norm& norm, DType dtype, Activation activation) {
+  const Arguments check("normalize");
+  check.rows("x", x, x.shape());
+  check.norm(norm, x.size(-1));
+  Tensor y = empty(x.shape(), dtype);
+  run("normalize", y, 0, [&] { backend_->normalize(x, norm, activation, y); });
+  return y;
+}
+
+Tensor Ops::norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
+                          std::vector<Segment> segments, DType dtype) {
+  const Arguments check("norm_modulate");
+  check.rows("x", x, {-1, -1});
+  check.norm(norm, x.size(1));
+  check.rows("shift", shift, {-1, x.size(1)});
+  check.rows("scale", scale, shift.shape());
+  std::erase_if(segments, [](const Segment& segment) { return segment.start == segment.stop; });
+  std::ranges::sort(segments, {}, &Segment::start);
+  int64_t covered = 0;
+  for (const Segment& segment : segments) {
+    check.require(covered <= segment.start && segment.start < segment.stop && segment.stop <= x.size(0),
+                  "segments must lie among the tokens and must not overlap");
+    check.require(0 <= segment.row && segment.row < shift.size(0), "a segment's row is not in the tables");
+    covered = segment.stop;
+  }
+  Tensor y = empty(x.shape(), dtype);
+  run("norm_modulate", y, 0, [&] { backend_->norm_modulate(x, norm, shift, scale, segments, y); });
+  return y;
+}
+
+Tensor Ops::scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, bool in_place) {
+  const Arguments check("scale_shift");
+  check.rows("x", x, {-1, -1, -1});
+  check.rows("scale", scale, {x.size(0), -1, x.size(2)});
+  check.rows("shift", shift, scale.shape());
+  check.require(x.size(1) == 0 || (scale.size(1) > 0 && x.size(1) % scale.size(1) == 0),
+                "the tables' rows must divide the tokens");
+  Tensor y = in_place ? x : empty(x.shape(), x.dtype());
+  run("scale_shift", y, 0, [&] { backend_->scale_shift(x, scale, shift, y); });
+  return y;
+}
+
+void Ops::rms_rope(const Tensor& x, RmsRope options) {
+  const Arguments check("rms_rope");
+  check.rows("x", x, {-1, -1, -1, -1});
+  check.rows("gain", options.gain, {options.across_heads ? x.size(2) * x.size(3) : x.size(3)});
+  if (options.rope) {
+    check.rows("rope", options.rope, {-1, x.size(1), 1, -1, 2});
+    const int64_t pairs = options.rope.size(3);
+    check.require(2 * pairs <= x.size(3), "rope has more pairs than a head");
+    check.require(pairs < 2 || options.rope.stride(3) == 2, "a token's pairs must be contiguous");
+    options.rope = options.rope.broadcast({x.size(0), x.size(1), 1, pairs, 2});
+  }
+  if (options.sum_of_squares) {
+    check.rows("sum_of_squares", options.sum_of_squares, {x.size(0), x.size(1)});
+    check.type("sum_of_squares", options.sum_of_squares, DType::f32);
+    check.require(options.across_heads && options.full_width >= options.gain.count(),
+                  "a given sum of squares needs across_heads and the full width");
+  }
+  run("rms_rope", x, 0, [&] { backend_->rms_rope(x, options); });
+}
+
+void Ops::split_rope(const Tensor& x, const SplitRope& options) {
+  const Arguments check("split_rope");
+  check.rows("x", x, {-1, element_count(options.grid), -1, -1});
+  check.require(x.size(3) % 2 == 0, "a head must have an even number of channels");
+  check.require(options.pad >= 0 && options.head_start >= 0, "pad and head_start can't be negative");
+  const int64_t axes = std::ssize(options.tables);
+  check.require(1 <= axes && axes <= 3 && options.grid.size() <= 3, "needs one to three tables and axes");
+  const int64_t rotated = (options.head_start + x.size(2)) * (x.size(3) / 2) - options.pad;
+  for (int64_t index = 0; const AxisTable& table : options.tables) {
+    check.require(0 <= table.axis && table.axis < std::ssize(options.grid), "a table's axis is not in the grid");
+    check.rows("cos", table.cos, {options.grid[table.axis], -1});
+    check.rows("sin", table.sin, table.cos.shape());
+    check.type("cos", table.cos, options.tables[0].cos.dtype());
+    check.type("sin", table.sin, table.cos.dtype());
+    check.require(table.cos.dtype() == DType::f32 || table.cos.dtype() == x.dtype(), "tables must be f32 or as x is");
+    check.require(table.cos.size(1) >= ceil_div(rotated - index++, axes), "a table has too few columns");
+  }
+  run("split_rope", x, 0, [&] { backend_->split_rope(x, options); });
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "backends/backend.h"
+
+namespace mutoscope {
+
+// The operations that models are written in. Each checks its arguments, throwing std::invalid_argument, and runs on the
+// back end. Tensors may have any strides, but all except `copy` and `add` need contiguous channels (the last axis).
+// Sums are f32 whatever the tensors hold.
+class Ops {
+ public:
+  struct Tally {
+    int64_t calls = 0;
+    double seconds = 0;
+    double flops = 0;  // of products alone
+  };
+
+  // `type` is that of the large products' operands.
+  Ops(std::unique_ptr<Backend> backend, DType type) : backend_(std::move(backend)), type_(type) {}
+
+  Backend& backend() const { return *backend_; }
+  DType type() const { return type_; }
+  // Once a stop is requested, operations throw Cancelled.
+  void watch(const std::stop_token& stop);
+  void check_for_stop() const;
+  // The work done since the last call, by operation.
+  std::map<std::string, Tally> take_tallies();
+
+  Tensor empty(Shape shape, DType dtype) const { return backend_->allocate(std::move(shape), dtype); }
+  Tensor upload(const Tensor& host, DType dtype = DType::f32) const;
+  // Uploads f32 values that `fill` computes. A run that only plans never calls it.
+  Tensor table(Shape shape, const std::function<void(std::span<float>)>& fill) const;
+  // f32 and contiguous.
+  Tensor download(const Tensor& x) const;
+
+  // Converts the type if need be.
+  void copy(const Tensor& x, const Tensor& y);
+  Tensor contiguous(const Tensor& x, DType dtype);
+  // `b` is broadcast. `y` may be `a`.
+  void add(const Tensor& a, const Tensor& b, const Tensor& y);
+  Tensor add(const Tensor& a, const Tensor& b);
+  Tensor activate(const Tensor& x, Activation activation);
+
+  // x [tokens, in], of the type of matrix [out, in], to y [tokens, out].
+  void linear(const Tensor& x, const Packed& matrix, Epilogue epilogue, const Tensor& y);
+  // One frame of a convolution that is causal in time, as f32 [height', width', out]. `filter` is [out, in, taps, rows,
+  // columns]. `frames` are the latest inputs, oldest first, each contiguous [height, width, in] in the filter's type.
+  // There may be fewer than taps: the earlier ones are zero, and cost nothing.
+  Tensor convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options);
+  // q [queries, heads, dim], k and v [keys, heads, dim], to [queries, heads, dim], all of one type.
+  Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax);
+  // Over the last axis.
+  Tensor normalize(const Tensor& x, const Norm& norm, DType dtype, Activation activation = Activation::none);
+
+  // See docs/kernels.md for these four.
+  // x [tokens, width]; shift and scale [rows, width].
+  Tensor norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
+                       std::vector<Segment> segments, DType dtype);
+  // x [batch, tokens, width]; scale and shift [batch, rows, width], where rows divides tokens.
+  Tensor scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, bool in_place);
+  // In place on x [batch, tokens, heads, dim].
+  void rms_rope(const Tensor& x, RmsRope options);
+  // In place on x [batch, tokens, heads, dim].
+  void split_rope(const Tensor& x, const SplitRope& options);
+
+ private:
+  void run(const char* name, const Tensor& result, double flops, const std::function<void()>& operation);
+
+  std::unique_ptr<Backend> backend_;
+  DType type_;
+  std::stop_token stop_;
+  std::map<std::string, Tally> tallies_;
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "backends/backend.h"
+
+namespace mutoscope {
+
+// Computes nothing and counts the memory that it is asked for. Running a model on it gives the model's plan, so there
+// is no second set of formulas to keep in step with the code. It must outlive its tensors.
+class PlanningBackend final : public Backend {
+ public:
+  int64_t live_bytes() const { return live_; }
+  // The most that was held at once since the last call.
+  int64_t take_peak_bytes();
+
+  std::string name() const override { return "planning"; }
+  std::string device() const override { return "none"; }
+  bool computes() const override { return false; }
+
+  Tensor allocate(Shape shape, DType dtype) override;
+  std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override;
+  std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override { return pack_matrix(host, dtype); }
+
+  void copy(const Tensor&, const Tensor&) override {}
+  void add(const Tensor&, const Tensor&, const Tensor&) override {}
+  void activate(const Tensor&, Activation, const Tensor&) override {}
+  void linear(const Tensor&, const Packed&, const Epilogue&, const Tensor&) override {}
+  void convolve(std::span<const Tensor>, const Packed&, const Convolution&, const Tensor&) override {}
+  void attention(const Tensor&, const Tensor&, const Tensor&, const Softmax&, const Tensor&) override {}
+  void normalize(const Tensor&, const Norm&, Activation, const Tensor&) override {}
+  void norm_modulate(const Tensor&, const Norm&, const Tensor&, const Tensor&, std::span<const Segment>,
+                     const Tensor&) override {}
+  void scale_shift(const Tensor&, const Tensor&, const Tensor&, const Tensor&) override {}
+  void rms_rope(const Tensor&, const RmsRope&) override {}
+  void split_rope(const Tensor&, const SplitRope&) override {}
+
+ private:
+  int64_t live_ = 0;
+  int64_t peak_ = 0;
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,113 @@
+#include "core/arena.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "core/tensor.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+// Pages cost nothing until they are touched, and large regions let freed blocks join up.
+constexpr int64_t kSmallestRegion = int64_t{256} << 20;
+
+int64_t bytes_to_next_huge_page(const std::byte* address) {
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kHugePage);
+}
+
+std::byte* map_huge_pages(int64_t bytes) {
+  void* mapping = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) {
+    throw RunError(concat("out of memory: the system refused ", format_bytes(static_cast<double>(bytes)),
+                          " more. Make a smaller or shorter video, or use --type bf16"));
+  }
+  auto* unaligned = static_cast<std::byte*>(mapping);
+  const int64_t lead = bytes_to_next_huge_page(unaligned);
+  if (lead > 0) munmap(unaligned, lead);
+  munmap(unaligned + lead + bytes, kHugePage - lead);
+  madvise(unaligned + lead, bytes, MADV_HUGEPAGE);
+  return unaligned + lead;
+}
+
+}  // namespace
+
+Arena::~Arena() {
+  for (const auto& [start, length] : regions_) munmap(start, length);
+}
+
+std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+  // The sanitizer can only guard blocks that it hands out itself.
+  const Tensor guarded = Tensor::empty({bytes}, DType::u8);
+  return {guarded.data(), [guarded](std::byte*) {}};
+#endif
+  bytes = round_up(std::max<int64_t>(bytes, 1), kCacheLine);
+  std::byte* start = nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    auto best = free_.end();
+    for (auto span = free_.begin(); span != free_.end(); ++span) {
+      if (span->second >= bytes && (best == free_.end() || span->second < best->second)) best = span;
+    }
+    if (best == free_.end()) best = grow(bytes);
+    start = best->first;
+    if (best->second > bytes) free_.emplace(start + bytes, best->second - bytes);
+    free_.erase(best);
+  }
+  return {start, [arena = shared_from_this(), bytes](std::byte* block) { arena->release(block, bytes); }};
+}
+
+void Arena::trim() {
+  const std::scoped_lock lock(mutex_);
+  unmap_unused_regions();
+  for (const auto& [start, length] : free_) {
+    const int64_t lead = bytes_to_next_huge_page(start);
+    const int64_t whole_pages = (length - lead) / kHugePage * kHugePage;
+    if (whole_pages > 0) madvise(start + lead, whole_pages, MADV_DONTNEED);
+  }
+}
+
+int64_t Arena::mapped_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  int64_t total = 0;
+  for (const auto& [start, length] : regions_) total += length;
+  return total;
+}
+
+Arena::Spans::iterator Arena::grow(int64_t bytes) {
+  unmap_unused_regions();  // all of them are too small
+  const int64_t length = round_up(std::max(bytes, kSmallestRegion), kHugePage);
+  std::byte* start = map_huge_pages(length);
+  regions_.emplace(start, length);
+  return free_.emplace(start, length).first;
+}
+
+void Arena::unmap_unused_regions() {
+  std::erase_if(regions_, [this](const auto& region) {
+    const auto span = free_.find(region.first);
+    if (span == free_.end() || span->second != region.second) return false;
+    munmap(region.first, region.second);
+    free_.erase(span);
+    return true;
+  });
+}
+
+void Arena::release(std::byte* start, int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const auto join_with_next = [this](Spans::iterator span) {
+    const auto next = std::next(span);
+    if (next == free_.end() || span->first + span->second != next->first || regions_.contains(next->first)) return;
+    span->second += next->second;
+    free_.erase(next);
+  };
+  const auto span = free_.emplace(start, bytes).first;
+  join_with_next(span);
+  if (span != free_.begin()) join_with_next(std::prev(span));
+}
+
+}  // namespace mutoscope

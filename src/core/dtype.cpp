@@ -1,0 +1,134 @@
+#include "core/dtype.h"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <stdexcept>
+
+namespace mutoscope {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "checkpoints are little-endian and are read in place");
+
+struct Description {
+  std::string_view name;
+  std::string_view stored_name;
+  int64_t size;
+};
+
+// In the order of DType.
+constexpr std::array<Description, 16> kTypes{{{"f32", "F32", 4},
+                                              {"f16", "F16", 2},
+                                              {"bf16", "BF16", 2},
+                                              {"f64", "F64", 8},
+                                              {"fp8 E4M3", "F8_E4M3", 1},
+                                              {"fp8 E5M2", "F8_E5M2", 1},
+                                              {"fp8 E8M0", "F8_E8M0", 1},
+                                              {"i8", "I8", 1},
+                                              {"i16", "I16", 2},
+                                              {"i32", "I32", 4},
+                                              {"i64", "I64", 8},
+                                              {"u8", "U8", 1},
+                                              {"u16", "U16", 2},
+                                              {"u32", "U32", 4},
+                                              {"u64", "U64", 8},
+                                              {"bool", "BOOL", 1}}};
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+// The compiler's own conversion is a slow library call where F16C can't be assumed.
+float from_f16(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t magnitude = (bits & 0x7fffU) << 13;
+  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | magnitude | 0x7f800000U);
+  // Multiplying moves the exponent's bias, and normalises subnormals on the way.
+  return std::bit_cast<float>(sign | magnitude) * 0x1p112F;
+}
+
+// E4M3 has no infinity, and one NaN of each sign.
+float from_e4m3(uint8_t bits) {
+  if ((bits & 0x7f) == 0x7f) return kNan;
+  return std::bit_cast<float>(((bits & 0x80U) << 24) | ((bits & 0x7fU) << 20)) * 0x1p120F;
+}
+
+// E5M2 is the upper byte of an f16.
+float from_e5m2(uint8_t bits) { return from_f16(static_cast<uint16_t>(bits << 8)); }
+
+float from_e8m0(uint8_t bits) { return bits == 0xff ? kNan : std::ldexp(1.0F, bits - 127); }
+
+template <typename Stored>
+float cast(Stored value) {
+  return static_cast<float>(value);
+}
+
+template <typename Stored, float (*decode)(Stored) = cast<Stored>>
+void read(const std::byte* from, int64_t stride, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; ++i) {
+    Stored value;
+    std::memcpy(&value, from + i * stride * int64_t{sizeof value}, sizeof value);
+    to[i] = decode(value);
+  }
+}
+
+template <typename Encode>
+void write(const float* from, int64_t count, std::byte* to, int64_t stride, Encode encode) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = encode(from[i]);
+    std::memcpy(to + i * stride * int64_t{sizeof value}, &value, sizeof value);
+  }
+}
+
+}  // namespace
+
+int64_t size_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)].size; }
+
+std::string_view name_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)].name; }
+
+std::string_view stored_name_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)].stored_name; }
+
+std::optional<DType> dtype_from_stored_name(std::string_view name) {
+  for (size_t i = 0; i < kTypes.size(); ++i) {
+    if (kTypes[i].stored_name == name) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+float round_to(DType dtype, float value) {
+  if (dtype == DType::bf16) return from_bf16(to_bf16(value));
+  if (dtype == DType::f16) return static_cast<float>(static_cast<_Float16>(value));
+  return value;
+}
+
+void widen(const std::byte* from, DType dtype, int64_t stride, int64_t count, float* to) {
+  switch (dtype) {
+    case DType::f32: return read<float>(from, stride, count, to);
+    case DType::f16: return read<uint16_t, from_f16>(from, stride, count, to);
+    case DType::bf16: return read<uint16_t, from_bf16>(from, stride, count, to);
+    case DType::f64: return read<double>(from, stride, count, to);
+    case DType::f8_e4m3: return read<uint8_t, from_e4m3>(from, stride, count, to);
+    case DType::f8_e5m2: return read<uint8_t, from_e5m2>(from, stride, count, to);
+    case DType::f8_e8m0: return read<uint8_t, from_e8m0>(from, stride, count, to);
+    case DType::i8: return read<int8_t>(from, stride, count, to);
+    case DType::i16: return read<int16_t>(from, stride, count, to);
+    case DType::i32: return read<int32_t>(from, stride, count, to);
+    case DType::i64: return read<int64_t>(from, stride, count, to);
+    case DType::boolean:
+    case DType::u8: return read<uint8_t>(from, stride, count, to);
+    case DType::u16: return read<uint16_t>(from, stride, count, to);
+    case DType::u32: return read<uint32_t>(from, stride, count, to);
+    case DType::u64: return read<uint64_t>(from, stride, count, to);
+  }
+}
+
+void narrow(const float* from, int64_t count, std::byte* to, DType dtype, int64_t stride) {
+  switch (dtype) {
+    case DType::f32: return write(from, count, to, stride, [](float x) { return x; });
+    case DType::f16: return write(from, count, to, stride, [](float x) { return static_cast<_Float16>(x); });
+    case DType::bf16: return write(from, count, to, stride, [](float x) { return to_bf16(x); });
+    case DType::f64: return write(from, count, to, stride, [](float x) { return double{x}; });
+    default: throw std::logic_error("narrow: not a type that can be written");
+  }
+}
+
+}  // namespace mutoscope

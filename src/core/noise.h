@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+
+#include "core/tensor.h"
+
+namespace mutoscope {
+
+// Draws what torch.randn draws from torch.Generator("cpu").manual_seed(seed), so that a seed means the same video here
+// as in diffusers.
+class Noise {
+ public:
+  // PyTorch's generator also uses only the low 32 bits.
+  explicit Noise(uint64_t seed) : engine_(static_cast<uint32_t>(seed)) {}
+
+  // f32, on the host.
+  Tensor normal(Shape shape);
+
+ private:
+  float uniform_float();
+  double uniform_double();
+  float one_normal();
+
+  std::mt19937 engine_;
+  std::optional<double> spare_;
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,67 @@
+#include "formats/checkpoint.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "formats/json.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+Checkpoint open_shards(const Folder& folder, const File& index) {
+  Checkpoint checkpoint{.name = folder.path(), .tensors = {}};
+  std::map<std::string, Safetensors> shards;
+  for (const auto& [name, entry] : Json::parse(index)["weight_map"].members()) {
+    const std::string shard = entry.string();
+    if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      entry.refuse(concat("names ", quote(shard), ", which is not a file beside the index"));
+    }
+    if (!shards.contains(shard)) shards.emplace(shard, read_safetensors(folder.open(shard)));
+    const auto tensor = shards.at(shard).tensors.find(name);
+    if (tensor == shards.at(shard).tensors.end()) {
+      throw InputError(
+          concat((folder / shard).path(), ": lacks ", quote(name),
+                 ", which the index puts there. The shards come from different downloads; get them again"));
+    }
+    checkpoint.tensors.insert(*tensor);
+  }
+  return checkpoint;
+}
+
+// Of several variants, such as model.safetensors and model.fp16.safetensors, the plain one has the shortest name.
+std::string shortest(const std::vector<std::string>& names, bool (*wanted)(std::string_view)) {
+  std::string best;
+  for (const std::string& name : names) {
+    const bool standard = name.starts_with("diffusion_pytorch_model") || name.starts_with("model");
+    if (standard && wanted(name) && (best.empty() || name.size() < best.size())) best = name;
+  }
+  return best;
+}
+
+bool is_index(std::string_view name) {
+  return name.find(".safetensors.index.") != name.npos && name.ends_with(".json");
+}
+bool is_shard(std::string_view name) { return name.ends_with(".safetensors") && name.find("-of-") != name.npos; }
+bool is_whole(std::string_view name) { return name.ends_with(".safetensors") && !is_shard(name); }
+
+}  // namespace
+
+Checkpoint open_checkpoint(const Folder& folder) {
+  const std::vector<std::string> names = folder.list();
+  if (const std::string index = shortest(names, is_index); !index.empty())
+    return open_shards(folder, folder.open(index));
+  if (const std::string whole = shortest(names, is_whole); !whole.empty()) {
+    const File file = folder.open(whole);
+    return {.name = file.name(), .tensors = read_safetensors(file).tensors};
+  }
+  if (const std::string shard = shortest(names, is_shard); !shard.empty()) {
+    throw InputError(concat(folder.path(), ": has shards, but their index, ", shard.substr(0, shard.find('-')),
+                            ".safetensors.index.json, is missing. Download it"));
+  }
+  throw InputError(folder.path() +
+                   ": the weights are missing: there is no diffusion_pytorch_model.safetensors, model.safetensors or "
+                   "index of shards. Download them");
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,77 @@
+#include "formats/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "core/tensor.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+File File::open(const std::string& path) {
+  File file;
+  file.name_ = path;
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!descriptor && errno == ENOENT) file.refuse("no such file. Check the path, or download the file again");
+  struct stat status{};
+  if (!descriptor || fstat(descriptor.get(), &status) != 0) file.refuse("can't be read: " + system_message(errno));
+  if (!S_ISREG(status.st_mode))
+    file.refuse(S_ISDIR(status.st_mode) ? "is a folder, not a file" : "is not a regular file");
+  if (status.st_size == 0) return file;
+
+  file.size_ = static_cast<size_t>(status.st_size);
+  void* mapping = mmap(nullptr, file.size_, PROT_READ, MAP_PRIVATE, descriptor.get(), 0);
+  if (mapping == MAP_FAILED) file.refuse("can't be mapped into memory: " + system_message(errno));
+  file.memory_ = {static_cast<std::byte*>(mapping), [size = file.size_](std::byte* start) { munmap(start, size); }};
+  file.mapped_ = true;
+  return file;
+}
+
+File File::in_memory(std::string name, std::string_view contents) {
+  const Tensor copy = Tensor::empty({std::ssize(contents)}, DType::u8);
+  std::ranges::copy(contents, reinterpret_cast<char*>(copy.data()));
+  File file;
+  file.name_ = std::move(name);
+  file.memory_ = {copy.data(), [copy](std::byte*) {}};
+  file.size_ = contents.size();
+  return file;
+}
+
+void File::drop_pages(size_t offset, size_t length) const {
+  if (!mapped_) return;
+  // The system maps a page's neighbours along with it, up to a huge page of them.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const size_t start = offset - offset % kHugePage;
+  madvise(memory_.get() + start, std::min(offset + length + kHugePage, size_) - start, MADV_DONTNEED);
+}
+
+void File::refuse(std::string_view cause) const { throw InputError(concat(name_, ": ", cause)); }
+
+void File::refuse_failed_download() const {
+  std::string start = ascii_lowercase(std::string(without_byte_order_mark(contents().substr(0, 1024))));
+  start.erase(0, start.find_first_not_of(" \t\r\n"));
+  if (start.starts_with("version https://git-lfs")) {
+    refuse("is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository");
+  }
+  if (start.starts_with("<!doctype") || start.starts_with("<html") || start.starts_with("<head")) {
+    refuse("is an HTML page, not the file itself. Download it again from the direct link, logged in if it is gated");
+  }
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
+}
+
+}  // namespace mutoscope

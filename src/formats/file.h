@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace mutoscope {
+
+// Owns a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+// The read-only contents of a file, mapped from disk or already in memory. Copies share them.
+class File {
+ public:
+  static File open(const std::string& path);
+  static File in_memory(std::string name, std::string_view contents);
+
+  // What messages call it.
+  const std::string& name() const { return name_; }
+  std::string_view contents() const { return {reinterpret_cast<const char*>(memory_.get()), size_}; }
+  // A pointer into the contents that keeps them alive.
+  std::shared_ptr<std::byte> share(size_t offset) const { return {memory_, memory_.get() + offset}; }
+  // Mapped pages count as this process's memory until they are dropped. Reading them again is always allowed.
+  void drop_pages(size_t offset, size_t length) const;
+
+  // Throws an InputError that names this file.
+  [[noreturn]] void refuse(std::string_view cause) const;
+  // Refuses what failed downloads leave behind: a Git LFS pointer or a web page.
+  void refuse_failed_download() const;
+
+ private:
+  std::string name_;
+  std::shared_ptr<std::byte> memory_;
+  size_t size_ = 0;
+  bool mapped_ = false;
+};
+
+// Editors on Windows put one at the start of a text file.
+std::string_view without_byte_order_mark(std::string_view text);
+
+}  // namespace mutoscope

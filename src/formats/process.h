@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/file.h"
+
+namespace mutoscope {
+
+// The absolute path of a program on PATH, or nothing.
+std::string find_program(std::string_view name);
+
+// A child program that is fed through its standard input. No shell is involved. It is killed if it is still running
+// when this object goes. Failures throw a RunError with the program's own last words.
+class Process {
+ public:
+  // `command` starts with an absolute path. `stop` ends any wait for the child with Cancelled.
+  Process(std::vector<std::string> command, const std::string& working_folder, std::stop_token stop);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  void write(std::string_view bytes);
+  // Ends the input and waits for the program to succeed.
+  void finish();
+
+ private:
+  void check_for_stop() const;
+  std::string complaint() const;
+
+  std::string name_;
+  std::stop_token stop_;
+  Descriptor input_;
+  Descriptor log_;
+  pid_t id_ = -1;
+};
+
+}  // namespace mutoscope

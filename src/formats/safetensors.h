@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+#include "formats/file.h"
+
+namespace mutoscope {
+
+using Metadata = std::map<std::string, std::string>;
+
+// A tensor as it lies in a file.
+struct StoredTensor {
+  File file;
+  Shape shape;
+  DType dtype;
+  size_t offset;
+
+  // Read-only, and perhaps unaligned. Nothing is read until the elements are touched.
+  Tensor view() const { return {file.share(offset), shape, dtype}; }
+  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+  void drop_pages() const { file.drop_pages(offset, bytes()); }
+};
+
+struct Safetensors {
+  std::map<std::string, StoredTensor> tensors;
+  Metadata metadata;
+};
+
+// Reads the header alone, and checks all of its claims against the file.
+Safetensors read_safetensors(const File& file);
+
+struct TensorEntry {
+  std::string name;
+  Shape shape;
+  DType dtype = DType::f32;
+};
+
+// What comes before the data in a file whose tensors follow in this order, so that a writer can stream them.
+std::string safetensors_header(const std::vector<TensorEntry>& entries, const Metadata& metadata);
+
+}  // namespace mutoscope

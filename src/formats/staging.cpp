@@ -1,0 +1,98 @@
+#include "formats/staging.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <filesystem>
+
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kStagedName = "output";
+
+// Follows links, so that writing through one replaces its target and not the link.
+fs::path resolved(const std::string& path) {
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
+  return error ? fs::path(path) : real;
+}
+
+[[noreturn]] void fail_to_write(const std::string& destination) {
+  throw RunError(concat(destination, ": can't be written: ", system_message(errno)));
+}
+
+}  // namespace
+
+Staging::Staging(const std::string& destination)
+    : folder_(resolved(destination).parent_path() / ".mutoscope-partial-XXXXXX") {
+  if (mkdtemp(folder_.data()) == nullptr) fail_to_write(destination);
+}
+
+Staging::~Staging() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+void Staging::publish(std::string_view name, const std::string& destination) const {
+  const std::string staged = fs::path(folder_) / name;
+  // Some file systems report a full disk only when they are made to write.
+  const Descriptor file(open(staged.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file || (fsync(file.get()) != 0 && errno != EINVAL)) fail_to_write(destination);
+  if (rename(staged.c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
+}
+
+void check_writable(const std::string& destination, int64_t bytes, std::span<const std::string> inputs) {
+  const auto refuse = [&destination](std::string_view cause) {
+    throw InputError(concat(destination, ": can't be written: ", cause, ". Choose another output"));
+  };
+  const fs::path path = resolved(destination);
+  std::error_code error;
+  if (path.filename().native().size() > NAME_MAX) refuse("the name is too long");
+  if (!fs::is_directory(path.parent_path(), error)) refuse("its folder does not exist");
+  if (fs::exists(path, error)) {
+    if (!fs::is_regular_file(path, error)) refuse("it is a folder or a device");
+    if (access(path.c_str(), W_OK) != 0) refuse(system_message(errno));
+    for (const std::string& input : inputs) {
+      if (fs::equivalent(path, input, error)) refuse("it is one of the inputs");
+    }
+  }
+  try {
+    const Staging trial(destination);
+  } catch (const RunError& failure) {
+    throw InputError(concat(failure.what(), ". Choose another output"));
+  }
+  const fs::space_info space = fs::space(path.parent_path(), error);
+  if (!error && space.capacity > 0 && space.available <= static_cast<uintmax_t>(bytes)) {
+    refuse(concat("no space is left on its disk", bytes > 0 ? " for " + format_bytes(static_cast<double>(bytes)) : ""));
+  }
+}
+
+OutputFile::OutputFile(std::string destination) : destination_(std::move(destination)), staging_(destination_) {
+  const fs::path staged = fs::path(staging_.folder()) / kStagedName;
+  descriptor_ = Descriptor(open(staged.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!descriptor_) fail_to_write(destination_);
+}
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_to_write(destination_);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+void OutputFile::write(const Tensor& tensor) {
+  write({reinterpret_cast<const char*>(tensor.reshape({tensor.count()}).data()), static_cast<size_t>(tensor.bytes())});
+}
+
+void OutputFile::publish() { staging_.publish(kStagedName, destination_); }
+
+}  // namespace mutoscope

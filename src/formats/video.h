@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "formats/process.h"
+#include "formats/staging.h"
+
+namespace mutoscope {
+
+struct VideoFormat {
+  int64_t width;
+  int64_t height;
+  int64_t frames;
+  double fps;
+};
+
+// Encodes frames as they come, through the ffmpeg program. The path's ending chooses .mp4, .webm, .gif or .png, and a
+// PNG's name holds a counter such as %04d unless there is one frame.
+class VideoWriter {
+ public:
+  // Throws an InputError if such a video could not be written, so that a run can fail before its long work.
+  static void check(const std::string& path, const VideoFormat& format, std::span<const std::string> inputs,
+                    const std::stop_token& stop);
+
+  VideoWriter(const std::string& path, const VideoFormat& format, std::stop_token stop);
+
+  // [height, width, 3] in 0..1
+  void write(std::span<const float> rgb);
+  // Until this returns, nothing is at the path.
+  void publish();
+
+ private:
+  std::vector<std::string> destinations_;  // the video, or a file for each frame
+  bool images_;
+  Staging staging_;
+  Process encoder_;
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "layers/linear.h"
+
+namespace mutoscope {
+
+// Attention as diffusers names it (to_q, norm_q, to_out.0, ...), with Q and K normalised across all heads.
+struct AttentionShape {
+  int64_t heads;
+  int64_t dim;
+  float eps;
+
+  int64_t width() const { return heads * dim; }
+};
+
+class SelfAttention {
+ public:
+  SelfAttention(const Scope& scope, const AttentionShape& shape);
+
+  // stream += gate * attention(x), for x [tokens, width] and rope [1, tokens, 1, dim / 2, 2].
+  void add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gate) const;
+
+ private:
+  Ops* ops_;
+  AttentionShape shape_;
+  Linear to_qkv_;
+  Linear to_out_;
+  Weight* q_gain_;
+  Weight* k_gain_;
+};
+
+class CrossAttention {
+ public:
+  // Each is [tokens, heads, dim].
+  struct KeysAndValues {
+    Tensor keys;
+    Tensor values;
+  };
+
+  CrossAttention(const Scope& scope, const AttentionShape& shape);
+
+  // It stands apart since the context is often the same at every step.
+  KeysAndValues project(const Tensor& context) const;
+  // stream += attention(x), with an optional bias [keys] on the scores.
+  void add_to(const Tensor& stream, const Tensor& x, const KeysAndValues& context, const Tensor& key_bias) const;
+
+ private:
+  Ops* ops_;
+  AttentionShape shape_;
+  Linear to_q_;
+  Linear to_kv_;
+  Linear to_out_;
+  Weight* q_gain_;
+  Weight* k_gain_;
+};
+
+// Splits a fused projection [tokens, parts * heads * dim] into a view [parts, tokens, heads, dim].
+Tensor split_heads(const Tensor& fused, int64_t heads, int64_t dim);
+// [tokens, heads, dim] to [tokens, heads * dim]
+Tensor join_heads(const Tensor& x);
+// 1 / sqrt(dim)
+float attention_scale(int64_t dim);
+
+}  // namespace mutoscope

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "weights/weights.h"
+
+namespace mutoscope {
+
+// A norm with a learned gain, and perhaps a bias. It gives what the next product takes: the type of the large products.
+class LearnedNorm {
+ public:
+  static LearnedNorm rms(Weight& gain, Ops& ops, float eps) { return {ops, Norm::Kind::rms, eps, &gain, nullptr}; }
+  static LearnedNorm rms(const Scope& scope, int64_t width, float eps) {
+    return rms((scope / "weight").plain({width}), scope.ops(), eps);
+  }
+  static LearnedNorm layer(const Scope& scope, int64_t width, float eps) {
+    return {scope.ops(), Norm::Kind::layer, eps, &(scope / "weight").plain({width}), &(scope / "bias").plain({width})};
+  }
+
+  Tensor operator()(const Tensor& x, Activation activation = Activation::none) const {
+    return ops_->normalize(x, norm(), ops_->type(), activation);
+  }
+
+  Norm norm() const { return {kind_, eps_, gain_->tensor(), bias_ == nullptr ? Tensor() : bias_->tensor()}; }
+
+ private:
+  LearnedNorm(Ops& ops, Norm::Kind kind, float eps, Weight* gain, Weight* bias)
+      : ops_(&ops), kind_(kind), eps_(eps), gain_(gain), bias_(bias) {}
+
+  Ops* ops_;
+  Norm::Kind kind_;
+  float eps_;
+  Weight* gain_;
+  Weight* bias_;
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,92 @@
+#include "models/wan/config.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/text.h"
+
+namespace mutoscope::wan {
+namespace {
+
+void require_class(const Json& config, std::string_view wanted) {
+  if (const std::string found = config["_class_name"].string_or(std::string(wanted)); found != wanted) {
+    config["_class_name"].refuse(concat("is ", quote(found), ", not ", wanted, ". This part belongs to another model"));
+  }
+}
+
+Shape small_numbers(const Json& list, Shape fallback) {
+  if (!list) return fallback;
+  Shape numbers;
+  for (const Json& item : list.items()) numbers.push_back(item.integer(1, 64));
+  return numbers;
+}
+
+std::vector<float> per_channel(const Json& list, int64_t channels) {
+  if (std::cmp_not_equal(list.size(), channels))
+    list.refuse(concat("must have a number for each of ", channels, " channels"));
+  std::vector<float> values;
+  for (const Json& item : list.items()) values.push_back(static_cast<float>(item.number()));
+  return values;
+}
+
+}  // namespace
+
+TransformerConfig TransformerConfig::read(const Json& config) {
+  require_class(config, "WanTransformer3DModel");
+  TransformerConfig result{.patch = small_numbers(config["patch_size"], {1, 2, 2}),
+                           .channels = config["in_channels"].dimension_or(16),
+                           .heads = config["num_attention_heads"].dimension_or(40),
+                           .head_dim = config["attention_head_dim"].dimension_or(128),
+                           .hidden = config["ffn_dim"].dimension_or(13824),
+                           .layers = config["num_layers"].dimension_or(40),
+                           .text_width = config["text_dim"].dimension_or(4096),
+                           .time_frequencies = config["freq_dim"].dimension_or(256),
+                           .most_positions = std::min<int64_t>(config["rope_max_seq_len"].dimension_or(1024), 4096),
+                           .eps = static_cast<float>(config["eps"].number_or(1e-6)),
+                           .cross_attention_norm = config["cross_attn_norm"].boolean_or(true)};
+  if (config["image_dim"] || config["added_kv_proj_dim"] ||
+      config["out_channels"].dimension_or(result.channels) != result.channels) {
+    config.refuse("describes an image-to-video model, which is not supported. Use a text-to-video (T2V or TI2V) one");
+  }
+  if (result.patch.size() != 3 || result.patch[0] != 1) config["patch_size"].refuse("must be [1, rows, columns]");
+  if (result.head_dim % 2 != 0) config["attention_head_dim"].refuse("must be even");
+  if (result.time_frequencies % 2 != 0) config["freq_dim"].refuse("must be even");
+  return result;
+}
+
+VaeConfig VaeConfig::read(const Json& config) {
+  require_class(config, "AutoencoderKLWan");
+  const int64_t channels = config["z_dim"].dimension_or(16);
+  VaeConfig result{.channels = channels,
+                   .resnets_per_level = (config["num_res_blocks"] ? config["num_res_blocks"].integer(0, 64) : 2) + 1,
+                   .residual = config["is_residual"].boolean_or(false),
+                   .patch = config["patch_size"] ? config["patch_size"].integer(1, 8) : 1,
+                   .mean = per_channel(config["latents_mean"], channels),
+                   .deviation = per_channel(config["latents_std"], channels)};
+
+  const Shape multipliers = small_numbers(config["dim_mult"], {1, 2, 4, 4});
+  if (multipliers.empty() || multipliers.size() > 6) config["dim_mult"].refuse("must have one to six levels");
+  const int64_t base = config["decoder_base_dim"].dimension_or(config["base_dim"].dimension_or(96));
+  result.widths.push_back(base * multipliers.back());
+  for (const int64_t multiplier : std::views::reverse(multipliers)) result.widths.push_back(base * multiplier);
+
+  const Json halves_time = config["temperal_downsample"];  // diffusers' spelling
+  result.doubles_time = halves_time ? std::vector<bool>() : std::vector{true, true, false};
+  for (size_t i = halves_time ? halves_time.size() : 0; i-- > 0;)
+    result.doubles_time.push_back(halves_time.at(i).boolean());
+  if (result.doubles_time.size() + 1 != multipliers.size()) halves_time.refuse("must be one shorter than dim_mult");
+
+  if (config["out_channels"].dimension_or(3) != 3 * result.patch * result.patch) {
+    config["out_channels"].refuse("must be 3 for each pixel of a patch");
+  }
+  for (size_t level = 0; result.residual && level < result.doubles_time.size(); ++level) {
+    if (result.widths[level + 1] * (result.doubles_time[level] ? 8 : 4) % result.widths[level] != 0) {
+      config["dim_mult"].refuse("narrows too fast for the shortcuts of is_residual");
+    }
+  }
+  return result;
+}
+
+int64_t VaeConfig::time_stride() const { return int64_t{1} << std::ranges::count(doubles_time, true); }
+
+}  // namespace mutoscope::wan

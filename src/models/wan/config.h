@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "core/tensor.h"
+#include "formats/json.h"
+
+namespace mutoscope::wan {
+
+// Both are read from diffusers' config.json, with diffusers' defaults for what it leaves out.
+
+struct TransformerConfig {
+  static TransformerConfig read(const Json& config);
+
+  int64_t width() const { return heads * head_dim; }
+
+  Shape patch;  // frames, rows, columns
+  int64_t channels;
+  int64_t heads;
+  int64_t head_dim;
+  int64_t hidden;
+  int64_t layers;
+  int64_t text_width;
+  int64_t time_frequencies;  // counting cos and sin
+  int64_t most_positions;    // along any axis
+  float eps;
+  bool cross_attention_norm;
+};
+
+struct VaeConfig {
+  static VaeConfig read(const Json& config);
+
+  // Pixels to a latent, and frames to each latent frame but the first.
+  int64_t space_stride() const { return patch << (widths.size() - 2); }
+  int64_t time_stride() const;
+
+  int64_t channels;
+  std::vector<int64_t> widths;     // of the decoder: its start, then each level's output
+  std::vector<bool> doubles_time;  // for each level but the last
+  int64_t resnets_per_level;
+  bool residual;  // Wan 2.2's, with a shortcut around each level
+  int64_t patch;
+  std::vector<float> mean;  // of each latent channel
+  std::vector<float> deviation;
+};
+
+}  // namespace mutoscope::wan

@@ -1,0 +1,154 @@
+#include "models/wan/transformer.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace mutoscope::wan {
+namespace {
+
+constexpr double kLongestPeriod = 10000;
+
+FeedForward embedder(const Scope& scope, int64_t in, int64_t width, Activation activation,
+                     const LinearOptions& options) {
+  const Linear first(scope / "linear_1", in, width, options);
+  return {first, activation, Linear(scope / "linear_2", width, width, options)};
+}
+
+// [positions, channels / 2, 2] of cos and sin
+std::vector<float> axis_rotations(int64_t positions, int64_t channels) {
+  std::vector<float> table;
+  for (int64_t position = 0; position < positions; ++position) {
+    for (int64_t channel = 0; channel < channels; channel += 2) {
+      const double angle = static_cast<double>(position) /
+                           std::pow(kLongestPeriod, static_cast<double>(channel) / static_cast<double>(channels));
+      table.push_back(static_cast<float>(std::cos(angle)));
+      table.push_back(static_cast<float>(std::sin(angle)));
+    }
+  }
+  return table;
+}
+
+}  // namespace
+
+Transformer::Block::Block(const TransformerConfig& config, const Scope& scope)
+    : modulation(&(scope / "scale_shift_table").plain({1, 6, config.width()}, {6, config.width()})),
+      self_attention(scope / "attn1", {config.heads, config.head_dim, config.eps}),
+      cross_attention(scope / "attn2", {config.heads, config.head_dim, config.eps}),
+      feed_forward{Linear(scope / "ffn.net.0.proj", config.width(), config.hidden), Activation::gelu_tanh,
+                   Linear(scope / "ffn.net.2", config.hidden, config.width())} {
+  if (config.cross_attention_norm) cross_norm = LearnedNorm::layer(scope / "norm2", config.width(), config.eps);
+}
+
+Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
+    : config_(config),
+      ops_(weights.ops()),
+      patch_embedding_(Scope(weights) / "patch_embedding", config.channels, config.width(),
+                       {.keep_f32 = true, .kernel = config.patch}),
+      time_embedding_(embedder(Scope(weights) / "condition_embedder.time_embedder", config.time_frequencies,
+                               config.width(), Activation::silu, {.keep_f32 = true})),
+      time_projection_(Scope(weights) / "condition_embedder.time_proj", config.width(), 6 * config.width(),
+                       {.keep_f32 = true}),
+      text_embedding_(embedder(Scope(weights) / "condition_embedder.text_embedder", config.text_width, config.width(),
+                               Activation::gelu_tanh, {})),
+      head_modulation_(&(Scope(weights) / "scale_shift_table").plain({1, 2, config.width()}, {2, config.width()})),
+      head_(Scope(weights) / "proj_out", config.width(), element_count(config.patch) * config.channels,
+            {.keep_f32 = true}) {
+  for (int64_t i = 0; i < config.layers; ++i) blocks_.emplace_back(config, Scope(weights) / "blocks" / i);
+  // Early conversions to diffusers left this unused gain in.
+  weights.refuse_unclaimed([](std::string_view name) { return name.ends_with(".norm_added_q.weight"); });
+}
+
+Tensor Transformer::forward(const Tensor& latents, float timestep, const Text& text, const Tensor& positions,
+                            const std::function<void(double)>& progress) const {
+  const Tensor x = patch_embedding_(patchify(latents));     // f32 [tokens, width]
+  const Tensor time = time_embedding_(sinusoid(timestep));  // [1, width]
+  const Tensor time_rows = time_projection_(ops_.activate(time, Activation::silu)).reshape({6, config_.width()});
+
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    const Block& block = blocks_[i];
+    const Tensor m = ops_.add(block.modulation->tensor(), time_rows);  // shift, scale and gate, twice
+    block.self_attention.add_to(x, modulate(x, m[0], m[1], ops_.type()), positions, m[2]);
+    block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias);
+    block.feed_forward.add_to(x, modulate(x, m[3], m[4], ops_.type()), m[5]);
+    progress(static_cast<double>(i + 1) / static_cast<double>(blocks_.size()));
+  }
+
+  const Tensor m = ops_.add(head_modulation_->tensor(), time);
+  return unpatchify(head_(modulate(x, m[0], m[1], DType::f32)), latents.shape());
+}
+
+// All rows of the padding give the same key and value, so one row with a bias of log(count) does their work exactly.
+Transformer::Text Transformer::prepare_text(const Tensor& embeddings, int64_t padding) const {
+  const int64_t rows = embeddings.size(0) + (padding > 0 ? 1 : 0);
+  const Tensor context = text_embedding_(ops_.table({rows, config_.text_width}, [&](std::span<float> values) {
+    std::fill(std::ranges::copy(embeddings.floats(), values.begin()).out, values.end(), 0.0F);
+  }));
+  Text text;
+  text.key_bias = ops_.table({rows}, [padding](std::span<float> bias) {
+    std::ranges::fill(bias, 0.0F);
+    if (padding > 0) bias.back() = std::log(static_cast<float>(padding));
+  });
+  for (const Block& block : blocks_) text.blocks.push_back(block.cross_attention.project(context));
+  return text;
+}
+
+// A head's channels are shared among time, rows and columns, with any that are left over going to time.
+Tensor Transformer::prepare_positions(const Shape& latents) const {
+  const Shape grid = grid_of(latents);
+  const int64_t space = 2 * (config_.head_dim / 6);
+  const std::array channels{config_.head_dim - 2 * space, space, space};
+  return ops_.table({1, element_count(grid), 1, config_.head_dim / 2, 2}, [&](std::span<float> table) {
+    std::array<std::vector<float>, 3> axes;
+    for (size_t axis = 0; axis < 3; ++axis) axes[axis] = axis_rotations(grid[axis], channels[axis]);
+    auto out = table.begin();
+    for (int64_t token = 0; token < element_count(grid); ++token) {
+      const std::array position{token / grid[2] / grid[1], token / grid[2] % grid[1], token % grid[2]};
+      for (size_t axis = 0; axis < 3; ++axis) {
+        out = std::copy_n(axes[axis].begin() + position[axis] * channels[axis], channels[axis], out);
+      }
+    }
+  });
+}
+
+// Frames, rows and columns of tokens.
+Shape Transformer::grid_of(const Shape& latents) const {
+  return {latents[1], latents[2] / config_.patch[1], latents[3] / config_.patch[2]};
+}
+
+// To [tokens, (channel, row, column)].
+Tensor Transformer::patchify(const Tensor& latents) const {
+  const Shape grid = grid_of(latents.shape());
+  const Tensor cut = latents.reshape({config_.channels, grid[0], grid[1], config_.patch[1], grid[2], config_.patch[2]});
+  return ops_.upload(cut.permute({1, 2, 4, 0, 3, 5}))
+      .reshape({element_count(grid), config_.channels * element_count(config_.patch)});
+}
+
+// From [tokens, (row, column, channel)].
+Tensor Transformer::unpatchify(const Tensor& patches, const Shape& latents) const {
+  const Shape grid = grid_of(latents);
+  const Tensor cut = patches.reshape({grid[0], grid[1], grid[2], config_.patch[1], config_.patch[2], config_.channels});
+  return ops_.download(cut.permute({5, 0, 1, 3, 2, 4})).reshape(latents);
+}
+
+// In f32 throughout, as in diffusers: at angles near 1000 the rounding shows.
+Tensor Transformer::sinusoid(float timestep) const {
+  return ops_.table({1, config_.time_frequencies}, [timestep](std::span<float> values) {
+    const size_t half = values.size() / 2;
+    for (size_t i = 0; i < half; ++i) {
+      const float exponent =
+          static_cast<float>(-std::log(kLongestPeriod)) * static_cast<float>(i) / static_cast<float>(half);
+      const float angle = timestep * std::exp(exponent);
+      values[i] = std::cos(angle);
+      values[half + i] = std::sin(angle);
+    }
+  });
+}
+
+Tensor Transformer::modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, DType dtype) const {
+  const Segment all_tokens{.start = 0, .stop = x.size(0), .row = 0};
+  return ops_.norm_modulate(x, {Norm::Kind::layer, config_.eps}, shift.unsqueeze(0), scale.unsqueeze(0), {all_tokens},
+                            dtype);
+}
+
+}  // namespace mutoscope::wan

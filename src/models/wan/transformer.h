@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "layers/attention.h"
+#include "layers/feed_forward.h"
+#include "layers/norm.h"
+#include "models/wan/config.h"
+
+namespace mutoscope::wan {
+
+// Prompts are padded with zero rows to this length, and the transformer attends to the padding too.
+constexpr int64_t kTextLength = 512;
+
+class Transformer {
+ public:
+  // What a prompt gives every step.
+  struct Text {
+    std::vector<CrossAttention::KeysAndValues> blocks;
+    Tensor key_bias;
+  };
+
+  Transformer(const TransformerConfig& config, WeightSet& weights);
+
+  // `embeddings` is f32 [tokens, text width] on the host, and stands for that followed by `padding` rows of zeros.
+  Text prepare_text(const Tensor& embeddings, int64_t padding) const;
+  // The rotary table for latents of this shape.
+  Tensor prepare_positions(const Shape& latents) const;
+  // Predicts the flow's velocity. It and `latents` are f32 [channels, frames, height, width] on the host. `progress`
+  // gets the fraction done.
+  Tensor forward(const Tensor& latents, float timestep, const Text& text, const Tensor& positions,
+                 const std::function<void(double)>& progress) const;
+
+ private:
+  struct Block {
+    Block(const TransformerConfig& config, const Scope& scope);
+
+    Weight* modulation;
+    SelfAttention self_attention;
+    std::optional<LearnedNorm> cross_norm;
+    CrossAttention cross_attention;
+    FeedForward feed_forward;
+  };
+
+  Shape grid_of(const Shape& latents) const;
+  Tensor patchify(const Tensor& latents) const;
+  Tensor unpatchify(const Tensor& patches, const Shape& latents) const;
+  Tensor sinusoid(float timestep) const;
+  Tensor modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, DType dtype) const;
+
+  TransformerConfig config_;
+  Ops& ops_;
+  Linear patch_embedding_;
+  FeedForward time_embedding_;
+  Linear time_projection_;
+  FeedForward text_embedding_;
+  std::vector<Block> blocks_;
+  Weight* head_modulation_;
+  Linear head_;
+};
+
+}  // namespace mutoscope::wan

@@ -1,0 +1,107 @@
+#include "pipelines/output.h"
+
+#include <filesystem>
+#include <iomanip>
+
+#include "core/machine.h"
+#include "core/text.h"
+#include "formats/safetensors.h"
+#include "mutoscope/error.h"
+#include "pipelines/job.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kVersionKey = "mutoscope.version";
+constexpr const char* kVersion = "1";
+constexpr const char* kFpsKey = "mutoscope.fps";
+
+bool holds_tensors(const std::string& path) { return ascii_lowercase(path).ends_with(".safetensors"); }
+
+std::vector<TensorEntry> entries_of(const OutputDescription& output) {
+  const Shape& latents = output.latents;
+  const VideoFormat& video = output.video;
+  std::vector<TensorEntry> entries{{"latents", {1, latents[0], latents[1], latents[2], latents[3]}}};
+  if (video.frames > 0) entries.push_back({"video", {video.frames, video.height, video.width, 3}});
+  return entries;
+}
+
+std::string unused_name(const fs::path& folder, std::string stem) {
+  std::erase(stem, '%');
+  stem.resize(std::min<size_t>(stem.size(), 200));
+  std::error_code error;
+  fs::path path = folder / (stem + ".latents.safetensors");
+  for (int n = 2; fs::exists(path, error); ++n) path = folder / concat(stem, "-", n, ".latents.safetensors");
+  return path;
+}
+
+}  // namespace
+
+void check_output(const OutputDescription& output, std::span<const std::string> inputs, const std::stop_token& stop) {
+  if (output.path.empty()) return;
+  if (holds_tensors(output.path)) {
+    int64_t bytes = 0;
+    for (const TensorEntry& entry : entries_of(output)) bytes += element_count(entry.shape) * size_of(entry.dtype);
+    return check_writable(output.path, bytes, inputs);
+  }
+  if (output.video.frames == 0) {
+    throw InputError(output.path + ": --no-decode stops at the latents, so the output must end in .safetensors");
+  }
+  VideoWriter::check(output.path, output.video, inputs, stop);
+}
+
+OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& latents, std::stop_token stop) {
+  if (holds_tensors(output.path)) {
+    const Metadata metadata{{kVersionKey, kVersion}, {kFpsKey, concat(std::setprecision(10), output.video.fps)}};
+    tensors_.emplace(output.path);
+    tensors_->write(safetensors_header(entries_of(output), metadata));
+    tensors_->write(latents);
+  } else if (!output.path.empty()) {
+    video_.emplace(output.path, output.video, std::move(stop));
+  }
+}
+
+void OutputWriter::write(const Tensor& frame) {
+  if (tensors_) tensors_->write(frame);
+  if (video_) video_->write(frame.floats());
+}
+
+void OutputWriter::publish() {
+  if (tensors_) tensors_->publish();
+  if (video_) video_->publish();
+}
+
+std::string rescue_latents(const OutputDescription& output, const Tensor& latents, const std::string& model) {
+  std::error_code error;
+  const fs::path failed(output.path);
+  for (const fs::path& folder : {failed.parent_path(), fs::temp_directory_path(error), fs::path(cache_folder())}) {
+    if (folder == cache_folder()) fs::create_directories(folder, error);
+    const std::string path = unused_name(folder, failed.stem());
+    try {
+      OutputWriter({path, output.latents, {.fps = output.video.fps}}, latents, {}).publish();
+      return concat("The latents are saved; finish with: mutoscope decode -m ", std::quoted(model), " ",
+                    std::quoted(path), " -o VIDEO");
+    } catch (const RunError&) {
+      continue;
+    }
+  }
+  return "The latents could not be saved either";
+}
+
+SavedLatents read_latents(const std::string& path, int64_t channels) {
+  const File file = File::open(path);
+  const auto [tensors, metadata] = read_safetensors(file);
+  if (metadata.contains(kVersionKey) && metadata.at(kVersionKey) != kVersion) {
+    file.refuse("was written by a later version of Mutoscope. Upgrade to read it");
+  }
+  if (!tensors.contains("latents"))
+    file.refuse("has no tensor named 'latents'. Use a .safetensors output of `generate`");
+  SavedLatents saved{.latents =
+                         convert(given_tensor(tensors.at("latents"), "latents", {channels, -1, -1, -1}), DType::f32)};
+  if (double fps = 0; metadata.contains(kFpsKey) && std::istringstream(metadata.at(kFpsKey)) >> fps) saved.fps = fps;
+  return saved;
+}
+
+}  // namespace mutoscope

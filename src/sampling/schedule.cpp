@@ -1,0 +1,99 @@
+#include "sampling/schedule.h"
+
+#include <cmath>
+
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+// Spends more of the steps at high noise.
+template <typename Number>
+Number shifted(Number sigma, double shift) {
+  return static_cast<Number>(shift) * sigma / (1 + static_cast<Number>(shift - 1) * sigma);
+}
+
+// NumPy's arithmetic, to the bit, since UniPC truncates what comes of it.
+double linspace_at(double first, double last, int64_t intervals, int64_t index) {
+  return index == 0 ? first : static_cast<double>(index) * ((last - first) / static_cast<double>(intervals)) + first;
+}
+
+void require(const Json& config, const char* key, std::string_view wanted, std::string_view fallback) {
+  if (config[key].string_or(std::string(fallback)) != wanted) config[key].refuse(concat("must be ", wanted));
+}
+
+}  // namespace
+
+std::string_view name_of(Method method) { return method == Method::unipc ? "unipc" : "euler"; }
+
+Method method_named(std::string_view name) {
+  if (name == "unipc" || name == "uni_pc") return Method::unipc;
+  if (name == "euler") return Method::euler;
+  throw InputError(concat("--sampling-method ", quote(name), " is unknown. Use unipc or euler"));
+}
+
+SchedulerConfig SchedulerConfig::read(const Json& config) {
+  for (const char* key : {"use_dynamic_shifting", "use_karras_sigmas", "use_exponential_sigmas", "use_beta_sigmas",
+                          "thresholding", "invert_sigmas", "stochastic_sampling"}) {
+    if (config[key].boolean_or(false)) config[key].refuse("is not supported. Set it to false");
+  }
+  if (config["shift_terminal"].number_or(0) != 0) config["shift_terminal"].refuse("is not supported. Set it to null");
+
+  SchedulerConfig result;
+  result.training_steps = config["num_train_timesteps"].dimension_or(1000);
+  const std::string kind = config["_class_name"].string();
+  if (kind == "FlowMatchEulerDiscreteScheduler") {
+    result.method = Method::euler;
+  } else if (kind == "UniPCMultistepScheduler") {
+    require(config, "prediction_type", "flow_prediction", "epsilon");
+    require(config, "solver_type", "bh2", "bh2");
+    require(config, "final_sigmas_type", "zero", "zero");
+    for (const char* key : {"use_flow_sigmas", "predict_x0", "lower_order_final"}) {
+      if (!config[key].boolean_or(true)) config[key].refuse("must be true");
+    }
+    if (config["solver_p"]) config["solver_p"].refuse("is not supported. Set it to null");
+    if (config["solver_order"]) result.order = config["solver_order"].integer(1, 3);
+    if (const Json steps = config["disable_corrector"]) {
+      for (const Json& step : steps.items()) result.uncorrected_steps.push_back(step.integer(0, 1 << 20));
+    }
+  } else {
+    config["_class_name"].refuse(
+        concat("is ", quote(kind), ", but must be UniPCMultistepScheduler or FlowMatchEulerDiscreteScheduler"));
+  }
+  const Json shift = config[result.method == Method::euler ? "shift" : "flow_shift"];
+  result.shift = shift.number_or(1);
+  if (result.shift <= 0) shift.refuse("must be positive");
+  return result;
+}
+
+Schedule Schedule::spaced(const SchedulerConfig& config, int64_t steps) {
+  const auto scale = static_cast<double>(config.training_steps);
+  // Euler's grid ends at a level that is already shifted, and so is shifted twice.
+  const double eulers_last = shifted(static_cast<float>(1 / scale), config.shift);
+  std::vector<double> sigmas(steps);
+  for (int64_t i = 0; i < steps; ++i) {
+    const double even = config.method == Method::euler ? linspace_at(1, eulers_last, steps - 1, i)
+                                                       : linspace_at(1, 1 / scale, steps, i);
+    sigmas[i] = shifted(even, config.shift);
+  }
+  return through(config, std::move(sigmas));
+}
+
+Schedule Schedule::through(const SchedulerConfig& config, std::vector<double> sigmas) {
+  // UniPC takes the logarithm of 1 - sigma.
+  constexpr double kMargin = 1e-6;
+  if (config.method == Method::unipc && std::abs(sigmas.at(0) - 1) < kMargin) sigmas[0] -= kMargin;
+  Schedule schedule;
+  for (const double sigma : sigmas) {
+    schedule.sigmas.push_back(static_cast<float>(sigma));
+    schedule.timesteps.push_back(
+        config.method == Method::unipc
+            ? static_cast<float>(std::trunc(sigma * static_cast<double>(config.training_steps)))
+            : schedule.sigmas.back() * static_cast<float>(config.training_steps));
+  }
+  schedule.sigmas.push_back(0);
+  return schedule;
+}
+
+}  // namespace mutoscope

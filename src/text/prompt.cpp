@@ -1,0 +1,43 @@
+#include "text/prompt.h"
+
+#include "text/html.h"
+#include "text/regex.h"
+#include "text/unicode.h"
+
+namespace mutoscope {
+namespace {
+
+bool within(char32_t code, char32_t first, char32_t last) { return code >= first && code <= last; }
+
+std::string fixed(unicode::Character c) {
+  const char32_t code = c.code;
+  const bool control = code <= 0x08 || code == 0x0b || within(code, 0x0e, 0x1f) || code == 0x7f ||
+                       within(code, 0x206a, 0x206f) || code == 0xfeff || within(code, 0xfff9, 0xfffc);
+  if (control) return "";
+  if (code == 0x2bc || within(code, 0x2018, 0x201b)) return "'";
+  if (within(code, 0x201c, 0x201f)) return "\"";
+  if (code == 0x149) return "'n";
+  if (code == 0xfb05) return "\u017ft";
+  const bool ligature = within(code, 0x132, 0x133) || within(code, 0x1c4, 0x1cc) || within(code, 0x1f1, 0x1f3) ||
+                        within(code, 0xfb00, 0xfb06);
+  // Among these are the full-width commas of Chinese prompts.
+  const bool other_width = within(code, 0xff01, 0xffef);
+  return ligature || other_width ? unicode::normalize(c.bytes, unicode::Form::nfkc) : std::string(c.bytes);
+}
+
+}  // namespace
+
+std::string clean_prompt(std::string_view prompt) {
+  const Regex terminal_escape("\x1b\\[[0-9;]*[a-zA-Z]");
+  const std::string plain =
+      terminal_escape.replace(unescape_html(unescape_html(prompt)), [](std::string_view) { return ""; });
+  std::string text;
+  for (const unicode::Character c : unicode::characters(plain)) text += fixed(c);
+  std::string cleaned;
+  for (const std::string& word : unicode::split_at_spaces(unicode::normalize(text, unicode::Form::nfc))) {
+    cleaned += (cleaned.empty() ? "" : " ") + word;
+  }
+  return cleaned;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,99 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "text/unicode.h"
+
+namespace mutoscope {
+namespace {
+
+constexpr int64_t kLargestId = int64_t{1} << 31;
+
+// transformers' T5Tokenizer splits at white space first, whatever tokenizer.json says.
+bool is_t5_class(const Folder& folder) {
+  if (!folder.has("tokenizer_config.json")) return false;
+  return Json::parse(folder.open("tokenizer_config.json"))["tokenizer_class"].string_or("").starts_with("T5Tokenizer");
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(const Folder& folder)
+    : Tokenizer(Json::parse(folder.open("tokenizer.json")), is_t5_class(folder)) {}
+
+Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)
+    : normalizer_(read_normalizer(description["normalizer"])),
+      pre_tokenizer_(read_pre_tokenizer(description["pre_tokenizer"])),
+      model_(description["model"]) {
+  if (splits_at_spaces) pre_tokenizer_ = after_splitting_at_spaces(pre_tokenizer_);
+  if (description["post_processor"]) read_template(description["post_processor"]);
+  if (!description["added_tokens"]) return;
+  for (const Json& token : description["added_tokens"].items()) {
+    if (token["single_word"].boolean_or(false)) token["single_word"].refuse("is not supported");
+    const bool normalized = token["normalized"].boolean_or(false);
+    const std::string content = normalized ? normalizer_(token["content"].string()) : token["content"].string();
+    if (content.empty()) continue;
+    (normalized ? normalized_tokens_ : raw_tokens_)
+        .push_back({content, token["id"].integer(0, kLargestId), token["lstrip"].boolean_or(false),
+                    token["rstrip"].boolean_or(false)});
+  }
+}
+
+void Tokenizer::read_template(const Json& post_processor) {
+  if (const std::string type = post_processor["type"].string(); type != "TemplateProcessing") {
+    post_processor["type"].refuse(concat("is ", quote(type), ", which is not supported"));
+  }
+  TokenIds* side = &prefix_;
+  for (const Json& part : post_processor["single"].items()) {
+    if (part["Sequence"]) {
+      side = &suffix_;
+      continue;
+    }
+    for (const Json& id : post_processor["special_tokens"][part["SpecialToken"]["id"].string()]["ids"].items()) {
+      side->push_back(id.integer(0, kLargestId));
+    }
+    if (side->size() > 16) post_processor.refuse("adds too many tokens");
+  }
+}
+
+Tokenizer::Encoding Tokenizer::encode(std::string_view text, int64_t most_tokens) const {
+  TokenIds ids = prefix_;
+  split_at(raw_tokens_, text, ids, [&](std::string_view raw, bool first_raw) {
+    split_at(normalized_tokens_, normalizer_(raw), ids, [&](std::string_view normalized, bool first) {
+      for (const std::string& word : pre_tokenizer_(std::string(normalized), first_raw && first))
+        model_.encode(word, ids);
+    });
+  });
+  const int64_t dropped = std::clamp<int64_t>(std::ssize(ids) + std::ssize(suffix_) - most_tokens, 0, std::ssize(ids));
+  ids.resize(ids.size() - dropped);
+  ids.insert(ids.end(), suffix_.begin(), suffix_.end());
+  return {std::move(ids), dropped};
+}
+
+void Tokenizer::split_at(const std::vector<AddedToken>& tokens, std::string_view text, TokenIds& ids,
+                         const Encoder& encode_rest) {
+  size_t start = 0;
+  bool strips_left = false;
+  const auto encode_up_to = [&](size_t end, bool strips_right) {
+    const std::string_view rest = unicode::strip(text.substr(start, end - start), strips_left, strips_right);
+    if (!rest.empty()) encode_rest(rest, start == 0);
+  };
+  for (size_t position = 0; position < text.size();) {
+    const AddedToken* longest = nullptr;
+    for (const AddedToken& token : tokens) {
+      const bool longer = longest == nullptr || token.content.size() > longest->content.size();
+      if (longer && text.substr(position).starts_with(token.content)) longest = &token;
+    }
+    if (longest == nullptr) {
+      ++position;
+      continue;
+    }
+    encode_up_to(position, longest->strips_left);
+    ids.push_back(longest->id);
+    start = position += longest->content.size();
+    strips_left = longest->strips_right;
+  }
+  encode_up_to(text.size(), false);
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/folder.h"
+#include "text/normalizer.h"
+#include "text/unigram.h"
+
+namespace mutoscope {
+
+// Reads a Unigram tokenizer.json, and gives the ids that transformers gives.
+class Tokenizer {
+ public:
+  struct Encoding {
+    TokenIds ids;         // with the special tokens
+    int64_t dropped = 0;  // from the end of the text, to fit
+  };
+
+  // The folder holds tokenizer.json and perhaps tokenizer_config.json.
+  explicit Tokenizer(const Folder& folder);
+
+  Encoding encode(std::string_view text, int64_t most_tokens) const;
+
+ private:
+  struct AddedToken {
+    std::string content;
+    int64_t id;
+    bool strips_left;
+    bool strips_right;
+  };
+  using Encoder = std::function<void(std::string_view text, bool first)>;
+
+  Tokenizer(const Json& description, bool splits_at_spaces);
+  void read_template(const Json& post_processor);
+  // Appends the ids of the added tokens in the text, and hands what lies between them to `encode_rest`.
+  static void split_at(const std::vector<AddedToken>& tokens, std::string_view text, TokenIds& ids,
+                       const Encoder& encode_rest);
+
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  Unigram model_;
+  std::vector<AddedToken> raw_tokens_;         // found before normalising
+  std::vector<AddedToken> normalized_tokens_;  // and after
+  TokenIds prefix_;
+  TokenIds suffix_;
+};
+
+}  // namespace mutoscope

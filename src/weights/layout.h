@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace mutoscope {
+
+struct Span {
+  int64_t start;
+  int64_t count;
+};
+
+// Part of one checkpoint tensor, and where it goes in a resident weight. Tensors count as matrices: the first axis
+// gives the rows and all the others the columns, so a bias takes the same rows as its matrix.
+struct Piece {
+  static Piece whole(std::string name, Shape shape, int64_t destination = 0);
+
+  int64_t row_count() const;
+
+  std::string name;
+  Shape shape;             // of the whole tensor in the checkpoint
+  std::vector<Span> rows;  // the row map: these runs, in this order
+  Span columns;
+  int64_t destination;  // the weight's row that the first run goes to
+};
+
+// A weight is its pieces, which are equally wide and together fill its rows.
+using Layout = std::vector<Piece>;
+
+// [rows, columns]
+Shape shape_of(const Layout& layout);
+
+// The whole tensor that a piece is cut from, on the host, of any type.
+using PieceSource = std::function<Tensor(const Piece&)>;
+
+// Builds a weight on the host, with contiguous rows in a compute type. It touches only what the pieces name, and is a
+// view of the source where that will do.
+Tensor lay_out(const Layout& layout, const PieceSource& source);
+
+}  // namespace mutoscope

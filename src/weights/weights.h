@@ -1,0 +1,110 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "backends/ops.h"
+#include "formats/checkpoint.h"
+#include "weights/layout.h"
+
+namespace mutoscope {
+
+class WeightSet;
+
+// A weight as a layer declares it.
+struct Declaration {
+  enum class Form : uint8_t { plain, matrix, filter };
+
+  Layout layout;
+  Shape shape;  // as it is held
+  Form form = Form::plain;
+  DType dtype = DType::f32;
+  // An optional rewrite of the laid-out values, on the host.
+  std::function<Tensor(const Tensor&)> transform;
+};
+
+// It loads from the checkpoint when it is first used, and again after each release.
+class Weight {
+ public:
+  Weight(const WeightSet& set, Declaration declaration) : set_(set), declaration_(std::move(declaration)) {}
+
+  const Declaration& declaration() const { return declaration_; }
+  int64_t bytes() const { return element_count(declaration_.shape) * size_of(declaration_.dtype); }
+  bool is_loaded() const { return tensor_ || packed_; }
+
+  // For the plain form.
+  const Tensor& tensor();
+  // For the other forms.
+  const Packed& packed();
+  void load();
+  void release();
+
+ private:
+  const WeightSet& set_;
+  Declaration declaration_;
+  Tensor tensor_;
+  std::unique_ptr<Packed> packed_;
+};
+
+// The weights of one network. Declaring checks names and shapes against the checkpoint's headers and reads no data, so
+// building a model is how a checkpoint is checked.
+class WeightSet {
+ public:
+  WeightSet(Ops& ops, Checkpoint checkpoint) : ops_(ops), checkpoint_(std::move(checkpoint)) {}
+  WeightSet(const WeightSet&) = delete;
+  WeightSet& operator=(const WeightSet&) = delete;
+
+  Ops& ops() const { return ops_; }
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+
+  Weight& declare(Declaration declaration);
+  // For a tensor that is never resident, but read with `read` as it is needed.
+  void claim(const Piece& piece);
+  // To be called once all is declared. Refuses the checkpoint if it has other tensors than those that `is_spare` knows.
+  void refuse_unclaimed(const std::function<bool(std::string_view name)>& is_spare) const;
+  int64_t claimed_count() const { return std::ssize(claimed_); }
+
+  // A placeholder if the back end only plans.
+  Tensor read(const Layout& layout) const;
+  void drop_pages(const Layout& layout) const;
+
+  // `progress` gets the fraction done.
+  void load(const std::function<void(double)>& progress);
+  void release();
+  int64_t bytes() const;
+  int64_t loaded_bytes() const;
+  // The most host memory that loading one weight takes on the way.
+  int64_t staging_bytes() const;
+
+ private:
+  Ops& ops_;
+  Checkpoint checkpoint_;
+  std::deque<Weight> weights_;  // never moves them
+  std::set<std::string> claimed_;
+};
+
+// A place in a checkpoint's tree of names, from which a layer declares its weights.
+class Scope {
+ public:
+  explicit Scope(WeightSet& weights) : weights_(&weights) {}
+
+  Scope operator/(std::string_view name) const;
+  Scope operator/(int64_t index) const { return *this / std::to_string(index); }
+
+  const std::string& name() const { return name_; }
+  WeightSet& weights() const { return *weights_; }
+  Ops& ops() const { return weights_->ops(); }
+
+  // The tensor of this name, in f32, stored with one shape and held with another.
+  Weight& plain(Shape stored, Shape held) const;
+  Weight& plain(const Shape& shape) const { return plain(shape, shape); }
+
+ private:
+  WeightSet* weights_;
+  std::string name_;
+};
+
+}  // namespace mutoscope
