@@ -11,6 +11,9 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
 	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache"
+# g++ knows where the environment's headers and omp.h are, and clang-tidy must be told.
+TIDY = clang-tidy --quiet -p build --extra-arg=-isystem"$(ENV)/include" \
+	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
 CXX_FILES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
 
 .PHONY: all demo test fuzz lint format bench peers trained-t5 clean
@@ -41,7 +44,7 @@ lint: build/build.ninja
 	ruff format --check
 	mypy
 	python tools/check_layers.py
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(TIDY)
 
 format: .deps/env.done
 	clang-format -i $(CXX_FILES)

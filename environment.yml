@@ -20,11 +20,11 @@ dependencies:
   - libutf8proc=2
   # tests and linters
   - gtest=1.17
-  - rapidcheck
   - python=3.12
   - numpy=2
   - pytest
   - clang-format=22
   - clang-tools=22
+  - clang-22  # the built-in headers that clang-tidy needs
   - ruff=0.16
   - mypy=1

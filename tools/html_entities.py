@@ -1,6 +1,6 @@
 """Writes the HTML standard's named character references as a C++ string.
 
-    python tools/html_entities.py > src/text/html_entities.inc
+python tools/html_entities.py > src/text/html_entities.inc
 """
 
 import textwrap

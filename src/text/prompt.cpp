@@ -25,18 +25,20 @@ std::string fixed(unicode::Character c) {
   return ligature || other_width ? unicode::normalize(c.bytes, unicode::Form::nfkc) : std::string(c.bytes);
 }
 
+std::string fixed(std::string_view text) {
+  const std::string plain = Regex("\x1b\\[[0-9;]*[a-zA-Z]").replace(text, [](std::string_view) { return ""; });
+  std::string result;
+  for (const unicode::Character c : unicode::characters(plain)) result += fixed(c);
+  return unicode::normalize(result, unicode::Form::nfc);
+}
+
 }  // namespace
 
 std::string clean_prompt(std::string_view prompt) {
-  const Regex terminal_escape("\x1b\\[[0-9;]*[a-zA-Z]");
-  const std::string plain =
-      terminal_escape.replace(unescape_html(unescape_html(prompt)), [](std::string_view) { return ""; });
-  std::string text;
-  for (const unicode::Character c : unicode::characters(plain)) text += fixed(c);
+  // ftfy unescapes too, so its fixes also reach what the references stand for.
+  const std::string text = fixed(unescape_html(unescape_html(fixed(prompt))));
   std::string cleaned;
-  for (const std::string& word : unicode::split_at_spaces(unicode::normalize(text, unicode::Form::nfc))) {
-    cleaned += (cleaned.empty() ? "" : " ") + word;
-  }
+  for (const std::string& word : unicode::split_at_spaces(text)) cleaned += (cleaned.empty() ? "" : " ") + word;
   return cleaned;
 }
 

@@ -79,6 +79,8 @@ void Unigram::encode(std::string_view word, TokenIds& ids) const {
 
 void Unigram::encode_unknown(std::string_view text, TokenIds& ids) const {
   constexpr std::string_view kHex = "0123456789ABCDEF";
+  // The unknown token's own text stays that token.
+  if (!text.empty() && ids_.contains(std::string(text))) return ids.push_back(ids_.at(std::string(text)));
   TokenIds bytes;
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);

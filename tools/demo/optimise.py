@@ -28,7 +28,7 @@ def minimise(
     for step in range(steps):
         rate_now = rate * min((step + 1) / 50, 1.0, 1.5 * (1 - step / steps))
         loss = loss_at(step)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         adam.param_groups[0]["lr"] = rate_now
         adam.step()
@@ -43,5 +43,7 @@ def minimise(
             weight.grad = None
         recent.append(loss.item())
         if len(recent) == 50:
-            print(f"step {step + 1}/{steps}  loss {sum(recent) / 50:.5f}  {time.monotonic() - started:.0f} s", flush=True)
+            print(
+                f"step {step + 1}/{steps}  loss {sum(recent) / 50:.5f}  {time.monotonic() - started:.0f} s", flush=True
+            )
             recent.clear()

@@ -94,11 +94,13 @@ def caption(subject: clips.Subject, rng: random.Random) -> str:
     words = subject.prompt().split()
     if draw < 0.3:
         words = [word for word in words if rng.random() < 0.8]
-        words.insert(rng.randint(0, len(words)), "".join(rng.choices(string.ascii_lowercase + ".", k=rng.randint(0, 3))))
+        words.insert(
+            rng.randint(0, len(words)), "".join(rng.choices(string.ascii_lowercase + ".", k=rng.randint(0, 3)))
+        )
     return " ".join(word for word in words if word)
 
 
-class FoldedPadding(WanAttnProcessor):  # type: ignore[misc]
+class FoldedPadding(WanAttnProcessor):
     """Cross-attention in which one zero row with a bias of log(count) stands for all the padding, which is exact."""
 
     bias: torch.Tensor
@@ -175,7 +177,13 @@ def write_description(folder: Path, tokenizer: Tokenizer) -> None:
         folder / "model_index.json",
         {
             "_class_name": "WanPipeline",
-            "_defaults": {"width": clips.SIZE, "height": clips.SIZE, "frames": clips.FRAMES, "steps": 20, "cfg_scale": 2},
+            "_defaults": {
+                "width": clips.SIZE,
+                "height": clips.SIZE,
+                "frames": clips.FRAMES,
+                "steps": 20,
+                "cfg_scale": 2,
+            },
             "scheduler": ["diffusers", "UniPCMultistepScheduler"],
             "text_encoder": ["transformers", "UMT5EncoderModel"],
             "tokenizer": ["transformers", "PreTrainedTokenizerFast"],

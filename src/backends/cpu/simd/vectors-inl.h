@@ -58,20 +58,9 @@ HWY_INLINE T* row_as(const Tensor& tensor, int64_t index = 0) {
   return reinterpret_cast<T*>(tensor.row(index));
 }
 
-// The nearest value of type T, ties to even.
+// On the baseline target Highway imitates f16 in a way that loses infinity and NaN.
 template <typename T>
-HWY_INLINE Vector round_as(Vector v) {
-  if constexpr (std::is_same_v<T, float>) {
-    return v;
-  } else if constexpr (std::is_same_v<T, F16>) {
-    return hn::PromoteTo(Floats(), hn::DemoteTo(hn::Rebind<F16, Floats>(), v));
-  } else {
-    const auto bits = hn::BitCast(Bits(), v);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
-    const auto rounded = hn::And(hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7fff)), odd), hn::Set(Bits(), 0xffff0000));
-    return hn::IfThenElse(hn::IsNaN(v), hn::NaN(Floats()), hn::BitCast(Floats(), rounded));
-  }
-}
+constexpr bool kScalarF16 = std::is_same_v<T, F16> && !HWY_NATIVE_FMA;
 
 // A position in a row with a whole vector of elements after it.
 struct Whole {
@@ -81,6 +70,10 @@ struct Whole {
   HWY_INLINE Vector load(const T* row) const {
     if constexpr (std::is_same_v<T, float>) {
       return hn::LoadU(Floats(), row + index);
+    } else if constexpr (kScalarF16<T>) {
+      std::array<float, kLanes> lanes;
+      widen(reinterpret_cast<const std::byte*>(row + index), DType::f16, 1, kLanes, lanes.data());
+      return hn::LoadU(Floats(), lanes.data());
     } else {
       return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<T, Floats>(), row + index));
     }
@@ -91,15 +84,36 @@ struct Whole {
   HWY_INLINE void store(Vector v, T* row) const {
     if constexpr (std::is_same_v<T, float>) {
       hn::StoreU(v, Floats(), row + index);
+    } else if constexpr (kScalarF16<T>) {
+      std::array<float, kLanes> lanes;
+      hn::StoreU(v, Floats(), lanes.data());
+      narrow(lanes.data(), kLanes, reinterpret_cast<std::byte*>(row + index), DType::f16, 1);
     } else {
-      const hn::Rebind<T, Floats> narrow;
-      hn::StoreU(hn::DemoteTo(narrow, v), narrow, row + index);
+      const hn::Rebind<T, Floats> halves;
+      hn::StoreU(hn::DemoteTo(halves, v), halves, row + index);
     }
   }
 
   // Replaces the lanes that lie past the row's end.
   HWY_INLINE static Vector pad(Vector v, float /*filler*/) { return v; }
 };
+
+// The nearest value of type T, ties to even.
+template <typename T>
+HWY_INLINE Vector round_as(Vector v) {
+  if constexpr (std::is_same_v<T, float>) {
+    return v;
+  } else if constexpr (std::is_same_v<T, F16>) {
+    std::array<F16, kLanes> lanes;
+    Whole{0}.store(v, lanes.data());
+    return Whole{0}.load(lanes.data());
+  } else {
+    const auto bits = hn::BitCast(Bits(), v);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
+    const auto rounded = hn::And(hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7fff)), odd), hn::Set(Bits(), 0xffff0000));
+    return hn::IfThenElse(hn::IsNaN(v), hn::NaN(Floats()), hn::BitCast(Floats(), rounded));
+  }
+}
 
 // A position near the end of a row. The missing lanes load as 0.
 struct Partial {

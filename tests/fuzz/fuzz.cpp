@@ -1,0 +1,177 @@
+// Damages one input file at a time and runs whatever reads it. A refusal is fine. Any other exception fails, and so
+// does whatever the sanitizers report.
+//
+//     mutoscope-fuzz ROUNDS SEED
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <random>
+
+#include "formats/file.h"
+#include "mutoscope/pipeline.h"
+#include "text/prompt.h"
+#include "text/tokenizer.h"
+#include "text/unicode.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array kValues{"0",
+                             "1",
+                             "-1",
+                             "2",
+                             "3",
+                             "64",
+                             "0.5",
+                             "1e308",
+                             "1048576",
+                             "4294967296",
+                             "[]",
+                             "[0]",
+                             "[[]]",
+                             "{}",
+                             "\"\"",
+                             "\"x\"",
+                             "true",
+                             "false",
+                             "null",
+                             "9223372036854775807",
+                             "18446744073709551615",
+                             "\"\\u0000\"",
+                             "\"(a*)*b\"",
+                             "\"F8_E4M3\""};
+constexpr std::array kScraps{"a",    " ",      "fox", "&",  "&#", "x",     "1",    ";",     "amp",
+                             "</s>", "\u0301", "ｶﾞ",  "🦊", "▁",  "\x1b[", "\xff", "\u200d"};
+
+class Mutator {
+ public:
+  explicit Mutator(uint32_t seed) : random_(seed) {}
+
+  size_t below(size_t limit) { return limit == 0 ? 0 : random_() % limit; }
+
+  std::string text() {
+    std::string text;
+    for (size_t count = below(12); count > 0; --count) text += kScraps[below(kScraps.size())];
+    return text;
+  }
+
+  // Most changes keep the syntax, so that they get past the JSON parser to our own code.
+  std::string json(std::string text) {
+    for (size_t count = 1 + below(2); count > 0 && !text.empty(); --count) {
+      const size_t at = below(text.size());
+      const size_t separator = text.find_first_of(":[,", at);
+      switch (below(8)) {
+        case 0: text[at] = static_cast<char>(random_()); break;
+        case 1: text[at] = static_cast<char>('A' + below(26)); break;
+        case 2: text.erase(at, below(2) == 0 ? text.size() : below(40)); break;
+        case 3: text.insert(at, text.substr(below(text.size()), below(80))); break;
+        default:
+          if (separator == text.npos) break;
+          text.replace(separator + 1, text.find_first_of(",]}", separator + 1) - separator - 1,
+                       kValues[below(kValues.size())]);
+      }
+    }
+    return text;
+  }
+
+  std::string safetensors(std::string bytes) {
+    uint64_t length = 0;
+    bytes.copy(reinterpret_cast<char*>(&length), 8);
+    if (below(8) == 0) return bytes.substr(0, below(below(2) == 0 ? length : bytes.size()));
+    if (below(8) == 0)
+      return bytes.replace(below(below(2) == 0 ? 8 : bytes.size()), 1, 1, static_cast<char>(random_()));
+    const std::string header = json(bytes.substr(8, length));
+    const uint64_t new_length = header.size();
+    return std::string(reinterpret_cast<const char*>(&new_length), 8) + header + bytes.substr(8 + length);
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+struct Target {
+  fs::path file;
+  std::function<void()> read;
+};
+
+std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
+  std::vector<Target> targets;
+  const auto add_folder = [&](const std::string& source, const std::function<void(const fs::path&)>& read) {
+    const fs::path folder = scratch / fs::path(source).filename();
+    fs::copy(fs::path(TESTS_FOLDER) / source, folder, fs::copy_options::recursive);
+    std::vector<fs::path> files(fs::recursive_directory_iterator(folder), {});
+    std::ranges::sort(files);
+    for (const fs::path& file : files) {
+      if (fs::is_regular_file(file)) targets.push_back({file, [=] { read(folder); }});
+    }
+  };
+  const Request small{.prompt = "a fox", .width = 16, .height = 16, .frames = 1, .steps = 2};
+  for (const char* model : {"cases/wan/t2v_odd_heads", "cases/wan/ti2v"}) {
+    add_folder(model, [&mutator, small](const fs::path& folder) {
+      Pipeline pipeline({.model = folder, .backend = "reference", .max_memory = 200'000'000});
+      // Planning reads every header and runs every shape. Computing too is slow under the sanitizers.
+      mutator.below(16) == 0 ? pipeline.generate(small) : pipeline.plan(small);
+    });
+  }
+  for (const char* tokenizer : {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words"}) {
+    add_folder(tokenizer, [&mutator](const fs::path& folder) {
+      const Tokenizer reader{Folder(folder)};
+      for (int i = 0; i < 10; ++i) {
+        if (const std::string text = mutator.text(); unicode::is_valid(text))
+          reader.encode(text + clean_prompt(text), 8);
+      }
+    });
+    targets.insert(targets.end(), 2, Target(targets.back()));  // they have the most code to reach
+  }
+
+  const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
+  Request save = small;
+  save.output = scratch / "latents.safetensors";
+  Pipeline(tiny).generate(save);
+  targets.push_back({save.output, [=] { Pipeline(tiny).decode(save.output, {}); }});
+  return targets;
+}
+
+int fuzz(int rounds, uint32_t seed) {
+  const fs::path scratch = fs::temp_directory_path() / ("mutoscope-fuzz-" + std::to_string(getpid()));
+  fs::create_directories(scratch);
+  std::cout << "If this stops early, the damaged file is left in " << scratch << '\n' << std::flush;
+  Mutator mutator(seed);
+  const std::vector<Target> targets = targets_in(scratch, mutator);
+  int refused = 0;
+  for (int round = 0; round < rounds; ++round) {
+    const Target& target = targets[mutator.below(targets.size())];
+    const std::string original(File::open(target.file).contents());
+    std::ofstream(target.file, std::ios::binary)
+        << (target.file.extension() == ".json" ? mutator.json(original) : mutator.safetensors(original));
+    try {
+      target.read();
+    } catch (const Error&) {
+      ++refused;
+    } catch (const std::exception& error) {
+      std::cout << "round " << round << ", " << target.file << ": " << error.what() << '\n';
+      return 1;
+    }
+    std::ofstream(target.file, std::ios::binary) << original;
+  }
+  fs::remove_all(scratch);
+  std::cout << "Of " << rounds << " damaged files, " << refused << " were refused and the rest were read.\n";
+  return 0;
+}
+
+}  // namespace
+}  // namespace mutoscope
+
+int main(int argc, char** argv) try {
+  if (argc != 3) throw std::invalid_argument("usage: mutoscope-fuzz ROUNDS SEED");
+  return mutoscope::fuzz(std::stoi(argv[1]), std::stoul(argv[2]));
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,72 @@
+// The public API.
+#include "mutoscope/pipeline.h"
+
+#include "support.h"
+
+namespace mutoscope {
+namespace {
+
+Request short_clip() { return {.prompt = "a blue square moving up", .frames = 5, .steps = 3}; }
+
+std::vector<float> pixels(Pipeline& pipeline, const Request& request) {
+  std::vector<float> all;
+  pipeline.generate(request, {.on_frame = [&](const Frame& frame) {
+                      EXPECT_EQ(frame.index * frame.width * frame.height * 3, all.size());
+                      all.insert(all.end(), frame.rgb.begin(), frame.rgb.end());
+                    }});
+  return all;
+}
+
+TEST(Pipeline, GivesTheSameBitsWhateverCameBefore) {
+  Pipeline pipeline;
+  const std::vector<float> first = pixels(pipeline, short_clip());
+  EXPECT_EQ(first.size(), 5 * 64 * 64 * 3);
+  EXPECT_NE(pixels(pipeline, {.prompt = "a red circle", .width = 32, .frames = 9, .steps = 2}), first);
+  EXPECT_THROW(pipeline.generate({.steps = 0}), InputError);
+
+  for (const std::string stage : {"text", "denoise", "decode"}) {
+    std::stop_source source;
+    const auto stop_there = [&](const Progress& progress) {
+      if (progress.stage == stage && progress.done > 0) source.request_stop();
+    };
+    EXPECT_THROW(pipeline.generate(short_clip(), {.on_progress = stop_there, .stop = source.get_token()}), Cancelled);
+  }
+  EXPECT_TRUE(pixels(pipeline, short_clip()) == first);
+  Pipeline forgetful({.keep_loaded = false});
+  EXPECT_TRUE(pixels(forgetful, short_clip()) == first);
+}
+
+TEST(Pipeline, KeepsWeightsOnlyIfAskedAndIfTheyFit) {
+  const auto loads_again = [](const Options& options) {
+    Pipeline pipeline(options);
+    pipeline.generate(short_clip());
+    bool loads = false;
+    pipeline.generate(short_clip(),
+                      {.on_progress = [&](const Progress& progress) { loads |= progress.stage == "load"; }});
+    return loads;
+  };
+  EXPECT_FALSE(loads_again({}));
+  EXPECT_TRUE(loads_again({.keep_loaded = false}));
+  EXPECT_TRUE(loads_again({.max_memory = Pipeline().plan(short_clip()).plan.peak_bytes}));
+}
+
+TEST(Pipeline, ThePlanCountsTheWorkThatIsDone) {
+  const Report report =
+      Pipeline({.model = test_path("cases/wan/two_experts")})
+          .generate({.prompt = "rain", .width = 32, .height = 16, .frames = 25, .steps = 5, .cfg_scale = 1});
+  double planned = 0;
+  double done = 0;
+  for (const Plan::Network& network : report.plan.networks) planned += network.flops;
+  for (const Report::Operation& operation : report.operations) done += operation.flops;
+  EXPECT_GT(done, 0);
+  EXPECT_EQ(planned, done);
+}
+
+TEST(Pipeline, TheReportedSettingsRepeatTheRun) {
+  Pipeline pipeline({.model = test_path("cases/wan/two_experts")});
+  const Request request{.prompt = "rain", .width = 30, .height = 16, .frames = 2, .steps = 6};
+  EXPECT_EQ(pixels(pipeline, pipeline.plan(request).settings), pixels(pipeline, request));
+}
+
+}  // namespace
+}  // namespace mutoscope

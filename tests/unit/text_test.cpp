@@ -1,0 +1,76 @@
+// Against what tools/oracles/text.py recorded.
+#include "backends/select.h"
+#include "core/machine.h"
+#include "support.h"
+#include "text/prompt.h"
+#include "text/t5.h"
+#include "text/tokenizer.h"
+
+namespace mutoscope {
+namespace {
+
+class Text : public testing::Test {
+ protected:
+  std::string text(size_t index) const { return recorded["texts"].at(index).string(); }
+
+  void expect_recorded_ids(const std::string& name, const std::string& folder, int64_t most_tokens) const {
+    const Tokenizer tokenizer{Folder(folder)};
+    ASSERT_GT(recorded["ids"][name].size(), 100);
+    for (size_t i = 0; const Json& ids : recorded["ids"][name].items()) {
+      TokenIds expected;
+      for (const Json& id : ids.items()) expected.push_back(id.integer(0, 1 << 20));
+      EXPECT_EQ(tokenizer.encode(text(i), most_tokens).ids, expected) << name << ": " << text(i);
+      ++i;
+    }
+  }
+
+  Json recorded = Json::parse(File::open(test_path("data/text.json")));
+};
+
+TEST_F(Text, PromptsAreCleanedAsInDiffusers) {
+  for (size_t i = 0; i < recorded["texts"].size(); ++i)
+    EXPECT_EQ(clean_prompt(text(i)), recorded["cleaned"].at(i).string());
+}
+
+TEST_F(Text, EveryStageOfTheTokenizerMatches) {
+  for (const std::string name : {"compiled", "fallback", "words"}) {
+    expect_recorded_ids(name, test_path("data/tokenizers/" + name), 64);
+  }
+  expect_recorded_ids("wan", test_path("cases/wan/t2v/tokenizer"), 64);
+}
+
+TEST_F(Text, OtherKindsOfTokenizerAreRefused) {
+  const TemporaryFolder folder;
+  const auto read = [&] { Tokenizer{Folder(folder.path())}; };
+  folder.write("tokenizer.json", R"({"model": {"type": "BPE"}})");
+  EXPECT_TRUE(is_refused(read, "'model.type' is 'BPE'"));
+  folder.write("tokenizer.json", R"({"normalizer": {"type": "BertNormalizer"}})");
+  EXPECT_TRUE(is_refused(read, "'BertNormalizer'"));
+}
+
+TEST_F(Text, TrainedFlanT5MatchesTransformers) {
+  const Folder folder(environment_variable("MUTOSCOPE_TRAINED_T5"));
+  if (!folder.has("model.safetensors"))
+    GTEST_SKIP() << "`make trained-t5` downloads google/flan-t5-small for this test";
+  expect_recorded_ids("flan-t5-small", folder.path(), 512);
+
+  const Tensors expected = load_tensors(test_path("data/flan_t5_small.safetensors"));
+  const Tokenizer tokenizer(folder);
+  std::vector<TokenIds> texts(expected.size());
+  for (size_t i = 0; i < texts.size(); ++i) texts[i] = tokenizer.encode(text(i), 512).ids;
+  Ops ops = create_ops("cpu", "f32", 2);
+  WeightSet weights(ops, open_checkpoint(folder));
+  const T5Encoder encoder(T5Config::read(Json::parse(folder.open("config.json"))), weights);
+  double worst = 0;
+  for (size_t i = 0; const Tensor& embeddings : encoder.encode(texts, [](double) {})) {
+    const double error = relative_error(embeddings.unflatten(1, {16, 32}).select(2, 0), expected.at(std::to_string(i)));
+    EXPECT_LT(error, 1e-5) << text(i);
+    worst = std::max(worst, error);
+    ++i;
+  }
+  std::cout << "worst relative error: " << worst << '\n';
+  EXPECT_EQ(weights.loaded_bytes(), 0);
+}
+
+}  // namespace
+}  // namespace mutoscope

@@ -1,0 +1,80 @@
+"""The peer's side of the benchmark: one process, which runs a workload once for each line on stdin.
+
+python -m tools.bench.peer WORKLOAD FOLDER TYPE THREADS
+"""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanTransformer3DModel
+from safetensors.torch import load_file, save_file
+
+Work = Callable[[], torch.Tensor]
+
+
+def write_model(folder: Path) -> None:
+    """Two layers at Wan 1.3B's width and the whole Wan 2.1 VAE, with random weights, and inputs for them."""
+    torch.manual_seed(0)
+    WanTransformer3DModel(num_attention_heads=12, ffn_dim=8960, num_layers=2).save_pretrained(folder / "transformer")
+    AutoencoderKLWan().save_pretrained(folder / "vae")
+    UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True).save_pretrained(
+        folder / "scheduler"
+    )
+    text = torch.randn(1, 512, 4096)
+    text[:, 64:] = 0  # a prompt of 64 tokens
+    save_file({"noise": torch.randn(1, 16, 3, 60, 104), "prompt_embeds": text}, folder / "inputs.safetensors")
+    save_file({"latents": torch.randn(1, 16, 3, 32, 32)}, folder / "latents.safetensors")
+    (folder / "model_index.json").write_text(json.dumps({"_class_name": "WanPipeline"}))
+
+
+def transformer(folder: Path, dtype: torch.dtype) -> Work:
+    model = WanTransformer3DModel.from_pretrained(folder / "transformer", torch_dtype=dtype)
+    inputs = load_file(folder / "inputs.safetensors")
+    noise, text = inputs["noise"], inputs["prompt_embeds"].to(dtype)
+    # The one step from noise to clean, so that the result can be compared with ours.
+    return lambda: noise - model(noise.to(dtype), torch.tensor([999]), text).sample
+
+
+def attention(_: Path, dtype: torch.dtype) -> Work:
+    q, k, v = torch.randn(3, 1, 12, 4096, 128, dtype=dtype)
+    return lambda: torch.nn.functional.scaled_dot_product_attention(q, k, v)
+
+
+def vae(folder: Path, dtype: torch.dtype) -> Work:
+    model = AutoencoderKLWan.from_pretrained(folder / "vae", torch_dtype=dtype)
+    for weight in model.parameters():  # channels last is PyTorch's faster layout on a CPU
+        layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(weight.dim(), torch.contiguous_format)
+        weight.data = weight.data.contiguous(memory_format=layout)
+    mean, deviation = (torch.tensor(model.config[key]).view(1, -1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
+    latents = (load_file(folder / "latents.safetensors")["latents"] * deviation + mean).to(dtype)
+    return lambda: model.decode(latents).sample[0].permute(1, 2, 3, 0) / 2 + 0.5
+
+
+def peak_bytes() -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def main() -> None:
+    workload, folder = sys.argv[1], Path(sys.argv[2])
+    if workload == "model":
+        write_model(folder)
+        return
+    torch.set_num_threads(int(sys.argv[4]))
+    dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[sys.argv[3]]
+    work = {"transformer": transformer, "attention": attention, "vae": vae}[workload](folder, dtype)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        with torch.inference_mode():
+            result = work()
+        report = {"seconds": time.perf_counter() - start, "peak_bytes": peak_bytes()}
+        save_file({"result": result.float().contiguous()}, folder / "peer.safetensors")
+        print(json.dumps(report), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""Times this program and diffusers in turns, with the same threads and type. Run it on an idle machine."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+
+PROGRAM = "build/bin/mutoscope"
+FOLDER = Path("build/bench")
+OURS = FOLDER / "ours.safetensors"
+# With these PyTorch reuses its large buffers, on huge pages, and doesn't fault them in afresh for every operation.
+PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+
+@dataclass
+class Run:
+    seconds: float
+    flops: float
+    peak_bytes: int = 0
+
+
+class Peer:
+    def __init__(self, arguments: list[str], environment: dict[str, str]) -> None:
+        command = [sys.executable, "-m", "tools.bench.peer", *arguments]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | environment)
+
+    def run(self) -> dict[str, float]:
+        assert self.process.stdin
+        assert self.process.stdout
+        print(file=self.process.stdin, flush=True)
+        return dict(json.loads(self.process.stdout.readline()))
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+class Benchmark:
+    def __init__(self, dtype: str, threads: int, rounds: int) -> None:
+        self.flags = ["--type", dtype, "--threads", str(threads)]
+        self.rounds = rounds
+        machine = self.mutoscope("bench --only nothing")
+        self.dtype, self.peak = machine["type"], machine["peak_flops"]
+        self.threads = re.findall(r"(\d+) thread", machine["device"])[0]
+        print(f"{machine['device']}; {self.dtype}; peak {self.peak / 1e9:.0f} GFLOP/s; medians of {rounds}", flush=True)
+
+    def mutoscope(self, command: str) -> dict[str, Any]:
+        done = subprocess.run([PROGRAM, *command.split(), *self.flags, "--json"], capture_output=True, text=True)
+        if done.returncode != 0:
+            sys.exit(done.stderr)
+        return dict(json.loads(done.stdout))
+
+    def stage(self, command: str, stage: str) -> Run:
+        report = self.mutoscope(f"{command} -m {FOLDER} -o {OURS}")
+        return Run(report["seconds"][stage], report["plan"]["flops"], report["peak_bytes"])
+
+    def peer(self, workload: str, environment: dict[str, str]) -> Peer:
+        return Peer([workload, str(FOLDER), self.dtype, self.threads], environment)
+
+    def race(self, workload: str, title: str, ours: Callable[[], Run], result: str = "") -> Run:
+        peer = self.peer(workload, PEER_SPEED)
+        # The first round warms both up, and fills our tuner's cache.
+        rounds = [(peer.run()["seconds"], ours()) for _ in range(self.rounds + 1)][1:]
+        peer.close()
+        ratios = [theirs / run.seconds for theirs, run in rounds]
+        seconds, last = median(run.seconds for _, run in rounds), rounds[-1][1]
+        line = f"{title}: {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); {seconds:.3f} s against "
+        line += f"{median(theirs for theirs, _ in rounds):.3f} s; {last.flops / seconds / self.peak:.0%} of peak"
+        if result:
+            expected = load_file(FOLDER / "peer.safetensors")["result"]
+            error = np.linalg.norm(load_file(OURS)[result] - expected) / np.linalg.norm(expected)
+            line += f"; results differ by {error:.0e}"
+        print(line, flush=True)
+        return last
+
+    def transformer(self) -> None:
+        command = f"generate --inputs {FOLDER}/inputs.safetensors --video-frames 9 --steps 1 --cfg-scale 1 --no-decode"
+        self.race("transformer", "transformer forward, 4,680 tokens", lambda: self.stage(command, "denoise"), "latents")
+
+    def attention(self) -> None:
+        def ours() -> Run:
+            return Run(**self.mutoscope("bench --only attention")["kernels"]["attention"])
+
+        self.race("attention", "attention, 12 x 128, 4,096 tokens", ours)
+
+    def kernels(self) -> None:
+        for name in ("norm_modulate", "scale_shift", "rms_rope", "split_rope"):
+            runs = [self.mutoscope(f"bench --only {name}")["kernels"][name] for _ in range(self.rounds)]
+            passes, seconds = (median(run[key] for run in runs) for key in ("passes", "seconds"))
+            print(f"{name}, 64 MiB: {passes:.2f} in-place passes; {seconds * 1000:.1f} ms", flush=True)
+
+    def vae(self) -> None:
+        command = f"decode {FOLDER}/latents.safetensors"
+        ours = self.race("vae", "VAE decode, 9 x 256 x 256", lambda: self.stage(command, "decode"), "video").peak_bytes
+        peer = self.peer("vae", {})  # its settings for speed would cost it memory
+        theirs = peer.run()["peak_bytes"]
+        peer.close()
+        print(
+            f"VAE decode, peak memory: {ours / theirs:.2f} of the peer's; {ours / 1e9:.2f} GB against {theirs / 1e9:.2f} GB"
+        )
+
+
+def main() -> None:
+    workloads = ["transformer", "attention", "kernels", "vae"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
+    parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])
+    parser.add_argument("--threads", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    if not (FOLDER / "model_index.json").exists():
+        subprocess.run([sys.executable, "-m", "tools.bench.peer", "model", FOLDER], check=True)
+    benchmark = Benchmark(args.type, args.threads, args.rounds)
+    for workload in args.workloads or workloads:
+        getattr(benchmark, workload)()
+
+
+if __name__ == "__main__":
+    main()

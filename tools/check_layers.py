@@ -1,0 +1,54 @@
+"""Checks that each folder of src/ includes only itself and the folders before it, and that vendors stay in theirs."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+LAYERS = [
+    "core",
+    "formats",
+    "backends",
+    "ranks",
+    "weights",
+    "adapters",
+    "layers",
+    "text",
+    "models",
+    "sampling",
+    "pipelines",
+]
+# Headers that only one place may include.
+CONFINED = {"oneapi/": "src/backends/cpu/", "hwy/": "src/backends/cpu/", "omp.h": "src/backends/cpu/"}
+CONFINED |= {"backends/cpu/": "src/backends/cpu/", "backends/reference/": "src/backends/"}
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
+
+
+def is_allowed(path: Path, header: str) -> bool:
+    if any(header.startswith(name) and not path.as_posix().startswith(home) for name, home in CONFINED.items()):
+        return False
+    top, layer, used = path.parts[0], path.parts[1], header.split("/")[0]
+    if top == "include":
+        return used not in LAYERS
+    if top != "src":
+        return True
+    if used == "mutoscope":
+        return header == "mutoscope/error.h" or layer == "pipelines"
+    return not header.startswith("..") and (used not in LAYERS or LAYERS.index(used) <= LAYERS.index(layer))
+
+
+def faults(root: Path) -> Iterator[str]:
+    for file in sorted(file for top in ("include", "src", "cli") for file in (root / top).rglob("*.*")):
+        path = file.relative_to(root)
+        if path.parts[0] == "src" and path.parts[1] not in LAYERS:
+            yield f"{path}: is in no known layer"
+            continue
+        for header in INCLUDE.findall(file.read_text(encoding="utf-8")):
+            if not is_allowed(path, header):
+                yield f"{path}: may not include {header}"
+
+
+if __name__ == "__main__":
+    found = list(faults(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent))
+    print("\n".join(found) or "The layers are in order.")
+    sys.exit(1 if found else 0)
