@@ -49,8 +49,8 @@ def test_a_size_off_the_grid_goes_to_the_nearest_with_a_note(flag, key, asked, m
 
 
 def test_high_noise_steps_come_on_top_of_steps():
-    by_count = latents(*EXPERTS, "--high-noise-steps", "3", "--steps", "2")
-    assert np.array_equal(by_count, latents(*EXPERTS, "--steps", "5", "--moe-boundary", "0.8"))
+    by_count = latents(*EXPERTS, "--high-noise-steps", "4", "--steps", "1")
+    assert np.array_equal(by_count, latents(*EXPERTS, "--steps", "5", "--moe-boundary", "0.7"))
     assert not np.array_equal(by_count, latents(*EXPERTS, "--steps", "5"))
 
 

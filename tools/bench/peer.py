@@ -36,8 +36,14 @@ def transformer(folder: Path, dtype: torch.dtype) -> Work:
     model = WanTransformer3DModel.from_pretrained(folder / "transformer", torch_dtype=dtype)
     inputs = load_file(folder / "inputs.safetensors")
     noise, text = inputs["noise"], inputs["prompt_embeds"].to(dtype)
-    # The one step from noise to clean, so that the result can be compared with ours.
-    return lambda: noise - model(noise.to(dtype), torch.tensor([999]), text).sample
+
+    def two_euler_steps() -> torch.Tensor:
+        x = noise
+        for timestep in (1000, 500):
+            x = x - 0.5 * model(x.to(dtype), torch.tensor([timestep]), text).sample
+        return x
+
+    return two_euler_steps
 
 
 def attention(_: Path, dtype: torch.dtype) -> Work:

@@ -84,8 +84,9 @@ class Benchmark:
         return last
 
     def transformer(self) -> None:
-        command = f"generate --inputs {FOLDER}/inputs.safetensors --video-frames 9 --steps 1 --cfg-scale 1 --no-decode"
-        self.race("transformer", "transformer forward, 4,680 tokens", lambda: self.stage(command, "denoise"), "latents")
+        command = f"generate --inputs {FOLDER}/inputs.safetensors --video-frames 9 --cfg-scale 1 --no-decode"
+        command += " --sampling-method euler --sigmas 1,0.5"
+        self.race("transformer", "two forwards, 4,680 tokens", lambda: self.stage(command, "denoise"), "latents")
 
     def attention(self) -> None:
         def ours() -> Run:

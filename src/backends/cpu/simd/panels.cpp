@@ -18,28 +18,32 @@ constexpr int64_t kDepthBlock = 256;
 
 int64_t panel_columns() { return kPanel; }
 
+// Reads a [depth, width] corner of b into a panel of f32.
+template <typename T>
+void gather_panel(const T* corner, const Tensor& b, int64_t depth, int64_t width, float* panel) {
+  if (width < kPanel) std::fill_n(panel, depth * kPanel, 0.0F);
+  if (b.stride(1) == 1) {
+    for (int64_t i = 0; i < depth; ++i, corner += b.stride(0), panel += kPanel) {
+      for_vectors(0, width, [=](auto at) HWY_ATTR { at.store(at.load(corner), panel); });
+    }
+    return;
+  }
+  std::array<float, kDepthBlock> column;
+  for (int64_t j = 0; j < width; ++j, corner += b.stride(1)) {
+    for_vectors(0, depth, [&](auto at) HWY_ATTR { at.store(at.load(corner), column.data()); });
+    for (int64_t i = 0; i < depth; ++i) panel[i * kPanel + j] = column[i];
+  }
+}
+
 void pack_panels(const Tensor& b, std::byte* panels, DType panel_type) {
   HWY_ALIGN std::array<float, kDepthBlock * kPanel> panel;
-  std::array<float, kDepthBlock> column;
-  const int64_t element = size_of(b.dtype());
   for (int64_t k = 0; k < b.size(0); k += kDepthBlock) {
     const int64_t depth = std::min(kDepthBlock, b.size(0) - k);
     for (int64_t n = 0; n < b.size(1); n += kPanel) {
-      const int64_t width = std::min(kPanel, b.size(1) - n);
-      const std::byte* corner = b.data() + (k * b.stride(0) + n * b.stride(1)) * element;
-      if (width < kPanel) panel.fill(0);
-      if (b.stride(1) == 1) {
-        for (int64_t i = 0; i < depth; ++i) {
-          simd::convert(corner + i * b.stride(0) * element, b.dtype(), reinterpret_cast<std::byte*>(&panel[i * kPanel]),
-                        DType::f32, width);
-        }
-      } else {
-        for (int64_t j = 0; j < width; ++j) {
-          simd::convert(corner + j * b.stride(1) * element, b.dtype(), reinterpret_cast<std::byte*>(column.data()),
-                        DType::f32, depth);
-          for (int64_t i = 0; i < depth; ++i) panel[i * kPanel + j] = column[i];
-        }
-      }
+      with_type(b.dtype(), [&]<typename T>(T*) HWY_ATTR {
+        const T* corner = row_as<T>(b) + k * b.stride(0) + n * b.stride(1);
+        gather_panel(corner, b, depth, std::min(kPanel, b.size(1) - n), panel.data());
+      });
       simd::convert(reinterpret_cast<std::byte*>(panel.data()), DType::f32, panels, panel_type, depth * kPanel);
       panels += depth * kPanel * size_of(panel_type);
     }
@@ -56,24 +60,34 @@ struct Block {
   bool accumulate;
 };
 
+// `ahead` is fetched from memory a little at a time, at a pace that covers a panel in 96 rows.
 template <int Rows>
-HWY_INLINE void multiply_block(const Block& block) {
+HWY_INLINE void multiply_block(const Block& block, const std::byte*& ahead) {
   std::array<std::array<Vector, kVectors>, Rows> sums;
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
 
-#pragma GCC unroll 4
-  for (int64_t k = 0; k < block.depth; ++k) {
+  const float* a = block.a;
+  const float* panel = block.panel;
+  const auto step = [&](int64_t k) HWY_ATTR {
     std::array<Vector, kVectors> right;
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) right[j] = Whole{k * kPanel + j * kLanes}.load(block.panel);
+    for (int j = 0; j < kVectors; ++j) right[j] = Whole{k * kPanel + j * kLanes}.load(panel);
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
-      const Vector left = splat(block.a[i * block.a_stride + k]);
+      const Vector left = splat(a[i * block.a_stride + k]);
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
     }
+  };
+  constexpr int64_t kRun = 8;
+  for (int64_t runs = block.depth / kRun; runs > 0; --runs, a += kRun, panel += kRun * kPanel, ahead += 2 * kPanel) {
+#pragma GCC unroll 2
+    for (int64_t line = 0; line < 2 * kPanel; line += 64) __builtin_prefetch(ahead + line, 0, 2);
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < kRun; ++k) step(k);
   }
+  for (int64_t k = 0; k < block.depth % kRun; ++k) step(k);
 
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * kVectors; ++i) {
@@ -83,23 +97,17 @@ HWY_INLINE void multiply_block(const Block& block) {
   }
 }
 
+// Multiplies all rows by one panel, in blocks as tall as will fit.
 template <int Rows>
-void multiply_last_rows(const Block& block, int64_t rows) {
-  if constexpr (Rows > 0) {
-    rows == Rows ? multiply_block<Rows>(block) : multiply_last_rows<Rows - 1>(block, rows);
+HWY_NOINLINE HWY_FLATTEN void multiply_panel(Block block, int64_t rows, const std::byte* next_panel) {
+  for (; rows >= Rows; rows -= Rows) {
+    multiply_block<Rows>(block, next_panel);
+    block.a += Rows * block.a_stride;
+    block.c += Rows * block.c_stride;
   }
-}
-
-// Multiplies all rows by one panel, and meanwhile fetches the `next_bytes` at `next` from memory.
-HWY_NOINLINE void multiply_panel(Block block, int64_t rows, const std::byte* next, int64_t next_bytes) {
-  const int64_t lines_per_block = ceil_div(next_bytes / 64, std::max<int64_t>(rows / kRows, 1));
-  for (; rows >= kRows; rows -= kRows) {
-    for (int64_t line = 0; line < lines_per_block; ++line, next += 64) __builtin_prefetch(next, 0, 2);
-    multiply_block<kRows>(block);
-    block.a += kRows * block.a_stride;
-    block.c += kRows * block.c_stride;
+  if constexpr (Rows > 1) {
+    if (rows > 0) multiply_panel<Rows - 1>(block, rows, next_panel);
   }
-  multiply_last_rows<kRows - 1>(block, rows);
 }
 
 void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate) {
@@ -120,7 +128,7 @@ void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type,
                         .c = reinterpret_cast<float*>(c.data()) + n,
                         .c_stride = c.stride(0),
                         .accumulate = accumulate || k > 0};
-      multiply_panel(block, a.size(0), panels + panel_bytes, panel_bytes);
+      multiply_panel<kRows>(block, a.size(0), panels + panel_bytes);
     }
   }
 }

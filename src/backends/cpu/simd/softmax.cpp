@@ -30,12 +30,14 @@ HWY_INLINE void scale_row(float* row, int64_t count, Vector factor) {
 void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights) {
   const int64_t queries = scores.size(0);
   const int64_t keys = scores.size(1);
+  auto* first_scores = row_as<float>(scores);
+  const int64_t score_stride = scores.stride(0);
   auto* largest = row_as<float>(state.largest);
   auto* total = row_as<float>(state.total);
   const float scale = softmax.bias ? kLog2e : softmax.scale * kLog2e;
 
   for (int64_t query = 0; query < queries; ++query) {
-    auto* row = row_as<float>(scores, query);
+    float* row = first_scores + query * score_stride;
     if (softmax.bias) {
       for_vectors(0, keys,
                   [=, bias = row_as<float>(softmax.bias, query), factor = splat(softmax.scale)](auto at)
@@ -50,9 +52,9 @@ void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSof
   }
 
   with_type(weights.dtype(), [&]<typename T>(T*) HWY_ATTR {
-    for (int64_t query = 0; query < queries; ++query) {
-      const float* row = row_as<float>(scores, query);
-      T* result = row_as<T>(weights, query);
+    T* result = row_as<T>(weights);
+    for (int64_t query = 0; query < queries; ++query, result += weights.stride(0)) {
+      const float* row = first_scores + query * score_stride;
       // While every key so far is masked, any finite offset gives weights of 0.
       const Vector offset = splat(largest[query] == kMinusInfinity ? 0 : largest[query]);
       Vector sum = splat(0);

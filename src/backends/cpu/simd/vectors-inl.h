@@ -226,18 +226,18 @@ HWY_INLINE float inverse_rms(float squares, int64_t count, float eps) {
   return 1 / std::sqrt(squares / static_cast<float>(count) + eps);
 }
 
-// 2^x for x up to 127, within 2e-7. It is 0 below -100, so that no later product is subnormal, and NaN stays NaN.
+// 2^x for x up to 127, within 3e-7. It is 0 below -100, so that no later product is subnormal, and NaN stays NaN.
 HWY_INLINE Vector exp2(Vector x) {
   // Adding this leaves the nearest integer, plus an exponent's bias, in the low bits.
   const Vector magic = splat(0x1.8p23F + 127);
   const Vector shifted = hn::Add(x, magic);
-  const Vector fraction = hn::Sub(x, hn::Sub(shifted, magic));
-  // The minimax polynomial on -0.5..0.5.
-  Vector series = splat(0.0013264727F);
-  for (const float coefficient : {0.009671513F, 0.055507336F, 0.24022242F, 0.693147F, 1.0F}) {
-    series = hn::MulAdd(series, fraction, splat(coefficient));
-  }
   const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), shifted)));
+  // The minimax polynomial on -0.5..0.5, in pairs of terms, which shortens the chain of waits.
+  const Vector f = hn::Sub(x, hn::Sub(shifted, magic));
+  const Vector f2 = hn::Mul(f, f);
+  const Vector high = hn::MulAdd(splat(0.0013264727F), f, splat(0.009671513F));
+  const Vector middle = hn::MulAdd(splat(0.055507336F), f, splat(0.24022242F));
+  const Vector series = hn::MulAdd(hn::MulAdd(high, f2, middle), f2, hn::MulAdd(splat(0.693147F), f, splat(1)));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), hn::Mul(series, power));
 }
 
