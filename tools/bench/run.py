@@ -106,9 +106,8 @@ class Benchmark:
         peer = self.peer("vae", {})  # its settings for speed would cost it memory
         theirs = peer.run()["peak_bytes"]
         peer.close()
-        print(
-            f"VAE decode, peak memory: {ours / theirs:.2f} of the peer's; {ours / 1e9:.2f} GB against {theirs / 1e9:.2f} GB"
-        )
+        share = f"{ours / theirs:.2f} of the peer's"
+        print(f"VAE decode, peak memory: {share}; {ours / 1e9:.2f} GB against {theirs / 1e9:.2f} GB")
 
 
 def main() -> None:

@@ -35,7 +35,8 @@ TEXTS = [
     "ends</s> here <pad><unk> and <extra_id_0> <extra_id_12>x <extra_id_ </s",
     "▁marks ▁▁ inside▁words",
     "bell\x07 null\x00 escape\x1b[31m delete\x7f separator\x1f\u2028",
-    "&amp;amp; &lt;b&gt; &eacute; &#233; &#x1F98A; &#150; &#0; &#99999999999; &notit; &copy2 &nosuch; AT&T &; &#; &NotEqualTilde;",
+    "&amp;amp; &lt;b&gt; &eacute; &#233; &#x1F98A; &#150; &#0; &#99999999999; "
+    "&notit; &copy2 &nosuch; AT&T &; &#; &NotEqualTilde;",
     "3.14159, 1,000,000 and 2026-12-25; https://example.com/a_b?c=d",
     "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa !!!!!!!!!!!!!!!!!!!!!!!!!",
     "The camera pans slowly over hills, rivers and 12 small villages at dawn. " * 45,
