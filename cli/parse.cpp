@@ -38,7 +38,8 @@ int64_t bytes_in(const std::string& flag, const std::string& text) {
   std::erase(unit, ' ');
   const size_t power = unit.empty() || unit == "b" ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
   const std::string ending = power == 0 ? unit : unit.substr(1);
-  if (digits == 0 || !(ending.empty() || ending == "b" || (ending == "ib" && power > 0))) {
+  const bool known_unit = ending.empty() || ending == "b" || (ending == "ib" && power > 0);
+  if (digits == 0 || !known_unit) {
     throw InputError(concat(flag, " ", quote(text), " is not a size such as 12G, 12GB or 500MiB"));
   }
   const double bytes =

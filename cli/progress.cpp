@@ -29,7 +29,8 @@ void ProgressBar::update(const Progress& progress) {
 
   const double fraction = progress.done / static_cast<double>(progress.total);
   const bool counted = progress.stage == "denoise" || progress.stage == "decode";
-  const bool due = now - last_shown_ >= (on_terminal_ ? 0.1 : 5) || (fraction >= 1 && counted);
+  const bool stays = fraction >= 1 && counted;
+  const bool due = now - last_shown_ >= (on_terminal_ ? 0.1 : 5) || stays;
   if (!due) return;
   last_shown_ = now;
 
@@ -45,7 +46,7 @@ void ProgressBar::update(const Progress& progress) {
     line += concat("  ", format_duration(spent / fraction - spent), " left");
   }
   clear();
-  drawn_ = on_terminal_ && !(fraction >= 1 && counted);
+  drawn_ = on_terminal_ && !stays;
   std::cerr << line + (drawn_ ? "" : "\n");
 }
 

@@ -40,9 +40,9 @@ std::string shortest(const std::vector<std::string>& names, bool (*wanted)(std::
 }
 
 bool is_index(std::string_view name) {
-  return name.find(".safetensors.index.") != name.npos && name.ends_with(".json");
+  return name.find(".safetensors.index.") != std::string::npos && name.ends_with(".json");
 }
-bool is_shard(std::string_view name) { return name.ends_with(".safetensors") && name.find("-of-") != name.npos; }
+bool is_shard(std::string_view name) { return name.ends_with(".safetensors") && name.find("-of-") != std::string::npos; }
 bool is_whole(std::string_view name) { return name.ends_with(".safetensors") && !is_shard(name); }
 
 }  // namespace

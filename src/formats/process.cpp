@@ -50,7 +50,7 @@ int spawn(pid_t& id, std::vector<std::string>& command, const std::string& folde
 }  // namespace
 
 std::string find_program(std::string_view name) {
-  std::istringstream folders(name.find('/') == name.npos ? environment_variable("PATH") : ".");
+  std::istringstream folders(name.find('/') == std::string::npos ? environment_variable("PATH") : ".");
   for (std::string folder; std::getline(folders, folder, ':');) {
     std::error_code error;
     const std::filesystem::path path = std::filesystem::absolute(std::filesystem::path(folder) / name, error);

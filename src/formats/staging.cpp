@@ -70,7 +70,7 @@ void check_writable(const std::string& destination, int64_t bytes, std::span<con
     throw InputError(concat(failure.what(), ". Choose another output"));
   }
   const fs::space_info space = fs::space(path.parent_path(), error);
-  if (!error && space.capacity > 0 && space.available <= static_cast<uintmax_t>(bytes)) {
+  if (!error && space.capacity > 0 && std::cmp_less_equal(space.available, bytes)) {
     refuse(concat("no space is left on its disk", bytes > 0 ? " for " + format_bytes(static_cast<double>(bytes)) : ""));
   }
 }

@@ -53,8 +53,8 @@ std::vector<std::string> encoder_command(const std::string& path, const VideoFor
 std::vector<std::string> destinations_of(const std::string& path, int64_t frames) {
   if (extension_of(path) != ".png") return {path};
   const size_t percent = path.rfind('%');
-  const size_t letter = percent == path.npos ? percent : path.find_first_not_of("0123456789", percent + 1);
-  if (letter == path.npos || path[letter] != 'd' || letter - percent > 3 || path.find('/', percent) != path.npos) {
+  const size_t letter = percent == std::string::npos ? percent : path.find_first_not_of("0123456789", percent + 1);
+  if (letter == std::string::npos || path[letter] != 'd' || letter - percent > 3 || path.find('/', percent) != std::string::npos) {
     if (frames == 1) return {path};
     throw InputError(concat(path, ": one PNG can't hold ", frames, " frames. Number them, as in frame_%04d.png"));
   }

@@ -78,7 +78,7 @@ void resolve_schedule(const ModelFolder& model, const Request& defaults, const N
   if (request.sigmas.empty()) {
     request.flow_shift = scheduler.shift =
         within("--flow-shift", request.flow_shift.value_or(scheduler.shift), 0.01, 1000.0);
-    const int64_t high = within<int64_t>("--high-noise-steps", request.high_noise_steps.value_or(0), 0, kMostSteps);
+    const auto high = within<int64_t>("--high-noise-steps", request.high_noise_steps.value_or(0), 0, kMostSteps);
     const int64_t steps = request.steps
                               ? high + within<int64_t>("--steps", *request.steps, high > 0 ? 0 : 1, kMostSteps)
                               : within<int64_t>("--steps", defaults.steps.value_or(0), 1, kMostSteps);

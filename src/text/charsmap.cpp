@@ -15,7 +15,7 @@ std::string decode_base64(const Json& field) {
   for (const char c : field.string()) {
     if (c == '=') break;
     const size_t digit = kDigits.find(c);
-    if (digit == kDigits.npos) field.refuse("is not base64");
+    if (digit == std::string::npos) field.refuse("is not base64");
     bits = (bits << 6) | static_cast<uint32_t>(digit);
     count += 6;
     if (count >= 8) bytes.push_back(static_cast<char>(bits >> (count -= 8)));

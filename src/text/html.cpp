@@ -37,7 +37,7 @@ std::string numbered(std::string_view digits) {
 
 std::optional<std::string> entity(std::string_view name) {
   const size_t found = kEntities.find(concat(" ", name, "="));
-  if (found == kEntities.npos) return std::nullopt;
+  if (found == std::string::npos) return std::nullopt;
   std::string text;
   const char* separator = &kEntities[found + name.size() + 1];
   while (*separator != ' ') {

@@ -43,7 +43,7 @@ constexpr std::array kValues{"0",
                              "null",
                              "9223372036854775807",
                              "18446744073709551615",
-                             "\"\\u0000\"",
+                             R"("\u0000")",
                              "\"(a*)*b\"",
                              "\"F8_E4M3\""};
 constexpr std::array kScraps{"a",    " ",      "fox", "&",  "&#", "x",     "1",    ";",     "amp",
@@ -72,7 +72,7 @@ class Mutator {
         case 2: text.erase(at, below(2) == 0 ? text.size() : below(40)); break;
         case 3: text.insert(at, text.substr(below(text.size()), below(80))); break;
         default:
-          if (separator == text.npos) break;
+          if (separator == std::string::npos) break;
           text.replace(separator + 1, text.find_first_of(",]}", separator + 1) - separator - 1,
                        kValues[below(kValues.size())]);
       }

@@ -16,7 +16,7 @@ class Convolver {
 
   // Values are rounded to `dtype` and multiplied in `arithmetic`.
   std::unique_ptr<Packed> pack(const Tensor& host, DType dtype, DType arithmetic) const;
-  void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options, const Tensor& y);
+  void convolve(std::span<const Tensor> frames, const Packed& packed, const Convolution& options, const Tensor& y);
 
  private:
   struct Tap;

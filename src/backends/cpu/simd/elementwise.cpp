@@ -7,6 +7,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace mutoscope::simd::HWY_NAMESPACE {
+namespace {
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
@@ -106,6 +107,7 @@ void finish_product(const Tensor& sums, const Epilogue& epilogue, const Tensor& 
   });
 }
 
+}  // namespace
 }  // namespace mutoscope::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

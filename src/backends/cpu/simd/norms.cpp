@@ -7,6 +7,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace mutoscope::simd::HWY_NAMESPACE {
+namespace {
 
 // One row's norm, as a function of position.
 struct NormalizedRow {
@@ -100,6 +101,7 @@ void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, cons
   });
 }
 
+}  // namespace
 }  // namespace mutoscope::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -8,6 +8,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace mutoscope::simd::HWY_NAMESPACE {
+namespace {
 
 // A block of 6 rows by one panel fills the registers: 12 of 16, or 24 of 32.
 constexpr int kRows = 6;
@@ -147,6 +148,7 @@ double spin_multipliers() {
   return 2.0 * kRounds * kChains * kLanes;
 }
 
+}  // namespace
 }  // namespace mutoscope::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

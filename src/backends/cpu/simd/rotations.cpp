@@ -7,6 +7,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace mutoscope::simd::HWY_NAMESPACE {
+namespace {
 
 // One token's rotation, arranged once for all of its heads.
 class Rotation {
@@ -171,6 +172,7 @@ void split_rope(const Tensor& x, const SplitRope& options, Range tokens) {
   });
 }
 
+}  // namespace
 }  // namespace mutoscope::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

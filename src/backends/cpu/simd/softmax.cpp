@@ -7,6 +7,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace mutoscope::simd::HWY_NAMESPACE {
+namespace {
 
 constexpr float kLog2e = std::numbers::log2e_v<float>;
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
@@ -75,6 +76,7 @@ void finish_softmax(const RunningSoftmax& state, const Tensor& y) {
   simd::copy(state.output, y, {0, y.size(0)});
 }
 
+}  // namespace
 }  // namespace mutoscope::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
