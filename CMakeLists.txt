@@ -28,6 +28,7 @@ if(MUTOSCOPE_SANITIZE)
 endif()
 
 find_package(CLI11 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -39,10 +40,11 @@ list(FILTER library_sources EXCLUDE REGEX "/src/backends/cpu/")
 add_library(mutoscope SHARED ${library_sources})
 target_include_directories(mutoscope PUBLIC include src)
 target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Threads
-                                PRIVATE PkgConfig::text_libraries ${CMAKE_DL_LIBS})
+                                PRIVATE Eigen3::Eigen PkgConfig::text_libraries ${CMAKE_DL_LIBS})
 target_compile_options(mutoscope PRIVATE -fno-semantic-interposition)
 set_source_files_properties(src/formats/video.cpp
   PROPERTIES COMPILE_DEFINITIONS MUTOSCOPE_BUILD_FFMPEG="${MUTOSCOPE_FFMPEG}")
+set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_NO_DEBUG)
 include(cmake/embed.cmake)
 embed_folder(mutoscope demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo")
 

@@ -16,6 +16,7 @@ dependencies:
   - ffmpeg=*=gpl*
   - cli11=2
   - nlohmann_json=3.12
+  - eigen=5
   - pcre2=10
   - libutf8proc=2
   # tests and linters

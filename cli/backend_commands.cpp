@@ -10,15 +10,12 @@
 #include "report.h"
 
 namespace mutoscope::cli {
-namespace {
 
 Ops ops_of(const Options& options, const std::stop_token& stop) {
   Ops ops = create_ops(options.backend, options.type, options.threads);
   ops.watch(stop);
   return ops;
 }
-
-}  // namespace
 
 int selftest(const Arguments& arguments, const std::stop_token& stop) {
   Ops ops = ops_of(arguments.options, stop);

@@ -4,9 +4,23 @@
 #include <stop_token>
 #include <string>
 
+#include "backends/ops.h"
+#include "lora_arguments.h"
 #include "mutoscope/pipeline.h"
 
 namespace mutoscope::cli {
+
+// What only the `lora` commands take.
+struct ToolArguments {
+  std::vector<std::string> files;
+  std::optional<std::string> lora_list;
+  std::string model;
+  std::string tuned;
+  std::string dialect;
+  std::optional<int64_t> rank;
+  std::string save_dtype = "bfloat16";
+  std::string device = "cpu";
+};
 
 // All that the command line says.
 struct Arguments {
@@ -16,6 +30,10 @@ struct Arguments {
   std::string prompt_file;
   std::string latents;  // for decode
   std::string filter;   // for bench
+  std::vector<LoraArgument> loras;
+  std::string lora_folder = ".";
+  bool allow_unmatched = false;
+  ToolArguments tool;
   bool dry_run = false;
   bool json = false;
   bool profile = false;
@@ -25,10 +43,19 @@ struct Arguments {
 // Each returns the exit status.
 using Command = int (*)(const Arguments&, const std::stop_token&);
 
-int generate(const Arguments& arguments, const std::stop_token& stop);
+int generate(const Arguments& typed, const std::stop_token& stop);
 int decode(const Arguments& arguments, const std::stop_token& stop);
 int selftest(const Arguments& arguments, const std::stop_token& stop);
 int bench(const Arguments& arguments, const std::stop_token& stop);
+int lora_inspect(const Arguments& arguments, const std::stop_token& stop);
+int lora_check(const Arguments& arguments, const std::stop_token& stop);
+int lora_merge(const Arguments& arguments, const std::stop_token& stop);
+int lora_bake(const Arguments& arguments, const std::stop_token& stop);
+int lora_convert(const Arguments& arguments, const std::stop_token& stop);
+int lora_extract(const Arguments& arguments, const std::stop_token& stop);
+
+// For the commands that work without a pipeline.
+Ops ops_of(const Options& options, const std::stop_token& stop);
 
 // Fills `arguments`. Returns nothing if it has printed the help or the version.
 std::optional<Command> parse(int argc, char** argv, Arguments& arguments);

@@ -84,13 +84,27 @@ class Flags {
   }
 
   template <typename Number>
-  void number(const std::string& names, std::optional<Number>& target, const char* help) {
-    add(names, std::is_integral_v<Number> ? "N" : "X", help,
-        [&target](const std::string& flag, const std::string& text) { target = number_in<Number>(flag, text); });
+  CLI::Option* number(const std::string& names, std::optional<Number>& target, const char* help) {
+    return add(names, std::is_integral_v<Number> ? "N" : "X", help,
+               [&target](const std::string& flag, const std::string& text) { target = number_in<Number>(flag, text); });
   }
 
   void flag(const std::string& names, bool& target, const char* help, bool value = true) {
     command_.add_flag_callback(names, [&target, value] { target = value; }, help);
+  }
+
+  // Each use adds an adapter, in the order typed.
+  CLI::Option* lora(const std::string& name, std::vector<LoraArgument>& loras, Experts experts, const char* help) {
+    const auto read = [&loras, experts](const std::string&, const std::string& text) {
+      loras.push_back(parse_lora(text, experts));
+    };
+    return add(name, "FILE[:S]", help, read)->trigger_on_parse();
+  }
+
+  CLI::Option* files(std::vector<std::string>& target, const char* help) {
+    return command_.add_option("files", target, help)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->type_name("FILE");
   }
 
   // Flags in stable-diffusion.cpp's documented commands that change nothing here.
@@ -153,6 +167,75 @@ void add_sampling_flags(Flags& flags, Request& request) {
   flags.number("--high-noise-cfg-scale", request.high_noise_cfg_scale, "the high-noise expert's guidance");
 }
 
+void add_allow_unmatched_flag(Flags& flags, Arguments& arguments) {
+  flags.flag("--allow-unmatched", arguments.allow_unmatched, "go on when some tensors fit nothing in the model");
+}
+
+void add_adapter_flags(Flags& flags, Arguments& arguments) {
+  flags.heading("Adapters");
+  flags.lora("--lora", arguments.loras, Experts::both, "repeatable; a strength of 1/0.8/0.5 varies by step");
+  flags.lora("--high-noise-lora", arguments.loras, Experts::high_noise, "for one expert only");
+  flags.lora("--low-noise-lora", arguments.loras, Experts::low_noise, "for the other only");
+  flags.text("--lora-model-dir", "FOLDER", arguments.lora_folder, "where a prompt's <lora:name:0.8> is looked for");
+  flags.text("--lora-apply-mode", "MODE", arguments.options.adapter_mode,
+             "auto, immediately (fused) or at_runtime (a side branch)");
+  add_allow_unmatched_flag(flags, arguments);
+}
+
+using AddCommand = std::function<Flags(const char* name, const char* help, Command command)>;
+
+void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
+  ToolArguments& tool = arguments.tool;
+  constexpr const char* kModelHelp = "a safetensors file, a folder of shards, a diffusers folder, or demo";
+  const auto add_one_file = [&tool](Flags& flags) {
+    flags
+        .add("file", "FILE", "an adapter, or a PEFT folder",
+             [&tool](const std::string&, const std::string& text) { tool.files = {text}; })
+        ->required();
+  };
+  const auto add_writing_command = [&](const char* name, const char* help, Command command) {
+    Flags flags = add_command(name, help, command);
+    flags.path("-o,--output", arguments.request.output, "what to write")->required();
+    add_allow_unmatched_flag(flags, arguments);
+    add_device_flags(flags, arguments);
+    return flags;
+  };
+
+  Flags inspect = add_command("inspect", "Say what adapters hold", lora_inspect);
+  inspect.files(tool.files, "adapters, or PEFT folders")->required();
+  inspect.flag("--json", arguments.json, "print one JSON object");
+  inspect.flag("-v,--verbose", arguments.verbose, "list every layer");
+
+  Flags check = add_command("check", "Say whether an adapter fits a model", lora_check);
+  add_one_file(check);
+  check.path("-m,--model", tool.model, kModelHelp)->required();
+  check.flag("--json", arguments.json, "print one JSON object");
+  add_allow_unmatched_flag(check, arguments);
+
+  Flags merge = add_writing_command("merge", "Add adapters up into one, exactly", lora_merge);
+  merge.files(tool.files, "adapters, each as FILE[:STRENGTH]");
+  merge.text("--loras", "JSON", tool.lora_list, R"(or as [{"path": "a.safetensors", "strength": 0.8}])");
+  merge.number("--rank", tool.rank, "keep the best approximation of at most this rank");
+  merge.text("--save_dtype", "TYPE", tool.save_dtype, "fp32, fp16 or bf16 (the default)");
+  merge.path("-m,--model", tool.model, "the base model, which DoRA needs and which reconciles names");
+  merge.text("--device", "NAME", tool.device, "accepted for ai-toolkit, and echoed");
+
+  Flags bake = add_writing_command("bake", "Write a checkpoint with adapters in its weights", lora_bake);
+  bake.path("-m,--model", tool.model, kModelHelp)->required();
+  bake.lora("--lora", arguments.loras, Experts::both, "repeatable")->required();
+
+  Flags convert = add_writing_command("convert", "Write an adapter in another tool's dialect", lora_convert);
+  add_one_file(convert);
+  convert.text("--to", "DIALECT", tool.dialect, "comfy, kohya, diffusers or peft")->required();
+  convert.path("-m,--model", tool.model, "the base model, by which names are translated");
+
+  Flags extract =
+      add_writing_command("extract", "Make an adapter from the difference of two checkpoints", lora_extract);
+  extract.path("--base", tool.model, kModelHelp)->required();
+  extract.path("--tuned", tool.tuned, "the same, fine-tuned")->required();
+  extract.number("--rank", tool.rank, "of each changed matrix")->required();
+}
+
 void add_generate_flags(Flags flags, Arguments& arguments) {
   Request& request = arguments.request;
   CLI::Option* prompt =
@@ -167,6 +250,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   flags.number("-H,--height", request.height, "in pixels");
   flags.number("--video-frames", request.frames, "the video's length");
   add_sampling_flags(flags, request);
+  add_adapter_flags(flags, arguments);
   add_running_flags(flags, arguments);
   flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");
   flags.flag("--no-decode", request.decode, "stop at the latents", false);
@@ -188,15 +272,22 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   app.set_version_flag("--version", "mutoscope " MUTOSCOPE_VERSION);
   app.require_subcommand(0, 1);
   std::optional<Command> chosen;
-  const auto add_command = [&](const char* name, const char* help, Command command) {
-    return Flags(*app.add_subcommand(name, help)->footer("")->callback([&chosen, command] { chosen = command; }));
+  const auto commands_of = [&chosen](CLI::App& parent) -> AddCommand {
+    return [&](const char* name, const char* help, Command command) {
+      return Flags(*parent.add_subcommand(name, help)->footer("")->callback([&chosen, command] { chosen = command; }));
+    };
   };
+  const AddCommand add_command = commands_of(app);
 
   add_generate_flags(add_command("generate", "Make a video from a prompt", generate), arguments);
   Flags decode_flags = add_command("decode", "Make a video from saved latents", decode);
   decode_flags.path("latents", arguments.latents, "a .safetensors output of generate")->required();
   add_model_and_output_flags(decode_flags, arguments);
   add_running_flags(decode_flags, arguments);
+  add_lora_commands(commands_of(*app.add_subcommand("lora", "Inspect, check, merge, bake, convert or extract adapters")
+                                     ->footer("")
+                                     ->require_subcommand(1)),
+                    arguments);
   Flags selftest_flags = add_command("selftest", "Check a back end against the reference one", selftest);
   add_device_flags(selftest_flags, arguments);
   Flags bench_flags = add_command("bench", "Time the kernels", bench);
@@ -210,10 +301,16 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
-    throw InputError(concat(error.what(), ". See `mutoscope ", command, "--help`"));
+    std::string command;
+    for (const CLI::App* level = &app; !level->get_subcommands().empty(); level = level->get_subcommands()[0]) {
+      command += level->get_subcommands()[0]->get_name() + " ";
+    }
+    std::string_view cause = error.what();
+    if (cause.starts_with("mutoscope: ")) cause.remove_prefix(cause.find(' ') + 1);
+    throw InputError(concat(cause, ". See `mutoscope ", command, "--help`"));
   }
-  if (!chosen) throw InputError("a command is needed: generate, decode, selftest or bench. See `mutoscope --help`");
+  if (!chosen)
+    throw InputError("a command is needed: generate, decode, lora, selftest or bench. See `mutoscope --help`");
   return chosen;
 }
 

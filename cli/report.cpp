@@ -42,6 +42,10 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
   add("flow_shift", request.flow_shift);
   add("sampling_method", request.sampling_method);
   if (!request.sigmas.empty()) settings["sigmas"] = request.sigmas;
+  for (const auto& [path, strengths, experts] : arguments.loras) {
+    const char* aim = std::array{"both", "high_noise", "low_noise"}[static_cast<size_t>(experts)];
+    settings["loras"].push_back({{"path", path}, {"strengths", strengths}, {"experts", aim}});
+  }
   settings["backend"] = report.backend;
   settings["type"] = report.type;
   return settings;

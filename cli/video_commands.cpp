@@ -1,10 +1,12 @@
+#include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 
 #include "backends/select.h"
 #include "commands.h"
 #include "core/text.h"
-#include "formats/file.h"
+#include "formats/safetensors.h"
 #include "progress.h"
 #include "report.h"
 
@@ -27,8 +29,16 @@ std::string read_prompt_file(const std::string& path) {
 Request request_of(const Arguments& arguments) {
   Request request = arguments.request;
   if (request.output.empty()) request.output = request.decode ? "output.mp4" : "output.safetensors";
+  std::error_code error;
+  if (std::filesystem::equivalent(arguments.prompt_file, request.output, error)) {
+    throw InputError(request.output + ": can't be written: it is one of the inputs. Choose another output");
+  }
   if (!arguments.prompt_file.empty()) request.prompt = read_prompt_file(arguments.prompt_file);
   return request;
+}
+
+bool has_embeddings(const std::string& inputs) {
+  return !inputs.empty() && read_safetensors(File::open(inputs)).tensors.contains("prompt_embeds");
 }
 
 Report run_with_progress(const std::stop_token& stop, const std::function<Report(const Observer&)>& job) {
@@ -36,6 +46,17 @@ Report run_with_progress(const std::stop_token& stop, const std::function<Report
   return job({.on_progress = [&bar](const Progress& progress) { bar.update(progress); },
               .on_note = [&bar](const std::string& text) { bar.note(text); },
               .stop = stop});
+}
+
+// Returns the adapters in use: those of the flags, and then those of the prompt, whose tags are removed.
+std::vector<LoraArgument> adapters_of(const Arguments& arguments, Request& request) {
+  if (request.negative_prompt.find("<lora:") != std::string::npos) {
+    throw InputError(
+        "the negative prompt has a <lora:...> tag. Put it in the prompt, with a negative strength if you mean that");
+  }
+  std::vector<LoraArgument> loras = arguments.loras;
+  std::ranges::move(take_lora_tags(request.prompt, arguments.lora_folder), std::back_inserter(loras));
+  return loras;
 }
 
 int print_results(const Arguments& arguments, const Report& report) {
@@ -61,16 +82,24 @@ int print_results(const Arguments& arguments, const Report& report) {
 
 }  // namespace
 
-int generate(const Arguments& arguments, const std::stop_token& stop) {
-  const Request request = request_of(arguments);
+int generate(const Arguments& typed, const std::stop_token& stop) {
+  Arguments arguments = typed;
+  Request request = request_of(arguments);
+  arguments.loras = adapters_of(typed, request);
   Pipeline pipeline(arguments.options);
-  if (!arguments.has_prompt && arguments.prompt_file.empty() && request.inputs.empty() && !arguments.dry_run) {
+  if (!arguments.has_prompt && arguments.prompt_file.empty() && !arguments.dry_run && !has_embeddings(request.inputs)) {
     throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
   }
-  return print_results(arguments, run_with_progress(stop, [&](const Observer& observer) {
-                         return arguments.dry_run ? pipeline.plan(request, observer)
-                                                  : pipeline.generate(request, observer);
-                       }));
+  const auto job = [&](const Observer& observer) {
+    std::vector<Binding> bindings;
+    for (const auto& [path, strengths, experts] : arguments.loras) {
+      bindings.push_back(
+          {pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer), strengths, experts});
+    }
+    pipeline.bind(bindings);
+    return arguments.dry_run ? pipeline.plan(request, observer) : pipeline.generate(request, observer);
+  };
+  return print_results(arguments, run_with_progress(stop, job));
 }
 
 int decode(const Arguments& arguments, const std::stop_token& stop) {

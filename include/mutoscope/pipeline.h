@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "mutoscope/adapter.h"
 #include "mutoscope/error.h"
 #include "mutoscope/request.h"
 
@@ -25,6 +26,9 @@ struct Options {
   /// Keeps weights in memory from one video to the next, if they fit. Otherwise each network leaves when its work is
   /// done.
   bool keep_loaded = true;
+  /// "immediately" (and "auto") fuses adapters into the weights, which costs nothing per step. "at_runtime" runs them
+  /// as a side branch, which makes a swap all but free.
+  std::string adapter_mode = "auto";
 };
 
 struct Frame {
@@ -104,6 +108,19 @@ class Pipeline {
   Report generate(const Request& request, const Observer& observer = {});
   /// Makes the video from a safetensors file of `latents`. Of the request, only `output` and `fps` count.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
+
+  /// Reads and checks a safetensors adapter or a PEFT folder, and keeps a copy of its factors. It changes nothing until
+  /// it is bound.
+  Adapter add_adapter(const std::string& path, const AdapterOptions& options = {}, const Observer& observer = {});
+  /// Unbinds it and frees its memory.
+  void remove_adapter(const Adapter& adapter);
+  /// Makes these, in this order, the only adapters in use: so one call binds, stacks, changes strengths or swaps, and
+  /// `bind({})` restores the model's exact bits. If it fails, the pipeline is as it was. Called from an observer, it
+  /// takes effect at the next step.
+  void bind(std::vector<Binding> bindings);
+  std::vector<Binding> bindings() const;
+  /// The names of the checkpoint's tensors that an adapter can change.
+  std::vector<std::string> bindable_weights();
 
  private:
   class Implementation;

@@ -30,12 +30,19 @@ struct PackedTensor final : Packed {
 
 enum class Activation : uint8_t { none, gelu_tanh, silu, relu };
 
-// What follows a product p, in f32: y = residual + gate * activation(p + bias). Each part is optional.
+// A further product, such as a LoRA's second half, that is summed with a linear layer's own.
+struct Term {
+  Tensor x;              // [tokens, rank]
+  const Packed* matrix;  // [out, rank]
+};
+
+// What follows a product p, in f32: y = residual + gate * activation(p + terms + bias). Each part is optional.
 struct Epilogue {
   Tensor bias;  // [out]
   Activation activation = Activation::none;
   Tensor gate;      // [tokens, out], or anything that broadcasts to it
   Tensor residual;  // [tokens, out]; may be y itself
+  std::vector<Term> terms;
 };
 
 struct Convolution {
@@ -112,6 +119,10 @@ class Backend {
   virtual double peak_flops(DType /*type*/) { return 0; }
   // Reads and rewrites a contiguous tensor as cheaply as can be: the yardstick for the fused kernels.
   virtual void pass_over(const Tensor& x) { copy(x, x); }
+  // For planning: the type that a filter is really held in, and the most that operations on rows this wide take for
+  // themselves.
+  virtual DType held_filter_type(DType type) const { return type; }
+  virtual int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const { return 0; }
   // False if tensors are placeholders and operations do nothing.
   virtual bool computes() const { return true; }
   // Lets a long operation end early by throwing Cancelled.

@@ -103,6 +103,18 @@ void add_linear_checks(Checks& checks) {
                         return y;
                       }});
   }
+  checks.push_back({"linear with further terms", false, [](Trial& t) {
+                      const auto matrix = [&t](int64_t in) {
+                        return t.ops.backend().pack_matrix(t.host({in, 300}).permute({1, 0}), t.type);
+                      };
+                      const std::array matrices{matrix(40), matrix(3), matrix(1)};
+                      const Tensor x = t.random({101, 40});
+                      Tensor y = t.f32({101, 300});
+                      const std::vector<Term> terms{{t.strided({101, 3}), matrices[1].get()},
+                                                    {t.random({101, 1}), matrices[2].get()}};
+                      t.ops.linear(x, *matrices[0], {.activation = Activation::silu, .terms = terms}, y);
+                      return y;
+                    }});
 }
 
 void add_convolution_checks(Checks& checks) {

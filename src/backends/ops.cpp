@@ -147,7 +147,15 @@ void Ops::linear(const Tensor& x, const Packed& matrix, Epilogue epilogue, const
   check.optional_rows("bias", epilogue.bias, {out});
   check.optional_rows("gate", epilogue.gate, y.shape());
   check.optional_rows("residual", epilogue.residual, y.shape());
-  run("linear", y, product({2, x.size(0), in, out}), [&] { backend_->linear(x, matrix, epilogue, y); });
+  int64_t depth = in;
+  for (const Term& term : epilogue.terms) {
+    check.rows("a term's x", term.x, {x.size(0), -1});
+    check.type("a term's x", term.x, matrix.dtype);
+    check.require(term.matrix->shape == Shape{out, term.x.size(1)} && term.matrix->dtype == matrix.dtype,
+                  "a term's matrix must be [out, rank], in the type of the first");
+    depth += term.x.size(1);
+  }
+  run("linear", y, product({2, x.size(0), depth, out}), [&] { backend_->linear(x, matrix, epilogue, y); });
 }
 
 Tensor Ops::convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options) {

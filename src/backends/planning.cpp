@@ -18,4 +18,19 @@ std::unique_ptr<Packed> PlanningBackend::pack_matrix(const Tensor& host, DType d
   return std::make_unique<PackedTensor>(host.shape(), dtype, allocate(host.shape(), dtype));
 }
 
+std::unique_ptr<Packed> PlanningBackend::pack_filter(const Tensor& host, DType dtype) {
+  return std::make_unique<PackedTensor>(host.shape(), dtype, allocate(host.shape(), target_.held_filter_type(dtype)));
+}
+
+void PlanningBackend::linear(const Tensor& x, const Packed& /*matrix*/, const Epilogue& /*epilogue*/,
+                             const Tensor& /*y*/) {
+  peak_ = std::max(peak_, live_ + target_.scratch_bytes(x.size(0), x.size(1)));
+}
+
+void PlanningBackend::convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& /*options*/,
+                               const Tensor& /*y*/) {
+  const DType held = target_.held_filter_type(filter.dtype);
+  if (held != filter.dtype) allocate(frames[0].shape(), held);  // a frame is widened while it is used
+}
+
 }  // namespace mutoscope

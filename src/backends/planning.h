@@ -8,6 +8,9 @@ namespace mutoscope {
 // is no second set of formulas to keep in step with the code. It must outlive its tensors.
 class PlanningBackend final : public Backend {
  public:
+  // `target` is the back end that the plan is for.
+  explicit PlanningBackend(const Backend& target) : target_(target) {}
+
   int64_t live_bytes() const { return live_; }
   // The most that was held at once since the last call.
   int64_t take_peak_bytes();
@@ -18,13 +21,14 @@ class PlanningBackend final : public Backend {
 
   Tensor allocate(Shape shape, DType dtype) override;
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override;
-  std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override { return pack_matrix(host, dtype); }
+  std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override;
 
   void copy(const Tensor&, const Tensor&) override {}
   void add(const Tensor&, const Tensor&, const Tensor&) override {}
   void activate(const Tensor&, Activation, const Tensor&) override {}
-  void linear(const Tensor&, const Packed&, const Epilogue&, const Tensor&) override {}
-  void convolve(std::span<const Tensor>, const Packed&, const Convolution&, const Tensor&) override {}
+  void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override;
+  void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
+                const Tensor& y) override;
   void attention(const Tensor&, const Tensor&, const Tensor&, const Softmax&, const Tensor&) override {}
   void normalize(const Tensor&, const Norm&, Activation, const Tensor&) override {}
   void norm_modulate(const Tensor&, const Norm&, const Tensor&, const Tensor&, std::span<const Segment>,
@@ -34,6 +38,7 @@ class PlanningBackend final : public Backend {
   void split_rope(const Tensor&, const SplitRope&) override {}
 
  private:
+  const Backend& target_;
   int64_t live_ = 0;
   int64_t peak_ = 0;
 };

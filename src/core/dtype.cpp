@@ -1,5 +1,6 @@
 #include "core/dtype.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -54,6 +55,17 @@ float from_e4m3(uint8_t bits) {
 
 // E5M2 is the upper byte of an f16.
 float from_e5m2(uint8_t bits) { return from_f16(static_cast<uint16_t>(bits << 8)); }
+
+// The nearest fp8 with this many bits of fraction and this bias. What is too large becomes `overflow`.
+uint8_t to_fp8(float value, int fraction_bits, int bias, int overflow) {
+  if (std::isnan(value)) return 0x7f;
+  const float size = std::min(std::abs(value), 0x1p20F);
+  const int exponent = size == 0 ? 1 - bias : std::max(std::ilogb(size), 1 - bias);
+  // The count of steps includes the leading 1, and so carries into the exponent by itself.
+  const auto steps = static_cast<int>(std::nearbyint(std::ldexp(size, fraction_bits - exponent)));
+  const int magnitude = std::min(((exponent + bias - 1) << fraction_bits) + steps, overflow);
+  return static_cast<uint8_t>(magnitude | (std::signbit(value) ? 0x80 : 0));
+}
 
 float from_e8m0(uint8_t bits) { return bits == 0xff ? kNan : std::ldexp(1.0F, bits - 127); }
 
@@ -127,6 +139,8 @@ void narrow(const float* from, int64_t count, std::byte* to, DType dtype, int64_
     case DType::f16: return write(from, count, to, stride, [](float x) { return static_cast<_Float16>(x); });
     case DType::bf16: return write(from, count, to, stride, [](float x) { return to_bf16(x); });
     case DType::f64: return write(from, count, to, stride, [](float x) { return double{x}; });
+    case DType::f8_e4m3: return write(from, count, to, stride, [](float x) { return to_fp8(x, 3, 7, 0x7f); });
+    case DType::f8_e5m2: return write(from, count, to, stride, [](float x) { return to_fp8(x, 2, 15, 0x7c); });
     default: throw std::logic_error("narrow: not a type that can be written");
   }
 }

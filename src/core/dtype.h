@@ -39,6 +39,8 @@ constexpr bool is_compute_type(DType dtype) {
   return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16;
 }
 
+constexpr bool is_integer(DType dtype) { return dtype >= DType::i8; }
+
 inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 inline uint16_t to_bf16(float value) {
@@ -52,7 +54,7 @@ float round_to(DType dtype, float value);
 
 // Reads `count` elements of any type, `stride` elements apart and perhaps unaligned.
 void widen(const std::byte* from, DType dtype, int64_t stride, int64_t count, float* to);
-// Writes `count` elements of a compute type or f64, rounding to nearest even.
+// Writes `count` elements of a floating type, rounding to nearest even.
 void narrow(const float* from, int64_t count, std::byte* to, DType dtype, int64_t stride);
 
 }  // namespace mutoscope

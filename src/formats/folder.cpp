@@ -35,6 +35,12 @@ std::vector<std::string> Folder::list() const {
 
 bool Folder::has(std::string_view name) const { return std::ranges::binary_search(list(), name); }
 
+bool Folder::has_folder(std::string_view name) const {
+  std::error_code error;
+  const Folder inner = *this / name;
+  return embedded_.empty() ? std::filesystem::is_directory(inner.path_, error) : !inner.list().empty();
+}
+
 File Folder::open(std::string_view name) const {
   const std::string path = (*this / name).path();
   if (embedded_.empty()) return File::open(path);

@@ -26,6 +26,7 @@ class Folder {
   // The names of the files and folders directly inside, sorted. None if the folder does not exist.
   std::vector<std::string> list() const;
   bool has(std::string_view name) const;
+  bool has_folder(std::string_view name) const;
   File open(std::string_view name) const;
 
  private:

@@ -22,7 +22,8 @@ constexpr std::string_view kStagedName = "output";
 fs::path resolved(const std::string& path) {
   std::error_code error;
   const fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
-  return error ? fs::path(path) : real;
+  if (error) return path;
+  return real.has_filename() ? real : real.parent_path();
 }
 
 [[noreturn]] void fail_to_write(const std::string& destination) {
@@ -74,6 +75,33 @@ void check_writable(const std::string& destination, int64_t bytes, std::span<con
     refuse(concat("no space is left on its disk", bytes > 0 ? " for " + format_bytes(static_cast<double>(bytes)) : ""));
   }
 }
+
+namespace {
+
+// Folders are never replaced, since one may hold anything.
+std::string checked_for_a_folder(const std::string& destination, int64_t bytes) {
+  std::error_code error;
+  if (!fs::exists(destination, error)) {
+    check_writable(destination, bytes, {});
+  } else if (!fs::is_directory(destination, error) || !fs::is_empty(destination, error)) {
+    throw InputError(destination + ": already exists, and this output is a new folder. Remove it or choose another");
+  }
+  return destination;
+}
+
+}  // namespace
+
+OutputFolder::OutputFolder(const std::string& destination, int64_t bytes)
+    : destination_(checked_for_a_folder(destination, bytes)), staging_(destination_) {}
+
+std::string OutputFolder::place_for(const std::string& name) const {
+  const fs::path path = fs::path(staging_.folder()) / kStagedName / name;
+  std::error_code ignored;  // writing the file reports it
+  fs::create_directories(path.parent_path(), ignored);
+  return path;
+}
+
+void OutputFolder::publish() const { staging_.publish(kStagedName, destination_); }
 
 OutputFile::OutputFile(std::string destination) : destination_(std::move(destination)), staging_(destination_) {
   const fs::path staged = fs::path(staging_.folder()) / kStagedName;

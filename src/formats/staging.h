@@ -29,6 +29,20 @@ class Staging {
 // Throws an InputError unless `bytes` could be written to `destination` without harming any of `inputs`.
 void check_writable(const std::string& destination, int64_t bytes, std::span<const std::string> inputs);
 
+// A new folder of outputs. Making one throws an InputError unless its place is free and has room for `bytes`.
+class OutputFolder {
+ public:
+  OutputFolder(const std::string& destination, int64_t bytes);
+
+  // Where to write the file that is to have this path within the folder.
+  std::string place_for(const std::string& name) const;
+  void publish() const;
+
+ private:
+  std::string destination_;
+  Staging staging_;
+};
+
 // One output file, written from start to end.
 class OutputFile {
  public:

@@ -54,7 +54,8 @@ std::vector<std::string> destinations_of(const std::string& path, int64_t frames
   if (extension_of(path) != ".png") return {path};
   const size_t percent = path.rfind('%');
   const size_t letter = percent == std::string::npos ? percent : path.find_first_not_of("0123456789", percent + 1);
-  if (letter == std::string::npos || path[letter] != 'd' || letter - percent > 3 || path.find('/', percent) != std::string::npos) {
+  if (letter == std::string::npos || path[letter] != 'd' || letter - percent > 3 ||
+      path.find('/', percent) != std::string::npos) {
     if (frames == 1) return {path};
     throw InputError(concat(path, ": one PNG can't hold ", frames, " frames. Number them, as in frame_%04d.png"));
   }
@@ -72,6 +73,8 @@ std::vector<std::string> destinations_of(const std::string& path, int64_t frames
 
 void VideoWriter::check(const std::string& path, const VideoFormat& format, std::span<const std::string> inputs,
                         const std::stop_token& stop) {
+  if (extension_of(path) == ".gif" && format.fps > 50)
+    throw InputError(path + ": a GIF can't play faster than 50 frames a second. Lower --fps, or write .mp4");
   constexpr int64_t kSide = 16;
   const std::vector<std::string> command = encoder_command(path, {kSide, kSide, 1, format.fps});
   const std::vector<std::string> destinations = destinations_of(path, format.frames);
@@ -86,6 +89,13 @@ void VideoWriter::check(const std::string& path, const VideoFormat& format, std:
     throw InputError(concat(path, ": can't be encoded: ", error.what(),
                             ". Name a full build of ffmpeg in MUTOSCOPE_FFMPEG, or choose another output"));
   }
+}
+
+std::string VideoWriter::stale_frame_after(const std::string& path, int64_t frames) {
+  if (destinations_of(path, 1)[0] == path) return "";
+  std::error_code error;
+  const std::string next = destinations_of(path, frames + 1).back();
+  return std::filesystem::exists(next, error) ? next : "";
 }
 
 VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::stop_token stop)

@@ -26,6 +26,9 @@ class VideoWriter {
   static void check(const std::string& path, const VideoFormat& format, std::span<const std::string> inputs,
                     const std::stop_token& stop);
 
+  // The file that an earlier, longer sequence of PNGs has left after the last of these. Empty if there is none.
+  static std::string stale_frame_after(const std::string& path, int64_t frames);
+
   VideoWriter(const std::string& path, const VideoFormat& format, std::stop_token stop);
 
   // [height, width, 3] in 0..1

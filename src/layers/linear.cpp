@@ -1,5 +1,7 @@
 #include "layers/linear.h"
 
+#include <algorithm>
+
 namespace mutoscope {
 namespace {
 
@@ -40,7 +42,16 @@ void Linear::add_to(const Tensor& stream, const Tensor& x, const Tensor& gate) c
 void Linear::apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const {
   const Packed& matrix = matrix_->packed();
   if (bias_ != nullptr) epilogue.bias = bias_->tensor();
-  ops_->linear(x.dtype() == matrix.dtype ? x : ops_->contiguous(x, matrix.dtype), matrix, std::move(epilogue), y);
+  const Tensor input = x.dtype() == matrix.dtype ? x : ops_->contiguous(x, matrix.dtype);
+  for (const SideBranch& branch : matrix_->side_branches) {
+    const int64_t rank = branch.down->shape[0];
+    const Tensor strength =
+        ops_->table({rank}, [&](std::span<float> values) { std::ranges::fill(values, branch.strength); });
+    const Tensor narrow = ops_->empty({x.size(0), rank}, matrix.dtype);
+    ops_->linear(input, *branch.down, {.gate = strength}, narrow);
+    epilogue.terms.push_back({narrow, branch.up.get()});
+  }
+  ops_->linear(input, matrix, std::move(epilogue), y);
 }
 
 }  // namespace mutoscope

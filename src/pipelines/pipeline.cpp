@@ -1,8 +1,11 @@
 #include "mutoscope/pipeline.h"
 
+#include <algorithm>
+
 #include "backends/select.h"
 #include "core/machine.h"
 #include "core/text.h"
+#include "pipelines/bindings.h"
 #include "pipelines/output.h"
 #include "pipelines/planner.h"
 #include "pipelines/stages.h"
@@ -27,6 +30,27 @@ VideoFormat video_of(const Shape& latents, const wan::VaeConfig& vae, double fps
           .fps = fps};
 }
 
+// Marks a pipeline as running a job, and lets that job's stop request reach the operations.
+class Running {
+ public:
+  Running(bool& flag, Ops& ops, const std::stop_token& stop) : flag_(flag), ops_(ops) {
+    if (flag) throw InputError("a pipeline runs one job at a time, so an observer can't start another");
+    flag = true;
+    ops.watch(stop);
+    ops.take_tallies();
+  }
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() {
+    flag_ = false;
+    ops_.watch({});
+  }
+
+ private:
+  bool& flag_;
+  Ops& ops_;
+};
+
 }  // namespace
 
 class Pipeline::Implementation {
@@ -37,14 +61,16 @@ class Pipeline::Implementation {
   }
 
   Report plan(const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
     const Job job = jobs_.read(request, true, notes_to(observer));
-    return begin(job.settings.request, *planner_for(job), observer);
+    return begin(job.settings.request, *planner_for(job));
   }
 
   Report generate(const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
     Job job = jobs_.read(request, false, notes_to(observer));
     const Settings& settings = job.settings;
-    Report report = begin(settings.request, *planner_for(job), observer);
+    Report report = begin(settings.request, *planner_for(job));
     const OutputDescription output{
         request.output, settings.latents,
         request.decode ? video_of(settings.latents, model_.vae(), settings.fps) : VideoFormat{.fps = settings.fps}};
@@ -56,9 +82,11 @@ class Pipeline::Implementation {
     report.seconds.text = text_time.seconds();
 
     const Stopwatch denoise_time;
-    const Tensor latents = denoise(
-        networks_, job, [&](WeightSet& weights) { load(weights, observer, report); },
-        progress_to(observer, "denoise", settings.schedule.steps()));
+    const Tensor latents =
+        denoise(networks_, job,
+                {.bind = [this](Expert expert, int64_t step) { return bindings_.apply(expert, step); },
+                 .load = [&](WeightSet& weights) { load(weights, observer, report); },
+                 .progress = progress_to(observer, "denoise", settings.schedule.steps())});
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load;
 
     const auto with_rescue = [&](const std::exception& failure) {
@@ -76,40 +104,60 @@ class Pipeline::Implementation {
   }
 
   Report decode(const std::string& path, const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
     const wan::VaeConfig vae = model_.vae();
     const auto [latents, saved_fps] = read_latents(path, vae.channels);
     const double fps = checked_fps(request.fps.value_or(saved_fps.value_or(model_.default_fps())));
     const OutputDescription output{request.output, latents.shape(), video_of(latents.shape(), vae, fps)};
-    Planner planner(model_, ops_.type());
+    Planner planner(model_, ops_);
     planner.add_decoding(latents.shape());
     const VideoFormat& video = output.video;
     Report report =
         begin({.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
-              planner, observer);
+              planner);
     check_feasible(report.plan, output, path, observer);
     write_output(latents, output, observer, report);
     return finish(std::move(report));
   }
 
+  Bindings& bindings() { return bindings_; }
+
+  void bind(std::vector<Binding> bindings) {
+    std::vector<Binding> previous = bindings_.current();
+    bindings_.choose(std::move(bindings));
+    try {
+      apply_bindings();
+    } catch (...) {
+      bindings_.choose(std::move(previous));  // the next step puts the weights back
+      throw;
+    }
+  }
+
+  // During a job, that is left to its next step.
+  void apply_bindings() {
+    if (!running_) bindings_.apply_to_all();
+  }
+
  private:
   std::unique_ptr<Planner> planner_for(const Job& job) const {
-    auto planner = std::make_unique<Planner>(model_, ops_.type());
+    auto planner = std::make_unique<Planner>(model_, ops_);
     planner->add_sampling(job);
     if (job.settings.request.decode) planner->add_decoding(job.settings.latents);
     return planner;
   }
 
-  Report begin(const Request& settings, const Planner& planner, const Observer& observer) {
-    ops_.watch(observer.stop);
-    ops_.take_tallies();
+  Report begin(const Request& settings, const Planner& planner) {
     Report report{.settings = settings,
                   .backend = ops_.backend().name(),
                   .device = ops_.backend().device(),
                   .type = std::string(name_of(ops_.type())),
                   .plan = planner.plan(),
                   .peak_bytes = peak_resident_bytes()};
-    report.plan.available_bytes = options_.max_memory.value_or(available_memory() + networks_.loaded_bytes());
-    keeps_weights_ = options_.keep_loaded && planner.resident_bytes() <= report.plan.available_bytes;
+    report.plan.peak_bytes += bindings_.bytes();
+    report.plan.available_bytes =
+        options_.max_memory.value_or(available_memory() + networks_.loaded_bytes() + bindings_.bytes());
+    keeps_weights_ =
+        options_.keep_loaded && planner.resident_bytes() + bindings_.bytes() <= report.plan.available_bytes;
     return report;
   }
 
@@ -123,8 +171,12 @@ class Pipeline::Implementation {
                               ops_.type() == DType::f32 ? ", or use --type bf16" : "", "; --dry-run shows the plan"));
     }
     std::vector<std::string> inputs = model_.files();
+    std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
     inputs.push_back(input);
     check_output(output, inputs, observer.stop);
+    if (const std::string stale = VideoWriter::stale_frame_after(output.path, output.video.frames); !stale.empty()) {
+      notes_to(observer)(stale + " and the frames after it are an earlier clip's, and are left as they are");
+    }
   }
 
   void load(WeightSet& weights, const Observer& observer, Report& report) {
@@ -165,6 +217,8 @@ class Pipeline::Implementation {
   Ops ops_;
   Networks networks_{model_, ops_};
   JobReader jobs_{model_};
+  Bindings bindings_{model_, networks_, options_.adapter_mode};
+  bool running_ = false;
   bool keeps_weights_ = false;  // during the current job
 };
 
@@ -184,5 +238,20 @@ Report Pipeline::generate(const Request& request, const Observer& observer) {
 Report Pipeline::decode(const std::string& latents, const Request& request, const Observer& observer) {
   return implementation_->decode(latents, request, observer);
 }
+
+Adapter Pipeline::add_adapter(const std::string& path, const AdapterOptions& options, const Observer& observer) {
+  return implementation_->bindings().add(path, options, notes_to(observer));
+}
+
+void Pipeline::remove_adapter(const Adapter& adapter) {
+  implementation_->bindings().remove(adapter);
+  implementation_->apply_bindings();
+}
+
+void Pipeline::bind(std::vector<Binding> bindings) { implementation_->bind(std::move(bindings)); }
+
+std::vector<Binding> Pipeline::bindings() const { return implementation_->bindings().current(); }
+
+std::vector<std::string> Pipeline::bindable_weights() { return implementation_->bindings().bindable_weights(); }
 
 }  // namespace mutoscope

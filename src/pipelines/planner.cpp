@@ -18,8 +18,8 @@ int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DT
 
 }  // namespace
 
-Planner::Planner(const ModelFolder& model, DType type)
-    : model_(model), ops_(std::make_unique<PlanningBackend>(), type), networks_(model, ops_) {}
+Planner::Planner(const ModelFolder& model, const Ops& target)
+    : model_(model), ops_(std::make_unique<PlanningBackend>(target.backend()), target.type()), networks_(model, ops_) {}
 
 void Planner::add_sampling(Job job) {
   if (needs_text_encoder(job)) {
@@ -67,15 +67,15 @@ double Planner::take_flops() {
 }
 
 void Planner::record(std::string name, const WeightSet& weights, double flops, int64_t host_bytes) {
-  const int64_t loaded = weights.loaded_bytes();
+  const int64_t loaded = backend().live_bytes();
   networks_.release();
-  const int64_t working = dynamic_cast<PlanningBackend&>(ops_.backend()).take_peak_bytes() - loaded;
+  const int64_t working = backend().take_peak_bytes() - loaded;
   // A tenth more covers the gaps between blocks in the arena, and attention's packed keys.
   const int64_t peak = flops == 0 ? 0 : loaded + std::max(working + working / 10, weights.staging_bytes()) + host_bytes;
   plan_.networks.push_back({.name = std::move(name),
                             .tensors_used = weights.claimed_count(),
                             .tensors_spare = std::ssize(weights.checkpoint().tensors) - weights.claimed_count(),
-                            .weight_bytes = weights.bytes(),
+                            .weight_bytes = std::max(loaded, weights.bytes()),
                             .peak_bytes = peak,
                             .flops = flops});
   plan_.peak_bytes = std::max(plan_.peak_bytes, kProgramBytes + peak);

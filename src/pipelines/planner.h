@@ -11,7 +11,8 @@ namespace mutoscope {
 // tensor that the job would load.
 class Planner {
  public:
-  Planner(const ModelFolder& model, DType type);
+  // For the back end and the type of `target`.
+  Planner(const ModelFolder& model, const Ops& target);
 
   void add_sampling(Job job);
   // `latents` is [channels, frames, height, width].
@@ -23,6 +24,7 @@ class Planner {
   int64_t resident_bytes() const { return peak_without_weights_ + kept_weight_bytes_; }
 
  private:
+  PlanningBackend& backend() const { return dynamic_cast<PlanningBackend&>(ops_.backend()); }
   double take_flops();
   void record(std::string name, const WeightSet& weights, double flops, int64_t host_bytes);
 

@@ -48,24 +48,26 @@ Tensor Denoiser::velocity(const Tensor& latents, float timestep, const ProgressS
   return conditional;
 }
 
-Tensor denoise(Networks& networks, const Job& job, const std::function<void(WeightSet&)>& load,
-               const ProgressSink& progress) {
+Tensor denoise(Networks& networks, const Job& job, const DenoiseHooks& hooks) {
   const Settings& settings = job.settings;
   Tensor latents = job.noise ? convert(job.noise, DType::f32) : Noise(settings.request.seed).normal(settings.latents);
   Solver solver(settings.scheduler, settings.schedule);
   int64_t step = 0;
   for (const Expert expert : {Expert::high_noise, Expert::low_noise}) {
-    if (settings.steps_of(expert) == 0) continue;
-    load(networks.transformer(expert).weights);
-    progress(static_cast<double>(step));
-    const Denoiser denoiser(networks.transformer(expert).model, job, expert);
+    std::optional<Denoiser> denoiser;
     for (const int64_t end = step + settings.steps_of(expert); step < end; ++step) {
-      const Tensor velocity = denoiser.velocity(latents, settings.schedule.timesteps[step],
-                                                [&](double done) { progress(static_cast<double>(step) + done); });
+      const bool changed = hooks.bind(expert, step);
+      if (!denoiser) hooks.load(networks.transformer(expert).weights);
+      const auto progress = [&](double done) { hooks.progress(static_cast<double>(step) + done); };
+      progress(0);
+      // It caches the text's keys and values, which new weights outdate.
+      if (!denoiser || changed) denoiser.emplace(networks.transformer(expert).model, job, expert);
+      const Tensor velocity = denoiser->velocity(latents, settings.schedule.timesteps[step], progress);
       solver.step(latents.floats(), velocity.floats());
       if (!all_finite(latents)) {
         throw RunError(concat("the latents hold NaN or infinity after step ", step + 1, " of ",
-                              settings.schedule.steps(), ". The weights may be damaged, or --cfg-scale far too high"));
+                              settings.schedule.steps(),
+                              ". The weights may be damaged, or --cfg-scale or a LoRA's strength far too high"));
       }
     }
   }

@@ -29,10 +29,16 @@ class Denoiser {
   std::vector<wan::Transformer::Text> texts_;
 };
 
-// Returns f32 [channels, frames, height, width] on the host. `load` is called before each expert's first step. Progress
-// counts steps.
-Tensor denoise(Networks& networks, const Job& job, const std::function<void(WeightSet&)>& load,
-               const ProgressSink& progress);
+struct DenoiseHooks {
+  // Called before each step. Says whether the expert's weights have changed.
+  std::function<bool(Expert, int64_t step)> bind;
+  // Called before each expert's first step.
+  std::function<void(WeightSet&)> load;
+  ProgressSink progress;  // counts steps
+};
+
+// Returns f32 [channels, frames, height, width] on the host.
+Tensor denoise(Networks& networks, const Job& job, const DenoiseHooks& hooks);
 
 // `sink` gets f32 [height, width, 3] in 0..1.
 void decode_latents(Networks& networks, const Tensor& latents,

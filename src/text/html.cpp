@@ -5,8 +5,8 @@
 #include <charconv>
 #include <optional>
 
+#include "core/regex.h"
 #include "core/text.h"
-#include "text/regex.h"
 #include "text/unicode.h"
 
 namespace mutoscope {

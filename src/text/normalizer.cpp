@@ -2,10 +2,10 @@
 
 #include <map>
 
+#include "core/regex.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 #include "text/charsmap.h"
-#include "text/regex.h"
 #include "text/unicode.h"
 
 namespace mutoscope {

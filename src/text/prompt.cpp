@@ -1,7 +1,7 @@
 #include "text/prompt.h"
 
+#include "core/regex.h"
 #include "text/html.h"
-#include "text/regex.h"
 #include "text/unicode.h"
 
 namespace mutoscope {

@@ -28,8 +28,11 @@ void Weight::load() {
   set_.ops().check_for_stop();
   Backend& backend = set_.ops().backend();
   const auto& [layout, shape, form, dtype, transform] = declaration_;
-  Tensor host = backend.computes() ? set_.read(layout) : Tensor::placeholder(shape);
-  if (backend.computes() && transform) host = transform(host);
+  Tensor host = Tensor::placeholder(shape);
+  if (backend.computes()) {
+    host = builder_ ? builder_() : set_.read(layout);
+    if (transform) host = transform(host);
+  }
   if (host.shape() != shape) host = host.reshape(shape);
   switch (form) {
     case Declaration::Form::plain: tensor_ = set_.ops().upload(host, dtype); break;
@@ -42,6 +45,11 @@ void Weight::load() {
 void Weight::release() {
   tensor_ = {};
   packed_.reset();
+}
+
+void Weight::build_with(Builder builder) {
+  builder_ = std::move(builder);
+  release();
 }
 
 Weight& WeightSet::declare(Declaration declaration) {

@@ -26,9 +26,19 @@ struct Declaration {
   std::function<Tensor(const Tensor&)> transform;
 };
 
+// Adds strength * up(down(x)) to a linear layer's product.
+struct SideBranch {
+  std::shared_ptr<const Packed> down;  // [rank, in]
+  std::shared_ptr<const Packed> up;    // [out, rank]
+  float strength = 1;
+};
+
 // It loads from the checkpoint when it is first used, and again after each release.
 class Weight {
  public:
+  // Gives the laid-out values on the host.
+  using Builder = std::function<Tensor()>;
+
   Weight(const WeightSet& set, Declaration declaration) : set_(set), declaration_(std::move(declaration)) {}
 
   const Declaration& declaration() const { return declaration_; }
@@ -41,10 +51,15 @@ class Weight {
   const Packed& packed();
   void load();
   void release();
+  // Releases it, and from now on loads it with `builder` or, if that is empty, straight from the checkpoint.
+  void build_with(Builder builder);
+
+  std::vector<SideBranch> side_branches;
 
  private:
   const WeightSet& set_;
   Declaration declaration_;
+  Builder builder_;
   Tensor tensor_;
   std::unique_ptr<Packed> packed_;
 };
@@ -60,6 +75,7 @@ class WeightSet {
   Ops& ops() const { return ops_; }
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
+  std::deque<Weight>& all() { return weights_; }
   Weight& declare(Declaration declaration);
   // For a tensor that is never resident, but read with `read` as it is needed.
   void claim(const Piece& piece);

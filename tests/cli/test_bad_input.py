@@ -51,6 +51,7 @@ PARTS = [
         ("-m .", "model_index.json"),
         ("--inputs nowhere.safetensors", "no such file"),
         ("-o clip.avi", ".mp4, .webm"),
+        ("--fps 120 -o clip.gif", "50 frames a second"),
         ("-o frame.png", "frame_%04d.png"),
         ("-o nowhere/clip.mp4", "folder does not exist"),
         ("-o /proc/clip.mp4", "can't be written"),
@@ -66,6 +67,8 @@ def test_bad_arguments(flags, words):
 def test_a_command_and_a_prompt_are_needed():
     assert "generate" in refused()
     assert "-p" in refused("generate")
+    write_tensors("noise.safetensors", {"noise": np.zeros((1, 8, 5, 8, 8))})
+    assert "-p" in refused("generate", "--inputs", "noise.safetensors")
 
 
 def test_bad_prompts():
@@ -133,9 +136,9 @@ def test_parts_of_another_model(model):
         ("decode", {"latents": np.zeros((1, 8, 0, 4, 4))}, "[1, 8, 0, 4, 4]"),
         ("decode", {"latents": np.full((1, 8, 2, 4, 4), np.nan)}, "NaN"),
         ("decode", {"noise": np.zeros(1)}, "no tensor named 'latents'"),
-        ("generate --inputs", {"noise": np.zeros((1, 8, 5, 8, 4))}, "need [1, 8, 5, 8, 8]"),
-        ("generate --inputs", {"prompt_embeds": np.full((1, 3, 64), np.inf)}, "infinity"),
-        ("generate --inputs", {"nosie": np.zeros(1)}, "'nosie'"),
+        ("generate -p a --inputs", {"noise": np.zeros((1, 8, 5, 8, 4))}, "need [1, 8, 5, 8, 8]"),
+        ("generate -p a --inputs", {"prompt_embeds": np.full((1, 3, 64), np.inf)}, "infinity"),
+        ("generate -p a --inputs", {"nosie": np.zeros(1)}, "'nosie'"),
     ],
 )
 def test_given_tensors_that_do_not_fit(command, tensors, words):
@@ -155,5 +158,7 @@ def test_an_input_is_never_overwritten(model):
     Path("link.safetensors").symlink_to("latents.safetensors")
     assert "one of the inputs" in refused("decode", "latents.safetensors", "-o", "link.safetensors")
     assert "one of the inputs" in refused("generate", "-m", model, *FOX, "-o", model / PARTS[-1])
+    Path("prompt.gif").write_text("a")
+    assert "one of the inputs" in refused("generate", "--prompt-file", "prompt.gif", "-o", "prompt.gif")
     Path("folder.mp4").mkdir()
     assert "a folder" in refused(*CIRCLE, "-o", "folder.mp4")

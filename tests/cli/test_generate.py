@@ -100,7 +100,7 @@ def test_a_prompt_that_is_cut_says_so():
 
 
 def test_a_negative_seed_is_drawn_and_reported():
-    seed = report(*CIRCLE, "-s", "-1", "--no-decode", "-o", "drawn.safetensors")["settings"]["seed"]
+    seed = report(*CIRCLE, "--type", "f32", "-s", "-1", "--no-decode", "-o", "drawn.safetensors")["settings"]["seed"]
     assert np.array_equal(read_tensors("drawn.safetensors")["latents"], latents(*CIRCLE[1:], "-s", seed))
 
 

@@ -81,6 +81,7 @@ def test_png_frames_are_exact_and_numbered(video):
     assert sorted(path.name for path in Path("100%").iterdir()) == [f"frame_{i:04}.png" for i in range(17)]
     shutil.copy("100%/frame_0016.png", "last.png")
     assert np.abs(played("last.png")[0] - video[16]).max() <= 0.5001 / 255
+    assert "frame_0005.png" in run(*CIRCLE, "--video-frames", "5", "-o", "100%/frame_%04d.png").stderr
     run(*CIRCLE, "--video-frames", "1", "-o", "still.png")
     assert probe("still.png")["codec_name"] == "png"
 

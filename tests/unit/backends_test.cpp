@@ -45,7 +45,7 @@ TEST(Cpu, NoTileOrThreadCountChangesTheBits) {
     return std::pair(values_of(product), values_of(attended));
   };
   const auto first = results(1, 96);
-  for (const int64_t tile : {48, 192, 384}) EXPECT_TRUE(results(tile == 48 ? 5 : 2, tile) == first) << tile;
+  for (const int64_t tile : multiplier->row_tiles()) EXPECT_TRUE(results(tile == 48 ? 5 : 2, tile) == first) << tile;
 }
 
 TEST(Cpu, AttentionHoldsNoTokensByTokensMatrix) {

@@ -74,6 +74,7 @@ TEST(Checkpoint, PrefersThePlainVariant) {
   const TemporaryFolder folder;
   folder.write("model.fp16.safetensors", serialize({{"half", Tensor::zeros({1})}}));
   EXPECT_TRUE(open_checkpoint(Folder(folder.path())).tensors.contains("half"));
+  folder.write("model.safetensors.index.fp16.json", "{}");
   folder.write("model.safetensors", serialize({{"plain", Tensor::zeros({1})}}));
   EXPECT_TRUE(open_checkpoint(Folder(folder.path())).tensors.contains("plain"));
 }

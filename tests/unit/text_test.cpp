@@ -39,6 +39,17 @@ TEST_F(Text, EveryStageOfTheTokenizerMatches) {
   expect_recorded_ids("wan", test_path("cases/wan/t2v/tokenizer"), 64);
 }
 
+// umT5 has <unk> at 3. transformers 5 takes it to be at 2, as in T5; earlier versions and Wan's own code follow the
+// file.
+TEST_F(Text, TheUnknownTokenIsTheFiles) {
+  const TemporaryFolder folder;
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "T5Tokenizer"})");
+  folder.write(
+      "tokenizer.json",
+      R"({"model": {"unk_id": 3, "vocab": [["<pad>", 0], ["</s>", 0], ["<s>", 0], ["<unk>", 0], ["a", -1]]}})");
+  EXPECT_EQ(Tokenizer(Folder(folder.path())).encode("a🦙🦙a", 8).ids, (TokenIds{4, 3, 4}));
+}
+
 TEST_F(Text, OtherKindsOfTokenizerAreRefused) {
   const TemporaryFolder folder;
   const auto read = [&] { Tokenizer{Folder(folder.path())}; };

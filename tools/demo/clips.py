@@ -41,15 +41,16 @@ def distance_outside(shape: str, x: torch.Tensor, y: torch.Tensor) -> torch.Tens
     return torch.maximum(y - 11, 0.866 * x.abs() - 0.5 * (y + 13))
 
 
-def draw(subject: Subject, rng: random.Random) -> torch.Tensor:
-    """Returns [3, FRAMES, SIZE, SIZE] in -1..1."""
+def draw(subject: Subject, rng: random.Random, scales: tuple[float, float] = (1, 1)) -> torch.Tensor:
+    """Returns [3, FRAMES, SIZE, SIZE] in -1..1. `scales` are the shape's size in the first frame and in the last."""
     dx, dy = DIRECTIONS[subject.direction]
     along = rng.uniform(-3, 3) + PIXELS_PER_FRAME * (torch.arange(FRAMES) - FRAMES // 2).view(-1, 1, 1)
     across = rng.uniform(-12, 12)
     axis = torch.arange(SIZE) + 0.5 - SIZE / 2
     x = axis.view(1, 1, -1) - (dx * along + abs(dy) * across)
     y = axis.view(1, -1, 1) - (dy * along + abs(dx) * across)
-    coverage = (0.5 - distance_outside(subject.shape, x, y)).clamp(0, 1)
+    scale = torch.linspace(*scales, FRAMES).view(-1, 1, 1)
+    coverage = (0.5 - scale * distance_outside(subject.shape, x / scale, y / scale)).clamp(0, 1)
     colour = torch.tensor(COLOURS[subject.colour]).view(3, 1, 1, 1)
     background = torch.tensor(BACKGROUND).view(3, 1, 1, 1)
     return torch.lerp(background, colour, coverage) * 2 - 1

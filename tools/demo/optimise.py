@@ -23,7 +23,7 @@ def minimise(
     """Muon for matrices and Adam for the rest. torch's own Muon works in bf16, which is slow on most CPUs."""
     weights = list(parameters)
     momenta = {w: torch.zeros_like(w) for w in weights if w.dim() > 1 and min(w.flatten(1).shape) >= 8}
-    adam = torch.optim.Adam([w for w in weights if w not in momenta], betas=(0.9, 0.99))
+    adam = torch.optim.Adam([{"params": [w for w in weights if w not in momenta]}], betas=(0.9, 0.99))
     started, recent = time.monotonic(), []
     for step in range(steps):
         rate_now = rate * min((step + 1) / 50, 1.0, 1.5 * (1 - step / steps))

@@ -9,6 +9,7 @@ import argparse
 import json
 import random
 import string
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -110,30 +111,14 @@ class FoldedPadding(WanAttnProcessor):
         return result
 
 
-def train_generator(
-    latents: torch.Tensor, tokenizer: Tokenizer, steps: int, rng: random.Random
-) -> tuple[UMT5EncoderModel, WanTransformer3DModel]:
-    text_encoder = UMT5EncoderModel(
-        UMT5Config(
-            vocab_size=tokenizer.get_vocab_size(),
-            d_model=TEXT_WIDTH,
-            d_kv=16,
-            d_ff=128,
-            num_layers=2,
-            num_heads=4,
-            dropout_rate=0.0,
-        )
-    )
-    transformer = WanTransformer3DModel(
-        num_attention_heads=4,
-        attention_head_dim=32,
-        in_channels=LATENT_CHANNELS,
-        out_channels=LATENT_CHANNELS,
-        text_dim=TEXT_WIDTH,
-        freq_dim=64,
-        ffn_dim=384,
-        num_layers=5,
-    )
+def flow_loss(
+    latents: torch.Tensor,
+    tokenizer: Tokenizer,
+    text_encoder: UMT5EncoderModel,
+    transformer: WanTransformer3DModel,
+    rng: random.Random,
+) -> Callable[[int], torch.Tensor]:
+    """The flow-matching loss on a fresh batch."""
     folded = FoldedPadding()
     for block in transformer.blocks:
         block.attn2.set_processor(folded)
@@ -158,6 +143,34 @@ def train_generator(
         text = embed([caption(clips.SUBJECTS[index], rng) for index in chosen])
         return torch.nn.functional.mse_loss(transformer(noisy, sigma * 1000, text).sample, noise - clean)
 
+    return loss_at
+
+
+def train_generator(
+    latents: torch.Tensor, tokenizer: Tokenizer, steps: int, rng: random.Random
+) -> tuple[UMT5EncoderModel, WanTransformer3DModel]:
+    text_encoder = UMT5EncoderModel(
+        UMT5Config(
+            vocab_size=tokenizer.get_vocab_size(),
+            d_model=TEXT_WIDTH,
+            d_kv=16,
+            d_ff=128,
+            num_layers=2,
+            num_heads=4,
+            dropout_rate=0.0,
+        )
+    )
+    transformer = WanTransformer3DModel(
+        num_attention_heads=4,
+        attention_head_dim=32,
+        in_channels=LATENT_CHANNELS,
+        out_channels=LATENT_CHANNELS,
+        text_dim=TEXT_WIDTH,
+        freq_dim=64,
+        ffn_dim=384,
+        num_layers=5,
+    )
+    loss_at = flow_loss(latents, tokenizer, text_encoder, transformer, rng)
     minimise(loss_at, [*text_encoder.parameters(), *transformer.parameters()], steps, rate=2e-3)
     return text_encoder, transformer
 

@@ -13,10 +13,10 @@
 namespace mutoscope {
 namespace {
 
-// How many tokens or queries a task takes. The best depends on the size of the core's own cache.
-constexpr std::array<int64_t, 4> kRowTiles{96, 48, 192, 384};
 // Smaller calls take less time than tuning would.
 constexpr double kLeastFlopsToTune = 1e10;
+
+constexpr int64_t kTrialColumns = 1024;
 
 bool has_bf16_instructions() {
   const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
@@ -64,6 +64,15 @@ class CpuBackend final : public Backend {
     });
   }
 
+  DType held_filter_type(DType type) const override { return arithmetic_for(type); }
+
+  // Each worker's copy of its rows, and as much again twice for the tuner's trial.
+  int64_t scratch_bytes(int64_t rows, int64_t width) const override {
+    const int64_t copied_rows = rows >= trial_rows() ? 3 * trial_rows() / 2 + kTrialColumns
+                                                     : std::min(rows + 24L * workers_.count(), trial_rows() / 2);
+    return copied_rows * width * size_of(DType::f32);
+  }
+
   void watch(const std::stop_token& stop) override { workers_.watch(stop); }
 
   Tensor allocate(Shape shape, DType dtype) override { return workers_.allocate(std::move(shape), dtype); }
@@ -92,11 +101,10 @@ class CpuBackend final : public Backend {
     const Multiplier& multiplier = *multipliers_.at(matrix.dtype);
     const int64_t depth = x.size(1);
     const int64_t tile =
-        row_tile("linear", depth, x.dtype(), x.size(0), 2.0 * static_cast<double>(depth * y.count()), [&] {
-          constexpr int64_t kColumns = 1024;
+        row_tile(multiplier, "linear", depth, x.dtype(), x.size(0), 2.0 * static_cast<double>(depth * y.count()), [&] {
           const Tensor left = zeros({trial_rows(), depth}, x.dtype());
-          const std::shared_ptr<Packed> right = pack_matrix(zeros({kColumns, depth}, x.dtype()), x.dtype());
-          const Tensor result = zeros({trial_rows(), kColumns}, y.dtype());
+          const std::shared_ptr<Packed> right = pack_matrix(zeros({kTrialColumns, depth}, x.dtype()), x.dtype());
+          const Tensor result = zeros({trial_rows(), kTrialColumns}, y.dtype());
           return [=, this, &multiplier](int64_t rows) {
             cpu::linear(workers_, multiplier, rows, left, *right, {}, result);
           };
@@ -112,8 +120,8 @@ class CpuBackend final : public Backend {
   void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override {
     const Multiplier& multiplier = *multipliers_.at(arithmetic_for(q.dtype()));
     const int64_t dim = q.size(2);
-    const int64_t tile =
-        row_tile("attention", dim, q.dtype(), q.size(0), 4.0 * static_cast<double>(k.size(0) * q.count()), [&] {
+    const int64_t tile = row_tile(
+        multiplier, "attention", dim, q.dtype(), q.size(0), 4.0 * static_cast<double>(k.size(0) * q.count()), [&] {
           const Tensor queries = zeros({trial_rows(), 1, dim}, q.dtype());
           const Tensor keys = zeros({4096, 1, dim}, q.dtype());
           const Tensor result = zeros(queries.shape(), q.dtype());
@@ -151,26 +159,27 @@ class CpuBackend final : public Backend {
   DType arithmetic_for(DType type) const { return type == DType::bf16 && native_bf16_ ? type : DType::f32; }
 
   // Enough for two of the largest tile on every worker.
-  int64_t trial_rows() const { return 2 * std::ranges::max(kRowTiles) * workers_.count(); }
+  int64_t trial_rows() const { return 2 * kTallestRowTile * workers_.count(); }
 
   Tensor zeros(const Shape& shape, DType dtype) const {
     return workers_.copy_of(Tensor::zeros({shape.back()}, dtype).broadcast(shape), dtype);
   }
 
-  int64_t row_tile(const char* kernel, int64_t depth, DType dtype, int64_t rows, double flops,
-                   const std::function<TileTrial()>& prepare) {
+  int64_t row_tile(const Multiplier& multiplier, const char* kernel, int64_t depth, DType dtype, int64_t rows,
+                   double flops, const std::function<TileTrial()>& prepare) {
+    const std::vector<int64_t> tiles = multiplier.row_tiles();
     Tuner::Call call{.kernel = kernel,
                      .shape_class = "depth below " + std::to_string(std::bit_ceil(static_cast<uint64_t>(depth) + 1)),
                      .dtype = dtype,
-                     .large_enough_to_time = flops >= kLeastFlopsToTune && rows >= trial_rows()};
-    for (const int64_t tile : kRowTiles) call.candidates.push_back(std::to_string(tile) + " rows");
-    call.prepare = [&prepare]() -> Tuner::Trial {
-      return [trial = prepare()](size_t candidate) {
-        trial(kRowTiles[candidate]);
+                     .large_enough_to_time = tiles.size() > 1 && flops >= kLeastFlopsToTune && rows >= trial_rows()};
+    for (const int64_t tile : tiles) call.candidates.push_back(std::to_string(tile) + " rows");
+    call.prepare = [&]() -> Tuner::Trial {
+      return [&tiles, trial = prepare()](size_t candidate) {
+        trial(tiles[candidate]);
         return true;
       };
     };
-    return kRowTiles[tuner_.choose(call)];
+    return tiles[tuner_.choose(call)];
   }
 
   // `work` returns the FLOPs that it did.

@@ -11,6 +11,20 @@ constexpr int64_t kBlocksPerTask = 6;
 // Below this many multiply-adds, waking the other workers costs more than they save.
 constexpr int64_t kLeastSharedWork = int64_t{1} << 19;
 
+// One of the products that are summed into a tile.
+struct Product {
+  Product(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Term& term)
+      : x(term.x),
+        left_sides(workers.scratch(row_tile, x.size(1), multiplier.operand_type())),
+        packed(dynamic_cast<const PackedTensor&>(*term.matrix).values.data()),
+        block_bytes(multiplier.packed_bytes(x.size(1), kColumnBlock)) {}
+
+  Tensor x;
+  Tensor left_sides;  // each worker's copy of its rows
+  const std::byte* packed;
+  int64_t block_bytes;
+};
+
 }  // namespace
 
 std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier, const Tensor& host,
@@ -33,8 +47,6 @@ void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_ti
   const int64_t tokens = x.size(0);
   const int64_t in = x.size(1);
   const int64_t out = y.size(1);
-  const std::byte* packed = dynamic_cast<const PackedTensor&>(matrix).values.data();
-  const int64_t block_bytes = multiplier.packed_bytes(in, kColumnBlock);
   const int64_t blocks = ceil_div(out, kColumnBlock);
 
   // Tasks shrink, first in columns and then in rows, until every worker has some.
@@ -45,19 +57,24 @@ void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_ti
   row_tile = std::min(row_tile, round_up(ceil_div(tokens, ceil_div(wanted_tasks, column_groups)), 24));
   const int64_t row_tiles = ceil_div(tokens, row_tile);
 
-  const Tensor left_sides = workers.scratch(row_tile, in, multiplier.operand_type());
+  std::vector<Product> products{{workers, multiplier, row_tile, {x, &matrix}}};
+  for (const Term& term : epilogue.terms) products.emplace_back(workers, multiplier, row_tile, term);
   const Tensor sum_tiles = workers.scratch(row_tile, kColumnBlock, DType::f32);
   // Neighbouring tasks share their columns, so that the workers share one stream of weights from memory.
   workers.run(row_tiles * column_groups, [&](int64_t task, int worker) {
     const int64_t row = task % row_tiles * row_tile;
     const int64_t rows = std::min(row_tile, tokens - row);
-    const Tensor left = left_sides[worker].slice(0, 0, rows);
-    simd::copy(x.slice(0, row, row + rows), left, {0, rows});
+    const auto left_of = [&](const Product& product) { return product.left_sides[worker].slice(0, 0, rows); };
+    for (const Product& product : products)
+      simd::copy(product.x.slice(0, row, row + rows), left_of(product), {0, rows});
     const int64_t first_block = task / row_tiles * blocks_per_task;
     for (int64_t block = first_block; block < std::min(first_block + blocks_per_task, blocks); ++block) {
       const int64_t column = block * kColumnBlock;
       const Tensor sums = sum_tiles[worker].slice(0, 0, rows).slice(1, 0, std::min(kColumnBlock, out - column));
-      multiplier.multiply(left, packed + block * block_bytes, sums, false);
+      for (const Product& product : products) {
+        multiplier.multiply(left_of(product), product.packed + block * product.block_bytes, sums,
+                            &product != products.data());
+      }
       simd::finish_product(sums, epilogue, y, row, column);
     }
   });

@@ -6,7 +6,7 @@
 
 namespace mutoscope::cpu {
 
-// `host` is [out, in] with contiguous rows.
+// `host` is [out, in] with contiguous rows or contiguous columns.
 std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier, const Tensor& host,
                                     DType dtype);
 

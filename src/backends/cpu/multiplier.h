@@ -6,6 +6,8 @@
 
 namespace mutoscope {
 
+constexpr int64_t kTallestRowTile = 384;
+
 // Multiplies one tile on the calling thread. Linear layers and attention are both built on it, and call it from all
 // workers at once.
 class Multiplier {
@@ -17,6 +19,8 @@ class Multiplier {
 
   // What the left side must be converted to.
   virtual DType operand_type() const = 0;
+  // How many tokens or queries a task may take, the default first. All give the same bits.
+  virtual std::vector<int64_t> row_tiles() const = 0;
   // How many keys attention takes at once. It fixes the order of a sum, so it is never tuned.
   virtual int64_t key_tile() const = 0;
 

@@ -1,6 +1,7 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <shared_mutex>
 
 #include "backends/cpu/multiplier.h"
 #include "backends/cpu/onednn.h"
@@ -11,11 +12,15 @@ namespace {
 
 using dnnl::memory;
 
+constexpr int64_t kTypicalRows = 192;
+
 class OnednnMultiplier final : public Multiplier {
  public:
   explicit OnednnMultiplier(DType type) : type_(type) {}
 
   DType operand_type() const override { return type_; }
+  // Only one, since oneDNN may order a sum differently for another number of rows.
+  std::vector<int64_t> row_tiles() const override { return {kTypicalRows}; }
   int64_t key_tile() const override { return 512; }
 
   int64_t packed_bytes(int64_t depth, int64_t columns) const override {
@@ -58,7 +63,6 @@ class OnednnMultiplier final : public Multiplier {
 
   // The layout that oneDNN prefers for a typical number of rows then serves every number.
   memory::desc packed_layout(int64_t depth, int64_t columns) const {
-    constexpr int64_t kTypicalRows = 192;
     const ThreadLimit alone(1);
     const std::scoped_lock lock(mutex_);
     memory::desc& layout = layouts_[{depth, columns}];
@@ -73,9 +77,15 @@ class OnednnMultiplier final : public Multiplier {
   }
 
   const Product& product_for(const Tensor& a, const Tensor& c, bool accumulate) const {
+    const std::array<int64_t, 6> key{a.size(0), a.size(1), c.size(1), a.stride(0), c.stride(0), accumulate ? 1 : 0};
+    {
+      const std::shared_lock lock(mutex_);
+      if (const auto known = products_.find(key); known != products_.end() && known->second.primitive)
+        return known->second;
+    }
     const memory::desc weights = packed_layout(a.size(1), c.size(1));
     const std::scoped_lock lock(mutex_);
-    Product& product = products_[{a.size(0), a.size(1), c.size(1), a.stride(0), c.stride(0), accumulate ? 1 : 0}];
+    Product& product = products_[key];
     if (!product.primitive) {
       product.plan = {engine_,
                       {a.shape(), onednn_type(type_), memory::dims{a.stride(0), 1}},
@@ -89,7 +99,7 @@ class OnednnMultiplier final : public Multiplier {
 
   DType type_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
-  mutable std::mutex mutex_;
+  mutable std::shared_mutex mutex_;
   mutable std::map<std::array<int64_t, 2>, memory::desc> layouts_;
   mutable std::map<std::array<int64_t, 6>, Product> products_;
 };

@@ -134,15 +134,21 @@ class ReferenceBackend final : public Backend {
 
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override {
     const int64_t out = matrix.shape[0];
-    const int64_t in = matrix.shape[1];
-    const Row weights = read_all(dynamic_cast<const PackedTensor&>(matrix).values);
+    std::vector<std::pair<Tensor, Row>> products{{x, read_all(dynamic_cast<const PackedTensor&>(matrix).values)}};
+    for (const Term& term : epilogue.terms) {
+      products.emplace_back(term.x, read_all(dynamic_cast<const PackedTensor&>(*term.matrix).values));
+    }
     const Row bias = epilogue.bias ? read_row(epilogue.bias) : Row(out, 0);
     for (int64_t token = 0; token < x.size(0); ++token) {
-      const Row input = read_row(x, token);
+      std::vector<double> sums(bias.begin(), bias.end());
+      for (const auto& [inputs, weights] : products) {
+        const Row input = read_row(inputs, token);
+        for (int64_t o = 0; o < out; ++o) sums[o] += dot(input.data(), &weights[o * input.size()], std::ssize(input));
+      }
       const Row gate = epilogue.gate ? read_row(epilogue.gate, token) : Row(out, 1);
       Row output = epilogue.residual ? read_row(epilogue.residual, token) : Row(out, 0);
       for (int64_t o = 0; o < out; ++o) {
-        output[o] += gate[o] * activated(dot(input.data(), &weights[o * in], in) + bias[o], epilogue.activation);
+        output[o] += gate[o] * activated(sums[o], epilogue.activation);
       }
       write_row(output, y, token);
     }

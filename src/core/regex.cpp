@@ -1,4 +1,4 @@
-#include "text/regex.h"
+#include "core/regex.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -31,6 +31,15 @@ Regex::Regex(std::string pattern, Syntax syntax) : pattern_(std::move(pattern)) 
   code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
 }
 
+bool Regex::is_in(std::string_view text) const {
+  bool found = false;
+  replace(text, [&found](std::string_view) {
+    found = true;
+    return "";
+  });
+  return found;
+}
+
 std::string Regex::replace(std::string_view text, const std::function<std::string(std::string_view)>& with) const {
   const auto* code = static_cast<const pcre2_code*>(code_.get());
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
@@ -47,6 +56,10 @@ std::string Regex::replace(std::string_view text, const std::function<std::strin
     result.append(text.substr(position, span[0] - position)).append(with(text.substr(span[0], span[1] - span[0])));
     position = span[1];
   }
+}
+
+std::string escape_for_regex(std::string_view text) {
+  return Regex(R"([\\^$.|?*+()\[\]{}])").replace(text, [](std::string_view special) { return concat("\\", special); });
 }
 
 }  // namespace mutoscope

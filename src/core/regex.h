@@ -14,6 +14,7 @@ class Regex {
 
   explicit Regex(std::string pattern, Syntax syntax = Syntax::perl);
 
+  bool is_in(std::string_view text) const;
   // Replaces every match that is not empty.
   std::string replace(std::string_view text, const std::function<std::string(std::string_view match)>& with) const;
 
@@ -21,5 +22,8 @@ class Regex {
   std::string pattern_;
   std::shared_ptr<void> code_;
 };
+
+// A pattern that matches just this text.
+std::string escape_for_regex(std::string_view text);
 
 }  // namespace mutoscope

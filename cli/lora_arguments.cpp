@@ -1,0 +1,106 @@
+#include "lora_arguments.h"
+
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+
+#include "core/text.h"
+#include "formats/json.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope::cli {
+namespace {
+
+bool exists(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error);
+}
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+double strength_in(const std::string& adapter, std::string_view text) {
+  std::string_view digits = trimmed(text);
+  if (digits.starts_with('+')) digits.remove_prefix(1);
+  double strength = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), strength);
+  if (error == std::errc() && end == digits.end() && std::abs(strength) <= 1e30) return strength;
+  throw InputError(concat(adapter, ": the strength ", quote(text), " is not a number. Write it as in 0.8"));
+}
+
+std::vector<double> strengths_in(const std::string& adapter, std::string_view text) {
+  std::vector<double> strengths;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find('/', start), text.size());
+    strengths.push_back(strength_in(adapter, text.substr(start, end - start)));
+    start = end + 1;
+  }
+  return strengths;
+}
+
+// What lies between "<lora:" and ">".
+LoraArgument resolve_tag(std::string_view tag, const std::string& folder) {
+  constexpr std::string_view kHighNoise = "|high_noise|";
+  const bool high = tag.starts_with(kHighNoise);
+  if (high) tag.remove_prefix(kHighNoise.size());
+  const auto find = [&folder](std::string_view name) -> std::string {
+    const std::string path = std::filesystem::path(folder) / trimmed(name);
+    if (trimmed(name).empty()) return "";
+    if (exists(path + ".safetensors")) return path + ".safetensors";
+    return exists(path) ? path : "";
+  };
+  LoraArgument lora{.path = find(tag), .experts = high ? Experts::high_noise : Experts::low_noise};
+  if (!lora.path.empty()) return lora;
+  const size_t colon = tag.rfind(':');
+  lora.path = find(tag.substr(0, colon));
+  if (lora.path.empty()) {
+    throw InputError(concat("the prompt names the LoRA ", quote(tag.substr(0, colon)), ", which is not in ", folder,
+                            ". Give its folder with --lora-model-dir"));
+  }
+  lora.strengths = strengths_in(lora.path, tag.substr(colon + 1));
+  return lora;
+}
+
+}  // namespace
+
+LoraArgument parse_lora(const std::string& text, Experts experts) {
+  const size_t colon = text.rfind(':');
+  if (colon == std::string::npos || exists(text)) return {.path = text, .experts = experts};
+  const std::string path = text.substr(0, colon);
+  const std::string_view rest = std::string_view(text).substr(colon + 1);
+  // With neither file there, an ending that is no strength is part of a mistyped name.
+  if (!exists(path) && rest.find_first_not_of("0123456789.,/+-eE ") != std::string_view::npos)
+    return {.path = text, .experts = experts};
+  return {path, strengths_in(path, rest), experts};
+}
+
+std::vector<LoraArgument> parse_lora_list(const std::string& json) {
+  const Json list = Json::parse(json, "--loras");
+  if (list.size() == 0) list.refuse("is empty. List at least one adapter");
+  std::vector<LoraArgument> loras;
+  for (const Json& entry : list.items()) {
+    const std::string path = entry["path"].string();
+    const Json strength = entry["strength"];
+    if (std::abs(strength.is_string() ? 0 : strength.number_or(1)) > 1e30) strength.refuse("is too large");
+    loras.push_back({path, {strength.is_string() ? strength_in(path, strength.string()) : strength.number_or(1)}});
+  }
+  return loras;
+}
+
+std::vector<LoraArgument> take_lora_tags(std::string& prompt, const std::string& folder) {
+  constexpr std::string_view kOpening = "<lora:";
+  std::vector<LoraArgument> loras;
+  for (size_t start = prompt.find(kOpening); start != std::string::npos; start = prompt.find(kOpening, start)) {
+    const size_t end = prompt.find('>', start);
+    if (end == std::string::npos)
+      throw InputError(concat("the prompt's tag ", quote(prompt.substr(start)), " has no closing >"));
+    loras.push_back(
+        resolve_tag(std::string_view(prompt).substr(start + kOpening.size(), end - start - kOpening.size()), folder));
+    prompt.erase(start, end + 1 - start);
+  }
+  return loras;
+}
+
+}  // namespace mutoscope::cli

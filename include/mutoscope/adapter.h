@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace mutoscope {
+
+/// Later versions add fields to these structs, so set them by name.
+struct AdapterOptions {
+  std::string name;     ///< the file's stem by default
+  double strength = 1;  ///< for bindings that give none
+  /// Goes on when some of the adapter's tensors fit nothing in the model. They are then listed as skipped.
+  bool allow_unmatched = false;
+};
+
+/// A handle to an adapter that one pipeline has registered.
+struct Adapter {
+  uint64_t id = 0;
+  std::string name;
+  double strength = 1;
+  std::vector<std::string> weights;  ///< the checkpoint's tensors that it changes
+  std::vector<std::string> skipped;  ///< its layers and keys that change nothing
+};
+
+/// Which of Wan 2.2's transformers. A model that has only one counts it as the low-noise one.
+enum class Experts : uint8_t { both, high_noise, low_noise };
+
+struct Binding {
+  Adapter adapter;
+  /// One for each step, the last one holding. Empty for the adapter's own. Zero and negative are valid.
+  std::vector<double> strengths;
+  Experts experts = Experts::both;
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,89 @@
+#include "adapters/adapter_file.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "adapters/layer_reader.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string weights_path_of(const std::string& path) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return path;
+  // PEFT's name, and diffusers'.
+  for (const char* name : {kPeftWeights, "pytorch_lora_weights.safetensors"}) {
+    if (fs::exists(fs::path(path) / name, error)) return fs::path(path) / name;
+  }
+  throw InputError(concat(path, ": is a folder with no ", kPeftWeights, ". Name an adapter's file, or a PEFT folder"));
+}
+
+PeftConfig read_config(const std::string& weights, AdapterFile& adapter) {
+  std::error_code error;
+  const fs::path beside = fs::path(weights).replace_filename(kPeftConfig);
+  if (fs::path(weights).filename() == kPeftWeights && fs::exists(fs::symlink_status(beside, error))) {
+    adapter.is_peft_folder = true;
+    adapter.files.push_back(beside);
+    const File file = File::open(beside);
+    file.refuse_failed_download();
+    return {file.contents(), file.name()};
+  }
+  const auto entry = adapter.metadata.find(kPeftMetadataKey);
+  return entry == adapter.metadata.end() ? PeftConfig()
+                                         : PeftConfig(entry->second, concat(weights, ", ", kPeftMetadataKey));
+}
+
+// Models have tensors named x.up.weight and x.alpha too, but among many others.
+bool looks_like_a_checkpoint(const std::vector<Key>& keys, size_t unknown_count) {
+  const auto could_be_a_models = [](const Key& key) {
+    return key.role == Role::alpha || key.suffix.starts_with(".up") || key.suffix.starts_with(".down");
+  };
+  return std::ranges::all_of(keys, could_be_a_models) && (keys.empty() || unknown_count > keys.size() / 2);
+}
+
+}  // namespace
+
+AdapterFile read_adapter(const std::string& path, Keeping keeping) {
+  File file = File::open(weights_path_of(path));
+  Safetensors contents = read_safetensors(file);
+  if (keeping == Keeping::copied) contents = read_safetensors(file = File::in_memory(file.name(), file.contents()));
+  AdapterFile adapter{
+      .name = path, .files = {file.name()}, .metadata = contents.metadata, .bytes = std::ssize(file.contents())};
+  const PeftConfig config = read_config(file.name(), adapter);
+
+  std::vector<Key> keys;
+  std::vector<Tensor> tensors;
+  for (const auto& [name, stored] : contents.tensors) {
+    const bool bundled = name.starts_with("bundle_emb.");
+    const std::optional<Key> key = bundled ? std::nullopt : parse_key(name);
+    if (!key) {
+      (bundled ? adapter.skipped_keys : adapter.unknown_keys).push_back(name);
+      continue;
+    }
+    if (key->role == Role::unsupported) {
+      file.refuse(concat("is of an unsupported kind, ", key->unsupported_kind, " (", quote(name),
+                         "). LoRA, DoRA, LoHa, LoKr and whole deltas are supported"));
+    }
+    keys.push_back(*key);
+    tensors.push_back(stored.view());
+  }
+  if (looks_like_a_checkpoint(keys, adapter.unknown_keys.size())) {
+    file.refuse("has no adapter keys: it looks like a checkpoint. `mutoscope lora extract` makes an adapter from one");
+  }
+
+  std::map<std::string, LayerReader> layers;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    layers.try_emplace(keys[i].prefix + keys[i].path, file, config).first->second.add(keys[i], tensors[i]);
+  }
+  // Faults of structure are reported before those of value.
+  for (const auto& [name, layer] : layers) layer.read(adapter.changes);
+  for (const auto& [name, layer] : layers) layer.check_values();
+  file.drop_pages(0, file.contents().size());
+  return adapter;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "adapters/delta.h"
+#include "formats/safetensors.h"
+
+namespace mutoscope {
+
+// Which of a layer's tensors.
+enum class Leaf : uint8_t { weight, bias, modulation };
+
+// How an adapter spells one layer's keys.
+struct KeyStyle {
+  std::string prefix;
+  std::string path;
+  // The suffixes of its factors; empty if it has none.
+  std::string down;
+  std::string up;
+  bool has_alpha = false;
+};
+
+struct Change {
+  std::string path;  // as in the keys, but without an old attention processor's part
+  Leaf leaf;
+  KeyStyle style;
+  Delta delta;
+};
+
+// An adapter of any dialect and kind, checked and in one form.
+struct AdapterFile {
+  std::string name;                // its path, as given
+  std::vector<std::string> files;  // all that it was read from
+  bool is_peft_folder = false;
+  Metadata metadata;
+  std::vector<Change> changes;
+  std::vector<std::string> unknown_keys;
+  std::vector<std::string> skipped_keys;  // bundled embeddings, which are no part of the adapter
+  int64_t bytes = 0;
+};
+
+enum class Keeping : uint8_t { mapped, copied };
+
+// `path` is a safetensors file or a PEFT folder. A copy stays whole even if the file is later overwritten.
+AdapterFile read_adapter(const std::string& path, Keeping keeping = Keeping::mapped);
+
+}  // namespace mutoscope

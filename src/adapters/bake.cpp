@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "adapters/patching.h"
+#include "adapters/tools.h"
+#include "core/text.h"
+#include "formats/staging.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Large enough for the product and the write to be efficient, and small enough to stay in the cache between them.
+constexpr int64_t kChunkBytes = int64_t{4} << 20;
+// No smaller change can take a finite f16 to infinity.
+constexpr float kHarmlessChange = 15;
+
+void copy_bytes(Ops& ops, const File& file, size_t offset, size_t length, OutputFile& output) {
+  for (size_t done = 0; done < length; done += kChunkBytes) {
+    ops.check_for_stop();
+    const size_t count = std::min<size_t>(kChunkBytes, length - done);
+    output.write(file.contents().substr(offset + done, count));
+    file.drop_pages(offset + done, count);
+  }
+}
+
+// One checkpoint with the adapters matched to it.
+class Baker {
+ public:
+  Baker(Ops& ops, const Checkpoint& checkpoint, const std::vector<WeightedAdapter>& adapters,
+        const ToolOptions& options)
+      : ops_(ops), checkpoint_(checkpoint), matcher_(checkpoint) {
+    matches_.reserve(adapters.size());
+    for (const auto& [adapter, strength] : adapters) {
+      // One at strength 0 is checked like any other, but grows no tensor.
+      const Match& match =
+          matches_.emplace_back(strength == 0 ? Matcher(matcher_).match(adapter, options.allow_unmatched)
+                                              : matcher_.match(adapter, options.allow_unmatched));
+      std::ranges::for_each(notes_on(adapter, match), options.note);
+      if (strength == 0) continue;
+      for (const auto& [tensor, patches] : match.patches) {
+        for (const Patch& patch : patches) applied_[tensor].push_back({&patch, strength});
+      }
+    }
+    check_eight_bit_tensors(options);
+  }
+
+  int64_t changed_count() const { return std::ssize(applied_); }
+
+  // Writes the tensors of one of the checkpoint's files or, if `source` is empty, of all, in their stored order.
+  void write(const std::string& source, const std::string& destination) const {
+    std::vector<TensorEntry> entries;
+    for (const auto& [name, stored] : checkpoint_.tensors) {
+      if (source.empty() || stored.file.name() == source)
+        entries.push_back({name, matcher_.shape_of(name), stored.dtype});
+    }
+    std::ranges::sort(entries, {}, [this](const TensorEntry& entry) {
+      const StoredTensor& stored = checkpoint_.tensors.at(entry.name);
+      return std::tie(stored.file.name(), stored.offset);
+    });
+    OutputFile output(destination);
+    output.write(
+        safetensors_header(entries, source.empty() ? checkpoint_.files.begin()->second : checkpoint_.files.at(source)));
+    for (const TensorEntry& entry : entries) {
+      const StoredTensor& stored = checkpoint_.tensors.at(entry.name);
+      if (applied_.contains(entry.name)) {
+        write_patched(entry, stored, output);
+      } else {
+        copy_bytes(ops_, stored.file, stored.offset, stored.bytes(), output);
+      }
+    }
+    output.publish();
+  }
+
+ private:
+  void check_eight_bit_tensors(const ToolOptions& options) const {
+    const auto is_eight_bit = [this](const auto& entry) {
+      return size_of(checkpoint_.tensors.at(entry.first).dtype) == 1;
+    };
+    const auto first = std::ranges::find_if(applied_, is_eight_bit);
+    if (first == applied_.end()) return;
+    for (const auto& [name, stored] : checkpoint_.tensors) {
+      if (name.find("weight_scale") == std::string::npos && !name.ends_with("scale_weight") &&
+          stored.dtype != DType::f8_e8m0)
+        continue;
+      throw InputError(concat(checkpoint_.name, ": is scaled fp8 (", quote(name),
+                              "), which can't be baked into. Use an f16 or bf16 one"));
+    }
+    options.note(concat("warning: ", quote(first->first), " is fp8, whose rounding loses much of a small delta. ",
+                        "An f16 or bf16 checkpoint keeps it"));
+  }
+
+  void write_patched(const TensorEntry& entry, const StoredTensor& stored, OutputFile& output) const {
+    const PatchedTensor patched(ops_, stored.view(), applied_.at(entry.name));
+    const Shape matrix = matrix_shape(entry.shape);
+    const bool direct = is_compute_type(entry.dtype);
+    const int64_t chunk_rows = std::min(ceil_div(kChunkBytes, matrix[1] * size_of(entry.dtype)), matrix[0]);
+    const Tensor buffer = ops_.empty({chunk_rows, matrix[1]}, direct ? entry.dtype : DType::f32);
+    Piece piece = Piece::whole(entry.name, matrix);
+    for (int64_t row = 0; row < matrix[0]; row += chunk_rows) {
+      piece.rows = {{row, std::min(chunk_rows, matrix[0] - row)}};
+      const Tensor chunk = buffer.slice(0, 0, piece.row_count());
+      patched.write(piece, chunk);
+      const Tensor rounded = direct ? chunk : convert(chunk, entry.dtype);
+      const bool harmless = direct && patched.largest_change() <= kHarmlessChange;
+      if (!harmless && !all_finite(rounded)) {
+        throw InputError(concat(checkpoint_.name, ": ", quote(entry.name), " would hold NaN or infinity in ",
+                                name_of(entry.dtype), ". Lower the strength"));
+      }
+      output.write(rounded);
+    }
+    stored.drop_pages();
+  }
+
+  Ops& ops_;
+  const Checkpoint& checkpoint_;
+  Matcher matcher_;
+  std::vector<Match> matches_;
+  std::map<std::string, std::vector<Applied>> applied_;
+};
+
+struct Copy {
+  File file;
+  fs::path name;  // within the output folder
+};
+
+// All but the weights of the networks that are baked, whose other variants would be left without the adapters.
+void list_other_files(const BaseModel& model, const Folder& folder, const fs::path& within, std::vector<Copy>& copies) {
+  const bool is_baked = std::ranges::count(model.networks, within.string(), &BaseModel::Network::subfolder) > 0;
+  for (const std::string& name : folder.list()) {
+    if (name.starts_with('.')) continue;
+    if (folder.has_folder(name)) {
+      if (within.empty() && !is_baked) list_other_files(model, folder / name, name, copies);
+    } else if (name.ends_with(".json") || (!is_baked && !within.empty())) {
+      copies.push_back({folder.open(name), within / name});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model) {
+  std::vector<std::string> files = model ? model->files() : std::vector<std::string>();
+  for (const WeightedAdapter& one : adapters)
+    files.insert(files.end(), one.adapter.files.begin(), one.adapter.files.end());
+  return files;
+}
+
+ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdapter>& adapters,
+                const ToolOptions& options) {
+  std::vector<std::unique_ptr<Baker>> bakers;
+  ToolResult result;
+  int64_t bytes = 0;
+  for (const BaseModel::Network& network : model.networks) {
+    result.layers +=
+        bakers.emplace_back(std::make_unique<Baker>(ops, network.checkpoint, adapters, options))->changed_count();
+    result.tensors += std::ssize(network.checkpoint.tensors);
+    for (const auto& [name, stored] : network.checkpoint.tensors) bytes += stored.bytes();
+  }
+
+  if (!model.folder || options.output.ends_with(".safetensors")) {
+    if (bakers.size() > 1)
+      throw InputError(concat(model.folder->path(), ": has two transformers. Name one's folder, or bake to a folder"));
+    check_writable(options.output, bytes, files_of(adapters, model));
+    bakers[0]->write("", options.output);
+    return result;
+  }
+
+  std::vector<Copy> copies;
+  list_other_files(model, *model.folder, "", copies);
+  for (const Copy& copy : copies) bytes += std::ssize(copy.file.contents());
+  OutputFolder folder(options.output, bytes);
+  for (size_t i = 0; i < bakers.size(); ++i) {
+    for (const auto& [source, metadata] : model.networks[i].checkpoint.files) {
+      bakers[i]->write(source, folder.place_for(model.networks[i].subfolder / fs::path(source).filename()));
+    }
+  }
+  for (const auto& [file, name] : copies) {
+    OutputFile output(folder.place_for(name));
+    copy_bytes(ops, file, 0, file.contents().size(), output);
+    output.publish();
+  }
+  folder.publish();
+  return result;
+}
+
+}  // namespace mutoscope

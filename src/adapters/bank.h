@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "adapters/match.h"
+#include "weights/weights.h"
+
+namespace mutoscope {
+
+// Binds adapters to one network's weights. It goes by their declared pieces, and knows no model.
+class AdapterBank {
+ public:
+  // Whatever the mode, a weight that a side branch can't serve (a bias, or one with a DoRA) is rebuilt.
+  enum class Mode : uint8_t { fused, side_branch };
+
+  // An adapter, made ready for this network.
+  struct Entry;
+  struct Bound {
+    std::shared_ptr<const Entry> entry;
+    float strength;
+
+    bool operator==(const Bound&) const = default;
+  };
+
+  AdapterBank(WeightSet& weights, Mode mode);
+
+  // Does all the checking, and changes no weight.
+  std::shared_ptr<const Entry> prepare(const AdapterFile& adapter, Match match) const;
+  // Makes these the bound adapters, in this order, and says whether that is a change. A fused weight is always rebuilt
+  // from the checkpoint, so unbinding restores its exact bits. If this throws, what was bound before still is.
+  bool bind(std::vector<Bound> bound);
+
+ private:
+  // Returns the weights that were loaded and must be again.
+  std::vector<Weight*> attach(const std::vector<Bound>& bound);
+
+  WeightSet& weights_;
+  Mode mode_;
+  std::vector<Bound> bound_;
+  std::vector<std::vector<Bound>> fused_;  // for each weight
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "adapters/adapter_file.h"
+#include "adapters/names.h"
+#include "weights/layout.h"
+
+namespace mutoscope {
+
+// A change, placed on a checkpoint's tensor. It is partial where Q, K and V are fused on one side only.
+struct Patch {
+  Change change;
+  Span rows;          // of the delta
+  int64_t first_row;  // of the tensor
+  bool partial = false;
+};
+
+// How an adapter lands on a checkpoint.
+struct Match {
+  std::map<std::string, std::vector<Patch>> patches;  // by tensor, in order
+  std::vector<std::string> unmatched;                 // layers and keys that fit nothing
+  std::vector<std::string> skipped;                   // and those that are expected not to
+};
+
+// Matches adapters, in the order in which they apply, to one checkpoint, which must outlive it.
+class Matcher {
+ public:
+  explicit Matcher(const Checkpoint& checkpoint) : checkpoint_(checkpoint), names_(checkpoint) {}
+
+  const ModelNames& names() const { return names_; }
+  // Throws an InputError if nothing matches or a shape differs, or if anything is unmatched and that is not allowed.
+  Match match(const AdapterFile& adapter, bool allow_unmatched);
+  // With what reshape_weight has made of it so far.
+  const Shape& shape_of(const std::string& tensor) const;
+
+ private:
+  struct Target {
+    std::string tensor;
+    // Which third, or -1 for all.
+    int64_t third_of_tensor = -1;
+    int64_t third_of_delta = -1;
+  };
+
+  std::string find(const AdapterFile& adapter, const std::string& path, Leaf leaf) const;
+  std::vector<Target> targets_of(const AdapterFile& adapter, const Change& change) const;
+  Patch place(const AdapterFile& adapter, const Change& change, const Target& target);
+
+  const Checkpoint& checkpoint_;
+  ModelNames names_;
+  std::map<std::string, Shape> grown_;
+};
+
+bool fits(const Delta& delta, const Shape& wanted);
+// "'a', 'b' and 3 more"
+std::string first_few(const std::vector<std::string>& names);
+void refuse_unmatched(const AdapterFile& adapter, const std::vector<std::string>& unmatched);
+// A note on each kind of thing that was left out.
+std::vector<std::string> notes_on(const AdapterFile& adapter, const Match& match);
+
+}  // namespace mutoscope

@@ -1,0 +1,120 @@
+#include "adapters/patching.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace mutoscope {
+namespace {
+
+// DoRA: scales each row of `v`, or each input's columns, to the length that `magnitude` gives it.
+void set_lengths(const Tensor& v, const Tensor& magnitude, bool by_rows) {
+  const std::span<float> values = v.floats();
+  const std::span<const float> lengths = magnitude.floats();
+  // Consecutive runs of this many elements take turns among the lengths.
+  const size_t run = by_rows ? v.size(1) : v.size(1) / lengths.size();
+  std::vector<double> factors(lengths.size());
+  for (size_t start = 0; start < values.size(); start += run) {
+    double& squares = factors[start / run % lengths.size()];
+    for (const double value : values.subspan(start, run)) squares += value * value;
+  }
+  for (size_t i = 0; i < factors.size(); ++i) factors[i] = factors[i] > 0 ? lengths[i] / std::sqrt(factors[i]) : 0;
+  for (size_t start = 0; start < values.size(); start += run) {
+    const double factor = factors[start / run % lengths.size()];
+    for (float& value : values.subspan(start, run)) value = static_cast<float>(value * factor);
+  }
+}
+
+// `weight` is an f32 matrix.
+void apply(Ops& ops, const Patch& patch, float strength, const Tensor& weight) {
+  const Delta& delta = patch.change.delta;
+  const auto [start, rows] = patch.rows;
+  const Tensor dense = delta.dense(ops);
+  const Tensor change = dense.reshape({dense.count() / weight.size(1), weight.size(1)}).slice(0, start, start + rows);
+  const std::span<float> w = weight.slice(0, patch.first_row, patch.first_row + rows).floats();
+  const std::span<float> d = change.floats();
+  if (delta.magnitude) {
+    std::ranges::transform(d, w, d.begin(), std::plus());
+    const Tensor magnitude = delta.magnitude_by_rows ? delta.magnitude.slice(0, start, start + rows) : delta.magnitude;
+    set_lengths(change, convert(magnitude, DType::f32), delta.magnitude_by_rows);
+  }
+  // What depends on the base is by now the finished weight, toward which the strength blends.
+  const bool blends = delta.depends_on_base();
+  for (size_t i = 0; i < w.size(); ++i) w[i] = blends ? std::lerp(w[i], d[i], strength) : w[i] + strength * d[i];
+}
+
+float largest_magnitude(const Tensor& tensor) {
+  float largest = 0;
+  for (const float value : tensor.floats()) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
+}  // namespace
+
+bool all_plain(std::span<const Applied> patches) {
+  return std::ranges::all_of(patches, [](const Applied& applied) { return applied.patch->change.delta.is_plain(); });
+}
+
+Factors stack(std::span<const Applied> patches, const Shape& shape) {
+  int64_t rank = 0;
+  for (const Applied& applied : patches) rank += applied.patch->change.delta.first.rank();
+  const Shape matrix = matrix_shape(shape);
+  Factors sum{.up = Tensor::zeros({matrix[0], rank}), .down = Tensor::empty({rank, matrix[1]})};
+  for (int64_t first = 0; const auto& [patch, strength] : patches) {
+    const Delta& delta = patch->change.delta;
+    const int64_t last = first + delta.first.rank();
+    const auto [start, rows] = patch->rows;
+    copy_elements(scaled(as_matrix(delta.first.up).slice(0, start, start + rows), strength * delta.scale),
+                  sum.up.slice(0, patch->first_row, patch->first_row + rows).slice(1, first, last));
+    copy_elements(as_matrix(delta.first.down), sum.down.slice(0, first, last));
+    first = last;
+  }
+  return sum;
+}
+
+Factors through_piece(const Factors& factors, const Piece& piece) {
+  Piece rows = Piece::whole(piece.name, factors.up.shape());
+  rows.rows = piece.rows;
+  return {.up = lay_out({rows}, [&](const Piece&) { return factors.up; }),
+          .down = factors.down.slice(1, piece.columns.start, piece.columns.start + piece.columns.count)};
+}
+
+PatchedTensor::PatchedTensor(Ops& ops, Tensor base, std::span<const Applied> patches)
+    : ops_(ops), base_(std::move(base)) {
+  if (patches.empty()) return;
+  if (all_plain(patches)) {
+    factors_ = stack(patches, base_.shape());
+    largest_change_ =
+        largest_magnitude(factors_.up) * largest_magnitude(factors_.down) * static_cast<float>(factors_.rank());
+  } else {
+    base_ = apply_in_order(ops, base_, patches);
+    largest_change_ = std::numeric_limits<float>::infinity();
+  }
+}
+
+void PatchedTensor::write(Piece piece, const Tensor& y) const {
+  piece.destination = 0;
+  const Tensor base = lay_out({piece}, [this](const Piece&) { return base_; });
+  if (!factors_.up) return ops_.copy(base, y);
+  const auto [up, down] = through_piece(factors_, piece);
+  ops_.linear(up, *ops_.backend().pack_matrix(down.permute({1, 0}), DType::f32), {.residual = base}, y);
+}
+
+Tensor apply_in_order(Ops& ops, const Tensor& base, std::span<const Applied> patches) {
+  Tensor weight = convert(base, DType::f32);
+  for (const auto& [patch, strength] : patches) {
+    if (const Shape& shape = patch->change.delta.padded_shape; !shape.empty()) weight = padded(weight, shape);
+    apply(ops, *patch, strength, as_matrix(weight));
+  }
+  return weight;
+}
+
+Tensor padded(const Tensor& tensor, const Shape& shape) {
+  Tensor result = Tensor::zeros(shape);
+  Tensor corner = result;
+  for (int axis = 0; axis < tensor.rank(); ++axis) corner = corner.slice(axis, 0, tensor.size(axis));
+  copy_elements(tensor, corner);
+  return result;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "adapters/adapter_file.h"
+#include "adapters/base_model.h"
+
+// The adapter tools. They need no pipeline, so they serve any safetensors model. Each checks all of its input first,
+// and its output appears whole or not at all. docs/adapters.md describes them.
+namespace mutoscope {
+
+struct WeightedAdapter {
+  AdapterFile adapter;
+  float strength = 1;
+};
+
+struct ToolOptions {
+  std::string output;
+  bool allow_unmatched = false;
+  std::function<void(const std::string&)> note = [](const std::string&) {};
+};
+
+constexpr int64_t kAnyRank = std::numeric_limits<int64_t>::max();
+
+struct ToolResult {
+  int64_t layers = 0;   // changed or written
+  int64_t tensors = 0;  // in the output
+  // Relative errors from limiting the rank: over all factored layers, and of the worst.
+  double error = 0;
+  double worst_error = 0;
+  std::string worst_layer;
+};
+
+ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdapter>& adapters,
+                const ToolOptions& options);
+ToolResult merge(Ops& ops, const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model,
+                 int64_t most_rank, DType dtype, const ToolOptions& options);
+// `dialect` is "comfy", "kohya", "diffusers" or "peft".
+ToolResult convert_adapter(Ops& ops, const AdapterFile& adapter, const std::optional<BaseModel>& model,
+                           const std::string& dialect, const ToolOptions& options);
+ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int64_t most_rank,
+                   const ToolOptions& options);
+
+// The paths that an output must not overwrite.
+std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model);
+
+}  // namespace mutoscope

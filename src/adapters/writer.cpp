@@ -1,0 +1,264 @@
+#include "adapters/writer.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "adapters/peft_config.h"
+#include "core/text.h"
+#include "formats/staging.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+using Kind = Delta::Kind;
+
+bool is_of_text_encoder(const OutputLayer& layer) {
+  return layer.source && is_text_encoder_layer(layer.source->prefix, layer.source->path);
+}
+
+// The dialects of old diffusers and XLabs name an attention's processor, so their paths can't be made up.
+bool names_processors(const Dialect& dialect) {
+  return dialect.down.starts_with("_lora.") || dialect.down.starts_with(".down");
+}
+
+Tensor transposed(const Tensor& matrix) { return matrix.permute({1, 0}); }
+
+// Collects an adapter's tensors under their keys.
+class Keys {
+ public:
+  Keys(const Dialect& dialect, std::optional<DType> dtype) : dialect_(dialect), dtype_(dtype) {}
+
+  const std::map<std::string, Tensor>& tensors() const { return tensors_; }
+
+  void add(const OutputLayer& layer) {
+    const std::string path = names_processors(dialect_) && layer.source ? layer.source->path : layer.path;
+    stem_ = concat(is_of_text_encoder(layer) ? "" : dialect_.prefix,
+                   dialect_.is_underscored() && !is_of_text_encoder(layer) ? underscored(path) : path);
+    const Delta& delta = layer.delta;
+    switch (delta.kind) {
+      case Kind::low_rank: add_pair(delta); break;
+      case Kind::hadamard:
+        add_factors(delta.first, Role::hada_1a, Role::hada_1b, delta.scale);
+        add_factors(delta.second, Role::hada_2a, Role::hada_2b, 1);
+        add_alpha(delta.first.rank());
+        break;
+      case Kind::kronecker:
+        add_factors(delta.first, Role::lokr_1a, delta.first.up ? Role::lokr_1b : Role::lokr_1, delta.scale);
+        add_factors(delta.second, Role::lokr_2a, delta.second.up ? Role::lokr_2b : Role::lokr_2, 1);
+        if (delta.first.up || delta.second.up) add_alpha((delta.second.up ? delta.second : delta.first).rank());
+        break;
+      case Kind::whole:
+        put(suffix_of(std::array{Role::weight_change, Role::bias_change,
+                                 Role::modulation_change}[static_cast<size_t>(layer.leaf)]),
+            delta.first.down, delta.scale);
+        break;
+      case Kind::replacement: put(suffix_of(Role::new_weight), delta.first.down); break;
+    }
+    if (delta.magnitude) add_magnitude(delta);
+    if (!delta.padded_shape.empty()) {
+      const Tensor shape = Tensor::empty({std::ssize(delta.padded_shape)}, DType::i64);
+      std::ranges::copy(delta.padded_shape, reinterpret_cast<int64_t*>(shape.data()));
+      tensors_[concat(stem_, suffix_of(Role::new_shape))] = shape;
+    }
+  }
+
+ private:
+  void add_pair(const Delta& delta) {
+    const auto& [up, down] = delta.first;
+    // PEFT wants the factors of the transpose again. A single file can say so only for an embedding.
+    const bool embedding = delta.transposed == Delta::Transposed::embedding && !dialect_.holds_every_kind;
+    if (embedding || (delta.transposed == Delta::Transposed::fan_in_fan_out && dialect_.is_folder)) {
+      put(embedding ? suffix_of(Role::embedding_down) : dialect_.down, transposed(up));
+      put(embedding ? suffix_of(Role::embedding_up) : dialect_.up, transposed(down), delta.scale);
+    } else {
+      Shape up_shape(down.rank(), 1);
+      up_shape[0] = up.size(0);
+      up_shape[1] = down.size(0);
+      put(dialect_.down, down);
+      put(dialect_.up, up.reshape(up_shape), delta.scale);
+    }
+    if (dialect_.alphas) add_alpha(delta.first.rank());
+  }
+
+  // LyCORIS keeps a pair's kernel flattened.
+  void add_factors(const Factors& factors, Role up, Role down, float scale) {
+    if (!factors.up) return put(suffix_of(down), factors.down, scale);
+    put(suffix_of(up), as_matrix(factors.up), scale);
+    put(suffix_of(down), as_matrix(factors.down));
+  }
+
+  // f32, since bf16 can't hold 257.
+  void add_alpha(int64_t rank) {
+    const auto alpha = static_cast<float>(rank);
+    tensors_[concat(stem_, suffix_of(Role::alpha))] = Tensor::from({&alpha, 1}, {});
+  }
+
+  void add_magnitude(const Delta& delta) {
+    Shape shape(delta.shape().size(), 1);
+    if (dialect_.holds_every_kind) {
+      shape[delta.magnitude_by_rows ? 0 : 1] = delta.magnitude.count();
+      return put(suffix_of(Role::magnitude), delta.magnitude.reshape(shape));
+    }
+    shape[1] = delta.magnitude.count();
+    put(".lora_magnitude_vector", shape.size() > 2 ? delta.magnitude.reshape(shape) : delta.magnitude);
+  }
+
+  void put(std::string_view suffix, const Tensor& values, float scale = 1) {
+    const std::string key = concat(stem_, suffix);
+    const DType dtype = dtype_.value_or(is_compute_type(values.dtype()) ? values.dtype() : DType::f32);
+    const Tensor tensor = convert(scale == 1 ? values : scaled(values, scale), dtype);
+    if (!all_finite(tensor))
+      throw InputError(
+          concat(quote(key), " would overflow ", name_of(dtype), ". Use a wider type or a lower strength"));
+    if (!tensors_.emplace(key, tensor).second)
+      throw InputError(concat("two layers would both be written as ", quote(key)));
+  }
+
+  const Dialect& dialect_;
+  std::optional<DType> dtype_;
+  std::string stem_;
+  std::map<std::string, Tensor> tensors_;
+};
+
+// Each layer's alpha is its rank, so that its scale is 1.
+nlohmann::json peft_config_for(std::span<const OutputLayer> layers, bool is_folder) {
+  const int64_t rank = layers[0].delta.first.rank();
+  nlohmann::json patterns = nlohmann::json::object();
+  std::vector<std::string> modules;
+  for (const OutputLayer& layer : layers) {
+    if (is_of_text_encoder(layer)) continue;
+    modules.push_back(layer.path);
+    if (layer.delta.first.rank() != rank) patterns["^" + escape_for_regex(layer.path)] = layer.delta.first.rank();
+  }
+  const auto is_transposed = [](const OutputLayer& layer) {
+    return layer.delta.transposed == Delta::Transposed::fan_in_fan_out;
+  };
+  return {{"peft_type", "LORA"},
+          {"r", rank},
+          {"lora_alpha", rank},
+          {"rank_pattern", patterns},
+          {"alpha_pattern", patterns},
+          {"target_modules", modules},
+          {"use_dora", static_cast<bool>(layers[0].delta.magnitude)},
+          {"fan_in_fan_out", is_folder && std::ranges::any_of(layers, is_transposed)}};
+}
+
+std::string dump(const nlohmann::json& json, int indent) {
+  return json.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+void write_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors, const Metadata& metadata) {
+  std::vector<TensorEntry> entries;
+  entries.reserve(tensors.size());
+  for (const auto& [key, tensor] : tensors) entries.push_back({key, tensor.shape(), tensor.dtype()});
+  // Wider types first, which keeps every tensor aligned.
+  std::ranges::stable_sort(entries, std::greater(), [](const TensorEntry& entry) { return size_of(entry.dtype); });
+  OutputFile file(path);
+  file.write(safetensors_header(entries, metadata));
+  for (const TensorEntry& entry : entries) file.write(tensors.at(entry.name));
+  file.publish();
+}
+
+}  // namespace
+
+Dialect Dialect::named(std::string_view name) {
+  const std::vector<Dialect> dialects{
+      {"comfy", "diffusion_model.", ".lora_A.weight", ".lora_B.weight", Spelling::original, true, true},
+      {"kohya", "lora_unet_", ".lora_down.weight", ".lora_up.weight", Spelling::original, true, true},
+      {"diffusers", "transformer.", ".lora_A.weight", ".lora_B.weight", Spelling::diffusers},
+      {"peft", "base_model.model.", ".lora_A.weight", ".lora_B.weight", Spelling::diffusers, false, false, true}};
+  const auto dialect = std::ranges::find(dialects, name, &Dialect::name);
+  if (dialect == dialects.end())
+    throw InputError(concat("--to ", quote(name), " is unknown. Use comfy, kohya, diffusers or peft"));
+  return *dialect;
+}
+
+Dialect Dialect::of(const AdapterFile& adapter) {
+  const auto typicality = [](const Change& change) {
+    return std::pair(!is_text_encoder_layer(change.style.prefix, change.style.path), !change.style.down.empty());
+  };
+  const KeyStyle& style = std::ranges::max_element(adapter.changes, {}, typicality)->style;
+  const bool is_comfy = style.prefix.ends_with("diffusion_model.");
+  Dialect dialect = named(hides_dots(style.prefix, style.path) ? "kohya" : "diffusers");
+  if (is_comfy || style.prefix == "base_model.model.") dialect = named(is_comfy ? "comfy" : "peft");
+  if (!is_text_encoder_layer(style.prefix, style.path)) dialect.prefix = style.prefix;
+  if (!style.down.empty()) {
+    dialect.down = style.down;
+    dialect.up = style.up;
+  }
+  if (names_processors(dialect)) dialect.name = dialect.down.starts_with('.') ? "XLabs" : "old diffusers";
+  dialect.spelling = Spelling::original;
+  dialect.alphas = dialect.alphas || style.has_alpha;
+  dialect.is_folder = adapter.is_peft_folder;
+  return dialect;
+}
+
+OutputLayer OutputLayer::for_tensor(const std::string& name) {
+  const std::string parent = name.substr(0, name.rfind('.'));
+  if (name.ends_with(".weight")) return {parent, Leaf::weight};
+  if (name.ends_with(".bias")) return {parent, Leaf::bias};
+  if (name.ends_with(".modulation")) return {parent, Leaf::modulation};
+  return {name, Leaf::weight};
+}
+
+std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> layers) {
+  for (const OutputLayer& layer : layers) {
+    const Delta& delta = layer.delta;
+    const std::string name = concat("the layer ", quote(layer.path));
+    if (!layer.dots_known && !dialect.is_underscored()) {
+      return name + " has underscores where its dots were. Restoring them needs the model, given with -m";
+    }
+    if (names_processors(dialect) && (!layer.source || layer.source->down != dialect.down))
+      return name + " has no processor";
+    if (dialect.holds_every_kind) continue;
+    // PEFT's DoRA is by outputs, and for all layers or none.
+    const bool by_outputs =
+        delta.magnitude_by_rows == (delta.transposed == Delta::Transposed::no ||
+                                    (delta.transposed == Delta::Transposed::fan_in_fan_out && !dialect.is_folder));
+    const bool magnitude_fits = static_cast<bool>(delta.magnitude) == static_cast<bool>(layers[0].delta.magnitude) &&
+                                (!delta.magnitude || by_outputs);
+    if (delta.kind != Kind::low_rank || !delta.padded_shape.empty() || !magnitude_fits ||
+        (dialect.is_folder && is_of_text_encoder(layer))) {
+      return concat(name, " (", delta.kind_name(), ") has no form in the ", dialect.name,
+                    " dialect. Use comfy or kohya",
+                    delta.is_product() ? ", or make a plain LoRA of it first with `lora merge`" : "");
+    }
+  }
+  return "";
+}
+
+void check_adapter_output(const std::string& path, bool is_folder, std::span<const std::string> inputs) {
+  if (is_folder) {
+    const OutputFolder trial(path, 0);
+    return;
+  }
+  std::error_code error;
+  const std::filesystem::path file(path);
+  check_writable(path, 0, inputs);
+  if (file.filename() == kPeftWeights && std::filesystem::exists(file.parent_path() / kPeftConfig, error)) {
+    throw InputError(concat(path, ": would be read with the ", kPeftConfig,
+                            " beside it, and so scaled wrongly. Choose another output"));
+  }
+}
+
+int64_t write_adapter(const std::string& path, const Dialect& dialect, std::span<const OutputLayer> layers,
+                      std::optional<DType> dtype, Metadata metadata) {
+  Keys keys(dialect, dtype);
+  for (const OutputLayer& layer : layers) keys.add(layer);
+  metadata.erase(kPeftMetadataKey);
+  if (dialect.is_folder) {
+    OutputFolder folder(path, 0);
+    write_tensors(folder.place_for(kPeftWeights), keys.tensors(), metadata);
+    OutputFile config(folder.place_for(kPeftConfig));
+    config.write(dump(peft_config_for(layers, true), 2) + "\n");
+    config.publish();
+    folder.publish();
+  } else {
+    write_tensors(path, keys.tensors(), metadata);
+  }
+  return std::ssize(keys.tensors());
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,133 @@
+#include "pipelines/bindings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <random>
+#include <set>
+
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+AdapterBank::Mode mode_named(const std::string& name) {
+  if (name == "at_runtime") return AdapterBank::Mode::side_branch;
+  if (name == "auto" || name == "immediately") return AdapterBank::Mode::fused;
+  throw InputError(concat("--lora-apply-mode ", quote(name), " is unknown. Use auto, immediately or at_runtime"));
+}
+
+void check_strength(const std::string& adapter, double strength) {
+  if (!(std::abs(strength) <= 1e30))
+    throw InputError(concat(adapter, ": the strength ", strength, " is not a finite number"));
+}
+
+std::string stem_of(const std::string& path) {
+  const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
+  return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
+}
+
+}  // namespace
+
+// Ids start at random, so that one pipeline's handle is never taken for another's.
+Bindings::Bindings(const ModelFolder& model, Networks& networks, const std::string& mode)
+    : model_(model),
+      networks_(networks),
+      mode_(mode_named(mode)),
+      next_id_((uint64_t{std::random_device()()} << 32) + 1) {}
+
+Adapter Bindings::add(const std::string& path, const AdapterOptions& options, const NoteSink& note) {
+  check_strength(path, options.strength);
+  const AdapterFile file = read_adapter(path, Keeping::copied);
+  Registered registered{file.files, file.bytes};
+  std::set<std::string> weights;
+  std::set<std::string> skipped;
+  std::set<std::string> notes;
+  for (const Expert expert : experts()) {
+    WeightSet& network = networks_.transformer(expert).weights;
+    Match match = Matcher(network.checkpoint()).match(file, options.allow_unmatched);
+    for (const auto& [tensor, patches] : match.patches) weights.insert(tensor);
+    for (const auto* names : {&match.unmatched, &match.skipped}) skipped.insert(names->begin(), names->end());
+    for (const std::string& text : notes_on(file, match)) notes.insert(text);
+    registered.entries[expert] =
+        banks_.try_emplace(expert, network, mode_).first->second.prepare(file, std::move(match));
+  }
+  std::ranges::for_each(notes, note);
+  registered_.emplace(next_id_, std::move(registered));
+  return {.id = next_id_++,
+          .name = options.name.empty() ? stem_of(path) : options.name,
+          .strength = options.strength,
+          .weights = {weights.begin(), weights.end()},
+          .skipped = {skipped.begin(), skipped.end()}};
+}
+
+void Bindings::remove(const Adapter& adapter) {
+  check_registered(adapter);
+  std::erase_if(current_, [&](const Binding& binding) { return binding.adapter.id == adapter.id; });
+  registered_.erase(adapter.id);
+}
+
+std::vector<std::string> Bindings::bindable_weights() {
+  std::set<std::string> names;
+  for (const Weight& weight : networks_.transformer(Expert::low_noise).weights.all()) {
+    for (const Piece& piece : weight.declaration().layout) names.insert(piece.name);
+  }
+  return {names.begin(), names.end()};
+}
+
+std::vector<std::string> Bindings::files() const {
+  std::vector<std::string> paths;
+  for (const auto& [id, registered] : registered_)
+    paths.insert(paths.end(), registered.files.begin(), registered.files.end());
+  return paths;
+}
+
+int64_t Bindings::bytes() const {
+  // A side branch holds the factors again, perhaps twice as wide, and with zeros where Q, K and V are fused.
+  const int64_t copies = mode_ == AdapterBank::Mode::side_branch ? 1 + 3 * std::ssize(experts()) : 1;
+  int64_t total = 0;
+  for (const auto& [id, registered] : registered_) total += copies * registered.bytes;
+  return total;
+}
+
+void Bindings::choose(std::vector<Binding> bindings) {
+  for (Binding& binding : bindings) {
+    check_registered(binding.adapter);
+    if (binding.strengths.empty()) binding.strengths = {binding.adapter.strength};
+    for (const double strength : binding.strengths) check_strength(binding.adapter.name, strength);
+    if (binding.experts == Experts::high_noise && !model_.has_two_experts()) {
+      throw InputError(concat(binding.adapter.name, ": is aimed at the high-noise expert, but ", model_.folder().path(),
+                              " has one transformer. Use --lora"));
+    }
+  }
+  current_ = std::move(bindings);
+}
+
+bool Bindings::apply(Expert expert, int64_t step) {
+  if (!banks_.contains(expert)) return false;
+  const Experts other = expert == Expert::high_noise ? Experts::low_noise : Experts::high_noise;
+  std::vector<AdapterBank::Bound> bound;
+  for (const auto& [adapter, strengths, aim] : current_) {
+    if (aim == other) continue;
+    const double strength = strengths[std::min(step, std::ssize(strengths) - 1)];
+    bound.push_back({registered_.at(adapter.id).entries.at(expert), static_cast<float>(strength)});
+  }
+  return banks_.at(expert).bind(std::move(bound));
+}
+
+void Bindings::apply_to_all() {
+  for (const Expert expert : experts()) apply(expert, 0);
+}
+
+std::vector<Expert> Bindings::experts() const {
+  if (model_.has_two_experts()) return {Expert::high_noise, Expert::low_noise};
+  return {Expert::low_noise};
+}
+
+void Bindings::check_registered(const Adapter& adapter) const {
+  if (!registered_.contains(adapter.id))
+    throw InputError(concat("the adapter ", quote(adapter.name), " is not registered with this pipeline"));
+}
+
+}  // namespace mutoscope

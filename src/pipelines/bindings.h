@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "adapters/bank.h"
+#include "mutoscope/adapter.h"
+#include "pipelines/networks.h"
+#include "pipelines/settings.h"
+
+namespace mutoscope {
+
+// A pipeline's registered adapters, and which of them are bound to which expert at which step.
+class Bindings {
+ public:
+  // `mode` is "auto", "immediately" or "at_runtime".
+  Bindings(const ModelFolder& model, Networks& networks, const std::string& mode);
+
+  Adapter add(const std::string& path, const AdapterOptions& options, const NoteSink& note);
+  void remove(const Adapter& adapter);
+  std::vector<std::string> bindable_weights();
+  // Of all registered adapters.
+  std::vector<std::string> files() const;
+  int64_t bytes() const;
+
+  const std::vector<Binding>& current() const { return current_; }
+  // Checks and records them, and changes no weight.
+  void choose(std::vector<Binding> bindings);
+  // Puts the weights as that step needs them, and says whether they changed.
+  bool apply(Expert expert, int64_t step);
+  void apply_to_all();
+
+ private:
+  struct Registered {
+    std::vector<std::string> files;
+    int64_t bytes;
+    std::map<Expert, std::shared_ptr<const AdapterBank::Entry>> entries;
+  };
+
+  std::vector<Expert> experts() const;
+  void check_registered(const Adapter& adapter) const;
+
+  const ModelFolder& model_;
+  Networks& networks_;
+  AdapterBank::Mode mode_;
+  std::map<Expert, AdapterBank> banks_;
+  std::map<uint64_t, Registered> registered_;
+  uint64_t next_id_;
+  std::vector<Binding> current_;
+};
+
+}  // namespace mutoscope
