@@ -69,6 +69,9 @@ if(MUTOSCOPE_CPU)
   add_dependencies(mutoscope-cli mutoscope-cpu)
 endif()
 
+add_executable(mutoscope-swap tools/bench/swap.cpp)
+target_link_libraries(mutoscope-swap PRIVATE mutoscope)
+
 if(MUTOSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests)

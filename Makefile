@@ -14,7 +14,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)
 # g++ knows where the environment's headers and omp.h are, and clang-tidy must be told.
 TIDY = clang-tidy --quiet -p build --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
-CXX_FILES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src cli tests tools -name '*.h' -o -name '*.cpp')
 
 .PHONY: all demo test fuzz lint format bench peers trained-t5 clean
 .NOTPARALLEL:
@@ -51,6 +51,7 @@ format: .deps/env.done
 	ruff format
 
 bench: all peers
+	cmake --build build -j $(JOBS) --target mutoscope-swap
 	"$(PEERS)/bin/python" -m tools.bench.run $(BENCH)
 
 # PyTorch, diffusers and transformers: the benchmark's peers and the tests' oracles.

@@ -118,8 +118,8 @@ void print_description(const ordered_json& description, bool with_layers) {
   if (!with_layers) return;
   for (const ordered_json& layer : description["layers"]) {
     line(layer["kind"].get<std::string>(),
-         concat(quote(layer["path"].get<std::string>()), " ", layer["tensor"].get<std::string>(), " ", layer["shape"].dump(),
-                ", rank ", layer["rank"].dump(), ", scale ", layer["scale"].get<float>()));
+         concat(quote(layer["path"].get<std::string>()), " ", layer["tensor"].get<std::string>(), " ",
+                layer["shape"].dump(), ", rank ", layer["rank"].dump(), ", scale ", layer["scale"].get<float>()));
   }
 }
 

@@ -75,10 +75,21 @@ def write_tensors(path, tensors, metadata=None):
             file.write(np.asarray(values, "<f4").tobytes())
 
 
+def write_raw(path, tensors, metadata=None):
+    """`tensors` has each one's stored type and an array of its bits."""
+    header, data = {"__metadata__": metadata}, b""
+    for name, (dtype, values) in tensors.items():
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [len(data), len(data) + values.nbytes]}
+        data += values.tobytes()
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def relative_error(actual, expected, base=0.0):
     assert actual.shape == expected.shape
-    return np.linalg.norm(actual.astype(float) - expected) / np.linalg.norm(expected.astype(float) - base)
+    error, size = np.linalg.norm(actual.astype(float) - expected), np.linalg.norm(expected.astype(float) - base)
+    return error / size if size else np.inf if error else 0.0

@@ -14,14 +14,14 @@ def run_steps(path, out, *extra):
     case = json.loads(path.read_text())
     for step in case["steps"]:
         status = 2 if "fails_with" in case and step is case["steps"][-1] else 0
-        flags = extra if step[0] == "generate" else ()
-        done = run(*(word.replace("{out}", str(out)) for word in step), *flags, status=status, cwd=path.parent)
+        done = run(*(word.replace("{out}", str(out)) for word in step), *extra, status=status, cwd=path.parent)
     return case, done
 
 
 def errors_of(compare, folder, out):
     got, expected = read_tensors(out / compare["file"]), read_tensors(folder / compare["with"])
-    return {name: relative_error(got[name], expected[name]) for name in expected}
+    base = read_tensors(folder / compare["minus"]) if "minus" in compare else {}
+    return {name: relative_error(got[name], expected[name], base.get(name, 0.0)) for name in expected}
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])

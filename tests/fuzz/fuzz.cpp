@@ -11,6 +11,9 @@
 #include <iostream>
 #include <random>
 
+#include "adapters/tools.h"
+#include "backends/select.h"
+#include "core/text.h"
 #include "formats/file.h"
 #include "mutoscope/pipeline.h"
 #include "text/prompt.h"
@@ -66,7 +69,9 @@ class Mutator {
     for (size_t count = 1 + below(2); count > 0 && !text.empty(); --count) {
       const size_t at = below(text.size());
       const size_t separator = text.find_first_of(":[,", at);
-      switch (below(8)) {
+      switch (below(10)) {
+        case 8:
+        case 9: text = rearranged(std::move(text), at); break;
         case 0: text[at] = static_cast<char>(random_()); break;
         case 1: text[at] = static_cast<char>('A' + below(26)); break;
         case 2: text.erase(at, below(2) == 0 ? text.size() : below(40)); break;
@@ -92,6 +97,19 @@ class Mutator {
   }
 
  private:
+  // Changes the next shape and keeps its size, so that the file stays whole and the shape reaches those who use it.
+  std::string rearranged(std::string text, size_t at) {
+    constexpr std::string_view kKey = "\"shape\":[";
+    const size_t start = text.find(kKey, at);
+    const size_t end = text.find(']', start);
+    if (end == std::string::npos) return text;
+    const std::string sizes = text.substr(start + kKey.size(), end - start - kKey.size());
+    const size_t comma = sizes.find(',');
+    const std::string rotated =
+        comma == std::string::npos ? sizes : sizes.substr(comma + 1) + "," + sizes.substr(0, comma);
+    return text.replace(start + kKey.size(), sizes.size(), std::array{"1," + sizes, sizes + ",1", rotated}[below(3)]);
+  }
+
   std::mt19937 random_;
 };
 
@@ -99,6 +117,32 @@ struct Target {
   fs::path file;
   std::function<void()> read;
 };
+
+constexpr std::array kAdapterCases{"dialect_comfy_reshape_weight",
+                                   "dialect_comfy_set_weight",
+                                   "dialect_diffusers_alpha_in_header",
+                                   "dialect_lightx2v_whole_deltas",
+                                   "dialect_xlabs",
+                                   "dora_input_axis",
+                                   "locon_with_mid",
+                                   "loha",
+                                   "lokr_decomposed",
+                                   "peft_dora",
+                                   "peft_embedding",
+                                   "peft_fan_in_fan_out",
+                                   "peft_rank_and_alpha_patterns",
+                                   "qkv_split_adapter_on_fused_base"};
+
+void use_adapter(const std::string& path, const std::string& model, const std::string& output) {
+  Ops ops = create_ops("reference", "f32", 1);
+  const std::vector<WeightedAdapter> twice(2, {read_adapter(path), 0.5});
+  const BaseModel base = BaseModel::open(model);
+  const ToolOptions options{.output = output, .allow_unmatched = true};
+  bake(ops, base, twice, options);
+  merge(ops, twice, base, 2, DType::f32, options);
+  convert_adapter(ops, twice[0].adapter, base, "kohya", options);
+  merge(ops, twice, std::nullopt, kAnyRank, DType::bf16, options);
+}
 
 std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   std::vector<Target> targets;
@@ -128,6 +172,21 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
       }
     });
     targets.insert(targets.end(), 2, Target(targets.back()));  // they have the most code to reach
+  }
+
+  // Each adapter of the cases, on the checkpoint that its case bakes it into.
+  fs::copy(TESTS_FOLDER "/cases/lora/files", scratch / "files", fs::copy_options::recursive);
+  for (const char* name : kAdapterCases) {
+    const Json step = Json::parse(File::open(concat(TESTS_FOLDER "/cases/lora/", name, ".case.json")))["steps"].at(0);
+    const std::string model = TESTS_FOLDER "/cases/lora/" + step.at(3).string();
+    const fs::path adapter = scratch / step.at(5).string().substr(0, step.at(5).string().find(':'));
+    const auto use = [=] { use_adapter(adapter, model, scratch / "out.safetensors"); };
+    if (!fs::is_directory(adapter)) {
+      targets.push_back({adapter, use});
+      continue;
+    }
+    for (const char* file : {"adapter_model.safetensors", "adapter_config.json"})
+      targets.push_back({adapter / file, use});
   }
 
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};

@@ -44,6 +44,23 @@ TEST(DType, EightBitFloatsHaveTheirRanges) {
   EXPECT_EQ(widened(0x7c, DType::f8_e5m2), INFINITY);
 }
 
+TEST(DType, EightBitFloatsRoundToNearestEven) {
+  for (const auto& [dtype, largest] : {std::pair{DType::f8_e4m3, 0x7e}, {DType::f8_e5m2, 0x7b}}) {
+    const auto narrowed = [dtype](float value) {
+      uint8_t bits = 0;
+      narrow(&value, 1, reinterpret_cast<std::byte*>(&bits), dtype, 1);
+      return bits;
+    };
+    for (int bits = 0; bits < largest; ++bits) {
+      const float middle = (widened(bits, dtype) + widened(bits + 1, dtype)) / 2;
+      ASSERT_EQ(narrowed(-widened(bits, dtype)), bits | 0x80);
+      ASSERT_EQ(narrowed(middle), bits + bits % 2);
+      ASSERT_EQ(narrowed(middle * 1.001F), bits + 1);
+    }
+    EXPECT_FALSE(std::isfinite(widened(narrowed(1e9), dtype)));
+  }
+}
+
 TEST(Tensor, ViewsPickTheRightElements) {
   const Tensor x = Tensor::from(Values{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, {3, 4});
   EXPECT_EQ(values_of(x.slice(1, 1, 3)), (Values{1, 2, 5, 6, 9, 10}));

@@ -3,6 +3,7 @@
 python -m tools.bench.peer WORKLOAD FOLDER TYPE THREADS
 """
 
+import itertools
 import json
 import re
 import sys
@@ -17,10 +18,21 @@ from safetensors.torch import load_file, save_file
 Work = Callable[[], torch.Tensor]
 
 
+def write_adapter(model: torch.nn.Module, path: Path) -> None:
+    """Rank 32 on every linear layer of the blocks."""
+    factors = {}
+    for name, layer in model.blocks.named_modules(prefix="transformer.blocks"):
+        if isinstance(layer, torch.nn.Linear):
+            factors[f"{name}.lora_A.weight"] = 0.02 * torch.randn(32, layer.in_features, dtype=torch.bfloat16)
+            factors[f"{name}.lora_B.weight"] = 0.02 * torch.randn(layer.out_features, 32, dtype=torch.bfloat16)
+    save_file(factors, path)
+
+
 def write_model(folder: Path) -> None:
     """Two layers at Wan 1.3B's width and the whole Wan 2.1 VAE, with random weights, and inputs for them."""
     torch.manual_seed(0)
-    WanTransformer3DModel(num_attention_heads=12, ffn_dim=8960, num_layers=2).save_pretrained(folder / "transformer")
+    transformer = WanTransformer3DModel(num_attention_heads=12, ffn_dim=8960, num_layers=2)
+    transformer.save_pretrained(folder / "transformer")
     AutoencoderKLWan().save_pretrained(folder / "vae")
     UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True).save_pretrained(
         folder / "scheduler"
@@ -29,6 +41,9 @@ def write_model(folder: Path) -> None:
     text[:, 64:] = 0  # a prompt of 64 tokens
     save_file({"noise": torch.randn(1, 16, 3, 60, 104), "prompt_embeds": text}, folder / "inputs.safetensors")
     save_file({"latents": torch.randn(1, 16, 3, 32, 32)}, folder / "latents.safetensors")
+    save_file({"prompt_embeds": text}, folder / "text.safetensors")
+    for name in ("a", "b"):
+        write_adapter(transformer, folder / f"{name}.safetensors")
     (folder / "model_index.json").write_text(json.dumps({"_class_name": "WanPipeline"}))
 
 
@@ -61,6 +76,24 @@ def vae(folder: Path, dtype: torch.dtype) -> Work:
     return lambda: model.decode(latents).sample[0].permute(1, 2, 3, 0) / 2 + 0.5
 
 
+def swap(folder: Path, dtype: torch.dtype) -> Work:
+    model = WanTransformer3DModel.from_pretrained(folder / "transformer", torch_dtype=dtype)
+    names = itertools.cycle("ab")
+
+    def load_and_fuse() -> torch.Tensor:
+        model.load_lora_adapter(load_file(folder / f"{next(names)}.safetensors"))
+        model.fuse_lora()
+        return torch.zeros(1)
+
+    def unfuse_load_and_fuse() -> torch.Tensor:
+        model.unfuse_lora()
+        model.unload_lora()
+        return load_and_fuse()
+
+    load_and_fuse()
+    return unfuse_load_and_fuse
+
+
 def peak_bytes() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
@@ -72,10 +105,10 @@ def main() -> None:
         return
     torch.set_num_threads(int(sys.argv[4]))
     dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[sys.argv[3]]
-    work = {"transformer": transformer, "attention": attention, "vae": vae}[workload](folder, dtype)
+    work = {"transformer": transformer, "attention": attention, "vae": vae, "swap": swap}[workload](folder, dtype)
     for _ in sys.stdin:
         start = time.perf_counter()
-        with torch.inference_mode():
+        with torch.no_grad() if workload == "swap" else torch.inference_mode():
             result = work()
         report = {"seconds": time.perf_counter() - start, "peak_bytes": peak_bytes()}
         save_file({"result": result.float().contiguous()}, folder / "peer.safetensors")

@@ -15,9 +15,12 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
+from tools.bench.baking import race_cp
+
 PROGRAM = "build/bin/mutoscope"
 FOLDER = Path("build/bench")
 OURS = FOLDER / "ours.safetensors"
+ONE_PASS = f"generate --inputs {FOLDER}/inputs.safetensors --video-frames 9 --cfg-scale 1 --no-decode"
 # With these PyTorch reuses its large buffers, on huge pages, and doesn't fault them in afresh for every operation.
 PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -25,13 +28,14 @@ PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GL
 @dataclass
 class Run:
     seconds: float
-    flops: float
+    flops: float = 0
     peak_bytes: int = 0
 
 
-class Peer:
-    def __init__(self, arguments: list[str], environment: dict[str, str]) -> None:
-        command = [sys.executable, "-m", "tools.bench.peer", *arguments]
+class Worker:
+    """A process that does its work once for each line that it is sent."""
+
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | environment)
 
@@ -64,8 +68,10 @@ class Benchmark:
         report = self.mutoscope(f"{command} -m {FOLDER} -o {OURS}")
         return Run(report["seconds"][stage], report["plan"]["flops"], report["peak_bytes"])
 
-    def peer(self, workload: str, environment: dict[str, str]) -> Peer:
-        return Peer([workload, str(FOLDER), self.dtype, self.threads], environment)
+    def peer(self, workload: str, environment: dict[str, str]) -> Worker:
+        return Worker(
+            [sys.executable, "-m", "tools.bench.peer", workload, str(FOLDER), self.dtype, self.threads], environment
+        )
 
     def race(self, workload: str, title: str, ours: Callable[[], Run], result: str = "") -> Run:
         peer = self.peer(workload, PEER_SPEED)
@@ -75,7 +81,9 @@ class Benchmark:
         ratios = [theirs / run.seconds for theirs, run in rounds]
         seconds, last = median(run.seconds for _, run in rounds), rounds[-1][1]
         line = f"{title}: {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); {seconds:.3f} s against "
-        line += f"{median(theirs for theirs, _ in rounds):.3f} s; {last.flops / seconds / self.peak:.0%} of peak"
+        line += f"{median(theirs for theirs, _ in rounds):.3f} s"
+        if last.flops:
+            line += f"; {last.flops / seconds / self.peak:.0%} of peak"
         if result:
             expected = load_file(FOLDER / "peer.safetensors")["result"]
             error = np.linalg.norm(load_file(OURS)[result] - expected) / np.linalg.norm(expected)
@@ -84,8 +92,7 @@ class Benchmark:
         return last
 
     def transformer(self) -> None:
-        command = f"generate --inputs {FOLDER}/inputs.safetensors --video-frames 9 --cfg-scale 1 --no-decode"
-        command += " --sampling-method euler --sigmas 1,0.5"
+        command = f"{ONE_PASS} --sampling-method euler --sigmas 1,0.5"
         self.race("transformer", "two forwards, 4,680 tokens", lambda: self.stage(command, "denoise"), "latents")
 
     def attention(self) -> None:
@@ -109,9 +116,36 @@ class Benchmark:
         share = f"{ours / theirs:.2f} of the peer's"
         print(f"VAE decode, peak memory: {share}; {ours / 1e9:.2f} GB against {theirs / 1e9:.2f} GB")
 
+    def swapper(self, mode: str) -> Worker:
+        text, *adapters = (f"{FOLDER}/{name}.safetensors" for name in ("text", "a", "b"))
+        return Worker([f"{PROGRAM}-swap", str(FOLDER), text, self.dtype, self.threads, mode, *adapters], {})
+
+    def swap(self) -> None:
+        fused = self.swapper("immediately")
+        self.race("swap", "fused swap, rank 32", lambda: Run(fused.run()["seconds"]))
+        fused.close()
+        side = self.swapper("at_runtime")
+        print(
+            f"side-branch swap: {median(side.run()['seconds'] for _ in range(101)) * 1e6:.1f} microseconds", flush=True
+        )
+        side.close()
+
+    def branch(self) -> None:
+        plain = f"{ONE_PASS} --steps 1"
+        commands = (plain, f"{plain} --lora {FOLDER}/a.safetensors --lora-apply-mode at_runtime")
+        rounds = [[self.stage(command, "denoise").seconds for command in commands] for _ in range(self.rounds)]
+        costs = [branched / alone - 1 for alone, branched in rounds]
+        print(
+            f"rank-32 side branch: adds {median(costs):.1%} to a step ({min(costs):.1%} to {max(costs):.1%})",
+            flush=True,
+        )
+
+    def bake(self) -> None:
+        race_cp(PROGRAM, FOLDER / "bake", self.rounds)
+
 
 def main() -> None:
-    workloads = ["transformer", "attention", "kernels", "vae"]
+    workloads = ["transformer", "attention", "kernels", "vae", "swap", "branch", "bake"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])

@@ -135,7 +135,7 @@ def flow_loss(
 
     def loss_at(_: int) -> torch.Tensor:
         chosen = [rng.randrange(len(clips.SUBJECTS)) for _ in range(24)]
-        clean = torch.stack([latents[index, rng.randrange(CLIPS_PER_SUBJECT)] for index in chosen])
+        clean = torch.stack([latents[index, rng.randrange(latents.shape[1])] for index in chosen])
         noise = torch.randn_like(clean)
         # The picture is decided at high noise, so that is where most samples go.
         sigma = torch.sigmoid(1.0 + 1.5 * torch.randn(len(chosen)))
