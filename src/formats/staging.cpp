@@ -44,9 +44,6 @@ Staging::~Staging() {
 
 void Staging::publish(std::string_view name, const std::string& destination) const {
   const std::string staged = fs::path(folder_) / name;
-  // Some file systems report a full disk only when they are made to write.
-  const Descriptor file(open(staged.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file || (fsync(file.get()) != 0 && errno != EINVAL)) fail_to_write(destination);
   if (rename(staged.c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
 }
 
@@ -121,6 +118,10 @@ void OutputFile::write(const Tensor& tensor) {
   write({reinterpret_cast<const char*>(tensor.reshape({tensor.count()}).data()), static_cast<size_t>(tensor.bytes())});
 }
 
-void OutputFile::publish() { staging_.publish(kStagedName, destination_); }
+void OutputFile::publish() {
+  // Network file systems report a full disk only when a file is closed.
+  if (close(dup(descriptor_.get())) != 0) fail_to_write(destination_);
+  staging_.publish(kStagedName, destination_);
+}
 
 }  // namespace mutoscope

@@ -119,7 +119,8 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
           const std::span<float> direction = v[row].floats();
           const float length =
               std::sqrt(std::inner_product(direction.begin(), direction.end(), direction.begin(), 0.0F));
-          for (size_t i = 0; float& value : w[row].floats())
+          const std::span<float> target = w[row].floats();
+ for (size_t i = 0; float& value : target)
             value += strength * (magnitude.floats()[row] * direction[i++] / length - value);
         }
       }

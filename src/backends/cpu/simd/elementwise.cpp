@@ -78,27 +78,55 @@ void activate(const Tensor& x, Activation activation, const Tensor& y, Range row
   }
 }
 
+// The rows of one tile of an optional matrix, as f32. A vector serves for every row.
+class TileRows {
+ public:
+  TileRows(const Tensor& matrix, int64_t row, int64_t column, int64_t width) : width_(width) {
+    if (!matrix) return;
+    dtype_ = matrix.dtype();
+    stride_ = matrix.rank() == 2 ? matrix.stride(0) * size_of(dtype_) : 0;
+    bytes_ = width * size_of(dtype_);
+    next_ = matrix.data() + row * stride_ + column * size_of(dtype_);
+    if (dtype_ != DType::f32) buffer_.resize(width);
+  }
+
+  // Null if the matrix is absent.
+  HWY_INLINE const float* next() {
+    const std::byte* row = next_;
+    next_ += stride_;
+    if (stride_ != 0) prefetch(row + kRowsAhead * stride_, bytes_);
+    if (buffer_.empty()) return reinterpret_cast<const float*>(row);
+    convert(row, dtype_, reinterpret_cast<std::byte*>(buffer_.data()), DType::f32, width_);
+    return buffer_.data();
+  }
+
+  static constexpr int64_t kRowsAhead = 3;
+
+ private:
+  int64_t width_;
+  DType dtype_ = DType::f32;
+  int64_t stride_ = 0;
+  int64_t bytes_ = 0;
+  const std::byte* next_ = nullptr;
+  std::vector<float> buffer_;
+};
+
 void finish_product(const Tensor& sums, const Epilogue& epilogue, const Tensor& y, int64_t row, int64_t column) {
   const int64_t width = sums.size(1);
-  const auto columns_of = [&](const Tensor& tensor) {
-    return tensor ? tensor.slice(-1, column, column + width) : tensor;
-  };
-  FloatRows biases(columns_of(epilogue.bias));
-  FloatRows gates(columns_of(epilogue.gate));
-  FloatRows residuals(columns_of(epilogue.residual));
-  const Tensor results = columns_of(y);
+  TileRows biases(epilogue.bias, row, column, width);
+  TileRows gates(epilogue.gate, row, column, width);
+  TileRows residuals(epilogue.residual, row, column, width);
   const Activation activation = epilogue.activation;
-  const float* bias = biases[0];
+  const float* bias = biases.next();
   with_type(y.dtype(), [&]<typename T>(T*) HWY_ATTR {
-    for (int64_t i = 0; i < sums.size(0); ++i) {
-      const float* sum = row_as<float>(sums, i);
-      const float* gate = gates[row + i];
-      const float* residual = residuals[row + i];
-      T* result = row_as<T>(results, row + i);
-      for_vectors(0, width, [=](auto at) HWY_ATTR {
+    const float* sum = row_as<float>(sums);
+    T* result = row_as<T>(y, row) + column;
+    for (int64_t i = 0; i < sums.size(0); ++i, sum += sums.stride(0), result += y.stride(0)) {
+      prefetch(result + TileRows::kRowsAhead * y.stride(0), width);
+      for_vectors(0, width, [=, gate = gates.next(), residual = residuals.next()](auto at) HWY_ATTR {
         Vector v = at.load(sum);
         if (bias != nullptr) v = hn::Add(v, at.load(bias));
-        v = activated(v, activation);
+        if (activation != Activation::none) v = activated(v, activation);
         if (gate != nullptr) v = hn::Mul(v, at.load(gate));
         if (residual != nullptr) v = hn::Add(v, at.load(residual));
         at.store(v, result);

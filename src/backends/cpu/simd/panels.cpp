@@ -19,31 +19,52 @@ constexpr int64_t kDepthBlock = 256;
 
 int64_t panel_columns() { return kPanel; }
 
-// Reads a [depth, width] corner of b into a panel of f32.
-template <typename T>
-void gather_panel(const T* corner, const Tensor& b, int64_t depth, int64_t width, float* panel) {
-  if (width < kPanel) std::fill_n(panel, depth * kPanel, 0.0F);
-  if (b.stride(1) == 1) {
-    for (int64_t i = 0; i < depth; ++i, corner += b.stride(0), panel += kPanel) {
-      for_vectors(0, width, [=](auto at) HWY_ATTR { at.store(at.load(corner), panel); });
+// From [kPanel, kDepthBlock] to [depth, kPanel], in squares of four.
+void transpose_to_panel(const float* columns, int64_t depth, float* panel) {
+  const hn::FixedTag<float, 4> four;
+  for (int64_t i = 0; i < depth; i += 4) {
+    for (int64_t j = 0; j < kPanel; j += 4) {
+      const auto column = [&](int64_t n) HWY_ATTR { return hn::LoadU(four, columns + (j + n) * kDepthBlock + i); };
+      const auto early_even = hn::InterleaveLower(four, column(0), column(2));
+      const auto early_odd = hn::InterleaveLower(four, column(1), column(3));
+      const auto late_even = hn::InterleaveUpper(four, column(0), column(2));
+      const auto late_odd = hn::InterleaveUpper(four, column(1), column(3));
+      float* square = panel + i * kPanel + j;
+      hn::StoreU(hn::InterleaveLower(four, early_even, early_odd), four, square);
+      hn::StoreU(hn::InterleaveUpper(four, early_even, early_odd), four, square + kPanel);
+      hn::StoreU(hn::InterleaveLower(four, late_even, late_odd), four, square + 2 * kPanel);
+      hn::StoreU(hn::InterleaveUpper(four, late_even, late_odd), four, square + 3 * kPanel);
     }
-    return;
-  }
-  std::array<float, kDepthBlock> column;
-  for (int64_t j = 0; j < width; ++j, corner += b.stride(1)) {
-    for_vectors(0, depth, [&](auto at) HWY_ATTR { at.store(at.load(corner), column.data()); });
-    for (int64_t i = 0; i < depth; ++i) panel[i * kPanel + j] = column[i];
   }
 }
 
+using Panel = std::array<float, kDepthBlock * kPanel>;
+
+// Reads a [depth, width] corner of b into a panel of f32, padded with zeros.
+template <typename T>
+void gather_panel(const T* corner, const Tensor& b, int64_t depth, int64_t width, Panel& scratch, Panel& panel) {
+  const bool by_rows = b.stride(1) == 1;
+  Panel& copy = by_rows ? panel : scratch;
+  if (width < kPanel || depth % 4 != 0) copy.fill(0);
+  const int64_t stride = b.stride(by_rows ? 0 : 1);
+  const int64_t length = by_rows ? width : depth;
+  for (int64_t i = 0; i < (by_rows ? depth : width); ++i, corner += stride) {
+    prefetch(corner + 2 * stride, length);
+    float* line = &copy[i * (by_rows ? kPanel : kDepthBlock)];
+    for_vectors(0, length, [=](auto at) HWY_ATTR { at.store(at.load(corner), line); });
+  }
+  if (!by_rows) transpose_to_panel(scratch.data(), depth, panel.data());
+}
+
 void pack_panels(const Tensor& b, std::byte* panels, DType panel_type) {
-  HWY_ALIGN std::array<float, kDepthBlock * kPanel> panel;
+  HWY_ALIGN Panel scratch;
+  HWY_ALIGN Panel panel;
   for (int64_t k = 0; k < b.size(0); k += kDepthBlock) {
     const int64_t depth = std::min(kDepthBlock, b.size(0) - k);
     for (int64_t n = 0; n < b.size(1); n += kPanel) {
       with_type(b.dtype(), [&]<typename T>(T*) HWY_ATTR {
         const T* corner = row_as<T>(b) + k * b.stride(0) + n * b.stride(1);
-        gather_panel(corner, b, depth, std::min(kPanel, b.size(1) - n), panel.data());
+        gather_panel(corner, b, depth, std::min(kPanel, b.size(1) - n), scratch, panel);
       });
       simd::convert(reinterpret_cast<std::byte*>(panel.data()), DType::f32, panels, panel_type, depth * kPanel);
       panels += depth * kPanel * size_of(panel_type);

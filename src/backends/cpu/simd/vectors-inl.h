@@ -146,6 +146,12 @@ HWY_INLINE void for_vectors(int64_t begin, int64_t end, Body body) {
   if (begin < end) body(Partial{begin, end - begin});
 }
 
+// The processor's own prefetcher doesn't follow a tile from one short row to the next. Any address is harmless.
+template <typename T>
+HWY_INLINE void prefetch(const T* start, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(start + i);
+}
+
 // Reads a tensor's rows as f32, in place where they already are. A row stays valid until another is read.
 class FloatRows {
  public:
