@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <filesystem>
+#include <future>
 
 #include "adapters/patching.h"
 #include "adapters/tools.h"
@@ -97,20 +99,23 @@ class Baker {
     const Shape matrix = matrix_shape(entry.shape);
     const bool direct = is_compute_type(entry.dtype);
     const int64_t chunk_rows = std::min(ceil_div(kChunkBytes, matrix[1] * size_of(entry.dtype)), matrix[0]);
-    const Tensor buffer = ops_.empty({chunk_rows, matrix[1]}, direct ? entry.dtype : DType::f32);
+    const bool harmless = direct && patched.largest_change() <= kHarmlessChange;
+    std::future<void> writing;  // one chunk is written while the next is computed
     Piece piece = Piece::whole(entry.name, matrix);
     for (int64_t row = 0; row < matrix[0]; row += chunk_rows) {
       piece.rows = {{row, std::min(chunk_rows, matrix[0] - row)}};
-      const Tensor chunk = buffer.slice(0, 0, piece.row_count());
-      patched.write(piece, chunk);
+      ops_.check_for_stop();
+      const Tensor chunk =
+          ops_.backend().sum_patched(std::array{patched.rows_of(piece)}, direct ? entry.dtype : DType::f32);
       const Tensor rounded = direct ? chunk : convert(chunk, entry.dtype);
-      const bool harmless = direct && patched.largest_change() <= kHarmlessChange;
       if (!harmless && !all_finite(rounded)) {
         throw InputError(concat(checkpoint_.name, ": ", quote(entry.name), " would hold NaN or infinity in ",
                                 name_of(entry.dtype), ". Lower the strength"));
       }
-      output.write(rounded);
+      if (writing.valid()) writing.get();
+      writing = std::async(std::launch::async, [&output, rounded] { output.write(rounded); });
     }
+    writing.get();
     stored.drop_pages();
   }
 

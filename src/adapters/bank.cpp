@@ -50,16 +50,17 @@ SideBranch side_branch_of(const AdapterBank::Entry& entry, const Declaration& we
   return {.down = backend.pack_matrix(down, weight.dtype), .up = backend.pack_matrix(up, weight.dtype)};
 }
 
-Tensor fuse(const WeightSet& weights, const Declaration& weight, const std::vector<AdapterBank::Bound>& fused) {
-  Tensor result = weights.ops().empty(shape_of(weight.layout), weight.dtype);
-  for (const Piece& piece : weight.layout) {
+std::vector<PatchedRows> fuse(const WeightSet& weights, Layout layout, const std::vector<AdapterBank::Bound>& fused) {
+  std::ranges::sort(layout, {}, &Piece::destination);
+  std::vector<PatchedRows> parts;
+  for (const Piece& piece : layout) {
     std::vector<Applied> patches;
     for (const auto& [entry, strength] : fused)
       std::ranges::copy(entry->patches_on(piece.name, strength), std::back_inserter(patches));
-    PatchedTensor(weights.ops(), weights.checkpoint().tensors.at(piece.name).view(), patches)
-        .write(piece, result.slice(0, piece.destination, piece.destination + piece.row_count()));
+    parts.push_back(
+        PatchedTensor(weights.ops(), weights.checkpoint().tensors.at(piece.name).view(), patches).rows_of(piece));
   }
-  return result;
+  return parts;
 }
 
 }  // namespace
@@ -120,7 +121,7 @@ std::vector<Weight*> AdapterBank::attach(const std::vector<Bound>& bound) {
     if (weight.is_loaded()) stale.push_back(&weight);
     fused_[i] = fused;
     weight.build_with(fused.empty() ? Weight::Builder() : [&weights = weights_, &weight, fused] {
-      return fuse(weights, weight.declaration(), fused);
+      return fuse(weights, weight.declaration().layout, fused);
     });
   }
   return stale;

@@ -79,25 +79,23 @@ Factors through_piece(const Factors& factors, const Piece& piece) {
           .down = factors.down.slice(1, piece.columns.start, piece.columns.start + piece.columns.count)};
 }
 
-PatchedTensor::PatchedTensor(Ops& ops, Tensor base, std::span<const Applied> patches)
-    : ops_(ops), base_(std::move(base)) {
-  if (patches.empty()) return;
-  if (all_plain(patches)) {
-    factors_ = stack(patches, base_.shape());
-    largest_change_ =
-        largest_magnitude(factors_.up) * largest_magnitude(factors_.down) * static_cast<float>(factors_.rank());
-  } else {
+PatchedTensor::PatchedTensor(Ops& ops, Tensor base, std::span<const Applied> patches) : base_(std::move(base)) {
+  if (!all_plain(patches)) {
     base_ = apply_in_order(ops, base_, patches);
-    largest_change_ = std::numeric_limits<float>::infinity();
+  } else if (!patches.empty()) {
+    factors_ = stack(patches, base_.shape());
   }
 }
 
-void PatchedTensor::write(Piece piece, const Tensor& y) const {
+float PatchedTensor::largest_change() const {
+  if (!factors_.up) return std::numeric_limits<float>::infinity();
+  return largest_magnitude(factors_.up) * largest_magnitude(factors_.down) * static_cast<float>(factors_.rank());
+}
+
+PatchedRows PatchedTensor::rows_of(Piece piece) const {
   piece.destination = 0;
-  const Tensor base = lay_out({piece}, [this](const Piece&) { return base_; });
-  if (!factors_.up) return ops_.copy(base, y);
-  const auto [up, down] = through_piece(factors_, piece);
-  ops_.linear(up, *ops_.backend().pack_matrix(down.permute({1, 0}), DType::f32), {.residual = base}, y);
+  const auto [up, down] = factors_.up ? through_piece(factors_, piece) : Factors();
+  return {lay_out({piece}, [this](const Piece&) { return base_; }), up, down};
 }
 
 Tensor apply_in_order(Ops& ops, const Tensor& base, std::span<const Applied> patches) {

@@ -26,15 +26,12 @@ class PatchedTensor {
   PatchedTensor(Ops& ops, Tensor base, std::span<const Applied> patches);
 
   // No element changes by more than this.
-  float largest_change() const { return largest_change_; }
-  // Writes the piece's rows and columns to `y`, rounding once.
-  void write(Piece piece, const Tensor& y) const;
+  float largest_change() const;
+  PatchedRows rows_of(Piece piece) const;
 
  private:
-  Ops& ops_;
   Tensor base_;
   Factors factors_;
-  float largest_change_ = 0;
 };
 
 // A new f32 tensor, which reshape_weight may have made larger.

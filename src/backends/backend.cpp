@@ -20,4 +20,20 @@ int64_t SplitRope::unrotated_pairs(int64_t head, int64_t pairs_per_head) const {
   return std::clamp<int64_t>(padded_again ? pad : pad - index * pairs_per_head, 0, pairs_per_head);
 }
 
+std::unique_ptr<Packed> Backend::pack_patched(std::span<const PatchedRows> parts, DType dtype) {
+  return pack_matrix(sum_patched(parts, dtype), dtype);
+}
+
+Tensor Backend::sum_patched(std::span<const PatchedRows> parts, DType dtype) {
+  int64_t rows = 0;
+  for (const PatchedRows& part : parts) rows += part.base.size(0);
+  Tensor sum = allocate({rows, parts[0].base.size(1)}, dtype);
+  for (int64_t row = 0; const auto& [base, up, down] : parts) {
+    const Tensor y = sum.slice(0, row, row + base.size(0));
+    up ? linear(up, *pack_matrix(down.permute({1, 0}), DType::f32), {.residual = base}, y) : copy(base, y);
+    row += base.size(0);
+  }
+  return sum;
+}
+
 }  // namespace mutoscope

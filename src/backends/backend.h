@@ -28,6 +28,13 @@ struct PackedTensor final : Packed {
   Tensor values;
 };
 
+// Consecutive rows of a weight with adapters in it: base + up * down, rounded once. All are on the host.
+struct PatchedRows {
+  Tensor base;  // [rows, in]
+  Tensor up;    // optional, f32 [rows, rank]
+  Tensor down;  // f32 [rank, in]
+};
+
 enum class Activation : uint8_t { none, gelu_tanh, silu, relu };
 
 // A further product, such as a LoRA's second half, that is summed with a linear layer's own.
@@ -136,6 +143,9 @@ class Backend {
   virtual void download(const Tensor& x, const Tensor& host) { copy(x, host); }
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) = 0;
   virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
+  // These two stack the parts' rows. By default the first packs what the second gives.
+  virtual std::unique_ptr<Packed> pack_patched(std::span<const PatchedRows> parts, DType dtype);
+  Tensor sum_patched(std::span<const PatchedRows> parts, DType dtype);
 
   virtual void copy(const Tensor& x, const Tensor& y) = 0;
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& y) = 0;

@@ -103,6 +103,19 @@ void add_linear_checks(Checks& checks) {
                         return y;
                       }});
   }
+  // The rows of the first part, and the rank of the last.
+  for (const Shape& size : {Shape{256, 5}, {30, 5}, {256, 260}}) {
+    checks.push_back({"linear on a patched matrix " + to_string(size), false, [size](Trial& t) {
+                        const std::array parts{
+                            PatchedRows{convert(t.host({size[0], 270}), DType::bf16)},
+                            PatchedRows{t.host({256, 270}), t.host({256, 1}), t.host({1, 280}).slice(1, 3, 273)},
+                            PatchedRows{t.host({37, 270}), t.host({37, size[1]}, 0.1F), t.host({size[1], 270})}};
+                        const auto matrix = t.ops.backend().pack_patched(parts, t.type);
+                        Tensor y = t.f32({3, matrix->shape[0]});
+                        t.ops.linear(t.random({3, 270}), *matrix, {}, y);
+                        return y;
+                      }});
+  }
   checks.push_back({"linear with further terms", false, [](Trial& t) {
                       const auto matrix = [&t](int64_t in) {
                         return t.ops.backend().pack_matrix(t.host({in, 300}).permute({1, 0}), t.type);

@@ -167,10 +167,13 @@ void copy_elements(const Tensor& from, const Tensor& to) {
   const int64_t width = source.size(-1);
   const int64_t rows = source.row_count();
   const bool same_bits = source.dtype() == target.dtype() && source.stride(-1) == 1 && target.stride(-1) == 1;
-  std::vector<float> values(same_bits || rows == 0 ? 0 : width);
+  const bool into_floats = target.dtype() == DType::f32 && target.stride(-1) == 1;
+  std::vector<float> values(same_bits || into_floats || rows == 0 ? 0 : width);
   for (int64_t row = 0; row < rows; ++row) {
     if (same_bits) {
       std::memmove(target.row(row), source.row(row), width * size_of(source.dtype()));
+    } else if (into_floats) {
+      widen(source.row(row), source.dtype(), source.stride(-1), width, reinterpret_cast<float*>(target.row(row)));
     } else {
       widen(source.row(row), source.dtype(), source.stride(-1), width, values.data());
       narrow(values.data(), width, target.row(row), target.dtype(), target.stride(-1));

@@ -27,19 +27,24 @@ void Weight::load() {
   if (is_loaded()) return;
   set_.ops().check_for_stop();
   Backend& backend = set_.ops().backend();
-  const auto& [layout, shape, form, dtype, transform] = declaration_;
-  Tensor host = Tensor::placeholder(shape);
-  if (backend.computes()) {
-    host = builder_ ? builder_() : set_.read(layout);
-    if (transform) host = transform(host);
+  const DType dtype = declaration_.dtype;
+  switch (declaration_.form) {
+    case Declaration::Form::plain: tensor_ = set_.ops().upload(host_values(), dtype); break;
+    case Declaration::Form::filter: packed_ = backend.pack_filter(host_values(), dtype); break;
+    case Declaration::Form::matrix:
+      packed_ = builder_ && !declaration_.transform ? backend.pack_patched(builder_(), dtype)
+                                                    : backend.pack_matrix(host_values(), dtype);
+      break;
   }
-  if (host.shape() != shape) host = host.reshape(shape);
-  switch (form) {
-    case Declaration::Form::plain: tensor_ = set_.ops().upload(host, dtype); break;
-    case Declaration::Form::matrix: packed_ = backend.pack_matrix(host, dtype); break;
-    case Declaration::Form::filter: packed_ = backend.pack_filter(host, dtype); break;
-  }
-  set_.drop_pages(layout);
+  set_.drop_pages(declaration_.layout);
+}
+
+Tensor Weight::host_values() const {
+  Backend& backend = set_.ops().backend();
+  if (!backend.computes()) return Tensor::placeholder(declaration_.shape);
+  Tensor values = builder_ ? backend.sum_patched(builder_(), DType::f32) : set_.read(declaration_.layout);
+  if (declaration_.transform) values = declaration_.transform(values);
+  return values.shape() == declaration_.shape ? values : values.reshape(declaration_.shape);
 }
 
 void Weight::release() {

@@ -36,8 +36,8 @@ struct SideBranch {
 // It loads from the checkpoint when it is first used, and again after each release.
 class Weight {
  public:
-  // Gives the laid-out values on the host.
-  using Builder = std::function<Tensor()>;
+  // Gives the laid-out rows, in order.
+  using Builder = std::function<std::vector<PatchedRows>()>;
 
   Weight(const WeightSet& set, Declaration declaration) : set_(set), declaration_(std::move(declaration)) {}
 
@@ -57,6 +57,8 @@ class Weight {
   std::vector<SideBranch> side_branches;
 
  private:
+  Tensor host_values() const;
+
   const WeightSet& set_;
   Declaration declaration_;
   Builder builder_;

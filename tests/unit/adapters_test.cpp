@@ -120,7 +120,7 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
           const float length =
               std::sqrt(std::inner_product(direction.begin(), direction.end(), direction.begin(), 0.0F));
           const std::span<float> target = w[row].floats();
- for (size_t i = 0; float& value : target)
+          for (size_t i = 0; float& value : target)
             value += strength * (magnitude.floats()[row] * direction[i++] / length - value);
         }
       }

@@ -39,8 +39,8 @@ TEST(Cpu, NoTileOrThreadCountChangesTheBits) {
     const Workers workers(threads);
     const Tensor product = Tensor::empty({401, 530});
     const Tensor attended = Tensor::empty(qkv[0].shape());
-    cpu::linear(workers, *multiplier, tile, x, *cpu::pack_matrix(workers, *multiplier, weight, DType::f32), {},
-                product);
+    cpu::linear(workers, *multiplier, tile, x,
+                *cpu::pack_matrix(workers, *multiplier, std::array{PatchedRows{weight}}, DType::f32), {}, product);
     cpu::attention(workers, *multiplier, tile, qkv[0], qkv[1], qkv[2], {0.2F}, attended);
     return std::pair(values_of(product), values_of(attended));
   };

@@ -80,7 +80,13 @@ class CpuBackend final : public Backend {
   void trim() override { workers_.trim(); }
 
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override {
-    return cpu::pack_matrix(workers_, *multipliers_.at(dtype), host, dtype);
+    return pack_patched(std::array{PatchedRows{host}}, dtype);
+  }
+
+  std::unique_ptr<Packed> pack_patched(std::span<const PatchedRows> parts, DType dtype) override {
+    const Multiplier& multiplier = *multipliers_.at(dtype);
+    if (!cpu::can_pack_directly(multiplier, parts)) return Backend::pack_patched(parts, dtype);
+    return cpu::pack_matrix(workers_, multiplier, parts, dtype);
   }
 
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {

@@ -27,19 +27,43 @@ struct Product {
 
 }  // namespace
 
-std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier, const Tensor& host,
-                                    DType dtype) {
-  const int64_t out = host.size(0);
-  const int64_t in = host.size(1);
-  const int64_t blocks = ceil_div(out, kColumnBlock);
-  const int64_t block_bytes = multiplier.packed_bytes(in, kColumnBlock);
-  const int64_t last_bytes = multiplier.packed_bytes(in, out - (blocks - 1) * kColumnBlock);
-  const Tensor packed = workers.allocate({(blocks - 1) * block_bytes + last_bytes}, DType::u8);
-  workers.run(blocks, [&](int64_t block, int) {
-    const Tensor rows = host.slice(0, block * kColumnBlock, std::min((block + 1) * kColumnBlock, out));
-    multiplier.pack(rows.permute({1, 0}), packed.data() + block * block_bytes);
+bool can_pack_directly(const Multiplier& multiplier, std::span<const PatchedRows> parts) {
+  return std::ranges::all_of(parts, [&](const PatchedRows& part) {
+    const bool ends_with_a_block = &part == &parts.back() || part.base.size(0) % kColumnBlock == 0;
+    return ends_with_a_block && (!part.up || part.up.size(1) <= multiplier.most_rank_in_packing());
   });
-  return std::make_unique<PackedTensor>(host.shape(), dtype, packed);
+}
+
+std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier,
+                                    std::span<const PatchedRows> parts, DType dtype) {
+  // The weight is the product's right side, so all of it is transposed.
+  struct Block {
+    Tensor base;
+    Tensor left;
+    Tensor right;
+  };
+  std::vector<Block> blocks;
+  int64_t out = 0;
+  for (const auto& [base, up, down] : parts) {
+    const Tensor left = up ? workers.copy_of(down.permute({1, 0}), DType::f32) : Tensor();
+    for (int64_t row = 0; row < base.size(0); row += kColumnBlock) {
+      const auto block_of = [row](const Tensor& matrix) {
+        return matrix.slice(0, row, std::min(row + kColumnBlock, matrix.size(0))).permute({1, 0});
+      };
+      blocks.push_back({block_of(base), left, up ? block_of(up) : Tensor()});
+    }
+    out += base.size(0);
+  }
+  const int64_t in = parts[0].base.size(1);
+  const int64_t block_bytes = multiplier.packed_bytes(in, kColumnBlock);
+  const int64_t last_bytes = multiplier.packed_bytes(in, blocks.back().base.size(1));
+  const Tensor packed = workers.allocate({(std::ssize(blocks) - 1) * block_bytes + last_bytes}, DType::u8);
+  workers.run(std::ssize(blocks), [&](int64_t index, int) {
+    const auto& [base, left, right] = blocks[index];
+    std::byte* target = packed.data() + index * block_bytes;
+    left ? multiplier.pack_sum(base, left, right, target) : multiplier.pack(base, target);
+  });
+  return std::make_unique<PackedTensor>(Shape{out, in}, dtype, packed);
 }
 
 void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Tensor& x,

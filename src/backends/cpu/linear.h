@@ -6,9 +6,11 @@
 
 namespace mutoscope::cpu {
 
-// `host` is [out, in] with contiguous rows or contiguous columns.
-std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier, const Tensor& host,
-                                    DType dtype);
+// Whether pack_matrix can add these up as it packs them. It always can for one part with no factors.
+bool can_pack_directly(const Multiplier& multiplier, std::span<const PatchedRows> parts);
+// Each base has contiguous rows or contiguous columns.
+std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier,
+                                    std::span<const PatchedRows> parts, DType dtype);
 
 // A task takes `row_tile` tokens through several blocks of columns, finishing each while it is still in the cache.
 void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Tensor& x,

@@ -28,6 +28,11 @@ class Multiplier {
   virtual int64_t packed_bytes(int64_t depth, int64_t columns) const = 0;
   // b [depth, columns] has contiguous rows or contiguous columns.
   virtual void pack(const Tensor& b, std::byte* packed) const = 0;
+  // The greatest rank that `pack_sum` takes; 0 if there is no such shortcut.
+  virtual int64_t most_rank_in_packing() const { return 0; }
+  // Packs b + left * right, for f32 left [depth, rank] and right [rank, columns].
+  virtual void pack_sum(const Tensor& /*b*/, const Tensor& /*left*/, const Tensor& /*right*/,
+                        std::byte* /*packed*/) const {}
   // c = a * b, or c += a * b, for a [rows, depth] and f32 c [rows, columns] from Workers::scratch.
   virtual void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const = 0;
 };

@@ -19,6 +19,12 @@ class PanelMultiplier final : public Multiplier {
 
   void pack(const Tensor& b, std::byte* packed) const override { simd::pack_panels(b, packed, held_type_); }
 
+  int64_t most_rank_in_packing() const override { return simd::kMostRankInPacking; }
+
+  void pack_sum(const Tensor& b, const Tensor& left, const Tensor& right, std::byte* packed) const override {
+    simd::pack_panels(b, packed, held_type_, left, right);
+  }
+
   void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const override {
     simd::multiply_panels(a, packed, held_type_, c, accumulate);
   }

@@ -51,7 +51,11 @@ void finish_softmax(const RunningSoftmax& state, const Tensor& y);
 // A product's right side [depth, columns] is packed as panels that are a few vectors wide.
 int64_t panel_columns();
 // `b` has contiguous rows or contiguous columns.
-void pack_panels(const Tensor& b, std::byte* panels, DType panel_type);
+// With f32 `left` [depth, rank] and `right` [rank, columns], it packs b + left * right, adding while a panel is in the
+// cache.
+void pack_panels(const Tensor& b, std::byte* panels, DType panel_type, const Tensor& left = {},
+                 const Tensor& right = {});
+constexpr int64_t kMostRankInPacking = 256;
 // c = a * b, or c += a * b, for f32 a [rows, depth] and c [rows, columns]. Whole panels of c are written.
 void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate);
 // Runs multiply-adds that depend on no memory, and returns how many FLOPs that was.

@@ -56,22 +56,6 @@ void gather_panel(const T* corner, const Tensor& b, int64_t depth, int64_t width
   if (!by_rows) transpose_to_panel(scratch.data(), depth, panel.data());
 }
 
-void pack_panels(const Tensor& b, std::byte* panels, DType panel_type) {
-  HWY_ALIGN Panel scratch;
-  HWY_ALIGN Panel panel;
-  for (int64_t k = 0; k < b.size(0); k += kDepthBlock) {
-    const int64_t depth = std::min(kDepthBlock, b.size(0) - k);
-    for (int64_t n = 0; n < b.size(1); n += kPanel) {
-      with_type(b.dtype(), [&]<typename T>(T*) HWY_ATTR {
-        const T* corner = row_as<T>(b) + k * b.stride(0) + n * b.stride(1);
-        gather_panel(corner, b, depth, std::min(kPanel, b.size(1) - n), scratch, panel);
-      });
-      simd::convert(reinterpret_cast<std::byte*>(panel.data()), DType::f32, panels, panel_type, depth * kPanel);
-      panels += depth * kPanel * size_of(panel_type);
-    }
-  }
-}
-
 struct Block {
   const float* a;
   int64_t a_stride;
@@ -132,6 +116,31 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(Block block, int64_t rows, const st
   }
 }
 
+void pack_panels(const Tensor& b, std::byte* panels, DType panel_type, const Tensor& left, const Tensor& right) {
+  static_assert(kMostRankInPacking <= kDepthBlock);
+  const int64_t rank = left ? left.size(1) : 0;
+  std::vector<float> right_panels(rank * round_up(b.size(1), kPanel));
+  if (left) pack_panels(right, reinterpret_cast<std::byte*>(right_panels.data()), DType::f32, {}, {});
+  HWY_ALIGN Panel scratch;
+  HWY_ALIGN Panel panel;
+  for (int64_t k = 0; k < b.size(0); k += kDepthBlock) {
+    const int64_t depth = std::min(kDepthBlock, b.size(0) - k);
+    for (int64_t n = 0; n < b.size(1); n += kPanel) {
+      with_type(b.dtype(), [&]<typename T>(T*) HWY_ATTR {
+        const T* corner = row_as<T>(b) + k * b.stride(0) + n * b.stride(1);
+        gather_panel(corner, b, depth, std::min(kPanel, b.size(1) - n), scratch, panel);
+      });
+      if (left) {
+        const Block sum{
+            row_as<float>(left, k), left.stride(0), &right_panels[n * rank], rank, panel.data(), kPanel, true};
+        multiply_panel<kRows>(sum, depth, panels);
+      }
+      simd::convert(reinterpret_cast<std::byte*>(panel.data()), DType::f32, panels, panel_type, depth * kPanel);
+      panels += depth * kPanel * size_of(panel_type);
+    }
+  }
+}
+
 void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate) {
   HWY_ALIGN std::array<float, kDepthBlock * kPanel> widened;
   for (int64_t k = 0; k < a.size(1); k += kDepthBlock) {
@@ -183,8 +192,8 @@ HWY_EXPORT(spin_multipliers);
 
 int64_t panel_columns() { return HWY_DYNAMIC_DISPATCH(panel_columns)(); }
 
-void pack_panels(const Tensor& b, std::byte* panels, DType panel_type) {
-  HWY_DYNAMIC_DISPATCH(pack_panels)(b, panels, panel_type);
+void pack_panels(const Tensor& b, std::byte* panels, DType panel_type, const Tensor& left, const Tensor& right) {
+  HWY_DYNAMIC_DISPATCH(pack_panels)(b, panels, panel_type, left, right);
 }
 
 void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate) {
