@@ -7,6 +7,7 @@
 #include "adapters/tools.h"
 #include "adapters/writer.h"
 #include "commands.h"
+#include "core/machine.h"
 #include "core/text.h"
 #include "pipelines/demo.h"
 #include "report.h"
@@ -73,7 +74,7 @@ ordered_json describe(const AdapterFile& adapter) {
     if (delta.is_product()) scales.insert(delta.scale);
     types.emplace(name_of((delta.first.up ? delta.first.up : delta.first.down).dtype()));
     layers.push_back({{"path", path},
-                      {"tensor", std::array{"weight", "bias", "modulation"}[static_cast<size_t>(leaf)]},
+                      {"tensor", ending_of(leaf).substr(1)},
                       {"kind", delta.kind_name()},
                       {"shape", delta.shape()},
                       {"rank", rank},
@@ -185,7 +186,9 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
 
 int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
   const std::vector<WeightedAdapter> adapters = read_all(arguments.loras);
-  Ops ops = ops_of(arguments.options, stop);
+  Options options = arguments.options;
+  if (options.threads == 0) options.threads = std::max(usable_cores() - 1, 1);  // the last core does the writing
+  Ops ops = ops_of(options, stop);
   print_written(arguments, bake(ops, *open_model(arguments.tool.model), adapters, options_of(arguments)), "changed");
   return 0;
 }

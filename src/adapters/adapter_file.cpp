@@ -1,6 +1,7 @@
 #include "adapters/adapter_file.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "adapters/layer_reader.h"
@@ -22,7 +23,7 @@ std::string weights_path_of(const std::string& path) {
   throw InputError(concat(path, ": is a folder with no ", kPeftWeights, ". Name an adapter's file, or a PEFT folder"));
 }
 
-PeftConfig read_config(const std::string& weights, AdapterFile& adapter) {
+PeftConfig read_config(const std::string& weights, AdapterFile& adapter) try {
   std::error_code error;
   const fs::path beside = fs::path(weights).replace_filename(kPeftConfig);
   if (fs::path(weights).filename() == kPeftWeights && fs::exists(fs::symlink_status(beside, error))) {
@@ -35,6 +36,9 @@ PeftConfig read_config(const std::string& weights, AdapterFile& adapter) {
   const auto entry = adapter.metadata.find(kPeftMetadataKey);
   return entry == adapter.metadata.end() ? PeftConfig()
                                          : PeftConfig(entry->second, concat(weights, ", ", kPeftMetadataKey));
+} catch (const InputError& error) {
+  throw InputError(
+      concat(adapter.name, ": has a broken ", adapter.is_peft_folder ? kPeftConfig : "config", ": ", error.what()));
 }
 
 // Models have tensors named x.up.weight and x.alpha too, but among many others.
@@ -46,6 +50,10 @@ bool looks_like_a_checkpoint(const std::vector<Key>& keys, size_t unknown_count)
 }
 
 }  // namespace
+
+std::string_view ending_of(Leaf leaf) {
+  return std::array{".weight", ".bias", ".modulation"}[static_cast<size_t>(leaf)];
+}
 
 AdapterFile read_adapter(const std::string& path, Keeping keeping) {
   File file = File::open(weights_path_of(path));
@@ -79,9 +87,17 @@ AdapterFile read_adapter(const std::string& path, Keeping keeping) {
   for (size_t i = 0; i < keys.size(); ++i) {
     layers.try_emplace(keys[i].prefix + keys[i].path, file, config).first->second.add(keys[i], tensors[i]);
   }
+  // An alpha whose other keys are of an unknown kind is unknown with them.
+  std::erase_if(layers, [&](const auto& entry) {
+    const auto is_its = [&](const std::string& key) { return key.starts_with(entry.first + "."); };
+    if (!entry.second.has_only_alpha() || std::ranges::none_of(adapter.unknown_keys, is_its)) return false;
+    adapter.unknown_keys.push_back(entry.first + ".alpha");
+    return true;
+  });
   // Faults of structure are reported before those of value.
   for (const auto& [name, layer] : layers) layer.read(adapter.changes);
   for (const auto& [name, layer] : layers) layer.check_values();
+  if (adapter.changes.empty()) file.refuse("has no adapter keys of a known kind");
   file.drop_pages(0, file.contents().size());
   return adapter;
 }

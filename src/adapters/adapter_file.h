@@ -11,6 +11,9 @@ namespace mutoscope {
 // Which of a layer's tensors.
 enum class Leaf : uint8_t { weight, bias, modulation };
 
+// ".weight"
+std::string_view ending_of(Leaf leaf);
+
 // How an adapter spells one layer's keys.
 struct KeyStyle {
   std::string prefix;

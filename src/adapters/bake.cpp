@@ -38,14 +38,13 @@ class Baker {
     for (const auto& [adapter, strength] : adapters) {
       // One at strength 0 is checked like any other, but grows no tensor.
       const Match& match =
-          matches_.emplace_back(strength == 0 ? Matcher(matcher_).match(adapter, options.allow_unmatched)
-                                              : matcher_.match(adapter, options.allow_unmatched));
-      std::ranges::for_each(notes_on(adapter, match), options.note);
+          matches_.emplace_back(strength == 0 ? Matcher(matcher_).match(adapter, true) : matcher_.match(adapter, true));
       if (strength == 0) continue;
       for (const auto& [tensor, patches] : match.patches) {
         for (const Patch& patch : patches) applied_[tensor].push_back({&patch, strength});
       }
     }
+    report_unmatched(adapters, matches_, options);
     check_eight_bit_tensors(options);
   }
 
@@ -83,13 +82,7 @@ class Baker {
     };
     const auto first = std::ranges::find_if(applied_, is_eight_bit);
     if (first == applied_.end()) return;
-    for (const auto& [name, stored] : checkpoint_.tensors) {
-      if (name.find("weight_scale") == std::string::npos && !name.ends_with("scale_weight") &&
-          stored.dtype != DType::f8_e8m0)
-        continue;
-      throw InputError(concat(checkpoint_.name, ": is scaled fp8 (", quote(name),
-                              "), which can't be baked into. Use an f16 or bf16 one"));
-    }
+    refuse_if_scaled(checkpoint_, first->first);
     options.note(concat("warning: ", quote(first->first), " is fp8, whose rounding loses much of a small delta. ",
                         "An f16 or bf16 checkpoint keeps it"));
   }
@@ -145,6 +138,14 @@ void list_other_files(const BaseModel& model, const Folder& folder, const fs::pa
 }
 
 }  // namespace
+
+void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<Match>& matches,
+                      const ToolOptions& options) {
+  for (size_t i = 0; i < adapters.size() && !options.allow_unmatched; ++i)
+    refuse_unmatched(adapters[i].adapter, matches[i].unmatched);
+  for (size_t i = 0; i < adapters.size(); ++i)
+    std::ranges::for_each(notes_on(adapters[i].adapter, matches[i]), options.note);
+}
 
 std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model) {
   std::vector<std::string> files = model ? model->files() : std::vector<std::string>();

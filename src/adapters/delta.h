@@ -47,6 +47,9 @@ struct Delta {
   Tensor magnitude;  // DoRA's, flat
   bool magnitude_by_rows = true;
   Shape padded_shape;  // to which the tensor first grows, if not empty
+  // A LoCon's lora_mid and lora_down as they were read, for writing them out again. `first.down` is their product.
+  Tensor core;
+  Tensor down_before_core;
   Transposed transposed = Transposed::no;
 };
 

@@ -48,7 +48,7 @@ std::map<std::string, std::string> pair_up(const Checkpoint& base, const ModelNa
 Tensor difference(const StoredTensor& base, const StoredTensor& tuned, const std::string& name) {
   if (base.dtype == tuned.dtype && std::memcmp(base.view().data(), tuned.view().data(), base.bytes()) == 0) return {};
   for (const StoredTensor* stored : {&base, &tuned}) {
-    if (is_integer(stored->dtype) || size_of(stored->dtype) == 1) {
+    if (is_integer(stored->dtype)) {
       stored->file.refuse(
           concat(quote(name), " changed but is ", name_of(stored->dtype), ". Use f32, f16 or bf16 checkpoints"));
     }
@@ -77,6 +77,8 @@ ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int6
   std::vector<OutputLayer> layers;
   for (const auto& [tuned_name, name] : pairs) {
     ops.check_for_stop();
+    refuse_if_scaled(before, name);
+    refuse_if_scaled(after, tuned_name);
     const Tensor change = difference(before.tensors.at(name), after.tensors.at(tuned_name), tuned_name);
     before.tensors.at(name).drop_pages();
     after.tensors.at(tuned_name).drop_pages();

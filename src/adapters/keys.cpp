@@ -88,6 +88,7 @@ std::optional<Key> parse_key(std::string_view key) {
   if (suffix == nullptr) suffix = longest_suffix(stem, false);
   if (suffix == nullptr || (is_bias && suffix->text != ".lora_B")) return std::nullopt;
 
+  if (suffix->unsupported_kind == "GLoRA" && !key.ends_with(".weight")) return std::nullopt;  // models have a b1 too
   stem.remove_suffix(suffix->text.size());
   const std::string_view path = without_prefix(stem);
   return Key{.prefix = std::string(stem.substr(0, stem.size() - path.size())),

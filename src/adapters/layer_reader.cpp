@@ -11,9 +11,6 @@ namespace {
 
 // Old diffusers and XLabs hang their factors on an attention's processor, and not on its layers.
 constexpr auto kProcessorPaths = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"processor.to_q", "to_q"},
-    {"processor.to_k", "to_k"},
-    {"processor.to_v", "to_v"},
     {"processor.to_out", "to_out.0"},
     {"processor.qkv_lora1", "img_attn.qkv"},
     {"processor.proj_lora1", "img_attn.proj"},
@@ -26,7 +23,10 @@ std::string without_processor(const std::string& path) {
     if (underscored(path).ends_with("_" + underscored(ending)))
       return concat(path.substr(0, path.size() - ending.size()), meaning);
   }
-  return path;
+  // Otherwise X.processor.to_k is X.to_k.
+  constexpr std::string_view kProcessor = "_processor_";
+  const size_t start = underscored(path).rfind(kProcessor);
+  return start == std::string::npos ? path : path.substr(0, start) + path.substr(start + kProcessor.size() - 1);
 }
 
 Tensor transposed(const Tensor& matrix) {
@@ -155,8 +155,9 @@ std::vector<Delta> LayerReader::products() const {
 Delta LayerReader::low_rank() const {
   const Tensor& up = factor(Role::up);
   const Tensor& down = factor(Role::down);
-  return {.first = has(Role::mid) ? through_core(up, factor(Role::mid), down) : pair(up, down),
-          .scale = scale(down.size(0))};
+  if (!has(Role::mid)) return {.first = pair(up, down), .scale = scale(down.size(0))};
+  const Tensor& core = factor(Role::mid);
+  return {.first = through_core(up, core, down), .scale = scale(down.size(0)), .core = core, .down_before_core = down};
 }
 
 Delta LayerReader::hadamard() const {
@@ -210,9 +211,7 @@ void LayerReader::add_magnitude(Delta& delta) const {
   delta.magnitude_by_rows = by_outputs == (delta.transposed == Delta::Transposed::no);
   delta.magnitude = magnitude.reshape({magnitude.count()});
   // Flattened factors don't show how many of their columns are the kernel's.
-  const bool fits = delta.magnitude_by_rows
-                        ? shape[0] == magnitude.count()
-                        : shape[1] == magnitude.count() || (magnitude.rank() > 2 && shape[1] % magnitude.count() == 0);
+  const bool fits = delta.magnitude_by_rows ? shape[0] == magnitude.count() : shape[1] % magnitude.count() == 0;
   if (!fits)
     refuse(
         concat("has a DoRA magnitude of shape ", to_string(magnitude.shape()), " for a weight of ", to_string(shape)));

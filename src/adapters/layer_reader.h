@@ -15,6 +15,7 @@ class LayerReader {
   LayerReader(const File& file, const PeftConfig& config) : file_(file), config_(config) {}
 
   void add(const Key& key, const Tensor& tensor);
+  bool has_only_alpha() const { return tensors_.size() == 1 && has(Role::alpha); }
   void read(std::vector<Change>& changes) const;
   void check_values() const;
 

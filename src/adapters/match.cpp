@@ -32,6 +32,7 @@ void add_once(std::vector<std::string>& names, const std::string& name) {
 // A delta takes the weight's shape, so factors may have their kernel flattened.
 bool fits(const Delta& delta, const Shape& wanted) {
   const Shape own = delta.shape();
+  if (own.size() == wanted.size()) return own == wanted;
   if (!delta.is_product() && without_ones(own) == without_ones(wanted)) return true;
   const bool flattened = own.size() == 2 || wanted.size() == 2;
   return matrix_shape(own) == matrix_shape(wanted) && wanted.size() > 1 &&
@@ -65,8 +66,7 @@ std::string Matcher::find(const AdapterFile& adapter, const std::string& path, L
   std::vector<std::string> layers{path};
   if (!parent_before(path, "to_out").empty()) layers.push_back(path + ".0");
   for (const std::string& layer : layers) {
-    std::vector<std::string> found =
-        names_.find(layer + std::array{".weight", ".bias", ".modulation"}[static_cast<size_t>(leaf)]);
+    std::vector<std::string> found = names_.find(concat(layer, ending_of(leaf)));
     if (found.empty() && leaf == Leaf::weight) found = names_.find(layer);  // a table, named in full
     if (found.size() > 1)
       throw InputError(concat(adapter.name, ": the layer ", quote(path), " could be any of ", first_few(found)));
@@ -79,7 +79,7 @@ std::vector<Matcher::Target> Matcher::targets_of(const AdapterFile& adapter, con
   const std::string& path = change.path;
   if (is_text_encoder_layer(change.style.prefix, path)) return {};
   // With its prefix first, in case the checkpoint holds several networks.
-  for (const std::string& whole : {change.style.prefix + path, path}) {
+  for (const std::string& whole : {change.style.prefix + change.style.path, change.style.path, path}) {
     if (const std::string tensor = find(adapter, whole, change.leaf); !tensor.empty()) return {{tensor}};
   }
   for (const auto& split : kSplitNames) {
@@ -122,6 +122,10 @@ Patch Matcher::place(const AdapterFile& adapter, const Change& change, const Tar
                   quote(target.tensor), partial ? " needs " : " has ", to_string(grows ? wanted : stored),
                   ". The adapter is for another model"));
   }
+  if (delta.magnitude && !delta.magnitude_by_rows && delta.magnitude.count() != shape.at(1)) {
+    refuse(concat("has a DoRA magnitude of shape ", to_string(delta.magnitude.shape()), " for a weight of ",
+                  to_string(shape)));
+  }
   if (is_integer(checkpoint_.tensors.at(target.tensor).dtype))
     refuse("lands on a quantised tensor, which is not supported");
   if (target.third_of_delta >= 0 && delta.magnitude && !delta.magnitude_by_rows) {
@@ -139,6 +143,17 @@ std::string first_few(const std::vector<std::string>& names) {
   std::string text;
   for (size_t i = 0; i < std::min(names.size(), kShown); ++i) text += (i > 0 ? ", " : "") + quote(names[i]);
   return names.size() > kShown ? concat(text, " and ", names.size() - kShown, " more") : text;
+}
+
+void refuse_if_scaled(const Checkpoint& checkpoint, const std::string& tensor) {
+  if (size_of(checkpoint.tensors.at(tensor).dtype) != 1) return;
+  for (const auto& [name, stored] : checkpoint.tensors) {
+    if (name.find("weight_scale") != std::string::npos || name.ends_with("scale_weight") ||
+        stored.dtype == DType::f8_e8m0) {
+      throw InputError(concat(checkpoint.name, ": is scaled fp8 (", quote(name),
+                              "), which is not supported here. Use an f16 or bf16 one"));
+    }
+  }
 }
 
 void refuse_unmatched(const AdapterFile& adapter, const std::vector<std::string>& unmatched) {

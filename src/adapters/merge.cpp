@@ -1,5 +1,6 @@
 // Merging and converting. Both gather the inputs' changes by the tensor that they land on, and write them out again.
 #include <algorithm>
+#include <filesystem>
 
 #include "adapters/error_tally.h"
 #include "adapters/patching.h"
@@ -57,12 +58,11 @@ Groups gather_by_name(const std::vector<WeightedAdapter>& adapters, const ToolOp
   for (auto& [name, group] : groups) {
     for (Group::Term& term : group.terms) term.patch.rows = {0, matrix_shape(group.shape)[0]};
   }
-  for (const WeightedAdapter& one : adapters) {
-    const AdapterFile& adapter = one.adapter;
-    if (!options.allow_unmatched) refuse_unmatched(adapter, adapter.unknown_keys);
-    std::ranges::for_each(notes_on(adapter, {.unmatched = adapter.unknown_keys, .skipped = adapter.skipped_keys}),
-                          options.note);
-  }
+  std::vector<Match> leftovers(adapters.size());
+  std::ranges::transform(adapters, leftovers.begin(), [](const WeightedAdapter& one) {
+    return Match{.unmatched = one.adapter.unknown_keys, .skipped = one.adapter.skipped_keys};
+  });
+  report_unmatched(adapters, leftovers, options);
   return groups;
 }
 
@@ -89,18 +89,22 @@ class Gathered {
       return;
     }
     Matcher& matcher = matcher_.emplace(model->checkpoint());
+    std::vector<Match> matches;
     for (const auto& [adapter, strength] : adapters) {
-      const Match match = matcher.match(adapter, options.allow_unmatched);
-      std::ranges::for_each(notes_on(adapter, match), options.note);
+      const Match& match = matches.emplace_back(matcher.match(adapter, true));
       if (groups.empty()) first_spelling = spelling_of(match, matcher.names());
       for (const auto& [tensor, patches] : match.patches) {
         Group& group = groups[tensor];
         group.shape = matcher.shape_of(tensor);
         group.base = model->checkpoint().tensors.at(tensor).view();
         if (group.terms.empty() && !patches[0].partial) group.layer.source = patches[0].change.style;
-        for (const Patch& patch : patches) group.terms.push_back({patch, strength, &adapter});
+        for (const Patch& patch : patches) {
+          if (patch.change.delta.depends_on_base()) refuse_if_scaled(model->checkpoint(), tensor);
+          group.terms.push_back({patch, strength, &adapter});
+        }
       }
     }
+    report_unmatched(adapters, matches, options);
   }
 
   // `deltas` has a group's key for each.
@@ -146,7 +150,10 @@ Delta sum_of(Ops& ops, const std::string& key, const Group& group, int64_t most_
     if (!delta.padded_shape.empty()) sum.padded_shape = delta.padded_shape;
     any_product = any_product || delta.kind != Delta::Kind::whole;
   }
-  if (!any_product || group.shape.size() < 2) {
+  // A limit on the rank covers a matrix's whole delta too, but not a table's.
+  const bool is_table = group.shape.size() < 2 || group.shape[0] == 1 || (group.base && !key.ends_with(".weight"));
+  if (group.shape.size() < 2 ||
+      (!any_product && (most_rank == kAnyRank || is_table || group.layer.leaf != Leaf::weight))) {
     sum.kind = Delta::Kind::whole;
     sum.first.down = dense_sum(ops, group, all);
     return sum;
@@ -185,7 +192,7 @@ ToolResult merge(Ops& ops, const std::vector<WeightedAdapter>& adapters, const s
   const AdapterFile& first = adapters.at(0).adapter;
   Dialect dialect = Dialect::of(first);
   dialect.spelling = gathered.first_spelling;
-  dialect.is_folder = dialect.is_folder && !options.output.ends_with(".safetensors");
+  dialect.is_folder = dialect.is_folder && !std::filesystem::path(options.output).has_extension();
   check_adapter_output(options.output, dialect.is_folder, files_of(adapters, model));
 
   ErrorTally errors;
@@ -199,6 +206,7 @@ ToolResult merge(Ops& ops, const std::vector<WeightedAdapter>& adapters, const s
     const std::string wanted = dialect.name;
     dialect = Dialect::named(std::ranges::all_of(layers, &OutputLayer::dots_known) ? "comfy" : "kohya");
     layers = gathered.layers(deltas, dialect.spelling);
+    check_adapter_output(options.output, false, files_of(adapters, model));
     options.note(concat("the ", wanted, " dialect can't hold the result, so it is written as ", dialect.name));
   }
 

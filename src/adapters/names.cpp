@@ -124,6 +124,11 @@ std::string translate(std::string_view name, std::span<const Rename> renames, Sp
 }  // namespace
 
 ModelNames::ModelNames(const Checkpoint& checkpoint) : family_(family_of(checkpoint)) {
+  std::set<std::string_view> paths;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (!paths.insert(without_prefix(name)).second) shared_paths_.emplace(without_prefix(name));
+    has_optional_layers_ = has_optional_layers_ || is_optional(name);
+  }
   for (const auto& [name, tensor] : checkpoint.tensors) {
     std::set<std::string> aliases{name, std::string(without_prefix(name)), spell(name, Spelling::original),
                                   spell(name, Spelling::diffusers)};
@@ -151,13 +156,15 @@ std::vector<std::string> ModelNames::find(std::string_view path) const {
 
 std::string ModelNames::spell(const std::string& name, Spelling spelling) const {
   if (family_ != nullptr) return translate(without_prefix(name), family_->renames, spelling);
-  // In a language model, "model." is part of the path.
-  const bool is_wrapped = name.starts_with("model.diffusion_model.") || name.starts_with("diffusion_model.");
-  return is_wrapped ? std::string(without_prefix(name)) : name;
+  // In a language model, "model." is part of the path, and the head lies outside it.
+  const std::string_view path = without_prefix(name);
+  const bool keeps_prefix =
+      name.substr(0, name.size() - path.size()) == "model." || shared_paths_.contains(std::string(path));
+  return keeps_prefix ? name : std::string(path);
 }
 
 bool ModelNames::is_optional(std::string_view path) const {
-  if (family_ == nullptr) return false;
+  if (family_ == nullptr || has_optional_layers_) return false;
   const auto has_part = [](std::string_view name, std::string_view layer) {
     return concat("_", underscored(name), "_").find(concat("_", layer, "_")) != std::string::npos;
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,11 +28,14 @@ class ModelNames {
   std::vector<std::string> find(std::string_view path) const;
   // A tensor's name as adapters give it.
   std::string spell(const std::string& name, Spelling spelling) const;
-  // Whether only some models of the family have this layer, so that an adapter may well carry it to no purpose.
+  // Whether this is a layer that only other models of the family have, so that an adapter may well carry it to no
+  // purpose.
   bool is_optional(std::string_view path) const;
 
  private:
   const Family* family_ = nullptr;
+  bool has_optional_layers_ = false;
+  std::set<std::string> shared_paths_;  // that only their prefixes tell apart
   // By the underscored alias: the alias with its dots, and the name.
   std::multimap<std::string, std::pair<std::string, std::string>> aliases_;
 };

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "adapters/adapter_file.h"
 #include "adapters/base_model.h"
+#include "adapters/match.h"
 
 // The adapter tools. They need no pipeline, so they serve any safetensors model. Each checks all of its input first,
 // and its output appears whole or not at all. docs/adapters.md describes them.
@@ -45,6 +45,9 @@ ToolResult convert_adapter(Ops& ops, const AdapterFile& adapter, const std::opti
 ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int64_t most_rank,
                    const ToolOptions& options);
 
+// Refuses or notes what fits nothing. It comes after all are matched, since a wrong shape is the likelier cause.
+void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<Match>& matches,
+                      const ToolOptions& options);
 // The paths that an output must not overwrite.
 std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "adapters/peft_config.h"
 #include "core/text.h"
@@ -25,15 +26,51 @@ bool names_processors(const Dialect& dialect) {
 
 Tensor transposed(const Tensor& matrix) { return matrix.permute({1, 0}); }
 
+// A factor with a core folded into it is f32, whatever the file held.
+Tensor in_type_of(const Tensor& other, const Tensor& factor) {
+  return is_compute_type(other.dtype()) ? convert(factor, other.dtype()) : factor;
+}
+
+// PEFT's flag holds for all of a config's layers, and a single file has no config.
+bool stores_transposed(const Dialect& dialect, std::span<const OutputLayer> layers) {
+  const auto is_plain_pair = [](const OutputLayer& layer) {
+    return layer.delta.is_product() && layer.delta.transposed == Delta::Transposed::no;
+  };
+  const auto is_fan_in_fan_out = [](const OutputLayer& layer) {
+    return layer.delta.transposed == Delta::Transposed::fan_in_fan_out;
+  };
+  return dialect.is_folder && std::ranges::any_of(layers, is_fan_in_fan_out) &&
+         std::ranges::none_of(layers, is_plain_pair);
+}
+
+// PEFT keeps a change of bias with the up factor, for all layers or none.
+bool has_up_biases(std::span<const OutputLayer> layers) {
+  std::set<std::string> pairs;
+  std::set<std::string> biases;
+  for (const OutputLayer& layer : layers) {
+    if (layer.leaf == Leaf::weight) pairs.insert(layer.path);
+    if (layer.leaf == Leaf::bias && layer.delta.kind == Kind::whole) biases.insert(layer.path);
+  }
+  return pairs == biases;
+}
+
+const Delta& first_pair(std::span<const OutputLayer> layers) {
+  const auto found = std::ranges::find(layers, Leaf::weight, &OutputLayer::leaf);
+  return (found == layers.end() ? layers.front() : *found).delta;
+}
+
 // Collects an adapter's tensors under their keys.
 class Keys {
  public:
-  Keys(const Dialect& dialect, std::optional<DType> dtype) : dialect_(dialect), dtype_(dtype) {}
+  Keys(const Dialect& dialect, std::optional<DType> dtype, bool transposes)
+      : dialect_(dialect), dtype_(dtype), transposes_(transposes) {}
 
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
 
   void add(const OutputLayer& layer) {
-    const std::string path = names_processors(dialect_) && layer.source ? layer.source->path : layer.path;
+    std::string path = names_processors(dialect_) && layer.source ? layer.source->path : layer.path;
+    // Only a whole delta has a suffix for the other tensors of a layer. Anything else names them in full.
+    if (layer.leaf != Leaf::weight && layer.delta.kind != Kind::whole) path += ending_of(layer.leaf);
     stem_ = concat(is_of_text_encoder(layer) ? "" : dialect_.prefix,
                    dialect_.is_underscored() && !is_of_text_encoder(layer) ? underscored(path) : path);
     const Delta& delta = layer.delta;
@@ -50,6 +87,7 @@ class Keys {
         if (delta.first.up || delta.second.up) add_alpha((delta.second.up ? delta.second : delta.first).rank());
         break;
       case Kind::whole:
+        if (!dialect_.holds_every_kind) return put(".lora_B.bias", delta.first.down, delta.scale);
         put(suffix_of(std::array{Role::weight_change, Role::bias_change,
                                  Role::modulation_change}[static_cast<size_t>(layer.leaf)]),
             delta.first.down, delta.scale);
@@ -69,14 +107,19 @@ class Keys {
     const auto& [up, down] = delta.first;
     // PEFT wants the factors of the transpose again. A single file can say so only for an embedding.
     const bool embedding = delta.transposed == Delta::Transposed::embedding && !dialect_.holds_every_kind;
-    if (embedding || (delta.transposed == Delta::Transposed::fan_in_fan_out && dialect_.is_folder)) {
+    if (embedding || transposes_) {
       put(embedding ? suffix_of(Role::embedding_down) : dialect_.down, transposed(up));
       put(embedding ? suffix_of(Role::embedding_up) : dialect_.up, transposed(down), delta.scale);
+    } else if (delta.core && dialect_.holds_every_kind && delta.transposed == Delta::Transposed::no) {
+      put(dialect_.down, delta.down_before_core);
+      put(concat(suffix_of(Role::mid), ".weight"), delta.core);
+      put(dialect_.up, up, delta.scale);
+      return add_alpha(delta.down_before_core.size(0));
     } else {
       Shape up_shape(down.rank(), 1);
       up_shape[0] = up.size(0);
       up_shape[1] = down.size(0);
-      put(dialect_.down, down);
+      put(dialect_.down, delta.core ? in_type_of(up, down) : down);
       put(dialect_.up, up.reshape(up_shape), delta.scale);
     }
     if (dialect_.alphas) add_alpha(delta.first.rank());
@@ -86,7 +129,7 @@ class Keys {
   void add_factors(const Factors& factors, Role up, Role down, float scale) {
     if (!factors.up) return put(suffix_of(down), factors.down, scale);
     put(suffix_of(up), as_matrix(factors.up), scale);
-    put(suffix_of(down), as_matrix(factors.down));
+    put(suffix_of(down), in_type_of(factors.up, as_matrix(factors.down)));
   }
 
   // f32, since bf16 can't hold 257.
@@ -118,31 +161,30 @@ class Keys {
 
   const Dialect& dialect_;
   std::optional<DType> dtype_;
+  bool transposes_;
   std::string stem_;
   std::map<std::string, Tensor> tensors_;
 };
 
 // Each layer's alpha is its rank, so that its scale is 1.
-nlohmann::json peft_config_for(std::span<const OutputLayer> layers, bool is_folder) {
-  const int64_t rank = layers[0].delta.first.rank();
+nlohmann::json peft_config_for(const Dialect& dialect, std::span<const OutputLayer> layers) {
+  const int64_t rank = first_pair(layers).first.rank();
   nlohmann::json patterns = nlohmann::json::object();
   std::vector<std::string> modules;
   for (const OutputLayer& layer : layers) {
-    if (is_of_text_encoder(layer)) continue;
+    if (layer.leaf != Leaf::weight) continue;
     modules.push_back(layer.path);
     if (layer.delta.first.rank() != rank) patterns["^" + escape_for_regex(layer.path)] = layer.delta.first.rank();
   }
-  const auto is_transposed = [](const OutputLayer& layer) {
-    return layer.delta.transposed == Delta::Transposed::fan_in_fan_out;
-  };
   return {{"peft_type", "LORA"},
           {"r", rank},
           {"lora_alpha", rank},
           {"rank_pattern", patterns},
           {"alpha_pattern", patterns},
           {"target_modules", modules},
-          {"use_dora", static_cast<bool>(layers[0].delta.magnitude)},
-          {"fan_in_fan_out", is_folder && std::ranges::any_of(layers, is_transposed)}};
+          {"use_dora", static_cast<bool>(first_pair(layers).magnitude)},
+          {"lora_bias", has_up_biases(layers)},
+          {"fan_in_fan_out", stores_transposed(dialect, layers)}};
 }
 
 std::string dump(const nlohmann::json& json, int indent) {
@@ -196,14 +238,15 @@ Dialect Dialect::of(const AdapterFile& adapter) {
 }
 
 OutputLayer OutputLayer::for_tensor(const std::string& name) {
-  const std::string parent = name.substr(0, name.rfind('.'));
-  if (name.ends_with(".weight")) return {parent, Leaf::weight};
-  if (name.ends_with(".bias")) return {parent, Leaf::bias};
-  if (name.ends_with(".modulation")) return {parent, Leaf::modulation};
+  for (const Leaf leaf : {Leaf::weight, Leaf::bias, Leaf::modulation}) {
+    if (name.ends_with(ending_of(leaf))) return {name.substr(0, name.rfind('.')), leaf};
+  }
   return {name, Leaf::weight};
 }
 
 std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> layers) {
+  const bool transposes = stores_transposed(dialect, layers);
+  const bool up_biases = dialect.up == ".lora_B.weight" && has_up_biases(layers);
   for (const OutputLayer& layer : layers) {
     const Delta& delta = layer.delta;
     const std::string name = concat("the layer ", quote(layer.path));
@@ -212,12 +255,10 @@ std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> lay
     }
     if (names_processors(dialect) && (!layer.source || layer.source->down != dialect.down))
       return name + " has no processor";
-    if (dialect.holds_every_kind) continue;
+    if (dialect.holds_every_kind || (up_biases && layer.leaf == Leaf::bias)) continue;
     // PEFT's DoRA is by outputs, and for all layers or none.
-    const bool by_outputs =
-        delta.magnitude_by_rows == (delta.transposed == Delta::Transposed::no ||
-                                    (delta.transposed == Delta::Transposed::fan_in_fan_out && !dialect.is_folder));
-    const bool magnitude_fits = static_cast<bool>(delta.magnitude) == static_cast<bool>(layers[0].delta.magnitude) &&
+    const bool by_outputs = delta.magnitude_by_rows != (transposes || delta.transposed == Delta::Transposed::embedding);
+    const bool magnitude_fits = static_cast<bool>(delta.magnitude) == static_cast<bool>(first_pair(layers).magnitude) &&
                                 (!delta.magnitude || by_outputs);
     if (delta.kind != Kind::low_rank || !delta.padded_shape.empty() || !magnitude_fits ||
         (dialect.is_folder && is_of_text_encoder(layer))) {
@@ -245,14 +286,14 @@ void check_adapter_output(const std::string& path, bool is_folder, std::span<con
 
 int64_t write_adapter(const std::string& path, const Dialect& dialect, std::span<const OutputLayer> layers,
                       std::optional<DType> dtype, Metadata metadata) {
-  Keys keys(dialect, dtype);
+  Keys keys(dialect, dtype, stores_transposed(dialect, layers));
   for (const OutputLayer& layer : layers) keys.add(layer);
   metadata.erase(kPeftMetadataKey);
   if (dialect.is_folder) {
     OutputFolder folder(path, 0);
     write_tensors(folder.place_for(kPeftWeights), keys.tensors(), metadata);
     OutputFile config(folder.place_for(kPeftConfig));
-    config.write(dump(peft_config_for(layers, true), 2) + "\n");
+    config.write(dump(peft_config_for(dialect, layers), 2) + "\n");
     config.publish();
     folder.publish();
   } else {

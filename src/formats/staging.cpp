@@ -53,6 +53,7 @@ void check_writable(const std::string& destination, int64_t bytes, std::span<con
   };
   const fs::path path = resolved(destination);
   std::error_code error;
+  if (destination.ends_with('/')) refuse("it names a folder");
   if (path.filename().native().size() > NAME_MAX) refuse("the name is too long");
   if (!fs::is_directory(path.parent_path(), error)) refuse("its folder does not exist");
   if (fs::exists(path, error)) {
@@ -79,7 +80,7 @@ namespace {
 std::string checked_for_a_folder(const std::string& destination, int64_t bytes) {
   std::error_code error;
   if (!fs::exists(destination, error)) {
-    check_writable(destination, bytes, {});
+    check_writable(destination.substr(0, destination.find_last_not_of('/') + 1), bytes, {});
   } else if (!fs::is_directory(destination, error) || !fs::is_empty(destination, error)) {
     throw InputError(destination + ": already exists, and this output is a new folder. Remove it or choose another");
   }

@@ -159,7 +159,7 @@ def test_the_first_alpha_pattern_in_the_files_order_wins(base):
         assert report("lora", "inspect", name)["adapters"][0]["scales"] == [3]
     for broken in ("{", '{"alpha_pattern": {"(": 1}}', '{"lora_alpha": "x"}'):
         Path("peft/adapter_config.json").write_text(broken)
-        assert "adapter_config.json" in refused("lora", "inspect", "peft")
+        assert "broken adapter_config.json" in refused("lora", "inspect", "peft")
 
 
 def test_bake_keeps_names_types_metadata_and_untouched_bits():
@@ -296,3 +296,89 @@ def test_a_failed_write_leaves_nothing(command, base):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200)),
     )
     assert sorted(path.name for path in Path.cwd().iterdir()) == ["base", "pair"]
+
+
+def write_peft(folder, tensors, **config):
+    Path(folder).mkdir()
+    write_tensors(f"{folder}/adapter_model.safetensors", {f"base_model.model.{name}": t for name, t in tensors.items()})
+    Path(folder, "adapter_config.json").write_text(json.dumps({"lora_alpha": 3, **config}))
+
+
+def random_pair(layer, out, inputs, seed=0):
+    rng = np.random.default_rng(seed)
+    return {f"{layer}.lora_A.weight": rng.normal(size=(2, inputs)), f"{layer}.lora_B.weight": rng.normal(size=(out, 2))}
+
+
+def assert_same_bake(result, *inputs, model="base"):
+    assert_changed_alike(baked(result, model=model), baked(*inputs, model=model), read_tensors(model))
+
+
+def test_transposed_and_ordinary_layers_merge_into_a_peft_folder():
+    write_tensors("base", {"a.weight": np.ones((4, 4)), "b.weight": np.ones((4, 4))})
+    write_peft("transposed", random_pair("a", 4, 4), fan_in_fan_out=True)
+    write_tensors("plain", random_pair("b", 4, 4, 1))
+    for output, inputs in {"both": ["transposed", "plain"], "alone": ["transposed"]}.items():
+        run("lora", "merge", *inputs, "--save_dtype", "fp32", "-o", output)
+        assert json.loads(Path(output, "adapter_config.json").read_text())["fan_in_fan_out"] == (output == "alone")
+        assert_same_bake(output, *inputs)
+    run("lora", "merge", "transposed", "-o", "file.sft")
+    assert Path("file.sft").is_file()
+
+
+def test_a_bias_on_the_up_factor_stays_in_peft(base):
+    write_peft("biased", random_pair("a.to_out.0", 12, 8) | {"a.to_out.0.lora_B.bias": np.ones(12)})
+    run("lora", "convert", "biased", "--to", "peft", "-o", "out/")
+    assert json.loads(Path("out/adapter_config.json").read_text())["lora_bias"]
+    assert_same_bake("out", "biased")
+
+
+def test_a_table_or_bias_named_in_full_keeps_its_target():
+    model = ROOT / "tests/cases/lora/weights/wan.safetensors"
+    write_tensors(
+        "new", {"blocks.0.modulation.set_weight": np.ones((1, 6, 12)), "head.head.bias.set_weight": np.ones(16)}
+    )
+    for command in (["merge", "--save_dtype", "fp32"], ["convert", "--to", "kohya"]):
+        run("lora", *command, "new", "-m", model, "-o", "out")
+        assert_same_bake("out", "new", model=model)
+
+
+def test_convert_drops_the_checkpoints_prefix_and_any_processor():
+    write_tensors("base", {"transformer.at.add_k_proj.weight": np.ones((4, 4))})
+    write_tensors("old", random_pair("at.processor.add_k_proj", 4, 4))
+    run("lora", "convert", "old", "--to", "diffusers", "-m", "base", "-o", "out")
+    assert "transformer.at.add_k_proj.lora_A.weight" in read_tensors("out")
+
+
+def test_convert_keeps_a_locons_factors(base):
+    write_adapter("locon", "mid", base)
+    run("lora", "convert", "locon", "--to", "kohya", "-o", "out")
+    for part in ("lora_down", "lora_mid"):
+        before = read_tensors("locon")[f"diffusion_model.conv_in.{part}.weight"]
+        assert np.array_equal(read_tensors("out")[f"lora_unet_conv_in.{part}.weight"], before)
+
+
+def test_dora_over_a_flattened_convolutions_inputs(base):
+    write_tensors("dora", random_pair("conv_in", 6, 36) | {"conv_in.dora_scale": np.ones((1, 4, 1, 1))})
+    run("lora", "convert", "dora", "--to", "comfy", "-o", "out")
+    assert_same_bake("out", "dora")
+    write_tensors("dora", random_pair("conv_in", 6, 36) | {"conv_in.dora_scale": np.ones((1, 2, 1, 1))})
+    assert "[6, 4, 3, 3]" in refused("lora", "check", "dora", "-m", "base")
+
+
+def test_dora_is_not_merged_against_scaled_fp8():
+    write_raw("fp8", {"a.weight": ("F8_E4M3", np.ones((4, 4), "u1")), "a.scale_weight": ("F32", np.float32(2))})
+    write_tensors("dora", random_pair("a", 4, 4) | {"a.dora_scale": np.ones(4)})
+    assert "scaled fp8" in refused("lora", "merge", "dora", "-m", "fp8", "-o", "out")
+
+
+def test_a_rank_limit_covers_a_matrixs_whole_delta(base):
+    write_tensors("whole", {"a.to_out.0.diff": np.eye(12, 8), "norm.diff": np.ones(6)})
+    run("lora", "merge", "whole", "--rank", "1", "-o", "out")
+    assert np.linalg.matrix_rank(baked("out")["a.to_out.0.weight"] - base["a.to_out.0.weight"], 1e-4) == 1
+
+
+def test_a_wrong_shape_is_reported_before_another_files_unmatched_layers(base):
+    write_tensors("extra", PAIR | {"x.alpha": 1, "x.mystery": np.ones(2)})
+    write_tensors("wide", random_pair("a.to_out.0", 12, 9))
+    assert "[12, 9]" in refused("lora", "bake", "-m", "base", "--lora", "extra", "--lora", "wide", "-o", "out")
+    assert "x.alpha" in run("lora", "check", "extra", "-m", "base", "--allow-unmatched").stderr

@@ -130,10 +130,21 @@ void pack_panels(const Tensor& b, std::byte* panels, DType panel_type, const Ten
         const T* corner = row_as<T>(b) + k * b.stride(0) + n * b.stride(1);
         gather_panel(corner, b, depth, std::min(kPanel, b.size(1) - n), scratch, panel);
       });
-      if (left) {
-        const Block sum{
-            row_as<float>(left, k), left.stride(0), &right_panels[n * rank], rank, panel.data(), kPanel, true};
-        multiply_panel<kRows>(sum, depth, panels);
+      // The product goes in short runs, between which the next corner and this panel's destination are fetched.
+      constexpr int64_t kRun = kDepthBlock / kPanel / kRows * kRows + kRows;
+      const int64_t element = size_of(b.dtype());
+      const std::byte* next = b.data() + (k * b.stride(0) + (n + kPanel) * b.stride(1)) * element;
+      for (int64_t i = 0; left && i < depth; i += kRun, next += b.stride(1) * element) {
+        prefetch(next, depth * element);
+        prefetch(panels + i * kPanel * size_of(panel_type), kRun * kPanel * size_of(panel_type));
+        const Block sum{row_as<float>(left, k + i),
+                        left.stride(0),
+                        &right_panels[n * rank],
+                        rank,
+                        &panel[i * kPanel],
+                        kPanel,
+                        true};
+        multiply_panel<kRows>(sum, std::min(kRun, depth - i), panels);
       }
       simd::convert(reinterpret_cast<std::byte*>(panel.data()), DType::f32, panels, panel_type, depth * kPanel);
       panels += depth * kPanel * size_of(panel_type);
