@@ -71,8 +71,8 @@ if(MUTOSCOPE_CPU)
   add_dependencies(mutoscope-cli mutoscope-cpu)
 endif()
 
-add_executable(mutoscope-swap tools/bench/swap.cpp)
-target_link_libraries(mutoscope-swap PRIVATE mutoscope)
+add_executable(mutoscope-worker tools/bench/worker.cpp)
+target_link_libraries(mutoscope-worker PRIVATE mutoscope)
 
 if(MUTOSCOPE_TESTS)
   enable_testing()

@@ -51,7 +51,7 @@ format: .deps/env.done
 	ruff format
 
 bench: all peers
-	cmake --build build -j $(JOBS) --target mutoscope-swap
+	cmake --build build -j $(JOBS) --target mutoscope-worker
 	"$(PEERS)/bin/python" -m tools.bench.run $(BENCH)
 
 # PyTorch, diffusers and transformers: the benchmark's peers and the tests' oracles.

@@ -7,7 +7,6 @@
 #include "adapters/tools.h"
 #include "adapters/writer.h"
 #include "commands.h"
-#include "core/machine.h"
 #include "core/text.h"
 #include "pipelines/demo.h"
 #include "report.h"
@@ -34,7 +33,7 @@ std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras) {
 }
 
 ToolOptions options_of(const Arguments& arguments) {
-  return {arguments.request.output, arguments.allow_unmatched,
+  return {arguments.request.output, arguments.allow_unmatched, arguments.options.threads,
           [](const std::string& text) { std::cerr << "note: " << text << '\n'; }};
 }
 
@@ -186,9 +185,7 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
 
 int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
   const std::vector<WeightedAdapter> adapters = read_all(arguments.loras);
-  Options options = arguments.options;
-  if (options.threads == 0) options.threads = std::max(usable_cores() - 1, 1);  // the last core does the writing
-  Ops ops = ops_of(options, stop);
+  Ops ops = ops_of(arguments.options, stop);
   print_written(arguments, bake(ops, *open_model(arguments.tool.model), adapters, options_of(arguments)), "changed");
   return 0;
 }

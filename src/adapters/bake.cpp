@@ -5,6 +5,8 @@
 
 #include "adapters/patching.h"
 #include "adapters/tools.h"
+#include "backends/select.h"
+#include "core/machine.h"
 #include "core/text.h"
 #include "formats/staging.h"
 #include "mutoscope/error.h"
@@ -15,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Large enough for the product and the write to be efficient, and small enough to stay in the cache between them.
-constexpr int64_t kChunkBytes = int64_t{4} << 20;
+constexpr int64_t kChunkBytes = int64_t{2} << 20;
 // No smaller change can take a finite f16 to infinity.
 constexpr float kHarmlessChange = 15;
 
@@ -28,12 +30,54 @@ void copy_bytes(Ops& ops, const File& file, size_t offset, size_t length, Output
   }
 }
 
+// Threads that each compute a chunk and write it in its turn, so that computing and writing overlap and no core waits
+// at a barrier for one that is in the kernel.
+class Lanes {
+ public:
+  Lanes(const std::string& backend, int threads) {
+    constexpr int kMostUseful = 4;  // the writes are serial
+    for (int i = std::min(threads > 0 ? threads : usable_cores(), kMostUseful); i > 0; --i)
+      backends_.push_back(create_backend(backend, 1));
+  }
+
+  void write_in_order(int64_t chunks, OutputFile& output,
+                      const std::function<Tensor(int64_t, Backend&)>& compute) const {
+    // A failure passes from each turn to the next, and so reaches the last.
+    std::vector<std::vector<std::promise<void>>> written(std::min<size_t>(backends_.size(), chunks));
+    std::vector<std::future<void>> turns;
+    for (int64_t chunk = 0; chunk < chunks; ++chunk)
+      turns.push_back(written[chunk % written.size()].emplace_back().get_future());
+    std::vector<std::future<void>> lanes;
+    for (size_t lane = 0; lane < written.size(); ++lane) {
+      lanes.push_back(std::async(std::launch::async, [&, lane] {
+        std::vector<std::promise<void>>& own = written[lane];
+        size_t done = 0;
+        try {
+          for (; done < own.size(); ++done) {
+            const auto chunk = static_cast<int64_t>(lane + done * written.size());
+            const Tensor rows = compute(chunk, *backends_[lane]);
+            if (chunk > 0) turns[chunk - 1].get();
+            output.write(rows);
+            own[done].set_value();
+          }
+        } catch (...) {
+          for (; done < own.size(); ++done) own[done].set_exception(std::current_exception());
+        }
+      }));
+    }
+    turns.back().get();
+  }
+
+ private:
+  std::vector<std::unique_ptr<Backend>> backends_;
+};
+
 // One checkpoint with the adapters matched to it.
 class Baker {
  public:
   Baker(Ops& ops, const Checkpoint& checkpoint, const std::vector<WeightedAdapter>& adapters,
         const ToolOptions& options)
-      : ops_(ops), checkpoint_(checkpoint), matcher_(checkpoint) {
+      : ops_(ops), checkpoint_(checkpoint), matcher_(checkpoint), lanes_(ops.backend().name(), options.threads) {
     matches_.reserve(adapters.size());
     for (const auto& [adapter, strength] : adapters) {
       // One at strength 0 is checked like any other, but grows no tensor.
@@ -91,30 +135,27 @@ class Baker {
     const PatchedTensor patched(ops_, stored.view(), applied_.at(entry.name));
     const Shape matrix = matrix_shape(entry.shape);
     const bool direct = is_compute_type(entry.dtype);
-    const int64_t chunk_rows = std::min(ceil_div(kChunkBytes, matrix[1] * size_of(entry.dtype)), matrix[0]);
     const bool harmless = direct && patched.largest_change() <= kHarmlessChange;
-    std::future<void> writing;  // one chunk is written while the next is computed
-    Piece piece = Piece::whole(entry.name, matrix);
-    for (int64_t row = 0; row < matrix[0]; row += chunk_rows) {
-      piece.rows = {{row, std::min(chunk_rows, matrix[0] - row)}};
+    const int64_t chunk_rows = ceil_div(kChunkBytes, matrix[1] * size_of(entry.dtype));
+    lanes_.write_in_order(ceil_div(matrix[0], chunk_rows), output, [&](int64_t chunk, Backend& backend) {
       ops_.check_for_stop();
-      const Tensor chunk =
-          ops_.backend().sum_patched(std::array{patched.rows_of(piece)}, direct ? entry.dtype : DType::f32);
-      const Tensor rounded = direct ? chunk : convert(chunk, entry.dtype);
-      if (!harmless && !all_finite(rounded)) {
+      Piece piece = Piece::whole(entry.name, matrix);
+      piece.rows = {{chunk * chunk_rows, std::min(chunk_rows, matrix[0] - chunk * chunk_rows)}};
+      Tensor rows = backend.sum_patched(std::array{patched.rows_of(piece)}, direct ? entry.dtype : DType::f32);
+      if (!direct) rows = convert(rows, entry.dtype);
+      if (!harmless && !all_finite(rows)) {
         throw InputError(concat(checkpoint_.name, ": ", quote(entry.name), " would hold NaN or infinity in ",
                                 name_of(entry.dtype), ". Lower the strength"));
       }
-      if (writing.valid()) writing.get();
-      writing = std::async(std::launch::async, [&output, rounded] { output.write(rounded); });
-    }
-    writing.get();
+      return rows;
+    });
     stored.drop_pages();
   }
 
   Ops& ops_;
   const Checkpoint& checkpoint_;
   Matcher matcher_;
+  Lanes lanes_;
   std::vector<Match> matches_;
   std::map<std::string, std::vector<Applied>> applied_;
 };
@@ -138,21 +179,6 @@ void list_other_files(const BaseModel& model, const Folder& folder, const fs::pa
 }
 
 }  // namespace
-
-void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<Match>& matches,
-                      const ToolOptions& options) {
-  for (size_t i = 0; i < adapters.size() && !options.allow_unmatched; ++i)
-    refuse_unmatched(adapters[i].adapter, matches[i].unmatched);
-  for (size_t i = 0; i < adapters.size(); ++i)
-    std::ranges::for_each(notes_on(adapters[i].adapter, matches[i]), options.note);
-}
-
-std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model) {
-  std::vector<std::string> files = model ? model->files() : std::vector<std::string>();
-  for (const WeightedAdapter& one : adapters)
-    files.insert(files.end(), one.adapter.files.begin(), one.adapter.files.end());
-  return files;
-}
 
 ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdapter>& adapters,
                 const ToolOptions& options) {

@@ -21,6 +21,7 @@ struct WeightedAdapter {
 struct ToolOptions {
   std::string output;
   bool allow_unmatched = false;
+  int threads = 0;  // for baking; 0 for one on each core
   std::function<void(const std::string&)> note = [](const std::string&) {};
 };
 

@@ -197,6 +197,10 @@ def test_a_tensor_of_many_chunks_bakes_whole():
     write_tensors("base", base)
     apply = write_adapter("adapter", "lora", base)
     assert_changed_alike(baked("adapter"), apply(base), base)
+    # A failure in one chunk must stop the threads of the others.
+    base["big.weight"][300, 0] = np.inf
+    write_tensors("base", base)
+    assert "infinity" in refused("lora", "bake", "-m", "base", "--lora", "adapter:100", "-t", "3", "-o", "out")
 
 
 def test_shards_bake_to_shards_or_to_one_file():

@@ -20,7 +20,6 @@ from tools.bench.baking import race_cp
 PROGRAM = "build/bin/mutoscope"
 FOLDER = Path("build/bench")
 OURS = FOLDER / "ours.safetensors"
-ONE_PASS = f"generate --inputs {FOLDER}/inputs.safetensors --video-frames 9 --cfg-scale 1 --no-decode"
 # With these PyTorch reuses its large buffers, on huge pages, and doesn't fault them in afresh for every operation.
 PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -39,11 +38,11 @@ class Worker:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | environment)
 
-    def run(self) -> dict[str, float]:
+    def run(self) -> Run:
         assert self.process.stdin
         assert self.process.stdout
         print(file=self.process.stdin, flush=True)
-        return dict(json.loads(self.process.stdout.readline()))
+        return Run(**json.loads(self.process.stdout.readline()))
 
     def close(self) -> None:
         self.process.communicate()
@@ -64,9 +63,8 @@ class Benchmark:
             sys.exit(done.stderr)
         return dict(json.loads(done.stdout))
 
-    def stage(self, command: str, stage: str) -> Run:
-        report = self.mutoscope(f"{command} -m {FOLDER} -o {OURS}")
-        return Run(report["seconds"][stage], report["plan"]["flops"], report["peak_bytes"])
+    def ours(self, workload: str) -> Worker:
+        return Worker([f"{PROGRAM}-worker", workload, str(FOLDER), self.dtype, self.threads], {})
 
     def peer(self, workload: str, environment: dict[str, str]) -> Worker:
         return Worker(
@@ -76,7 +74,7 @@ class Benchmark:
     def race(self, workload: str, title: str, ours: Callable[[], Run], result: str = "") -> Run:
         peer = self.peer(workload, PEER_SPEED)
         # The first round warms both up, and fills our tuner's cache.
-        rounds = [(peer.run()["seconds"], ours()) for _ in range(self.rounds + 1)][1:]
+        rounds = [(peer.run().seconds, ours()) for _ in range(self.rounds + 1)][1:]
         peer.close()
         ratios = [theirs / run.seconds for theirs, run in rounds]
         seconds, last = median(run.seconds for _, run in rounds), rounds[-1][1]
@@ -92,8 +90,9 @@ class Benchmark:
         return last
 
     def transformer(self) -> None:
-        command = f"{ONE_PASS} --sampling-method euler --sigmas 1,0.5"
-        self.race("transformer", "two forwards, 4,680 tokens", lambda: self.stage(command, "denoise"), "latents")
+        worker = self.ours("transformer")
+        self.race("transformer", "two forwards, 4,680 tokens", worker.run, "latents")
+        worker.close()
 
     def attention(self) -> None:
         def ours() -> Run:
@@ -108,32 +107,29 @@ class Benchmark:
             print(f"{name}, 64 MiB: {passes:.2f} in-place passes; {seconds * 1000:.1f} ms", flush=True)
 
     def vae(self) -> None:
-        command = f"decode {FOLDER}/latents.safetensors"
-        ours = self.race("vae", "VAE decode, 9 x 256 x 256", lambda: self.stage(command, "decode"), "video").peak_bytes
+        def decode() -> Run:
+            report = self.mutoscope(f"decode {FOLDER}/latents.safetensors -m {FOLDER} -o {OURS}")
+            return Run(report["seconds"]["decode"], report["plan"]["flops"], report["peak_bytes"])
+
+        ours = self.race("vae", "VAE decode, 9 x 256 x 256", decode, "video").peak_bytes
         peer = self.peer("vae", {})  # its settings for speed would cost it memory
-        theirs = peer.run()["peak_bytes"]
+        theirs = peer.run().peak_bytes
         peer.close()
         share = f"{ours / theirs:.2f} of the peer's"
         print(f"VAE decode, peak memory: {share}; {ours / 1e9:.2f} GB against {theirs / 1e9:.2f} GB")
 
-    def swapper(self, mode: str) -> Worker:
-        text, *adapters = (f"{FOLDER}/{name}.safetensors" for name in ("text", "a", "b"))
-        return Worker([f"{PROGRAM}-swap", str(FOLDER), text, self.dtype, self.threads, mode, *adapters], {})
-
     def swap(self) -> None:
-        fused = self.swapper("immediately")
-        self.race("swap", "fused swap, rank 32", lambda: Run(fused.run()["seconds"]))
+        fused = self.ours("fused-swap")
+        self.race("swap", "fused swap, rank 32", fused.run)
         fused.close()
-        side = self.swapper("at_runtime")
-        print(
-            f"side-branch swap: {median(side.run()['seconds'] for _ in range(101)) * 1e6:.1f} microseconds", flush=True
-        )
+        side = self.ours("side-swap")
+        print(f"side-branch swap: {median(side.run().seconds for _ in range(101)) * 1e6:.1f} microseconds", flush=True)
         side.close()
 
     def branch(self) -> None:
-        plain = f"{ONE_PASS} --steps 1"
-        commands = (plain, f"{plain} --lora {FOLDER}/a.safetensors --lora-apply-mode at_runtime")
-        rounds = [[self.stage(command, "denoise").seconds for command in commands] for _ in range(self.rounds)]
+        worker = self.ours("branch")  # it runs without the adapter and with it, in turns
+        rounds = [(worker.run().seconds, worker.run().seconds) for _ in range(self.rounds + 1)][1:]
+        worker.close()
         costs = [branched / alone - 1 for alone, branched in rounds]
         print(
             f"rank-32 side branch: adds {median(costs):.1%} to a step ({min(costs):.1%} to {max(costs):.1%})",

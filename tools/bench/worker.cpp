@@ -1,0 +1,87 @@
+// Our side of the workloads that need a loaded pipeline, through the public API. Like the peer's, it stays alive and
+// runs once for each line on stdin.
+//
+//     mutoscope-worker WORKLOAD FOLDER TYPE THREADS
+#include <chrono>
+#include <iostream>
+
+#include "mutoscope/pipeline.h"
+
+namespace {
+
+using namespace mutoscope;
+
+class Worker {
+ public:
+  explicit Worker(const std::vector<std::string>& words)
+      : workload_(words.at(0)),
+        folder_(words.at(1)),
+        pipeline_({.model = folder_,
+                   .type = words.at(2),
+                   .threads = std::stoi(words.at(3)),
+                   .adapter_mode = workload_ == "fused-swap" ? "immediately" : "at_runtime"}),
+        adapters_{add(0), add(1)} {
+    // This loads the weights.
+    pipeline_.generate({.width = 16,
+                        .height = 16,
+                        .frames = 1,
+                        .steps = 1,
+                        .cfg_scale = 1,
+                        .inputs = folder_ + "/text.safetensors",
+                        .decode = false});
+  }
+
+  void run(size_t turn) {
+    if (workload_ == "transformer") return denoise({1, 0.5});
+    if (workload_ != "branch") return swap(turn % 2);
+    pipeline_.bind(turn % 2 == 0 ? std::vector<Binding>() : std::vector<Binding>{{adapters_[0]}});
+    denoise({1});
+  }
+
+ private:
+  Adapter add(size_t index) {
+    return pipeline_.add_adapter(folder_ + (index == 0 ? "/a.safetensors" : "/b.safetensors"));
+  }
+
+  static void print(double seconds, double flops) {
+    std::cout << "{\"seconds\": " << seconds << ", \"flops\": " << flops << "}\n" << std::flush;
+  }
+
+  void denoise(const std::vector<double>& sigmas) {
+    const Report report = pipeline_.generate({.frames = 9,
+                                              .cfg_scale = 1,
+                                              .sampling_method = "euler",
+                                              .sigmas = sigmas,
+                                              .inputs = folder_ + "/inputs.safetensors",
+                                              .decode = false,
+                                              .output = folder_ + "/ours.safetensors"});
+    print(report.seconds.denoise, report.plan.networks.at(0).flops);
+  }
+
+  // A fused swap includes reading the adapter's file, as the peer's does. A side branch is registered beforehand.
+  void swap(size_t next) {
+    const auto start = std::chrono::steady_clock::now();
+    if (workload_ == "fused-swap") {
+      pipeline_.remove_adapter(adapters_[next]);
+      adapters_[next] = add(next);
+    }
+    pipeline_.bind({{adapters_[next]}});
+    print(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 0);
+  }
+
+  std::string workload_;
+  std::string folder_;
+  Pipeline pipeline_;
+  std::vector<Adapter> adapters_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Worker worker({argv + 1, argv + argc});
+  size_t turn = 0;
+  for (std::string line; std::getline(std::cin, line);) worker.run(turn++);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
