@@ -143,6 +143,7 @@ int lora_check(const Arguments& arguments, const std::stop_token& /*stop*/) {
   const Match match = matcher.match(adapter, true);
   const bool fits = match.unmatched.empty() || arguments.allow_unmatched;
   std::vector<std::string> weights;
+  weights.reserve(match.patches.size());
   for (const auto& [tensor, patches] : match.patches) weights.push_back(tensor);
   if (arguments.json) {
     print_json({{"ok", fits},

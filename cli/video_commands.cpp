@@ -92,6 +92,7 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
   }
   const auto job = [&](const Observer& observer) {
     std::vector<Binding> bindings;
+    bindings.reserve(arguments.loras.size());
     for (const auto& [path, strengths, experts] : arguments.loras) {
       bindings.push_back(
           {pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer), strengths, experts});

@@ -45,9 +45,11 @@ class Lanes {
     // A failure passes from each turn to the next, and so reaches the last.
     std::vector<std::vector<std::promise<void>>> written(std::min<size_t>(backends_.size(), chunks));
     std::vector<std::future<void>> turns;
+    turns.reserve(chunks);
     for (int64_t chunk = 0; chunk < chunks; ++chunk)
       turns.push_back(written[chunk % written.size()].emplace_back().get_future());
     std::vector<std::future<void>> lanes;
+    lanes.reserve(written.size());
     for (size_t lane = 0; lane < written.size(); ++lane) {
       lanes.push_back(std::async(std::launch::async, [&, lane] {
         std::vector<std::promise<void>>& own = written[lane];

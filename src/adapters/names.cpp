@@ -10,11 +10,15 @@
 
 namespace mutoscope {
 
+namespace {
+
 // Whole parts of a name, between dots. One that starts with ^ counts only at the start, and the first that fits wins.
 struct Rename {
   std::string_view original;
   std::string_view diffusers;
 };
+
+}  // namespace
 
 struct Family {
   std::string_view name;

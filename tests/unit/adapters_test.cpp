@@ -119,9 +119,10 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
           const std::span<float> direction = v[row].floats();
           const float length =
               std::sqrt(std::inner_product(direction.begin(), direction.end(), direction.begin(), 0.0F));
-          const std::span<float> target = w[row].floats();
-          for (size_t i = 0; float& value : target)
-            value += strength * (magnitude.floats()[row] * direction[i++] / length - value);
+          for (int64_t i = 0; i < 24; ++i) {
+            w.floats()[row * 24 + i] =
+                std::lerp(w.floats()[row * 24 + i], magnitude.floats()[row] * direction[i] / length, strength);
+          }
         }
       }
       const AdapterFile adapter = read_adapter(folder.write("adapter", serialize(tensors)), Keeping::copied);
