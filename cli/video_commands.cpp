@@ -23,6 +23,9 @@ std::string read_prompt_file(const std::string& path) {
   if (text.find('\0') != std::string::npos || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     throw InputError(path + ": is UTF-16 or not text. Save it as UTF-8");
   }
+  if (without_byte_order_mark(text).find_first_not_of(" \t\r\n") == std::string::npos) {
+    throw InputError(path + ": is empty. Write the prompt in it, or pass -p \"\" if you mean none");
+  }
   return std::string(without_byte_order_mark(text));
 }
 

@@ -75,6 +75,8 @@ def test_bad_prompts():
     assert "UTF-8" in refused("generate", "-p", os.fsdecode(b"caf\xe9"))
     Path("prompt.txt").write_text("a red circle", encoding="utf-16")
     assert "UTF-8" in refused("generate", "--prompt-file", "prompt.txt")
+    Path("prompt.txt").write_text("\n")
+    assert "empty" in refused("generate", "--prompt-file", "prompt.txt")
     assert "directory" in refused("generate", "--prompt-file", ".")
 
 
