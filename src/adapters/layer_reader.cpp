@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "adapters/match.h"
 #include "core/text.h"
 
 namespace mutoscope {
@@ -55,6 +56,10 @@ void LayerReader::read(std::vector<Change>& changes) const {
   const size_t count_before = changes.size();
   const auto add_change = [&](Leaf leaf, Delta delta) {
     if (leaf == Leaf::weight) delta.padded_shape = padded_shape();
+    if (!delta.padded_shape.empty() && !fits(delta, delta.padded_shape)) {
+      refuse(concat("has the shape ", to_string(delta.shape()), ", but its reshape_weight is ",
+                    to_string(delta.padded_shape)));
+    }
     changes.push_back({without_processor(style_.path), leaf, style_, std::move(delta)});
   };
   const auto add_whole = [&](Role role, Leaf leaf, Delta::Kind kind, float factor = 1) {

@@ -108,6 +108,7 @@ Tensor apply_in_order(Ops& ops, const Tensor& base, std::span<const Applied> pat
 }
 
 Tensor padded(const Tensor& tensor, const Shape& shape) {
+  if (tensor.count() == element_count(shape)) return convert(tensor, DType::f32).reshape(shape);
   Tensor result = Tensor::zeros(shape);
   Tensor corner = result;
   for (int axis = 0; axis < tensor.rank(); ++axis) corner = corner.slice(axis, 0, tensor.size(axis));

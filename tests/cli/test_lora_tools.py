@@ -386,3 +386,11 @@ def test_a_wrong_shape_is_reported_before_another_files_unmatched_layers(base):
     write_tensors("wide", random_pair("a.to_out.0", 12, 9))
     assert "[12, 9]" in refused("lora", "bake", "-m", "base", "--lora", "extra", "--lora", "wide", "-o", "out")
     assert "x.alpha" in run("lora", "check", "extra", "-m", "base", "--allow-unmatched").stderr
+
+
+def test_reshape_weight_merges_without_a_model(base):
+    write_tensors("wider", random_pair("conv_in", 6, 45) | {"conv_in.reshape_weight": np.array([6, 5, 3, 3])})
+    run("lora", "merge", "wider", "--save_dtype", "fp32", "-o", "out")
+    assert relative_error(baked("out")["conv_in.weight"], baked("wider")["conv_in.weight"]) < 1e-6
+    write_tensors("wrong", random_pair("conv_in", 6, 45) | {"conv_in.reshape_weight": np.array([6])})
+    assert "reshape_weight" in refused("lora", "merge", "wrong", "-o", "out")
