@@ -36,7 +36,7 @@ pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc
 find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/backends/cpu/")
+list(FILTER library_sources EXCLUDE REGEX "/src/backends/(cpu|cuda)/")
 add_library(mutoscope SHARED ${library_sources})
 target_include_directories(mutoscope PUBLIC include src)
 target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Threads
@@ -70,6 +70,8 @@ if(MUTOSCOPE_CPU)
     "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
   add_dependencies(mutoscope-cli mutoscope-cpu)
 endif()
+
+include(cmake/cuda.cmake)
 
 add_executable(mutoscope-worker tools/bench/worker.cpp)
 target_link_libraries(mutoscope-worker PRIVATE mutoscope)

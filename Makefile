@@ -6,45 +6,64 @@ TRAINED_T5 := $(CURDIR)/.deps/flan-t5-small
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 JOBS ?= $(shell nproc)
 
+# CUDA=1 installs a toolkit, which is then used from there on. CUDA=0 leaves the back end out.
+CUDA ?= $(if $(wildcard .deps/cuda.done),1,auto)
+CUDA_FLAGS_1 := -DMUTOSCOPE_CUDA=ON -DMUTOSCOPE_CUDA_ROOT="$(CURDIR)/.deps/cuda"
+CUDA_FLAGS_0 := -DMUTOSCOPE_CUDA=OFF
+CUDA_FLAGS_auto := -DMUTOSCOPE_CUDA=AUTO -DMUTOSCOPE_CUDA_ROOT=
+TOOLS := .deps/env.done $(if $(filter 1,$(CUDA)),.deps/cuda.done)
+CONFIGURED := build/configured-cuda-$(CUDA)
+
 export PATH := $(ENV)/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
-	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache"
+	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" $(or $(CUDA_FLAGS_$(CUDA)),$(error CUDA must be 1, 0 or auto))
 # g++ knows where the environment's headers and omp.h are, and clang-tidy must be told.
 TIDY = clang-tidy --quiet -p build --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
-CXX_FILES = $(shell find include src cli tests tools -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src cli tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo test fuzz lint format bench peers trained-t5 clean
+.PHONY: all demo test sanitize fuzz gpu-bundle lint format bench peers trained-t5 clean
 .NOTPARALLEL:
 
-all: build/build.ninja
+all: $(CONFIGURED)
 	cmake --build build -j $(JOBS) --target mutoscope-cli
 
 demo: all
 	build/bin/mutoscope generate -p "a red circle moving left" -o demo.mp4
 
-test: build/build.ninja
+test: $(CONFIGURED)
 	cmake --build build -j $(JOBS)
 	MUTOSCOPE_TRAINED_T5="$(TRAINED_T5)" ctest --test-dir build --output-on-failure -j $(JOBS)
 	python -m pytest
 
+# Runs the GPU's kernels on the CPU, under ASan and UBSan. It needs a toolkit's headers.
+sanitize: $(TOOLS)
+	$(CONFIGURE) -B build/sanitize -DMUTOSCOPE_SANITIZE=ON -DMUTOSCOPE_CPU=OFF
+	cmake --build build/sanitize -j $(JOBS) --target mutoscope-simulated-gpu-tests
+	ctest --test-dir build/sanitize --output-on-failure -j $(JOBS)
+
+# A folder that checks and times the cuda back end on another machine.
+gpu-bundle: all
+	cmake --build build -j $(JOBS) --target mutoscope-worker mutoscope-gpu-tests
+	python -m tools.gpu.bundle build build/gpu-bundle
+
 # Damages every kind of input file at random and runs it under ASan and UBSan.
 FUZZ_ROUNDS ?= 3000
 FUZZ_SEED ?= 1
-fuzz: .deps/env.done
+fuzz: $(TOOLS)
 	$(CONFIGURE) -B build/sanitize -DMUTOSCOPE_SANITIZE=ON -DMUTOSCOPE_CPU=OFF
 	cmake --build build/sanitize -j $(JOBS) --target mutoscope-fuzz
 	build/sanitize/bin/mutoscope-fuzz $(FUZZ_ROUNDS) $(FUZZ_SEED)
 
-lint: build/build.ninja
+lint: $(CONFIGURED)
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff check
 	ruff format --check
 	mypy
 	python tools/check_layers.py
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(TIDY)
+	grep -o '"file": ".*"' build/compile_commands.json | cut -d '"' -f 4 | grep -v '/build/' | sort -u | xargs -P $(JOBS) -n 1 $(TIDY)
 
 format: .deps/env.done
 	clang-format -i $(CXX_FILES)
@@ -73,11 +92,17 @@ clean:
 	"$(CONDA)" env create --yes --quiet --prefix "$(ENV)" --file environment.yml
 	touch $@
 
+.deps/cuda.done: environment-cuda.yml .deps/env.done
+	rm -rf .deps/cuda
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.deps/cuda" --file environment-cuda.yml
+	touch $@
+
 .deps/peers.done: tools/requirements.txt .deps/env.done
 	python -m venv "$(PEERS)"
 	"$(PEERS)/bin/python" -m pip install --quiet --requirement tools/requirements.txt
 	touch $@
 
-build/build.ninja: .deps/env.done
+$(CONFIGURED): $(TOOLS)
 	$(CONFIGURE) -B build
+	rm -f build/configured-cuda-*
 	touch $@

@@ -10,6 +10,13 @@
 #include "report.h"
 
 namespace mutoscope::cli {
+namespace {
+
+void print_notes(Backend& backend) {
+  for (const std::string& text : backend.take_notes()) std::cerr << "note: " << text << '\n';
+}
+
+}  // namespace
 
 Ops ops_of(const Options& options, const std::stop_token& stop) {
   Ops ops = create_ops(options.backend, options.type, options.threads);
@@ -22,6 +29,7 @@ int selftest(const Arguments& arguments, const std::stop_token& stop) {
   std::cout << ops.backend().name() << ": " << ops.backend().device() << '\n';
   int64_t failed = 0;
   const std::vector<CheckResult> results = check_conformance(ops);
+  print_notes(ops.backend());
   for (const auto& [name, fault] : results) {
     failed += fault.empty() ? 0 : 1;
     if (!fault.empty()) std::cout << "FAIL " << name << ": " << fault << '\n';
@@ -35,10 +43,12 @@ int bench(const Arguments& arguments, const std::stop_token& stop) {
   Ops ops = ops_of(arguments.options, stop);
   const std::vector<Measurement> measurements = measure_kernels(ops, arguments.filter);
   const double peak = ops.backend().peak_flops(ops.type());
+  print_notes(ops.backend());
   if (arguments.json) {
     nlohmann::ordered_json kernels = nlohmann::ordered_json::object();
-    for (const auto& [name, seconds, flops, passes] : measurements) {
+    for (const auto& [name, seconds, flops, passes, bandwidth] : measurements) {
       kernels[name] = {{"seconds", seconds}, {flops > 0 ? "flops" : "passes", flops > 0 ? flops : passes}};
+      if (flops == 0) kernels[name]["bandwidth"] = bandwidth;
     }
     print_json({{"backend", ops.backend().name()},
                 {"device", ops.backend().device()},
@@ -49,10 +59,13 @@ int bench(const Arguments& arguments, const std::stop_token& stop) {
   }
   std::cout << ops.backend().device() << ", " << name_of(ops.type()) << ", peak " << format_flops(peak) << "/s\n"
             << std::fixed;
-  for (const auto& [name, seconds, flops, passes] : measurements) {
+  for (const auto& [name, seconds, flops, passes, bandwidth] : measurements) {
     std::cout << std::left << std::setw(22) << name << std::right << std::setw(9) << std::setprecision(2)
               << seconds * 1000 << " ms  ";
-    if (flops == 0) std::cout << passes << " in-place passes";
+    if (flops == 0) {
+      std::cout << passes << " plain passes, " << std::lround(100 / passes) << "% of " << format_bytes(bandwidth)
+                << "/s";
+    }
     if (flops > 0) std::cout << format_flops(flops / seconds) << "/s";
     if (flops > 0 && peak > 0) std::cout << ", " << std::lround(100 * flops / seconds / peak) << "% of peak";
     std::cout << '\n';

@@ -123,6 +123,12 @@ void print_description(const ordered_json& description, bool with_layers) {
   }
 }
 
+// The tools wait on the disk more than on arithmetic, so they take a GPU only when asked to.
+Ops tool_ops(Options options, const std::stop_token& stop) {
+  if (options.backend == "auto") options.backend = "cpu";
+  return ops_of(options, stop);
+}
+
 }  // namespace
 
 int lora_inspect(const Arguments& arguments, const std::stop_token& /*stop*/) {
@@ -168,7 +174,7 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
   std::vector<LoraArgument> loras = tool.lora_list ? parse_lora_list(*tool.lora_list) : std::vector<LoraArgument>();
   for (const std::string& text : tool.files) loras.push_back(parse_lora(text));
   const std::vector<WeightedAdapter> adapters = read_all(loras);
-  Ops ops = ops_of(arguments.options, stop);
+  Ops ops = tool_ops(arguments.options, stop);
   const ToolResult result =
       merge(ops, adapters, open_model(tool.model), rank_of(arguments), dtype, options_of(arguments));
   print_written(arguments, result, "layers");
@@ -186,7 +192,7 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
 
 int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
   const std::vector<WeightedAdapter> adapters = read_all(arguments.loras);
-  Ops ops = ops_of(arguments.options, stop);
+  Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments, bake(ops, *open_model(arguments.tool.model), adapters, options_of(arguments)), "changed");
   return 0;
 }
@@ -194,7 +200,7 @@ int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
 int lora_convert(const Arguments& arguments, const std::stop_token& stop) {
   const ToolArguments& tool = arguments.tool;
   const AdapterFile adapter = read_adapter(tool.files.at(0));
-  Ops ops = ops_of(arguments.options, stop);
+  Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments, convert_adapter(ops, adapter, open_model(tool.model), tool.dialect, options_of(arguments)),
                 "layers");
   return 0;
@@ -203,7 +209,7 @@ int lora_convert(const Arguments& arguments, const std::stop_token& stop) {
 int lora_extract(const Arguments& arguments, const std::stop_token& stop) {
   const BaseModel base = *open_model(arguments.tool.model);
   const BaseModel tuned = *open_model(arguments.tool.tuned);
-  Ops ops = ops_of(arguments.options, stop);
+  Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments, extract(ops, base, tuned, rank_of(arguments), options_of(arguments)), "layers");
   return 0;
 }

@@ -116,7 +116,7 @@ class Flags {
 
 void add_device_flags(Flags& flags, Arguments& arguments) {
   Options& options = arguments.options;
-  flags.text("--backend", "NAME", options.backend, "auto, cpu or reference");
+  flags.text("--backend", "NAME", options.backend, "auto, cpu, cuda or reference");
   flags.add("-t,--threads", "N", "the default is one for each core",
             [&](const std::string& flag, const std::string& text) {
               const int threads = number_in<int>(flag, text);

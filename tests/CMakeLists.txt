@@ -2,17 +2,21 @@ add_executable(mutoscope-fuzz fuzz/fuzz.cpp)
 target_link_libraries(mutoscope-fuzz PRIVATE mutoscope)
 target_compile_definitions(mutoscope-fuzz PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
+find_package(GTest REQUIRED)
+include(GoogleTest)
+if(TARGET mutoscope-cuda-host)
+  add_subdirectory(gpu)
+endif()
 if(NOT MUTOSCOPE_CPU)
   return()
 endif()
 
-find_package(GTest REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(mutoscope-tests ${unit_sources})
 target_link_libraries(mutoscope-tests PRIVATE mutoscope-cpu GTest::gtest_main)
 target_compile_definitions(mutoscope-tests PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # The work is in the library, so optimising the tests would only slow the build.
 target_compile_options(mutoscope-tests PRIVATE -O0)
-include(GoogleTest)
 gtest_discover_tests(mutoscope-tests DISCOVERY_MODE PRE_TEST
-                     PROPERTIES ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache")
+                     PROPERTIES ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache"
+                                ENVIRONMENT_MODIFICATION "CUDA_VISIBLE_DEVICES=set:-1")

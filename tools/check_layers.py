@@ -21,6 +21,7 @@ LAYERS = [
 # Headers that only one place may include.
 CONFINED = {"oneapi/": "src/backends/cpu/", "hwy/": "src/backends/cpu/", "omp.h": "src/backends/cpu/"}
 CONFINED |= {"backends/cpu/": "src/backends/cpu/", "backends/reference/": "src/backends/"}
+CONFINED |= dict.fromkeys(["cuda_", "cublas", "cudnn", "backends/cuda/"], "src/backends/cuda/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 
 

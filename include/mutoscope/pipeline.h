@@ -18,10 +18,10 @@ namespace mutoscope {
 /// Which model to run, and where. Later versions add fields, so set them by name.
 struct Options {
   std::string model = "demo";    ///< a diffusers folder, or "demo"
-  std::string backend = "auto";  ///< or "cpu" or "reference"
+  std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
   std::string type = "auto";     ///< of the large products: "f32", "bf16", or whichever is faster here
   int threads = 0;               ///< 0 for one on each core
-  /// In bytes. A job that needs more is refused. The default is what is free.
+  /// In bytes, of the GPU if there is one. A job that needs more is refused. The default is what is free.
   std::optional<int64_t> max_memory;
   /// Keeps weights in memory from one video to the next, if they fit. Otherwise each network leaves when its work is
   /// done.

@@ -143,7 +143,8 @@ class Baker {
       ops_.check_for_stop();
       Piece piece = Piece::whole(entry.name, matrix);
       piece.rows = {{chunk * chunk_rows, std::min(chunk_rows, matrix[0] - chunk * chunk_rows)}};
-      Tensor rows = backend.sum_patched(std::array{patched.rows_of(piece)}, direct ? entry.dtype : DType::f32);
+      Tensor rows =
+          backend.to_host(backend.sum_patched(std::array{patched.rows_of(piece)}, direct ? entry.dtype : DType::f32));
       if (!direct) rows = convert(rows, entry.dtype);
       if (!harmless && !all_finite(rows)) {
         throw InputError(concat(checkpoint_.name, ": ", quote(entry.name), " would hold NaN or infinity in ",

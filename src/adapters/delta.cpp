@@ -31,6 +31,12 @@ Tensor scaled(const Tensor& tensor, float factor) {
   return result;
 }
 
+Tensor times(Ops& ops, const Tensor& rows, const Packed& matrix) {
+  const Tensor product = ops.empty({rows.size(0), matrix.shape[0]}, DType::f32);
+  ops.linear(ops.backend().to_device(rows), matrix, {}, product);
+  return ops.backend().to_host(product);
+}
+
 Shape Factors::shape() const {
   Shape shape = down.shape();
   if (up) shape[0] = up.size(0);
@@ -40,9 +46,7 @@ Shape Factors::shape() const {
 Tensor Factors::product(Ops& ops) const {
   if (!up) return convert(as_matrix(down), DType::f32);
   const auto right = ops.backend().pack_matrix(convert(as_matrix(down), DType::f32).permute({1, 0}), DType::f32);
-  Tensor result = ops.empty(matrix_shape(shape()), DType::f32);
-  ops.linear(convert(as_matrix(up), DType::f32), *right, {}, result);
-  return result;
+  return times(ops, convert(as_matrix(up), DType::f32), *right);
 }
 
 Shape Delta::shape() const {

@@ -4,7 +4,7 @@
 
 #include "backends/ops.h"
 
-// Adapters are worked on in f32 on the host, so the Ops here must be of a back end that shares the host's memory.
+// Adapters are worked on in f32 on the host. Only their products go to the back end.
 namespace mutoscope {
 
 // A tensor as a matrix: the first axis gives the rows, and all the others the columns.
@@ -12,6 +12,9 @@ Shape matrix_shape(const Shape& shape);
 inline Tensor as_matrix(const Tensor& tensor) { return tensor.reshape(matrix_shape(tensor.shape())); }
 // A new f32 tensor.
 Tensor scaled(const Tensor& tensor, float factor);
+
+// rows * transpose(matrix), from the host to the host.
+Tensor times(Ops& ops, const Tensor& rows, const Packed& matrix);
 
 // up * down, or `down` alone if there is no `up`. Both are contiguous, and of any type.
 struct Factors {

@@ -78,19 +78,14 @@ Truncation truncate_large(Ops& ops, const Tensor& matrix, int64_t rank, int64_t 
   constexpr double kSettled = 1e-6;
   const auto forward = ops.backend().pack_matrix(matrix, DType::f32);
   const auto backward = ops.backend().pack_matrix(matrix.permute({1, 0}), DType::f32);
-  const auto times = [&ops](const Tensor& rows, const Packed& packed) {
-    Tensor result = Tensor::empty({rows.size(0), packed.shape[0]});
-    ops.linear(rows, packed, {}, result);
-    return result;
-  };
   double total = 0;
   for (const double value : matrix.floats()) total += value * value;
 
   Truncation best{.total = checked_squares(total), .lost = total};
   Tensor right = Noise(0).normal({directions, matrix.size(1)});
   for (int round = 0; round < kMostRounds; ++round) {
-    const Matrix left = basis_of(transposed(matrix_of(times(right, *forward))));  // [rows, directions]
-    const Matrix projected = matrix_of(times(tensor_of(transposed(left)), *backward));
+    const Matrix left = basis_of(transposed(matrix_of(times(ops, right, *forward))));  // [rows, directions]
+    const Matrix projected = matrix_of(times(ops, tensor_of(transposed(left)), *backward));
     const Pair pair = truncated_svd(projected, rank);
     const double lost = std::max(total - projected.squaredNorm() + pair.lost, 0.0);
     const bool settled = best.lost - lost <= kSettled * total;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/machine.h"
+
 namespace mutoscope {
 
 int64_t row_of(std::span<const Segment> segments, int64_t token) {
@@ -20,6 +22,32 @@ int64_t SplitRope::unrotated_pairs(int64_t head, int64_t pairs_per_head) const {
   return std::clamp<int64_t>(padded_again ? pad : pad - index * pairs_per_head, 0, pairs_per_head);
 }
 
+int64_t Backend::available_bytes() const { return available_memory(); }
+
+// A frame is widened while it is used.
+int64_t Backend::convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const {
+  const DType held = held_filter_type(filter.dtype);
+  return held == filter.dtype ? 0 : frame.count() * size_of(held);
+}
+
+void Backend::time(const std::function<void()>& operation, double& seconds) {
+  const Stopwatch stopwatch;
+  operation();
+  seconds += stopwatch.seconds();
+}
+
+Tensor Backend::upload(const Tensor& host, DType dtype) {
+  Tensor y = allocate(host.shape(), dtype);
+  if (y.count() > 0) copy(host, y);
+  return y;
+}
+
+Tensor Backend::download(const Tensor& x, DType dtype) {
+  Tensor host = Tensor::empty(x.shape(), dtype);
+  if (host.count() > 0) copy(x, host);
+  return host;
+}
+
 std::unique_ptr<Packed> Backend::pack_patched(std::span<const PatchedRows> parts, DType dtype) {
   return pack_matrix(sum_patched(parts, dtype), dtype);
 }
@@ -30,7 +58,11 @@ Tensor Backend::sum_patched(std::span<const PatchedRows> parts, DType dtype) {
   Tensor sum = allocate({rows, parts[0].base.size(1)}, dtype);
   for (int64_t row = 0; const auto& [base, up, down] : parts) {
     const Tensor y = sum.slice(0, row, row + base.size(0));
-    up ? linear(up, *pack_matrix(down.permute({1, 0}), DType::f32), {.residual = base}, y) : copy(base, y);
+    if (up) {
+      linear(to_device(up), *pack_matrix(down.permute({1, 0}), DType::f32), {.residual = to_device(base)}, y);
+    } else {
+      copy(to_device(base), y);
+    }
     row += base.size(0);
   }
   return sum;

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <stop_token>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "backends/activation.h"
 #include "core/tensor.h"
 
 namespace mutoscope {
@@ -34,8 +37,6 @@ struct PatchedRows {
   Tensor up;    // optional, f32 [rows, rank]
   Tensor down;  // f32 [rank, in]
 };
-
-enum class Activation : uint8_t { none, gelu_tanh, silu, relu };
 
 // A further product, such as a LoRA's second half, that is summed with a linear layer's own.
 struct Term {
@@ -124,23 +125,40 @@ class Backend {
   virtual DType fastest_type() const { return DType::f32; }
   // Measures the most that products of this type could reach, in FLOP/s. 0 if it can't.
   virtual double peak_flops(DType /*type*/) { return 0; }
-  // Reads and rewrites a contiguous tensor as cheaply as can be: the yardstick for the fused kernels.
+  // A size at which a tensor is read from memory and not from a cache.
+  virtual int64_t uncached_bytes() const { return int64_t{64} << 20; }
+  // Reads and writes a contiguous tensor's bytes as cheaply as can be: the yardstick for the fused kernels.
   virtual void pass_over(const Tensor& x) { copy(x, x); }
-  // For planning: the type that a filter is really held in, and the most that operations on rows this wide take for
-  // themselves.
+  // For planning: the memory that is free, the type that a filter is really held in, and the most that operations take
+  // for themselves, on rows this wide or on one frame.
+  virtual int64_t available_bytes() const;
   virtual DType held_filter_type(DType type) const { return type; }
   virtual int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const { return 0; }
+  virtual int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const;
   // False if tensors are placeholders and operations do nothing.
   virtual bool computes() const { return true; }
   // Lets a long operation end early by throwing Cancelled.
   virtual void watch(const std::stop_token& /*stop*/) {}
 
+  // What the user should know, such as that a slower path runs. Each is given out once.
+  void note(std::string text) { notes_.push_back(std::move(text)); }
+  std::vector<std::string> take_notes() { return std::exchange(notes_, {}); }
+
+  // Operations may return before the device has done them. This adds one's time to `seconds`, by the next `finish`.
+  virtual void time(const std::function<void()>& operation, double& seconds);
+  // Waits for all operations.
+  virtual void finish() {}
+
+  virtual Place place() const { return Place::host; }
   virtual Tensor allocate(Shape shape, DType dtype) = 0;
   // Gives memory that no tensor uses back to the system.
   virtual void trim() {}
-  // The defaults serve devices that share the host's memory.
-  virtual void upload(const Tensor& host, const Tensor& y) { copy(host, y); }
-  virtual void download(const Tensor& x, const Tensor& host) { copy(x, host); }
+  // Each gives a new contiguous tensor.
+  virtual Tensor upload(const Tensor& host, DType dtype);
+  virtual Tensor download(const Tensor& x, DType dtype);
+  // These two copy only if the device has memory of its own.
+  Tensor to_device(const Tensor& host) { return place() == Place::host ? host : upload(host, host.dtype()); }
+  Tensor to_host(const Tensor& x) { return place() == Place::host ? x : download(x, x.dtype()); }
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) = 0;
   virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
   // These two stack the parts' rows. By default the first packs what the second gives.
@@ -163,9 +181,13 @@ class Backend {
   virtual void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y) = 0;
   virtual void rms_rope(const Tensor& x, const RmsRope& options) = 0;
   virtual void split_rope(const Tensor& x, const SplitRope& options) = 0;
+
+ private:
+  std::vector<std::string> notes_;
 };
 
-// What a module exports, under the name "mutoscope_create_backend". The caller owns the result.
+// What a module exports, under the name "mutoscope_create_backend". The caller owns the result. If the hardware is not
+// there, it throws an InputError that gives the cause.
 using BackendFactory = Backend*(int threads);
 
 }  // namespace mutoscope

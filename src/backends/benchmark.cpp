@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "core/machine.h"
 #include "core/noise.h"
 
 namespace mutoscope {
@@ -15,16 +14,14 @@ constexpr int64_t kHeads = 12;
 constexpr int64_t kDim = 128;
 constexpr int64_t kWidth = kHeads * kDim;
 
-// Runs each once to warm up, then all in turns, and gives their median times.
-std::vector<double> time_in_turns(const std::vector<Work>& works, int rounds) {
-  std::vector<std::vector<double>> times(works.size());
-  for (int round = 0; round <= rounds; ++round) {
-    for (size_t i = 0; i < works.size(); ++i) {
-      const Stopwatch stopwatch;
-      works[i]();
-      if (round > 0) times[i].push_back(stopwatch.seconds());
-    }
+// Runs each once to warm up, then all in turns, and gives their median times by the device's own clock.
+std::vector<double> time_in_turns(Backend& backend, const std::vector<Work>& works, int rounds) {
+  for (const Work& work : works) work();
+  std::vector<std::vector<double>> times(works.size(), std::vector<double>(rounds));
+  for (int round = 0; round < rounds; ++round) {
+    for (size_t i = 0; i < works.size(); ++i) backend.time(works[i], times[i][round]);
   }
+  backend.finish();
   std::vector<double> medians;
   for (std::vector<double>& seconds : times) {
     std::ranges::sort(seconds);
@@ -59,7 +56,14 @@ class Benchmarks {
     product("convolution", [&] { ops_.convolve(frames, *filter, {.padding = 1}); });
   }
 
-  // On 64 MiB at LTX's width, which is a power of two.
+  // Wan 14B's at 720p, which only a GPU finishes in seconds. Its QKV is over 2 GiB, so it also tries the indexes.
+  void long_attention() {
+    if (!wanted("attention, long") || ops_.backend().place() == Place::host || ops_.type() == DType::f32) return;
+    const Tensor qkv = repeated(75600, {3, 40, kDim}).permute({1, 0, 2, 3});
+    product("attention, long", [&] { ops_.attention(qkv[0], qkv[1], qkv[2], {0.088F}); });
+  }
+
+  // At LTX's width, which is a power of two.
   void fused_kernels() {
     constexpr int64_t kWideHeads = 32;
     constexpr int64_t kWide = kWideHeads * kDim;
@@ -67,27 +71,27 @@ class Benchmarks {
                              [this](const char* name) { return wanted(name); })) {
       return;
     }
-    const int64_t tokens = (int64_t{64} << 20) / kWide / size_of(ops_.type());
-    const Tensor x = random({1, tokens, kWide});
+    const int64_t tokens = round_up(ops_.backend().uncached_bytes() / kWide / size_of(ops_.type()), 256);
+    const Tensor x = repeated(tokens, {kWide}).unsqueeze(0);
     const Tensor heads = x.unflatten(2, {kWideHeads, kDim});
     // These keep x at its size however often they run.
-    const Tensor zeros = constant({1, 1, kWide}, 0);
-    const RmsRope rms{.gain = constant({kWide}, 1),
-                      .rope = constant({1, tokens, 1, kDim / 2, 2}, 0.7071F),
+    const Tensor zeros = ops_.constant({1, 1, kWide}, 0);
+    const RmsRope rms{.gain = ops_.constant({kWide}, 1),
+                      .rope = ops_.constant({1, tokens, 1, kDim / 2, 2}, 0.7071F),
                       .eps = 1e-6F,
                       .interleaved = true,
                       .across_heads = true};
     SplitRope split{.grid = {tokens / 256, 16, 16}, .pad = 2};
     for (int axis = 0; axis < 3; ++axis) {
-      split.tables.push_back({constant({split.grid[axis], 682}, 0.6F), constant({split.grid[axis], 682}, 0.8F), axis});
+      split.tables.push_back(
+          {ops_.constant({split.grid[axis], 682}, 0.6F), ops_.constant({split.grid[axis], 682}, 0.8F), axis});
     }
-    const Work pass = [&] { ops_.backend().pass_over(x); };
-    fused("norm_modulate", pass, [&] {
+    fused("norm_modulate", x, [&] {
       ops_.norm_modulate(x[0], {Norm::Kind::layer, 1e-6F}, zeros[0], zeros[0], {{0, tokens, 0}}, ops_.type());
     });
-    fused("scale_shift", pass, [&] { ops_.scale_shift(x, zeros, zeros, true); });
-    fused("rms_rope", pass, [&] { ops_.rms_rope(heads, rms); });
-    fused("split_rope", pass, [&] { ops_.split_rope(heads, split); });
+    fused("scale_shift", x, [&] { ops_.scale_shift(x, zeros, zeros, true); });
+    fused("rms_rope", x, [&] { ops_.rms_rope(heads, rms); });
+    fused("split_rope", x, [&] { ops_.split_rope(heads, split); });
   }
 
   const std::vector<Measurement>& results() const { return results_; }
@@ -97,21 +101,35 @@ class Benchmarks {
 
   Tensor random(const Shape& shape) { return ops_.upload(noise_.normal(shape), ops_.type()); }
 
-  Tensor constant(const Shape& shape, float value) const {
-    return ops_.table(shape, [value](std::span<float> values) { std::ranges::fill(values, value); });
+  // Random rows that repeat after some thousands, since drawing a billion numbers takes too long.
+  Tensor repeated(int64_t rows, Shape shape) {
+    const int64_t period = std::min<int64_t>(rows, 4096);
+    shape.insert(shape.begin(), period);
+    const Tensor drawn = random(shape);
+    shape[0] = rows;
+    Tensor all = ops_.empty(shape, ops_.type());
+    for (int64_t row = 0; row < rows; row += period) {
+      const int64_t count = std::min(period, rows - row);
+      ops_.copy(drawn.slice(0, 0, count), all.slice(0, row, row + count));
+    }
+    return all;
   }
 
   void product(const std::string& name, const Work& work) {
     ops_.take_tallies();
-    const double seconds = time_in_turns({work}, 3)[0];
+    const double seconds = time_in_turns(ops_.backend(), {work}, 3)[0];
     const Ops::Tally tally = ops_.take_tallies().begin()->second;
     results_.push_back({.name = name, .seconds = seconds, .flops = tally.flops / static_cast<double>(tally.calls)});
   }
 
-  void fused(const std::string& name, const Work& pass, const Work& work) {
+  void fused(const std::string& name, const Tensor& x, const Work& work) {
     if (!wanted(name)) return;
-    const std::vector<double> seconds = time_in_turns({pass, work}, 31);
-    results_.push_back({.name = name, .seconds = seconds[1], .passes = seconds[1] / seconds[0]});
+    const Work pass = [&] { ops_.backend().pass_over(x); };
+    const std::vector<double> seconds = time_in_turns(ops_.backend(), {pass, work}, 31);
+    results_.push_back({.name = name,
+                        .seconds = seconds[1],
+                        .passes = seconds[1] / seconds[0],
+                        .bandwidth = 2 * static_cast<double>(x.bytes()) / seconds[0]});
   }
 
   Ops& ops_;
@@ -127,6 +145,7 @@ std::vector<Measurement> measure_kernels(Ops& ops, const std::string& filter) {
   benchmarks.linear("linear, 1536 to 8960", kWidth, 8960);
   benchmarks.linear("linear, 8960 to 1536", 8960, kWidth);
   benchmarks.attention();
+  benchmarks.long_attention();
   benchmarks.convolution();
   benchmarks.fused_kernels();
   return benchmarks.results();

@@ -9,12 +9,15 @@ namespace mutoscope {
 
 struct Measurement {
   std::string name;
-  double seconds;     // the median
-  double flops = 0;   // for a product
-  double passes = 0;  // for a fused kernel: its time over that of one in-place pass, taken in turns with it
+  double seconds;    // the median
+  double flops = 0;  // for a product
+  // For a fused kernel: its time over that of a plain pass, which reads and writes as many bytes, taken in turns with
+  // it; and that pass's bytes a second, which is the memory's bandwidth.
+  double passes = 0;
+  double bandwidth = 0;
 };
 
-// Times the back end's kernels at Wan 1.3B's sizes, on random data. Runs those whose name contains `filter`.
+// Times the back end's kernels at Wan's sizes, on random data. Runs those whose name contains `filter`.
 std::vector<Measurement> measure_kernels(Ops& ops, const std::string& filter);
 
 }  // namespace mutoscope

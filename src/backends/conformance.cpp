@@ -63,6 +63,10 @@ void add_elementwise_checks(Checks& checks) {
                                                       1e-7F};
                       return t.ops.contiguous(t.ops.upload(Tensor::from(values, {std::ssize(values)})), t.type);
                     }});
+  checks.push_back({"copy, of one long row", true, [](Trial& t) { return t.ops.contiguous(t.f32({20011}), t.type); }});
+  checks.push_back({"normalize, wider than a GPU's shared memory", true, [](Trial& t) {
+                      return t.ops.normalize(t.random({2, 13001}), {Norm::Kind::layer, 1e-6F}, t.type);
+                    }});
   checks.push_back({"add, broadcasting", true, [](Trial& t) {
                       const Tensor a = t.strided({3, 700, 37});
                       return t.ops.add(a, t.f32({700, 1}));
@@ -103,6 +107,19 @@ void add_linear_checks(Checks& checks) {
                         return y;
                       }});
   }
+  // As models call it: aligned, so that a GPU's fastest kernels run, and with each epilogue that they fuse.
+  for (int mode = 0; mode < 4; ++mode) {
+    checks.push_back({concat("linear with a bias, mode ", mode), false, [mode](Trial& t) {
+                        const auto weight = t.ops.backend().pack_matrix(t.host({136, 128}, 0.1F), t.type);
+                        const auto up = t.ops.backend().pack_matrix(t.host({136, 8}, 0.02F), t.type);
+                        Tensor y = t.random({130, 136}, mode == 0 ? DType::f32 : t.type);
+                        Epilogue epilogue{.bias = t.random({136}), .residual = mode == 0 ? y : Tensor()};
+                        if (mode >= 2) epilogue.activation = Activation::gelu_tanh;
+                        if (mode == 3) epilogue.terms.push_back({t.random({130, 8}), up.get()});
+                        t.ops.linear(t.random({130, 128}), *weight, epilogue, y);
+                        return y;
+                      }});
+  }
   // The rows of the first part, and the rank of the last.
   for (const Shape& size : {Shape{256, 5}, {30, 5}, {256, 260}}) {
     checks.push_back({"linear on a patched matrix " + to_string(size), false, [size](Trial& t) {
@@ -136,8 +153,11 @@ void add_convolution_checks(Checks& checks) {
     int64_t frames;
     int64_t padding;
   };
-  for (const Case& c :
-       {Case{{3, 5, 3, 3, 3}, 3, 1}, {{40, 33, 3, 3, 3}, 2, 1}, {{8, 4, 3, 1, 1}, 1, 0}, {{16, 2, 1, 2, 2}, 1, 1}}) {
+  for (const Case& c : {Case{{3, 5, 3, 3, 3}, 3, 1},
+                        {{40, 33, 3, 3, 3}, 2, 1},
+                        {{8, 4, 3, 1, 1}, 1, 0},
+                        {{16, 2, 1, 2, 2}, 1, 1},
+                        {{32, 24, 3, 3, 3}, 3, 1}}) {
     checks.push_back({concat("convolve ", to_string(c.filter), " over ", c.frames), false, [c](Trial& t) {
                         const auto filter = t.ops.backend().pack_filter(t.host(c.filter, 0.1F), t.type);
                         std::vector<Tensor> frames(c.frames);
@@ -160,6 +180,12 @@ void add_attention_checks(Checks& checks) {
                                                  {2 / std::sqrt(static_cast<float>(size[3])), bias});
                         }});
     }
+  }
+  for (const int64_t dim : {64, 128}) {
+    checks.push_back({concat("attention on a fused QKV, dim ", dim), false, [dim](Trial& t) {
+                        const Tensor qkv = t.random({139, 3, 2, dim});
+                        return t.ops.attention(qkv.select(1, 0), qkv.select(1, 1), qkv.select(1, 2), {0.1F});
+                      }});
   }
   checks.push_back({"attention with whole tiles masked and a late large score", false, [](Trial& t) {
                       const Tensor bias = t.host({1100});

@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -73,22 +72,17 @@ void Ops::check_for_stop() const {
   if (stop_.stop_requested()) throw Cancelled("interrupted");
 }
 
-std::map<std::string, Ops::Tally> Ops::take_tallies() { return std::exchange(tallies_, {}); }
+std::map<std::string, Ops::Tally> Ops::take_tallies() {
+  backend_->finish();
+  return std::exchange(tallies_, {});
+}
 
 void Ops::run(const char* name, const Tensor& result, double flops, const std::function<void()>& operation) {
   check_for_stop();
-  const Stopwatch stopwatch;
-  if (result.count() > 0) operation();
   Tally& tally = tallies_[name];
+  if (result.count() > 0) backend_->time(operation, tally.seconds);
   tally.calls += 1;
-  tally.seconds += stopwatch.seconds();
   tally.flops += flops;
-}
-
-Tensor Ops::upload(const Tensor& host, DType dtype) const {
-  Tensor y = empty(host.shape(), dtype);
-  if (y.count() > 0) backend_->upload(host, y);
-  return y;
 }
 
 Tensor Ops::table(Shape shape, const std::function<void(std::span<float>)>& fill) const {
@@ -98,11 +92,12 @@ Tensor Ops::table(Shape shape, const std::function<void(std::span<float>)>& fill
   return upload(host);
 }
 
+Tensor Ops::constant(Shape shape, float value) const {
+  return table(std::move(shape), [value](std::span<float> values) { std::ranges::fill(values, value); });
+}
+
 Tensor Ops::download(const Tensor& x) const {
-  if (!backend_->computes()) return Tensor::placeholder(x.shape());
-  Tensor host = Tensor::empty(x.shape());
-  if (host.count() > 0) backend_->download(x, host);
-  return host;
+  return backend_->computes() ? backend_->download(x, DType::f32) : Tensor::placeholder(x.shape());
 }
 
 void Ops::copy(const Tensor& x, const Tensor& y) {

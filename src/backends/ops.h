@@ -29,14 +29,15 @@ class Ops {
   // Once a stop is requested, operations throw Cancelled.
   void watch(const std::stop_token& stop);
   void check_for_stop() const;
-  // The work done since the last call, by operation.
+  // The work done since the last call, by operation. It waits for that work.
   std::map<std::string, Tally> take_tallies();
 
   Tensor empty(Shape shape, DType dtype) const { return backend_->allocate(std::move(shape), dtype); }
-  Tensor upload(const Tensor& host, DType dtype = DType::f32) const;
+  Tensor upload(const Tensor& host, DType dtype = DType::f32) const { return backend_->upload(host, dtype); }
   // Uploads f32 values that `fill` computes. A run that only plans never calls it.
   Tensor table(Shape shape, const std::function<void(std::span<float>)>& fill) const;
-  // f32 and contiguous.
+  Tensor constant(Shape shape, float value) const;
+  // f32 and contiguous. It waits for the device, so a step does it only at its end.
   Tensor download(const Tensor& x) const;
 
   // Converts the type if need be.

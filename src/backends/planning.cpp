@@ -29,8 +29,7 @@ void PlanningBackend::linear(const Tensor& x, const Packed& /*matrix*/, const Ep
 
 void PlanningBackend::convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& /*options*/,
                                const Tensor& /*y*/) {
-  const DType held = target_.held_filter_type(filter.dtype);
-  if (held != filter.dtype) allocate(frames[0].shape(), held);  // a frame is widened while it is used
+  peak_ = std::max(peak_, live_ + target_.convolution_scratch_bytes(frames[0], filter));
 }
 
 }  // namespace mutoscope

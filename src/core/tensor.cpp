@@ -26,8 +26,15 @@ Shape contiguous_strides(const Shape& shape, int64_t innermost = 1) {
   throw std::logic_error(concat(view, to_string(arguments), " is impossible on a tensor of ", to_string(shape)));
 }
 
+void require_on_host(const Tensor& tensor) {
+  if (tensor.place() != Place::host) throw std::logic_error("the host can't read a device's tensor. Download it");
+}
+
 // A scalar has no last axis to make a row of.
-Tensor with_rows(const Tensor& tensor) { return tensor.rank() == 0 ? tensor.unsqueeze(0) : tensor; }
+Tensor host_rows(const Tensor& tensor) {
+  require_on_host(tensor);
+  return tensor.rank() == 0 ? tensor.unsqueeze(0) : tensor;
+}
 
 }  // namespace
 
@@ -43,11 +50,12 @@ std::string to_string(const Shape& shape) {
   return text + "]";
 }
 
-Tensor::Tensor(std::shared_ptr<std::byte> memory, Shape shape, DType dtype)
+Tensor::Tensor(std::shared_ptr<std::byte> memory, Shape shape, DType dtype, Place place)
     : memory_(std::move(memory)),
       shape_(std::move(shape)),
       strides_(contiguous_strides(shape_)),
       dtype_(dtype),
+      place_(place),
       present_(true) {}
 
 Tensor Tensor::empty(Shape shape, DType dtype) {
@@ -77,6 +85,7 @@ bool Tensor::is_contiguous() const {
 }
 
 std::span<float> Tensor::floats() const {
+  require_on_host(*this);
   if (dtype_ != DType::f32 || !is_contiguous()) throw std::logic_error("floats() needs a contiguous f32 tensor");
   return {reinterpret_cast<float*>(data()), static_cast<size_t>(count())};
 }
@@ -162,8 +171,8 @@ Tensor Tensor::broadcast(const Shape& shape) const {
 
 void copy_elements(const Tensor& from, const Tensor& to) {
   if (from.shape() != to.shape()) bad_view("copy into ", from.shape(), to.shape());
-  const Tensor source = with_rows(from);
-  const Tensor target = with_rows(to);
+  const Tensor source = host_rows(from);
+  const Tensor target = host_rows(to);
   const int64_t width = source.size(-1);
   const int64_t rows = source.row_count();
   const bool same_bits = source.dtype() == target.dtype() && source.stride(-1) == 1 && target.stride(-1) == 1;
@@ -188,7 +197,7 @@ Tensor convert(const Tensor& tensor, DType dtype) {
 }
 
 bool all_finite(const Tensor& tensor) {
-  const Tensor source = with_rows(tensor);
+  const Tensor source = host_rows(tensor);
   const int64_t rows = source.row_count();
   std::vector<float> values(rows == 0 ? 0 : source.size(-1));
   for (int64_t row = 0; row < rows; ++row) {

@@ -20,6 +20,9 @@ std::string to_string(const Shape& shape);
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
+// Memory on a device is not the host's to read. A back end that works in the host's memory has none.
+enum class Place : uint8_t { host, device };
+
 // A strided view of shared memory, on the host or on a back end's device. Copying one copies the view, and `const`
 // protects the view, not the elements. A negative axis counts from the end.
 class Tensor {
@@ -27,7 +30,7 @@ class Tensor {
   // No tensor: what an optional argument holds when it is absent.
   Tensor() = default;
   // A contiguous view. `memory` is null for a placeholder, which has a shape and no elements to read.
-  Tensor(std::shared_ptr<std::byte> memory, Shape shape, DType dtype);
+  Tensor(std::shared_ptr<std::byte> memory, Shape shape, DType dtype, Place place = Place::host);
 
   // These three are on the host.
   static Tensor empty(Shape shape, DType dtype = DType::f32);
@@ -37,6 +40,7 @@ class Tensor {
 
   explicit operator bool() const { return present_; }
   bool is_placeholder() const { return memory_ == nullptr; }
+  Place place() const { return place_; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   int rank() const { return static_cast<int>(shape_.size()); }
@@ -76,6 +80,7 @@ class Tensor {
   Shape shape_;
   Shape strides_;
   DType dtype_ = DType::f32;
+  Place place_ = Place::host;
   bool present_ = false;
 };
 

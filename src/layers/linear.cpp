@@ -1,7 +1,5 @@
 #include "layers/linear.h"
 
-#include <algorithm>
-
 namespace mutoscope {
 namespace {
 
@@ -43,12 +41,11 @@ void Linear::apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const {
   const Packed& matrix = matrix_->packed();
   if (bias_ != nullptr) epilogue.bias = bias_->tensor();
   const Tensor input = x.dtype() == matrix.dtype ? x : ops_->contiguous(x, matrix.dtype);
-  for (const SideBranch& branch : matrix_->side_branches) {
+  for (SideBranch& branch : matrix_->side_branches) {
     const int64_t rank = branch.down->shape[0];
-    const Tensor strength =
-        ops_->table({rank}, [&](std::span<float> values) { std::ranges::fill(values, branch.strength); });
+    if (!branch.gate) branch.gate = ops_->constant({rank}, branch.strength);
     const Tensor narrow = ops_->empty({x.size(0), rank}, matrix.dtype);
-    ops_->linear(input, *branch.down, {.gate = strength}, narrow);
+    ops_->linear(input, *branch.down, {.gate = branch.gate}, narrow);
     epilogue.terms.push_back({narrow, branch.up.get()});
   }
   ops_->linear(input, matrix, std::move(epilogue), y);

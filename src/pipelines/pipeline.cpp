@@ -35,9 +35,9 @@ class Running {
  public:
   Running(bool& flag, Ops& ops, const std::stop_token& stop) : flag_(flag), ops_(ops) {
     if (flag) throw InputError("a pipeline runs one job at a time, so an observer can't start another");
-    flag = true;
-    ops.watch(stop);
     ops.take_tallies();
+    ops.watch(stop);
+    flag = true;
   }
   Running(const Running&) = delete;
   Running& operator=(const Running&) = delete;
@@ -63,7 +63,9 @@ class Pipeline::Implementation {
   Report plan(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
     const Job job = jobs_.read(request, true, notes_to(observer));
-    return begin(job.settings.request, *planner_for(job));
+    Report report = begin(job.settings.request, *planner_for(job));
+    pass_on_notes(observer);
+    return report;
   }
 
   Report generate(const Request& request, const Observer& observer) {
@@ -86,7 +88,11 @@ class Pipeline::Implementation {
         denoise(networks_, job,
                 {.bind = [this](Expert expert, int64_t step) { return bindings_.apply(expert, step); },
                  .load = [&](WeightSet& weights) { load(weights, observer, report); },
-                 .progress = progress_to(observer, "denoise", settings.schedule.steps())});
+                 .progress =
+                     [&](double done) {
+                       pass_on_notes(observer);
+                       progress_to(observer, "denoise", settings.schedule.steps())(done);
+                     }});
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load;
 
     const auto with_rescue = [&](const std::exception& failure) {
@@ -100,7 +106,7 @@ class Pipeline::Implementation {
     } catch (const std::exception& failure) {
       throw RunError(with_rescue(failure));
     }
-    return finish(std::move(report));
+    return finish(std::move(report), observer);
   }
 
   Report decode(const std::string& path, const Request& request, const Observer& observer) {
@@ -117,7 +123,7 @@ class Pipeline::Implementation {
               planner);
     check_feasible(report.plan, output, path, observer);
     write_output(latents, output, observer, report);
-    return finish(std::move(report));
+    return finish(std::move(report), observer);
   }
 
   Bindings& bindings() { return bindings_; }
@@ -155,7 +161,7 @@ class Pipeline::Implementation {
                   .peak_bytes = peak_resident_bytes()};
     report.plan.peak_bytes += bindings_.bytes();
     report.plan.available_bytes =
-        options_.max_memory.value_or(available_memory() + networks_.loaded_bytes() + bindings_.bytes());
+        options_.max_memory.value_or(ops_.backend().available_bytes() + networks_.loaded_bytes() + bindings_.bytes());
     keeps_weights_ =
         options_.keep_loaded && planner.resident_bytes() + bindings_.bytes() <= report.plan.available_bytes;
     return report;
@@ -164,11 +170,13 @@ class Pipeline::Implementation {
   void check_feasible(const Plan& plan, const OutputDescription& output, const std::string& input,
                       const Observer& observer) const {
     if (plan.peak_bytes > plan.available_bytes) {
-      throw InputError(concat("this job needs ", format_bytes(static_cast<double>(plan.peak_bytes)), " of memory, but ",
-                              options_.max_memory ? "--max-memory is " : "this machine has free only ",
-                              format_bytes(static_cast<double>(plan.available_bytes)),
-                              ". Lower -W, -H or --video-frames",
-                              ops_.type() == DType::f32 ? ", or use --type bf16" : "", "; --dry-run shows the plan"));
+      const bool on_gpu = ops_.backend().place() == Place::device;
+      const std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
+      throw InputError(concat(
+          "this job needs ", format_bytes(static_cast<double>(plan.peak_bytes)), " of memory, but ",
+          options_.max_memory ? "--max-memory is " : holder, format_bytes(static_cast<double>(plan.available_bytes)),
+          ". Lower -W, -H or --video-frames", ops_.type() == DType::f32 ? ", or use --type bf16" : "",
+          on_gpu ? ", or use --backend cpu" : "", "; --dry-run shows the plan"));
     }
     std::vector<std::string> inputs = model_.files();
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
@@ -177,12 +185,14 @@ class Pipeline::Implementation {
     if (const std::string stale = VideoWriter::stale_frame_after(output.path, output.video.frames); !stale.empty()) {
       notes_to(observer)(stale + " and the frames after it are an earlier clip's, and are left as they are");
     }
+    pass_on_notes(observer);
   }
 
   void load(WeightSet& weights, const Observer& observer, Report& report) {
     const Stopwatch stopwatch;
     if (!keeps_weights_) networks_.release(&weights);
     weights.load(progress_to(observer, "load"));
+    ops_.backend().finish();
     report.seconds.load += stopwatch.seconds();
   }
 
@@ -203,7 +213,12 @@ class Pipeline::Implementation {
     report.seconds.decode = stopwatch.seconds();
   }
 
-  Report finish(Report report) {
+  void pass_on_notes(const Observer& observer) const {
+    std::ranges::for_each(ops_.backend().take_notes(), notes_to(observer));
+  }
+
+  Report finish(Report report, const Observer& observer) {
+    pass_on_notes(observer);
     for (const auto& [name, tally] : ops_.take_tallies()) {
       report.operations.push_back({name, tally.calls, tally.seconds, tally.flops});
     }

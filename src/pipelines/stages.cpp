@@ -36,14 +36,17 @@ Denoiser::Denoiser(const wan::Transformer& transformer, const Job& job, Expert e
 }
 
 Tensor Denoiser::velocity(const Tensor& latents, float timestep, const ProgressSink& progress) const {
-  const auto pass = [&](size_t index) {
-    return transformer_.forward(latents, timestep, texts_[index], positions_, [&](double done) {
-      progress((static_cast<double>(index) + done) / static_cast<double>(texts_.size()));
-    });
-  };
-  Tensor conditional = pass(0);
-  if (texts_.size() == 1) return conditional;
-  const Tensor unconditional = pass(1);
+  const wan::Transformer::Step step = transformer_.prepare_step(latents, timestep);
+  std::vector<Tensor> passes;
+  passes.reserve(texts_.size());
+  for (const wan::Transformer::Text& text : texts_) {
+    passes.push_back(transformer_.forward(step, text, positions_, [&](double done) {
+      progress((static_cast<double>(passes.size()) + done) / static_cast<double>(texts_.size()));
+    }));
+  }
+  Tensor conditional = transformer_.unpatchify(passes[0], latents.shape());
+  if (passes.size() == 1) return conditional;
+  const Tensor unconditional = transformer_.unpatchify(passes[1], latents.shape());
   if (!conditional.is_placeholder()) guide(conditional.floats(), unconditional.floats(), guidance_);
   return conditional;
 }

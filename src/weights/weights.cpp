@@ -42,7 +42,8 @@ void Weight::load() {
 Tensor Weight::host_values() const {
   Backend& backend = set_.ops().backend();
   if (!backend.computes()) return Tensor::placeholder(declaration_.shape);
-  Tensor values = builder_ ? backend.sum_patched(builder_(), DType::f32) : set_.read(declaration_.layout);
+  Tensor values =
+      builder_ ? backend.to_host(backend.sum_patched(builder_(), DType::f32)) : set_.read(declaration_.layout);
   if (declaration_.transform) values = declaration_.transform(values);
   return values.shape() == declaration_.shape ? values : values.reshape(declaration_.shape);
 }

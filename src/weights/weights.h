@@ -31,6 +31,7 @@ struct SideBranch {
   std::shared_ptr<const Packed> down;  // [rank, in]
   std::shared_ptr<const Packed> up;    // [out, rank]
   float strength = 1;
+  Tensor gate;  // [rank] of the strength, which the first use puts on the device
 };
 
 // It loads from the checkpoint when it is first used, and again after each release.

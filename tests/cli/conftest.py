@@ -1,16 +1,58 @@
+import os
 import shutil
+import subprocess
+from typing import NamedTuple
 
 import pytest
-from support import WAN
+from support import BUILD, PROGRAM, WAN
+
+VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+
+
+class Backend(NamedTuple):
+    name: str
+    options: dict  # for `run`
 
 
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that `auto` is the CPU on every machine
 
 
 @pytest.fixture
 def model(tmp_path_factory):
     """A tiny model that the test may damage."""
     return shutil.copytree(WAN / "t2v", tmp_path_factory.mktemp("model") / "wan")
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    """A copy of the program that finds a driver, and whose cuda module runs on the simulated GPU."""
+    module = BUILD / "simulated/libmutoscope-cuda.so"
+    if not module.exists():
+        pytest.skip("the cuda back end is not built; `make test CUDA=1` builds it")
+    root = tmp_path_factory.mktemp("simulated")
+    shutil.copytree(BUILD / "lib", root / "lib")
+    shutil.copy(module, root / "lib")
+    (root / "lib/libcuda.so.1").symlink_to(module.name)
+    (root / "bin").mkdir()
+    return shutil.copy(PROGRAM, root / "bin")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": VISIBLE_GPUS}
+    command = [PROGRAM, "generate", "--dry-run", "--backend", "cuda"]
+    if (done := subprocess.run(command, capture_output=True, text=True, env=environment)).returncode == 2:
+        pytest.skip(f"no GPU: {done.stderr.strip()}")
+
+
+@pytest.fixture(params=["cpu", "reference", "simulated", "gpu"])
+def backend(request, monkeypatch):
+    if request.param in ("cpu", "reference"):
+        return Backend(request.param, {})
+    program = request.getfixturevalue(request.param)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", VISIBLE_GPUS)
+    return Backend("cuda", {"program": program or PROGRAM})

@@ -7,14 +7,15 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("MUTOSCOPE", ROOT / "build/bin/mutoscope"))
+BUILD = PROGRAM.parents[1]
 WAN = ROOT / "tests/cases/wan"
 FOX = ["-p", "a red fox", "-W", "32", "-H", "32", "--video-frames", "5", "--steps", "2"]
 CIRCLE = ["generate", "-p", "a red circle moving left"]
 
 
-def run(*arguments, status=0, **options):
+def run(*arguments, status=0, program=PROGRAM, **options):
     done = subprocess.run(
-        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, errors="replace", timeout=120, **options
+        [program, *map(str, arguments)], capture_output=True, text=True, errors="replace", timeout=120, **options
     )
     assert done.returncode == status, done.stderr
     return done

@@ -2,12 +2,10 @@
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,6 +14,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tools.bench.baking import race_cp
+from tools.bench.processes import Run, Worker
 
 PROGRAM = "build/bin/mutoscope"
 FOLDER = Path("build/bench")
@@ -24,33 +23,9 @@ OURS = FOLDER / "ours.safetensors"
 PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
-@dataclass
-class Run:
-    seconds: float
-    flops: float = 0
-    peak_bytes: int = 0
-
-
-class Worker:
-    """A process that does its work once for each line that it is sent."""
-
-    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | environment)
-
-    def run(self) -> Run:
-        assert self.process.stdin
-        assert self.process.stdout
-        print(file=self.process.stdin, flush=True)
-        return Run(**json.loads(self.process.stdout.readline()))
-
-    def close(self) -> None:
-        self.process.communicate()
-
-
 class Benchmark:
     def __init__(self, dtype: str, threads: int, rounds: int) -> None:
-        self.flags = ["--type", dtype, "--threads", str(threads)]
+        self.flags = ["--backend", "cpu", "--type", dtype, "--threads", str(threads)]
         self.rounds = rounds
         machine = self.mutoscope("bench --only nothing")
         self.dtype, self.peak = machine["type"], machine["peak_flops"]
@@ -64,7 +39,7 @@ class Benchmark:
         return dict(json.loads(done.stdout))
 
     def ours(self, workload: str) -> Worker:
-        return Worker([f"{PROGRAM}-worker", workload, str(FOLDER), self.dtype, self.threads], {})
+        return Worker([f"{PROGRAM}-worker", workload, str(FOLDER), "cpu", self.dtype, self.threads], {})
 
     def peer(self, workload: str, environment: dict[str, str]) -> Worker:
         return Worker(

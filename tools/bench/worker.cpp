@@ -1,7 +1,8 @@
 // Our side of the workloads that need a loaded pipeline, through the public API. Like the peer's, it stays alive and
 // runs once for each line on stdin.
 //
-//     mutoscope-worker WORKLOAD FOLDER TYPE THREADS
+//     mutoscope-worker WORKLOAD FOLDER BACKEND TYPE THREADS [WIDTH HEIGHT FRAMES]
+#include <array>
 #include <chrono>
 #include <iostream>
 
@@ -17,10 +18,15 @@ class Worker {
       : workload_(words.at(0)),
         folder_(words.at(1)),
         pipeline_({.model = folder_,
-                   .type = words.at(2),
-                   .threads = std::stoi(words.at(3)),
-                   .adapter_mode = workload_ == "fused-swap" ? "immediately" : "at_runtime"}),
-        adapters_{add(0), add(1)} {
+                   .backend = words.at(2),
+                   .type = words.at(3),
+                   .threads = std::stoi(words.at(4)),
+                   .adapter_mode = workload_ == "fused-swap" ? "immediately" : "at_runtime"}) {
+    if (workload_ == "step") {
+      size_ = {std::stoll(words.at(5)), std::stoll(words.at(6)), std::stoll(words.at(7))};
+      return;
+    }
+    adapters_ = {add(0), add(1)};
     // This loads the weights.
     pipeline_.generate({.width = 16,
                         .height = 16,
@@ -32,6 +38,7 @@ class Worker {
   }
 
   void run(size_t turn) {
+    if (workload_ == "step") return denoise({1});
     if (workload_ == "transformer") return denoise({1, 0.5});
     if (workload_ != "branch") return swap(turn % 2);
     pipeline_.bind(turn % 2 == 0 ? std::vector<Binding>() : std::vector<Binding>{{adapters_[0]}});
@@ -48,7 +55,9 @@ class Worker {
   }
 
   void denoise(const std::vector<double>& sigmas) {
-    const Report report = pipeline_.generate({.frames = 9,
+    const Report report = pipeline_.generate({.width = size_[0],
+                                              .height = size_[1],
+                                              .frames = size_[2],
                                               .cfg_scale = 1,
                                               .sampling_method = "euler",
                                               .sigmas = sigmas,
@@ -73,6 +82,7 @@ class Worker {
   std::string folder_;
   Pipeline pipeline_;
   std::vector<Adapter> adapters_;
+  std::array<int64_t, 3> size_{832, 480, 9};
 };
 
 }  // namespace

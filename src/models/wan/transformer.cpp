@@ -59,23 +59,26 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
   weights.refuse_unclaimed([](std::string_view name) { return name.ends_with(".norm_added_q.weight"); });
 }
 
-Tensor Transformer::forward(const Tensor& latents, float timestep, const Text& text, const Tensor& positions,
+Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& positions,
                             const std::function<void(double)>& progress) const {
-  const Tensor x = patch_embedding_(patchify(latents));     // f32 [tokens, width]
-  const Tensor time = time_embedding_(sinusoid(timestep));  // [1, width]
-  const Tensor time_rows = time_projection_(ops_.activate(time, Activation::silu)).reshape({6, config_.width()});
-
+  const Tensor x = patch_embedding_(step.patches);  // f32 [tokens, width]
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];
-    const Tensor m = ops_.add(block.modulation->tensor(), time_rows);  // shift, scale and gate, twice
+    const Tensor m = ops_.add(block.modulation->tensor(), step.time_rows);  // shift, scale and gate, twice
     block.self_attention.add_to(x, modulate(x, m[0], m[1], ops_.type()), positions, m[2]);
     block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias);
     block.feed_forward.add_to(x, modulate(x, m[3], m[4], ops_.type()), m[5]);
     progress(static_cast<double>(i + 1) / static_cast<double>(blocks_.size()));
   }
 
-  const Tensor m = ops_.add(head_modulation_->tensor(), time);
-  return unpatchify(head_(modulate(x, m[0], m[1], DType::f32)), latents.shape());
+  const Tensor m = ops_.add(head_modulation_->tensor(), step.time);
+  return head_(modulate(x, m[0], m[1], DType::f32));
+}
+
+Transformer::Step Transformer::prepare_step(const Tensor& latents, float timestep) const {
+  const Tensor time = time_embedding_(sinusoid(timestep));
+  const Tensor time_rows = time_projection_(ops_.activate(time, Activation::silu));
+  return {patchify(latents), time, time_rows.reshape({6, config_.width()})};
 }
 
 // All rows of the padding give the same key and value, so one row with a bias of log(count) does their work exactly.

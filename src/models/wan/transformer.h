@@ -22,16 +22,26 @@ class Transformer {
     Tensor key_bias;
   };
 
+  // What the passes of one step share.
+  struct Step {
+    Tensor patches;    // [tokens, channels * patch]
+    Tensor time;       // [1, width]
+    Tensor time_rows;  // [6, width]
+  };
+
   Transformer(const TransformerConfig& config, WeightSet& weights);
 
   // `embeddings` is f32 [tokens, text width] on the host, and stands for that followed by `padding` rows of zeros.
   Text prepare_text(const Tensor& embeddings, int64_t padding) const;
   // The rotary table for latents of this shape.
   Tensor prepare_positions(const Shape& latents) const;
-  // Predicts the flow's velocity. It and `latents` are f32 [channels, frames, height, width] on the host. `progress`
-  // gets the fraction done.
-  Tensor forward(const Tensor& latents, float timestep, const Text& text, const Tensor& positions,
+  // `latents` is f32 [channels, frames, height, width] on the host.
+  Step prepare_step(const Tensor& latents, float timestep) const;
+  // Predicts the flow's velocity, as patches on the device. `progress` gets the fraction done.
+  Tensor forward(const Step& step, const Text& text, const Tensor& positions,
                  const std::function<void(double)>& progress) const;
+  // Brings a prediction to the host, in the latents' shape.
+  Tensor unpatchify(const Tensor& patches, const Shape& latents) const;
 
  private:
   struct Block {
@@ -46,7 +56,6 @@ class Transformer {
 
   Shape grid_of(const Shape& latents) const;
   Tensor patchify(const Tensor& latents) const;
-  Tensor unpatchify(const Tensor& patches, const Shape& latents) const;
   Tensor sinusoid(float timestep) const;
   Tensor modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, DType dtype) const;
 

@@ -1,0 +1,66 @@
+# The CUDA module. nvcc compiles one file, so it is run as a plain command: CMake's own support for the language can't
+# follow a change of toolkit within a build folder.
+set(MUTOSCOPE_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO for when a toolkit is found")
+set(MUTOSCOPE_CUDA_ROOT "" CACHE PATH "The toolkit, if its nvcc is not on PATH")
+if(NOT MUTOSCOPE_CUDA)
+  return()
+endif()
+
+# Sets `cuda_lacks` to what is missing.
+macro(find_toolkit)
+  find_program(nvcc nvcc NO_CACHE HINTS "${MUTOSCOPE_CUDA_ROOT}" ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+  if(nvcc)
+    file(REAL_PATH "${nvcc}" real_nvcc)
+    cmake_path(SET cuda_root NORMALIZE "${real_nvcc}/../..")
+    set(hints NO_CACHE HINTS "${cuda_root}" "${cuda_root}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux" ENV CUDNN_PATH)
+    find_path(cuda_headers cublasLt.h ${hints} PATH_SUFFIXES include)
+    find_path(cudnn_headers cudnn_graph.h ${hints} PATH_SUFFIXES include)
+    find_library(cuda_runtime cudart_static ${hints} PATH_SUFFIXES lib lib64)
+    find_library(cuda_blas cublasLt ${hints} PATH_SUFFIXES lib lib64)
+    find_library(cuda_dnn cudnn ${hints} PATH_SUFFIXES lib lib64)
+    find_library(cuda_driver_stub cuda ${hints} PATH_SUFFIXES lib/stubs lib64/stubs NO_DEFAULT_PATH)
+    execute_process(COMMAND "${nvcc}" --list-gpu-code OUTPUT_VARIABLE gpu_codes ERROR_QUIET)
+  endif()
+  if(cudnn_headers)
+    file(STRINGS "${cudnn_headers}/cudnn_graph.h" cudnn_attention REGEX "SDPA_FWD_DESCRIPTOR")
+  endif()
+  if(NOT gpu_codes MATCHES "sm_120")
+    set(cuda_lacks "nvcc 12.8 or later")
+  elseif(NOT (cuda_headers AND cuda_runtime AND cuda_blas))
+    set(cuda_lacks "the CUDA runtime and cuBLASLt")
+  elseif(NOT (cudnn_attention AND cuda_dnn))
+    set(cuda_lacks "cuDNN 9.13 or later")
+  endif()
+endmacro()
+
+find_toolkit()
+if(cuda_lacks AND MUTOSCOPE_CUDA STREQUAL "AUTO")
+  message(NOTICE "The cuda back end is left out, for want of ${cuda_lacks}. `make CUDA=1` installs a toolkit.")
+  return()
+elseif(cuda_lacks)
+  message(FATAL_ERROR "The cuda back end needs ${cuda_lacks}. `make CUDA=1` installs a toolkit.")
+endif()
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS src/backends/cuda/*.cpp)
+add_library(mutoscope-cuda-host OBJECT ${cuda_sources})
+set_target_properties(mutoscope-cuda-host PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(mutoscope-cuda-host SYSTEM PUBLIC "${cuda_headers}" "${cudnn_headers}")
+target_link_libraries(mutoscope-cuda-host PUBLIC mutoscope)
+
+# NVIDIA's driver can't start under ASan, so that build has only the simulated GPU.
+if(MUTOSCOPE_SANITIZE)
+  return()
+endif()
+
+# sm_80's code also runs on sm_86, and the PTX serves all later GPUs. A spill or a stack frame fails the build.
+add_custom_command(
+  OUTPUT launch.o DEPFILE launch.d DEPENDS src/backends/cuda/launch.cu VERBATIM
+  COMMAND "${nvcc}" -ccbin "${CMAKE_CXX_COMPILER}" -std=c++20 -O2 -Xcompiler=-fPIC --threads=2 -MD -MF launch.d
+          --fmad=false -Werror=all-warnings -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+          -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=sm_89
+          "-gencode=arch=compute_90,code=[sm_90,compute_90]" -gencode=arch=compute_120,code=sm_120
+          -I "${PROJECT_SOURCE_DIR}/src" -c "${PROJECT_SOURCE_DIR}/src/backends/cuda/launch.cu" -o launch.o)
+add_library(mutoscope-cuda SHARED launch.o)
+target_link_libraries(mutoscope-cuda PUBLIC mutoscope-cuda-host "${cuda_blas}" "${cuda_dnn}"
+                                     PRIVATE "${cuda_runtime}" rt ${CMAKE_DL_LIBS})
+add_dependencies(mutoscope-cli mutoscope-cuda)

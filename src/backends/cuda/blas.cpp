@@ -1,0 +1,126 @@
+#include "backends/cuda/blas.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope::cuda {
+namespace {
+
+constexpr int64_t kBestAlignment = 256;
+
+void check(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) throw RunError(concat("cuBLASLt failed: ", cublasLtGetStatusString(status)));
+}
+
+cudaDataType_t type_of(DType dtype) {
+  if (dtype == DType::f32) return CUDA_R_32F;
+  return dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+// Of a tensor [batch, rows, width]. The stride of an axis of size 1 means nothing.
+int64_t row_stride(const Tensor& t) { return t.size(1) == 1 ? round_up(t.size(2), 8) : t.stride(1); }
+int64_t batch_stride(const Tensor& t) { return t.size(0) == 1 ? 0 : t.stride(0); }
+
+bool has_rows(const Tensor& t) {
+  return t.place() == Place::device && t.count() > 0 && (t.size(2) == 1 || t.stride(2) == 1) &&
+         row_stride(t) >= t.size(2) && std::max({t.size(0), t.size(1), row_stride(t)}) <= INT32_MAX;
+}
+
+// As it lies in memory.
+Tensor stored(const Tensor& matrix) { return has_rows(matrix) ? matrix : matrix.permute({0, 2, 1}); }
+
+// Our rows are its columns.
+void describe(const Tensor& t, cublasLtMatrixLayout_t layout) {
+  check(cublasLtMatrixLayoutInit(layout, type_of(t.dtype()), t.size(2), t.size(1), row_stride(t)));
+  const auto batch = static_cast<int32_t>(t.size(0));
+  const int64_t stride = batch_stride(t);
+  check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch));
+  check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
+}
+
+// Of every row. The heuristic assumes the best unless it is told.
+uint32_t alignment_of(const Tensor& t) {
+  const uint64_t bits = reinterpret_cast<uintptr_t>(t.data()) |
+                        static_cast<uint64_t>((row_stride(t) | batch_stride(t)) * size_of(t.dtype()) | kBestAlignment);
+  return static_cast<uint32_t>(bits & -bits);
+}
+
+// Its GELU is the tanh approximation.
+uint32_t epilogue_of(const Product& product) {
+  const bool biased = static_cast<bool>(product.bias);
+  if (product.activation == Activation::gelu_tanh) return biased ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  return biased ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+const Tensor& addend_of(const Product& product) { return product.addend ? product.addend : product.y; }
+
+}  // namespace
+
+// It has a ReLU too, but one that would turn a NaN into 0 and so hide damaged weights.
+bool Matmul::can_describe(const Product& product) {
+  const DType type = product.y.dtype();
+  return has_rows(product.x) && has_rows(stored(product.matrix)) && has_rows(product.y) &&
+         has_rows(addend_of(product)) && (type == DType::f32 || type == product.x.dtype()) &&
+         addend_of(product).dtype() == type &&
+         (product.activation == Activation::none || product.activation == Activation::gelu_tanh);
+}
+
+Matmul::Matmul(const Product& product, size_t workspace_bytes) : operation(), a(), b(), c(), d(), preference() {
+  const auto set = [this](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
+    check(cublasLtMatmulDescSetAttribute(&operation, attribute, static_cast<const void*>(&value), sizeof value));
+  };
+  const auto prefer = [this](cublasLtMatmulPreferenceAttributes_t attribute, const auto& value) {
+    check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
+  };
+  const Tensor matrix = stored(product.matrix);
+  describe(matrix, &a);
+  describe(product.x, &b);
+  describe(addend_of(product), &c);
+  describe(product.y, &d);
+
+  // This compute type never cuts f32 operands down to TF32.
+  check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{has_rows(product.matrix) ? CUBLAS_OP_T : CUBLAS_OP_N});
+  set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(product));
+  if (product.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(product.bias.data()));
+
+  check(cublasLtMatmulPreferenceInit(&preference));
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace_bytes});
+  // The other ways to split a sum round its parts to y's type.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(matrix));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product.x));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(addend_of(product)));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.y));
+}
+
+Blas::Blas(Device& device) : stream_(device.compute()), workspace_(device.allocate({kWorkspaceBytes}, DType::u8)) {
+  check(cublasLtCreate(&handle_));
+}
+
+Blas::~Blas() { cublasLtDestroy(handle_); }
+
+// The library keeps its heuristic's answers, so asking each time costs microseconds.
+bool Blas::multiply(const Product& product) const {
+  if (!Matmul::can_describe(product)) return false;
+  Matmul matmul(product, kWorkspaceBytes);
+  cublasLtMatmulHeuristicResult_t choice{};
+  int found = 0;
+  const cublasStatus_t asked = cublasLtMatmulAlgoGetHeuristic(
+      handle_, &matmul.operation, &matmul.a, &matmul.b, &matmul.c, &matmul.d, &matmul.preference, 1, &choice, &found);
+  if (asked != CUBLAS_STATUS_SUCCESS || found == 0) return false;
+
+  const float alpha = 1;
+  const float beta = product.addend ? 1 : 0;
+  const cublasStatus_t status =
+      cublasLtMatmul(handle_, &matmul.operation, &alpha, product.matrix.data(), &matmul.a, product.x.data(), &matmul.b,
+                     &beta, addend_of(product).data(), &matmul.c, product.y.data(), &matmul.d, &choice.algo,
+                     workspace_.data(), kWorkspaceBytes, stream_.get());
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  check(status);
+  return true;
+}
+
+}  // namespace mutoscope::cuda

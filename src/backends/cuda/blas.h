@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include "backends/activation.h"
+#include "backends/cuda/runtime.h"
+
+namespace mutoscope::cuda {
+
+// y = activation(x * transpose(matrix) + addend + bias) for each of a batch, summed in f32.
+struct Product {
+  Tensor x;       // [batch, rows, depth]
+  Tensor matrix;  // [batch, columns, depth], of x's type; either of its last two axes may be the contiguous one
+  Tensor y;       // [batch, rows, columns], f32 or of x's type
+  Tensor addend;  // optional, as y is; may be y itself
+  Tensor bias;    // optional, [columns] of y's type, aligned to 16 bytes
+  Activation activation = Activation::none;
+};
+
+// A product in cuBLASLt's terms. Its matrices are column-major, so it computes transpose(y) = matrix * transpose(x).
+struct Matmul {
+  // Whether those terms can express it.
+  static bool can_describe(const Product& product);
+  Matmul(const Product& product, size_t workspace_bytes);
+
+  cublasLtMatmulDescOpaque_t operation;
+  cublasLtMatrixLayoutOpaque_t a, b, c, d;
+  cublasLtMatmulPreferenceOpaque_t preference;
+};
+
+class Blas {
+ public:
+  // What NVIDIA advises from Hopper on.
+  static constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
+
+  explicit Blas(Device& device);
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+  ~Blas();
+
+  // False if cuBLASLt has no kernel for it. Nothing is written then.
+  bool multiply(const Product& product) const;
+
+ private:
+  const Stream& stream_;
+  Tensor workspace_;
+  cublasLtHandle_t handle_ = nullptr;
+};
+
+}  // namespace mutoscope::cuda

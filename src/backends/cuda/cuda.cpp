@@ -1,0 +1,139 @@
+#include "backends/cuda/cuda.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "backends/cuda/products.h"
+#include "backends/cuda/timeline.h"
+#include "backends/cuda/transfers.h"
+#include "core/machine.h"
+#include "core/noise.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const CudaOptions& options)
+      : limits_(options.limits), kernels_(*device_, limits_, options.cache_folder) {}
+
+  std::string name() const override { return "cuda"; }
+  std::string device() const override { return device_->description(); }
+  DType fastest_type() const override { return DType::bf16; }
+
+  // Its best on a product that fills the GPU. Zeros would draw less power, and so run faster than real data can.
+  double peak_flops(DType type) override {
+    const auto side = static_cast<int64_t>(std::bit_floor(64U * device_->properties().multiProcessorCount));
+    const Tensor some = upload(Noise(0).normal({side / 16, side}), type);
+    const Tensor x = kernels_.contiguous(some.broadcast({16, side / 16, side}), type).reshape({side, side});
+    const PackedTensor matrix(x.shape(), type, x);
+    const Tensor y = allocate(x.shape(), type);
+    std::array<double, 10> seconds{};
+    for (double& round : seconds) time([&] { linear(x, matrix, {}, y); }, round);
+    finish();
+    return 2.0 * static_cast<double>(side * side * side) / std::ranges::min(seconds);
+  }
+
+  int64_t uncached_bytes() const override { return int64_t{16} * device_->properties().l2CacheSize; }
+
+  void pass_over(const Tensor& x) override {
+    const Tensor y = allocate(x.shape(), x.dtype());
+    cuda::check(cudaMemcpyAsync(y.data(), x.data(), x.bytes(), cudaMemcpyDeviceToDevice, device_->compute().get()),
+                "copying");
+  }
+
+  int64_t available_bytes() const override { return device_->available_bytes(); }
+
+  // A slice of scores and its weights.
+  int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const override { return 2 * limits_.slice_bytes; }
+
+  int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const override {
+    return products_.convolution_scratch_bytes(frame, filter);
+  }
+
+  void time(const std::function<void()>& operation, double& seconds) override { timeline_.time(operation, seconds); }
+  void finish() override { timeline_.finish(); }
+
+  Place place() const override { return Place::device; }
+  Tensor allocate(Shape shape, DType dtype) override { return device_->allocate(std::move(shape), dtype); }
+  void trim() override { device_->trim(); }
+  Tensor upload(const Tensor& host, DType dtype) override { return transfers_.upload(host, dtype); }
+  Tensor download(const Tensor& x, DType dtype) override { return transfers_.download(x, dtype); }
+
+  std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override {
+    // The GPU transposes far faster than the host does.
+    const bool transposed = host.stride(1) != 1 && host.stride(0) == 1;
+    const Tensor values = transposed ? kernels_.contiguous(upload(host.permute({1, 0}), dtype).permute({1, 0}), dtype)
+                                     : upload(host, dtype);
+    return std::make_unique<PackedTensor>(host.shape(), dtype, values);
+  }
+
+  std::unique_ptr<Packed> pack_patched(std::span<const PatchedRows> parts, DType dtype) override {
+    const Tensor sum = sum_patched(parts, dtype);
+    return std::make_unique<PackedTensor>(sum.shape(), dtype, sum);
+  }
+
+  std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {
+    return std::make_unique<PackedTensor>(host.shape(), dtype, products_.pack_filter(upload(host, dtype)));
+  }
+
+  void copy(const Tensor& x, const Tensor& y) override { kernels_.copy(x, y); }
+  void add(const Tensor& a, const Tensor& b, const Tensor& y) override { kernels_.combine(a, {.residual = b}, y); }
+
+  void activate(const Tensor& x, Activation activation, const Tensor& y) override {
+    kernels_.combine(x, {.activation = activation}, y);
+  }
+
+  void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override {
+    products_.linear(x, matrix, epilogue, y);
+  }
+
+  void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
+                const Tensor& y) override {
+    products_.convolve(frames, filter, options, y);
+  }
+
+  void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override {
+    products_.attention(q, k, v, softmax, y);
+  }
+
+  void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) override {
+    kernels_.normalize(x, norm, activation, y);
+  }
+
+  void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
+                     std::span<const Segment> segments, const Tensor& y) override {
+    kernels_.norm_modulate(x, norm, shift, scale, segments, y);
+  }
+
+  void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y) override {
+    kernels_.scale_shift(x, scale, shift, y);
+  }
+
+  void rms_rope(const Tensor& x, const RmsRope& options) override { kernels_.rms_rope(x, options); }
+  void split_rope(const Tensor& x, const SplitRope& options) override { kernels_.split_rope(x, options); }
+
+ private:
+  cuda::Limits limits_;
+  std::shared_ptr<cuda::Device> device_ = std::make_shared<cuda::Device>();
+  cuda::Timeline timeline_{device_->compute()};
+  cuda::Kernels kernels_;
+  cuda::Transfers transfers_{*device_, kernels_, limits_.staging_bytes};
+  cuda::Products products_{*device_, kernels_, limits_, [this](std::string text) { note(std::move(text)); }};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> create_cuda_backend(const CudaOptions& options) try {
+  return std::make_unique<CudaBackend>(options);
+} catch (const RunError& cause) {
+  throw InputError(cause.what());  // as when another program holds all of its memory
+}
+
+extern "C" Backend* mutoscope_create_backend(int /*threads*/) {
+  return create_cuda_backend({.cache_folder = cache_folder()}).release();
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/cuda/launch.h"
+#include "backends/cuda/limits.h"
+#include "backends/cuda/runtime.h"
+#include "backends/tuner.h"
+
+namespace mutoscope::cuda {
+
+// Launches our own kernels: it turns tensors into their arguments, and chooses the grid.
+class Kernels {
+ public:
+  Kernels(Device& device, const Limits& limits, std::string cache_folder)
+      : device_(device), limits_(limits), tuner_(std::move(cache_folder), device.description()) {}
+
+  // y = residual + gate * activation(x + bias), with an absent x as zero. The epilogue has no terms.
+  void combine(const Tensor& x, const Epilogue& epilogue, const Tensor& y) const;
+  void copy(const Tensor& x, const Tensor& y) const { copy(x, y, device_.compute()); }
+  void copy(const Tensor& x, const Tensor& y, const Stream& stream) const;
+  void clear(const Tensor& y) const { combine({}, {}, y); }
+  Tensor contiguous(const Tensor& x, DType dtype) const;
+  // x [batch, rows, depth] and matrix [batch, columns, depth], of any strides.
+  void product(const Tensor& x, const Tensor& matrix, const Tensor& addend, const Tensor& y) const;
+  void softmax(const Tensor& scores, const Softmax& softmax, const Tensor& y) const;
+
+  void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y);
+  void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
+                     std::span<const Segment> segments, const Tensor& y);
+  void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y);
+  void rms_rope(const Tensor& x, const RmsRope& options);
+  void split_rope(const Tensor& x, const SplitRope& options);
+
+ private:
+  struct Work {
+    int64_t rows;
+    int64_t vectors;  // in a row
+    int64_t stage_floats = 0;
+  };
+
+  Grid grid_for(const Work& work, int64_t vectors_per_thread) const;
+  void run(const Kernel& kernel, Grid grid, const Stream& stream) const;
+  // Sets the kernel's x and y.
+  template <typename Body>
+  void run_tuned(const char* name, Body kernel, const Work& work, const Tensor& x, const Tensor& y);
+
+  Device& device_;
+  Limits limits_;
+  Tuner tuner_;
+};
+
+}  // namespace mutoscope::cuda

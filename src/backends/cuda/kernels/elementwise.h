@@ -1,0 +1,103 @@
+#pragma once
+
+#include "backends/activation.h"
+#include "backends/cuda/kernels/grid.h"
+
+namespace mutoscope::cuda {
+
+MUTOSCOPE_INLINE Vector activated(const Vector& x, Activation activation) {
+  if (activation == Activation::none) return x;
+  if (activation == Activation::relu) return vector_of([&](int i) { return x[i] < 0 ? 0 : x[i]; });
+  // Both others are x * sigmoid(u), since (1 + tanh(v)) / 2 is sigmoid(2v).
+  const Vector u = activation == Activation::silu ? x : all(1.5957691216F) * (x + all(0.044715F) * x * x * x);
+  return vector_of([&](int i) { return x[i] / (1 + expf(-u[i])); });
+}
+
+// Storing the result makes the last rounding.
+MUTOSCOPE_INLINE Vector modulated(const Vector& n, const Vector& scale, const Vector& shift, DType dtype) {
+  return rounded(n * rounded(all(1) + scale, dtype), dtype) + shift;
+}
+
+// y = residual + gate * activation(x + bias). Each operand is optional, so it also copies, adds and clears.
+struct CombineKernel {
+  template <typename Block>
+  MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    block.each([&](const Thread& thread) {
+      const Row input = x[thread.row];
+      const Row gates = gate[thread.row];
+      const Row residuals = residual[thread.row];
+      const Row output = y[thread.row];
+      thread.prefetch(input, width);
+      thread.prefetch(residuals, width);
+      thread.for_vectors(width, [&](Columns columns) {
+        Vector value = input ? input.load(columns) : all(0);
+        if (bias) value = value + bias.load(columns);
+        value = activated(value, activation);
+        if (gates) value = value * gates.load(columns);
+        if (residuals) value = value + residuals.load(columns);
+        output.store(columns, value);
+      });
+    });
+  }
+
+  Rows x;
+  Rows y;
+  int width;
+  Row bias;
+  Activation activation;
+  Rows gate;
+  Rows residual;
+};
+
+struct ScaleShiftKernel {
+  template <typename Block>
+  MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    block.each([&](const Thread& thread) {
+      const Row input = x[thread.row];
+      const Row scales = scale[thread.row];
+      const Row shifts = shift[thread.row];
+      const Row output = y[thread.row];
+      thread.prefetch(input, width);
+      thread.for_vectors(width, [&](Columns columns) {
+        const auto entries = [&](const Row& table) {
+          const bool as_it_is = table.dtype == DType::f32 || table.dtype == output.dtype;
+          return rounded(table.load(columns), as_it_is ? DType::f32 : output.dtype);
+        };
+        output.store(columns, modulated(input.load(columns), entries(scales), entries(shifts), output.dtype));
+      });
+    });
+  }
+
+  Rows x;
+  Rows y;
+  int width;
+  Rows scale;  // one for each of x's
+  Rows shift;
+};
+
+// y = addend + x * transpose(matrix), a thread to an output: the last resort, for a product that cuBLASLt refuses.
+struct ProductKernel {
+  template <typename Block>
+  MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    block.each([&](const Thread& thread) {
+      const Row input = x[thread.row];
+      const Row addends = addend[thread.row];
+      for (int column = thread.index; column < width; column += thread.count) {
+        const Row weights = matrix[thread.row / rows_per_matrix * width + column];
+        float sum = 0;
+        for (int i = 0; i < depth; ++i) sum = fmaf(input[i], weights[i], sum);
+        y[thread.row].store({column, 1}, all(addends ? sum + addends[column] : sum));
+      }
+    });
+  }
+
+  Rows x;
+  Rows y;
+  int width;
+  int depth;
+  int64_t rows_per_matrix;  // of the batch
+  Rows matrix;
+  Rows addend;
+};
+
+}  // namespace mutoscope::cuda

@@ -1,0 +1,172 @@
+#include "backends/cuda/products.h"
+
+#include <algorithm>
+
+namespace mutoscope::cuda {
+namespace {
+
+// Elements in 16 bytes of the narrowest type.
+constexpr int64_t kGroup = 8;
+
+const Tensor& values_of(const Packed& packed) { return dynamic_cast<const PackedTensor&>(packed).values; }
+
+// Of an operand that may be absent, as a batch of one.
+Tensor rows_between(const Tensor& x, int64_t first, int64_t last) {
+  return x ? x.slice(0, first, last).unsqueeze(0) : x;
+}
+
+}  // namespace
+
+void Products::multiply(const Product& product) const {
+  if (!blas_.multiply(product)) kernels_.product(product.x, product.matrix, product.addend, product.y);
+}
+
+Tensor Products::aligned_rows(Shape shape, DType dtype) const {
+  const int64_t width = std::exchange(shape.back(), round_up(shape.back(), kGroup));
+  return device_.allocate(std::move(shape), dtype).slice(-1, 0, width);
+}
+
+void Products::linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) const {
+  const int64_t widest = std::max({x.stride(0), y.stride(0), y.size(1), int64_t{1}});
+  const int64_t most_fused = std::max<int64_t>(limits_.elements / widest, 1);
+  const int64_t most_summed = std::clamp<int64_t>(limits_.slice_bytes / size_of(DType::f32) / y.size(1), 1, most_fused);
+  bool fuses = true;
+  for (int64_t first = 0; first < x.size(0);) {
+    const int64_t last = std::min(first + (fuses ? most_fused : most_summed), x.size(0));
+    std::vector<Product> parts;
+    parts.reserve(epilogue.terms.size() + 1);
+    for (const Term& term : epilogue.terms) {
+      parts.push_back({rows_between(term.x, first, last), values_of(*term.matrix).unsqueeze(0)});
+    }
+    parts.push_back({rows_between(x, first, last), values_of(matrix).unsqueeze(0)});
+    const Epilogue rest{epilogue.bias, epilogue.activation, rows_between(epilogue.gate, first, last),
+                        rows_between(epilogue.residual, first, last)};
+    const Tensor rows = rows_between(y, first, last);
+    if (fuses) {
+      fuses = try_fused_linear(parts, rest, rows);
+      if (!fuses) continue;
+    } else {
+      const Tensor sums = aligned_rows(rows.shape(), DType::f32);
+      for (const Product& part : parts) multiply({part.x, part.matrix, sums, &part == parts.data() ? Tensor() : sums});
+      kernels_.combine(sums, rest, rows);
+    }
+    first = last;
+  }
+}
+
+// cuBLASLt adds before it activates, and has no gate. Side branches are summed into y first, and so are rounded to its
+// type, as PEFT's are. That rules them out with a residual, which may be y and must survive a refusal.
+bool Products::try_fused_linear(const std::vector<Product>& parts, const Epilogue& epilogue, const Tensor& y) const {
+  const bool has_terms = parts.size() > 1;
+  if (epilogue.gate || (epilogue.residual && (has_terms || epilogue.activation != Activation::none))) return false;
+  Product product{parts.back().x, parts.back().matrix, y, has_terms ? y : epilogue.residual, {}, epilogue.activation};
+  if (!Matmul::can_describe(product)) return false;
+  if (epilogue.bias) product.bias = kernels_.contiguous(epilogue.bias, y.dtype());
+  for (size_t i = 0; i + 1 < parts.size(); ++i) multiply({parts[i].x, parts[i].matrix, y, i == 0 ? Tensor() : y});
+  return blas_.multiply(product);
+}
+
+// cuDNN takes 16-bit types. It takes some biases too, but which varies with the version and the GPU, and each new
+// count of keys would be compiled anew; the biased attentions are those over a prompt, which are small.
+void Products::attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) {
+  if (!softmax.bias && q.dtype() != DType::f32 && try_fused_attention(q, k, v, softmax.scale, y)) return;
+
+  // Whole heads at a time if they fit, or else some of one head's queries.
+  const int64_t queries = q.size(0);
+  const int64_t keys = k.size(0);
+  const int64_t most_rows = std::max<int64_t>(limits_.slice_bytes / size_of(DType::f32) / keys, 1);
+  const int64_t most_heads = std::max<int64_t>(most_rows / queries, 1);
+  for (int64_t head = 0; head < q.size(1); head += most_heads) {
+    const int64_t last_head = std::min(head + most_heads, q.size(1));
+    const auto by_head = [&](const Tensor& x) { return x.slice(1, head, last_head).permute({1, 0, 2}); };
+    for (int64_t first = 0; first < queries; first += most_rows) {
+      const int64_t last = std::min(first + most_rows, queries);
+      const Tensor scores = aligned_rows({last_head - head, last - first, keys}, DType::f32);
+      const Tensor weights = aligned_rows(scores.shape(), q.dtype());
+      const Tensor bias = softmax.bias ? softmax.bias.slice(0, head, last_head).slice(1, first, last) : Tensor();
+      multiply({by_head(q).slice(1, first, last), by_head(k), scores});
+      kernels_.softmax(scores, {softmax.scale, bias}, weights);
+      multiply({weights, by_head(v).permute({0, 2, 1}), by_head(y).slice(1, first, last)});
+    }
+  }
+}
+
+bool Products::try_fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, float scale, const Tensor& y) {
+  constexpr int64_t kWidestHead = 256;
+  // One query or one key takes other kernels of cuDNN's, and gains nothing from them.
+  if (q.size(2) > kWidestHead || !dnn_.can_take(y) || q.size(0) == 1 || k.size(0) == 1) return false;
+  const auto operand = [this](const Tensor& x) { return dnn_.can_take(x) ? x : kernels_.contiguous(x, x.dtype()); };
+  return dnn_.attention(operand(q), operand(k), operand(v), scale, y);
+}
+
+// [out, rows, columns, taps * in], with zeros after the outputs and after each tap's inputs, up to a whole group.
+Tensor Products::pack_filter(const Tensor& filter) const {
+  const int64_t out = round_up(filter.size(0), kGroup);
+  const int64_t in = round_up(filter.size(1), kGroup);
+  const Tensor packed = device_.allocate({out, filter.size(3), filter.size(4), filter.size(2), in}, filter.dtype());
+  kernels_.clear(packed);
+  kernels_.copy(filter.permute({0, 3, 4, 2, 1}), packed.slice(0, 0, filter.size(0)).slice(4, 0, filter.size(1)));
+  return packed.reshape({out, filter.size(3), filter.size(4), filter.size(2) * in});
+}
+
+// The frames are laid side by side in the channels, inside their padding, which makes it one 2-D convolution.
+void Products::convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
+                        const Tensor& y) {
+  const Tensor& weights = values_of(filter);
+  const int64_t height = frames[0].size(0);
+  const int64_t width = frames[0].size(1);
+  const int64_t in = frames[0].size(2);
+  const int64_t taps = filter.shape[2];
+  const int64_t pad = options.padding;
+  const Tensor x = device_.allocate({height + 2 * pad, width + 2 * pad, weights.size(3)}, filter.dtype);
+  if (std::ssize(frames) < taps || in % kGroup != 0) {
+    kernels_.clear(x);
+  } else {
+    for (const int axis : {0, 1}) {
+      kernels_.clear(x.slice(axis, 0, pad));
+      kernels_.clear(x.slice(axis, x.size(axis) - pad, x.size(axis)));
+    }
+  }
+  const Tensor inside = x.slice(0, pad, pad + height).slice(1, pad, pad + width).unflatten(2, {taps, x.size(2) / taps});
+  for (int64_t tap = taps - std::ssize(frames); const Tensor& frame : frames) {
+    kernels_.copy(frame, inside.select(2, tap++).slice(2, 0, in));
+  }
+  // cuDNN's tuned engines write the type that they read.
+  Tensor sums = device_.allocate({y.size(0), y.size(1), weights.size(0)}, filter.dtype);
+  if (!dnn_.convolve(x, weights, sums)) {
+    sums = {};
+    sums = convolve_by_products(x, weights);
+  }
+  kernels_.combine(sums.slice(2, 0, y.size(2)), {.bias = options.bias, .residual = options.residual}, y);
+}
+
+// With the pixels in one list, each place in the filter sees that list shifted. Sums that wrap round an edge are
+// dropped.
+Tensor Products::convolve_by_products(const Tensor& x, const Tensor& filter) const {
+  const int64_t width = x.size(1);
+  const Tensor sums = device_.allocate({x.size(0) - filter.size(1) + 1, width, filter.size(0)}, DType::f32);
+  const Tensor pixels = x.reshape({x.size(0) * width, x.size(2)});
+  const Tensor outputs = sums.reshape({sums.size(0) * width, sums.size(2)});
+  const int64_t count = outputs.size(0) - filter.size(2) + 1;
+  const int64_t most = std::max<int64_t>(limits_.elements / std::max(x.size(2), sums.size(2)), 1);
+  for (int64_t first = 0; first < count; first += most) {
+    const int64_t last = std::min(first + most, count);
+    const Tensor part = rows_between(outputs, first, last);
+    for (int64_t row = 0; row < filter.size(1); ++row) {
+      for (int64_t column = 0; column < filter.size(2); ++column) {
+        const int64_t shift = row * width + column;
+        multiply({rows_between(pixels, first + shift, last + shift),
+                  filter.select(2, column).select(1, row).unsqueeze(0), part, row + column == 0 ? Tensor() : part});
+      }
+    }
+  }
+  return sums.slice(1, 0, width - filter.size(2) + 1);
+}
+
+int64_t Products::convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const {
+  const int64_t pixels = (frame.size(0) + filter.shape[3]) * (frame.size(1) + filter.shape[4]);
+  const int64_t gathered = filter.shape[2] * round_up(filter.shape[1], kGroup) * size_of(filter.dtype);
+  return pixels * (gathered + round_up(filter.shape[0], kGroup) * size_of(DType::f32)) + limits_.slice_bytes;
+}
+
+}  // namespace mutoscope::cuda

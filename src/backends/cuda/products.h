@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backends/cuda/blas.h"
+#include "backends/cuda/dnn.h"
+#include "backends/cuda/kernels.h"
+
+namespace mutoscope::cuda {
+
+// Linear layers, attention and convolutions. Each tries a library's fused form, and otherwise builds the result from
+// plain products and our kernels.
+class Products {
+ public:
+  Products(Device& device, const Kernels& kernels, const Limits& limits, Dnn::NoteSink note)
+      : device_(device), kernels_(kernels), limits_(limits), blas_(device), dnn_(device, limits, std::move(note)) {}
+
+  // Matrices are PackedTensors.
+  void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) const;
+  void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y);
+  // [out, in, taps, rows, columns] to what `convolve` takes.
+  Tensor pack_filter(const Tensor& filter) const;
+  void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options, const Tensor& y);
+  int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const;
+
+ private:
+  // Without a bias or an activation, and never refused.
+  void multiply(const Product& product) const;
+  bool try_fused_linear(const std::vector<Product>& parts, const Epilogue& epilogue, const Tensor& y) const;
+  bool try_fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, float scale, const Tensor& y);
+  Tensor convolve_by_products(const Tensor& x, const Tensor& filter) const;
+  // With rows that start on 16 bytes, as tensor cores need.
+  Tensor aligned_rows(Shape shape, DType dtype) const;
+
+  Device& device_;
+  const Kernels& kernels_;
+  Limits limits_;
+  Blas blas_;
+  Dnn dnn_;
+};
+
+}  // namespace mutoscope::cuda

@@ -1,0 +1,63 @@
+"""Runs whole cases, which tests/cases/README.md describes. It needs only NumPy, so that a GPU bundle can carry it.
+
+python cases.py [ARGUMENTS FOR EVERY STEP]
+"""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support import ROOT, read_tensors, relative_error, run
+
+CASES = sorted((ROOT / "tests/cases").rglob("*.case.json"))
+
+
+def name_of(path):
+    return f"{path.parent.name}/{path.name.split('.')[0]}"
+
+
+def run_steps(path, out, *extra, **options):
+    case = json.loads(path.read_text())
+    for step in case["steps"]:
+        status = 2 if "fails_with" in case and step is case["steps"][-1] else 0
+        words = (word.replace("{out}", str(out)) for word in step)
+        done = run(*words, *extra, status=status, cwd=path.parent, **options)
+    return case, done
+
+
+def errors_of(compare, folder, out):
+    got, expected = read_tensors(out / compare["file"]), read_tensors(folder / compare["with"])
+    base = read_tensors(folder / compare["minus"]) if "minus" in compare else {}
+    return {name: relative_error(got[name], expected[name], base.get(name, 0.0)) for name in expected}
+
+
+def check_case(path, out, *extra, **options):
+    case, done = run_steps(path, out, *extra, **options)
+    if "fails_with" in case:
+        assert all(re.search(words, done.stderr, re.IGNORECASE) for words in case["fails_with"]), done.stderr
+        assert not any(out.iterdir()), "a refused command left files behind"
+        return
+    tolerance = case["compare"]["tolerance"]
+    for name, error in errors_of(case["compare"], path.parent, out).items():
+        assert error <= (tolerance[name] if isinstance(tolerance, dict) else tolerance), f"{name} is off by {error:.1e}"
+
+
+def passes(path):
+    with tempfile.TemporaryDirectory() as out:
+        try:
+            check_case(path, Path(out), *sys.argv[1:])
+        except Exception as fault:
+            print(f"FAIL {name_of(path)}: {str(fault).strip()[-400:]}", flush=True)
+            return False
+    return True
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(min(8, os.cpu_count())) as pool:
+        results = list(pool.map(passes, CASES))
+    print(f"{sum(results)} passed, {results.count(False)} failed")
+    sys.exit(0 if results and all(results) else 1)

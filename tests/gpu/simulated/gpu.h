@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+#include <string_view>
+
+// A stand-in for the CUDA runtime, cuBLASLt and cuDNN, written from their documentation, which the back end links to
+// unchanged. It is as unkind as the rules allow: work is done only when something waits for it, new memory holds NaN,
+// and freed memory goes back to the allocator, where ASan watches it. These variables steer it:
+//
+//   SIMULATED_GPU_BYTES     its memory
+//   SIMULATED_GPU_FREE      what it claims is free, if not the truth
+//   SIMULATED_GPU_REFUSES   any of "driver", "generation", "cudnn", "epilogues", "products" and "launches"
+//   SIMULATED_GPU_LOG       a file that gets a word for each call of note
+namespace simulated {
+
+void enqueue(cudaStream_t stream, std::function<void()> work);
+bool refuses(std::string_view what);
+void log(std::string_view word);
+// What the hardware would answer with a fault or a wrong result ends the process.
+void require(bool holds, std::string_view rule);
+bool is_device_memory(const void* address);
+
+}  // namespace simulated

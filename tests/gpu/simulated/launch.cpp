@@ -1,0 +1,57 @@
+// Takes the place of launch.cu: it runs the same kernels over the same grid, one thread at a time.
+#include "backends/cuda/launch.h"
+
+#include <limits>
+#include <vector>
+
+#include "gpu.h"
+
+namespace mutoscope::cuda {
+namespace {
+
+struct Block {
+  // Blocks alternate the order of their threads, so that one that leaned on its neighbour within a phase would fail.
+  template <typename Phase>
+  void each(const Phase& phase) const {
+    const int threads = grid.threads_per_row * grid.rows_per_block;
+    for (int turn = 0; turn < threads; ++turn) {
+      const int number = at.block % 2 == 0 ? threads - 1 - turn : turn;
+      const Thread thread = grid.thread(
+          {at.block, at.column_block, number % grid.threads_per_row, number / grid.threads_per_row}, first_row, shared);
+      if (thread.row < grid.rows) phase(thread);
+    }
+  }
+
+  const Grid& grid;
+  Grid::Position at;
+  int64_t first_row;
+  float* shared;
+};
+
+template <typename Body>
+void run(const Body& body, const Grid& grid) {
+  static_assert(sizeof body + sizeof grid <= 4096, "a kernel's arguments may take 4 KB");
+  for (int64_t block = grid.blocks - 1; block >= 0; --block) {
+    for (int column_block = 0; column_block < grid.column_blocks; ++column_block) {
+      std::vector<float> shared(grid.shared_bytes() / sizeof(float), std::numeric_limits<float>::quiet_NaN());
+      for (int64_t first = block * grid.rows_per_block; first < grid.rows; first += grid.blocks * grid.rows_per_block) {
+        body(Block{grid, {block, column_block}, first, shared.data()});
+      }
+    }
+  }
+}
+
+}  // namespace
+
+cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream) {
+  const int threads = grid.threads_per_row * grid.rows_per_block;
+  const bool fits = grid.blocks >= 1 && grid.blocks <= INT32_MAX && grid.column_blocks >= 1 &&
+                    grid.column_blocks <= 65535 && threads >= 1 && threads <= kMostThreads &&
+                    grid.shared_bytes() <= 48 << 10;
+  if (!fits || simulated::refuses("launches")) return cudaErrorInvalidConfiguration;
+  simulated::log(std::holds_alternative<ProductKernel>(kernel) ? "own-product" : "kernel");
+  simulated::enqueue(stream, [=] { std::visit([&](const auto& body) { run(body, grid); }, kernel); });
+  return cudaSuccess;
+}
+
+}  // namespace mutoscope::cuda
