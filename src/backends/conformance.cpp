@@ -224,6 +224,43 @@ void add_modulation_checks(Checks& checks) {
   }
 }
 
+// With whole, aligned vectors and f32 tables, for which a GPU has kernels of their own.
+void add_usual_layout_checks(Checks& checks) {
+  for (const bool variant : {false, true}) {
+    const std::string suffix = variant ? " as models use it, second form" : " as models use it";
+    checks.push_back({"norm_modulate" + suffix, true, [=](Trial& t) {
+                        const Tensor tables = t.f32({4, 1, 1160});
+                        const Norm norm = variant ? Norm{Norm::Kind::rms, 1e-6F, tables[2][0], tables[3][0]}
+                                                  : Norm{Norm::Kind::layer, 1e-6F};
+                        const Tensor x = t.random({9, 1160}, variant ? t.type : DType::f32);
+                        return t.ops.norm_modulate(x, norm, tables[0], tables[1], {{0, 8, 0}}, t.type);
+                      }});
+    checks.push_back({"scale_shift" + suffix, true, [=](Trial& t) {
+                        return t.ops.scale_shift(t.random({2, 6, 264}), t.f32({2, 2, 264}), t.f32({2, 2, 264}),
+                                                 variant);
+                      }});
+    for (const bool across_heads : {false, true}) {
+      checks.push_back({concat("rms_rope", suffix, across_heads ? ", across heads" : ""), true, [=](Trial& t) {
+                          Tensor qkv = t.random({1, 7, 3, 5, 64});
+                          t.ops.rms_rope(qkv.select(2, 1),
+                                         {t.f32({across_heads ? 320 : 64}), t.f32({1, 7, 1, variant ? 24 : 32, 2}),
+                                          1e-6F, !variant, across_heads});
+                          return qkv;
+                        }});
+    }
+    checks.push_back({"split_rope" + suffix, true, [=](Trial& t) {
+                        SplitRope options{.grid = {2, 3, 2}, .pad = variant ? 0 : 2};
+                        for (int axis = 0; axis < (variant ? 1 : 3); ++axis) {
+                          const Tensor both = t.f32({2, options.grid[axis], variant ? 1024 : 341});
+                          options.tables.push_back({both[0], both[1], axis});
+                        }
+                        Tensor x = t.random({1, 12, 16, 128});
+                        t.ops.split_rope(x, options);
+                        return x;
+                      }});
+  }
+}
+
 void add_rotation_checks(Checks& checks) {
   // dim, pairs
   for (const Shape& size : {Shape{128, 64}, {128, 48}, {14, 7}, {22, 0}}) {
@@ -293,7 +330,7 @@ std::string difference(const Tensor& got, const Tensor& wanted, float tolerance)
 std::vector<CheckResult> check_conformance(Ops& ops) {
   Checks checks;
   for (const auto add : {add_elementwise_checks, add_linear_checks, add_convolution_checks, add_attention_checks,
-                         add_modulation_checks, add_rotation_checks}) {
+                         add_modulation_checks, add_rotation_checks, add_usual_layout_checks}) {
     add(checks);
   }
   Ops reference(create_reference_backend(), DType::f32);

@@ -11,9 +11,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import ROOT, read_tensors, relative_error, run
+from support import ROOT, WAN, read_tensors, relative_error, run
 
-CASES = sorted((ROOT / "tests/cases").rglob("*.case.json"))
+# The videos come first, since they matter most if time runs out.
+CASES = sorted((ROOT / "tests/cases").rglob("*.case.json"), key=lambda path: (path.parent.name == "lora", path))
+BF16_ERRORS = json.loads((ROOT / "tests/data/diffusers_bf16_errors.json").read_text())
 
 
 def name_of(path):
@@ -46,10 +48,17 @@ def check_case(path, out, *extra, **options):
         assert error <= (tolerance[name] if isinstance(tolerance, dict) else tolerance), f"{name} is off by {error:.1e}"
 
 
-def passes(path):
+def check_bf16(path, out, *extra, **options):
+    case, _ = run_steps(path, out, *extra, "--type", "bf16", **options)
+    for tensor, error in errors_of(case["compare"], path.parent, out).items():
+        theirs = BF16_ERRORS[path.name][tensor]
+        assert 1e-4 < error <= 2 * theirs, f"in bf16, {tensor} has {error / theirs:.2f} of diffusers' error"
+
+
+def passes(check, path):
     with tempfile.TemporaryDirectory() as out:
         try:
-            check_case(path, Path(out), *sys.argv[1:])
+            check(path, Path(out), *sys.argv[1:])
         except Exception as fault:
             print(f"FAIL {name_of(path)}: {str(fault).strip()[-400:]}", flush=True)
             return False
@@ -58,6 +67,7 @@ def passes(path):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(min(8, os.cpu_count())) as pool:
-        results = list(pool.map(passes, CASES))
+        checks = [(check_bf16, WAN / name) for name in BF16_ERRORS] + [(check_case, path) for path in CASES]
+        results = list(pool.map(lambda both: passes(*both), checks))
     print(f"{sum(results)} passed, {results.count(False)} failed")
     sys.exit(0 if results and all(results) else 1)

@@ -119,13 +119,15 @@ TEST_F(Gpu, TalliesHoldTheDevicesTime) {
 TEST_F(Gpu, ConformsWithoutCudnnOrEpiloguesAndSaysSo) {
   setenv("SIMULATED_GPU_REFUSES", "cudnn epilogues", 1);
   const std::vector<std::string> notes = expect_conformance({});
-  ASSERT_EQ(notes.size(), 2);
-  EXPECT_NE(notes[1].find("refused attention"), std::string::npos) << notes[1];
+  ASSERT_EQ(notes.size(), 3);
+  for (size_t i = 0; const char* work : {"refused an epilogue", "refused convolution", "refused attention"}) {
+    EXPECT_NE(notes[i++].find(work), std::string::npos) << work;
+  }
 }
 
 TEST_F(Gpu, ConformsWithNoLibraryAtAll) {
   setenv("SIMULATED_GPU_REFUSES", "cudnn products", 1);
-  expect_conformance(kTinyLimits);
+  EXPECT_NE(expect_conformance(kTinyLimits).at(0).find("cuBLASLt refused a product"), std::string::npos);
 }
 #endif
 

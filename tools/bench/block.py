@@ -24,6 +24,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 from tools.bench.processes import Worker  # noqa: E402
 
 DEPTHS = (3, 1)
+ATTENTIONS = (SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION)
 
 
 def write_models(args: argparse.Namespace) -> dict[int, WanTransformer3DModel]:
@@ -52,21 +53,18 @@ class Peer:
         inputs = load_file(args.folder / "1/inputs.safetensors", device=args.device)
         self.noise, self.text = inputs["noise"], inputs["prompt_embeds"].bfloat16()
         self.latents = self.noise
-        on_gpu = self.noise.is_cuda
-        self.attention = SDPBackend.FLASH_ATTENTION
-        self.attention = min([self.attention, *[SDPBackend.CUDNN_ATTENTION] * on_gpu], key=self.try_attention)
+        self.attentions = [kind for kind in ATTENTIONS if self.can_run(kind)]
 
-    def try_attention(self, attention: SDPBackend) -> float:
-        self.attention = attention
+    def can_run(self, attention: SDPBackend) -> bool:
         try:
-            return min(self.seconds(1) for _ in range(2))
+            return self.seconds(1, attention) > 0
         except RuntimeError:
-            return float("inf")
+            return False
 
-    def seconds(self, depth: int) -> float:
+    def seconds(self, depth: int, attention: SDPBackend) -> float:
         """Of one Euler step from noise to the end. Bringing the result to the host waits for the GPU."""
         start = time.perf_counter()
-        with torch.inference_mode(), sdpa_kernel([self.attention]):
+        with torch.inference_mode(), sdpa_kernel([attention]):
             timestep = torch.tensor([1000], device=self.noise.device)
             velocity = self.models[depth](self.noise.bfloat16(), timestep, self.text).sample
             self.latents = (self.noise - velocity).cpu()
@@ -94,23 +92,23 @@ def main() -> None:
         depth: Worker([args.worker, "step", str(args.folder / str(depth)), args.device, "bf16", "0", *size], {})
         for depth in DEPTHS
     }
-    rounds = [
-        ((peer.seconds(3) - peer.seconds(1)) / 2, (ours[3].run().seconds - ours[1].run().seconds) / 2)
-        for _ in range(args.rounds + 1)
-    ][1:]  # the first warms both up
+    own: list[float] = []
+    theirs: dict[SDPBackend, list[float]] = {kind: [] for kind in peer.attentions}
+    for _ in range(args.rounds + 1):  # the first warms all up
+        own.append((ours[3].run().seconds - ours[1].run().seconds) / 2)
+        for kind, times in theirs.items():
+            times.append((peer.seconds(3, kind) - peer.seconds(1, kind)) / 2)
     for worker in ours.values():
         worker.close()
 
-    peer.seconds(3)
+    print(f"a block of {args.heads} heads, {peer.noise[0, 0].numel() // 4} tokens: {median(own[1:]) * 1000:.1f} ms")
+    for kind, times in theirs.items():
+        ratios = [other / seconds for other, seconds in zip(times[1:], own[1:], strict=True)]
+        print(f"against diffusers with {kind.name}: {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+    peer.seconds(3, peer.attentions[0])
     latents = load_file(args.folder / "3/ours.safetensors")["latents"]
     error = float((latents - peer.latents).norm() / (peer.noise.cpu() - peer.latents).norm())
-    ratios = [theirs / own for theirs, own in rounds]
-    print(
-        f"a block of {args.heads} heads, {peer.noise[0, 0].numel() // 4} tokens: {median(ratios):.2f}x "
-        f"({min(ratios):.2f} to {max(ratios):.2f}); {median(own for _, own in rounds) * 1000:.1f} ms against "
-        f"{median(theirs for theirs, _ in rounds) * 1000:.1f} ms with {peer.attention.name}; "
-        f"velocities differ by {error:.0e}"
-    )
+    print(f"the velocities differ by {error:.0e}")
     if not error < 0.05:
         sys.exit("That is more than bf16 explains.")
 

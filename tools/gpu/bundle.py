@@ -9,7 +9,13 @@ from pathlib import Path
 
 MOST_BYTES = 64 * 2**20
 PROGRAMS = ["mutoscope", "mutoscope-worker", "mutoscope-gpu-tests"]
-SOURCES = ["tests/cli/cases.py", "tests/cli/support.py", "tools/bench/block.py", "tools/bench/processes.py"]
+SOURCES = [
+    "tests/cli/cases.py",
+    "tests/cli/support.py",
+    "tests/data/diffusers_bf16_errors.json",
+    "tools/bench/block.py",
+    "tools/bench/processes.py",
+]
 # The other machine has its own C library, and NVIDIA's would not fit.
 LEFT_OUT = re.compile(r"lib(c|m|dl|rt|pthread|cublas\w*|cudnn\w*)\.so")
 

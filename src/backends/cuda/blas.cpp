@@ -58,13 +58,15 @@ const Tensor& addend_of(const Product& product) { return product.addend ? produc
 
 }  // namespace
 
-// It has a ReLU too, but one that would turn a NaN into 0 and so hide damaged weights.
+// Its GELU uses the hardware's rough tanh, which only a 16-bit result hides. Its ReLU might turn a NaN into 0, and so
+// hide damaged weights.
 bool Matmul::can_describe(const Product& product) {
   const DType type = product.y.dtype();
   return has_rows(product.x) && has_rows(stored(product.matrix)) && has_rows(product.y) &&
          has_rows(addend_of(product)) && (type == DType::f32 || type == product.x.dtype()) &&
          addend_of(product).dtype() == type &&
-         (product.activation == Activation::none || product.activation == Activation::gelu_tanh);
+         (product.activation == Activation::none ||
+          (product.activation == Activation::gelu_tanh && type != DType::f32));
 }
 
 Matmul::Matmul(const Product& product, size_t workspace_bytes) : operation(), a(), b(), c(), d(), preference() {
@@ -96,7 +98,8 @@ Matmul::Matmul(const Product& product, size_t workspace_bytes) : operation(), a(
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.y));
 }
 
-Blas::Blas(Device& device) : stream_(device.compute()), workspace_(device.allocate({kWorkspaceBytes}, DType::u8)) {
+Blas::Blas(Device& device, Refusals& refusals)
+    : refusals_(refusals), stream_(device.compute()), workspace_(device.allocate({kWorkspaceBytes}, DType::u8)) {
   check(cublasLtCreate(&handle_));
 }
 
@@ -110,7 +113,15 @@ bool Blas::multiply(const Product& product) const {
   int found = 0;
   const cublasStatus_t asked = cublasLtMatmulAlgoGetHeuristic(
       handle_, &matmul.operation, &matmul.a, &matmul.b, &matmul.c, &matmul.d, &matmul.preference, 1, &choice, &found);
-  if (asked != CUBLAS_STATUS_SUCCESS || found == 0) return false;
+  const auto refused = [&](cublasStatus_t status) {
+    // Misaligned operands are small ones, and their epilogues are not expected to be fused.
+    const bool plain = epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT;
+    if (plain || std::min({alignment_of(product.x), alignment_of(product.y)}) >= 16) {
+      refusals_.report("cuBLASLt", plain ? "a product" : "an epilogue", product.x, cublasLtGetStatusString(status));
+    }
+    return false;
+  };
+  if (asked != CUBLAS_STATUS_SUCCESS || found == 0) return refused(asked);
 
   const float alpha = 1;
   const float beta = product.addend ? 1 : 0;
@@ -118,7 +129,7 @@ bool Blas::multiply(const Product& product) const {
       cublasLtMatmul(handle_, &matmul.operation, &alpha, product.matrix.data(), &matmul.a, product.x.data(), &matmul.b,
                      &beta, addend_of(product).data(), &matmul.c, product.y.data(), &matmul.d, &choice.algo,
                      workspace_.data(), kWorkspaceBytes, stream_.get());
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return refused(status);
   check(status);
   return true;
 }

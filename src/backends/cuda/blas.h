@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #include "backends/activation.h"
+#include "backends/cuda/refusals.h"
 #include "backends/cuda/runtime.h"
 
 namespace mutoscope::cuda {
@@ -33,7 +34,7 @@ class Blas {
   // What NVIDIA advises from Hopper on.
   static constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
 
-  explicit Blas(Device& device);
+  Blas(Device& device, Refusals& refusals);
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
   ~Blas();
@@ -42,6 +43,7 @@ class Blas {
   bool multiply(const Product& product) const;
 
  private:
+  Refusals& refusals_;
   const Stream& stream_;
   Tensor workspace_;
   cublasLtHandle_t handle_ = nullptr;

@@ -121,7 +121,8 @@ class CudaBackend final : public Backend {
   cuda::Timeline timeline_{device_->compute()};
   cuda::Kernels kernels_;
   cuda::Transfers transfers_{*device_, kernels_, limits_.staging_bytes};
-  cuda::Products products_{*device_, kernels_, limits_, [this](std::string text) { note(std::move(text)); }};
+  cuda::Refusals refusals_{*this};
+  cuda::Products products_{*device_, kernels_, limits_, refusals_};
 };
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "core/text.h"
 #include "mutoscope/error.h"
@@ -26,20 +25,11 @@ std::string key_of(const char* name, const std::vector<Tensor>& operands) {
 
 }  // namespace
 
-Dnn::Dnn(Device& device, const Limits& limits, NoteSink note)
-    : device_(device), limits_(limits), note_(std::move(note)) {
-  check(cudnnCreate(&handle_));
-  if (const cudnnStatus_t status = cudnnSetStream(handle_, device.compute().get()); status != CUDNN_STATUS_SUCCESS) {
-    cudnnDestroy(handle_);
-    check(status);
-  }
-}
-
 // A plan owns its compiled kernel, which queued work may still need.
 Dnn::~Dnn() {
   cudaStreamSynchronize(device_.compute().get());
   plans_.clear();
-  cudnnDestroy(handle_);
+  if (handle_ != nullptr) cudnnDestroy(handle_);
 }
 
 bool Dnn::can_take(const Tensor& x) const {
@@ -64,6 +54,8 @@ bool Dnn::convolve(const Tensor& x, const Tensor& filter, const Tensor& y) {
 bool Dnn::run(const char* name, const std::vector<Tensor>& operands, float* scalar,
               const std::function<Descriptor()>& describe) {
   if (!std::ranges::all_of(operands, [this](const Tensor& operand) { return can_take(operand); })) return false;
+  if (handle_ == nullptr) check(cudnnCreate(&handle_));
+  check(cudnnSetStream(handle_, device_.compute().get()));
   if (plans_.size() >= kMostPlans) {
     device_.compute().finish();
     plans_.clear();
@@ -89,10 +81,7 @@ bool Dnn::run(const char* name, const std::vector<Tensor>& operands, float* scal
     check(cudnnBackendExecute(handle_, plan->descriptor.get(), arguments.get()));
     return true;
   } catch (const Refusal& refusal) {
-    if (!std::exchange(has_refused_[name], true)) {
-      note_(concat("cuDNN ", cudnnGetVersion(), " refused ", name, " on ", to_string(operands[0].shape()), " in ",
-                   name_of(operands[0].dtype()), " (", refusal.what(), "), so a slower path runs"));
-    }
+    refusals_.report(concat("cuDNN ", cudnnGetVersion()), name, operands[0], refusal.what());
     return false;
   }
 }

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/dnn_graph.h"
 #include "backends/cuda/limits.h"
+#include "backends/cuda/refusals.h"
 #include "backends/cuda/runtime.h"
 
 namespace mutoscope::cuda {
@@ -14,10 +15,8 @@ namespace mutoscope::cuda {
 // Runs cuDNN's graphs, and keeps a plan for each shape, since attention's takes a second to compile.
 class Dnn {
  public:
-  using NoteSink = std::function<void(std::string)>;
-
-  // `note` hears of the first refusal of each operation.
-  Dnn(Device& device, const Limits& limits, NoteSink note);
+  Dnn(Device& device, const Limits& limits, Refusals& refusals)
+      : device_(device), limits_(limits), refusals_(refusals) {}
   Dnn(const Dnn&) = delete;
   Dnn& operator=(const Dnn&) = delete;
   ~Dnn();
@@ -41,10 +40,9 @@ class Dnn {
 
   Device& device_;
   Limits limits_;
-  NoteSink note_;
-  cudnnHandle_t handle_ = nullptr;
+  Refusals& refusals_;
+  cudnnHandle_t handle_ = nullptr;  // made on first use, since that loads much
   std::map<std::string, std::optional<Plan>> plans_;
-  std::map<std::string, bool> has_refused_;
 };
 
 }  // namespace mutoscope::cuda

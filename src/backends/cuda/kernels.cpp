@@ -16,7 +16,7 @@ constexpr int64_t kMostColumnBlocks = 1024;
 constexpr int64_t kMostSpilledBlocks = 512;
 
 int narrow_size(int64_t size) {
-  if (size > int64_t{1} << 30) throw std::length_error(concat("a row of ", size, " channels is too wide for a GPU"));
+  if (size > int64_t{1} << 30) throw std::length_error(concat("an axis of ", size, " is too long for a GPU"));
   return static_cast<int>(size);
 }
 
@@ -50,16 +50,6 @@ NormKernel norm_kernel(const Norm& norm, int64_t width) {
           .eps = norm.eps,
           .gain = row_of(norm.gain),
           .bias = row_of(norm.bias)};
-}
-
-// A table [positions, columns] as [batch, grid..., columns]: each token's own row, with nothing copied.
-Tensor by_token(const Tensor& table, int axis, int64_t batch, const Shape& grid) {
-  Shape own(grid.size(), 1);
-  own[axis] = grid[axis];
-  Shape whole = grid;
-  whole.insert(whole.begin(), batch);
-  whole.push_back(table.size(1));
-  return table.unflatten(0, own).broadcast(whole);
 }
 
 }  // namespace
@@ -228,11 +218,23 @@ void Kernels::split_rope(const Tensor& x, const SplitRope& options) {
                          .head_start = narrow_size(options.head_start),
                          .pad_every_third_head = options.pad_every_third_head};
   for (const auto& [cos, sin, axis] : options.tables) {
-    kernel.tables[kernel.axes++] = {rows_of(by_token(cos, axis, x.size(0), options.grid)),
-                                    rows_of(by_token(sin, axis, x.size(0), options.grid))};
+    const int64_t first_slot = options.head_start * half - kernel.pad;
+    kernel.tables[kernel.axes] = {
+        .cos = row_of(cos),
+        .sin = row_of(sin),
+        .cos_stride = cos.stride(0) * size_of(cos.dtype()),
+        .sin_stride = sin.stride(0) * size_of(sin.dtype()),
+        .tokens_per_position =
+            static_cast<uint32_t>(element_count({options.grid.begin() + axis + 1, options.grid.end()})),
+        .positions = static_cast<uint32_t>(options.grid[axis]),
+        .first_column =
+            narrow_size(ceil_div(std::max<int64_t>(first_slot - kernel.axes, 0), std::ssize(options.tables)))};
+    ++kernel.axes;
   }
-  run_tuned("split_rope", kernel,
-            {x.size(0) * x.size(1), 2 * heads * vectors_in(half), SplitRopeKernel::stage_floats(heads, half)}, x, x);
+  run_tuned(
+      "split_rope", kernel,
+      {narrow_size(x.size(0) * x.size(1)), 2 * heads * vectors_in(half), SplitRopeKernel::stage_floats(heads, half)}, x,
+      x);
 }
 
 }  // namespace mutoscope::cuda

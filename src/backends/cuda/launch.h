@@ -11,6 +11,23 @@ namespace mutoscope::cuda {
 using Kernel = std::variant<CombineKernel, ScaleShiftKernel, ProductKernel, NormKernel, SoftmaxKernel, RmsRopeKernel,
                             SplitRopeKernel>;
 
+// Calls `use(body, layout)` with the most that is known about the kernel's layout.
+template <typename Use>
+auto with_layout(const Kernel& kernel, const Grid& grid, const Use& use) {
+  const auto choose = [&]<typename Body>(const Body& body) {
+    if constexpr (requires { body.has_usual_layout(); }) {
+      if (grid.spilled == nullptr && body.has_usual_layout()) {
+        if constexpr (std::is_same_v<Body, NormKernel>) {
+          if (body.x.first.dtype == DType::f32) return use(body, UsualLayout<DType::f32>());
+        }
+        return use(body, UsualLayout<DType::bf16>());
+      }
+    }
+    return use(body, AnyLayout());
+  };
+  return std::visit(choose, kernel);
+}
+
 cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream);
 
 }  // namespace mutoscope::cuda

@@ -10,8 +10,8 @@ namespace mutoscope::cuda {
 // plain products and our kernels.
 class Products {
  public:
-  Products(Device& device, const Kernels& kernels, const Limits& limits, Dnn::NoteSink note)
-      : device_(device), kernels_(kernels), limits_(limits), blas_(device), dnn_(device, limits, std::move(note)) {}
+  Products(Device& device, const Kernels& kernels, const Limits& limits, Refusals& refusals)
+      : device_(device), kernels_(kernels), limits_(limits), blas_(device, refusals), dnn_(device, limits, refusals) {}
 
   // Matrices are PackedTensors.
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) const;

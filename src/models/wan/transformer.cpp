@@ -81,17 +81,22 @@ Transformer::Step Transformer::prepare_step(const Tensor& latents, float timeste
   return {patchify(latents), time, time_rows.reshape({6, config_.width()})};
 }
 
-// All rows of the padding give the same key and value, so one row with a bias of log(count) does their work exactly.
+// All rows of the padding give the same key and value, so a few rows, biased by the log of how many each stands for, do
+// their work exactly. They fill the keys up to a multiple of 8, which tensor cores need.
 Transformer::Text Transformer::prepare_text(const Tensor& embeddings, int64_t padding) const {
-  const int64_t rows = embeddings.size(0) + (padding > 0 ? 1 : 0);
+  const int64_t tokens = embeddings.size(0);
+  const int64_t kept = std::min(padding, round_up(tokens + 1, 8) - tokens);
+  const int64_t rows = tokens + kept;
   const Tensor context = text_embedding_(ops_.table({rows, config_.text_width}, [&](std::span<float> values) {
     std::fill(std::ranges::copy(embeddings.floats(), values.begin()).out, values.end(), 0.0F);
   }));
   Text text;
-  text.key_bias = ops_.table({rows}, [padding](std::span<float> bias) {
-    std::ranges::fill(bias, 0.0F);
-    if (padding > 0) bias.back() = std::log(static_cast<float>(padding));
-  });
+  if (kept < padding) {
+    text.key_bias = ops_.table({rows}, [&](std::span<float> bias) {
+      std::ranges::fill(bias.first(tokens), 0.0F);
+      std::ranges::fill(bias.last(kept), std::log(static_cast<float>(padding) / static_cast<float>(kept)));
+    });
+  }
   for (const Block& block : blocks_) text.blocks.push_back(block.cross_attention.project(context));
   return text;
 }

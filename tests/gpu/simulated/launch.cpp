@@ -9,14 +9,17 @@
 namespace mutoscope::cuda {
 namespace {
 
+template <typename Known>
 struct Block {
+  using Layout = Known;
+
   // Blocks alternate the order of their threads, so that one that leaned on its neighbour within a phase would fail.
   template <typename Phase>
   void each(const Phase& phase) const {
     const int threads = grid.threads_per_row * grid.rows_per_block;
     for (int turn = 0; turn < threads; ++turn) {
       const int number = at.block % 2 == 0 ? threads - 1 - turn : turn;
-      const Thread thread = grid.thread(
+      const Thread thread = grid.thread<Layout>(
           {at.block, at.column_block, number % grid.threads_per_row, number / grid.threads_per_row}, first_row, shared);
       if (thread.row < grid.rows) phase(thread);
     }
@@ -28,14 +31,14 @@ struct Block {
   float* shared;
 };
 
-template <typename Body>
+template <typename Layout, typename Body>
 void run(const Body& body, const Grid& grid) {
   static_assert(sizeof body + sizeof grid <= 4096, "a kernel's arguments may take 4 KB");
   for (int64_t block = grid.blocks - 1; block >= 0; --block) {
     for (int column_block = 0; column_block < grid.column_blocks; ++column_block) {
       std::vector<float> shared(grid.shared_bytes() / sizeof(float), std::numeric_limits<float>::quiet_NaN());
       for (int64_t first = block * grid.rows_per_block; first < grid.rows; first += grid.blocks * grid.rows_per_block) {
-        body(Block{grid, {block, column_block}, first, shared.data()});
+        body(Block<Layout>{grid, {block, column_block}, first, shared.data()});
       }
     }
   }
@@ -50,7 +53,9 @@ cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream) 
                     grid.shared_bytes() <= 48 << 10;
   if (!fits || simulated::refuses("launches")) return cudaErrorInvalidConfiguration;
   simulated::log(std::holds_alternative<ProductKernel>(kernel) ? "own-product" : "kernel");
-  simulated::enqueue(stream, [=] { std::visit([&](const auto& body) { run(body, grid); }, kernel); });
+  simulated::enqueue(stream, [=] {
+    with_layout(kernel, grid, [&]<typename Layout>(const auto& body, Layout) { run<Layout>(body, grid); });
+  });
   return cudaSuccess;
 }
 

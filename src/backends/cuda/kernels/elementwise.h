@@ -52,11 +52,12 @@ struct CombineKernel {
 struct ScaleShiftKernel {
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    using Layout = Block::Layout;
     block.each([&](const Thread& thread) {
-      const Row input = x[thread.row];
-      const Row scales = scale[thread.row];
-      const Row shifts = shift[thread.row];
-      const Row output = y[thread.row];
+      const Row input = Layout::input(x[thread.row]);
+      const Row scales = Layout::table(scale[thread.row]);
+      const Row shifts = Layout::table(shift[thread.row]);
+      const Row output = Layout::output(y[thread.row]);
       thread.prefetch(input, width);
       thread.for_vectors(width, [&](Columns columns) {
         const auto entries = [&](const Row& table) {
@@ -66,6 +67,11 @@ struct ScaleShiftKernel {
         output.store(columns, modulated(input.load(columns), entries(scales), entries(shifts), output.dtype));
       });
     });
+  }
+
+  bool has_usual_layout() const {
+    return width % kVector == 0 && is_usual(x, DType::bf16) && is_usual(y, DType::bf16) &&
+           is_usual(scale, DType::f32) && is_usual(shift, DType::f32);
   }
 
   Rows x;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/kernels/vector.h"
+#include "backends/cuda/kernels/layouts.h"
 
 // A kernel is a struct of arguments whose call takes a block. `block.each(phase)` runs a phase on all of the block's
 // threads and then waits for them. Phases share nothing but the stage, so the tests can run threads one after another.
@@ -45,8 +45,10 @@ struct Grid {
   };
 
   // `first_row` is the block's in this turn.
+  template <typename Layout>
   MUTOSCOPE_INLINE Thread thread(const Position& at, int64_t first_row, float* shared) const {
-    float* stages = spilled == nullptr ? shared : spilled + at.block * rows_per_block * stage_floats;
+    float* stages =
+        !Layout::kMaySpill || spilled == nullptr ? shared : spilled + at.block * rows_per_block * stage_floats;
     return {first_row + at.y, at.column_block * threads_per_row + at.x, column_blocks * threads_per_row,
             stages + at.y * stage_floats};
   }

@@ -54,11 +54,13 @@ MUTOSCOPE_INLINE float inverse_rms(float sum_of_squares, int64_t count, float ep
 struct NormKernel {
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    using Layout = Block::Layout;
     block.each([&](const Thread& thread) {
-      const Row input = x[thread.row];
+      const Row input = Layout::input(x[thread.row]);
       thread.prefetch(input, width);
-      thread.for_vectors(width,
-                         [&](Columns columns) { row_at(Stage(thread).values).store(columns, input.load(columns)); });
+      thread.for_vectors(width, [&](Columns columns) {
+        Layout::table(row_at(Stage(thread).values)).store(columns, input.load(columns));
+      });
     });
     if (centers) {
       block.each([&](const Thread& thread) {
@@ -74,14 +76,15 @@ struct NormKernel {
       const Stage stage(thread);
       const Vector mean = all(mean_of(thread));
       const Vector factor = all(inverse_rms(folded(stage.second_lanes), width, eps));
-      const Row output = y[thread.row];
+      const Row output = Layout::output(y[thread.row]);
       thread.for_vectors(width, [&](Columns columns) {
-        Vector n = (row_at(stage.values).load(columns) - mean) * factor;
-        if (gain) n = n * gain.load(columns);
-        if (bias) n = n + bias.load(columns);
+        Vector n = (Layout::table(row_at(stage.values)).load(columns) - mean) * factor;
+        if (gain) n = n * Layout::table(gain).load(columns);
+        if (bias) n = n + Layout::table(bias).load(columns);
         if (scale) {
           const DType type = output.dtype;
-          n = modulated(rounded(n, type), rounded(scale.load(columns), type), rounded(shift.load(columns), type), type);
+          n = modulated(rounded(n, type), rounded(Layout::table(scale).load(columns), type),
+                        rounded(Layout::table(shift).load(columns), type), type);
         }
         output.store(columns, activated(n, activation));
       });
@@ -90,6 +93,12 @@ struct NormKernel {
 
   MUTOSCOPE_INLINE float mean_of(const Thread& thread) const {
     return centers ? folded(Stage(thread).first_lanes) / static_cast<float>(width) : 0;
+  }
+
+  bool has_usual_layout() const {
+    return width % kVector == 0 && x.first.dtype != DType::f16 && is_usual(x, x.first.dtype) &&
+           is_usual(y, DType::bf16) && is_usual(gain, DType::f32) && is_usual(bias, DType::f32) &&
+           is_usual(scale, DType::f32) && is_usual(shift, DType::f32);
   }
 
   Rows x;

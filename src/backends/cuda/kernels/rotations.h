@@ -8,11 +8,12 @@ namespace mutoscope::cuda {
 struct RmsRopeKernel {
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    using Layout = Block::Layout;
     block.each([&](const Thread& thread) {
-      const Row first = x[thread.row * heads];
+      const Row first = Layout::input(x[thread.row * heads]);
       thread.for_heads(heads, dim, [&](int head, Columns columns) { head_of(first, head).prefetch(columns); });
       thread.for_heads(heads, dim, [&](int head, Columns columns) {
-        row_at(Stage(thread).values + head * dim).store(columns, head_of(first, head).load(columns));
+        Layout::table(row_at(Stage(thread).values + head * dim)).store(columns, head_of(first, head).load(columns));
       });
     });
     if (!sum_of_squares.first) {
@@ -21,20 +22,22 @@ struct RmsRopeKernel {
                   [](float sum, float value) { return fmaf(value, value, sum); });
       });
     }
-    block.each([&](const Thread& thread) { rotate(thread); });
+    block.each([&](const Thread& thread) { rotate<Layout>(thread); });
   }
 
   MUTOSCOPE_INLINE Row head_of(const Row& first, int head) const { return first.moved(head * head_stride); }
 
+  template <typename Layout>
   MUTOSCOPE_INLINE void rotate(const Thread& thread) const {
     const Stage stage(thread);
     const float squares = sum_of_squares.first ? sum_of_squares[thread.row][0] : folded(stage.first_lanes);
     const Vector factor = all(inverse_rms(squares, summed_width, eps));
-    const Row table = rope[thread.row];  // cos and sin in turns
-    const Row output = y[thread.row * heads];
+    const Row table = Layout::table(rope[thread.row]);  // cos and sin in turns
+    const Row output = Layout::output(y[thread.row * heads]);
     const auto normalized = [&](int head, Columns columns) {
       const Columns across = columns.shifted(head * dim);
-      return rounded(row_at(stage.values).load(across) * factor * gain.load(across), output.dtype);
+      return rounded(Layout::table(row_at(stage.values)).load(across) * factor * Layout::table(gain).load(across),
+                     output.dtype);
     };
 
     if (interleaved) {
@@ -65,6 +68,11 @@ struct RmsRopeKernel {
     });
   }
 
+  bool has_usual_layout() const {
+    return dim % kVector == 0 && pairs % kVector == 0 && is_usual(x, DType::bf16) && is_usual(gain, DType::f32) &&
+           is_usual(rope, DType::f32);
+  }
+
   Rows x;
   Rows y;
   int64_t head_stride;  // in bytes
@@ -83,8 +91,13 @@ struct RmsRopeKernel {
 // of its pairs, by loads that are contiguous within each table.
 struct SplitRopeKernel {
   struct Table {
-    Rows cos;  // a row for each token
-    Rows sin;
+    Row cos;
+    Row sin;
+    int64_t cos_stride;  // in bytes
+    int64_t sin_stride;
+    uint32_t tokens_per_position;
+    uint32_t positions;
+    int first_column;  // that these heads use
   };
 
   static constexpr int64_t stage_floats(int64_t heads, int64_t half) {
@@ -93,36 +106,49 @@ struct SplitRopeKernel {
 
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    using Layout = Block::Layout;
     const int pairs = heads * half;
-    const int sines = (pairs + kVector - 1) / kVector * kVector;
+    const int first_sine = (pairs + kVector - 1) / kVector * kVector;
     block.each([&](const Thread& thread) {
-      const Row input = x[thread.row * heads];
+      const Row input = Layout::input(x[thread.row * heads]);
       thread.for_heads(heads, 2 * half,
                        [&](int head, Columns columns) { input.moved(head * head_stride).prefetch(columns); });
       const int first_slot = head_start * half - pad;  // of pair 0
       for (int table = 0; table < axes; ++table) {
-        const Row cos = tables[table].cos[thread.row];
-        const Row sin = tables[table].sin[thread.row];
-        const int first_column = first_slot > table ? (first_slot - table + axes - 1) / axes : 0;
-        int pair = (first_column + thread.index) * axes + table - first_slot;
-        for (int column = first_column + thread.index; pair < pairs; column += thread.count) {
-          thread.stage[pair] = cos[column];
-          thread.stage[sines + pair] = sin[column];
-          pair += thread.count * axes;
+        const Table& own = tables[table];
+        const int64_t position = static_cast<uint32_t>(thread.row) / own.tokens_per_position % own.positions;
+        const Row cos = Layout::table(own.cos.moved(position * own.cos_stride));
+        const Row sin = Layout::table(own.sin.moved(position * own.sin_stride));
+        const int step = thread.count * axes;
+        int column = own.first_column + thread.index;
+        for (int pair = column * axes + table - first_slot; pair < pairs; pair += kVector * step) {
+          // All loads start before the first store waits.
+          const auto gathered = [&](const Row& from) {
+            return vector_of([&](int i) { return pair + i * step < pairs ? from[column + i * thread.count] : 0; });
+          };
+          const Vector cosines = gathered(cos);
+          const Vector sines = gathered(sin);
+          MUTOSCOPE_UNROLL
+          for (int i = 0; i < kVector; ++i) {
+            if (pair + i * step >= pairs) break;
+            thread.stage[pair + i * step] = cosines[i];
+            thread.stage[first_sine + pair + i * step] = sines[i];
+          }
+          column += kVector * thread.count;
         }
       }
     });
     block.each([&](const Thread& thread) {
-      const Row input = x[thread.row * heads];
-      const Row output = y[thread.row * heads];
-      const DType product_type = tables[0].cos.first.dtype;
+      const Row input = Layout::input(x[thread.row * heads]);
+      const Row output = Layout::output(y[thread.row * heads]);
+      const DType product_type = Layout::table(tables[0].cos).dtype;
       thread.for_heads(heads, half, [&](int head, Columns columns) {
         const Row from = input.moved(head * head_stride);
         const Row to = output.moved(head * head_stride);
         const Vector x1 = from.load(columns);
         const Vector x2 = from.load(columns.shifted(half));
-        const Vector cos = row_at(thread.stage).load(columns.shifted(head * half));
-        const Vector sin = row_at(thread.stage + sines).load(columns.shifted(head * half));
+        const Vector cos = Layout::table(row_at(thread.stage)).load(columns.shifted(head * half));
+        const Vector sin = Layout::table(row_at(thread.stage + first_sine)).load(columns.shifted(head * half));
         const Vector y1 = rounded(x1 * cos, product_type) - x2 * sin;
         const Vector y2 = rounded(x2 * cos, product_type) + x1 * sin;
         const int kept = unrotated(head_start + head) - columns.first;
@@ -135,6 +161,10 @@ struct SplitRopeKernel {
   // How many of a head's first pairs are left as they are. It may be negative.
   MUTOSCOPE_INLINE int unrotated(int head) const {
     return pad_every_third_head && head % 3 == 0 ? pad : pad - head * half;
+  }
+
+  bool has_usual_layout() const {
+    return half % kVector == 0 && is_usual(x, DType::bf16) && tables[0].cos.dtype == DType::f32;
   }
 
   Rows x;

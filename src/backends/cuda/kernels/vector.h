@@ -113,8 +113,7 @@ MUTOSCOPE_INLINE Columns columns_from(int first, int width) {
   return {first, width - first < kVector ? width - first : kVector};
 }
 
-// Elements of any compute type. The type is a run-time value, since every thread takes the same branch and memory sets
-// the pace. Each access checks its own alignment, so no view is too awkward.
+// Elements of any compute type. Each access checks its own alignment, so no view is too awkward.
 struct Row {
   MUTOSCOPE_INLINE explicit operator bool() const { return data != nullptr; }
 
@@ -163,10 +162,11 @@ struct Row {
 #endif
   }
 
-  MUTOSCOPE_INLINE Row moved(int64_t bytes) const { return {data + bytes, step, dtype}; }
+  MUTOSCOPE_INLINE Row moved(int64_t bytes) const { return {data + bytes, step, dtype, known_whole}; }
   MUTOSCOPE_INLINE std::byte* address(int column) const { return data + column * step; }
 
   MUTOSCOPE_INLINE bool is_whole(Columns columns) const {
+    if (known_whole) return true;
     return columns.count == kVector && step == (dtype == DType::f32 ? 4 : 2) &&
            reinterpret_cast<uintptr_t>(address(columns.first)) % sizeof(Words) == 0;
   }
@@ -174,6 +174,7 @@ struct Row {
   std::byte* data;  // null if the operand is absent
   int64_t step;     // in bytes
   DType dtype;
+  bool known_whole;  // see layouts.h
 };
 
 MUTOSCOPE_INLINE Row row_at(float* values) { return {reinterpret_cast<std::byte*>(values), sizeof(float), DType::f32}; }
