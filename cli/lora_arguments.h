@@ -12,6 +12,7 @@ struct LoraArgument {
   std::string path;
   std::vector<double> strengths{1};  // for each step
   Experts experts = Experts::both;
+  Stages stages = Stages::both;
 };
 
 // FILE[:STRENGTH[/STRENGTH...]]. A path that exists as typed is never split.

@@ -22,12 +22,14 @@ Number number_in(const std::string& flag, std::string_view text) {
   return value;
 }
 
-std::vector<double> numbers_in(const std::string& flag, std::string text) {
+template <typename Number = double>
+std::vector<Number> numbers_in(const std::string& flag, std::string text) {
   for (char& c : text) c = c == ',' || c == '[' || c == ']' ? ' ' : c;
-  std::vector<double> numbers;
+  std::vector<Number> numbers;
   std::istringstream words(text);
-  for (std::string word; words >> word;) numbers.push_back(number_in<double>(flag, word));
-  if (numbers.empty()) throw InputError(flag + " needs numbers, as in 1,0.75,0.4,0");
+  for (std::string word; words >> word;) numbers.push_back(number_in<Number>(flag, word));
+  if (numbers.empty())
+    throw InputError(concat(flag, " needs numbers, as in ", std::is_integral_v<Number> ? "28,29" : "1,0.75,0.4,0"));
   return numbers;
 }
 
@@ -142,7 +144,7 @@ void add_running_flags(Flags& flags, Arguments& arguments) {
   add_device_flags(flags, arguments);
   add_type_and_json_flags(flags, arguments);
   flags.add(
-      "--max-memory", "SIZE", "refuse a job that needs more, such as 12G",
+      "--max-memory", "SIZE", "the most to hold, such as 12G; the default is what is free",
       [&](const std::string& flag, const std::string& text) { arguments.options.max_memory = bytes_in(flag, text); });
   flags.flag("--profile", arguments.profile, "print each operation's time and share of the peak");
   for (const char* name : {"--diffusion-fa", "--offload-to-cpu", "--vae-tiling"}) flags.ignored(name);
@@ -165,6 +167,28 @@ void add_sampling_flags(Flags& flags, Request& request) {
             });
   flags.number("--moe-boundary", request.moe_boundary, "or at this noise level, from 0 to 1");
   flags.number("--high-noise-cfg-scale", request.high_noise_cfg_scale, "the high-noise expert's guidance");
+}
+
+void add_ltx_flags(Flags& flags, Arguments& arguments) {
+  Request& request = arguments.request;
+  flags.heading("LTX");
+  flags.number("--audio-cfg-scale", request.audio_cfg_scale, "guidance for the sound");
+  flags.number("--stg-scale", request.stg_scale, "spatio-temporal guidance; 0 for none");
+  flags.add(
+      "--stg-blocks", "LIST", "the blocks that it perturbs, from 0",
+      [&](const std::string& flag, const std::string& text) { request.stg_blocks = numbers_in<int64_t>(flag, text); });
+  flags.number("--modality-scale", request.modality_scale, "ties sound and picture together; 1 for none");
+  flags.number("--guidance-rescale", request.guidance_rescale, "from 0 to 1; undoes guidance's excess contrast");
+  flags.path("--upsampler", request.upsampler, "sample at half of -W and -H, double the latents, and refine them");
+  flags
+      .add("--stage-two-lora", "FILE[:S]", "for the refining only: the distilled LoRA",
+           [&](const std::string&, const std::string& text) {
+             arguments.loras.emplace_back(parse_lora(text)).stages = Stages::second;
+           })
+      ->trigger_on_parse();
+  flags.add(
+      "--stage-two-sigmas", "LIST", "the refining's noise levels",
+      [&](const std::string& flag, const std::string& text) { request.stage_two_sigmas = numbers_in(flag, text); });
 }
 
 void add_allow_unmatched_flag(Flags& flags, Arguments& arguments) {
@@ -250,6 +274,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   flags.number("-H,--height", request.height, "in pixels");
   flags.number("--video-frames", request.frames, "the video's length");
   add_sampling_flags(flags, request);
+  add_ltx_flags(flags, arguments);
   add_adapter_flags(flags, arguments);
   add_running_flags(flags, arguments);
   flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");

@@ -42,9 +42,19 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
   add("flow_shift", request.flow_shift);
   add("sampling_method", request.sampling_method);
   if (!request.sigmas.empty()) settings["sigmas"] = request.sigmas;
-  for (const auto& [path, strengths, experts] : arguments.loras) {
+  add("audio_cfg_scale", request.audio_cfg_scale);
+  add("stg_scale", request.stg_scale);
+  if (!request.stg_blocks.empty()) settings["stg_blocks"] = request.stg_blocks;
+  add("modality_scale", request.modality_scale);
+  add("guidance_rescale", request.guidance_rescale);
+  if (!request.upsampler.empty()) {
+    settings["upsampler"] = request.upsampler;
+    settings["stage_two_sigmas"] = request.stage_two_sigmas;
+  }
+  for (const auto& [path, strengths, experts, stages] : arguments.loras) {
     const char* aim = std::array{"both", "high_noise", "low_noise"}[static_cast<size_t>(experts)];
     settings["loras"].push_back({{"path", path}, {"strengths", strengths}, {"experts", aim}});
+    if (stages == Stages::second) settings["loras"].back()["stage"] = 2;
   }
   settings["backend"] = report.backend;
   settings["type"] = report.type;
@@ -58,12 +68,19 @@ ordered_json plan_of(const Plan& plan) {
                               {"tensors_spare", network.tensors_spare},
                               {"weight_bytes", network.weight_bytes},
                               {"peak_bytes", network.peak_bytes},
-                              {"flops", network.flops}};
+                              {"flops", network.flops},
+                              {"streamed_blocks", network.streamed_blocks},
+                              {"tiles", network.tiles}};
   }
   return {{"networks", networks},
           {"flops", total_flops(plan)},
           {"peak_bytes", plan.peak_bytes},
           {"available_bytes", plan.available_bytes}};
+}
+
+std::string pieces_of(const Plan::Network& network) {
+  if (network.streamed_blocks > 0) return concat(network.streamed_blocks, " streamed");
+  return network.tiles > 1 ? concat(network.tiles, " tiles") : "";
 }
 
 // The first cell goes left and the others right.
@@ -103,10 +120,11 @@ void print_plan(std::ostream& out, const Arguments& arguments, const Report& rep
 
   const Plan& plan = report.plan;
   int64_t tensors = 0;
-  print_row(out, {"network", "tensors used", "not needed", "weights", "peak memory", "work"});
+  print_row(out, {"network", "tensors used", "not needed", "weights", "peak memory", "work", "in pieces"});
   for (const Plan::Network& network : plan.networks) {
-    print_row(out, {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
-                    bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops)});
+    print_row(
+        out, {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
+              bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops), pieces_of(network)});
     tensors += network.tensors_used + network.tensors_spare;
   }
   out << "\nAll " << tensors << " tensors are accounted for. The job is " << format_flops(total_flops(plan))

@@ -58,6 +58,9 @@ std::vector<LoraArgument> adapters_of(const Arguments& arguments, Request& reque
         "the negative prompt has a <lora:...> tag. Put it in the prompt, with a negative strength if you mean that");
   }
   std::vector<LoraArgument> loras = arguments.loras;
+  if (request.upsampler.empty() && std::ranges::count(loras, Stages::second, &LoraArgument::stages) > 0) {
+    throw InputError("--stage-two-lora needs --upsampler. For a run of one stage, use --lora");
+  }
   std::ranges::move(take_lora_tags(request.prompt, arguments.lora_folder), std::back_inserter(loras));
   return loras;
 }
@@ -96,9 +99,9 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
   const auto job = [&](const Observer& observer) {
     std::vector<Binding> bindings;
     bindings.reserve(arguments.loras.size());
-    for (const auto& [path, strengths, experts] : arguments.loras) {
-      bindings.push_back(
-          {pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer), strengths, experts});
+    for (const auto& [path, strengths, experts, stages] : arguments.loras) {
+      bindings.push_back({pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer),
+                          strengths, experts, stages});
     }
     pipeline.bind(bindings);
     return arguments.dry_run ? pipeline.plan(request, observer) : pipeline.generate(request, observer);

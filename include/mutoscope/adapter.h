@@ -26,11 +26,16 @@ struct Adapter {
 /// Which of Wan 2.2's transformers. A model that has only one counts it as the low-noise one.
 enum class Experts : uint8_t { both, high_noise, low_noise };
 
+/// Which of LTX's two stages. A run of one stage counts as the first.
+enum class Stages : uint8_t { both, first, second };
+
 struct Binding {
   Adapter adapter;
-  /// One for each step, the last one holding. Empty for the adapter's own. Zero and negative are valid.
+  /// One for each step, the last one holding. Empty for the adapter's own. Zero and negative are valid. Steps
+  /// count through the whole run, or from the start of the second stage for an adapter that is only in that one.
   std::vector<double> strengths;
   Experts experts = Experts::both;
+  Stages stages = Stages::both;
 };
 
 }  // namespace mutoscope

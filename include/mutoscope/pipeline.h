@@ -21,7 +21,8 @@ struct Options {
   std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
   std::string type = "auto";     ///< of the large products: "f32", "bf16", or whichever is faster here
   int threads = 0;               ///< 0 for one on each core
-  /// In bytes, of the GPU if there is one. A job that needs more is refused. The default is what is free.
+  /// In bytes, of the GPU if there is one. The default is what is free. Blocks stream from the file to stay inside it,
+  /// and a job that still needs more is refused.
   std::optional<int64_t> max_memory;
   /// Keeps weights in memory from one video to the next, if they fit. Otherwise each network leaves when its work is
   /// done.
@@ -38,6 +39,13 @@ struct Frame {
   std::span<const float> rgb;  ///< [height, width, 3] in 0..1, valid during the call
 };
 
+/// All of a video's sound, which starts with its first frame.
+struct Sound {
+  int64_t channels;
+  int64_t rate;                    ///< in samples a second
+  std::span<const float> samples;  ///< [channels, length] in -1..1, valid during the call
+};
+
 struct Progress {
   std::string stage;  ///< "text", "load", "denoise" or "decode"
   double done;        ///< from 0 to `total`
@@ -51,6 +59,8 @@ struct Observer {
   std::function<void(const std::string&)> on_note;
   /// A stop request, from any thread, ends the call with Cancelled.
   std::stop_token stop;
+  /// Comes before the first frame, if the model makes sound.
+  std::function<void(const Sound&)> on_sound;
 };
 
 /// What a job needs, worked out from the checkpoint's headers.
@@ -62,6 +72,8 @@ struct Plan {
     int64_t weight_bytes = 0;   ///< all of them, in the type that they are held in
     int64_t peak_bytes = 0;     ///< while it runs, with its weights
     double flops = 0;
+    int64_t streamed_blocks = 0;  ///< loaded from the file each time that they run
+    int64_t tiles = 1;            ///< that a frame is decoded in
   };
 
   std::vector<Network> networks;

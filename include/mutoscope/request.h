@@ -33,7 +33,19 @@ struct Request {
   std::vector<double> sigmas;
   uint64_t seed = 42;
 
+  /// LTX's further guidance. The last four apply to video and audio alike.
+  std::optional<double> audio_cfg_scale;
+  std::optional<double> stg_scale;         ///< 0 for none
+  std::vector<int64_t> stg_blocks;         ///< counted from 0
+  std::optional<double> modality_scale;    ///< 1 for none
+  std::optional<double> guidance_rescale;  ///< from 0 to 1
+  /// LTX's latent upsampler, as a file or a folder. With it a first stage runs at half of `width` and `height`, and a
+  /// second, unguided one refines that.
+  std::string upsampler;
+  std::vector<double> stage_two_sigmas;
+
   /// A safetensors file whose `noise`, `prompt_embeds` and `negative_prompt_embeds` replace what would be computed.
+  /// LTX also takes `audio_noise`, `prompt_attention_mask` and `negative_prompt_attention_mask`.
   std::string inputs;
   /// False stops at the latents.
   bool decode = true;

@@ -59,6 +59,14 @@ struct Convolution {
   int64_t padding = 0;  // zeros on all four sides
 };
 
+// A filter along a signal, the same for every channel, whose first and last samples go on for ever:
+// y[i * phases + p] = sum over j of taps[p, j] * x[i * step + first + j].
+struct Resampling {
+  Tensor taps;  // f32 [phases, count]
+  int64_t first;
+  int64_t step = 1;
+};
+
 struct Softmax {
   float scale;  // positive
   Tensor bias;  // f32, broadcast to [heads, queries, keys], and added after scaling
@@ -167,6 +175,8 @@ class Backend {
 
   virtual void copy(const Tensor& x, const Tensor& y) = 0;
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& y) = 0;
+  virtual void multiply(const Tensor& a, const Tensor& b, const Tensor& y) = 0;
+  virtual void resample(const Tensor& x, const Resampling& options, const Tensor& y) = 0;
   virtual void activate(const Tensor& x, Activation activation, const Tensor& y) = 0;
   virtual void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) = 0;
   virtual void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,

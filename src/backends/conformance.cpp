@@ -43,7 +43,8 @@ struct Check {
 
 using Checks = std::vector<Check>;
 
-constexpr std::array kActivations{Activation::none, Activation::gelu_tanh, Activation::silu, Activation::relu};
+constexpr std::array kActivations{Activation::none, Activation::gelu_tanh,     Activation::silu,
+                                  Activation::relu, Activation::twice_sigmoid, Activation::sine_squared};
 
 void add_elementwise_checks(Checks& checks) {
   checks.push_back({"copy, transposing", true,
@@ -71,6 +72,17 @@ void add_elementwise_checks(Checks& checks) {
                       const Tensor a = t.strided({3, 700, 37});
                       return t.ops.add(a, t.f32({700, 1}));
                     }});
+  checks.push_back({"multiply, broadcasting", true, [](Trial& t) {
+                      const Tensor a = t.strided({30, 4, 37});
+                      return t.ops.multiply(a, t.f32({30, 4, 1}));
+                    }});
+  // phases, step
+  for (const Shape& size : {Shape{3, 1}, {1, 2}}) {
+    checks.push_back({"resample " + to_string(size), false, [size](Trial& t) {
+                        const Tensor x = t.strided({10, 19});
+                        return t.ops.resample(x, {t.f32({size[0], 7}), -3, size[1]});
+                      }});
+  }
   for (const Activation activation : kActivations) {
     const int number = static_cast<int>(activation);
     checks.push_back({concat("activate, kind ", number), false,

@@ -123,6 +123,29 @@ Tensor Ops::add(const Tensor& a, const Tensor& b) {
   return y;
 }
 
+void Ops::multiply(const Tensor& a, const Tensor& b, const Tensor& y) {
+  Arguments("multiply").shape("y", y, a.shape());
+  const Tensor factor = b.broadcast(a.shape());
+  run("multiply", y, 0, [&] { backend_->multiply(a, factor, y); });
+}
+
+Tensor Ops::multiply(const Tensor& a, const Tensor& b) {
+  Tensor y = empty(a.shape(), a.dtype());
+  multiply(a, b, y);
+  return y;
+}
+
+Tensor Ops::resample(const Tensor& x, const Resampling& options) {
+  const Arguments check("resample");
+  check.rows("x", x, {-1, -1});
+  check.rows("taps", options.taps, {-1, -1});
+  check.type("taps", options.taps, DType::f32);
+  check.require(options.step > 0 && x.size(0) % options.step == 0, "the step must divide the samples");
+  Tensor y = empty({x.size(0) / options.step * options.taps.size(0), x.size(1)}, x.dtype());
+  run("resample", y, 0, [&] { backend_->resample(x, options, y); });
+  return y;
+}
+
 Tensor Ops::activate(const Tensor& x, Activation activation) {
   Arguments("activate").rows("x", x, x.shape());
   Tensor y = empty(x.shape(), x.dtype());

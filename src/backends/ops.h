@@ -11,8 +11,8 @@
 namespace mutoscope {
 
 // The operations that models are written in. Each checks its arguments, throwing std::invalid_argument, and runs on the
-// back end. Tensors may have any strides, but all except `copy` and `add` need contiguous channels (the last axis).
-// Sums are f32 whatever the tensors hold.
+// back end. Tensors may have any strides, but all except `copy`, `add` and `multiply` need contiguous channels (the
+// last axis). Sums are f32 whatever the tensors hold.
 class Ops {
  public:
   struct Tally {
@@ -43,9 +43,15 @@ class Ops {
   // Converts the type if need be.
   void copy(const Tensor& x, const Tensor& y);
   Tensor contiguous(const Tensor& x, DType dtype);
+  // Contiguous and of the large products' type. It is `x` itself if that will do.
+  Tensor operand(const Tensor& x) { return x.dtype() == type_ && x.is_contiguous() ? x : contiguous(x, type_); }
   // `b` is broadcast. `y` may be `a`.
   void add(const Tensor& a, const Tensor& b, const Tensor& y);
   Tensor add(const Tensor& a, const Tensor& b);
+  void multiply(const Tensor& a, const Tensor& b, const Tensor& y);
+  Tensor multiply(const Tensor& a, const Tensor& b);
+  // x [samples, channels] to [samples / step * phases, channels].
+  Tensor resample(const Tensor& x, const Resampling& options);
   Tensor activate(const Tensor& x, Activation activation);
 
   // x [tokens, in], of the type of matrix [out, in], to y [tokens, out].
@@ -63,6 +69,10 @@ class Ops {
   // x [tokens, width]; shift and scale [rows, width].
   Tensor norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
                        std::vector<Segment> segments, DType dtype);
+  // With one shift and scale [width] for all tokens.
+  Tensor norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale, DType dtype) {
+    return norm_modulate(x, norm, shift.unsqueeze(0), scale.unsqueeze(0), {{0, x.size(0), 0}}, dtype);
+  }
   // x [batch, tokens, width]; scale and shift [batch, rows, width], where rows divides tokens.
   Tensor scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, bool in_place);
   // In place on x [batch, tokens, heads, dim].

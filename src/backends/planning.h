@@ -25,6 +25,8 @@ class PlanningBackend final : public Backend {
 
   void copy(const Tensor&, const Tensor&) override {}
   void add(const Tensor&, const Tensor&, const Tensor&) override {}
+  void multiply(const Tensor&, const Tensor&, const Tensor&) override {}
+  void resample(const Tensor&, const Resampling&, const Tensor&) override {}
   void activate(const Tensor&, Activation, const Tensor&) override {}
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override;
   void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,

@@ -191,6 +191,7 @@ void copy_elements(const Tensor& from, const Tensor& to) {
 }
 
 Tensor convert(const Tensor& tensor, DType dtype) {
+  if (tensor && tensor.is_placeholder()) return Tensor::placeholder(tensor.shape(), dtype);
   Tensor result = Tensor::empty(tensor.shape(), dtype);
   copy_elements(tensor, result);
   return result;

@@ -86,7 +86,7 @@ class Tensor {
 
 // These work on host tensors of any strides, in plain scalar code.
 void copy_elements(const Tensor& from, const Tensor& to);
-// A new contiguous tensor.
+// A new contiguous tensor, or a placeholder for one.
 Tensor convert(const Tensor& tensor, DType dtype);
 bool all_finite(const Tensor& tensor);
 

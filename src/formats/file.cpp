@@ -56,6 +56,14 @@ void File::drop_pages(size_t offset, size_t length) const {
   madvise(memory_.get() + start, std::min(offset + length + kHugePage, size_) - start, MADV_DONTNEED);
 }
 
+void File::read_ahead(size_t offset, size_t length, const std::stop_token& stop) const {
+  // One request reads no more than the device's own read-ahead, which may be this little.
+  constexpr size_t kStep = size_t{128} << 10;
+  for (size_t at = offset - offset % kStep; mapped_ && at < offset + length && !stop.stop_requested(); at += kStep) {
+    madvise(memory_.get() + at, std::min(kStep, size_ - at), MADV_WILLNEED);
+  }
+}
+
 void File::refuse(std::string_view cause) const { throw InputError(concat(name_, ": ", cause)); }
 
 void File::refuse_failed_download() const {

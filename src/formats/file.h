@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -39,6 +40,8 @@ class File {
   std::shared_ptr<std::byte> share(size_t offset) const { return {memory_, memory_.get() + offset}; }
   // Mapped pages count as this process's memory until they are dropped. Reading them again is always allowed.
   void drop_pages(size_t offset, size_t length) const;
+  // Has the system read them into its cache, which does not count. It may block while the disk is busy.
+  void read_ahead(size_t offset, size_t length, const std::stop_token& stop) const;
 
   // Throws an InputError that names this file.
   [[noreturn]] void refuse(std::string_view cause) const;

@@ -63,6 +63,16 @@ Json::operator bool() const { return value_ != nullptr && !value_->is_null(); }
 
 bool Json::is_object() const { return *this && value_->is_object(); }
 
+void Json::require(const char* wanted) const {
+  if (string_or(wanted) != wanted) refuse(std::string("must be ") + wanted);
+}
+
+void Json::require(bool wanted) const {
+  if (boolean_or(wanted) != wanted) refuse(wanted ? "must be true" : "is not supported. Set it to false");
+}
+
+bool Json::is_list() const { return *this && value_->is_array(); }
+
 bool Json::is_string() const { return *this && value_->is_string(); }
 
 Json Json::operator[](std::string_view key) const {
@@ -81,7 +91,7 @@ std::vector<std::pair<std::string, Json>> Json::members() const {
 }
 
 size_t Json::size() const {
-  expect(*this && value_->is_array(), "a list");
+  expect(is_list(), "a list");
   return value_->size();
 }
 

@@ -21,6 +21,7 @@ class Json {
 
   explicit operator bool() const;
   bool is_object() const;
+  bool is_list() const;
   bool is_string() const;
 
   // An object's member, which may be absent.
@@ -42,6 +43,10 @@ class Json {
   bool boolean_or(bool fallback) const { return *this ? boolean() : fallback; }
   double number_or(double fallback) const { return *this ? number() : fallback; }
   int64_t dimension_or(int64_t fallback) const { return *this ? dimension() : fallback; }
+
+  // These refuse any other value, but not an absent one.
+  void require(const char* wanted) const;
+  void require(bool wanted) const;
 
   // Throws "FILE: 'KEY' CAUSE".
   [[noreturn]] void refuse(std::string_view cause) const;

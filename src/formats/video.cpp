@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <iomanip>
 
 #include "core/machine.h"
@@ -12,6 +13,7 @@ namespace mutoscope {
 namespace {
 
 constexpr std::string_view kStagedVideo = "video";
+constexpr std::string_view kStagedSound = "sound";
 
 std::string extension_of(const std::string& path) { return ascii_lowercase(std::filesystem::path(path).extension()); }
 
@@ -41,10 +43,29 @@ std::string output_arguments(const std::string& path) {
   throw InputError(path + ": unknown kind of output. End it in .mp4, .webm, .gif, .png or .safetensors");
 }
 
-std::vector<std::string> encoder_command(const std::string& path, const VideoFormat& format) {
+// ffmpeg reads the frames from a pipe and the sound from a file, which is written here.
+std::string stage_sound(const VideoFormat& format, std::span<const float> sound, const Staging& staging) {
+  const auto [channels, samples, rate] = format.sound;
+  const auto length = std::llround(static_cast<double>(format.frames * rate) / format.fps);
+  std::ofstream file(concat(staging.folder(), "/", kStagedSound), std::ios::binary);
+  for (int64_t i = 0; i < length * channels; ++i) {
+    const float value = i / channels < samples ? sound[i % channels * samples + i / channels] : 0;
+    file.write(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  if (!file.flush()) throw RunError(concat(staging.folder(), ": the sound can't be written: ", system_message(errno)));
+  return concat("-f f32le -ar ", rate, " -ac ", channels, " -i ", kStagedSound);
+}
+
+std::vector<std::string> encoder_command(const std::string& path, const VideoFormat& format,
+                                         std::span<const float> sound, const Staging& staging) {
+  std::string sound_arguments;
+  if (format.sound.channels > 0 && VideoWriter::carries_sound(path)) {
+    sound_arguments = stage_sound(format, sound, staging) +
+                      (extension_of(path) == ".mp4" ? " -c:a aac" : " -c:a libopus") + " -b:a 192k ";
+  }
   std::istringstream words(concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width,
                                   "x", format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
-                                  output_arguments(path)));
+                                  sound_arguments, output_arguments(path)));
   std::vector<std::string> command{find_ffmpeg()};
   for (std::string word; words >> word;) command.push_back(word);
   return command;
@@ -76,13 +97,14 @@ void VideoWriter::check(const std::string& path, const VideoFormat& format, std:
   if (extension_of(path) == ".gif" && format.fps > 50)
     throw InputError(path + ": a GIF can't play faster than 50 frames a second. Lower --fps, or write .mp4");
   constexpr int64_t kSide = 16;
-  const std::vector<std::string> command = encoder_command(path, {kSide, kSide, 1, format.fps});
+  const VideoFormat tiny{kSide, kSide, 1, format.fps, {format.sound.channels, 0, format.sound.rate}};
+  output_arguments(path);  // refuses an unknown kind
   const std::vector<std::string> destinations = destinations_of(path, format.frames);
   for (const std::string& destination : destinations) check_writable(destination, 0, inputs);
   // Only a trial shows that this build of ffmpeg has the encoder.
   try {
     const Staging staging(destinations.front());
-    Process trial(command, staging.folder(), stop);
+    Process trial(encoder_command(path, tiny, {}, staging), staging.folder(), stop);
     trial.write(std::string(kSide * kSide * 3, '\0'));
     trial.finish();
   } catch (const RunError& error) {
@@ -98,11 +120,16 @@ std::string VideoWriter::stale_frame_after(const std::string& path, int64_t fram
   return std::filesystem::exists(next, error) ? next : "";
 }
 
-VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::stop_token stop)
+bool VideoWriter::carries_sound(const std::string& path) {
+  return extension_of(path) == ".mp4" || extension_of(path) == ".webm";
+}
+
+VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound,
+                         std::stop_token stop)
     : destinations_(destinations_of(path, format.frames)),
       images_(extension_of(path) == ".png"),
       staging_(destinations_.front()),
-      encoder_(encoder_command(path, format), staging_.folder(), std::move(stop)) {}
+      encoder_(encoder_command(path, format, sound, staging_), staging_.folder(), std::move(stop)) {}
 
 void VideoWriter::write(std::span<const float> rgb) {
   std::string bytes(rgb.size(), '\0');

@@ -11,11 +11,18 @@
 
 namespace mutoscope {
 
+struct SoundFormat {
+  int64_t channels = 0;  // 0 for none
+  int64_t samples = 0;
+  int64_t rate = 0;
+};
+
 struct VideoFormat {
   int64_t width;
   int64_t height;
   int64_t frames;
   double fps;
+  SoundFormat sound;
 };
 
 // Encodes frames as they come, through the ffmpeg program. The path's ending chooses .mp4, .webm, .gif or .png, and a
@@ -29,7 +36,12 @@ class VideoWriter {
   // The file that an earlier, longer sequence of PNGs has left after the last of these. Empty if there is none.
   static std::string stale_frame_after(const std::string& path, int64_t frames);
 
-  VideoWriter(const std::string& path, const VideoFormat& format, std::stop_token stop);
+  // Only .mp4 and .webm do.
+  static bool carries_sound(const std::string& path);
+
+  // `sound` is [channels, samples]. It starts with the first frame, and is cut or filled with silence to end with the
+  // last.
+  VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound, std::stop_token stop);
 
   // [height, width, 3] in 0..1
   void write(std::span<const float> rgb);

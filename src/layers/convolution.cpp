@@ -3,10 +3,6 @@
 namespace mutoscope {
 namespace {
 
-Tensor as_operand(Ops& ops, const Tensor& x) {
-  return x.dtype() == ops.type() && x.is_contiguous() ? x : ops.contiguous(x, ops.type());
-}
-
 // [out, in * 3 * 3] to [4 * out, in * 2 * 2], the output pixels of a block in row-major order.
 Tensor fold_upsample(const Tensor& filter) {
   const Tensor original = convert(filter, DType::f32);
@@ -32,17 +28,14 @@ Tensor fold_upsample(const Tensor& filter) {
 CausalConvolution::CausalConvolution(const Scope& scope, int64_t in, int64_t out, const Shape& kernel)
     : ops_(&scope.ops()) {
   const Shape shape{out, in, kernel[0], kernel[1], kernel[2]};
-  filter_ = &scope.weights().declare({.layout = {Piece::whole((scope / "weight").name(), shape)},
-                                      .shape = shape,
-                                      .form = Declaration::Form::filter,
-                                      .dtype = ops_->type()});
+  filter_ = &(scope / "weight").filter(shape, shape, ops_->type());
   bias_ = &(scope / "bias").plain({out});
 }
 
 Tensor CausalConvolution::operator()(const Tensor& x, History& history, const Tensor& residual) const {
   const Packed& filter = filter_->packed();
   std::vector<Tensor>& frames = history[this];
-  frames.push_back(as_operand(*ops_, x));
+  frames.push_back(ops_->operand(x));
   Tensor y =
       ops_->convolve(frames, filter, {.bias = bias_->tensor(), .residual = residual, .padding = filter.shape[3] / 2});
   if (std::ssize(frames) == filter.shape[2]) frames.erase(frames.begin());
@@ -63,7 +56,7 @@ UpsampleConvolution::UpsampleConvolution(const Scope& scope, int64_t in, int64_t
 Tensor UpsampleConvolution::operator()(const Tensor& x) const {
   const int64_t height = x.size(0);
   const int64_t width = x.size(1);
-  const Tensor frame = as_operand(*ops_, x);
+  const Tensor frame = ops_->operand(x);
   const Tensor sums = ops_->convolve({&frame, 1}, filter_->packed(), {.bias = bias_->tensor(), .padding = 1});
   const int64_t out = sums.size(2) / 4;
   const Tensor pixels = sums.unflatten(2, {4, out});  // [height + 1, width + 1, 4, out]

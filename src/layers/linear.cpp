@@ -26,6 +26,11 @@ Linear::Linear(const std::vector<Scope>& parts, int64_t in, int64_t out, const L
     bias_ = &weights.declare({.layout = stacked(parts, "bias", {out}), .shape = {std::ssize(parts) * out}});
 }
 
+Linear::Linear(WeightSet& weights, Declaration matrix, Weight* bias) : ops_(&weights.ops()), bias_(bias) {
+  matrix.form = Declaration::Form::matrix;
+  matrix_ = &weights.declare(std::move(matrix));
+}
+
 Tensor Linear::operator()(const Tensor& x, Epilogue epilogue, std::optional<DType> dtype) const {
   const Declaration& matrix = matrix_->declaration();
   Tensor y = ops_->empty({x.size(0), matrix.shape[0]}, dtype.value_or(matrix.dtype));

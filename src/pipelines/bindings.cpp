@@ -31,8 +31,9 @@ std::string stem_of(const std::string& path) {
 }  // namespace
 
 // Ids start at random, so that one pipeline's handle is never taken for another's.
-Bindings::Bindings(const ModelFolder& model, Networks& networks, const std::string& mode)
+Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode)
     : model_(model),
+      recipe_(recipe),
       networks_(networks),
       mode_(mode_named(mode)),
       next_id_((uint64_t{std::random_device()()} << 32) + 1) {}
@@ -44,8 +45,8 @@ Adapter Bindings::add(const std::string& path, const AdapterOptions& options, co
   std::set<std::string> weights;
   std::set<std::string> skipped;
   std::set<std::string> notes;
-  for (const Expert expert : experts()) {
-    WeightSet& network = networks_.transformer(expert).weights;
+  for (const Expert expert : recipe_.experts()) {
+    WeightSet& network = recipe_.transformer(networks_, expert).weights;
     Match match = Matcher(network.checkpoint()).match(file, options.allow_unmatched);
     for (const auto& [tensor, patches] : match.patches) weights.insert(tensor);
     for (const auto* names : {&match.unmatched, &match.skipped}) skipped.insert(names->begin(), names->end());
@@ -70,7 +71,7 @@ void Bindings::remove(const Adapter& adapter) {
 
 std::vector<std::string> Bindings::bindable_weights() {
   std::set<std::string> names;
-  for (const Weight& weight : networks_.transformer(Expert::low_noise).weights.all()) {
+  for (const Weight& weight : recipe_.transformer(networks_, Expert::low_noise).weights.all()) {
     for (const Piece& piece : weight.declaration().layout) names.insert(piece.name);
   }
   return {names.begin(), names.end()};
@@ -85,7 +86,8 @@ std::vector<std::string> Bindings::files() const {
 
 int64_t Bindings::bytes() const {
   // A side branch holds the factors again, perhaps twice as wide, and with zeros where Q, K and V are fused.
-  const int64_t copies = mode_ == AdapterBank::Mode::side_branch ? 1 + 3 * std::ssize(experts()) : 1;
+  const int64_t originals = networks_.ops().backend().place() == Place::host ? 1 : 0;
+  const int64_t copies = originals + (mode_ == AdapterBank::Mode::side_branch ? 3 * std::ssize(recipe_.experts()) : 0);
   int64_t total = 0;
   for (const auto& [id, registered] : registered_) total += copies * registered.bytes;
   return total;
@@ -96,7 +98,7 @@ void Bindings::choose(std::vector<Binding> bindings) {
     check_registered(binding.adapter);
     if (binding.strengths.empty()) binding.strengths = {binding.adapter.strength};
     for (const double strength : binding.strengths) check_strength(binding.adapter.name, strength);
-    if (binding.experts == Experts::high_noise && !model_.has_two_experts()) {
+    if (binding.experts == Experts::high_noise && recipe_.experts().size() == 1) {
       throw InputError(concat(binding.adapter.name, ": is aimed at the high-noise expert, but ", model_.folder().path(),
                               " has one transformer. Use --lora"));
     }
@@ -104,12 +106,14 @@ void Bindings::choose(std::vector<Binding> bindings) {
   current_ = std::move(bindings);
 }
 
-bool Bindings::apply(Expert expert, int64_t step) {
+bool Bindings::apply(const Moment& moment) {
+  const Expert expert = moment.expert;
   if (!banks_.contains(expert)) return false;
   const Experts other = expert == Expert::high_noise ? Experts::low_noise : Experts::high_noise;
   std::vector<AdapterBank::Bound> bound;
-  for (const auto& [adapter, strengths, aim] : current_) {
-    if (aim == other) continue;
+  for (const auto& [adapter, strengths, aim, stages] : current_) {
+    if (aim == other || stages == (moment.second_stage_step ? Stages::first : Stages::second)) continue;
+    const int64_t step = stages == Stages::second ? *moment.second_stage_step : moment.step;
     const double strength = strengths[std::min(step, std::ssize(strengths) - 1)];
     bound.push_back({registered_.at(adapter.id).entries.at(expert), static_cast<float>(strength)});
   }
@@ -117,12 +121,7 @@ bool Bindings::apply(Expert expert, int64_t step) {
 }
 
 void Bindings::apply_to_all() {
-  for (const Expert expert : experts()) apply(expert, 0);
-}
-
-std::vector<Expert> Bindings::experts() const {
-  if (model_.has_two_experts()) return {Expert::high_noise, Expert::low_noise};
-  return {Expert::low_noise};
+  for (const Expert expert : recipe_.experts()) apply({expert, 0});
 }
 
 void Bindings::check_registered(const Adapter& adapter) const {

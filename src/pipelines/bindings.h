@@ -7,8 +7,7 @@
 
 #include "adapters/bank.h"
 #include "mutoscope/adapter.h"
-#include "pipelines/networks.h"
-#include "pipelines/settings.h"
+#include "pipelines/recipe.h"
 
 namespace mutoscope {
 
@@ -16,20 +15,21 @@ namespace mutoscope {
 class Bindings {
  public:
   // `mode` is "auto", "immediately" or "at_runtime".
-  Bindings(const ModelFolder& model, Networks& networks, const std::string& mode);
+  Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode);
 
   Adapter add(const std::string& path, const AdapterOptions& options, const NoteSink& note);
   void remove(const Adapter& adapter);
   std::vector<std::string> bindable_weights();
   // Of all registered adapters.
   std::vector<std::string> files() const;
+  // What they take of the back end's memory.
   int64_t bytes() const;
 
   const std::vector<Binding>& current() const { return current_; }
   // Checks and records them, and changes no weight.
   void choose(std::vector<Binding> bindings);
   // Puts the weights as that step needs them, and says whether they changed.
-  bool apply(Expert expert, int64_t step);
+  bool apply(const Moment& moment);
   void apply_to_all();
 
  private:
@@ -39,10 +39,10 @@ class Bindings {
     std::map<Expert, std::shared_ptr<const AdapterBank::Entry>> entries;
   };
 
-  std::vector<Expert> experts() const;
   void check_registered(const Adapter& adapter) const;
 
   const ModelFolder& model_;
+  const Recipe& recipe_;
   Networks& networks_;
   AdapterBank::Mode mode_;
   std::map<Expert, AdapterBank> banks_;

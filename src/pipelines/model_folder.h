@@ -1,54 +1,33 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "formats/folder.h"
 #include "formats/json.h"
-#include "models/wan/config.h"
-#include "mutoscope/request.h"
-#include "sampling/schedule.h"
-#include "text/t5.h"
 
 namespace mutoscope {
 
-// Wan 2.2 A14B has two transformers. A model with one has only the low-noise expert.
-enum class Expert : uint8_t { high_noise, low_noise };
-
-// A diffusers folder of a Wan pipeline. Each part is read when it is asked for, so that a job needs only its own parts.
+// A diffusers folder. Each part is read when it is asked for, so that a job needs only its own parts.
 class ModelFolder {
  public:
   // A path, or "demo".
   explicit ModelFolder(const std::string& model);
 
   const Folder& folder() const { return folder_; }
-  bool has_two_experts() const { return has_two_experts_; }
-  // The name of its subfolder.
-  std::string transformer_name(Expert expert) const;
-  wan::TransformerConfig transformer(Expert expert) const;
-  wan::VaeConfig vae() const;
-  T5Config text_encoder() const;
-  SchedulerConfig scheduler() const;
-
-  struct Strides {
-    int64_t space;
-    int64_t time;
-  };
-  // Works without the VAE's folder too.
-  Strides strides() const;
-  double default_fps() const;
-  // Sets the size, the steps, the guidance and the change of experts.
-  Request defaults() const;
-  // The paths of all that is in it.
+  const Json& index() const { return index_; }
+  bool has(std::string_view part) const { return (folder_ / part).has("config.json"); }
+  Json config(std::string_view part) const { return Json::parse((folder_ / part).open("config.json")); }
+  Json scheduler() const { return Json::parse((folder_ / "scheduler").open("scheduler_config.json")); }
+  // The paths of its parts' files.
   std::vector<std::string> files() const;
 
- private:
-  bool is_ti2v() const;
+  // Throws an InputError unless two parts agree. `how` says in what they don't.
+  void require_fit(bool holds, std::string_view parts, const std::string& how) const;
 
+ private:
   Folder folder_;
   Json index_;
-  bool has_two_experts_;
 };
 
 }  // namespace mutoscope

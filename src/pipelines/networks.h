@@ -1,23 +1,30 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
-#include "models/wan/transformer.h"
-#include "models/wan/vae.h"
 #include "pipelines/model_folder.h"
-#include "text/t5.h"
+#include "weights/weights.h"
 
 namespace mutoscope {
 
-template <typename Model>
-struct Network {
-  template <typename Config>
-  Network(Ops& ops, const Folder& folder, const Config& config)
-      : weights(ops, open_checkpoint(folder)), model(config, weights) {}
+struct AnyNetwork {
+  AnyNetwork(std::string name, Ops& ops, Checkpoint checkpoint)
+      : name(std::move(name)), weights(ops, std::move(checkpoint)) {}
+  AnyNetwork(const AnyNetwork&) = delete;
+  AnyNetwork& operator=(const AnyNetwork&) = delete;
+  virtual ~AnyNetwork() = default;
 
+  std::string name;
   WeightSet weights;
+};
+
+template <typename Model>
+struct Network final : AnyNetwork {
+  Network(std::string name, Ops& ops, Checkpoint checkpoint, const Model::Config& config)
+      : AnyNetwork(std::move(name), ops, std::move(checkpoint)), model(config, weights) {}
+
   Model model;
 };
 
@@ -27,25 +34,26 @@ class Networks {
   Networks(const ModelFolder& model, Ops& ops) : model_(model), ops_(ops) {}
 
   Ops& ops() const { return ops_; }
-  Network<T5Encoder>& text_encoder();
-  Network<wan::Transformer>& transformer(Expert expert);
-  Network<wan::VaeDecoder>& vae();
+
+  // `name` is its subfolder's.
+  template <typename Model>
+  Network<Model>& get(const std::string& name) {
+    if (!opened_.contains(name)) {
+      const auto config = Model::Config::read(model_.config(name));
+      opened_.emplace(name,
+                      std::make_unique<Network<Model>>(name, ops_, open_checkpoint(model_.folder() / name), config));
+    }
+    return dynamic_cast<Network<Model>&>(*opened_.at(name));
+  }
 
   int64_t loaded_bytes() const;
   // Frees the weights of all, or of all but one.
-  void release(const WeightSet* except = nullptr);
+  void release(const AnyNetwork* except = nullptr);
 
  private:
-  template <typename Model, typename Config>
-  void open(std::unique_ptr<Network<Model>>& network, const std::string& name, const Config& config);
-
   const ModelFolder& model_;
   Ops& ops_;
-  std::unique_ptr<Network<T5Encoder>> text_encoder_;
-  std::unique_ptr<Network<wan::Transformer>> high_noise_;
-  std::unique_ptr<Network<wan::Transformer>> low_noise_;
-  std::unique_ptr<Network<wan::VaeDecoder>> vae_;
-  std::vector<WeightSet*> opened_;
+  std::map<std::string, std::unique_ptr<AnyNetwork>> opened_;
 };
 
 }  // namespace mutoscope

@@ -7,7 +7,7 @@
 #include "core/text.h"
 #include "formats/safetensors.h"
 #include "mutoscope/error.h"
-#include "pipelines/job.h"
+#include "pipelines/inputs.h"
 
 namespace mutoscope {
 namespace {
@@ -17,13 +17,18 @@ namespace fs = std::filesystem;
 constexpr const char* kVersionKey = "mutoscope.version";
 constexpr const char* kVersion = "1";
 constexpr const char* kFpsKey = "mutoscope.fps";
+constexpr const char* kAudioLatents = "audio_latents";
 
 bool holds_tensors(const std::string& path) { return ascii_lowercase(path).ends_with(".safetensors"); }
 
 std::vector<TensorEntry> entries_of(const OutputDescription& output) {
-  const Shape& latents = output.latents;
+  const auto entry = [](const char* name, const Tensor& latents) {
+    return TensorEntry{name, latents.unsqueeze(0).shape()};
+  };
   const VideoFormat& video = output.video;
-  std::vector<TensorEntry> entries{{"latents", {1, latents[0], latents[1], latents[2], latents[3]}}};
+  std::vector entries{entry("latents", output.latents.video)};
+  if (output.latents.audio) entries.push_back(entry(kAudioLatents, output.latents.audio));
+  if (video.sound.channels > 0) entries.push_back({"audio", {video.sound.channels, video.sound.samples}});
   if (video.frames > 0) entries.push_back({"video", {video.frames, video.height, video.width, 3}});
   return entries;
 }
@@ -39,6 +44,11 @@ std::string unused_name(const fs::path& folder, std::string stem) {
 
 }  // namespace
 
+bool drops_sound(const OutputDescription& output) {
+  return output.video.sound.channels > 0 && !output.path.empty() && !holds_tensors(output.path) &&
+         !VideoWriter::carries_sound(output.path);
+}
+
 void check_output(const OutputDescription& output, std::span<const std::string> inputs, const std::stop_token& stop) {
   if (output.path.empty()) return;
   if (holds_tensors(output.path)) {
@@ -52,14 +62,16 @@ void check_output(const OutputDescription& output, std::span<const std::string> 
   VideoWriter::check(output.path, output.video, inputs, stop);
 }
 
-OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& latents, std::stop_token stop) {
+OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound, std::stop_token stop) {
   if (holds_tensors(output.path)) {
     const Metadata metadata{{kVersionKey, kVersion}, {kFpsKey, concat(std::setprecision(10), output.video.fps)}};
     tensors_.emplace(output.path);
     tensors_->write(safetensors_header(entries_of(output), metadata));
-    tensors_->write(latents);
+    for (const Tensor& tensor : {output.latents.video, output.latents.audio, sound}) {
+      if (tensor) tensors_->write(tensor);
+    }
   } else if (!output.path.empty()) {
-    video_.emplace(output.path, output.video, std::move(stop));
+    video_.emplace(output.path, output.video, sound ? sound.floats() : std::span<float>(), std::move(stop));
   }
 }
 
@@ -73,14 +85,14 @@ void OutputWriter::publish() {
   if (video_) video_->publish();
 }
 
-std::string rescue_latents(const OutputDescription& output, const Tensor& latents, const std::string& model) {
+std::string rescue_latents(const OutputDescription& output, const std::string& model) {
   std::error_code error;
   const fs::path failed(output.path);
   for (const fs::path& folder : {failed.parent_path(), fs::temp_directory_path(error), fs::path(cache_folder())}) {
     if (folder == cache_folder()) fs::create_directories(folder, error);
     const std::string path = unused_name(folder, failed.stem());
     try {
-      OutputWriter({path, output.latents, {.fps = output.video.fps}}, latents, {}).publish();
+      OutputWriter({path, output.latents, {.fps = output.video.fps}}, {}, {}).publish();
       return concat("The latents are saved; finish with: mutoscope decode -m ", std::quoted(model), " ",
                     std::quoted(path), " -o VIDEO");
     } catch (const RunError&) {
@@ -90,7 +102,7 @@ std::string rescue_latents(const OutputDescription& output, const Tensor& latent
   return "The latents could not be saved either";
 }
 
-SavedLatents read_latents(const std::string& path, int64_t channels) {
+SavedLatents read_latents(const std::string& path, const Recipe& recipe) {
   const File file = File::open(path);
   const auto [tensors, metadata] = read_safetensors(file);
   if (metadata.contains(kVersionKey) && metadata.at(kVersionKey) != kVersion) {
@@ -98,8 +110,12 @@ SavedLatents read_latents(const std::string& path, int64_t channels) {
   }
   if (!tensors.contains("latents"))
     file.refuse("has no tensor named 'latents'. Use a .safetensors output of `generate`");
-  SavedLatents saved{.latents =
-                         convert(given_tensor(tensors.at("latents"), "latents", {channels, -1, -1, -1}), DType::f32)};
+  const auto read = [&tensors](const std::string& name, const Shape& shape) {
+    return convert(given_tensor(tensors.at(name), name, shape), DType::f32);
+  };
+  SavedLatents saved{.latents = {read("latents", recipe.video_shape())}};
+  if (tensors.contains(kAudioLatents) && !recipe.audio_shape().empty())
+    saved.latents.audio = read(kAudioLatents, recipe.audio_shape());
   if (double fps = 0; metadata.contains(kFpsKey) && std::istringstream(metadata.at(kFpsKey)) >> fps) saved.fps = fps;
   return saved;
 }

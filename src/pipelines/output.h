@@ -8,22 +8,26 @@
 #include "core/tensor.h"
 #include "formats/staging.h"
 #include "formats/video.h"
+#include "pipelines/recipe.h"
 
 namespace mutoscope {
 
 // What a run leaves on disk. docs/formats.md describes the safetensors form.
 struct OutputDescription {
   std::string path;   // empty for nothing
-  Shape latents;      // [channels, frames, height, width]
+  Latents latents;    // placeholders until the run has made them
   VideoFormat video;  // of no frames if the run stops at the latents
 };
 
+// Whether the output is of a kind that leaves a video's sound out.
+bool drops_sound(const OutputDescription& output);
 // Throws an InputError if the output could not be written, or is one of `inputs`.
 void check_output(const OutputDescription& output, std::span<const std::string> inputs, const std::stop_token& stop);
 
 class OutputWriter {
  public:
-  OutputWriter(const OutputDescription& output, const Tensor& latents, std::stop_token stop);
+  // `sound` is f32 [channels, samples], if the video has any.
+  OutputWriter(const OutputDescription& output, const Tensor& sound, std::stop_token stop);
 
   // f32 [height, width, 3]
   void write(const Tensor& frame);
@@ -36,13 +40,13 @@ class OutputWriter {
 
 // Saves the latents of a run whose output has failed: beside it or, failing that, in the temporary or the cache folder.
 // Returns what to tell the user.
-std::string rescue_latents(const OutputDescription& output, const Tensor& latents, const std::string& model);
+std::string rescue_latents(const OutputDescription& output, const std::string& model);
 
 struct SavedLatents {
-  Tensor latents;  // f32 [channels, frames, height, width]
+  Latents latents;
   std::optional<double> fps;
 };
 
-SavedLatents read_latents(const std::string& path, int64_t channels);
+SavedLatents read_latents(const std::string& path, const Recipe& recipe);
 
 }  // namespace mutoscope

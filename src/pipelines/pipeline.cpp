@@ -6,9 +6,9 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "pipelines/bindings.h"
+#include "pipelines/checks.h"
 #include "pipelines/output.h"
 #include "pipelines/planner.h"
-#include "pipelines/stages.h"
 
 namespace mutoscope {
 namespace {
@@ -23,11 +23,10 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
   };
 }
 
-VideoFormat video_of(const Shape& latents, const wan::VaeConfig& vae, double fps) {
-  return {.width = latents[3] * vae.space_stride(),
-          .height = latents[2] * vae.space_stride(),
-          .frames = (latents[1] - 1) * vae.time_stride() + 1,
-          .fps = fps};
+// Brings what a decoder gave into its range, and throws if it is no number.
+void settle(const Tensor& decoded, float scale, float offset, float least, const std::string& fault) {
+  if (!all_finite(decoded)) throw RunError(fault + ". Its weights may be damaged");
+  for (float& value : decoded.floats()) value = std::clamp(value * scale + offset, least, 1.0F);
 }
 
 // Marks a pipeline as running a job, and lets that job's stop request reach the operations.
@@ -62,45 +61,38 @@ class Pipeline::Implementation {
 
   Report plan(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
-    const Job job = jobs_.read(request, true, notes_to(observer));
-    Report report = begin(job.settings.request, *planner_for(job));
+    const std::unique_ptr<Job> job = read_job(request, true, observer);
+    Report report = begin(job->settings(), job.get(), decoding_for(*job).get());
     pass_on_notes(observer);
     return report;
   }
 
   Report generate(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
-    Job job = jobs_.read(request, false, notes_to(observer));
-    const Settings& settings = job.settings;
-    Report report = begin(settings.request, *planner_for(job));
-    const OutputDescription output{
-        request.output, settings.latents,
-        request.decode ? video_of(settings.latents, model_.vae(), settings.fps) : VideoFormat{.fps = settings.fps}};
-    check_feasible(report.plan, output, request.inputs, observer);
+    const std::unique_ptr<Job> job = read_job(request, false, observer);
+    const std::unique_ptr<Decoding> decoding = decoding_for(*job);
+    Report report = begin(job->settings(), job.get(), decoding.get());
+    const double fps = *report.settings.fps;
+    OutputDescription output{request.output, job->placeholders(),
+                             decoding ? decoding->format(fps) : VideoFormat{.fps = fps}};
+    check_feasible(report.plan, output, job->files(), observer);
 
     const Stopwatch text_time;
     if (!keeps_weights_) networks_.release();
-    encode_prompts(networks_, job, progress_to(observer, "text"));
+    job->encode_prompts(networks_, progress_to(observer, "text"));
     report.seconds.text = text_time.seconds();
 
     const Stopwatch denoise_time;
-    const Tensor latents =
-        denoise(networks_, job,
-                {.bind = [this](Expert expert, int64_t step) { return bindings_.apply(expert, step); },
-                 .load = [&](WeightSet& weights) { load(weights, observer, report); },
-                 .progress =
-                     [&](double done) {
-                       pass_on_notes(observer);
-                       progress_to(observer, "denoise", settings.schedule.steps())(done);
-                     }});
+    output.latents =
+        job->denoise(networks_, hooks_for(observer, progress_to(observer, "denoise", job->steps()), report));
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load;
 
     const auto with_rescue = [&](const std::exception& failure) {
       return output.path.empty() ? failure.what()
-                                 : concat(failure.what(), ". ", rescue_latents(output, latents, options_.model));
+                                 : concat(failure.what(), ". ", rescue_latents(output, options_.model));
     };
     try {
-      write_output(latents, output, observer, report);
+      decoding ? write_video(*decoding, output, observer, report) : OutputWriter(output, {}, observer.stop).publish();
     } catch (const Cancelled& failure) {
       throw Cancelled(with_rescue(failure));
     } catch (const std::exception& failure) {
@@ -111,18 +103,19 @@ class Pipeline::Implementation {
 
   Report decode(const std::string& path, const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
-    const wan::VaeConfig vae = model_.vae();
-    const auto [latents, saved_fps] = read_latents(path, vae.channels);
-    const double fps = checked_fps(request.fps.value_or(saved_fps.value_or(model_.default_fps())));
-    const OutputDescription output{request.output, latents.shape(), video_of(latents.shape(), vae, fps)};
-    Planner planner(model_, ops_);
-    planner.add_decoding(latents.shape());
+    const auto [latents, saved_fps] = read_latents(path, *recipe_);
+    const double fps = checked_fps(request.fps.value_or(saved_fps.value_or(recipe_->default_fps())));
+    const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(latents);
+    const OutputDescription output{request.output, latents, decoding->format(fps)};
     const VideoFormat& video = output.video;
     Report report =
         begin({.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
-              planner);
-    check_feasible(report.plan, output, path, observer);
-    write_output(latents, output, observer, report);
+              nullptr, decoding.get());
+    check_feasible(report.plan, output, {path}, observer);
+    if (latents.audio && saved_fps.value_or(fps) != fps) {
+      notes_to(observer)(concat("the sound was made for ", *saved_fps, " frames a second, so it will be out of step"));
+    }
+    write_video(*decoding, output, observer, report);
     return finish(std::move(report), observer);
   }
 
@@ -145,29 +138,36 @@ class Pipeline::Implementation {
   }
 
  private:
-  std::unique_ptr<Planner> planner_for(const Job& job) const {
-    auto planner = std::make_unique<Planner>(model_, ops_);
-    planner->add_sampling(job);
-    if (job.settings.request.decode) planner->add_decoding(job.settings.latents);
-    return planner;
+  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const Observer& observer) {
+    std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, notes_to(observer));
+    // A pipeline that is kept may hold such a binding for its other jobs.
+    if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
+      notes_to(observer)("there is no --upsampler and so no second stage; the adapters for that stage are not used");
+    }
+    return job;
   }
 
-  Report begin(const Request& settings, const Planner& planner) {
-    Report report{.settings = settings,
-                  .backend = ops_.backend().name(),
-                  .device = ops_.backend().device(),
-                  .type = std::string(name_of(ops_.type())),
-                  .plan = planner.plan(),
-                  .peak_bytes = peak_resident_bytes()};
-    report.plan.peak_bytes += bindings_.bytes();
-    report.plan.available_bytes =
-        options_.max_memory.value_or(ops_.backend().available_bytes() + networks_.loaded_bytes() + bindings_.bytes());
-    keeps_weights_ =
-        options_.keep_loaded && planner.resident_bytes() + bindings_.bytes() <= report.plan.available_bytes;
-    return report;
+  std::unique_ptr<Decoding> decoding_for(const Job& job) const {
+    return job.settings().decode ? recipe_->decoding_of(job.placeholders()) : nullptr;
   }
 
-  void check_feasible(const Plan& plan, const OutputDescription& output, const std::string& input,
+  // Plans whichever of the two there are.
+  Report begin(const Request& settings, const Job* job, Decoding* decoding) {
+    const int64_t free = ops_.backend().available_bytes() + networks_.loaded_bytes() + bindings_.bytes();
+    Planner planner(model_, ops_,
+                    {options_.max_memory.value_or(free), bindings_.bytes(), options_.max_memory.has_value()});
+    if (job != nullptr) job->plan(planner);
+    if (decoding != nullptr) decoding->plan(planner);
+    keeps_weights_ = options_.keep_loaded && planner.fits_all_at_once();
+    return {.settings = settings,
+            .backend = ops_.backend().name(),
+            .device = ops_.backend().device(),
+            .type = std::string(name_of(ops_.type())),
+            .plan = planner.plan(),
+            .peak_bytes = peak_resident_bytes()};
+  }
+
+  void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
                       const Observer& observer) const {
     if (plan.peak_bytes > plan.available_bytes) {
       const bool on_gpu = ops_.backend().place() == Place::device;
@@ -178,39 +178,69 @@ class Pipeline::Implementation {
           ". Lower -W, -H or --video-frames", ops_.type() == DType::f32 ? ", or use --type bf16" : "",
           on_gpu ? ", or use --backend cpu" : "", "; --dry-run shows the plan"));
     }
-    std::vector<std::string> inputs = model_.files();
+    std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
-    inputs.push_back(input);
     check_output(output, inputs, observer.stop);
     if (const std::string stale = VideoWriter::stale_frame_after(output.path, output.video.frames); !stale.empty()) {
       notes_to(observer)(stale + " and the frames after it are an earlier clip's, and are left as they are");
     }
+    if (drops_sound(output)) notes_to(observer)(output.path + " can't carry the sound. An .mp4 or a .webm can");
     pass_on_notes(observer);
   }
 
-  void load(WeightSet& weights, const Observer& observer, Report& report) {
+  Hooks hooks_for(const Observer& observer, const ProgressSink& progress, Report& report) {
+    return {.bind = [this](const Moment& moment) { return bindings_.apply(moment); },
+            .load = [this, &observer, &report](AnyNetwork& network) { load(network, observer, report); },
+            .progress =
+                [this, &observer, progress](double done) {
+                  pass_on_notes(observer);
+                  progress(done);
+                }};
+  }
+
+  void load(AnyNetwork& network, const Observer& observer, Report& report) {
     const Stopwatch stopwatch;
-    if (!keeps_weights_) networks_.release(&weights);
-    weights.load(progress_to(observer, "load"));
+    const Plan::Network& planned = *std::ranges::find(report.plan.networks, network.name, &Plan::Network::name);
+    if (planned.streamed_blocks > 0) {
+      notes_to(observer)(concat("the ", network.name, " does not fit in memory, so ", planned.streamed_blocks,
+                                " of its ", network.weights.block_count(),
+                                " blocks are read from the file at every step"));
+    }
+    if (planned.tiles > 1)
+      notes_to(observer)(concat("whole frames do not fit in memory, so they are decoded in ", planned.tiles, " tiles"));
+    network.weights.stream_last(planned.streamed_blocks);
+    if (!keeps_weights_) networks_.release(&network);
+    network.weights.load(progress_to(observer, "load"));
     ops_.backend().finish();
     report.seconds.load += stopwatch.seconds();
   }
 
-  void write_output(const Tensor& latents, const OutputDescription& output, const Observer& observer, Report& report) {
-    const VideoFormat& video = output.video;
-    if (video.frames == 0) return OutputWriter(output, latents, observer.stop).publish();
-    load(networks_.vae().weights, observer, report);
+  void write_video(const Decoding& decoding, const OutputDescription& output, const Observer& observer,
+                   Report& report) {
     const Stopwatch stopwatch;
-    const ProgressSink progress = progress_to(observer, "decode", video.frames);
-    progress(0);
-    OutputWriter writer(output, latents, observer.stop);
-    decode_latents(networks_, latents, [&](int64_t index, const Tensor& frame) {
+    const double loading_before = report.seconds.load;
+    const VideoFormat& video = output.video;
+    // Tiles are all but done before the first frame is whole.
+    double done = 0;
+    const auto advance = [&](double frames) {
+      progress_to(observer, "decode", video.frames)(done = std::max(done, frames));
+    };
+    const Hooks hooks = hooks_for(observer, advance, report);
+    advance(0);
+    const Tensor sound = decoding.decode_sound(networks_, output.latents, hooks);
+    if (sound) settle(sound, 1, 0, -1, "the vocoder gave NaN or infinity");
+    if (sound && observer.on_sound) observer.on_sound({video.sound.channels, video.sound.rate, sound.floats()});
+
+    OutputWriter writer(output, sound, observer.stop);
+    int64_t index = 0;
+    decoding.decode_frames(networks_, output.latents, hooks, output.path, [&](const Tensor& frame) {
+      settle(frame, 0.5F, 0.5F, 0, concat("the VAE gave NaN or infinity in frame ", index));
       writer.write(frame);
       if (observer.on_frame) observer.on_frame({index, video.width, video.height, frame.floats()});
-      progress(static_cast<double>(index + 1));
+      advance(static_cast<double>(++index));
     });
     writer.publish();
-    report.seconds.decode = stopwatch.seconds();
+    report.seconds.decode = stopwatch.seconds() - (report.seconds.load - loading_before);
   }
 
   void pass_on_notes(const Observer& observer) const {
@@ -229,10 +259,10 @@ class Pipeline::Implementation {
 
   Options options_;
   ModelFolder model_;
+  std::unique_ptr<Recipe> recipe_ = recipe_for(model_);
   Ops ops_;
   Networks networks_{model_, ops_};
-  JobReader jobs_{model_};
-  Bindings bindings_{model_, networks_, options_.adapter_mode};
+  Bindings bindings_{model_, *recipe_, networks_, options_.adapter_mode};
   bool running_ = false;
   bool keeps_weights_ = false;  // during the current job
 };

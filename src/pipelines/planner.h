@@ -2,38 +2,60 @@
 
 #include "backends/planning.h"
 #include "mutoscope/pipeline.h"
-#include "pipelines/job.h"
 #include "pipelines/networks.h"
 
 namespace mutoscope {
 
-// Works out what a job needs by running the real networks on a back end that only counts. On the way, it checks every
-// tensor that the job would load.
+// Works out what a job needs: the job runs its real networks here, on a back end that only counts. On the way, every
+// tensor that it would load is checked.
 class Planner {
  public:
+  struct Budget {
+    int64_t available;
+    int64_t adapters;  // of that, what they hold
+    bool chosen;       // by the user; otherwise it is what is free, and some is best left to the system
+  };
+
+  // A network's run, which is not yet part of the plan.
+  struct Usage {
+    Plan::Network network;
+    int64_t loaded_bytes;
+  };
+
   // For the back end and the type of `target`.
-  Planner(const ModelFolder& model, const Ops& target);
+  Planner(const ModelFolder& model, const Ops& target, const Budget& budget);
 
-  void add_sampling(Job job);
-  // `latents` is [channels, frames, height, width].
-  void add_decoding(const Shape& latents);
+  Networks& networks() { return networks_; }
+  static void ignore(double /*done*/) {}
+  // Since the last call.
+  double take_flops();
 
-  // Without `available_bytes`.
+  // Ends the run of a network, and has as many of its blocks stream as the budget calls for. `host_bytes` is held
+  // beside it throughout, and `interlude_bytes` while it rests.
+  Usage measure(AnyNetwork& network, double flops, int64_t host_bytes, int64_t interlude_bytes = 0);
+  bool fits(const Usage& usage) const { return usage.network.peak_bytes <= target_bytes(); }
+  void add(const Usage& usage);
+  void record(AnyNetwork& network, double flops, int64_t host_bytes) { add(measure(network, flops, host_bytes)); }
+
   const Plan& plan() const { return plan_; }
-  // The peak if no network were released.
-  int64_t resident_bytes() const { return peak_without_weights_ + kept_weight_bytes_; }
+  // Whether no network need ever be released.
+  bool fits_all_at_once() const { return peak_without_weights_ + kept_weight_bytes_ <= budget_.available; }
 
  private:
   PlanningBackend& backend() const { return dynamic_cast<PlanningBackend&>(ops_.backend()); }
-  double take_flops();
-  void record(std::string name, const WeightSet& weights, double flops, int64_t host_bytes);
+  // For one network: what there is, and what to aim for once its work must be cut up.
+  int64_t room_bytes() const;
+  int64_t target_bytes() const;
 
-  const ModelFolder& model_;
+  Budget budget_;
   Ops ops_;
   Networks networks_;
   Plan plan_;
   int64_t peak_without_weights_ = 0;
   int64_t kept_weight_bytes_ = 0;
 };
+
+// Of an f32 tensor.
+int64_t f32_bytes(const Shape& shape);
 
 }  // namespace mutoscope

@@ -34,13 +34,20 @@ Method method_named(std::string_view name) {
 }
 
 SchedulerConfig SchedulerConfig::read(const Json& config) {
-  for (const char* key : {"use_dynamic_shifting", "use_karras_sigmas", "use_exponential_sigmas", "use_beta_sigmas",
-                          "thresholding", "invert_sigmas", "stochastic_sampling"}) {
-    if (config[key].boolean_or(false)) config[key].refuse("is not supported. Set it to false");
+  for (const char* key : {"use_karras_sigmas", "use_exponential_sigmas", "use_beta_sigmas", "thresholding",
+                          "invert_sigmas", "stochastic_sampling"}) {
+    config[key].require(false);
   }
-  if (config["shift_terminal"].number_or(0) != 0) config["shift_terminal"].refuse("is not supported. Set it to null");
-
-  SchedulerConfig result;
+  SchedulerConfig result{.last_sigma = config["shift_terminal"].number_or(0)};
+  if (result.last_sigma < 0 || result.last_sigma >= 1) config["shift_terminal"].refuse("must be from 0 to below 1");
+  if (config["use_dynamic_shifting"].boolean_or(false)) {
+    result.growth = {
+        .tokens = {config["base_image_seq_len"].number_or(256), config["max_image_seq_len"].number_or(4096)},
+        .values = {config["base_shift"].number_or(0.5), config["max_shift"].number_or(1.15)},
+        .exponential = config["time_shift_type"].string_or("exponential") == "exponential"};
+    if (result.growth->tokens[0] >= result.growth->tokens[1])
+      config["max_image_seq_len"].refuse("must exceed base_image_seq_len");
+  }
   result.training_steps = config["num_train_timesteps"].dimension_or(1000);
   const std::string kind = config["_class_name"].string();
   if (kind == "FlowMatchEulerDiscreteScheduler") {
@@ -50,7 +57,7 @@ SchedulerConfig SchedulerConfig::read(const Json& config) {
     require(config, "solver_type", "bh2", "bh2");
     require(config, "final_sigmas_type", "zero", "zero");
     for (const char* key : {"use_flow_sigmas", "predict_x0", "lower_order_final"}) {
-      if (!config[key].boolean_or(true)) config[key].refuse("must be true");
+      config[key].require(true);
     }
     if (config["solver_p"]) config["solver_p"].refuse("is not supported. Set it to null");
     if (config["solver_order"]) result.order = config["solver_order"].integer(1, 3);
@@ -65,6 +72,23 @@ SchedulerConfig SchedulerConfig::read(const Json& config) {
   result.shift = shift.number_or(1);
   if (result.shift <= 0) shift.refuse("must be positive");
   return result;
+}
+
+double SchedulerConfig::Growth::shift_at(int64_t count) const {
+  const double value =
+      std::lerp(values[0], values[1], (static_cast<double>(count) - tokens[0]) / (tokens[1] - tokens[0]));
+  return exponential ? std::exp(value) : value;
+}
+
+Schedule Schedule::stretched(const SchedulerConfig& config, int64_t steps) {
+  std::vector<double> sigmas(steps);
+  for (int64_t i = 0; i < steps; ++i)
+    sigmas[i] = shifted(1 - static_cast<double>(i) / static_cast<double>(steps), config.shift);
+  if (config.last_sigma > 0 && steps > 1) {
+    const double stretch = (1 - config.last_sigma) / (1 - sigmas.back());
+    for (double& sigma : sigmas) sigma = 1 - (1 - sigma) * stretch;
+  }
+  return through(config, std::move(sigmas));
 }
 
 Schedule Schedule::spaced(const SchedulerConfig& config, int64_t steps) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -17,10 +19,22 @@ Method method_named(std::string_view name);
 // What a diffusers scheduler_config.json says. Options that would change the result and are not implemented are
 // refused.
 struct SchedulerConfig {
+  // A shift that grows with the number of tokens, along a line through two points.
+  struct Growth {
+    double shift_at(int64_t count) const;
+
+    std::array<double, 2> tokens;
+    std::array<double, 2> values;
+    bool exponential;  // the values are the shifts' logarithms
+  };
+
   static SchedulerConfig read(const Json& config);
 
   Method method = Method::unipc;
   double shift = 1;
+  // Only `Schedule::stretched` takes these two.
+  std::optional<Growth> growth;
+  double last_sigma = 0;  // 0 for wherever the shift puts it
   int64_t training_steps = 1000;
   int64_t order = 2;                       // UniPC's
   std::vector<int64_t> uncorrected_steps;  // UniPC's
@@ -30,6 +44,8 @@ struct SchedulerConfig {
 struct Schedule {
   // The grid of diffusers' scheduler for the method.
   static Schedule spaced(const SchedulerConfig& config, int64_t steps);
+  // LTX's grid: even steps from 1, shifted, and stretched to end at `last_sigma`.
+  static Schedule stretched(const SchedulerConfig& config, int64_t steps);
   // These levels as they are, then 0.
   static Schedule through(const SchedulerConfig& config, std::vector<double> sigmas);
 

@@ -92,10 +92,4 @@ size_t Solver::unipc_order(size_t step) const {
   return std::min({static_cast<size_t>(config_.order), step + 1, sigmas_.size() - 1 - step});
 }
 
-void guide(std::span<float> conditional, std::span<const float> unconditional, float scale) {
-  for (size_t i = 0; i < conditional.size(); ++i) {
-    conditional[i] = unconditional[i] + scale * (conditional[i] - unconditional[i]);
-  }
-}
-
 }  // namespace mutoscope

@@ -28,7 +28,4 @@ class Solver {
   std::vector<float> previous_x_;
 };
 
-// Classifier-free guidance, in place on the conditional velocity.
-void guide(std::span<float> conditional, std::span<const float> unconditional, float scale);
-
 }  // namespace mutoscope

@@ -51,6 +51,22 @@ std::vector<std::string> split_at_spaces(const std::string& text, bool /*first*/
   return unicode::split_at_spaces(text);
 }
 
+// Gemma's: each word ends with the separator.
+PreTokenizer read_split(const Json& description) {
+  description["behavior"].require("MergedWithPrevious");
+  description["invert"].require(false);
+  const std::string separator = description["pattern"]["String"].string();
+  if (separator.empty()) description["pattern"].refuse("must not be empty");
+  return [separator](const std::string& text, bool /*first*/) {
+    std::vector<std::string> words;
+    for (size_t start = 0; start < text.size(); start += words.back().size()) {
+      words.push_back(
+          text.substr(start, std::min(text.find(separator, start), text.size()) + separator.size() - start));
+    }
+    return words;
+  };
+}
+
 // Spaces become a visible mark, which starts each word.
 PreTokenizer read_metaspace(const Json& description) {
   const std::string mark = description["replacement"].string();
@@ -113,6 +129,7 @@ PreTokenizer read_pre_tokenizer(const Json& description) {
   if (!description) return chain({});
   const std::string type = description["type"].string();
   if (type == "WhitespaceSplit") return split_at_spaces;
+  if (type == "Split") return read_split(description);
   if (type == "Metaspace") return read_metaspace(description);
   if (type != "Sequence") description["type"].refuse(concat("is ", quote(type), ", which is not supported"));
   std::vector<PreTokenizer> stages;

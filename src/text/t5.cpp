@@ -73,16 +73,19 @@ T5Encoder::T5Encoder(const T5Config& config, WeightSet& weights)
     : config_(config),
       weights_(weights),
       embedding_(Piece::whole(embedding_name(weights.checkpoint()), {config.vocabulary, config.width})),
+      blocks_(weights, config.layers,
+              [&](int64_t i) {
+                const Scope blocks = Scope(weights) / "encoder.block";
+                const Scope table = blocks / (config.bias_in_every_layer ? i : 0) /
+                                    "layer.0.SelfAttention.relative_attention_bias.weight";
+                Block block(config, blocks / i / "layer.0", blocks / i / "layer.1",
+                            Piece::whole(table.name(), {config.buckets, config.heads}));
+                weights.claim(block.position_table);
+                return block;
+              }),
       final_norm_(LearnedNorm::rms(Scope(weights) / "encoder.final_layer_norm", config.width, config.eps)) {
   weights.claim(embedding_);
-  const Scope blocks = Scope(weights) / "encoder.block";
-  for (int64_t i = 0; i < config.layers; ++i) {
-    const Scope table =
-        blocks / (config.bias_in_every_layer ? i : 0) / "layer.0.SelfAttention.relative_attention_bias.weight";
-    blocks_.emplace_back(config, blocks / i / "layer.0", blocks / i / "layer.1",
-                         Piece::whole(table.name(), {config.buckets, config.heads}));
-    weights.claim(blocks_.back().position_table);
-  }
+  weights.stream_last(blocks_.size());
   weights.refuse_unclaimed([](std::string_view name) {
     return name.starts_with("decoder.") || name == "lm_head.weight" || name == "shared.weight";
   });
@@ -92,24 +95,15 @@ std::vector<Tensor> T5Encoder::encode(const std::vector<TokenIds>& texts,
                                       const std::function<void(double)>& progress) const {
   Ops& ops = weights_.ops();
   std::vector<Tensor> streams(texts.size());
-  std::ranges::transform(texts, streams.begin(), [this](const TokenIds& ids) { return embed(ids); });
-  for (size_t i = 0; i < blocks_.size(); ++i) {
-    for (const Tensor& x : streams) run(blocks_[i], x);
-    weights_.release();
-    progress(static_cast<double>(i + 1) / static_cast<double>(blocks_.size()));
-  }
+  std::ranges::transform(texts, streams.begin(),
+                         [this](const TokenIds& ids) { return weights_.upload_rows(embedding_, ids); });
+  blocks_.for_each([&](const Block& block, int64_t index) {
+    for (const Tensor& x : streams) run(block, x);
+    progress(blocks_.done_after(index));
+  });
   for (Tensor& x : streams) x = ops.download(ops.normalize(x, final_norm_.norm(), DType::f32));
   weights_.release();
   return streams;
-}
-
-Tensor T5Encoder::embed(const TokenIds& ids) const {
-  Piece rows = embedding_;
-  rows.rows.clear();
-  for (const int64_t id : ids) rows.rows.push_back({id, 1});
-  Tensor x = weights_.ops().upload(weights_.read({rows}));
-  weights_.drop_pages({rows});
-  return x;
 }
 
 // [heads, tokens, tokens]

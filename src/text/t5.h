@@ -7,7 +7,8 @@
 #include "formats/json.h"
 #include "layers/linear.h"
 #include "layers/norm.h"
-#include "text/unigram.h"
+#include "text/token_ids.h"
+#include "weights/blocks.h"
 
 namespace mutoscope {
 
@@ -31,6 +32,8 @@ struct T5Config {
 // only the rows that it needs.
 class T5Encoder {
  public:
+  using Config = T5Config;
+
   T5Encoder(const T5Config& config, WeightSet& weights);
 
   const T5Config& config() const { return config_; }
@@ -53,14 +56,13 @@ class T5Encoder {
     Linear second;
   };
 
-  Tensor embed(const TokenIds& ids) const;
   Tensor position_bias(const Piece& table, int64_t tokens) const;
   void run(const Block& block, const Tensor& x) const;
 
   T5Config config_;
   WeightSet& weights_;
   Piece embedding_;
-  std::vector<Block> blocks_;
+  Blocks<Block> blocks_;
   LearnedNorm final_norm_;
 };
 

@@ -16,6 +16,11 @@ bool is_t5_class(const Folder& folder) {
   return Json::parse(folder.open("tokenizer_config.json"))["tokenizer_class"].string_or("").starts_with("T5Tokenizer");
 }
 
+std::variant<Unigram, Bpe> read_model(const Json& model) {
+  if (model["type"].string_or("") == "BPE") return Bpe(model);
+  return Unigram(model);
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(const Folder& folder)
@@ -24,7 +29,7 @@ Tokenizer::Tokenizer(const Folder& folder)
 Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)
     : normalizer_(read_normalizer(description["normalizer"])),
       pre_tokenizer_(read_pre_tokenizer(description["pre_tokenizer"])),
-      model_(description["model"]) {
+      model_(read_model(description["model"])) {
   if (splits_at_spaces) pre_tokenizer_ = after_splitting_at_spaces(pre_tokenizer_);
   if (description["post_processor"]) read_template(description["post_processor"]);
   if (!description["added_tokens"]) return;
@@ -37,6 +42,8 @@ Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)
         .push_back({content, token["id"].integer(0, kLargestId), token["lstrip"].boolean_or(false),
                     token["rstrip"].boolean_or(false)});
   }
+  // Gemma has thousands, so they are found by their first byte.
+  for (auto* tokens : {&raw_tokens_, &normalized_tokens_}) std::ranges::stable_sort(*tokens, {}, &AddedToken::initial);
 }
 
 void Tokenizer::read_template(const Json& post_processor) {
@@ -61,7 +68,7 @@ Tokenizer::Encoding Tokenizer::encode(std::string_view text, int64_t most_tokens
   split_at(raw_tokens_, text, ids, [&](std::string_view raw, bool first_raw) {
     split_at(normalized_tokens_, normalizer_(raw), ids, [&](std::string_view normalized, bool first) {
       for (const std::string& word : pre_tokenizer_(std::string(normalized), first_raw && first))
-        model_.encode(word, ids);
+        std::visit([&](const auto& model) { model.encode(word, ids); }, model_);
     });
   });
   const int64_t dropped = std::clamp<int64_t>(std::ssize(ids) + std::ssize(suffix_) - most_tokens, 0, std::ssize(ids));
@@ -80,7 +87,7 @@ void Tokenizer::split_at(const std::vector<AddedToken>& tokens, std::string_view
   };
   for (size_t position = 0; position < text.size();) {
     const AddedToken* longest = nullptr;
-    for (const AddedToken& token : tokens) {
+    for (const AddedToken& token : std::ranges::equal_range(tokens, text[position], {}, &AddedToken::initial)) {
       const bool longer = longest == nullptr || token.content.size() > longest->content.size();
       if (longer && text.substr(position).starts_with(token.content)) longest = &token;
     }

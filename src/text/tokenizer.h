@@ -2,15 +2,17 @@
 
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "formats/folder.h"
+#include "text/bpe.h"
 #include "text/normalizer.h"
 #include "text/unigram.h"
 
 namespace mutoscope {
 
-// Reads a Unigram tokenizer.json, and gives the ids that transformers gives.
+// Reads a Unigram or BPE tokenizer.json, and gives the ids that transformers gives.
 class Tokenizer {
  public:
   struct Encoding {
@@ -25,6 +27,8 @@ class Tokenizer {
 
  private:
   struct AddedToken {
+    char initial() const { return content[0]; }
+
     std::string content;
     int64_t id;
     bool strips_left;
@@ -40,7 +44,7 @@ class Tokenizer {
 
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
-  Unigram model_;
+  std::variant<Unigram, Bpe> model_;
   std::vector<AddedToken> raw_tokens_;         // found before normalising
   std::vector<AddedToken> normalized_tokens_;  // and after
   TokenIds prefix_;

@@ -7,10 +7,9 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "text/token_ids.h"
 
 namespace mutoscope {
-
-using TokenIds = std::vector<int64_t>;
 
 // Cuts a word into the pieces whose scores have the greatest sum.
 class Unigram {

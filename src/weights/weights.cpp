@@ -96,18 +96,68 @@ Tensor WeightSet::read(const Layout& layout) const {
   return lay_out(layout, [this](const Piece& piece) { return checkpoint_.tensors.at(piece.name).view(); });
 }
 
+Tensor WeightSet::upload_rows(Piece table, std::span<const int64_t> rows) const {
+  table.rows.clear();
+  for (const int64_t row : rows) table.rows.push_back({row, 1});
+  Tensor values = ops_.upload(read({table}));
+  drop_pages({table});
+  return values;
+}
+
 void WeightSet::drop_pages(const Layout& layout) const {
   for (const Piece& piece : layout) checkpoint_.tensors.at(piece.name).drop_pages();
 }
 
+WeightSet::Turn::Turn(WeightSet& weights, int64_t block) : weights_(weights), block_(block) {
+  // For less than this, a thread costs more than it saves.
+  constexpr int64_t kLeastBytes = int64_t{8} << 20;
+  const int64_t next = (block + 1) % weights.block_count();
+  if (!weights.streams(next) || !weights.ops_.backend().computes() || weights.block_bytes(next) < kLeastBytes) return;
+  reader_ = std::jthread([&weights, range = weights.blocks_[next]](const std::stop_token& stop) {
+    for (size_t i = range.first; i < range.end; ++i) {
+      for (const Piece& piece : weights.weights_[i].declaration().layout) {
+        const StoredTensor& stored = weights.checkpoint_.tensors.at(piece.name);
+        const int64_t row_bytes = stored.bytes() / piece.shape[0];
+        for (const auto& [start, count] : piece.rows)
+          stored.file.read_ahead(stored.offset + start * row_bytes, count * row_bytes, stop);
+      }
+    }
+  });
+}
+
+WeightSet::Turn::~Turn() {
+  if (weights_.streams(block_)) weights_.release_block(block_);
+}
+
+int64_t WeightSet::block_bytes(int64_t block) const {
+  int64_t total = 0;
+  for (size_t i = blocks_[block].first; i < blocks_[block].end; ++i) total += weights_[i].bytes();
+  return total;
+}
+
+void WeightSet::stream_last(int64_t blocks) {
+  streamed_ = blocks;
+  for (int64_t block = block_count() - blocks; block < block_count(); ++block) release_block(block);
+}
+
+void WeightSet::release_block(int64_t block) {
+  for (size_t i = blocks_[block].first; i < blocks_[block].end; ++i) weights_[i].release();
+}
+
 void WeightSet::load(const std::function<void(double)>& progress) {
-  const auto total = static_cast<double>(bytes());
+  std::vector<bool> stays(weights_.size(), true);
+  int64_t total = bytes();
+  for (int64_t block = block_count() - streamed_; block < block_count(); ++block) {
+    std::fill(stays.begin() + blocks_[block].first, stays.begin() + blocks_[block].end, false);
+    total -= block_bytes(block);
+  }
   int64_t done = 0;
-  for (Weight& weight : weights_) {
-    done += weight.bytes();
-    if (weight.is_loaded()) continue;
-    weight.load();
-    progress(static_cast<double>(done) / total);
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (!stays[i]) continue;
+    done += weights_[i].bytes();
+    if (weights_[i].is_loaded()) continue;
+    weights_[i].load();
+    progress(static_cast<double>(done) / static_cast<double>(total));
   }
 }
 
@@ -141,6 +191,22 @@ Scope Scope::operator/(std::string_view name) const {
 
 Weight& Scope::plain(Shape stored, Shape held) const {
   return weights_->declare({.layout = {Piece::whole(name_, std::move(stored))}, .shape = std::move(held)});
+}
+
+Weight& Scope::rewritten(const Shape& shape, float (*change)(float)) const {
+  const auto transform = [change](const Tensor& stored) {
+    Tensor values = convert(stored, DType::f32);
+    for (float& value : values.floats()) value = change(value);
+    return values;
+  };
+  return weights_->declare({.layout = {Piece::whole(name_, shape)}, .shape = shape, .transform = transform});
+}
+
+Weight& Scope::filter(Shape stored, Shape held, DType dtype) const {
+  return weights_->declare({.layout = {Piece::whole(name_, std::move(stored))},
+                            .shape = std::move(held),
+                            .form = Declaration::Form::filter,
+                            .dtype = dtype});
 }
 
 }  // namespace mutoscope

@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <thread>
 
 #include "backends/ops.h"
 #include "formats/checkpoint.h"
@@ -71,6 +72,21 @@ class Weight {
 // building a model is how a checkpoint is checked.
 class WeightSet {
  public:
+  // One block's time to run. If it streams, its weights go when this does. Meanwhile the next block that streams is
+  // read from the disk.
+  class Turn {
+   public:
+    Turn(WeightSet& weights, int64_t block);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    WeightSet& weights_;
+    int64_t block_;
+    std::jthread reader_;
+  };
+
   WeightSet(Ops& ops, Checkpoint checkpoint) : ops_(ops), checkpoint_(std::move(checkpoint)) {}
   WeightSet(const WeightSet&) = delete;
   WeightSet& operator=(const WeightSet&) = delete;
@@ -88,9 +104,19 @@ class WeightSet {
 
   // A placeholder if the back end only plans.
   Tensor read(const Layout& layout) const;
+  // Some rows of a claimed tensor, in f32 on the device.
+  Tensor upload_rows(Piece table, std::span<const int64_t> rows) const;
   void drop_pages(const Layout& layout) const;
 
-  // `progress` gets the fraction done.
+  // The weights from `first_weight` on are a block. Blocks<> calls this.
+  void add_block(size_t first_weight) { blocks_.push_back({first_weight, weights_.size()}); }
+  int64_t block_count() const { return std::ssize(blocks_); }
+  int64_t block_bytes(int64_t block) const;
+  // From now on this many blocks are not kept in memory, but loaded from the file for each of their turns.
+  void stream_last(int64_t blocks);
+  int64_t streamed_blocks() const { return streamed_; }
+
+  // Loads all that does not stream. `progress` gets the fraction done.
   void load(const std::function<void(double)>& progress);
   void release();
   int64_t bytes() const;
@@ -99,10 +125,20 @@ class WeightSet {
   int64_t staging_bytes() const;
 
  private:
+  struct Range {
+    size_t first;
+    size_t end;
+  };
+
+  bool streams(int64_t block) const { return block >= block_count() - streamed_; }
+  void release_block(int64_t block);
+
   Ops& ops_;
   Checkpoint checkpoint_;
   std::deque<Weight> weights_;  // never moves them
   std::set<std::string> claimed_;
+  std::vector<Range> blocks_;
+  int64_t streamed_ = 0;
 };
 
 // A place in a checkpoint's tree of names, from which a layer declares its weights.
@@ -120,6 +156,10 @@ class Scope {
   // The tensor of this name, in f32, stored with one shape and held with another.
   Weight& plain(Shape stored, Shape held) const;
   Weight& plain(const Shape& shape) const { return plain(shape, shape); }
+  // With each value changed as it loads.
+  Weight& rewritten(const Shape& shape, float (*change)(float)) const;
+  // Held as [out, in, taps, rows, columns].
+  Weight& filter(Shape stored, Shape held, DType dtype) const;
 
  private:
   WeightSet* weights_;

@@ -96,7 +96,15 @@ class CpuBackend final : public Backend {
   void copy(const Tensor& x, const Tensor& y) override { workers_.copy(x, y); }
 
   void add(const Tensor& a, const Tensor& b, const Tensor& y) override {
-    workers_.run_rows(y, [&](simd::Range rows) { simd::add(a, b, y, rows); });
+    workers_.run_rows(y, [&](simd::Range rows) { simd::pair_up(a, simd::Pairing::add, b, y, rows); });
+  }
+
+  void multiply(const Tensor& a, const Tensor& b, const Tensor& y) override {
+    workers_.run_rows(y, [&](simd::Range rows) { simd::pair_up(a, simd::Pairing::multiply, b, y, rows); });
+  }
+
+  void resample(const Tensor& x, const Resampling& options, const Tensor& y) override {
+    workers_.run_rows(y, [&](simd::Range rows) { simd::resample(x, options, y, rows); });
   }
 
   void activate(const Tensor& x, Activation activation, const Tensor& y) override {

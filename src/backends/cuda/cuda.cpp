@@ -81,6 +81,11 @@ class CudaBackend final : public Backend {
 
   void copy(const Tensor& x, const Tensor& y) override { kernels_.copy(x, y); }
   void add(const Tensor& a, const Tensor& b, const Tensor& y) override { kernels_.combine(a, {.residual = b}, y); }
+  void multiply(const Tensor& a, const Tensor& b, const Tensor& y) override { kernels_.combine(a, {.gate = b}, y); }
+
+  void resample(const Tensor& x, const Resampling& options, const Tensor& y) override {
+    kernels_.resample(x, options, y);
+  }
 
   void activate(const Tensor& x, Activation activation, const Tensor& y) override {
     kernels_.combine(x, {.activation = activation}, y);

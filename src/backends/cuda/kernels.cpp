@@ -149,6 +149,19 @@ void Kernels::product(const Tensor& x, const Tensor& matrix, const Tensor& adden
   run(kernel, grid_for({y.row_count(), y.size(2)}, 1), device_.compute());
 }
 
+void Kernels::resample(const Tensor& x, const Resampling& options, const Tensor& y) const {
+  const ResampleKernel kernel{.x = rows_of(x),
+                              .y = rows_of(y),
+                              .width = narrow_size(y.size(1)),
+                              .samples = x.size(0),
+                              .taps = rows_of(options.taps),
+                              .phases = options.taps.size(0),
+                              .count = narrow_size(options.taps.size(1)),
+                              .first = options.first,
+                              .step = options.step};
+  run(kernel, grid_for({y.size(0), vectors_in(y.size(1))}, 1), device_.compute());
+}
+
 void Kernels::softmax(const Tensor& scores, const Softmax& softmax, const Tensor& y) const {
   const SoftmaxKernel kernel{rows_of(scores), rows_of(y), narrow_size(y.size(-1)), softmax.scale,
                              rows_of(softmax.bias)};

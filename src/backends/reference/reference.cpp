@@ -25,6 +25,15 @@ void write_row(const Row& row, const Tensor& tensor, int64_t index = 0) {
   narrow(row.data(), tensor.size(-1), tensor.row(index), tensor.dtype(), tensor.stride(-1));
 }
 
+template <typename Operation>
+void pair_up(const Tensor& a, const Tensor& b, const Tensor& y, Operation operation) {
+  for (int64_t index = 0; index < y.row_count(); ++index) {
+    Row result = read_row(a, index);
+    std::ranges::transform(result, read_row(b, index), result.begin(), operation);
+    write_row(result, y, index);
+  }
+}
+
 double dot(const float* a, const float* b, int64_t count) {
   double sum = 0;
   for (int64_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
@@ -38,6 +47,8 @@ float activated(double x, Activation activation) {
       break;
     case Activation::silu: x /= 1 + std::exp(-x); break;
     case Activation::relu: x = x < 0 ? 0 : x; break;
+    case Activation::twice_sigmoid: x = 2 / (1 + std::exp(-x)); break;
+    case Activation::sine_squared: x = std::sin(x) * std::sin(x); break;
     case Activation::none: break;
   }
   return static_cast<float>(x);
@@ -116,10 +127,18 @@ class ReferenceBackend final : public Backend {
 
   void copy(const Tensor& x, const Tensor& y) override { copy_elements(x, y); }
 
-  void add(const Tensor& a, const Tensor& b, const Tensor& y) override {
-    for (int64_t index = 0; index < y.row_count(); ++index) {
-      Row sum = read_row(a, index);
-      std::ranges::transform(sum, read_row(b, index), sum.begin(), std::plus());
+  void add(const Tensor& a, const Tensor& b, const Tensor& y) override { pair_up(a, b, y, std::plus()); }
+  void multiply(const Tensor& a, const Tensor& b, const Tensor& y) override { pair_up(a, b, y, std::multiplies()); }
+
+  void resample(const Tensor& x, const Resampling& options, const Tensor& y) override {
+    const int64_t phases = options.taps.size(0);
+    for (int64_t index = 0; index < y.size(0); ++index) {
+      Row sum(y.size(1));
+      for (int64_t at = index / phases * options.step + options.first;
+           const float tap : read_row(options.taps, index % phases)) {
+        const Row sample = read_row(x, std::clamp<int64_t>(at++, 0, x.size(0) - 1));
+        for (size_t i = 0; i < sum.size(); ++i) sum[i] += tap * sample[i];
+      }
       write_row(sum, y, index);
     }
   }

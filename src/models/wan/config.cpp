@@ -4,22 +4,10 @@
 #include <ranges>
 
 #include "core/text.h"
+#include "models/config_reading.h"
 
 namespace mutoscope::wan {
 namespace {
-
-void require_class(const Json& config, std::string_view wanted) {
-  if (const std::string found = config["_class_name"].string_or(std::string(wanted)); found != wanted) {
-    config["_class_name"].refuse(concat("is ", quote(found), ", not ", wanted, ". This part belongs to another model"));
-  }
-}
-
-Shape small_numbers(const Json& list, Shape fallback) {
-  if (!list) return fallback;
-  Shape numbers;
-  for (const Json& item : list.items()) numbers.push_back(item.integer(1, 64));
-  return numbers;
-}
 
 std::vector<float> per_channel(const Json& list, int64_t channels) {
   if (std::cmp_not_equal(list.size(), channels))

@@ -4,16 +4,12 @@
 #include <array>
 #include <cmath>
 
+#include "layers/timestep.h"
+
 namespace mutoscope::wan {
 namespace {
 
 constexpr double kLongestPeriod = 10000;
-
-FeedForward embedder(const Scope& scope, int64_t in, int64_t width, Activation activation,
-                     const LinearOptions& options) {
-  const Linear first(scope / "linear_1", in, width, options);
-  return {first, activation, Linear(scope / "linear_2", width, width, options)};
-}
 
 // [positions, channels / 2, 2] of cos and sin
 std::vector<float> axis_rotations(int64_t positions, int64_t channels) {
@@ -51,10 +47,10 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
                        {.keep_f32 = true}),
       text_embedding_(embedder(Scope(weights) / "condition_embedder.text_embedder", config.text_width, config.width(),
                                Activation::gelu_tanh, {})),
+      blocks_(weights, config.layers, [&](int64_t i) { return Block(config, Scope(weights) / "blocks" / i); }),
       head_modulation_(&(Scope(weights) / "scale_shift_table").plain({1, 2, config.width()}, {2, config.width()})),
       head_(Scope(weights) / "proj_out", config.width(), element_count(config.patch) * config.channels,
             {.keep_f32 = true}) {
-  for (int64_t i = 0; i < config.layers; ++i) blocks_.emplace_back(config, Scope(weights) / "blocks" / i);
   // Early conversions to diffusers left this unused gain in.
   weights.refuse_unclaimed([](std::string_view name) { return name.ends_with(".norm_added_q.weight"); });
 }
@@ -62,21 +58,20 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
 Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& positions,
                             const std::function<void(double)>& progress) const {
   const Tensor x = patch_embedding_(step.patches);  // f32 [tokens, width]
-  for (size_t i = 0; i < blocks_.size(); ++i) {
-    const Block& block = blocks_[i];
+  blocks_.for_each([&](const Block& block, int64_t i) {
     const Tensor m = ops_.add(block.modulation->tensor(), step.time_rows);  // shift, scale and gate, twice
     block.self_attention.add_to(x, modulate(x, m[0], m[1], ops_.type()), positions, m[2]);
     block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias);
     block.feed_forward.add_to(x, modulate(x, m[3], m[4], ops_.type()), m[5]);
-    progress(static_cast<double>(i + 1) / static_cast<double>(blocks_.size()));
-  }
+    progress(blocks_.done_after(i));
+  });
 
   const Tensor m = ops_.add(head_modulation_->tensor(), step.time);
   return head_(modulate(x, m[0], m[1], DType::f32));
 }
 
 Transformer::Step Transformer::prepare_step(const Tensor& latents, float timestep) const {
-  const Tensor time = time_embedding_(sinusoid(timestep));
+  const Tensor time = time_embedding_(sinusoid(ops_, timestep, config_.time_frequencies));
   const Tensor time_rows = time_projection_(ops_.activate(time, Activation::silu));
   return {patchify(latents), time, time_rows.reshape({6, config_.width()})};
 }
@@ -97,7 +92,7 @@ Transformer::Text Transformer::prepare_text(const Tensor& embeddings, int64_t pa
       std::ranges::fill(bias.last(kept), std::log(static_cast<float>(padding) / static_cast<float>(kept)));
     });
   }
-  for (const Block& block : blocks_) text.blocks.push_back(block.cross_attention.project(context));
+  blocks_.for_each([&](const Block& block, int64_t) { text.blocks.push_back(block.cross_attention.project(context)); });
   return text;
 }
 
@@ -139,24 +134,8 @@ Tensor Transformer::unpatchify(const Tensor& patches, const Shape& latents) cons
   return ops_.download(cut.permute({5, 0, 1, 3, 2, 4})).reshape(latents);
 }
 
-// In f32 throughout, as in diffusers: at angles near 1000 the rounding shows.
-Tensor Transformer::sinusoid(float timestep) const {
-  return ops_.table({1, config_.time_frequencies}, [timestep](std::span<float> values) {
-    const size_t half = values.size() / 2;
-    for (size_t i = 0; i < half; ++i) {
-      const float exponent =
-          static_cast<float>(-std::log(kLongestPeriod)) * static_cast<float>(i) / static_cast<float>(half);
-      const float angle = timestep * std::exp(exponent);
-      values[i] = std::cos(angle);
-      values[half + i] = std::sin(angle);
-    }
-  });
-}
-
 Tensor Transformer::modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, DType dtype) const {
-  const Segment all_tokens{.start = 0, .stop = x.size(0), .row = 0};
-  return ops_.norm_modulate(x, {Norm::Kind::layer, config_.eps}, shift.unsqueeze(0), scale.unsqueeze(0), {all_tokens},
-                            dtype);
+  return ops_.norm_modulate(x, {Norm::Kind::layer, config_.eps}, shift, scale, dtype);
 }
 
 }  // namespace mutoscope::wan

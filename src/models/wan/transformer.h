@@ -8,6 +8,7 @@
 #include "layers/feed_forward.h"
 #include "layers/norm.h"
 #include "models/wan/config.h"
+#include "weights/blocks.h"
 
 namespace mutoscope::wan {
 
@@ -16,6 +17,8 @@ constexpr int64_t kTextLength = 512;
 
 class Transformer {
  public:
+  using Config = TransformerConfig;
+
   // What a prompt gives every step.
   struct Text {
     std::vector<CrossAttention::KeysAndValues> blocks;
@@ -56,7 +59,6 @@ class Transformer {
 
   Shape grid_of(const Shape& latents) const;
   Tensor patchify(const Tensor& latents) const;
-  Tensor sinusoid(float timestep) const;
   Tensor modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, DType dtype) const;
 
   TransformerConfig config_;
@@ -65,7 +67,7 @@ class Transformer {
   FeedForward time_embedding_;
   Linear time_projection_;
   FeedForward text_embedding_;
-  std::vector<Block> blocks_;
+  Blocks<Block> blocks_;
   Weight* head_modulation_;
   Linear head_;
 };

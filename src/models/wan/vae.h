@@ -15,6 +15,7 @@ namespace mutoscope::wan {
 // convolutions' two frames of history are held, however long the video is.
 class VaeDecoder {
  public:
+  using Config = VaeConfig;
   // Gets f32 [height, width, 3] on the host, from about -1 to 1.
   using FrameSink = std::function<void(const Tensor& frame)>;
 

@@ -56,16 +56,40 @@ void copy(const Tensor& x, const Tensor& y, Range rows) {
   }
 }
 
-void add(const Tensor& a, const Tensor& b, const Tensor& y, Range rows) {
-  std::vector<float> sum(y.size(-1));
-  std::vector<float> addend(y.size(-1));
+void pair_up(const Tensor& a, Pairing pairing, const Tensor& b, const Tensor& y, Range rows) {
+  std::vector<float> left(y.size(-1));
+  std::vector<float> right(y.size(-1));
   for (int64_t index = rows.begin; index < rows.end; ++index) {
-    read(a, index, sum.data());
-    read(b, index, addend.data());
-    for_vectors(0, y.size(-1),
-                [&](auto at) HWY_ATTR { at.store(hn::Add(at.load(sum.data()), at.load(addend.data())), sum.data()); });
-    write(sum.data(), y, index);
+    read(a, index, left.data());
+    read(b, index, right.data());
+    for_vectors(0, y.size(-1), [&](auto at) HWY_ATTR {
+      const Vector u = at.load(left.data());
+      const Vector v = at.load(right.data());
+      at.store(pairing == Pairing::add ? hn::Add(u, v) : hn::Mul(u, v), left.data());
+    });
+    write(left.data(), y, index);
   }
+}
+
+void resample(const Tensor& x, const Resampling& options, const Tensor& y, Range rows) {
+  const int64_t phases = options.taps.size(0);
+  const int64_t count = options.taps.size(1);
+  const int64_t last = x.size(0) - 1;
+  const int64_t stride = x.stride(0);
+  with_type(x.dtype(), [&]<typename T>(T*) HWY_ATTR {
+    const T* samples = row_as<T>(x);
+    for (int64_t index = rows.begin; index < rows.end; ++index) {
+      const float* taps = row_as<float>(options.taps, index % phases);
+      const int64_t first = index / phases * options.step + options.first;
+      for_vectors(0, y.size(1), [=, result = row_as<T>(y, index)](auto at) HWY_ATTR {
+        Vector sum = splat(0);
+        for (int64_t j = 0; j < count; ++j) {
+          sum = hn::MulAdd(splat(taps[j]), at.load(samples + std::clamp<int64_t>(first + j, 0, last) * stride), sum);
+        }
+        at.store(sum, result);
+      });
+    }
+  });
 }
 
 void activate(const Tensor& x, Activation activation, const Tensor& y, Range rows) {
@@ -146,7 +170,8 @@ HWY_EXPORT(target_name);
 HWY_EXPORT(convert);
 HWY_EXPORT(negate);
 HWY_EXPORT(copy);
-HWY_EXPORT(add);
+HWY_EXPORT(pair_up);
+HWY_EXPORT(resample);
 HWY_EXPORT(activate);
 HWY_EXPORT(finish_product);
 
@@ -160,7 +185,13 @@ void negate(std::byte* memory, int64_t bytes) { HWY_DYNAMIC_DISPATCH(negate)(mem
 
 void copy(const Tensor& x, const Tensor& y, Range rows) { HWY_DYNAMIC_DISPATCH(copy)(x, y, rows); }
 
-void add(const Tensor& a, const Tensor& b, const Tensor& y, Range rows) { HWY_DYNAMIC_DISPATCH(add)(a, b, y, rows); }
+void pair_up(const Tensor& a, Pairing pairing, const Tensor& b, const Tensor& y, Range rows) {
+  HWY_DYNAMIC_DISPATCH(pair_up)(a, pairing, b, y, rows);
+}
+
+void resample(const Tensor& x, const Resampling& options, const Tensor& y, Range rows) {
+  HWY_DYNAMIC_DISPATCH(resample)(x, options, y, rows);
+}
 
 void activate(const Tensor& x, Activation activation, const Tensor& y, Range rows) {
   HWY_DYNAMIC_DISPATCH(activate)(x, activation, y, rows);

@@ -21,9 +21,12 @@ void convert(const std::byte* from, DType from_type, std::byte* to, DType to_typ
 // Flips the top bit of every four bytes.
 void negate(std::byte* memory, int64_t bytes);
 
+enum class Pairing : uint8_t { add, multiply };
+
 // These take a range of rows.
 void copy(const Tensor& x, const Tensor& y, Range rows);
-void add(const Tensor& a, const Tensor& b, const Tensor& y, Range rows);
+void pair_up(const Tensor& a, Pairing pairing, const Tensor& b, const Tensor& y, Range rows);
+void resample(const Tensor& x, const Resampling& options, const Tensor& y, Range rows);
 void activate(const Tensor& x, Activation activation, const Tensor& y, Range rows);
 void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y, Range rows);
 void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,

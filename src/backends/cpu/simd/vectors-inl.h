@@ -247,16 +247,29 @@ HWY_INLINE Vector exp2(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), hn::Mul(series, power));
 }
 
+// Its period is pi, which is taken off in two parts so that large angles lose nothing. Taylor's series does the rest.
+HWY_INLINE Vector sine_squared(Vector x) {
+  const Vector turns = hn::Round(hn::Mul(x, splat(std::numbers::inv_pi_v<float>)));
+  x = hn::NegMulAdd(turns, splat(9.67653589793e-4F), hn::NegMulAdd(turns, splat(3.140625F), x));
+  Vector series = splat(1);
+  for (const float divisor : {110.0F, 72.0F, 42.0F, 20.0F, 6.0F}) {
+    series = hn::NegMulAdd(hn::Mul(hn::Mul(x, x), splat(1 / divisor)), series, splat(1));
+  }
+  return hn::Mul(hn::Mul(x, series), hn::Mul(x, series));
+}
+
 HWY_INLINE Vector activated(Vector x, Activation activation) {
   constexpr float kLog2e = std::numbers::log2e_v<float>;
   if (activation == Activation::none) return x;
   if (activation == Activation::relu) return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
-  // Both of the others are x * sigmoid(x * slope), since 1 + tanh(u) = 2 sigmoid(2u).
+  if (activation == Activation::sine_squared) return sine_squared(x);
+  // The others are something times sigmoid(x * slope), since 1 + tanh(u) = 2 sigmoid(2u).
   constexpr float kGelu = -1.5957691F * kLog2e;
-  const Vector slope = activation == Activation::silu
+  const Vector slope = activation != Activation::gelu_tanh
                            ? splat(-kLog2e)
                            : hn::MulAdd(hn::Mul(x, x), splat(kGelu * 0.044715F), splat(kGelu));
-  return hn::Div(x, hn::Add(splat(1), exp2(hn::Min(hn::Mul(x, slope), splat(80)))));
+  return hn::Div(activation == Activation::twice_sigmoid ? splat(2) : x,
+                 hn::Add(splat(1), exp2(hn::Min(hn::Mul(x, slope), splat(80)))));
 }
 
 }  // namespace mutoscope::simd::HWY_NAMESPACE

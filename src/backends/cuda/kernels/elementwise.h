@@ -5,12 +5,23 @@
 
 namespace mutoscope::cuda {
 
+// As on the CPU. sinf would need local memory for the largest angles.
+MUTOSCOPE_INLINE float sine_squared(float x) {
+  const float turns = rintf(x * 0.318309886F);
+  x = fmaf(turns, -9.67653589793e-4F, fmaf(turns, -3.140625F, x));
+  float series = 1;
+  MUTOSCOPE_UNROLL
+  for (int n = 10; n > 0; n -= 2) series = fmaf(x * x * (-1 / static_cast<float>(n * (n + 1))), series, 1);
+  return x * series * x * series;
+}
+
 MUTOSCOPE_INLINE Vector activated(const Vector& x, Activation activation) {
   if (activation == Activation::none) return x;
   if (activation == Activation::relu) return vector_of([&](int i) { return x[i] < 0 ? 0 : x[i]; });
-  // Both others are x * sigmoid(u), since (1 + tanh(v)) / 2 is sigmoid(2v).
-  const Vector u = activation == Activation::silu ? x : all(1.5957691216F) * (x + all(0.044715F) * x * x * x);
-  return vector_of([&](int i) { return x[i] / (1 + expf(-u[i])); });
+  if (activation == Activation::sine_squared) return vector_of([&](int i) { return sine_squared(x[i]); });
+  // The others are something times sigmoid(u), since (1 + tanh(v)) / 2 is sigmoid(2v).
+  const Vector u = activation == Activation::gelu_tanh ? all(1.5957691216F) * (x + all(0.044715F) * x * x * x) : x;
+  return vector_of([&](int i) { return (activation == Activation::twice_sigmoid ? 2 : x[i]) / (1 + expf(-u[i])); });
 }
 
 // Storing the result makes the last rounding.
@@ -79,6 +90,34 @@ struct ScaleShiftKernel {
   int width;
   Rows scale;  // one for each of x's
   Rows shift;
+};
+
+struct ResampleKernel {
+  template <typename Block>
+  MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    block.each([&](const Thread& thread) {
+      const Row own_taps = taps[thread.row % phases];
+      const int64_t start = thread.row / phases * step + first;
+      thread.for_vectors(width, [&](Columns columns) {
+        Vector sum = all(0);
+        for (int j = 0; j < count; ++j) {
+          const int64_t at = start + j < 0 ? 0 : start + j;
+          sum = sum + all(own_taps[j]) * x[at < samples ? at : samples - 1].load(columns);
+        }
+        y[thread.row].store(columns, sum);
+      });
+    });
+  }
+
+  Rows x;
+  Rows y;
+  int width;
+  int64_t samples;  // of x
+  Rows taps;
+  int64_t phases;
+  int count;
+  int64_t first;
+  int64_t step;
 };
 
 // y = addend + x * transpose(matrix), a thread to an output: the last resort, for a product that cuBLASLt refuses.

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+
+#include "layers/attention.h"
+#include "layers/feed_forward.h"
+#include "models/ltx2/config.h"
+
+// What the transformer and the connectors are built from.
+namespace mutoscope::ltx2 {
+
+// LTX's rotary positions. Frequencies run across the whole width, so every head turns differently.
+class Rotation {
+ public:
+  // Turns nothing.
+  Rotation() = default;
+  // Tokens fill `grid`. `axes` has the positions, from 0 to 1, along each of the grid's first few axes.
+  Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width, int64_t heads,
+           double theta);
+
+  // In place on x [tokens, width].
+  void apply(Ops& ops, const Tensor& x) const;
+
+ private:
+  SplitRope tables_;
+  int64_t heads_ = 0;
+};
+
+// Q and K are normalised across all heads, and each head's result is gated by the query's own token.
+class Attention {
+ public:
+  // Each is [tokens, heads * dim].
+  struct KeysAndValues {
+    Tensor keys;
+    Tensor values;
+  };
+
+  // With no `context_width` it attends to its own input, and Q, K and V are one product. Otherwise K and V are.
+  Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width = {});
+
+  // Each does stream += gate * attention, for x [tokens, width].
+  void within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Tensor& gate = {}) const;
+  // Spatio-temporal guidance's stand-in for `within`: each token gets its own value.
+  void bypass(const Tensor& stream, const Tensor& x, const Tensor& gate) const;
+  void across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
+              const Tensor& gate) const;
+
+  KeysAndValues project(const Tensor& context, const Rotation& rotation) const;
+
+ private:
+  Tensor part(const Tensor& fused, int64_t index) const;
+  Tensor by_head(const Tensor& x) const { return x.unflatten(1, {heads_.count, heads_.dim}); }
+  Tensor prepared(const Tensor& x, Weight& gain, const Rotation& rotation) const;
+  Tensor attend(const Tensor& q, const KeysAndValues& context) const;
+  void finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Tensor& gate) const;
+
+  Ops* ops_;
+  Heads heads_;
+  Linear from_input_;
+  std::optional<Linear> from_context_;
+  std::optional<Linear> head_gates_;
+  Linear to_out_;
+  Weight* q_gain_;
+  Weight* k_gain_;
+};
+
+FeedForward feed_forward(const Scope& scope, int64_t width, bool bias = true);
+
+}  // namespace mutoscope::ltx2

@@ -1,0 +1,132 @@
+#include "pipelines/ltx2/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include "pipelines/checks.h"
+
+namespace mutoscope::ltx2 {
+namespace {
+
+// The distilled model was trained for these levels. The last three are the second stage's.
+constexpr std::array kDistilledSigmas{1.0, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421875};
+constexpr int64_t kStgBlock = 28;
+constexpr int64_t kMostUnits = 1024;
+constexpr int64_t kLongestSound = 100'000;  // tokens; over an hour
+
+// A diffusers folder doesn't record these, which are the makers'. Only the dev model's scheduler shifts by size.
+Request defaults_for(bool distilled) {
+  Request defaults{.width = 768, .height = 512, .frames = 121, .fps = kDefaultFps};
+  defaults.steps = distilled ? std::ssize(kDistilledSigmas) : 30;
+  defaults.cfg_scale = distilled ? 1 : 3;
+  defaults.audio_cfg_scale = distilled ? 1 : 7;
+  defaults.stg_scale = distilled ? 0 : 1;
+  defaults.modality_scale = distilled ? 1 : 3;
+  defaults.guidance_rescale = distilled ? 0 : 0.7;
+  return defaults;
+}
+
+// The file, its folder, or the repository that holds that folder.
+Checkpoint open_upsampler(const std::string& path) {
+  if (std::error_code error; !std::filesystem::is_directory(path, error)) return open_checkpoint(File::open(path));
+  const Folder folder(path);
+  return open_checkpoint(folder.has_folder("latent_upsampler") ? folder / "latent_upsampler" : folder);
+}
+
+// Without the audio VAE's config, a token is taken to have the published model's 16 bins if it can.
+Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, const Request& request) {
+  const double tokens_a_second =
+      static_cast<double>(config.sample_rate) / static_cast<double>(config.hop * config.mel_stride);
+  const double length =
+      std::max(std::nearbyint(static_cast<double>(*request.frames) / *request.fps * tokens_a_second), 1.0);
+  if (length > kLongestSound) throw InputError("the video would last for hours. Raise --fps, or lower --video-frames");
+  const int64_t channels = config.streams[kAudio].channels;
+  int64_t bins = channels % 16 == 0 ? 16 : 1;
+  if (request.decode || model.has("audio_vae")) {
+    const AudioVaeConfig vae = AudioVaeConfig::read(model.config("audio_vae"));
+    bins = vae.mel_bins / AudioVaeConfig::kStride;
+    model.require_fit(vae.channels * bins == channels, "transformer and audio_vae",
+                      concat("they have ", channels, " and ", vae.channels * bins, " latent channels"));
+  }
+  return {channels / bins, static_cast<int64_t>(length), bins};
+}
+
+Schedule first_schedule(Settings& settings, const Request& defaults, const Shape& grid, const NoteSink& note) {
+  Request& request = settings.request;
+  SchedulerConfig& scheduler = settings.scheduler;
+  if (!scheduler.growth && request.sigmas.empty() && !request.flow_shift &&
+      either(request.steps, defaults.steps) == defaults.steps) {
+    request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
+    request.steps.reset();
+  }
+  // The line is not meant for sizes far beyond its two points, where it would leave no levels apart.
+  if (scheduler.growth)
+    scheduler.shift = std::clamp(scheduler.growth->shift_at(element_count(grid)), 0.01, kLargestShift);
+  const auto spaced = [&] {
+    return Schedule::stretched(scheduler,
+                               within<int64_t>("--steps", either(request.steps, defaults.steps), 1, kMostSteps));
+  };
+  Schedule schedule = resolve_schedule(request, scheduler, spaced, note);
+  request.steps = schedule.steps();
+  return schedule;
+}
+
+void resolve_guidance(Request& request, const Request& defaults, int64_t layers, Stage& stage) {
+  const auto scale = [&](const char* flag, std::optional<double> Request::* field, double most) {
+    return *(request.*field = within(flag, either(request.*field, defaults.*field), 0.0, most));
+  };
+  for (const int64_t block : request.stg_blocks) within<int64_t>("one of --stg-blocks", block, 0, layers - 1);
+  if (request.stg_blocks.empty() && layers <= kStgBlock) {
+    if (request.stg_scale > 0)
+      throw InputError(concat("--stg-scale needs --stg-blocks, from 0 to ", layers - 1, " for this model"));
+    request.stg_scale = 0;
+  }
+  const double video = scale("--cfg-scale", &Request::cfg_scale, 1e30);
+  const double audio = scale("--audio-cfg-scale", &Request::audio_cfg_scale, 1e30);
+  const double bypass = scale("--stg-scale", &Request::stg_scale, 1e30);
+  const double modality = scale("--modality-scale", &Request::modality_scale, 1e30);
+  scale("--guidance-rescale", &Request::guidance_rescale, 1);
+  if (bypass > 0 && request.stg_blocks.empty()) request.stg_blocks = {kStgBlock};
+
+  const auto add = [&stage](Pass pass, PerModality<double> weights) {
+    stage.passes.push_back(std::move(pass));
+    stage.weights.push_back(weights);
+  };
+  if (video > 1 || audio > 1) add({.prompt = 1}, {video - 1, audio - 1});
+  if (bypass > 0) add({.bypassed = {request.stg_blocks.begin(), request.stg_blocks.end()}}, {bypass, bypass});
+  if (modality > 1) add({.isolated = true}, {modality - 1, modality - 1});
+}
+
+}  // namespace
+
+Settings resolve_settings(const Request& asked, const ModelFolder& model, const NoteSink& note) {
+  refuse_expert_flags(asked, model);
+  const bool two_stages = !asked.upsampler.empty();
+  if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError("--stage-two-sigmas needs --upsampler");
+  Settings settings{.request = asked,
+                    .transformer = TransformerConfig::read(model.config("transformer")),
+                    .scheduler = SchedulerConfig::read(model.scheduler())};
+  Request& request = settings.request;
+  const Request defaults = defaults_for(!settings.scheduler.growth);
+  const Shape& strides = settings.transformer.strides;
+  const int64_t unit = strides[1] * (two_stages ? 2 : 1);
+  resolve_size(request, defaults, {unit, unit, strides[0], kMostUnits}, note);
+  settings.channels = settings.transformer.streams[kVideo].channels;
+  settings.audio = audio_shape_of(model, settings.transformer, request);
+
+  const Shape grid{(*request.frames - 1) / strides[0] + 1, *request.height / unit, *request.width / unit};
+  settings.stages.push_back({grid, first_schedule(settings, defaults, grid, note)});
+  resolve_guidance(request, defaults, settings.transformer.layers, settings.stages[0]);
+  if (two_stages) {
+    if (request.stage_two_sigmas.empty())
+      request.stage_two_sigmas.assign(kDistilledSigmas.end() - 3, kDistilledSigmas.end());
+    settings.stages.push_back({{grid[0], 2 * grid[1], 2 * grid[2]},
+                               given_schedule("--stage-two-sigmas", request.stage_two_sigmas, settings.scheduler)});
+    settings.upsampler = open_upsampler(request.upsampler);
+  }
+  return settings;
+}
+
+}  // namespace mutoscope::ltx2

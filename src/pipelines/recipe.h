@@ -1,0 +1,106 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "formats/video.h"
+#include "mutoscope/request.h"
+#include "pipelines/networks.h"
+
+// How a family of models makes a video. Pipeline does all that is the same for every family.
+namespace mutoscope {
+
+class Planner;
+
+using NoteSink = std::function<void(const std::string&)>;
+// Gets how much is done, in the stage's own units.
+using ProgressSink = std::function<void(double done)>;
+
+// Wan 2.2 A14B has two transformers. A model with one has only the low-noise expert.
+enum class Expert : uint8_t { high_noise, low_noise };
+
+// As the sampler leaves them: f32 on the host, or placeholders before it has run.
+struct Latents {
+  Tensor video;  // [channels, frames, height, width]
+  Tensor audio;  // [channels, length, bins], if the model makes sound
+};
+
+// Where in a run a step is.
+struct Moment {
+  Expert expert;
+  int64_t step;
+  std::optional<int64_t> second_stage_step;
+};
+
+struct Hooks {
+  // Called before each step. Says whether the expert's weights have changed.
+  std::function<bool(const Moment&)> bind;
+  // Called before a network that keeps its weights is used.
+  std::function<void(AnyNetwork&)> load;
+  ProgressSink progress;
+};
+
+// A request that has been checked against the model.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  // The request with nothing left unset, which would repeat this job.
+  virtual const Request& settings() const = 0;
+  virtual int64_t steps() const = 0;
+  virtual Latents placeholders() const = 0;
+  // Those that it reads beyond the model's.
+  virtual std::vector<std::string> files() const { return {settings().inputs}; }
+
+  virtual void plan(Planner& planner) const = 0;
+  // Progress runs to 1.
+  virtual void encode_prompts(Networks& networks, const ProgressSink& progress) = 0;
+  // Progress counts steps.
+  virtual Latents denoise(Networks& networks, const Hooks& hooks) const = 0;
+};
+
+// From latents of some shape to a video.
+class Decoding {
+ public:
+  // Gets f32 [height, width, 3] on the host, from about -1 to 1.
+  using FrameSink = std::function<void(const Tensor& frame)>;
+
+  virtual ~Decoding() = default;
+
+  virtual VideoFormat format(double fps) const = 0;
+  // Also settles how the work is cut up to fit.
+  virtual void plan(Planner& planner) = 0;
+  // f32 [channels, samples] on the host, if the format has sound.
+  virtual Tensor decode_sound(Networks& /*networks*/, const Latents& /*latents*/, const Hooks& /*hooks*/) const {
+    return {};
+  }
+  // What must wait on disk goes beside `output`. Progress counts frames, for work that the sink doesn't see yet.
+  virtual void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& output,
+                             const FrameSink& sink) const = 0;
+};
+
+class Recipe {
+ public:
+  virtual ~Recipe() = default;
+
+  virtual std::vector<Expert> experts() const { return {Expert::low_noise}; }
+  virtual AnyNetwork& transformer(Networks& networks, Expert expert) const = 0;
+  // A job that is only to be planned can do without a tokenizer, and then assumes the longest prompts.
+  virtual std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) = 0;
+
+  virtual double default_fps() const = 0;
+  // What the VAEs take, where a size of -1 is free. The audio's is empty if the model makes no sound.
+  virtual Shape video_shape() const = 0;
+  virtual Shape audio_shape() const { return {}; }
+  virtual std::unique_ptr<Decoding> decoding_of(const Latents& latents) const = 0;
+};
+
+// `model` must outlive it.
+std::unique_ptr<Recipe> recipe_for(const ModelFolder& model);
+std::unique_ptr<Recipe> wan_recipe(const ModelFolder& model);
+std::unique_ptr<Recipe> ltx2_recipe(const ModelFolder& model);
+
+// Throws a RunError if the sampler has diverged. `step` counts from 0.
+void check_latents(const Tensor& latents, int64_t step, int64_t steps);
+
+}  // namespace mutoscope

@@ -1,0 +1,115 @@
+#include "pipelines/wan/settings.h"
+
+#include <algorithm>
+
+#include "pipelines/checks.h"
+
+namespace mutoscope::wan {
+namespace {
+
+// A diffusers folder doesn't record these. They are the makers', and the demo's are in its index.
+Request defaults_of(const Variant& variant) {
+  constexpr int64_t kWidthOf14B = 5120;
+  Request defaults{
+      .width = 832, .height = 480, .frames = 81, .fps = variant.default_fps(), .steps = 50, .cfg_scale = 5};
+  if (variant.is_ti2v()) {
+    defaults.width = 1280;
+    defaults.height = 704;
+    defaults.frames = 121;
+  } else if (variant.transformer(Expert::high_noise).width() >= kWidthOf14B) {
+    defaults.width = 1280;
+    defaults.height = 720;
+  }
+  if (variant.has_two_experts()) {
+    defaults.steps = 40;
+    defaults.cfg_scale = 3;
+    defaults.high_noise_cfg_scale = 4;
+    // With no boundary diffusers never changes over.
+    defaults.moe_boundary = variant.model().index()["boundary_ratio"].number_or(0);
+  }
+  if (const Json own = variant.model().index()["_defaults"]) {
+    defaults.width = own["width"].dimension();
+    defaults.height = own["height"].dimension();
+    defaults.frames = own["frames"].dimension();
+    defaults.steps = own["steps"].dimension();
+    defaults.cfg_scale = own["cfg_scale"].number();
+  }
+  return defaults;
+}
+
+// It works without the VAE's folder too.
+void resolve_latents(const Variant& variant, const Request& defaults, const NoteSink& note, Settings& settings) {
+  const TransformerConfig config = variant.transformer(Expert::high_noise);
+  const bool has_vae = variant.model().has("vae");
+  const int64_t usual_space = variant.is_ti2v() ? 16 : 8;
+  const int64_t space = has_vae ? variant.vae().space_stride() : usual_space;
+  const int64_t time = has_vae ? variant.vae().time_stride() : 4;
+  Request& request = settings.request;
+  resolve_size(request, defaults, {space * config.patch[2], space * config.patch[1], time, config.most_positions},
+               note);
+  settings.latents = {config.channels, (*request.frames - 1) / time + 1, *request.height / space,
+                      *request.width / space};
+}
+
+void resolve_steps(const Json& scheduler, const Request& defaults, const NoteSink& note, Settings& settings) {
+  scheduler["use_dynamic_shifting"].require(false);
+  if (scheduler["shift_terminal"].number_or(0) != 0)
+    scheduler["shift_terminal"].refuse("is not supported. Set it to null");
+  const Request& request = settings.request;
+  const auto spaced = [&] {
+    const auto high = within<int64_t>("--high-noise-steps", request.high_noise_steps.value_or(0), 0, kMostSteps);
+    const int64_t steps = request.steps
+                              ? high + within<int64_t>("--steps", *request.steps, high > 0 ? 0 : 1, kMostSteps)
+                              : within<int64_t>("--steps", defaults.steps.value_or(0), 1, kMostSteps);
+    return Schedule::spaced(settings.scheduler, steps);
+  };
+  settings.scheduler = SchedulerConfig::read(scheduler);
+  settings.schedule = resolve_schedule(settings.request, settings.scheduler, spaced, note);
+}
+
+void resolve_experts(const Request& defaults, Settings& settings) {
+  Request& request = settings.request;
+  if (request.high_noise_steps) {
+    if (request.moe_boundary)
+      throw InputError("--high-noise-steps and --moe-boundary both say where the experts change. Give one");
+    settings.high_noise_steps =
+        within<int64_t>("--high-noise-steps", *request.high_noise_steps, 0, settings.schedule.steps());
+  } else {
+    const double boundary = within("--moe-boundary", either(request.moe_boundary, defaults.moe_boundary), 0.0, 1.0);
+    const auto threshold = static_cast<float>(boundary * static_cast<double>(settings.scheduler.training_steps));
+    settings.high_noise_steps =
+        std::ranges::count_if(settings.schedule.timesteps, [=](float t) { return t >= threshold; });
+  }
+  settings.high_noise_cfg_scale =
+      within("--high-noise-cfg-scale", either(request.high_noise_cfg_scale, defaults.high_noise_cfg_scale), 0.0, 1e30);
+  request.high_noise_cfg_scale = settings.high_noise_cfg_scale;
+  request.high_noise_steps = settings.high_noise_steps;
+  request.moe_boundary.reset();
+}
+
+}  // namespace
+
+std::vector<Expert> Variant::experts() const {
+  if (has_two_experts()) return {Expert::high_noise, Expert::low_noise};
+  return {Expert::low_noise};
+}
+
+std::string Variant::transformer_name(Expert expert) const {
+  return has_two_experts() && expert == Expert::low_noise ? "transformer_2" : "transformer";
+}
+
+Settings resolve_settings(const Request& request, const Variant& variant, const NoteSink& note) {
+  if (!variant.has_two_experts()) refuse_expert_flags(request, variant.model());
+  refuse_ltx_flags(request, variant.model());
+  const Request defaults = defaults_of(variant);
+  Settings settings{.request = request};
+  resolve_latents(variant, defaults, note, settings);
+  resolve_steps(variant.model().scheduler(), defaults, note, settings);
+  if (variant.has_two_experts()) resolve_experts(defaults, settings);
+  settings.request.steps = settings.steps_of(Expert::low_noise);
+  settings.request.cfg_scale = settings.cfg_scale =
+      within("--cfg-scale", either(request.cfg_scale, defaults.cfg_scale), 0.0, 1e30);
+  return settings;
+}
+
+}  // namespace mutoscope::wan
