@@ -11,11 +11,14 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import ROOT, WAN, read_tensors, relative_error, run
+from support import ROOT, read_tensors, relative_error, run
 
 # The videos come first, since they matter most if time runs out.
 CASES = sorted((ROOT / "tests/cases").rglob("*.case.json"), key=lambda path: (path.parent.name == "lora", path))
-BF16_ERRORS = json.loads((ROOT / "tests/data/diffusers_bf16_errors.json").read_text())
+BF16_ERRORS = {
+    ROOT / "tests/cases" / name: errors
+    for name, errors in json.loads((ROOT / "tests/data/diffusers_bf16_errors.json").read_text()).items()
+}
 
 
 def name_of(path):
@@ -51,7 +54,7 @@ def check_case(path, out, *extra, **options):
 def check_bf16(path, out, *extra, **options):
     case, _ = run_steps(path, out, *extra, "--type", "bf16", **options)
     for tensor, error in errors_of(case["compare"], path.parent, out).items():
-        theirs = BF16_ERRORS[path.name][tensor]
+        theirs = BF16_ERRORS[path][tensor]
         assert 1e-4 < error <= 2 * theirs, f"in bf16, {tensor} has {error / theirs:.2f} of diffusers' error"
 
 
@@ -67,7 +70,7 @@ def passes(check, path):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(min(8, os.cpu_count())) as pool:
-        checks = [(check_bf16, WAN / name) for name in BF16_ERRORS] + [(check_case, path) for path in CASES]
+        checks = [(check_bf16, path) for path in CASES if path in BF16_ERRORS] + [(check_case, path) for path in CASES]
         results = list(pool.map(lambda both: passes(*both), checks))
     print(f"{sum(results)} passed, {results.count(False)} failed")
     sys.exit(0 if results and all(results) else 1)

@@ -9,6 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("MUTOSCOPE", ROOT / "build/bin/mutoscope"))
 BUILD = PROGRAM.parents[1]
 WAN = ROOT / "tests/cases/wan"
+LTX = ROOT / "tests/cases/ltx2"
 FOX = ["-p", "a red fox", "-W", "32", "-H", "32", "--video-frames", "5", "--steps", "2"]
 CIRCLE = ["generate", "-p", "a red circle moving left"]
 

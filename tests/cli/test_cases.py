@@ -2,7 +2,6 @@
 
 import pytest
 from cases import BF16_ERRORS, CASES, check_bf16, check_case, name_of
-from support import WAN
 
 
 @pytest.mark.parametrize("path", CASES, ids=name_of)
@@ -10,6 +9,6 @@ def test_case(path, backend, tmp_path):
     check_case(path, tmp_path, "--backend", backend.name, **backend.options)
 
 
-@pytest.mark.parametrize("name", BF16_ERRORS)
-def test_bf16_is_at_most_twice_as_far_off_as_diffusers_own(name, backend, tmp_path):
-    check_bf16(WAN / name, tmp_path, "--backend", backend.name, **backend.options)
+@pytest.mark.parametrize("path", BF16_ERRORS, ids=name_of)
+def test_bf16_is_at_most_twice_as_far_off_as_diffusers_own(path, backend, tmp_path):
+    check_bf16(path, tmp_path, "--backend", backend.name, **backend.options)

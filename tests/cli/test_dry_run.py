@@ -29,7 +29,7 @@ def a14b(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("name", ["t2v_odd_heads", "ti2v", "two_experts"])
+@pytest.mark.parametrize("name", ["t2v_odd_heads", "ti2v", "two_experts", "../ltx2/dev"])
 def test_every_tensor_is_accounted_for_and_nothing_is_written(name, tmp_path):
     networks = report("generate", "-m", WAN / name, "--dry-run")["plan"]["networks"]
     counts = {part: network["tensors_used"] + network["tensors_spare"] for part, network in networks.items()}
@@ -50,10 +50,13 @@ def test_a_full_size_model_is_planned_from_its_headers(a14b):
     assert result["peak_bytes"] < 200e6
 
 
-def test_a_model_that_does_not_fit_is_refused(a14b):
+def test_a_model_that_does_not_fit_streams_and_a_video_that_does_not_is_refused(a14b):
     shutil.copytree(WAN / "two_experts/tokenizer", a14b / "tokenizer")
-    assert "does not fit" in run("generate", "-m", a14b, "--dry-run", "--max-memory", "16G").stdout
-    assert "--type bf16" in refused("generate", "-m", a14b, "-p", "rain", "--type", "f32", "--max-memory", "16G")
+    plan = report("generate", "-m", a14b, "--dry-run", "--type", "bf16", "--max-memory", "16G")["plan"]
+    assert 20 < plan["networks"]["transformer"]["streamed_blocks"] < 40
+    assert 15 * 2**30 < plan["peak_bytes"] <= 16 * 2**30
+    assert "does not fit" in run("generate", "-m", a14b, "--dry-run", "--max-memory", "4G").stdout
+    assert "--type bf16" in refused("generate", "-m", a14b, "-p", "rain", "--type", "f32", "--max-memory", "4G")
 
 
 def test_ti2v_has_its_own_defaults():

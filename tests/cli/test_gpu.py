@@ -122,7 +122,8 @@ def test_the_bundle_is_small_and_runs_from_anywhere(simulated, tmp_path):
     bundle = (tmp_path / "made").rename(tmp_path / "a moved bundle")
     for name in ("libmutoscope-cuda.so", "libcuda.so.1"):
         shutil.copy(Path(simulated).parents[1] / "lib" / name, bundle / "lib", follow_symlinks=False)
-    shutil.rmtree(bundle / "tests/cases/lora")  # the other tests run them all
+    for case in [*bundle.glob("tests/cases/lora/*.case.json"), *bundle.glob("tests/cases/ltx2*/*.case.json")]:
+        case.unlink()  # the other tests run them all
     done = subprocess.run([bundle / "run", "selftest", "cases"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(" passed, 0 failed") == 2

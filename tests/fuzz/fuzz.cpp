@@ -163,7 +163,15 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
       mutator.below(16) == 0 ? pipeline.generate(small) : pipeline.plan(small);
     });
   }
-  for (const char* tokenizer : {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words"}) {
+  // The same for LTX, in two stages. Its connectors alone take seconds under the sanitizers, so it is only planned.
+  const auto plan_ltx = [scratch](const fs::path&) {
+    Pipeline({.model = scratch / "other", .backend = "reference", .max_memory = 200'000'000})
+        .plan({.prompt = "a fox", .width = 64, .height = 64, .frames = 9, .upsampler = scratch / "upsampler"});
+  };
+  add_folder("cases/ltx2_options/other", plan_ltx);
+  add_folder("cases/ltx2_options/upsampler", plan_ltx);
+  for (const char* tokenizer :
+       {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words", "data/tokenizers/pairs"}) {
     add_folder(tokenizer, [&mutator](const fs::path& folder) {
       const Tokenizer reader{Folder(folder)};
       for (int i = 0; i < 10; ++i) {

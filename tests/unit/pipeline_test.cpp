@@ -17,6 +17,18 @@ std::vector<float> pixels(Pipeline& pipeline, const Request& request) {
   return all;
 }
 
+double planned_flops(const Report& report) {
+  double flops = 0;
+  for (const Plan::Network& network : report.plan.networks) flops += network.flops;
+  return flops;
+}
+
+double done_flops(const Report& report) {
+  double flops = 0;
+  for (const Report::Operation& operation : report.operations) flops += operation.flops;
+  return flops;
+}
+
 TEST(Pipeline, GivesTheSameBitsWhateverCameBefore) {
   Pipeline pipeline;
   const std::vector<float> first = pixels(pipeline, short_clip());
@@ -54,12 +66,40 @@ TEST(Pipeline, ThePlanCountsTheWorkThatIsDone) {
   const Report report =
       Pipeline({.model = test_path("cases/wan/two_experts")})
           .generate({.prompt = "rain", .width = 32, .height = 16, .frames = 25, .steps = 5, .cfg_scale = 1});
-  double planned = 0;
-  double done = 0;
-  for (const Plan::Network& network : report.plan.networks) planned += network.flops;
-  for (const Report::Operation& operation : report.operations) done += operation.flops;
-  EXPECT_GT(done, 0);
-  EXPECT_EQ(planned, done);
+  EXPECT_GT(done_flops(report), 0);
+  EXPECT_EQ(planned_flops(report), done_flops(report));
+}
+
+Request two_stages() {
+  return {.prompt = "rain",
+          .width = 64,
+          .height = 64,
+          .frames = 9,
+          .steps = 2,
+          .stg_scale = 1,
+          .stg_blocks = {1},
+          .upsampler = test_path("cases/ltx2_options/upsampler")};
+}
+
+TEST(Pipeline, AStageTwoAdapterLeavesNothingBehindAndNothingIsLoadedTwice) {
+  Pipeline pipeline({.model = test_path("cases/ltx2_options/other")});
+  const std::vector<float> plain = pixels(pipeline, two_stages());
+  const Adapter adapter = pipeline.add_adapter(test_path("cases/ltx2_options/distilled.safetensors"));
+  pipeline.bind({{.adapter = adapter, .stages = Stages::second}});
+  const std::vector<float> adapted = pixels(pipeline, two_stages());
+  EXPECT_NE(adapted, plain);
+
+  int64_t samples = 0;
+  const Report report = pipeline.generate(
+      two_stages(), {.on_progress = [](const Progress& progress) { EXPECT_NE(progress.stage, "load"); },
+                     .on_sound = [&](const Sound& sound) { samples = std::ssize(sound.samples) / sound.channels; }});
+  EXPECT_EQ(samples, 33 * 320);
+  EXPECT_TRUE(pixels(pipeline, report.settings) == adapted);
+  EXPECT_EQ(planned_flops(report), done_flops(report));
+  pipeline.bind({{.adapter = adapter, .stages = Stages::first}});
+  EXPECT_NE(pixels(pipeline, two_stages()), adapted);
+  pipeline.bind({});
+  EXPECT_TRUE(pixels(pipeline, two_stages()) == plain);
 }
 
 TEST(Pipeline, TheReportedSettingsRepeatTheRun) {

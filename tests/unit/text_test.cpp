@@ -33,10 +33,11 @@ TEST_F(Text, PromptsAreCleanedAsInDiffusers) {
 }
 
 TEST_F(Text, EveryStageOfTheTokenizerMatches) {
-  for (const std::string name : {"compiled", "fallback", "words"}) {
+  for (const std::string name : {"compiled", "fallback", "words", "pairs"}) {
     expect_recorded_ids(name, test_path("data/tokenizers/" + name), 64);
   }
   expect_recorded_ids("wan", test_path("cases/wan/t2v/tokenizer"), 64);
+  expect_recorded_ids("gemma", test_path("cases/ltx2/dev/tokenizer"), 64);
 }
 
 // umT5 has <unk> at 3. transformers 5 takes it to be at 2, as in T5; earlier versions and Wan's own code follow the
@@ -53,8 +54,8 @@ TEST_F(Text, TheUnknownTokenIsTheFiles) {
 TEST_F(Text, OtherKindsOfTokenizerAreRefused) {
   const TemporaryFolder folder;
   const auto read = [&] { Tokenizer{Folder(folder.path())}; };
-  folder.write("tokenizer.json", R"({"model": {"type": "BPE"}})");
-  EXPECT_TRUE(is_refused(read, "'model.type' is 'BPE'"));
+  folder.write("tokenizer.json", R"({"model": {"type": "WordPiece"}})");
+  EXPECT_TRUE(is_refused(read, "'model.type' is 'WordPiece'"));
   folder.write("tokenizer.json", R"({"normalizer": {"type": "BertNormalizer"}})");
   EXPECT_TRUE(is_refused(read, "'BertNormalizer'"));
 }

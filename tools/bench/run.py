@@ -18,9 +18,17 @@ from tools.bench.processes import Run, Worker
 
 PROGRAM = "build/bin/mutoscope"
 FOLDER = Path("build/bench")
-OURS = FOLDER / "ours.safetensors"
 # With these PyTorch reuses its large buffers, on huge pages, and doesn't fault them in afresh for every operation.
 PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+
+def folder_of(workload: str) -> Path:
+    """The model for a workload, which is written if it is not there yet."""
+    family = "ltx-" if workload.startswith("ltx") else ""
+    folder = FOLDER / f"{family}model"
+    if not (folder / "model_index.json").exists():
+        subprocess.run([sys.executable, "-m", "tools.bench.peer", folder.name, folder], check=True)
+    return folder
 
 
 class Benchmark:
@@ -39,11 +47,12 @@ class Benchmark:
         return dict(json.loads(done.stdout))
 
     def ours(self, workload: str) -> Worker:
-        return Worker([f"{PROGRAM}-worker", workload, str(FOLDER), "cpu", self.dtype, self.threads], {})
+        return Worker([f"{PROGRAM}-worker", workload, str(folder_of(workload)), "cpu", self.dtype, self.threads], {})
 
     def peer(self, workload: str, environment: dict[str, str]) -> Worker:
         return Worker(
-            [sys.executable, "-m", "tools.bench.peer", workload, str(FOLDER), self.dtype, self.threads], environment
+            [sys.executable, "-m", "tools.bench.peer", workload, str(folder_of(workload)), self.dtype, self.threads],
+            environment,
         )
 
     def race(self, workload: str, title: str, ours: Callable[[], Run], result: str = "") -> Run:
@@ -58,8 +67,10 @@ class Benchmark:
         if last.flops:
             line += f"; {last.flops / seconds / self.peak:.0%} of peak"
         if result:
-            expected = load_file(FOLDER / "peer.safetensors")["result"]
-            error = np.linalg.norm(load_file(OURS)[result] - expected) / np.linalg.norm(expected)
+            expected = load_file(folder_of(workload) / "peer.safetensors")["result"]
+            error = np.linalg.norm(
+                load_file(folder_of(workload) / "ours.safetensors")[result] - expected
+            ) / np.linalg.norm(expected)
             line += f"; results differ by {error:.0e}"
         print(line, flush=True)
         return last
@@ -81,17 +92,32 @@ class Benchmark:
             passes, seconds = (median(run[key] for run in runs) for key in ("passes", "seconds"))
             print(f"{name}, 64 MiB: {passes:.2f} in-place passes; {seconds * 1000:.1f} ms", flush=True)
 
-    def vae(self) -> None:
+    def vae(self, workload: str = "vae", title: str = "VAE decode, 9 x 256 x 256") -> None:
+        folder = folder_of(workload)
+
         def decode() -> Run:
-            report = self.mutoscope(f"decode {FOLDER}/latents.safetensors -m {FOLDER} -o {OURS}")
+            report = self.mutoscope(f"decode {folder}/latents.safetensors -m {folder} -o {folder}/ours.safetensors")
             return Run(report["seconds"]["decode"], report["plan"]["flops"], report["peak_bytes"])
 
-        ours = self.race("vae", "VAE decode, 9 x 256 x 256", decode, "video").peak_bytes
-        peer = self.peer("vae", {})  # its settings for speed would cost it memory
+        ours = self.race(workload, title, decode, "video").peak_bytes
+        peer = self.peer(workload, {})  # its settings for speed would cost it memory
         theirs = peer.run().peak_bytes
         peer.close()
         share = f"{ours / theirs:.2f} of the peer's"
-        print(f"VAE decode, peak memory: {share}; {ours / 1e9:.2f} GB against {theirs / 1e9:.2f} GB")
+        print(f"its peak memory: {share}; {ours / 1e9:.2f} GB against {theirs / 1e9:.2f} GB")
+
+    def ltx_block(self) -> None:
+        worker = self.ours("ltx-block")
+        self.race("ltx-block", "an LTX-2.3 block, 1,536 tokens", worker.run, "latents")
+        worker.close()
+
+    def ltx_text(self) -> None:
+        worker = self.ours("ltx-text")
+        self.race("ltx-text", "a short prompt through an eighth of Gemma and the connectors", worker.run)
+        worker.close()
+
+    def ltx_vae(self) -> None:
+        self.vae("ltx-vae", "LTX-2.3 VAE decode, 17 x 256 x 256")
 
     def swap(self) -> None:
         fused = self.ours("fused-swap")
@@ -117,17 +143,16 @@ class Benchmark:
 
 def main() -> None:
     workloads = ["transformer", "attention", "kernels", "vae", "swap", "branch", "bake"]
+    workloads += ["ltx-block", "ltx-text", "ltx-vae"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    if not (FOLDER / "model_index.json").exists():
-        subprocess.run([sys.executable, "-m", "tools.bench.peer", "model", FOLDER], check=True)
     benchmark = Benchmark(args.type, args.threads, args.rounds)
     for workload in args.workloads or workloads:
-        getattr(benchmark, workload)()
+        getattr(benchmark, workload.replace("-", "_"))()
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class Worker {
                    .type = words.at(3),
                    .threads = std::stoi(words.at(4)),
                    .adapter_mode = workload_ == "fused-swap" ? "immediately" : "at_runtime"}) {
+    if (workload_.starts_with("ltx")) return;
     if (workload_ == "step") {
       size_ = {std::stoll(words.at(5)), std::stoll(words.at(6)), std::stoll(words.at(7))};
       return;
@@ -38,6 +39,7 @@ class Worker {
   }
 
   void run(size_t turn) {
+    if (workload_.starts_with("ltx")) return one_ltx_step();
     if (workload_ == "step") return denoise({1});
     if (workload_ == "transformer") return denoise({1, 0.5});
     if (workload_ != "branch") return swap(turn % 2);
@@ -65,6 +67,20 @@ class Worker {
                                               .decode = false,
                                               .output = folder_ + "/ours.safetensors"});
     print(report.seconds.denoise, report.plan.networks.at(0).flops);
+  }
+
+  // The block is timed with the rest of its step. The prompt's video is as small as can be.
+  void one_ltx_step() {
+    const bool block = workload_ == "ltx-block";
+    const Report report = pipeline_.generate(
+        {.prompt = "a red fox runs across the snow while the camera follows it from behind the trees",
+         .width = block ? 768 : 32,
+         .height = block ? 512 : 32,
+         .frames = block ? 25 : 1,
+         .sigmas = {1},
+         .decode = false,
+         .output = folder_ + "/ours.safetensors"});
+    block ? print(report.seconds.denoise, report.plan.networks.back().flops) : print(report.seconds.text, 0);
   }
 
   // A fused swap includes reading the adapter's file, as the peer's does. A side branch is registered beforehand.

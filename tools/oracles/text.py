@@ -14,7 +14,7 @@ import torch
 from diffusers.pipelines.wan.pipeline_wan import prompt_clean
 from safetensors.torch import save_file
 from sentencepiece import sentencepiece_model_pb2
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, T5EncoderModel
 
 DATA = Path("tests/data")
@@ -105,7 +105,12 @@ def small_tokenizers() -> dict[str, Tokenizer]:
     words = Tokenizer(models.Unigram(vocabulary, unk_id=2))
     words.normalizer = normalizers.Sequence([normalizers.NFD(), normalizers.Prepend("a")])
     words.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
-    return {"compiled": compiled, "fallback": fallback, "words": words}
+
+    # Trained on a few of the texts, so that the others have unknown characters.
+    pairs = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True))
+    pairs.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    pairs.train_from_iterator(TEXTS[2:4] + TEXTS[-3:], trainers.BpeTrainer(vocab_size=200, special_tokens=["<unk>"]))
+    return {"compiled": compiled, "fallback": fallback, "words": words, "pairs": pairs}
 
 
 def main() -> None:
@@ -119,6 +124,8 @@ def main() -> None:
         ids[name] = [small.encode(text).ids for text in texts]
     wan = AutoTokenizer.from_pretrained("tests/cases/wan/t2v/tokenizer")
     ids["wan"] = wan(texts, truncation=True, max_length=64).input_ids
+    gemma = AutoTokenizer.from_pretrained("tests/cases/ltx2/dev/tokenizer")
+    ids["gemma"] = gemma(texts, truncation=True, max_length=64).input_ids
     trained = AutoTokenizer.from_pretrained("google/flan-t5-small")
     ids["flan-t5-small"] = trained(texts, truncation=True, max_length=512).input_ids
     (DATA / "text.json").write_text(json.dumps({**expected, "ids": ids}, separators=(",", ":")) + "\n")

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler, WanPipeline
-from safetensors.torch import load_file, save_file
+
+from tools.oracles.recording import record_bf16_errors, record_case
 
 CASES = Path("tests/cases/wan")
 OUT = Path("tests/cases/wan_options")
@@ -68,22 +69,15 @@ def run(folder: Path, words: list[str], dtype: torch.dtype) -> dict[str, torch.T
 
 
 def write_more_cases() -> None:
-    OUT.mkdir(exist_ok=True)
     for name, (about, words) in MORE_CASES.items():
-        save_file(run(OUT, words, torch.float32), OUT / f"{name}.expected.safetensors")
-        step = ["generate", *words, "--type", "f32", "-o", "{out}/result.safetensors"]
-        compare = {"file": "result.safetensors", "with": f"{name}.expected.safetensors", "tolerance": 1e-4}
-        (OUT / f"{name}.case.json").write_text(json.dumps({"about": about, "steps": [step], "compare": compare}) + "\n")
+        record_case(OUT / name, about, words, run(OUT, words, torch.float32))
 
 
 def write_bf16_errors() -> None:
-    errors = {}
     for path in sorted(CASES.glob("*.case.json")):
         case = json.loads(path.read_text())
         if "compare" in case:
-            exact, got = load_file(CASES / case["compare"]["with"]), run(CASES, case["steps"][0], torch.bfloat16)
-            errors[path.name] = {name: ((got[name] - exact[name]).norm() / exact[name].norm()).item() for name in exact}
-    Path("tests/data/diffusers_bf16_errors.json").write_text(json.dumps(errors, indent=2) + "\n")
+            record_bf16_errors(path, run(CASES, case["steps"][0], torch.bfloat16))
 
 
 def write_samplers() -> None:

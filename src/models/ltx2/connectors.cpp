@@ -5,16 +5,21 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-constexpr int64_t kProjectionRows = 256;
+constexpr int64_t kProjectionParts = 16;
 constexpr float kEps = 1e-6F;
 
 Scope scope_of(const Scope& root, Modality modality, const char* part) {
   return root / ((modality == kVideo ? "video_" : "audio_") + std::string(part));
 }
 
-Linear projection_rows(const Scope& scope, const Shape& shape, int64_t first) {
+Span rows_of_part(int64_t width, int64_t part) {
+  const int64_t parts = std::min(kProjectionParts, width);
+  return {width * part / parts, width * (part + 1) / parts - width * part / parts};
+}
+
+Linear projection_part(const Scope& scope, const Shape& shape, int64_t part) {
   Piece piece = Piece::whole((scope / "weight").name(), shape);
-  piece.rows = {{first, std::min(kProjectionRows, shape[0] - first)}};
+  piece.rows = {rows_of_part(shape[0], part)};
   return {scope.weights(), {.layout = {piece}, .shape = shape_of({piece}), .dtype = scope.ops().type()}};
 }
 
@@ -23,12 +28,11 @@ Linear projection_rows(const Scope& scope, const Shape& shape, int64_t first) {
 Connectors::Stack::Stack(const ConnectorsConfig& config, const Scope& root, Modality modality)
     : registers(&(scope_of(root, modality, "connector") / "learnable_registers")
                      .plain({config.stacks[modality].registers, config.stacks[modality].heads.width()})),
-      projection(root.weights(), ceil_div(config.stacks[modality].heads.width(), kProjectionRows),
+      projection(root.weights(), std::min(kProjectionParts, config.stacks[modality].heads.width()),
                  [&](int64_t index) {
-                   return projection_rows(
+                   return projection_part(
                        scope_of(root, modality, "text_proj_in"),
-                       {config.stacks[modality].heads.width(), config.text_width * config.text_states},
-                       index * kProjectionRows);
+                       {config.stacks[modality].heads.width(), config.text_width * config.text_states}, index);
                  }),
       blocks(root.weights(), config.stacks[modality].layers, [&](int64_t index) {
         const Scope scope = scope_of(root, modality, "connector.transformer_blocks") / index;
@@ -108,8 +112,8 @@ std::vector<Tensor> Connectors::project(Modality modality, const std::vector<Tex
   const double ratio = static_cast<double>(width) / static_cast<double>(config_.text_width);
   const Tensor scale = ops_.constant({width}, static_cast<float>(std::sqrt(ratio)));
   stack.projection.for_each([&](const Linear& rows, int64_t index) {
-    const int64_t first = index * kProjectionRows;
-    const int64_t last = std::min(first + kProjectionRows, width);
+    const auto [first, count] = rows_of_part(width, index);
+    const int64_t last = first + count;
     for (size_t text = 0; text < texts.size(); ++text) {
       rows.add_to(streams[text].slice(0, 0, features[text].size(0)).slice(1, first, last), features[text],
                   scale.slice(0, first, last));

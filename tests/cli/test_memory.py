@@ -1,0 +1,87 @@
+"""What doesn't fit is done in pieces, inside the budget and to the same result."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from support import FOX, LTX, WAN, edit_json, read_tensors, relative_error, report, run, write_tensors
+
+
+def deepened(source, folder, pattern, layers, grown, **config):
+    """A copy whose transformer has this many blocks of random weights, with some sizes grown."""
+    shutil.copytree(source, folder)
+    path = folder / "transformer/diffusion_pytorch_model.safetensors"
+    rng = np.random.default_rng(0)
+    shapes = {
+        re.sub(rf"^{pattern}\.\d+", f"{pattern}.{layer}", name): [grown.get(size, size) for size in values.shape]
+        for name, values in read_tensors(path).items()
+        for layer in range(layers)
+    }
+    write_tensors(path, {name: rng.standard_normal(shape, "f4") / 30 for name, shape in shapes.items()})
+    edit_json(folder / "transformer/config.json", num_layers=layers, **config)
+    return folder
+
+
+def within(budget, *command):
+    done = run(*command, "--max-memory", budget, "--json", "-o", "tight.safetensors")
+    result = json.loads(done.stdout)
+    assert result["peak_bytes"] <= budget
+    return result["plan"]["networks"], done.stderr
+
+
+@pytest.mark.parametrize("mode", ["immediately", "at_runtime"])
+def test_wans_blocks_stream_with_their_adapters(tmp_path, mode):
+    model = deepened(WAN / "two_experts", tmp_path / "deep", "blocks", 24, {72: 30000}, ffn_dim=30000)
+    edit_json(model / "model_index.json", transformer_2=[None, None], boundary_ratio=None)
+    rng = np.random.default_rng(1)
+    factors = {"lora_A": rng.normal(size=(2, 40)), "lora_B": rng.normal(size=(40, 2))}
+    write_tensors("a.safetensors", {f"blocks.23.attn1.to_v.{name}.weight": values for name, values in factors.items()})
+    plain = ["generate", "-m", model, *FOX, "--no-decode", "--type", "f32"]
+    command = [*plain, "--lora", "a.safetensors:1/0.5", "--lora-apply-mode", mode]
+
+    assert report(*command, "-o", "roomy.safetensors")["peak_bytes"] > 230e6
+    networks, notes = within(180_000_000, *command)
+    assert 12 < networks["transformer"]["streamed_blocks"] < 24
+    assert "blocks are read from the file" in notes
+    run(*plain, "-o", "plain.safetensors")
+    roomy, tight, without = (read_tensors(f"{name}.safetensors")["latents"] for name in ("roomy", "tight", "plain"))
+    assert np.array_equal(tight, roomy)
+    assert not np.array_equal(tight, without)
+
+
+def test_ltxs_blocks_stream_through_both_stages(tmp_path):
+    model = deepened(LTX / "dev", tmp_path / "deep", "transformer_blocks", 70, {})
+    command = ["generate", "-m", model, "-p", "rain", "-W", 64, "-H", 64, "--video-frames", 1, "--steps", 1]
+    command += ["--upsampler", LTX.parent / "ltx2_options/upsampler", "--no-decode", "--type", "f32"]
+    peak = report(*command, "-o", "roomy.safetensors")["plan"]["peak_bytes"]
+    networks, _ = within(peak - 15_000_000, *command)
+    assert networks["transformer"]["streamed_blocks"] > 20
+    assert np.array_equal(read_tensors("tight.safetensors")["latents"], read_tensors("roomy.safetensors")["latents"])
+
+
+@pytest.mark.parametrize("model", [LTX / "dev", LTX.parent / "ltx2_options/other"], ids=["published", "reflecting"])
+def test_tiles_leave_no_seam(model, tmp_path):
+    write_tensors("in.safetensors", {"latents": np.random.default_rng(0).normal(size=(1, 8, 2, 19, 23))})
+    command = ["decode", "in.safetensors", "-m", model, "--type", "f32"]
+    whole = report(*command, "-o", "roomy.safetensors")["plan"]
+    networks, notes = within(whole["peak_bytes"] - whole["networks"]["vae"]["peak_bytes"] * 2 // 5, *command)
+    assert networks["vae"]["tiles"] >= 4
+    assert "tiles" in notes
+    tight, roomy = (read_tensors(f"{name}.safetensors")["video"] for name in ("tight", "roomy"))
+    assert np.abs(tight - roomy).max() < 1e-5
+    assert relative_error(roomy, np.full_like(roomy, roomy.mean())) > 0.1, "a flat picture would show nothing"
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "in.safetensors",
+        "roomy.safetensors",
+        "tight.safetensors",
+    ]
+
+
+def test_a_longer_clip_takes_no_more_memory_to_decode():
+    def peak(frames):
+        write_tensors("in.safetensors", {"latents": np.random.default_rng(0).normal(size=(1, 8, frames, 4, 4))})
+        return report("decode", "in.safetensors", "-m", LTX / "dev", "-o", "out.safetensors")["peak_bytes"]
+
+    assert peak(80) < 1.1 * peak(12)

@@ -1,0 +1,23 @@
+import json
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+CASES = Path("tests/cases")
+BF16_ERRORS = Path("tests/data/diffusers_bf16_errors.json")
+
+
+def record_case(stem: Path, about: str, words: list[str], expected: dict[str, torch.Tensor]) -> None:
+    stem.parent.mkdir(exist_ok=True)
+    save_file(expected, f"{stem}.expected.safetensors")
+    step = ["generate", *words, "--type", "f32", "-o", "{out}/result.safetensors"]
+    compare = {"file": "result.safetensors", "with": f"{stem.name}.expected.safetensors", "tolerance": 1e-4}
+    Path(f"{stem}.case.json").write_text(json.dumps({"about": about, "steps": [step], "compare": compare}) + "\n")
+
+
+def record_bf16_errors(case: Path, got: dict[str, torch.Tensor]) -> None:
+    exact = load_file(case.parent / json.loads(case.read_text())["compare"]["with"])
+    own = {name: ((got[name] - exact[name]).norm() / exact[name].norm()).item() for name in exact}
+    errors = json.loads(BF16_ERRORS.read_text()) | {str(case.relative_to(CASES)): own}
+    BF16_ERRORS.write_text(json.dumps(errors, indent=2) + "\n")
