@@ -81,7 +81,7 @@ ordered_json describe(const AdapterFile& adapter) {
   }
   return {{"file", adapter.name},
           {"dialect", Dialect::of(adapter).name},
-          {"bytes", adapter.bytes},
+          {"bytes", adapter.source.contents().size()},
           {"kinds", kinds},
           {"ranks", ranks},
           {"scales", scales},

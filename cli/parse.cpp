@@ -279,7 +279,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   add_running_flags(flags, arguments);
   flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");
   flags.flag("--no-decode", request.decode, "stop at the latents", false);
-  flags.path("--inputs", request.inputs, "safetensors of noise, prompt_embeds or negative_prompt_embeds to use");
+  flags.path("--inputs", request.inputs, "safetensors of noise, prompt_embeds and the like, shaped as in diffusers");
   flags
       .add("-M,--mode", "MODE", "",
            [](const std::string& flag, const std::string& text) {

@@ -69,7 +69,7 @@ ordered_json plan_of(const Plan& plan) {
                               {"weight_bytes", network.weight_bytes},
                               {"peak_bytes", network.peak_bytes},
                               {"flops", network.flops},
-                              {"streamed_blocks", network.streamed_blocks},
+                              {"streamed_bytes", network.streamed_bytes},
                               {"tiles", network.tiles}};
   }
   return {{"networks", networks},
@@ -79,7 +79,7 @@ ordered_json plan_of(const Plan& plan) {
 }
 
 std::string pieces_of(const Plan::Network& network) {
-  if (network.streamed_blocks > 0) return concat(network.streamed_blocks, " streamed");
+  if (network.streamed_bytes > 0) return bytes(network.streamed_bytes);
   return network.tiles > 1 ? concat(network.tiles, " tiles") : "";
 }
 
@@ -120,7 +120,7 @@ void print_plan(std::ostream& out, const Arguments& arguments, const Report& rep
 
   const Plan& plan = report.plan;
   int64_t tensors = 0;
-  print_row(out, {"network", "tensors used", "not needed", "weights", "peak memory", "work", "in pieces"});
+  print_row(out, {"network", "tensors used", "not needed", "weights", "peak memory", "work", "streamed"});
   for (const Plan::Network& network : plan.networks) {
     print_row(
         out, {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),

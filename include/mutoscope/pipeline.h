@@ -72,8 +72,8 @@ struct Plan {
     int64_t weight_bytes = 0;   ///< all of them, in the type that they are held in
     int64_t peak_bytes = 0;     ///< while it runs, with its weights
     double flops = 0;
-    int64_t streamed_blocks = 0;  ///< loaded from the file each time that they run
-    int64_t tiles = 1;            ///< that a frame is decoded in
+    int64_t streamed_bytes = 0;  ///< of the weights: those that are loaded from the file each time that they run
+    int64_t tiles = 1;           ///< that a frame is decoded in
   };
 
   std::vector<Network> networks;
@@ -121,8 +121,9 @@ class Pipeline {
   /// Makes the video from a safetensors file of `latents`. Of the request, only `output` and `fps` count.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
 
-  /// Reads and checks a safetensors adapter or a PEFT folder, and keeps a copy of its factors. It changes nothing until
-  /// it is bound.
+  /// Reads and checks a safetensors adapter or a PEFT folder, and keeps a copy of its factors. A file that would take
+  /// over a sixteenth of the memory is read as it is needed, like the model's, and must then not be overwritten. It
+  /// changes nothing until it is bound.
   Adapter add_adapter(const std::string& path, const AdapterOptions& options = {}, const Observer& observer = {});
   /// Unbinds it and frees its memory.
   void remove_adapter(const Adapter& adapter);

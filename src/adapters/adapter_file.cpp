@@ -55,12 +55,11 @@ std::string_view ending_of(Leaf leaf) {
   return std::array{".weight", ".bias", ".modulation"}[static_cast<size_t>(leaf)];
 }
 
-AdapterFile read_adapter(const std::string& path, Keeping keeping) {
+AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
   File file = File::open(weights_path_of(path));
   Safetensors contents = read_safetensors(file);
-  if (keeping == Keeping::copied) contents = read_safetensors(file = File::in_memory(file.name(), file.contents()));
-  AdapterFile adapter{
-      .name = path, .files = {file.name()}, .metadata = contents.metadata, .bytes = std::ssize(file.contents())};
+  if (std::ssize(file.contents()) <= most_copied) contents = read_safetensors(file = file.copy());
+  AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.metadata, .source = file};
   const PeftConfig config = read_config(file.name(), adapter);
 
   std::vector<Key> keys;
@@ -96,9 +95,11 @@ AdapterFile read_adapter(const std::string& path, Keeping keeping) {
   });
   // Faults of structure are reported before those of value.
   for (const auto& [name, layer] : layers) layer.read(adapter.changes);
-  for (const auto& [name, layer] : layers) layer.check_values();
+  for (const auto& [name, layer] : layers) {
+    layer.check_values();
+    file.drop_pages();
+  }
   if (adapter.changes.empty()) file.refuse("has no adapter keys of a known kind");
-  file.drop_pages(0, file.contents().size());
   return adapter;
 }
 

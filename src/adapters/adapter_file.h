@@ -40,12 +40,11 @@ struct AdapterFile {
   std::vector<Change> changes;
   std::vector<std::string> unknown_keys;
   std::vector<std::string> skipped_keys;  // bundled embeddings, which are no part of the adapter
-  int64_t bytes = 0;
+  File source;                            // of its tensors
 };
 
-enum class Keeping : uint8_t { mapped, copied };
-
-// `path` is a safetensors file or a PEFT folder. A copy stays whole even if the file is later overwritten.
-AdapterFile read_adapter(const std::string& path, Keeping keeping = Keeping::mapped);
+// `path` is a safetensors file or a PEFT folder. A file of up to `most_copied` bytes is copied, and so stays whole even
+// if it is later overwritten. A larger one stays mapped.
+AdapterFile read_adapter(const std::string& path, int64_t most_copied = 0);
 
 }  // namespace mutoscope

@@ -23,6 +23,7 @@ struct AdapterBank::Entry {
   }
 
   Match match;
+  File source;
   std::vector<Reach> weights;
 };
 
@@ -60,6 +61,7 @@ std::vector<PatchedRows> fuse(const WeightSet& weights, Layout layout, const std
     parts.push_back(
         PatchedTensor(weights.ops(), weights.checkpoint().tensors.at(piece.name).view(), patches).rows_of(piece));
   }
+  for (const AdapterBank::Bound& one : fused) one.entry->source.drop_pages();
   return parts;
 }
 
@@ -77,13 +79,14 @@ std::shared_ptr<const AdapterBank::Entry> AdapterBank::prepare(const AdapterFile
                               to_string(grown), " for inputs that this pipeline doesn't have. It can only be baked"));
     }
   }
-  auto entry = std::make_shared<Entry>(std::move(match));
+  auto entry = std::make_shared<Entry>(std::move(match), adapter.source);
   for (const Weight& weight : weights_.all()) {
     const Declaration& declaration = weight.declaration();
     Entry::Reach& reach = entry->weights.emplace_back(std::ranges::any_of(
         declaration.layout, [&](const Piece& piece) { return entry->match.patches.contains(piece.name); }));
     if (reach.reaches && mode_ == Mode::side_branch && declaration.form == Declaration::Form::matrix) {
       reach.branch = side_branch_of(*entry, declaration, weights_.ops().backend());
+      entry->source.drop_pages();
     }
   }
   return entry;

@@ -13,19 +13,19 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
-// Pages cost nothing until they are touched, and large regions let freed blocks join up.
-constexpr int64_t kSmallestRegion = int64_t{256} << 20;
+// Pages cost nothing until they are touched. In a region that holds a whole streamed block, freed weights join up, and
+// the next block gets the same pages.
+constexpr int64_t kUsualRegion = int64_t{8} << 30;
 
 int64_t bytes_to_next_huge_page(const std::byte* address) {
   return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kHugePage);
 }
 
+// Null if the system refuses.
 std::byte* map_huge_pages(int64_t bytes) {
-  void* mapping = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) {
-    throw RunError(concat("out of memory: the system refused ", format_bytes(static_cast<double>(bytes)),
-                          " more. Make a smaller or shorter video, or use --type bf16"));
-  }
+  void* mapping =
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
   auto* unaligned = static_cast<std::byte*>(mapping);
   const int64_t lead = bytes_to_next_huge_page(unaligned);
   if (lead > 0) munmap(unaligned, lead);
@@ -81,8 +81,13 @@ int64_t Arena::mapped_bytes() const {
 
 Arena::Spans::iterator Arena::grow(int64_t bytes) {
   unmap_unused_regions();  // all of them are too small
-  const int64_t length = round_up(std::max(bytes, kSmallestRegion), kHugePage);
+  int64_t length = round_up(std::max(bytes, kUsualRegion), kHugePage);
   std::byte* start = map_huge_pages(length);
+  if (start == nullptr) start = map_huge_pages(length = round_up(bytes, kHugePage));  // as under `ulimit -v`
+  if (start == nullptr) {
+    throw RunError(concat("out of memory: the system refused ", format_bytes(static_cast<double>(bytes)),
+                          " more. Make a smaller or shorter video, or use --type bf16"));
+  }
   regions_.emplace(start, length);
   return free_.emplace(start, length).first;
 }

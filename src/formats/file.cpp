@@ -39,12 +39,27 @@ File File::open(const std::string& path) {
 }
 
 File File::in_memory(std::string name, std::string_view contents) {
-  const Tensor copy = Tensor::empty({std::ssize(contents)}, DType::u8);
-  std::ranges::copy(contents, reinterpret_cast<char*>(copy.data()));
+  File file = unwritten(std::move(name), contents.size());
+  std::ranges::copy(contents, reinterpret_cast<char*>(file.memory_.get()));
+  return file;
+}
+
+File File::copy() const {
+  constexpr size_t kStep = size_t{16} << 20;
+  File file = unwritten(name_, size_);
+  for (size_t at = 0; at < size_; at += kStep) {
+    std::ranges::copy(contents().substr(at, kStep), reinterpret_cast<char*>(file.memory_.get()) + at);
+    drop_pages(at, kStep);
+  }
+  return file;
+}
+
+File File::unwritten(std::string name, size_t size) {
+  const Tensor memory = Tensor::empty({static_cast<int64_t>(size)}, DType::u8);
   File file;
   file.name_ = std::move(name);
-  file.memory_ = {copy.data(), [copy](std::byte*) {}};
-  file.size_ = contents.size();
+  file.memory_ = {memory.data(), [memory](std::byte*) {}};
+  file.size_ = size;
   return file;
 }
 

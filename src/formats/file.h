@@ -33,13 +33,18 @@ class File {
   static File open(const std::string& path);
   static File in_memory(std::string name, std::string_view contents);
 
+  // A copy in memory, made without ever holding the mapped pages as well.
+  File copy() const;
+
   // What messages call it.
   const std::string& name() const { return name_; }
   std::string_view contents() const { return {reinterpret_cast<const char*>(memory_.get()), size_}; }
+  bool is_mapped() const { return mapped_; }
   // A pointer into the contents that keeps them alive.
   std::shared_ptr<std::byte> share(size_t offset) const { return {memory_, memory_.get() + offset}; }
   // Mapped pages count as this process's memory until they are dropped. Reading them again is always allowed.
   void drop_pages(size_t offset, size_t length) const;
+  void drop_pages() const { drop_pages(0, size_); }
   // Has the system read them into its cache, which does not count. It may block while the disk is busy.
   void read_ahead(size_t offset, size_t length, const std::stop_token& stop) const;
 
@@ -49,6 +54,8 @@ class File {
   void refuse_failed_download() const;
 
  private:
+  static File unwritten(std::string name, size_t size);
+
   std::string name_;
   std::shared_ptr<std::byte> memory_;
   size_t size_ = 0;

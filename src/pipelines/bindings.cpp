@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "adapters/keys.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -23,6 +24,30 @@ void check_strength(const std::string& adapter, double strength) {
     throw InputError(concat(adapter, ": the strength ", strength, " is not a finite number"));
 }
 
+// Moves the layers that belong to the text network into an adapter of their own.
+AdapterFile take_text_layers(AdapterFile& whole, const Recipe& recipe) {
+  AdapterFile part{.name = whole.name, .source = whole.source};
+  std::erase_if(whole.changes, [&](const Change& change) {
+    const std::optional<std::string> layer = recipe.text_layer(underscored(change.path));
+    if (layer) part.changes.emplace_back(change).path = *layer;
+    return layer.has_value();
+  });
+  if (whole.changes.empty())
+    std::tie(part.unknown_keys, part.skipped_keys) = std::tie(whole.unknown_keys, whole.skipped_keys);
+  return part;
+}
+
+// A layer's factors are mapped, scaled, stacked and packed, and Q, K and V are rebuilt together.
+int64_t fusing_bytes_of(const AdapterFile& adapter) {
+  constexpr int64_t kCopies = 8;
+  int64_t largest = 0;
+  for (const Change& change : adapter.changes) {
+    const auto& [up, down] = change.delta.first;
+    largest = std::max(largest, down.count() + (up ? up.count() : 0));
+  }
+  return kCopies * largest * size_of(DType::f32);
+}
+
 std::string stem_of(const std::string& path) {
   const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
   return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
@@ -38,21 +63,31 @@ Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& net
       mode_(mode_named(mode)),
       next_id_((uint64_t{std::random_device()()} << 32) + 1) {}
 
-Adapter Bindings::add(const std::string& path, const AdapterOptions& options, const NoteSink& note) {
+Adapter Bindings::add(const std::string& path, const AdapterOptions& options, int64_t most_copied,
+                      const NoteSink& note) {
   check_strength(path, options.strength);
-  const AdapterFile file = read_adapter(path, Keeping::copied);
-  Registered registered{file.files, file.bytes};
+  AdapterFile file = read_adapter(path, most_copied);
+  const AdapterFile text_part = take_text_layers(file, recipe_);
+  Registered registered{file.files, file.source, std::max(fusing_bytes_of(file), fusing_bytes_of(text_part))};
   std::set<std::string> weights;
   std::set<std::string> skipped;
   std::set<std::string> notes;
-  for (const Expert expert : recipe_.experts()) {
-    WeightSet& network = recipe_.transformer(networks_, expert).weights;
-    Match match = Matcher(network.checkpoint()).match(file, options.allow_unmatched);
+  const auto prepare = [&](const AdapterFile& part, const WeightSet& network, const AdapterBank& bank) {
+    Match match = Matcher(network.checkpoint()).match(part, options.allow_unmatched);
     for (const auto& [tensor, patches] : match.patches) weights.insert(tensor);
     for (const auto* names : {&match.unmatched, &match.skipped}) skipped.insert(names->begin(), names->end());
-    for (const std::string& text : notes_on(file, match)) notes.insert(text);
-    registered.entries[expert] =
-        banks_.try_emplace(expert, network, mode_).first->second.prepare(file, std::move(match));
+    for (const std::string& text : notes_on(part, match)) notes.insert(text);
+    return bank.prepare(part, std::move(match));
+  };
+  for (const Expert expert : file.changes.empty() ? std::vector<Expert>() : recipe_.experts()) {
+    WeightSet& network = recipe_.transformer(networks_, expert).weights;
+    registered.entries[expert] = prepare(file, network, banks_.try_emplace(expert, network, mode_).first->second);
+  }
+  if (!text_part.changes.empty()) {
+    WeightSet& network = recipe_.text_network(networks_)->weights;
+    // Its weights are loaded anew for every prompt, so a side branch would save nothing.
+    if (!text_bank_) text_bank_.emplace(network, AdapterBank::Mode::fused);
+    registered.text_entry = prepare(text_part, network, *text_bank_);
   }
   std::ranges::for_each(notes, note);
   registered_.emplace(next_id_, std::move(registered));
@@ -85,11 +120,15 @@ std::vector<std::string> Bindings::files() const {
 }
 
 int64_t Bindings::bytes() const {
+  const bool on_host = networks_.ops().backend().place() == Place::host;
   // A side branch holds the factors again, perhaps twice as wide, and with zeros where Q, K and V are fused.
-  const int64_t originals = networks_.ops().backend().place() == Place::host ? 1 : 0;
-  const int64_t copies = originals + (mode_ == AdapterBank::Mode::side_branch ? 3 * std::ssize(recipe_.experts()) : 0);
+  const int64_t branches = mode_ == AdapterBank::Mode::side_branch ? 3 * std::ssize(recipe_.experts()) : 0;
   int64_t total = 0;
-  for (const auto& [id, registered] : registered_) total += copies * registered.bytes;
+  for (const auto& [id, registered] : registered_) {
+    total += registered.fusing_bytes;
+    total +=
+        (branches + (on_host && !registered.source.is_mapped() ? 1 : 0)) * std::ssize(registered.source.contents());
+  }
   return total;
 }
 
@@ -113,11 +152,27 @@ bool Bindings::apply(const Moment& moment) {
   std::vector<AdapterBank::Bound> bound;
   for (const auto& [adapter, strengths, aim, stages] : current_) {
     if (aim == other || stages == (moment.second_stage_step ? Stages::first : Stages::second)) continue;
+    if (registered_.at(adapter.id).entries.empty()) continue;
     const int64_t step = stages == Stages::second ? *moment.second_stage_step : moment.step;
     const double strength = strengths[std::min(step, std::ssize(strengths) - 1)];
     bound.push_back({registered_.at(adapter.id).entries.at(expert), static_cast<float>(strength)});
   }
   return banks_.at(expert).bind(std::move(bound));
+}
+
+void Bindings::apply_to_text(const NoteSink& note) {
+  if (!text_bank_) return;
+  std::vector<AdapterBank::Bound> bound;
+  for (const Binding& binding : current_) {
+    const auto& entry = registered_.at(binding.adapter.id).text_entry;
+    if (entry && binding.stages == Stages::second) {
+      note(concat(binding.adapter.name,
+                  ": its text layers are not used, since the prompt is read before the second stage"));
+    } else if (entry) {
+      bound.push_back({entry, static_cast<float>(binding.strengths[0])});
+    }
+  }
+  text_bank_->bind(std::move(bound));
 }
 
 void Bindings::apply_to_all() {

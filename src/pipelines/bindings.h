@@ -17,7 +17,8 @@ class Bindings {
   // `mode` is "auto", "immediately" or "at_runtime".
   Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode);
 
-  Adapter add(const std::string& path, const AdapterOptions& options, const NoteSink& note);
+  // A file of more than `most_copied` bytes stays mapped.
+  Adapter add(const std::string& path, const AdapterOptions& options, int64_t most_copied, const NoteSink& note);
   void remove(const Adapter& adapter);
   std::vector<std::string> bindable_weights();
   // Of all registered adapters.
@@ -30,13 +31,17 @@ class Bindings {
   void choose(std::vector<Binding> bindings);
   // Puts the weights as that step needs them, and says whether they changed.
   bool apply(const Moment& moment);
+  // The prompt is read once, with the adapters of the first step.
+  void apply_to_text(const NoteSink& note);
   void apply_to_all();
 
  private:
   struct Registered {
     std::vector<std::string> files;
-    int64_t bytes;
+    File source;
+    int64_t fusing_bytes;  // held while one weight is rebuilt
     std::map<Expert, std::shared_ptr<const AdapterBank::Entry>> entries;
+    std::shared_ptr<const AdapterBank::Entry> text_entry;  // if it reaches the recipe's text network
   };
 
   void check_registered(const Adapter& adapter) const;
@@ -46,6 +51,7 @@ class Bindings {
   Networks& networks_;
   AdapterBank::Mode mode_;
   std::map<Expert, AdapterBank> banks_;
+  std::optional<AdapterBank> text_bank_;
   std::map<uint64_t, Registered> registered_;
   uint64_t next_id_;
   std::vector<Binding> current_;

@@ -63,7 +63,7 @@ Schedule resolve_schedule(Request& request, SchedulerConfig& scheduler, const st
     return schedule;
   }
   request.flow_shift = scheduler.shift =
-      within("--flow-shift", request.flow_shift.value_or(scheduler.shift), 0.01, kLargestShift);
+      within("--flow-shift", request.flow_shift.value_or(scheduler.shift), 0.01, 1e30);
   Schedule schedule = spaced();
   if (!falls(schedule)) throw InputError("the noise levels are too close together. Lower --steps or --flow-shift");
   return schedule;

@@ -11,7 +11,6 @@
 namespace mutoscope {
 
 constexpr int64_t kMostSteps = 10000;
-constexpr double kLargestShift = 1000;
 
 template <typename Number>
 Number within(const char* flag, Number value, Number least, Number most) {

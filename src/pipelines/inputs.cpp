@@ -10,6 +10,7 @@ namespace mutoscope {
 namespace {
 
 constexpr size_t kLongestPrompt = size_t{1} << 20;
+constexpr int64_t kBytesPerByteOfTokenizer = 7;
 
 }  // namespace
 
@@ -49,7 +50,10 @@ TokenIds PromptReader::read(const std::string& text, const char* what, bool only
   if (only_to_plan && !folder.has("tokenizer.json")) return TokenIds(most_tokens_);
   if (text.size() > kLongestPrompt) throw InputError(concat(what, " is over a megabyte long. Shorten it"));
   if (!unicode::is_valid(text)) throw InputError(concat(what, " is not valid UTF-8. Convert it to that encoding"));
-  if (!tokenizer_) tokenizer_.emplace(folder);
+  if (!tokenizer_) {
+    tokenizer_.emplace(folder);
+    held_bytes_ = kBytesPerByteOfTokenizer * std::ssize(folder.open("tokenizer.json").contents());
+  }
   auto [ids, dropped] = tokenizer_->encode(clean_(text), most_tokens_);
   if (ids.empty())
     throw InputError(concat(what, " has no tokens, and ", folder.path(), " adds none. Check tokenizer.json"));

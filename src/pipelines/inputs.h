@@ -27,6 +27,8 @@ class PromptReader {
 
   // `what` is how messages call the text. Without a tokenizer, a prompt that is only planned for is the longest.
   TokenIds read(const std::string& text, const char* what, bool only_to_plan, const NoteSink& note);
+  // The most that reading the tokenizer has taken, which the allocator may well keep.
+  int64_t held_bytes() const { return held_bytes_; }
   void check_vocabulary(const TokenIds& ids, int64_t vocabulary) const;
 
  private:
@@ -34,6 +36,7 @@ class PromptReader {
   int64_t most_tokens_;
   Cleaner clean_;
   std::optional<Tokenizer> tokenizer_;
+  int64_t held_bytes_ = 0;
 };
 
 }  // namespace mutoscope

@@ -47,6 +47,9 @@ class Networks {
   }
 
   int64_t loaded_bytes() const;
+  int64_t loaded_bytes(const std::string& name) const {
+    return opened_.contains(name) ? opened_.at(name)->weights.loaded_bytes() : 0;
+  }
   // Frees the weights of all, or of all but one.
   void release(const AnyNetwork* except = nullptr);
 

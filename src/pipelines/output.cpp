@@ -49,10 +49,11 @@ bool drops_sound(const OutputDescription& output) {
          !VideoWriter::carries_sound(output.path);
 }
 
-void check_output(const OutputDescription& output, std::span<const std::string> inputs, const std::stop_token& stop) {
+void check_output(const OutputDescription& output, bool tiled, std::span<const std::string> inputs,
+                  const std::stop_token& stop) {
   if (output.path.empty()) return;
+  int64_t bytes = tiled ? output.video.frames * output.video.height * output.video.width * 3 * size_of(DType::f32) : 0;
   if (holds_tensors(output.path)) {
-    int64_t bytes = 0;
     for (const TensorEntry& entry : entries_of(output)) bytes += element_count(entry.shape) * size_of(entry.dtype);
     return check_writable(output.path, bytes, inputs);
   }
@@ -60,6 +61,7 @@ void check_output(const OutputDescription& output, std::span<const std::string> 
     throw InputError(output.path + ": --no-decode stops at the latents, so the output must end in .safetensors");
   }
   VideoWriter::check(output.path, output.video, inputs, stop);
+  if (tiled) check_writable(output.path, bytes, inputs);
 }
 
 OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound, std::stop_token stop) {

@@ -21,8 +21,9 @@ struct OutputDescription {
 
 // Whether the output is of a kind that leaves a video's sound out.
 bool drops_sound(const OutputDescription& output);
-// Throws an InputError if the output could not be written, or is one of `inputs`.
-void check_output(const OutputDescription& output, std::span<const std::string> inputs, const std::stop_token& stop);
+// Throws an InputError if the output could not be written, or is one of `inputs`. Tiles wait beside it, in f32.
+void check_output(const OutputDescription& output, bool tiled, std::span<const std::string> inputs,
+                  const std::stop_token& stop);
 
 class OutputWriter {
  public:

@@ -23,6 +23,8 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
   };
 }
 
+std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
+
 // Brings what a decoder gave into its range, and throws if it is no number.
 void settle(const Tensor& decoded, float scale, float offset, float least, const std::string& fault) {
   if (!all_finite(decoded)) throw RunError(fault + ". Its weights may be damaged");
@@ -75,10 +77,12 @@ class Pipeline::Implementation {
     const double fps = *report.settings.fps;
     OutputDescription output{request.output, job->placeholders(),
                              decoding ? decoding->format(fps) : VideoFormat{.fps = fps}};
+    check_memory(report.plan, true);
     check_feasible(report.plan, output, job->files(), observer);
 
     const Stopwatch text_time;
     if (!keeps_weights_) networks_.release();
+    bindings_.apply_to_text(notes_to(observer));
     job->encode_prompts(networks_, progress_to(observer, "text"));
     report.seconds.text = text_time.seconds();
 
@@ -111,12 +115,17 @@ class Pipeline::Implementation {
     Report report =
         begin({.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
               nullptr, decoding.get());
+    check_memory(report.plan, false);
     check_feasible(report.plan, output, {path}, observer);
     if (latents.audio && saved_fps.value_or(fps) != fps) {
       notes_to(observer)(concat("the sound was made for ", *saved_fps, " frames a second, so it will be out of step"));
     }
     write_video(*decoding, output, observer, report);
     return finish(std::move(report), observer);
+  }
+
+  Adapter add_adapter(const std::string& path, const AdapterOptions& options, const Observer& observer) {
+    return bindings_.add(path, options, options_.max_memory.value_or(available_memory()) / 16, notes_to(observer));
   }
 
   Bindings& bindings() { return bindings_; }
@@ -153,12 +162,16 @@ class Pipeline::Implementation {
 
   // Plans whichever of the two there are.
   Report begin(const Request& settings, const Job* job, Decoding* decoding) {
-    const int64_t free = ops_.backend().available_bytes() + networks_.loaded_bytes() + bindings_.bytes();
-    Planner planner(model_, ops_,
-                    {options_.max_memory.value_or(free), bindings_.bytes(), options_.max_memory.has_value()});
+    const bool on_host = ops_.backend().place() == Place::host;
+    const int64_t held = bindings_.bytes() + (on_host ? recipe_->held_bytes() : 0);
+    const int64_t free = ops_.backend().available_bytes() + networks_.loaded_bytes() + held;
+    Planner planner(model_, ops_, {options_.max_memory.value_or(free), held, options_.max_memory.has_value()});
     if (job != nullptr) job->plan(planner);
     if (decoding != nullptr) decoding->plan(planner);
-    keeps_weights_ = options_.keep_loaded && planner.fits_all_at_once();
+    int64_t left_by_other_jobs = networks_.loaded_bytes();
+    for (const Plan::Network& network : planner.plan().networks)
+      left_by_other_jobs -= networks_.loaded_bytes(network.name);
+    keeps_weights_ = options_.keep_loaded && left_by_other_jobs <= planner.spare_bytes();
     return {.settings = settings,
             .backend = ops_.backend().name(),
             .device = ops_.backend().device(),
@@ -167,20 +180,28 @@ class Pipeline::Implementation {
             .peak_bytes = peak_resident_bytes()};
   }
 
+  void check_memory(const Plan& plan, bool can_resize) const {
+    if (plan.peak_bytes <= plan.available_bytes) return;
+    const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
+    const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
+    const bool on_gpu = ops_.backend().place() == Place::device;
+    const std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
+    std::string remedies = options_.max_memory ? "Raise --max-memory" : "Close other programs";
+    if (can_resize) remedies += reads_text ? ", or shorten the prompt" : ", or lower -W, -H or --video-frames";
+    if (ops_.type() == DType::f32) remedies += ", or use --type bf16";
+    if (bindings_.bytes() > largest.peak_bytes / 4)
+      remedies += concat(", or use fewer adapters, which hold ", bytes(bindings_.bytes()));
+    if (on_gpu) remedies += ", or use --backend cpu";
+    throw InputError(concat("this job needs ", bytes(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
+                            options_.max_memory ? "--max-memory is " : holder, bytes(plan.available_bytes), " (",
+                            bytes(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
+  }
+
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
                       const Observer& observer) const {
-    if (plan.peak_bytes > plan.available_bytes) {
-      const bool on_gpu = ops_.backend().place() == Place::device;
-      const std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
-      throw InputError(concat(
-          "this job needs ", format_bytes(static_cast<double>(plan.peak_bytes)), " of memory, but ",
-          options_.max_memory ? "--max-memory is " : holder, format_bytes(static_cast<double>(plan.available_bytes)),
-          ". Lower -W, -H or --video-frames", ops_.type() == DType::f32 ? ", or use --type bf16" : "",
-          on_gpu ? ", or use --backend cpu" : "", "; --dry-run shows the plan"));
-    }
     std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
-    check_output(output, inputs, observer.stop);
+    check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);
     if (const std::string stale = VideoWriter::stale_frame_after(output.path, output.video.frames); !stale.empty()) {
       notes_to(observer)(stale + " and the frames after it are an earlier clip's, and are left as they are");
     }
@@ -201,14 +222,13 @@ class Pipeline::Implementation {
   void load(AnyNetwork& network, const Observer& observer, Report& report) {
     const Stopwatch stopwatch;
     const Plan::Network& planned = *std::ranges::find(report.plan.networks, network.name, &Plan::Network::name);
-    if (planned.streamed_blocks > 0) {
-      notes_to(observer)(concat("the ", network.name, " does not fit in memory, so ", planned.streamed_blocks,
-                                " of its ", network.weights.block_count(),
-                                " blocks are read from the file at every step"));
+    if (planned.streamed_bytes > 0) {
+      notes_to(observer)(concat("the ", network.name, " does not fit in memory, so ", bytes(planned.streamed_bytes),
+                                " of its ", bytes(planned.weight_bytes), " is read from the file at every step"));
     }
     if (planned.tiles > 1)
       notes_to(observer)(concat("whole frames do not fit in memory, so they are decoded in ", planned.tiles, " tiles"));
-    network.weights.stream_last(planned.streamed_blocks);
+    network.weights.stream_bytes(planned.streamed_bytes);
     if (!keeps_weights_) networks_.release(&network);
     network.weights.load(progress_to(observer, "load"));
     ops_.backend().finish();
@@ -285,7 +305,7 @@ Report Pipeline::decode(const std::string& latents, const Request& request, cons
 }
 
 Adapter Pipeline::add_adapter(const std::string& path, const AdapterOptions& options, const Observer& observer) {
-  return implementation_->bindings().add(path, options, notes_to(observer));
+  return implementation_->add_adapter(path, options, observer);
 }
 
 void Pipeline::remove_adapter(const Adapter& adapter) {

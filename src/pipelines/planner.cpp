@@ -5,7 +5,7 @@
 namespace mutoscope {
 namespace {
 
-// The program, its libraries, the tokenizer and the back end's scratch tiles.
+// The program, its libraries and the back end's scratch tiles.
 constexpr int64_t kProgramBytes = 96'000'000;
 
 }  // namespace
@@ -25,7 +25,7 @@ double Planner::take_flops() {
   return flops;
 }
 
-int64_t Planner::room_bytes() const { return budget_.available - budget_.adapters - kProgramBytes; }
+int64_t Planner::room_bytes() const { return budget_.available - budget_.held - kProgramBytes; }
 
 // Streaming reads ahead into the system's cache.
 int64_t Planner::target_bytes() const { return room_bytes() - (budget_.chosen ? 0 : budget_.available / 8); }
@@ -40,7 +40,7 @@ Planner::Usage Planner::measure(AnyNetwork& network, double flops, int64_t host_
   const int64_t staging = weights.staging_bytes();
 
   // A network that always streams has had its blocks counted as work.
-  int64_t streamed = weights.streamed_blocks();
+  int64_t streamed = weights.streamed_bytes();
   int64_t peak = loaded + host_bytes + std::max({streamed > 0 ? working + staging : working, staging, interlude_bytes});
   if (streamed == 0 && peak > room_bytes() && flops > 0) {
     int64_t kept = loaded;
@@ -50,7 +50,7 @@ Planner::Usage Planner::measure(AnyNetwork& network, double flops, int64_t host_
       kept -= bytes;
       largest = std::max(largest, bytes);
       const int64_t lower = kept + host_bytes + std::max(largest * 11 / 10 + working + staging, interlude_bytes);
-      if (lower < peak) std::tie(peak, streamed) = std::pair(lower, count);
+      if (lower < peak) std::tie(peak, streamed) = std::pair(lower, loaded - kept);
     }
   }
   return {{.name = network.name,
@@ -59,13 +59,13 @@ Planner::Usage Planner::measure(AnyNetwork& network, double flops, int64_t host_
            .weight_bytes = std::max(loaded, weights.bytes()),
            .peak_bytes = flops == 0 ? 0 : peak,
            .flops = flops,
-           .streamed_blocks = streamed},
+           .streamed_bytes = streamed},
           loaded};
 }
 
 void Planner::add(const Usage& usage) {
   const auto& [network, loaded] = usage;
-  const int64_t whole = kProgramBytes + budget_.adapters + network.peak_bytes;
+  const int64_t whole = kProgramBytes + budget_.held + network.peak_bytes;
   plan_.networks.push_back(network);
   plan_.peak_bytes = std::max(plan_.peak_bytes, whole);
   // Weights that had to stream, or frames that had to be tiled, leave no room for others.

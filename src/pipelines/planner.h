@@ -12,8 +12,8 @@ class Planner {
  public:
   struct Budget {
     int64_t available;
-    int64_t adapters;  // of that, what they hold
-    bool chosen;       // by the user; otherwise it is what is free, and some is best left to the system
+    int64_t held;  // of that, by adapters and the tokenizer
+    bool chosen;   // by the user; otherwise it is what is free, and some is best left to the system
   };
 
   // A network's run, which is not yet part of the plan.
@@ -38,8 +38,8 @@ class Planner {
   void record(AnyNetwork& network, double flops, int64_t host_bytes) { add(measure(network, flops, host_bytes)); }
 
   const Plan& plan() const { return plan_; }
-  // Whether no network need ever be released.
-  bool fits_all_at_once() const { return peak_without_weights_ + kept_weight_bytes_ <= budget_.available; }
+  // What is left if no network is ever released. It may be negative.
+  int64_t spare_bytes() const { return budget_.available - peak_without_weights_ - kept_weight_bytes_; }
 
  private:
   PlanningBackend& backend() const { return dynamic_cast<PlanningBackend&>(ops_.backend()); }

@@ -81,13 +81,14 @@ double SchedulerConfig::Growth::shift_at(int64_t count) const {
 }
 
 Schedule Schedule::stretched(const SchedulerConfig& config, int64_t steps) {
+  // 1 - sigma, worked out directly, since a large video's shift leaves it far below the rounding of sigma.
+  const auto signal_at = [&](int64_t step) {
+    const double even = static_cast<double>(step) / static_cast<double>(steps);
+    return even / (even + config.shift * (1 - even));
+  };
+  const double stretch = config.last_sigma > 0 && steps > 1 ? (1 - config.last_sigma) / signal_at(steps - 1) : 1;
   std::vector<double> sigmas(steps);
-  for (int64_t i = 0; i < steps; ++i)
-    sigmas[i] = shifted(1 - static_cast<double>(i) / static_cast<double>(steps), config.shift);
-  if (config.last_sigma > 0 && steps > 1) {
-    const double stretch = (1 - config.last_sigma) / (1 - sigmas.back());
-    for (double& sigma : sigmas) sigma = 1 - (1 - sigma) * stretch;
-  }
+  for (int64_t i = 0; i < steps; ++i) sigmas[i] = 1 - signal_at(i) * stretch;
   return through(config, std::move(sigmas));
 }
 

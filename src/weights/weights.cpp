@@ -140,16 +140,27 @@ void WeightSet::stream_last(int64_t blocks) {
   for (int64_t block = block_count() - blocks; block < block_count(); ++block) release_block(block);
 }
 
+void WeightSet::stream_bytes(int64_t bytes) {
+  int64_t blocks = 0;
+  while (bytes > 0 && blocks < block_count()) bytes -= block_bytes(block_count() - ++blocks);
+  stream_last(blocks);
+}
+
+int64_t WeightSet::streamed_bytes() const {
+  int64_t total = 0;
+  for (int64_t block = block_count() - streamed_; block < block_count(); ++block) total += block_bytes(block);
+  return total;
+}
+
 void WeightSet::release_block(int64_t block) {
   for (size_t i = blocks_[block].first; i < blocks_[block].end; ++i) weights_[i].release();
 }
 
 void WeightSet::load(const std::function<void(double)>& progress) {
   std::vector<bool> stays(weights_.size(), true);
-  int64_t total = bytes();
+  const int64_t total = bytes() - streamed_bytes();
   for (int64_t block = block_count() - streamed_; block < block_count(); ++block) {
     std::fill(stays.begin() + blocks_[block].first, stays.begin() + blocks_[block].end, false);
-    total -= block_bytes(block);
   }
   int64_t done = 0;
   for (size_t i = 0; i < weights_.size(); ++i) {

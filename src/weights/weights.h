@@ -114,7 +114,9 @@ class WeightSet {
   int64_t block_bytes(int64_t block) const;
   // From now on this many blocks are not kept in memory, but loaded from the file for each of their turns.
   void stream_last(int64_t blocks);
-  int64_t streamed_blocks() const { return streamed_; }
+  // The same for the fewest blocks that hold this many bytes.
+  void stream_bytes(int64_t bytes);
+  int64_t streamed_bytes() const;
 
   // Loads all that does not stream. `progress` gets the fraction done.
   void load(const std::function<void(double)>& progress);

@@ -53,7 +53,7 @@ def test_a_full_size_model_is_planned_from_its_headers(a14b):
 def test_a_model_that_does_not_fit_streams_and_a_video_that_does_not_is_refused(a14b):
     shutil.copytree(WAN / "two_experts/tokenizer", a14b / "tokenizer")
     plan = report("generate", "-m", a14b, "--dry-run", "--type", "bf16", "--max-memory", "16G")["plan"]
-    assert 20 < plan["networks"]["transformer"]["streamed_blocks"] < 40
+    assert 14e9 < plan["networks"]["transformer"]["streamed_bytes"] < 28e9
     assert 15 * 2**30 < plan["peak_bytes"] <= 16 * 2**30
     assert "does not fit" in run("generate", "-m", a14b, "--dry-run", "--max-memory", "4G").stdout
     assert "--type bf16" in refused("generate", "-m", a14b, "-p", "rain", "--type", "f32", "--max-memory", "4G")

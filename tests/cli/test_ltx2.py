@@ -99,6 +99,12 @@ def test_given_embeddings_and_noise_need_no_text_encoder_or_vae(ltx):
     masked = latents(padded | {"prompt_attention_mask": ("I64", mask.astype("<i8"))}, 1)
     assert np.array_equal(masked, latents({"prompt_embeds": ("F64", real)}, 2))
     assert relative_error(latents(padded, 1), masked) > 1e-3
+    # Without a mask, padding is known by its one embedding, which is every fourth number.
+    padded["prompt_embeds"][1][0, :1019, ::4] = padding[0, 0, ::4]
+    assert np.array_equal(latents(padded, 1), masked)
+    noise["noise"] = noise["noise"].reshape(1, 8, 8).transpose(0, 2, 1)
+    noise["audio_noise"] = noise["audio_noise"].transpose(0, 2, 1, 3).reshape(1, 9, 8)
+    assert np.array_equal(latents(padded, 1), masked)
 
     write_raw("in.safetensors", padded | {"prompt_attention_mask": ("I64", np.arange(1024)[None] % 2)})
     assert "one run of ones" in refused(*QUICK, "--inputs", "in.safetensors")
@@ -113,6 +119,50 @@ def test_each_model_has_its_own_defaults():
     notes = run("generate", "-m", LTX / "dev", "--dry-run", "-W", 100, "--video-frames", 20).stderr
     assert "100 is adjusted to 96" in notes
     assert "20 is adjusted to 17" in notes
+
+
+def test_other_levels_for_the_distilled_model_get_a_note_and_a_large_video_keeps_its_whole_shift():
+    assert "trained for its own 8" in run("generate", "-m", LTX / "distilled", "--dry-run", "--steps", 4).stderr
+    settings = report("generate", "-m", LTX / "dev", "--dry-run", "-W", 1920, "-H", 1088)["settings"]
+    assert np.log(settings["flow_shift"]) == pytest.approx(0.95 + 1.1 * (32640 - 1024) / 3072)
+
+
+def test_a_prompt_is_stripped_as_python_strips_it():
+    results = []
+    for prompt in ("rain", "\u3000\x1c rain\x1f\n"):
+        run(*QUICK, "-p", prompt, "--no-decode")
+        results.append(read_tensors("output.safetensors")["latents"])
+    assert np.array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("key", "tensor"),
+    [
+        (
+            "connectors.video_connector.transformer_blocks.0.attn1.to_k",
+            "video_connector.transformer_blocks.0.attn1.to_k",
+        ),
+        ("text_embedding_projection.audio_aggregate_embed", "audio_text_proj_in"),
+        (
+            "diffusion_model.audio_embeddings_connector.transformer_1d_blocks.1.ff.net.2",
+            "audio_connector.transformer_blocks.1.ff.net.2",
+        ),
+    ],
+)
+def test_an_adapter_on_the_connectors_equals_changed_weights(ltx, key, tensor):
+    path = ltx / "connectors/diffusion_pytorch_model.safetensors"
+    weights, rng = read_tensors(path), np.random.default_rng(0)
+    rows, columns = weights[f"{tensor}.weight"].shape
+    down, up = rng.normal(size=(2, columns)), rng.normal(size=(rows, 2))
+    write_tensors("a.safetensors", {f"{key}.lora_A.weight": down, f"{key}.lora_B.weight": up})
+    weights[f"{tensor}.weight"] += 0.5 * up @ down
+    write_tensors(path, weights)
+
+    def latents(*flags):
+        run(*RAIN, "--no-decode", *flags)
+        return read_tensors("output.safetensors")["audio_latents"]
+
+    assert relative_error(latents("--lora", "a.safetensors:0.5"), latents("-m", ltx), latents()) < 0.01
 
 
 def test_guidance_passes_share_their_common_work():

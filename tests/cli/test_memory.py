@@ -6,7 +6,19 @@ import shutil
 
 import numpy as np
 import pytest
-from support import FOX, LTX, WAN, edit_json, read_tensors, relative_error, report, run, write_tensors
+from support import (
+    FOX,
+    LTX,
+    WAN,
+    edit_json,
+    read_tensors,
+    refused,
+    relative_error,
+    report,
+    run,
+    write_sparse,
+    write_tensors,
+)
 
 
 def deepened(source, folder, pattern, layers, grown, **config):
@@ -43,8 +55,8 @@ def test_wans_blocks_stream_with_their_adapters(tmp_path, mode):
 
     assert report(*command, "-o", "roomy.safetensors")["peak_bytes"] > 230e6
     networks, notes = within(180_000_000, *command)
-    assert 12 < networks["transformer"]["streamed_blocks"] < 24
-    assert "blocks are read from the file" in notes
+    assert 120e6 < networks["transformer"]["streamed_bytes"] < 230e6
+    assert "is read from the file" in notes
     run(*plain, "-o", "plain.safetensors")
     roomy, tight, without = (read_tensors(f"{name}.safetensors")["latents"] for name in ("roomy", "tight", "plain"))
     assert np.array_equal(tight, roomy)
@@ -57,7 +69,7 @@ def test_ltxs_blocks_stream_through_both_stages(tmp_path):
     command += ["--upsampler", LTX.parent / "ltx2_options/upsampler", "--no-decode", "--type", "f32"]
     peak = report(*command, "-o", "roomy.safetensors")["plan"]["peak_bytes"]
     networks, _ = within(peak - 15_000_000, *command)
-    assert networks["transformer"]["streamed_blocks"] > 20
+    assert networks["transformer"]["streamed_bytes"] > 15e6
     assert np.array_equal(read_tensors("tight.safetensors")["latents"], read_tensors("roomy.safetensors")["latents"])
 
 
@@ -77,6 +89,26 @@ def test_tiles_leave_no_seam(model, tmp_path):
         "roomy.safetensors",
         "tight.safetensors",
     ]
+
+
+def test_a_large_adapter_is_never_held_whole(tmp_path):
+    shapes = {}
+    for name, values in read_tensors(LTX / "dev/transformer/diffusion_pytorch_model.safetensors").items():
+        if name.endswith(".weight") and values.ndim == 2:
+            shapes[name.replace(".weight", ".lora_A.weight")] = (4096, values.shape[1])
+            shapes[name.replace(".weight", ".lora_B.weight")] = (values.shape[0], 4096)
+    write_sparse("large.safetensors", shapes)
+    assert (tmp_path / "large.safetensors").stat().st_size > 250e6
+    command = ["generate", "-m", LTX / "dev", "-p", "rain", "-W", 32, "-H", 32, "--video-frames", 1, "--steps", 1]
+    within(200_000_000, *command, "--no-decode", "--lora", "large.safetensors")
+
+
+def test_a_refusal_names_what_is_too_large_and_only_remedies_that_can_work():
+    write_tensors("in.safetensors", {"latents": np.zeros((1, 8, 2, 19, 23))})
+    message = refused("decode", "in.safetensors", "-m", LTX / "dev", "--max-memory", "100MB")
+    assert "for the vae" in message
+    assert "Raise --max-memory" in message
+    assert "-W" not in message
 
 
 def test_a_longer_clip_takes_no_more_memory_to_decode():

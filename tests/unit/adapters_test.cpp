@@ -125,7 +125,7 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
           }
         }
       }
-      const AdapterFile adapter = read_adapter(folder.write("adapter", serialize(tensors)), Keeping::copied);
+      const AdapterFile adapter = read_adapter(folder.write("adapter", serialize(tensors)), INT64_MAX);
       bound.push_back({bank.prepare(adapter, Matcher(weights.checkpoint()).match(adapter, false)), strength});
     }
     bank.bind(bound);

@@ -62,6 +62,25 @@ TEST(Pipeline, KeepsWeightsOnlyIfAskedAndIfTheyFit) {
   EXPECT_TRUE(loads_again({.max_memory = Pipeline().plan(short_clip()).plan.peak_bytes}));
 }
 
+TEST(Pipeline, AnEarlierJobsWeightsLeaveIfALaterJobNeedsTheRoom) {
+  const TemporaryFolder folder;
+  const std::string large =
+      folder.write("large.safetensors", serialize({{"latents", Tensor::zeros({1, 8, 2, 12, 12})}}));
+  const std::string model = test_path("cases/ltx2/distilled");
+  Pipeline pipeline(
+      {.model = model, .max_memory = Pipeline({.model = model}).decode(large, {}).plan.peak_bytes + 100'000});
+  const auto loads = [&pipeline] {
+    bool loaded = false;
+    pipeline.generate({.width = 32, .height = 32, .frames = 1, .sigmas = {1}, .decode = false},
+                      {.on_progress = [&](const Progress& progress) { loaded |= progress.stage == "load"; }});
+    return loaded;
+  };
+  EXPECT_TRUE(loads());
+  EXPECT_FALSE(loads());
+  pipeline.decode(large, {});
+  EXPECT_TRUE(loads());
+}
+
 TEST(Pipeline, ThePlanCountsTheWorkThatIsDone) {
   const Report report =
       Pipeline({.model = test_path("cases/wan/two_experts")})

@@ -14,31 +14,83 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-std::string stripped(std::string_view prompt) { return std::string(unicode::strip(prompt, true, true)); }
+// As Python's strip(), which also takes the four separators below the space.
+std::string stripped(std::string_view prompt) {
+  std::vector<unicode::Character> characters = unicode::characters(prompt);
+  std::erase_if(characters,
+                [](unicode::Character c) { return unicode::is_space(c.code) || (c.code >= 0x1c && c.code < 0x20); });
+  return characters.empty() ? "" : std::string(characters.front().bytes.begin(), characters.back().bytes.end());
+}
 
-// The reference's embeddings are [1, length, (channel, state)]. Without a mask, every token is a real one.
+Span masked_tokens(const StoredTensor& stored, const std::string& name, int64_t length) {
+  if (stored.shape != Shape{1, length})
+    stored.file.refuse(concat(quote(name), " must have the shape [1, ", length, "]"));
+  const Tensor mask = convert(stored.view(), DType::f32);
+  const std::span<const float> flags = mask.floats();
+  const int64_t first = std::ranges::find(flags, 1.0F) - flags.begin();
+  const int64_t count = std::ranges::count(flags, 1.0F);
+  if (std::ranges::count(flags.subspan(first, count), 1.0F) != count ||
+      std::ranges::count(flags, 0.0F) != length - count) {
+    stored.file.refuse(concat(quote(name), " must be one run of ones among zeros"));
+  }
+  return {first, count};
+}
+
+// The first state is a token's embedding. A prompt opens with a single <bos>, so an opening run of one token is
+// padding.
+Span unpadded_tokens(const Tensor& states) {
+  const Tensor embeddings = convert(states.select(1, 0), DType::f32);
+  int64_t run = 1;
+  while (run < states.size(0) && std::ranges::equal(embeddings[run].floats(), embeddings[0].floats())) ++run;
+  const int64_t padding = run > 1 && run < states.size(0) ? run : 0;
+  return {padding, states.size(0) - padding};
+}
+
+// The reference's embeddings are [1, length, (channel, state)].
 Connectors::Text given_text(const Inputs& inputs, const std::string& prompt, const ConnectorsConfig& config) {
   const std::string name = prompt + "_embeds";
-  Tensor rows = given_tensor(inputs.at(name), name, {-1, config.text_width * config.text_states});
-  const int64_t length = rows.size(0);
-  if (const auto found = inputs.find(prompt + "_attention_mask"); found != inputs.end()) {
-    const auto& [mask_name, stored] = *found;
-    if (stored.shape != Shape{1, length})
-      stored.file.refuse(concat(quote(mask_name), " must have the shape [1, ", length, "]"));
-    const Tensor mask = convert(stored.view(), DType::f32);
-    const std::span<const float> flags = mask.floats();
-    const int64_t first = std::ranges::find(flags, 1.0F) - flags.begin();
-    const int64_t count = std::ranges::count(flags, 1.0F);
-    if (std::ranges::count(flags.subspan(first, count), 1.0F) != count ||
-        std::ranges::count(flags, 0.0F) != length - count) {
-      stored.file.refuse(concat(quote(mask_name), " must be one run of ones among zeros"));
-    }
-    rows = rows.slice(0, first, first + count);
-  }
+  const std::string mask = prompt + "_attention_mask";
+  const Tensor states = given_tensor(inputs.at(name), name, {-1, config.text_width * config.text_states})
+                            .unflatten(1, {config.text_width, config.text_states})
+                            .permute({0, 2, 1});
+  const int64_t length = states.size(0);
+  const auto [first, count] =
+      inputs.contains(mask) ? masked_tokens(inputs.at(mask), mask, length) : unpadded_tokens(states);
   const bool whole_rounds =
       std::ranges::all_of(config.stacks, [length](const auto& stack) { return length % stack.registers == 0; });
-  return {rows.unflatten(1, {config.text_width, config.text_states}).permute({0, 2, 1}),
-          whole_rounds ? length : std::max(length, kTextLength)};
+  return {states.slice(0, first, first + count), whole_rounds ? length : std::max(length, kTextLength)};
+}
+
+// The reference also takes noise as tokens: [1, tokens, channels] for video, and [1, length, (channel, bin)] for audio.
+Tensor given_noise(const Inputs& inputs, const std::string& name, const Shape& shape) {
+  if (!inputs.contains(name)) return {};
+  const StoredTensor& stored = inputs.at(name);
+  if (stored.shape.size() != 3) return given_tensor(stored, name, shape);
+  if (shape.size() == 3) {
+    return given_tensor(stored, name, {shape[1], shape[0] * shape[2]})
+        .unflatten(1, {shape[0], shape[2]})
+        .permute({1, 0, 2});
+  }
+  const Shape grid(shape.begin() + 1, shape.end());
+  return given_tensor(stored, name, {element_count(grid), shape[0]}).unflatten(0, grid).permute({3, 0, 1, 2});
+}
+
+// diffusers' name for a layer of the connectors, from its own or from Lightricks'.
+std::optional<std::string> connector_layer(std::string path) {
+  const auto rename = [&path](std::string_view from, std::string_view to) {
+    if (const size_t at = path.find(from); at != std::string::npos) path.replace(at, from.size(), to);
+  };
+  rename("connectors_", "");
+  rename("text_embedding_projection_", "");
+  rename("_aggregate_embed", "_text_proj_in");
+  rename("_embeddings_connector_", "_connector_");
+  rename("transformer_1d_blocks", "transformer_blocks");
+  rename("_q_norm", "_norm_q");
+  rename("_k_norm", "_norm_k");
+  for (const char* start : {"video_connector_", "audio_connector_", "video_text_proj_in", "audio_text_proj_in"}) {
+    if (path.starts_with(start)) return path;
+  }
+  return std::nullopt;
 }
 
 class LtxRecipe final : public Recipe {
@@ -49,16 +101,19 @@ class LtxRecipe final : public Recipe {
     return networks.get<Transformer>("transformer");
   }
 
+  AnyNetwork* text_network(Networks& networks) const override { return &networks.get<Connectors>("connectors"); }
+  std::optional<std::string> text_layer(const std::string& underscored) const override {
+    return connector_layer(underscored);
+  }
+
   std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) override {
     Settings settings = resolve_settings(request, model_, note);
     const ConnectorsConfig connectors = ConnectorsConfig::read(model_.config("connectors"));
     check_that_parts_fit(settings, connectors);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "audio_noise", "prompt_embeds", "prompt_attention_mask",
                                                        "negative_prompt_embeds", "negative_prompt_attention_mask"});
-    const auto noise = [&](const std::string& name, const Shape& shape) {
-      return inputs.contains(name) ? given_tensor(inputs.at(name), name, shape) : Tensor();
-    };
-    const Latents given{noise("noise", settings.video_of(settings.stages[0])), noise("audio_noise", settings.audio)};
+    const Latents given{given_noise(inputs, "noise", settings.video_of(settings.stages[0])),
+                        given_noise(inputs, "audio_noise", settings.audio)};
 
     const auto read_prompt = [&](const std::string& text, const char* what, const std::string& name) -> Prompt {
       if (inputs.contains(name + "_embeds")) return {.text = given_text(inputs, name, connectors)};
@@ -75,6 +130,7 @@ class LtxRecipe final : public Recipe {
     return make_job(std::move(settings), std::move(prompts), given);
   }
 
+  int64_t held_bytes() const override { return prompts_.held_bytes(); }
   double default_fps() const override { return kDefaultFps; }
   Shape video_shape() const override { return {VaeConfig::read(model_.config("vae")).channels, -1, -1, -1}; }
 

@@ -56,14 +56,15 @@ Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, 
 Schedule first_schedule(Settings& settings, const Request& defaults, const Shape& grid, const NoteSink& note) {
   Request& request = settings.request;
   SchedulerConfig& scheduler = settings.scheduler;
-  if (!scheduler.growth && request.sigmas.empty() && !request.flow_shift &&
-      either(request.steps, defaults.steps) == defaults.steps) {
+  if (scheduler.growth) {
+    scheduler.shift = std::clamp(scheduler.growth->shift_at(element_count(grid)), 0.01, 1e30);
+  } else if (request.sigmas.empty() && !request.flow_shift && either(request.steps, defaults.steps) == defaults.steps) {
     request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
-    request.steps.reset();
+  } else if (request.sigmas.empty()) {
+    note(
+        "the distilled model was trained for its own 8 noise levels, which --steps and --flow-shift replace. "
+        "For fewer steps, give some of them as --sigmas, such as 1,0.975,0.725,0.421875");
   }
-  // The line is not meant for sizes far beyond its two points, where it would leave no levels apart.
-  if (scheduler.growth)
-    scheduler.shift = std::clamp(scheduler.growth->shift_at(element_count(grid)), 0.01, kLargestShift);
   const auto spaced = [&] {
     return Schedule::stretched(scheduler,
                                within<int64_t>("--steps", either(request.steps, defaults.steps), 1, kMostSteps));

@@ -212,6 +212,7 @@ class WanRecipe final : public Recipe {
     return std::make_unique<WanJob>(variant_, std::move(settings), std::move(prompts), noise);
   }
 
+  int64_t held_bytes() const override { return prompts_.held_bytes(); }
   double default_fps() const override { return variant_.default_fps(); }
   Shape video_shape() const override { return {variant_.vae().channels, -1, -1, -1}; }
 

@@ -64,6 +64,8 @@ void resolve_steps(const Json& scheduler, const Request& defaults, const NoteSin
     return Schedule::spaced(settings.scheduler, steps);
   };
   settings.scheduler = SchedulerConfig::read(scheduler);
+  if (request.sigmas.empty())
+    within("--flow-shift", request.flow_shift.value_or(settings.scheduler.shift), 0.01, 1000.0);
   settings.schedule = resolve_schedule(settings.request, settings.scheduler, spaced, note);
 }
 
