@@ -33,6 +33,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+pkg_check_modules(archive_libraries REQUIRED IMPORTED_TARGET libdeflate)
 find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -40,9 +41,10 @@ list(FILTER library_sources EXCLUDE REGEX "/src/backends/(cpu|cuda)/")
 add_library(mutoscope SHARED ${library_sources})
 target_include_directories(mutoscope PUBLIC include src)
 target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Threads
-                                PRIVATE Eigen3::Eigen PkgConfig::text_libraries ${CMAKE_DL_LIBS})
+                                PRIVATE Eigen3::Eigen PkgConfig::text_libraries PkgConfig::archive_libraries
+                                        ${CMAKE_DL_LIBS})
 target_compile_options(mutoscope PRIVATE -fno-semantic-interposition)
-set_source_files_properties(src/formats/video.cpp
+set_source_files_properties(src/formats/ffmpeg.cpp
   PROPERTIES COMPILE_DEFINITIONS MUTOSCOPE_BUILD_FFMPEG="${MUTOSCOPE_FFMPEG}")
 set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_NO_DEBUG)
 # Plain loops over elements, which -O2 leaves scalar.

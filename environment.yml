@@ -19,6 +19,7 @@ dependencies:
   - eigen=5
   - pcre2=10
   - libutf8proc=2
+  - libdeflate=1
   # tests and linters
   - gtest=1.17
   - python=3.12

@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "formats/json.h"
+#include "formats/torch_file.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope::cli {
@@ -49,7 +50,11 @@ LoraArgument resolve_tag(std::string_view tag, const std::string& folder) {
     const std::string path = std::filesystem::path(folder) / trimmed(name);
     if (trimmed(name).empty()) return "";
     if (exists(path + ".safetensors")) return path + ".safetensors";
-    return exists(path) ? path : "";
+    if (exists(path)) return path;
+    for (const std::string_view ending : kTorchEndings) {
+      if (exists(concat(path, ending))) return concat(path, ending);
+    }
+    return "";
   };
   LoraArgument lora{.path = find(tag), .experts = high ? Experts::high_noise : Experts::low_noise};
   if (!lora.path.empty()) return lora;

@@ -6,6 +6,7 @@
 
 #include "adapters/layer_reader.h"
 #include "core/text.h"
+#include "formats/checkpoint.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -17,7 +18,8 @@ std::string weights_path_of(const std::string& path) {
   std::error_code error;
   if (!fs::is_directory(path, error)) return path;
   // PEFT's name, and diffusers'.
-  for (const char* name : {kPeftWeights, "pytorch_lora_weights.safetensors"}) {
+  for (const char* name :
+       {kPeftWeights, "pytorch_lora_weights.safetensors", kOldPeftWeights, "pytorch_lora_weights.bin"}) {
     if (fs::exists(fs::path(path) / name, error)) return fs::path(path) / name;
   }
   throw InputError(concat(path, ": is a folder with no ", kPeftWeights, ". Name an adapter's file, or a PEFT folder"));
@@ -26,7 +28,8 @@ std::string weights_path_of(const std::string& path) {
 PeftConfig read_config(const std::string& weights, AdapterFile& adapter) try {
   std::error_code error;
   const fs::path beside = fs::path(weights).replace_filename(kPeftConfig);
-  if (fs::path(weights).filename() == kPeftWeights && fs::exists(fs::symlink_status(beside, error))) {
+  const fs::path name = fs::path(weights).filename();
+  if ((name == kPeftWeights || name == kOldPeftWeights) && fs::exists(fs::symlink_status(beside, error))) {
     adapter.is_peft_folder = true;
     adapter.files.push_back(beside);
     const File file = File::open(beside);
@@ -57,9 +60,9 @@ std::string_view ending_of(Leaf leaf) {
 
 AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
   File file = File::open(weights_path_of(path));
-  Safetensors contents = read_safetensors(file);
-  if (std::ssize(file.contents()) <= most_copied) contents = read_safetensors(file = file.copy());
-  AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.metadata, .source = file};
+  Checkpoint contents = open_checkpoint(file);
+  if (std::ssize(file.contents()) <= most_copied) contents = open_checkpoint(file = file.copy());
+  AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.files.at(file.name()), .source = file};
   const PeftConfig config = read_config(file.name(), adapter);
 
   std::vector<Key> keys;

@@ -43,8 +43,8 @@ struct AdapterFile {
   File source;                            // of its tensors
 };
 
-// `path` is a safetensors file or a PEFT folder. A file of up to `most_copied` bytes is copied, and so stays whole even
-// if it is later overwritten. A larger one stays mapped.
+// `path` is a safetensors file, a torch pickle or a PEFT folder. A file of up to `most_copied` bytes is copied, and so
+// stays whole even if it is later overwritten. A larger one stays mapped.
 AdapterFile read_adapter(const std::string& path, int64_t most_copied = 0);
 
 }  // namespace mutoscope

@@ -9,6 +9,7 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "formats/staging.h"
+#include "formats/torch_file.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -108,8 +109,9 @@ class Baker {
       return std::tie(stored.file.name(), stored.offset);
     });
     OutputFile output(destination);
-    output.write(
-        safetensors_header(entries, source.empty() ? checkpoint_.files.begin()->second : checkpoint_.files.at(source)));
+    Metadata metadata = source.empty() ? checkpoint_.files.begin()->second : checkpoint_.files.at(source);
+    if (checkpoint_.from_torch) metadata.emplace("format", "pt");  // transformers asks for it
+    output.write(safetensors_header(entries, metadata));
     for (const TensorEntry& entry : entries) {
       const StoredTensor& stored = checkpoint_.tensors.at(entry.name);
       if (applied_.contains(entry.name)) {
@@ -170,9 +172,11 @@ struct Copy {
 
 // All but the weights of the networks that are baked, whose other variants would be left without the adapters.
 void list_other_files(const BaseModel& model, const Folder& folder, const fs::path& within, std::vector<Copy>& copies) {
-  const bool is_baked = std::ranges::count(model.networks, within.string(), &BaseModel::Network::subfolder) > 0;
+  const auto network = std::ranges::find(model.networks, within.string(), &BaseModel::Network::subfolder);
+  const bool is_baked = network != model.networks.end();
   for (const std::string& name : folder.list()) {
     if (name.starts_with('.')) continue;
+    if (is_baked && network->checkpoint.from_torch && name.find(".index.") != std::string::npos) continue;
     if (folder.has_folder(name)) {
       if (within.empty() && !is_baked) list_other_files(model, folder / name, name, copies);
     } else if (name.ends_with(".json") || (!is_baked && !within.empty())) {
@@ -181,10 +185,25 @@ void list_other_files(const BaseModel& model, const Folder& folder, const fs::pa
   }
 }
 
+// Pickled shards become one file, since their index names files that are not written.
+void write_network(const Baker& baker, const BaseModel::Network& network, const OutputFolder& folder) {
+  for (const auto& [source, metadata] : network.checkpoint.files) {
+    const fs::path name = fs::path(source).filename();
+    if (network.checkpoint.from_torch) {
+      const fs::path whole =
+          name.string().starts_with("diffusion_") ? "diffusion_pytorch_model.safetensors" : "model.safetensors";
+      return baker.write("", folder.place_for(network.subfolder / whole));
+    }
+    baker.write(source, folder.place_for(network.subfolder / name));
+  }
+}
+
 }  // namespace
 
 ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdapter>& adapters,
                 const ToolOptions& options) {
+  if (std::ranges::count(kTorchEndings, fs::path(options.output).extension().string()) > 0)
+    throw InputError(options.output + ": a baked model is written as safetensors. End its name in .safetensors");
   std::vector<std::unique_ptr<Baker>> bakers;
   ToolResult result;
   int64_t bytes = 0;
@@ -207,11 +226,7 @@ ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdap
   list_other_files(model, *model.folder, "", copies);
   for (const Copy& copy : copies) bytes += std::ssize(copy.file.contents());
   OutputFolder folder(options.output, bytes);
-  for (size_t i = 0; i < bakers.size(); ++i) {
-    for (const auto& [source, metadata] : model.networks[i].checkpoint.files) {
-      bakers[i]->write(source, folder.place_for(model.networks[i].subfolder / fs::path(source).filename()));
-    }
-  }
+  for (size_t i = 0; i < bakers.size(); ++i) write_network(*bakers[i], model.networks[i], folder);
   for (const auto& [file, name] : copies) {
     OutputFile output(folder.place_for(name));
     copy_bytes(ops, file, 0, file.contents().size(), output);

@@ -8,7 +8,7 @@
 
 namespace mutoscope {
 
-// What the adapter tools take as a model: a safetensors file, an index of shards, a folder of either, or a diffusers
+// What the adapter tools take as a model: a file of weights, an index of shards, a folder of either, or a diffusers
 // pipeline, of which the transformers count.
 struct BaseModel {
   static BaseModel open(const std::string& path);

@@ -10,6 +10,7 @@
 namespace mutoscope {
 
 constexpr const char* kPeftWeights = "adapter_model.safetensors";
+constexpr const char* kOldPeftWeights = "adapter_model.bin";
 constexpr const char* kPeftConfig = "adapter_config.json";
 // Where diffusers keeps the config in a file's metadata.
 constexpr const char* kPeftMetadataKey = "lora_adapter_metadata";

@@ -9,7 +9,7 @@
 #include "adapters/base_model.h"
 #include "adapters/match.h"
 
-// The adapter tools. They need no pipeline, so they serve any safetensors model. Each checks all of its input first,
+// The adapter tools. They need no pipeline, so they serve any model. Each checks all of its input first,
 // and its output appears whole or not at all. docs/adapters.md describes them.
 namespace mutoscope {
 

@@ -39,23 +39,23 @@ File File::open(const std::string& path) {
 }
 
 File File::in_memory(std::string name, std::string_view contents) {
-  File file = unwritten(std::move(name), contents.size());
-  std::ranges::copy(contents, reinterpret_cast<char*>(file.memory_.get()));
-  return file;
+  return filled(std::move(name), contents.size(),
+                [&](std::byte* bytes) { std::ranges::copy(contents, reinterpret_cast<char*>(bytes)); });
 }
 
 File File::copy() const {
   constexpr size_t kStep = size_t{16} << 20;
-  File file = unwritten(name_, size_);
-  for (size_t at = 0; at < size_; at += kStep) {
-    std::ranges::copy(contents().substr(at, kStep), reinterpret_cast<char*>(file.memory_.get()) + at);
-    drop_pages(at, kStep);
-  }
-  return file;
+  return filled(name_, size_, [&](std::byte* bytes) {
+    for (size_t at = 0; at < size_; at += kStep) {
+      std::ranges::copy(contents().substr(at, kStep), reinterpret_cast<char*>(bytes) + at);
+      drop_pages(at, kStep);
+    }
+  });
 }
 
-File File::unwritten(std::string name, size_t size) {
+File File::filled(std::string name, size_t size, const std::function<void(std::byte*)>& fill) {
   const Tensor memory = Tensor::empty({static_cast<int64_t>(size)}, DType::u8);
+  fill(memory.data());
   File file;
   file.name_ = std::move(name);
   file.memory_ = {memory.data(), [memory](std::byte*) {}};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -32,6 +33,8 @@ class File {
  public:
   static File open(const std::string& path);
   static File in_memory(std::string name, std::string_view contents);
+  // In memory, where `fill` writes all of its bytes.
+  static File filled(std::string name, size_t size, const std::function<void(std::byte*)>& fill);
 
   // A copy in memory, made without ever holding the mapped pages as well.
   File copy() const;
@@ -54,8 +57,6 @@ class File {
   void refuse_failed_download() const;
 
  private:
-  static File unwritten(std::string name, size_t size);
-
   std::string name_;
   std::shared_ptr<std::byte> memory_;
   size_t size_ = 0;

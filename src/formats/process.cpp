@@ -21,7 +21,7 @@ namespace mutoscope {
 namespace {
 
 // Returns an errno value, or 0.
-int spawn(pid_t& id, std::vector<std::string>& command, const std::string& folder, int input, int log) {
+int spawn(pid_t& id, std::vector<std::string>& command, const std::string& folder, int input, int output, int log) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
@@ -30,7 +30,7 @@ int spawn(pid_t& id, std::vector<std::string>& command, const std::string& folde
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
   posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
   // In a process group of its own, the child doesn't get the terminal's Ctrl-C, and so ends only when we say.
@@ -66,7 +66,14 @@ Process::Process(std::vector<std::string> command, const std::string& working_fo
   int error = log_ && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? 0 : errno;
   input_ = Descriptor(ends[0]);
   const Descriptor childs_end(ends[1]);
-  if (error == 0) error = spawn(id_, command, working_folder, childs_end.get(), log_.get());
+  if (error == 0) error = spawn(id_, command, working_folder, childs_end.get(), log_.get(), log_.get());
+  if (error != 0) throw RunError(concat(name_, " can't be started: ", system_message(error)));
+}
+
+Process::Process(std::vector<std::string> command, const Descriptor& input, const Descriptor& output,
+                 std::stop_token stop)
+    : name_(command.at(0)), stop_(std::move(stop)), log_(memfd_create("log", MFD_CLOEXEC)) {
+  const int error = log_ ? spawn(id_, command, "/", input.get(), output.get(), log_.get()) : errno;
   if (error != 0) throw RunError(concat(name_, " can't be started: ", system_message(error)));
 }
 

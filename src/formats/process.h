@@ -14,12 +14,14 @@ namespace mutoscope {
 // The absolute path of a program on PATH, or nothing.
 std::string find_program(std::string_view name);
 
-// A child program that is fed through its standard input. No shell is involved. It is killed if it is still running
+// A child program. No shell is involved. It is killed if it is still running
 // when this object goes. Failures throw a RunError with the program's own last words.
 class Process {
  public:
   // `command` starts with an absolute path. `stop` ends any wait for the child with Cancelled.
   Process(std::vector<std::string> command, const std::string& working_folder, std::stop_token stop);
+  // One that reads and writes these files instead of being fed through `write`.
+  Process(std::vector<std::string> command, const Descriptor& input, const Descriptor& output, std::stop_token stop);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();

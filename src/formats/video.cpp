@@ -5,8 +5,8 @@
 #include <fstream>
 #include <iomanip>
 
-#include "core/machine.h"
 #include "core/text.h"
+#include "formats/ffmpeg.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -16,18 +16,6 @@ constexpr std::string_view kStagedVideo = "video";
 constexpr std::string_view kStagedSound = "sound";
 
 std::string extension_of(const std::string& path) { return ascii_lowercase(std::filesystem::path(path).extension()); }
-
-std::string find_ffmpeg() {
-  if (const std::string chosen = environment_variable("MUTOSCOPE_FFMPEG"); !chosen.empty()) {
-    if (std::string program = find_program(chosen); !program.empty()) return program;
-    throw InputError(
-        concat("MUTOSCOPE_FFMPEG is ", quote(chosen), ", but there is no ffmpeg there. Correct or unset it"));
-  }
-  for (const char* name : {"ffmpeg", MUTOSCOPE_BUILD_FFMPEG}) {
-    if (std::string program = find_program(name); !program.empty()) return program;
-  }
-  throw InputError("ffmpeg is not on PATH. Install it, name it in MUTOSCOPE_FFMPEG, or write a .safetensors output");
-}
 
 // ffmpeg runs in the staging folder and writes fixed names, so it never interprets a name that the user chose.
 std::string output_arguments(const std::string& path) {
