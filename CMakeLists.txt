@@ -33,7 +33,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
-pkg_check_modules(archive_libraries REQUIRED IMPORTED_TARGET libdeflate)
+pkg_check_modules(archive_libraries REQUIRED IMPORTED_TARGET libdeflate libzstd)
 find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)

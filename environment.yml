@@ -20,6 +20,7 @@ dependencies:
   - pcre2=10
   - libutf8proc=2
   - libdeflate=1
+  - zstd=1.5
   # tests and linters
   - gtest=1.17
   - python=3.12

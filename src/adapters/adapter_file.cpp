@@ -7,6 +7,7 @@
 #include "adapters/layer_reader.h"
 #include "core/text.h"
 #include "formats/checkpoint.h"
+#include "formats/compressed.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -60,6 +61,7 @@ std::string_view ending_of(Leaf leaf) {
 
 AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
   File file = File::open(weights_path_of(path));
+  if (is_compressed(file)) file.refuse("is compressed, which only a model's weights may be. Unpack it with `zstd -d`");
   Checkpoint contents = open_checkpoint(file);
   if (std::ssize(file.contents()) <= most_copied) contents = open_checkpoint(file = file.copy());
   AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.files.at(file.name()), .source = file};

@@ -8,6 +8,7 @@
 #include "backends/select.h"
 #include "core/machine.h"
 #include "core/text.h"
+#include "formats/compressed.h"
 #include "formats/staging.h"
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
@@ -110,7 +111,7 @@ class Baker {
     });
     OutputFile output(destination);
     Metadata metadata = source.empty() ? checkpoint_.files.begin()->second : checkpoint_.files.at(source);
-    if (checkpoint_.from_torch) metadata.emplace("format", "pt");  // transformers asks for it
+    if (!checkpoint_.is_plain && metadata.empty()) metadata.emplace("format", "pt");  // transformers asks for it
     output.write(safetensors_header(entries, metadata));
     for (const TensorEntry& entry : entries) {
       const StoredTensor& stored = checkpoint_.tensors.at(entry.name);
@@ -176,7 +177,7 @@ void list_other_files(const BaseModel& model, const Folder& folder, const fs::pa
   const bool is_baked = network != model.networks.end();
   for (const std::string& name : folder.list()) {
     if (name.starts_with('.')) continue;
-    if (is_baked && network->checkpoint.from_torch && name.find(".index.") != std::string::npos) continue;
+    if (is_baked && !network->checkpoint.is_plain && name.find(".index.") != std::string::npos) continue;
     if (folder.has_folder(name)) {
       if (within.empty() && !is_baked) list_other_files(model, folder / name, name, copies);
     } else if (name.ends_with(".json") || (!is_baked && !within.empty())) {
@@ -185,11 +186,11 @@ void list_other_files(const BaseModel& model, const Folder& folder, const fs::pa
   }
 }
 
-// Pickled shards become one file, since their index names files that are not written.
+// Pickled or compressed shards become one file, since their index names files that are not written.
 void write_network(const Baker& baker, const BaseModel::Network& network, const OutputFolder& folder) {
   for (const auto& [source, metadata] : network.checkpoint.files) {
     const fs::path name = fs::path(source).filename();
-    if (network.checkpoint.from_torch) {
+    if (!network.checkpoint.is_plain) {
       const fs::path whole =
           name.string().starts_with("diffusion_") ? "diffusion_pytorch_model.safetensors" : "model.safetensors";
       return baker.write("", folder.place_for(network.subfolder / whole));
@@ -202,7 +203,8 @@ void write_network(const Baker& baker, const BaseModel::Network& network, const 
 
 ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdapter>& adapters,
                 const ToolOptions& options) {
-  if (std::ranges::count(kTorchEndings, fs::path(options.output).extension().string()) > 0)
+  if (const std::string ending = fs::path(options.output).extension();
+      std::ranges::count(kTorchEndings, ending) > 0 || ending == kCompressedEnding)
     throw InputError(options.output + ": a baked model is written as safetensors. End its name in .safetensors");
   std::vector<std::unique_ptr<Baker>> bakers;
   ToolResult result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "formats/compressed.h"
 #include "formats/json.h"
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
@@ -29,12 +30,18 @@ std::string shortest(const std::vector<std::string>& names, std::string_view end
   return best;
 }
 
+File open_weights(const Folder& folder, const std::string& name) {
+  const std::string compressed = concat(name, kCompressedEnding);
+  return folder.open(!folder.has(name) && folder.has(compressed) ? compressed : name);
+}
+
 }  // namespace
 
 Checkpoint open_checkpoint(const File& file) {
-  if (is_torch_file(file)) return {file.name(), read_torch_file(file), {{file.name(), {}}}, true};
-  auto [tensors, metadata] = read_safetensors(file);
-  return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}};
+  if (is_torch_file(file)) return {file.name(), read_torch_file(file), {{file.name(), {}}}, false};
+  const bool compressed = is_compressed(file);
+  auto [tensors, metadata] = compressed ? read_compressed_safetensors(file) : read_safetensors(file);
+  return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}, !compressed};
 }
 
 Checkpoint open_shards(const Folder& folder, const File& index) {
@@ -45,11 +52,11 @@ Checkpoint open_shards(const Folder& folder, const File& index) {
     if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
       entry.refuse(concat("names ", quote(shard), ", which is not a file beside the index"));
     }
-    if (!shards.contains(shard)) shards.emplace(shard, open_checkpoint(folder.open(shard)));
+    if (!shards.contains(shard)) shards.emplace(shard, open_checkpoint(open_weights(folder, shard)));
     const auto tensor = shards.at(shard).tensors.find(name);
     if (tensor == shards.at(shard).tensors.end()) {
       throw InputError(
-          concat((folder / shard).path(), ": lacks ", quote(name),
+          concat(shards.at(shard).name, ": lacks ", quote(name),
                  ", which the index puts there. The shards come from different downloads; get them again"));
     }
     checkpoint.tensors.insert(*tensor);
@@ -57,13 +64,16 @@ Checkpoint open_shards(const Folder& folder, const File& index) {
   if (shards.empty()) index.refuse("lists no tensors. Download it again");
   for (const auto& [name, shard] : shards) {
     checkpoint.files.insert(shard.files.begin(), shard.files.end());
-    checkpoint.from_torch |= shard.from_torch;
+    checkpoint.is_plain &= shard.is_plain;
   }
   return checkpoint;
 }
 
 Checkpoint open_checkpoint(const Folder& folder) {
-  const std::vector<std::string> names = folder.list();
+  std::vector<std::string> names = folder.list();
+  for (std::string& name : names) {
+    if (name.ends_with(concat(".safetensors", kCompressedEnding))) name.resize(name.size() - kCompressedEnding.size());
+  }
   for (const std::string_view ending : {".safetensors", ".bin"}) {
     const std::string index = shortest(names, ending, Role::index);
     const std::string whole = shortest(names, ending, Role::whole);
@@ -74,7 +84,7 @@ Checkpoint open_checkpoint(const Folder& folder) {
     if (only_bin) continue;
     if (!index.empty() && (whole.empty() || index.size() <= (whole + ".index.json").size()))
       return open_shards(folder, folder.open(index));
-    if (!whole.empty()) return open_checkpoint(folder.open(whole));
+    if (!whole.empty()) return open_checkpoint(open_weights(folder, whole));
     if (!shard.empty()) {
       throw InputError(concat(folder.path(), ": has shards, but their index, ", shard.substr(0, shard.find('-')),
                               ending, ".index.json, is missing. Download it"));

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <mutex>
 
 #include "core/tensor.h"
 #include "core/text.h"
@@ -17,6 +19,26 @@ namespace mutoscope {
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
+
+class File::Deferred {
+ public:
+  explicit Deferred(std::function<File()> make) : make_(std::move(make)) {}
+
+  const File& get() {
+    const std::scoped_lock lock(mutex_);
+    if (!made_) file_ = make_();
+    made_ = true;
+    return file_;
+  }
+  // Null until it has been made. This never waits.
+  const File* peek() const { return made_ ? &file_ : nullptr; }
+
+ private:
+  std::function<File()> make_;
+  std::mutex mutex_;
+  std::atomic<bool> made_ = false;
+  File file_;
+};
 
 File File::open(const std::string& path) {
   File file;
@@ -45,8 +67,8 @@ File File::in_memory(std::string name, std::string_view contents) {
 
 File File::copy() const {
   constexpr size_t kStep = size_t{16} << 20;
-  return filled(name_, size_, [&](std::byte* bytes) {
-    for (size_t at = 0; at < size_; at += kStep) {
+  return filled(name_, contents().size(), [&](std::byte* bytes) {
+    for (size_t at = 0; at < contents().size(); at += kStep) {
       std::ranges::copy(contents().substr(at, kStep), reinterpret_cast<char*>(bytes) + at);
       drop_pages(at, kStep);
     }
@@ -63,8 +85,28 @@ File File::filled(std::string name, size_t size, const std::function<void(std::b
   return file;
 }
 
+File File::deferred(std::string name, std::function<File()> make) {
+  File file;
+  file.name_ = std::move(name);
+  file.mapped_ = true;
+  file.deferred_ = std::make_shared<Deferred>(std::move(make));
+  return file;
+}
+
+std::string_view File::contents() const {
+  return deferred_ ? deferred_->get().contents()
+                   : std::string_view(reinterpret_cast<const char*>(memory_.get()), size_);
+}
+
+std::shared_ptr<std::byte> File::share(size_t offset) const {
+  return deferred_ ? deferred_->get().share(offset) : std::shared_ptr<std::byte>(memory_, memory_.get() + offset);
+}
+
+void File::drop_pages() const { drop_pages(0, deferred_ && deferred_->peek() != nullptr ? contents().size() : size_); }
+
 void File::drop_pages(size_t offset, size_t length) const {
-  if (!mapped_) return;
+  if (deferred_ && deferred_->peek() != nullptr) return deferred_->peek()->drop_pages(offset, length);
+  if (!mapped_ || deferred_) return;
   // The system maps a page's neighbours along with it, up to a huge page of them.
   constexpr size_t kHugePage = size_t{2} << 20;
   const size_t start = offset - offset % kHugePage;
@@ -72,9 +114,11 @@ void File::drop_pages(size_t offset, size_t length) const {
 }
 
 void File::read_ahead(size_t offset, size_t length, const std::stop_token& stop) const {
+  if (deferred_ && deferred_->peek() != nullptr) return deferred_->peek()->read_ahead(offset, length, stop);
+  if (!mapped_ || deferred_) return;
   // One request reads no more than the device's own read-ahead, which may be this little.
   constexpr size_t kStep = size_t{128} << 10;
-  for (size_t at = offset - offset % kStep; mapped_ && at < offset + length && !stop.stop_requested(); at += kStep) {
+  for (size_t at = offset - offset % kStep; at < offset + length && !stop.stop_requested(); at += kStep) {
     madvise(memory_.get() + at, std::min(kStep, size_ - at), MADV_WILLNEED);
   }
 }

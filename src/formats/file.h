@@ -35,19 +35,21 @@ class File {
   static File in_memory(std::string name, std::string_view contents);
   // In memory, where `fill` writes all of its bytes.
   static File filled(std::string name, size_t size, const std::function<void(std::byte*)>& fill);
+  // Stands for the mapped file that `make` returns, and calls it only when the contents are first asked for.
+  static File deferred(std::string name, std::function<File()> make);
 
   // A copy in memory, made without ever holding the mapped pages as well.
   File copy() const;
 
   // What messages call it.
   const std::string& name() const { return name_; }
-  std::string_view contents() const { return {reinterpret_cast<const char*>(memory_.get()), size_}; }
+  std::string_view contents() const;
   bool is_mapped() const { return mapped_; }
   // A pointer into the contents that keeps them alive.
-  std::shared_ptr<std::byte> share(size_t offset) const { return {memory_, memory_.get() + offset}; }
+  std::shared_ptr<std::byte> share(size_t offset) const;
   // Mapped pages count as this process's memory until they are dropped. Reading them again is always allowed.
   void drop_pages(size_t offset, size_t length) const;
-  void drop_pages() const { drop_pages(0, size_); }
+  void drop_pages() const;
   // Has the system read them into its cache, which does not count. It may block while the disk is busy.
   void read_ahead(size_t offset, size_t length, const std::stop_token& stop) const;
 
@@ -57,10 +59,13 @@ class File {
   void refuse_failed_download() const;
 
  private:
+  class Deferred;
+
   std::string name_;
   std::shared_ptr<std::byte> memory_;
   size_t size_ = 0;
   bool mapped_ = false;
+  std::shared_ptr<Deferred> deferred_;
 };
 
 // Editors on Windows put one at the start of a text file.

@@ -12,7 +12,6 @@ namespace mutoscope {
 namespace {
 
 constexpr size_t kLengthBytes = 8;
-constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
 constexpr std::string_view kDownloadAgain = ". Download it again";
 
@@ -31,7 +30,8 @@ std::string_view header_of(const File& file) {
 
   uint64_t length = 0;
   std::memcpy(&length, contents.data(), sizeof length);
-  if (length > kLongestHeader) file.refuse(concat("is not safetensors: it claims a header of ", length, " bytes"));
+  if (length > kLongestSafetensorsHeader)
+    file.refuse(concat("is not safetensors: it claims a header of ", length, " bytes"));
   if (length > contents.size() - kLengthBytes) file.refuse(concat("is truncated in its header", kDownloadAgain));
   return contents.substr(kLengthBytes, length);
 }
@@ -63,14 +63,18 @@ StoredTensor read_entry(const File& file, const Json& entry) {
   return tensor;
 }
 
+size_t end_of_data(const Safetensors& contents) {
+  size_t furthest = 0;
+  for (const auto& [name, tensor] : contents.tensors) furthest = std::max(furthest, tensor.offset + tensor.bytes());
+  return furthest;
+}
+
 void check_that_tensors_tile_the_data(const File& file, const Safetensors& contents, size_t data_bytes) {
   std::vector<std::tuple<size_t, size_t, const std::string*>> spans;
-  size_t furthest = 0;
-  for (const auto& [name, tensor] : contents.tensors) {
+  spans.reserve(contents.tensors.size());
+  for (const auto& [name, tensor] : contents.tensors)
     spans.emplace_back(tensor.offset, tensor.offset + tensor.bytes(), &name);
-    furthest = std::max(furthest, tensor.offset + tensor.bytes());
-  }
-  if (furthest > data_bytes) {
+  if (const size_t furthest = end_of_data(contents); furthest > data_bytes) {
     file.refuse(concat("is truncated: it holds ", data_bytes, " of ", furthest, " bytes of data", kDownloadAgain));
   }
   std::ranges::sort(spans);
@@ -85,10 +89,7 @@ void check_that_tensors_tile_the_data(const File& file, const Safetensors& conte
   if (position < data_bytes) file.refuse(concat("has ", data_bytes - position, " trailing bytes", kDownloadAgain));
 }
 
-}  // namespace
-
-Safetensors read_safetensors(const File& file) {
-  const std::string_view header = header_of(file);
+Safetensors parse_header(const File& file, std::string_view header) {
   Safetensors contents;
   for (const auto& [name, entry] : Json::parse(header, file.name()).members()) {
     if (name != "__metadata__") {
@@ -99,10 +100,32 @@ Safetensors read_safetensors(const File& file) {
       }
     }
   }
+  return contents;
+}
+
+}  // namespace
+
+Safetensors read_safetensors(const File& file) {
+  const std::string_view header = header_of(file);
+  Safetensors contents = parse_header(file, header);
   const size_t data_start = kLengthBytes + header.size();
   check_that_tensors_tile_the_data(file, contents, file.contents().size() - data_start);
   for (auto& [name, tensor] : contents.tensors) tensor.offset += data_start;
   file.drop_pages(0, data_start);
+  return contents;
+}
+
+Safetensors read_safetensors_head(const File& head, const std::function<File(size_t)>& open_whole) {
+  const std::string_view header = header_of(head);
+  Safetensors contents = parse_header(head, header);
+  const size_t data_start = kLengthBytes + header.size();
+  const size_t data_bytes = end_of_data(contents);
+  check_that_tensors_tile_the_data(head, contents, data_bytes);
+  const File whole = File::deferred(head.name(), [=] { return open_whole(data_start + data_bytes); });
+  for (auto& [name, tensor] : contents.tensors) {
+    tensor.file = whole;
+    tensor.offset += data_start;
+  }
   return contents;
 }
 

@@ -11,6 +11,8 @@ namespace mutoscope {
 
 using Metadata = std::map<std::string, std::string>;
 
+constexpr uint64_t kLongestSafetensorsHeader = 100'000'000;  // the format's own limit
+
 // A tensor as it lies in a file.
 struct StoredTensor {
   File file;
@@ -31,6 +33,9 @@ struct Safetensors {
 
 // Reads the header alone, and checks all of its claims against the file.
 Safetensors read_safetensors(const File& file);
+// The same for a file of which only the header is at hand. When the data is first needed, `open_whole` must return the
+// file, at the size that the header claims.
+Safetensors read_safetensors_head(const File& head, const std::function<File(size_t size)>& open_whole);
 
 struct TensorEntry {
   std::string name;

@@ -119,6 +119,10 @@ void OutputFile::write(const Tensor& tensor) {
   write({reinterpret_cast<const char*>(tensor.reshape({tensor.count()}).data()), static_cast<size_t>(tensor.bytes())});
 }
 
+void OutputFile::sync() {
+  if (fdatasync(descriptor_.get()) != 0) fail_to_write(destination_);
+}
+
 void OutputFile::publish() {
   // Network file systems report a full disk only when a file is closed.
   if (close(dup(descriptor_.get())) != 0) fail_to_write(destination_);

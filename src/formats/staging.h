@@ -51,6 +51,8 @@ class OutputFile {
   void write(std::string_view bytes);
   // A contiguous tensor on the host.
   void write(const Tensor& tensor);
+  // Waits until what has been written is on the disk.
+  void sync();
   void publish();
 
  private:
