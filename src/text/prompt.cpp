@@ -34,9 +34,13 @@ std::string fixed(std::string_view text) {
 
 }  // namespace
 
-std::string clean_prompt(std::string_view prompt) {
+std::string repair_text(std::string_view text) {
   // ftfy unescapes too, so its fixes also reach what the references stand for.
-  const std::string text = fixed(unescape_html(unescape_html(fixed(prompt))));
+  return fixed(unescape_html(unescape_html(fixed(text))));
+}
+
+std::string clean_prompt(std::string_view prompt) {
+  const std::string text = repair_text(prompt);
   std::string cleaned;
   for (const std::string& word : unicode::split_at_spaces(text)) cleaned += (cleaned.empty() ? "" : " ") + word;
   return cleaned;

@@ -5,8 +5,10 @@
 
 namespace mutoscope {
 
-// Tidies a prompt as Wan's captions were tidied for training: HTML is unescaped twice, ftfy's fixes are made, and white
-// space is collapsed. Of those fixes, only the repair of wrongly decoded text is left out.
+// Unescapes HTML twice and makes ftfy's fixes, of which only the repair of wrongly decoded text is left out.
+std::string repair_text(std::string_view text);
+
+// Tidies a prompt as Wan's captions were tidied for training: it is repaired, and its white space is collapsed.
 std::string clean_prompt(std::string_view prompt);
 
 }  // namespace mutoscope

@@ -3,12 +3,19 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "text/spiece.h"
 #include "text/unicode.h"
 
 namespace mutoscope {
 namespace {
 
 constexpr int64_t kLargestId = int64_t{1} << 31;
+constexpr std::string_view kDescription = "tokenizer.json";
+// Of memory, for each byte of the description. A converted one has no white space.
+constexpr int64_t kBytesPerByte = 7;
+constexpr int64_t kBytesPerConvertedByte = 11;
+
+bool needs_converting(const Folder& folder) { return !folder.has(kDescription) && folder.has(kSpieceModel); }
 
 // transformers' T5Tokenizer splits at white space first, whatever tokenizer.json says.
 bool is_t5_class(const Folder& folder) {
@@ -23,8 +30,16 @@ std::variant<Unigram, Bpe> read_model(const Json& model) {
 
 }  // namespace
 
+bool Tokenizer::is_in(const Folder& folder) { return folder.has(kDescription) || folder.has(kSpieceModel); }
+
 Tokenizer::Tokenizer(const Folder& folder)
-    : Tokenizer(Json::parse(folder.open("tokenizer.json")), is_t5_class(folder)) {}
+    : Tokenizer(folder, needs_converting(folder) ? convert_spiece(folder) : folder.open(kDescription)) {}
+
+Tokenizer::Tokenizer(const Folder& folder, const File& description)
+    : Tokenizer(Json::parse(description), is_t5_class(folder)) {
+  held_bytes_ =
+      (needs_converting(folder) ? kBytesPerConvertedByte : kBytesPerByte) * std::ssize(description.contents());
+}
 
 Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)
     : normalizer_(read_normalizer(description["normalizer"])),

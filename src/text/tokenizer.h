@@ -12,7 +12,7 @@
 
 namespace mutoscope {
 
-// Reads a Unigram or BPE tokenizer.json, and gives the ids that transformers gives.
+// Reads a Unigram or BPE tokenizer.json, or T5's spiece.model, and gives the ids that transformers gives.
 class Tokenizer {
  public:
   struct Encoding {
@@ -20,10 +20,14 @@ class Tokenizer {
     int64_t dropped = 0;  // from the end of the text, to fit
   };
 
-  // The folder holds tokenizer.json and perhaps tokenizer_config.json.
+  static bool is_in(const Folder& folder);
+
+  // The folder holds tokenizer.json or else spiece.model, and perhaps tokenizer_config.json.
   explicit Tokenizer(const Folder& folder);
 
   Encoding encode(std::string_view text, int64_t most_tokens) const;
+  // The most that reading it has taken, which the allocator may well keep.
+  int64_t held_bytes() const { return held_bytes_; }
 
  private:
   struct AddedToken {
@@ -36,6 +40,7 @@ class Tokenizer {
   };
   using Encoder = std::function<void(std::string_view text, bool first)>;
 
+  Tokenizer(const Folder& folder, const File& description);
   Tokenizer(const Json& description, bool splits_at_spaces);
   void read_template(const Json& post_processor);
   // Appends the ids of the added tokens in the text, and hands what lies between them to `encode_rest`.
@@ -49,6 +54,7 @@ class Tokenizer {
   std::vector<AddedToken> normalized_tokens_;  // and after
   TokenIds prefix_;
   TokenIds suffix_;
+  int64_t held_bytes_ = 0;
 };
 
 }  // namespace mutoscope

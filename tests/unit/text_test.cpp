@@ -1,7 +1,8 @@
-// Against what tools/oracles/text.py recorded.
+// Against what tools/oracles/text.py and captions.py recorded.
 #include "backends/select.h"
 #include "core/machine.h"
 #include "support.h"
+#include "text/caption.h"
 #include "text/prompt.h"
 #include "text/t5.h"
 #include "text/tokenizer.h"
@@ -58,6 +59,48 @@ TEST_F(Text, OtherKindsOfTokenizerAreRefused) {
   EXPECT_TRUE(is_refused(read, "'model.type' is 'WordPiece'"));
   folder.write("tokenizer.json", R"({"normalizer": {"type": "BertNormalizer"}})");
   EXPECT_TRUE(is_refused(read, "'BertNormalizer'"));
+}
+
+TEST(Caption, IsCleanedAsInDiffusers) {
+  const auto captions = Json::parse(File::open(test_path("data/captions.json"))).members();
+  ASSERT_GT(captions.size(), 100);
+  for (const auto& [caption, cleaned] : captions) EXPECT_EQ(clean_caption(caption), cleaned.string()) << caption;
+}
+
+TEST(Caption, KeepsWhatFollowsAnOpenBracket) { EXPECT_EQ(clean_caption("X<Y on a board"), "x<y on a board"); }
+
+TEST(Spiece, GivesTheIdsOfTransformers) {
+  const Json recorded = Json::parse(File::open(test_path("data/spiece.json")));
+  ASSERT_EQ(recorded["cases"].members().size(), 4);
+  for (const auto& [name, one] : recorded["cases"].members()) {
+    const TemporaryFolder folder;
+    EXPECT_FALSE(Tokenizer::is_in(Folder(folder.path())));
+    folder.write("spiece.model", File::open(test_path("data/tokenizers/spiece/spiece.model")).contents());
+    for (const auto& [file, contents] : one["files"].members()) folder.write(file, contents.string());
+    EXPECT_TRUE(Tokenizer::is_in(Folder(folder.path())));
+    const Tokenizer tokenizer{Folder(folder.path())};
+    EXPECT_GT(tokenizer.held_bytes(), 0);
+    for (size_t i = 0; const Json& text : recorded["texts"].items()) {
+      TokenIds expected;
+      for (const Json& id : one["ids"].at(i++).items()) expected.push_back(id.integer(0, 1 << 20));
+      EXPECT_EQ(tokenizer.encode(text.string(), 64).ids, expected) << name << ": " << text.string();
+    }
+  }
+}
+
+TEST(Spiece, RefusesDamageAndOtherModels) {
+  const std::string whole(File::open(test_path("data/tokenizers/spiece/spiece.model")).contents());
+  const TemporaryFolder folder;
+  const auto read = [&] { Tokenizer{Folder(folder.path())}; };
+  for (size_t length = 0; length < whole.size(); length += 11) {
+    folder.write("spiece.model", whole.substr(0, length));
+    EXPECT_TRUE(is_refused(read, "spiece.model: is damaged")) << length;
+  }
+  folder.write("spiece.model", whole + "\x12\x02\x18\x02");  // the trainer's model type is BPE
+  EXPECT_TRUE(is_refused(read, "not a Unigram model"));
+  folder.write("spiece.model", whole);
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "AlbertTokenizer"})");
+  EXPECT_TRUE(is_refused(read, "'AlbertTokenizer'"));
 }
 
 TEST_F(Text, TrainedFlanT5MatchesTransformers) {

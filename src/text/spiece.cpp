@@ -1,0 +1,237 @@
+#include "text/spiece.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+#include "formats/json.h"
+#include "text/unicode.h"
+
+namespace mutoscope {
+namespace {
+
+constexpr size_t kMostPieces = 1 << 20;
+constexpr int64_t kLargestId = int64_t{1} << 31;
+
+// Reads the fields of one protocol buffer in turn.
+class Fields {
+ public:
+  Fields(std::string_view message, const File& file) : rest_(message), file_(file) {}
+
+  // False at the end.
+  bool next() {
+    if (rest_.empty()) return false;
+    const uint64_t tag = varint();
+    number = tag >> 3;
+    integer = 0;
+    bytes = {};
+    switch (tag & 7) {
+      case 0: integer = varint(); break;
+      case 1: bytes = take(8); break;
+      case 2: bytes = take(varint()); break;
+      case 5: bytes = take(4); break;
+      default: expect(false);
+    }
+    return true;
+  }
+
+  void expect(bool holds) const {
+    if (!holds) file_.refuse("is damaged, or is not a SentencePiece model. Download it again");
+  }
+
+  uint64_t number = 0;
+  uint64_t integer = 0;
+  std::string_view bytes;
+
+ private:
+  std::string_view take(uint64_t count) {
+    expect(count <= rest_.size());
+    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+  }
+
+  uint64_t varint() {
+    uint64_t value = 0;
+    for (int shift = 0;; shift += 7) {
+      expect(shift < 64);
+      const auto byte = static_cast<uint8_t>(take(1)[0]);
+      value |= uint64_t{byte & 0x7fU} << shift;
+      if (byte < 0x80) return value;
+    }
+  }
+
+  std::string_view rest_;
+  const File& file_;
+};
+
+struct Piece {
+  enum class Type : uint8_t { other, unknown, control };
+
+  std::string text;
+  float score = 0;
+  Type type = Type::other;
+};
+
+struct Model {
+  std::vector<Piece> pieces;
+  std::string_view charsmap;
+};
+
+// The field numbers here and below are those of sentencepiece_model.proto.
+Piece read_piece(Fields field) {
+  Piece piece;
+  while (field.next()) {
+    if (field.number == 1) piece.text = field.bytes;
+    if (field.number == 2) field.bytes.copy(reinterpret_cast<char*>(&piece.score), sizeof piece.score);
+    if (field.number == 3 && field.integer == 2) piece.type = Piece::Type::unknown;
+    if (field.number == 3 && field.integer == 3) piece.type = Piece::Type::control;
+  }
+  field.expect(!piece.text.empty() && unicode::is_valid(piece.text) && std::isfinite(piece.score));
+  return piece;
+}
+
+Model read_model(const File& file) {
+  file.refuse_failed_download();
+  Model model;
+  bool has_normalizer = false;
+  Fields field(file.contents(), file);
+  while (field.next()) {
+    field.expect(model.pieces.size() < kMostPieces);
+    if (field.number == 1) model.pieces.push_back(read_piece({field.bytes, file}));
+    for (Fields trainer(field.bytes, file); field.number == 2 && trainer.next();) {
+      if (trainer.number == 3 && trainer.integer != 1)
+        file.refuse("is not a Unigram model, which T5 needs. This is another model's tokenizer");
+    }
+    for (Fields normalizer(field.bytes, file); field.number == 3 && normalizer.next();) {
+      if (normalizer.number == 2) model.charsmap = normalizer.bytes;
+    }
+    has_normalizer |= field.number == 3;
+  }
+  // The normalizer comes last, so a file that is cut between two pieces lacks it.
+  field.expect(has_normalizer && std::ranges::count(model.pieces, Piece::Type::unknown, &Piece::type) == 1);
+  return model;
+}
+
+std::string base64(std::string_view bytes) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  uint32_t bits = 0;
+  int count = 0;
+  for (const char c : bytes) {
+    bits = (bits << 8) | static_cast<uint8_t>(c);
+    for (count += 8; count >= 6;) text += kDigits[(bits >> (count -= 6)) & 63];
+  }
+  if (count > 0) text += kDigits[(bits << (6 - count)) & 63];
+  return text;
+}
+
+Json optional_json(const Folder& folder, std::string_view name) {
+  return folder.has(name) ? Json::parse(folder.open(name)) : Json::parse("{}", std::string(name));
+}
+
+// The tokens that are found in a text before it is cut into pieces.
+class AddedTokens {
+ public:
+  AddedTokens(const std::vector<Piece>& pieces, bool with_controls) : next_id_(std::ssize(pieces)) {
+    for (int64_t id = 0; const Piece& piece : pieces) {
+      ids_[piece.text] = id++;
+      if (with_controls && piece.type != Piece::Type::other) add(piece.text, false);
+    }
+  }
+
+  // One that is new takes the next id. One that has been added keeps its options.
+  int64_t add(const std::string& content, bool normalized) {
+    const auto [entry, is_new] = ids_.try_emplace(content, next_id_);
+    if (is_new) ++next_id_;
+    tokens_.try_emplace(content,
+                        nlohmann::json{{"content", content}, {"id", entry->second}, {"normalized", normalized}});
+    return entry->second;
+  }
+
+  // A config spells one as its text, or as an object with options.
+  int64_t add(const Json& token) {
+    if (!token.is_object()) return add(token.string(), false);
+    const std::string content = token["content"].string();
+    const int64_t id = add(content, false);
+    for (const char* option : {"lstrip", "rstrip", "normalized", "single_word"})
+      tokens_[content][option] = token[option].boolean_or(false);
+    return id;
+  }
+
+  nlohmann::json list() const {
+    nlohmann::json list = nlohmann::json::array();
+    for (const auto& [content, token] : tokens_) list.push_back(token);
+    return list;
+  }
+
+ private:
+  std::map<std::string, int64_t> ids_;
+  std::map<std::string, nlohmann::json> tokens_;
+  int64_t next_id_;
+};
+
+// Returns the id of the token that ends a text.
+int64_t add_configured_tokens(const Folder& folder, const Json& config, AddedTokens& tokens) {
+  // Later versions of transformers keep in the config what earlier ones kept in two more files.
+  const Json by_id = config["added_tokens_decoder"];
+  const Json special = by_id ? config : optional_json(folder, "special_tokens_map.json");
+  const auto setting = [&](const char* key) { return special[key] ? special[key] : config[key]; };
+  if (by_id) {
+    auto entries = by_id.members();
+    std::ranges::stable_sort(entries, {}, [](const auto& entry) { return entry.first.size(); });  // as numbers
+    for (const auto& [id, token] : entries) tokens.add(token);
+  } else {
+    std::map<int64_t, std::string> in_order;
+    for (const auto& [content, id] : optional_json(folder, "added_tokens.json").members())
+      in_order[id.integer(0, kLargestId)] = content;
+    for (const auto& [id, content] : in_order) tokens.add(content, true);
+  }
+
+  const auto add_named = [&](const char* key, const char* usual) {
+    return setting(key) ? tokens.add(setting(key)) : tokens.add(usual, false);
+  };
+  const int64_t end = add_named("eos_token", "</s>");
+  add_named("unk_token", "<unk>");
+  add_named("pad_token", "<pad>");
+  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+    if (!setting(key).is_list()) continue;
+    for (const Json& token : setting(key).items()) tokens.add(token);
+  }
+  return end;
+}
+
+}  // namespace
+
+File convert_spiece(const Folder& folder) {
+  const Json config = optional_json(folder, "tokenizer_config.json");
+  if (const std::string kind = config["tokenizer_class"].string_or("T5Tokenizer");
+      kind.find("T5Tokenizer") == std::string::npos)
+    config["tokenizer_class"].refuse(
+        concat("is ", quote(kind), ", but only T5's can do without tokenizer.json. Add one"));
+  const File file = folder.open(kSpieceModel);
+  auto [pieces, charsmap] = read_model(file);
+  // The sentinels follow the pieces, counting down.
+  for (int64_t n = config["extra_ids"] ? config["extra_ids"].integer(0, 1 << 16) : 100; n-- > 0;)
+    pieces.push_back({concat("<extra_id_", n, ">"), 0, Piece::Type::control});
+  // A config that lists its special tokens overrules the model.
+  AddedTokens tokens(pieces, !config["additional_special_tokens"]);
+  const int64_t end = add_configured_tokens(folder, config, tokens);
+
+  nlohmann::json description = nlohmann::json::parse(R"({
+    "normalizer": {"type": "Precompiled"},
+    "pre_tokenizer": {"type": "Sequence",
+                      "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "\u2581"}]},
+    "post_processor": {"type": "TemplateProcessing", "single": [{"Sequence": {}}, {"SpecialToken": {"id": "end"}}]}
+  })");
+  description["normalizer"]["precompiled_charsmap"] = base64(charsmap);
+  description["post_processor"]["special_tokens"]["end"]["ids"].push_back(end);
+  description["added_tokens"] = tokens.list();
+  description["model"]["unk_id"] = std::ranges::find(pieces, Piece::Type::unknown, &Piece::type) - pieces.begin();
+  for (const Piece& piece : pieces)
+    description["model"]["vocab"].push_back(nlohmann::json::array({piece.text, piece.score}));
+  return File::in_memory(file.name(), description.dump());
+}
+
+}  // namespace mutoscope
