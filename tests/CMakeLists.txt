@@ -1,5 +1,5 @@
 add_executable(mutoscope-fuzz fuzz/fuzz.cpp)
-target_link_libraries(mutoscope-fuzz PRIVATE mutoscope)
+target_link_libraries(mutoscope-fuzz PRIVATE mutoscope PkgConfig::archive_libraries)
 target_compile_definitions(mutoscope-fuzz PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
 find_package(GTest REQUIRED)

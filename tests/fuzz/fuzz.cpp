@@ -1,8 +1,9 @@
 // Damages one input file at a time and runs whatever reads it. A refusal is fine. Any other exception fails, and so
 // does whatever the sanitizers report.
 //
-//     mutoscope-fuzz ROUNDS SEED
+//     mutoscope-fuzz ROUNDS SEED [ENDING OF THE FILES TO DAMAGE]
 #include <unistd.h>
+#include <zstd.h>
 
 #include <algorithm>
 #include <array>
@@ -15,7 +16,9 @@
 #include "backends/select.h"
 #include "core/text.h"
 #include "formats/file.h"
+#include "formats/npz.h"
 #include "mutoscope/pipeline.h"
+#include "text/caption.h"
 #include "text/prompt.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
@@ -49,8 +52,8 @@ constexpr std::array kValues{"0",
                              R"("\u0000")",
                              "\"(a*)*b\"",
                              "\"F8_E4M3\""};
-constexpr std::array kScraps{"a",    " ",      "fox", "&",  "&#", "x",     "1",    ";",     "amp",
-                             "</s>", "\u0301", "ｶﾞ",  "🦊", "▁",  "\x1b[", "\xff", "\u200d"};
+constexpr std::array kScraps{"a",  " ",  "fox", "&",     "&#",   "x",      "1", ";", "amp", "</s>", "\u0301",
+                             "ｶﾞ", "🦊", "▁",   "\x1b[", "\xff", "\u200d", "<", ">", "%",   "e2",   "."};
 
 class Mutator {
  public:
@@ -96,7 +99,42 @@ class Mutator {
     return std::string(reinterpret_cast<const char*>(&new_length), 8) + header + bytes.substr(8 + length);
   }
 
+  // For formats with no text to keep whole. A change of length breaks every offset after it, so it is rare.
+  std::string binary(std::string bytes) {
+    constexpr std::string_view kTelling{"\x00\x01\x02\x08\x7f\x80\xff()NJKMQRhqtu\x85\x8a", 21};
+    for (size_t count = 1 + below(3); count > 0 && !bytes.empty(); --count) {
+      const size_t at = below(bytes.size());
+      const size_t length = std::min(1 + below(8), bytes.size() - at);
+      switch (below(16)) {
+        case 0: bytes.erase(at, below(2) == 0 ? bytes.size() : length); break;
+        case 1: bytes.replace(at, length, length, '\xff'); break;
+        case 2: bytes.replace(at, length, bytes.substr(below(bytes.size() - length), length)); break;
+        case 3:
+        case 4:
+        case 5: bytes[at] = kTelling[below(kTelling.size())]; break;
+        case 6:
+        case 7: bytes[at] = static_cast<char>(random_()); break;
+        default: bytes[at] = static_cast<char>(bytes[at] ^ (1 << below(8)));
+      }
+    }
+    return bytes;
+  }
+
+  std::string damaged(const fs::path& file, const std::string& bytes) {
+    if (file.extension() == ".json") return json(bytes);
+    if (file.extension() == ".safetensors") return safetensors(bytes);
+    if (file.extension() != ".zst") return binary(bytes);
+    // The file holds what is to be compressed, so that damage can come before that or after.
+    return below(2) == 0 ? compressed(safetensors(bytes)) : binary(compressed(bytes));
+  }
+
  private:
+  static std::string compressed(std::string_view bytes) {
+    std::string packed(ZSTD_compressBound(bytes.size()), '\0');
+    packed.resize(ZSTD_compress(packed.data(), packed.size(), bytes.data(), bytes.size(), 1));
+    return packed;
+  }
+
   // Changes the next shape and keeps its size, so that the file stays whole and the shape reaches those who use it.
   std::string rearranged(std::string text, size_t at) {
     constexpr std::string_view kKey = "\"shape\":[";
@@ -144,6 +182,27 @@ void use_adapter(const std::string& path, const std::string& model, const std::s
   merge(ops, twice, std::nullopt, kAnyRank, DType::bf16, options);
 }
 
+// Each is quick to read and has many bytes that matter, so it is listed several times.
+void add_archives(const fs::path& scratch, std::vector<Target>& targets) {
+  const auto add = [&](const char* source, const char* name, void (*read)(const File&)) {
+    const fs::path path = scratch / name;
+    fs::copy(fs::path(TESTS_FOLDER "/data/files") / source, path);
+    targets.insert(targets.end(), 4, {path, [=] {
+                                        // The sanitizers see past the end of a copy, but not of a mapping.
+                                        read(File::open(path).copy());
+                                      }});
+  };
+  const auto read_tensors = [](const File& file) {
+    for (const auto& [name, stored] : open_checkpoint(file).tensors) all_finite(stored.view());
+  };
+  const auto read_arrays = [](const File& file) {
+    for (const char* name : {"f2", "f4", "f8", "fortran", "scalar"}) read_npz(file, name);
+  };
+  for (const char* name : {"varied.pt", "training.pt", "protocol4.pt"}) add(name, name, read_tensors);
+  for (const char* name : {"stored.npz", "deflated.npz"}) add(name, name, read_arrays);
+  add("varied.safetensors", "varied.safetensors.zst", read_tensors);
+}
+
 std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   std::vector<Target> targets;
   const auto add_folder = [&](const std::string& source, const std::function<void(const fs::path&)>& read) {
@@ -170,13 +229,13 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   };
   add_folder("cases/ltx2_options/other", plan_ltx);
   add_folder("cases/ltx2_options/upsampler", plan_ltx);
-  for (const char* tokenizer :
-       {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words", "data/tokenizers/pairs"}) {
+  for (const char* tokenizer : {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words",
+                                "data/tokenizers/pairs", "data/tokenizers/spiece"}) {
     add_folder(tokenizer, [&mutator](const fs::path& folder) {
       const Tokenizer reader{Folder(folder)};
       for (int i = 0; i < 10; ++i) {
         if (const std::string text = mutator.text(); unicode::is_valid(text))
-          reader.encode(text + clean_prompt(text), 8);
+          reader.encode(text + clean_prompt(text) + clean_caption(text), 8);
       }
     });
     targets.insert(targets.end(), 2, Target(targets.back()));  // they have the most code to reach
@@ -197,6 +256,8 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
       targets.push_back({adapter / file, use});
   }
 
+  add_archives(scratch, targets);
+
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
   Request save = small;
   save.output = scratch / "latents.safetensors";
@@ -205,18 +266,20 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   return targets;
 }
 
-int fuzz(int rounds, uint32_t seed) {
+int fuzz(int rounds, uint32_t seed, const std::string& only) {
   const fs::path scratch = fs::temp_directory_path() / ("mutoscope-fuzz-" + std::to_string(getpid()));
   fs::create_directories(scratch);
   std::cout << "If this stops early, the damaged file is left in " << scratch << '\n' << std::flush;
+  setenv("XDG_CACHE_HOME", (scratch / "cache").c_str(), 1);
   Mutator mutator(seed);
-  const std::vector<Target> targets = targets_in(scratch, mutator);
+  std::vector<Target> targets = targets_in(scratch, mutator);
+  std::erase_if(targets, [&](const Target& target) { return !target.file.native().ends_with(only); });
+  if (targets.empty()) throw std::invalid_argument("no file ends in " + only);
   int refused = 0;
   for (int round = 0; round < rounds; ++round) {
     const Target& target = targets[mutator.below(targets.size())];
     const std::string original(File::open(target.file).contents());
-    std::ofstream(target.file, std::ios::binary)
-        << (target.file.extension() == ".json" ? mutator.json(original) : mutator.safetensors(original));
+    std::ofstream(target.file, std::ios::binary) << mutator.damaged(target.file, original);
     try {
       target.read();
     } catch (const Error&) {
@@ -236,8 +299,8 @@ int fuzz(int rounds, uint32_t seed) {
 }  // namespace mutoscope
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("usage: mutoscope-fuzz ROUNDS SEED");
-  return mutoscope::fuzz(std::stoi(argv[1]), std::stoul(argv[2]));
+  if (argc != 3 && argc != 4) throw std::invalid_argument("usage: mutoscope-fuzz ROUNDS SEED [ENDING]");
+  return mutoscope::fuzz(std::stoi(argv[1]), std::stoul(argv[2]), argc == 4 ? argv[3] : "");
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
