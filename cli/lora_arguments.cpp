@@ -47,7 +47,7 @@ LoraArgument resolve_tag(std::string_view tag, const std::string& folder) {
   const bool high = tag.starts_with(kHighNoise);
   if (high) tag.remove_prefix(kHighNoise.size());
   const auto find = [&folder](std::string_view name) -> std::string {
-    const std::string path = std::filesystem::path(folder) / trimmed(name);
+    std::string path = std::filesystem::path(folder) / trimmed(name);
     if (trimmed(name).empty()) return "";
     if (exists(path + ".safetensors")) return path + ".safetensors";
     if (exists(path)) return path;

@@ -83,15 +83,15 @@ bool holds_tensors(const Value& value) {
   return false;
 }
 
-const Value& state_dict_in(const Value& root, const File& file) {
-  if (holds_tensors(root)) return root;
+const Value* state_dict_in(const Value& root, const File& file) {
+  if (holds_tensors(root)) return &root;
   const size_t count = root.kind == Kind::dictionary ? root.items.size() : 0;
   std::string known;
   for (const std::string_view key : kStateDictKeys) {
     // Of equal keys, the last counts.
     const Value* found = nullptr;
     for (size_t i = 0; i < count; i += 2) found = root.items[i]->text == key ? root.items[i + 1] : found;
-    if (found != nullptr && holds_tensors(*found)) return *found;
+    if (found != nullptr && holds_tensors(*found)) return found;
     known += concat(known.empty() ? "" : ", ", key);
   }
   file.refuse(concat("has no named tensors at its top level, nor under ", known,
@@ -160,7 +160,7 @@ class TorchReader {
   std::map<std::string, StoredTensor> read() {
     const Zip::Part description = zip_.open(folder_ + "data.pkl", kLongestPickle);
     const Pickle pickle(description.contents(), file_, is_allowed);
-    const std::vector<const Value*>& items = state_dict_in(pickle.root(), file_).items;
+    const std::vector<const Value*>& items = state_dict_in(pickle.root(), file_)->items;
     std::map<std::string, StoredTensor> tensors;
     for (size_t i = 0; i < items.size(); i += 2) {
       if (!is_tensor(items[i + 1])) continue;
