@@ -60,7 +60,8 @@ std::string percent_decoded(std::string_view run) {
   std::string text;
   std::string unfinished;
   for (const unicode::Character c : unicode::characters(bytes)) {
-    if (!unfinished.empty() && starts_a_character(unfinished += c.bytes)) continue;
+    if (!unfinished.empty()) unfinished += c.bytes;
+    if (!unfinished.empty() && starts_a_character(unfinished)) continue;
     unfinished = unicode::is_valid(c.bytes) ? "" : c.bytes;
     text += unicode::encode(c.code);
   }
