@@ -41,6 +41,11 @@ def distance_outside(shape: str, x: torch.Tensor, y: torch.Tensor) -> torch.Tens
     return torch.maximum(y - 11, 0.866 * x.abs() - 0.5 * (y + 13))
 
 
+def paint(colour: str, distance: torch.Tensor) -> torch.Tensor:
+    foreground, background = (torch.tensor(rgb).view(3, 1, 1, 1) for rgb in (COLOURS[colour], BACKGROUND))
+    return torch.lerp(background, foreground, (0.5 - distance).clamp(0, 1)) * 2 - 1
+
+
 def draw(subject: Subject, rng: random.Random, scales: tuple[float, float] = (1, 1)) -> torch.Tensor:
     """Returns [3, FRAMES, SIZE, SIZE] in -1..1. `scales` are the shape's size in the first frame and in the last."""
     dx, dy = DIRECTIONS[subject.direction]
@@ -50,7 +55,10 @@ def draw(subject: Subject, rng: random.Random, scales: tuple[float, float] = (1,
     x = axis.view(1, 1, -1) - (dx * along + abs(dy) * across)
     y = axis.view(1, -1, 1) - (dy * along + abs(dx) * across)
     scale = torch.linspace(*scales, FRAMES).view(-1, 1, 1)
-    coverage = (0.5 - scale * distance_outside(subject.shape, x / scale, y / scale)).clamp(0, 1)
-    colour = torch.tensor(COLOURS[subject.colour]).view(3, 1, 1, 1)
-    background = torch.tensor(BACKGROUND).view(3, 1, 1, 1)
-    return torch.lerp(background, colour, coverage) * 2 - 1
+    return paint(subject.colour, scale * distance_outside(subject.shape, x / scale, y / scale))
+
+
+def draw_wrapping(subject: Subject, centres: torch.Tensor) -> torch.Tensor:
+    """A frame for each (x, y) of `centres`, in pixels from the top left. What leaves one edge enters opposite."""
+    x, y = ((torch.arange(SIZE) + 0.5 - centres[..., None] + SIZE / 2) % SIZE - SIZE / 2).unbind(1)
+    return paint(subject.colour, distance_outside(subject.shape, x[:, None, :], y[:, :, None]))

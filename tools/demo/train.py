@@ -27,6 +27,13 @@ PADDED_TEXT_LENGTH = 512
 CLIPS_PER_SUBJECT = 64
 
 
+def decoding_loss(vae: AutoencoderKLWan, latents: torch.Tensor, video: torch.Tensor) -> torch.Tensor:
+    # decode() clamps to -1..1, where no gradient flows, so the targets stay just inside.
+    error = vae.decode(latents).sample - video.clamp(-0.98, 0.98)
+    loss: torch.Tensor = error.abs().mean() + 2 * error.square().mean()
+    return loss
+
+
 def train_vae(steps: int, rng: random.Random) -> AutoencoderKLWan:
     # Wan 2.2's design with one level fewer: its 2x2 patches keep the convolutions off the full resolution.
     vae = AutoencoderKLWan(
@@ -53,10 +60,8 @@ def train_vae(steps: int, rng: random.Random) -> AutoencoderKLWan:
         count, size, frames = (4, 32, 9) if step < 0.85 * steps else (2, clips.SIZE, clips.FRAMES)
         video = torch.stack([crop(size, frames) for _ in range(count)])
         posterior = vae.encode(video).latent_dist
-        # decode() clamps to -1..1, where no gradient flows, so the targets stay just inside.
-        error = vae.decode(posterior.sample()).sample - video.clamp(-0.98, 0.98)
         divergence = 0.5 * (posterior.mean**2 + posterior.var - 1 - posterior.logvar).mean()
-        loss: torch.Tensor = error.abs().mean() + 2 * error.square().mean() + 2e-3 * divergence
+        loss: torch.Tensor = decoding_loss(vae, posterior.sample(), video) + 2e-3 * divergence
         return loss
 
     minimise(loss_at, vae.parameters(), steps, rate=3e-3)
@@ -73,6 +78,18 @@ def encode_clips(vae: AutoencoderKLWan, rng: random.Random) -> torch.Tensor:
     deviation = (latents - mean).std()
     vae.register_to_config(latents_mean=mean.flatten().tolist(), latents_std=[deviation.item()] * LATENT_CHANNELS)
     return (latents - mean) / deviation
+
+
+def statistics(vae: AutoencoderKLWan) -> list[torch.Tensor]:
+    return [torch.tensor(vae.config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std")]
+
+
+@torch.no_grad()
+def encode(vae: AutoencoderKLWan, videos: torch.Tensor) -> torch.Tensor:
+    """Latents, normalised by the recorded statistics."""
+    mean, deviation = statistics(vae)
+    latents: torch.Tensor = (vae.encode(videos).latent_dist.mean - mean) / deviation
+    return latents
 
 
 def make_tokenizer() -> Tokenizer:
@@ -111,14 +128,10 @@ class FoldedPadding(WanAttnProcessor):
         return result
 
 
-def flow_loss(
-    latents: torch.Tensor,
-    tokenizer: Tokenizer,
-    text_encoder: UMT5EncoderModel,
-    transformer: WanTransformer3DModel,
-    rng: random.Random,
-) -> Callable[[int], torch.Tensor]:
-    """The flow-matching loss on a fresh batch."""
+def text_embedder(
+    tokenizer: Tokenizer, text_encoder: UMT5EncoderModel, transformer: WanTransformer3DModel
+) -> Callable[[list[str]], torch.Tensor]:
+    """Embeds captions. The transformer's padding is folded to suit the latest batch of them."""
     folded = FoldedPadding()
     for block in transformer.blocks:
         block.attn2.set_processor(folded)
@@ -132,6 +145,19 @@ def flow_loss(
         folded.bias = weight.log()[:, None, None, :]
         embeddings: torch.Tensor = text_encoder(ids, real).last_hidden_state * real[..., None]
         return embeddings
+
+    return embed
+
+
+def flow_loss(
+    latents: torch.Tensor,
+    tokenizer: Tokenizer,
+    text_encoder: UMT5EncoderModel,
+    transformer: WanTransformer3DModel,
+    rng: random.Random,
+) -> Callable[[int], torch.Tensor]:
+    """The flow-matching loss on a fresh batch."""
+    embed = text_embedder(tokenizer, text_encoder, transformer)
 
     def loss_at(_: int) -> torch.Tensor:
         chosen = [rng.randrange(len(clips.SUBJECTS)) for _ in range(24)]
@@ -173,6 +199,16 @@ def train_generator(
     loss_at = flow_loss(latents, tokenizer, text_encoder, transformer, rng)
     minimise(loss_at, [*text_encoder.parameters(), *transformer.parameters()], steps, rate=2e-3)
     return text_encoder, transformer
+
+
+def load(folder: Path) -> tuple[AutoencoderKLWan, Tokenizer, UMT5EncoderModel, WanTransformer3DModel]:
+    """A trained model's parts in f32, with only the transformer left trainable."""
+    return (
+        AutoencoderKLWan.from_pretrained(folder / "vae").float().requires_grad_(False),
+        Tokenizer.from_file(str(folder / "tokenizer/tokenizer.json")),
+        UMT5EncoderModel.from_pretrained(folder / "text_encoder").float().requires_grad_(False),
+        WanTransformer3DModel.from_pretrained(folder / "transformer").float(),
+    )
 
 
 def write_json(path: Path, content: dict[str, object]) -> None:

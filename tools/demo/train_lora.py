@@ -8,26 +8,22 @@ import random
 from pathlib import Path
 
 import torch
-from diffusers import AutoencoderKLWan, WanTransformer3DModel
+from diffusers import AutoencoderKLWan
 from peft import LoraConfig, get_peft_model_state_dict
 from safetensors.torch import save_file
-from tokenizers import Tokenizer
-from transformers import UMT5EncoderModel
 
 from tools.demo import clips
 from tools.demo.optimise import minimise
-from tools.demo.train import flow_loss
+from tools.demo.train import encode, flow_loss, load
 
 RANK = 8
 SCALES = (0.4, 1.45)
 CLIPS_PER_SUBJECT = 12
 
 
-@torch.no_grad()
 def encode_clips(vae: AutoencoderKLWan, rng: random.Random) -> torch.Tensor:
     batches = (torch.stack([clips.draw(s, rng, SCALES) for _ in range(CLIPS_PER_SUBJECT)]) for s in clips.SUBJECTS)
-    mean, deviation = (torch.tensor(vae.config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
-    return (torch.stack([vae.encode(batch).latent_dist.mean for batch in batches]) - mean) / deviation
+    return torch.stack([encode(vae, batch) for batch in batches])
 
 
 def main() -> None:
@@ -40,10 +36,9 @@ def main() -> None:
     torch.manual_seed(2)
     rng = random.Random(2)
 
-    latents = encode_clips(AutoencoderKLWan.from_pretrained(args.model / "vae").float(), rng)
-    tokenizer = Tokenizer.from_file(str(args.model / "tokenizer/tokenizer.json"))
-    text_encoder = UMT5EncoderModel.from_pretrained(args.model / "text_encoder").float().requires_grad_(False)
-    transformer = WanTransformer3DModel.from_pretrained(args.model / "transformer").float().requires_grad_(False)
+    vae, tokenizer, text_encoder, transformer = load(args.model)
+    latents = encode_clips(vae, rng)
+    transformer.requires_grad_(False)
     layers = ["to_q", "to_k", "to_v", "to_out.0", "net.0.proj", "net.2"]
     transformer.add_adapter(LoraConfig(r=RANK, lora_alpha=RANK, target_modules=layers))
     trained = [weight for weight in transformer.parameters() if weight.requires_grad]
