@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ struct LoraArgument {
   std::vector<double> strengths{1};  // for each step
   Experts experts = Experts::both;
   Stages stages = Stages::both;
+  std::optional<int64_t> from_frame;  // for --lora-at
 };
 
 // FILE[:STRENGTH[/STRENGTH...]]. A path that exists as typed is never split.

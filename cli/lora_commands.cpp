@@ -18,7 +18,8 @@ using nlohmann::ordered_json;
 
 std::optional<BaseModel> open_model(const std::string& path) {
   if (path.empty()) return std::nullopt;
-  return path == "demo" ? BaseModel::open(Folder(path, demo_files())) : BaseModel::open(path);
+  const std::optional<Folder> demo = built_in_model(path);
+  return demo ? BaseModel::open(*demo) : BaseModel::open(path);
 }
 
 std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras) {

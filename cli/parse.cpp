@@ -54,6 +54,16 @@ uint64_t seed_in(const std::string& flag, const std::string& text) {
   return number_in<int64_t>(flag, text) == 0 ? 0 : std::random_device()();
 }
 
+// FRAME:REST
+std::pair<int64_t, std::string> frame_and_rest_in(const std::string& flag, const std::string& text,
+                                                  const char* example) {
+  const size_t colon = text.find(':');
+  if (colon == std::string::npos || colon == 0 || text.find_first_not_of("0123456789") != colon)
+    throw InputError(
+        concat(flag, " ", quote(text), " must start with a frame's number and a colon, as in 48:", example));
+  return {number_in<int64_t>(flag, text.substr(0, colon)), text.substr(colon + 1)};
+}
+
 // Adds one command's flags, under headings.
 class Flags {
  public:
@@ -133,10 +143,20 @@ void add_type_and_json_flags(Flags& flags, Arguments& arguments) {
 }
 
 void add_model_and_output_flags(Flags& flags, Arguments& arguments) {
-  flags.text("-m,--model", "FOLDER", arguments.options.model, "a diffusers folder, or demo (the default)");
+  flags.text("-m,--model", "FOLDER", arguments.options.model,
+             "a diffusers or MAGI-1 folder, demo (the default) or demo-causal");
   flags.path("-o,--output", arguments.request.output,
              ".mp4 (output.mp4 by default), .webm, .gif, frame_%04d.png or .safetensors");
   flags.number("--fps", arguments.request.fps, "frames per second");
+}
+
+void add_part_flags(Flags& flags, Options& options) {
+  flags.heading("Parts, in place of the model's own");
+  flags.path("--diffusion-model", options.diffusion_model, "the transformer's weights: safetensors, or a .pt");
+  flags.path("--config", options.config, "its config, in diffusers' form or the makers'");
+  flags.path("--vae", options.vae, "the VAE's weights or folder");
+  flags.path("--t5xxl", options.t5xxl, "the text encoder's weights or folder");
+  flags.path("--tokenizer", options.tokenizer, "the tokenizer's folder");
 }
 
 void add_running_flags(Flags& flags, Arguments& arguments) {
@@ -191,6 +211,38 @@ void add_ltx_flags(Flags& flags, Arguments& arguments) {
       [&](const std::string& flag, const std::string& text) { request.stage_two_sigmas = numbers_in(flag, text); });
 }
 
+void add_chunk_flags(Flags& flags, Arguments& arguments) {
+  Request& request = arguments.request;
+  flags.heading("Long video (MAGI-1 and causal Wan)");
+  flags.flag("--causal", request.causal, "drive a Self-Forcing or LongLive Wan chunk by chunk");
+  flags.number("--chunk-frames", request.chunk_frames, "latent frames in a chunk");
+  flags.number("--kv-window", request.kv_window, "latent frames that a causal chunk sees, with its own");
+  flags.number("--kv-sink", request.kv_sink, "how many of those stay at the video's start");
+  flags.text("--kv-positions", "KIND", request.kv_positions, "absolute, or window to number frames within it");
+  flags
+      .add("--prompt-at", "FRAME:TEXT", "repeatable; the prompt from that frame on",
+           [&](const std::string& flag, const std::string& text) {
+             const auto [frame, prompt] = frame_and_rest_in(flag, text, "the fox lies down");
+             request.prompt_changes.push_back({frame, prompt});
+           })
+      ->trigger_on_parse();
+  flags
+      .add("--lora-at", "FRAME:FILE[:S]", "repeatable; an adapter's strength from that frame on",
+           [&](const std::string& flag, const std::string& text) {
+             const auto [frame, lora] = frame_and_rest_in(flag, text, "ink.safetensors:0.8");
+             arguments.loras.emplace_back(parse_lora(lora)).from_frame = frame;
+           })
+      ->trigger_on_parse();
+  flags.path("-i,--init-img", request.init_image, "a picture for MAGI-1 to start from");
+  flags.path("--prefix-video", request.prefix_video, "or a video for it to continue");
+  flags.heading("FlowCache");
+  flags.text("--cache-mode", "MODE", request.cache_mode, "none, or flowcache to skip steps that change little");
+  flags.number("--cache-threshold", request.cache_threshold, "higher skips more; 0 skips none");
+  flags.number("--cache-warmup", request.cache_warmup, "first steps that are never skipped");
+  flags.number("--kv-budget", request.kv_budget, "chunks of keys and values that MAGI-1 compresses its past into");
+  flags.text("--kv-queries", "WHICH", request.kv_queries, "that score them: frame, all or a count");
+}
+
 void add_allow_unmatched_flag(Flags& flags, Arguments& arguments) {
   flags.flag("--allow-unmatched", arguments.allow_unmatched, "go on when some tensors fit nothing in the model");
 }
@@ -210,7 +262,7 @@ using AddCommand = std::function<Flags(const char* name, const char* help, Comma
 
 void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
   ToolArguments& tool = arguments.tool;
-  constexpr const char* kModelHelp = "a safetensors file, a folder of shards, a diffusers folder, or demo";
+  constexpr const char* kModelHelp = "a file of weights, a folder of shards, a diffusers folder, or demo";
   const auto add_one_file = [&tool](Flags& flags) {
     flags
         .add("file", "FILE", "an adapter, or a PEFT folder",
@@ -275,7 +327,9 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   flags.number("--video-frames", request.frames, "the video's length");
   add_sampling_flags(flags, request);
   add_ltx_flags(flags, arguments);
+  add_chunk_flags(flags, arguments);
   add_adapter_flags(flags, arguments);
+  add_part_flags(flags, arguments.options);
   add_running_flags(flags, arguments);
   flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");
   flags.flag("--no-decode", request.decode, "stop at the latents", false);
@@ -308,6 +362,7 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   Flags decode_flags = add_command("decode", "Make a video from saved latents", decode);
   decode_flags.path("latents", arguments.latents, "a .safetensors output of generate")->required();
   add_model_and_output_flags(decode_flags, arguments);
+  add_part_flags(decode_flags, arguments.options);
   add_running_flags(decode_flags, arguments);
   add_lora_commands(commands_of(*app.add_subcommand("lora", "Inspect, check, merge, bake, convert or extract adapters")
                                      ->footer("")

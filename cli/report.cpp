@@ -26,6 +26,14 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
   const auto add = [&settings](const char* name, const auto& value) {
     if (value) settings[name] = *value;
   };
+  const Options& options = arguments.options;
+  for (const auto& [name, path] : {std::pair("diffusion_model", options.diffusion_model),
+                                   {"config", options.config},
+                                   {"vae", options.vae},
+                                   {"t5xxl", options.t5xxl},
+                                   {"tokenizer", options.tokenizer}}) {
+    if (!path.empty()) settings[name] = path;
+  }
   if (request.steps) {
     settings["prompt"] = request.prompt;
     settings["negative_prompt"] = request.negative_prompt;
@@ -51,10 +59,25 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
     settings["upsampler"] = request.upsampler;
     settings["stage_two_sigmas"] = request.stage_two_sigmas;
   }
-  for (const auto& [path, strengths, experts, stages] : arguments.loras) {
+  if (request.causal) settings["causal"] = true;
+  add("chunk_frames", request.chunk_frames);
+  add("kv_window", request.kv_window);
+  add("kv_sink", request.kv_sink);
+  add("kv_positions", request.kv_positions);
+  for (const auto& [frame, prompt] : request.prompt_changes)
+    settings["prompt_changes"].push_back({{"frame", frame}, {"prompt", prompt}});
+  if (!request.init_image.empty()) settings["init_image"] = request.init_image;
+  if (!request.prefix_video.empty()) settings["prefix_video"] = request.prefix_video;
+  add("cache_mode", request.cache_mode);
+  add("cache_threshold", request.cache_threshold);
+  add("cache_warmup", request.cache_warmup);
+  add("kv_budget", request.kv_budget);
+  add("kv_queries", request.kv_queries);
+  for (const auto& [path, strengths, experts, stages, from_frame] : arguments.loras) {
     const char* aim = std::array{"both", "high_noise", "low_noise"}[static_cast<size_t>(experts)];
     settings["loras"].push_back({{"path", path}, {"strengths", strengths}, {"experts", aim}});
     if (stages == Stages::second) settings["loras"].back()["stage"] = 2;
+    if (from_frame) settings["loras"].back()["from_frame"] = *from_frame;
   }
   settings["backend"] = report.backend;
   settings["type"] = report.type;
@@ -105,6 +128,14 @@ void print_report_as_json(const Arguments& arguments, const Report& report) {
       {"seconds",
        {{"load", seconds.load}, {"text", seconds.text}, {"denoise", seconds.denoise}, {"decode", seconds.decode}}},
       {"peak_bytes", report.peak_bytes}};
+  if (report.frames > 0) object["frames"] = report.frames;
+  if (const Report::Cache& cache = report.cache; report.settings.cache_mode == "flowcache" && !arguments.dry_run) {
+    object["cache"] = {{"steps", cache.steps},
+                       {"reused_steps", cache.reused_steps},
+                       {"compressions", cache.compressions},
+                       {"dropped_tokens", cache.dropped_tokens},
+                       {"compression_seconds", cache.compression_seconds}};
+  }
   if (!arguments.dry_run) object["output"] = report.settings.output;
   print_json(object);
 }
@@ -125,7 +156,9 @@ void print_plan(std::ostream& out, const Arguments& arguments, const Report& rep
     print_row(
         out, {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
               bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops), pieces_of(network)});
-    tensors += network.tensors_used + network.tensors_spare;
+    // An encoder shares its file with the decoder.
+    const bool counted = network.name == "vae_encoder" && report.settings.decode;
+    if (!counted) tensors += network.tensors_used + network.tensors_spare;
   }
   out << "\nAll " << tensors << " tensors are accounted for. The job is " << format_flops(total_flops(plan))
       << ", and needs " << bytes(plan.peak_bytes) << " of memory: it "

@@ -57,12 +57,43 @@ std::vector<LoraArgument> adapters_of(const Arguments& arguments, Request& reque
     throw InputError(
         "the negative prompt has a <lora:...> tag. Put it in the prompt, with a negative strength if you mean that");
   }
+  for (const PromptChange& change : request.prompt_changes) {
+    if (change.prompt.find("<lora:") != std::string::npos)
+      throw InputError("a --prompt-at has a <lora:...> tag. Use --lora-at for that");
+  }
   std::vector<LoraArgument> loras = arguments.loras;
   if (request.upsampler.empty() && std::ranges::count(loras, Stages::second, &LoraArgument::stages) > 0) {
     throw InputError("--stage-two-lora needs --upsampler. For a run of one stage, use --lora");
   }
   std::ranges::move(take_lora_tags(request.prompt, arguments.lora_folder), std::back_inserter(loras));
   return loras;
+}
+
+// A --lora-at ends whatever use of the same file came before it.
+std::vector<Binding> bindings_of(const Arguments& arguments, Pipeline& pipeline, const Observer& observer) {
+  std::vector<LoraArgument> loras = arguments.loras;
+  std::ranges::stable_sort(loras, {}, &LoraArgument::from_frame);
+  std::vector<Binding> bindings;
+  for (const auto& [path, strengths, experts, stages, from_frame] : loras) {
+    std::optional<Adapter> adapter;
+    for (size_t i = 0; from_frame && i < bindings.size(); ++i) {
+      if (std::error_code error; !std::filesystem::equivalent(loras[i].path, path, error)) continue;
+      adapter = bindings[i].adapter;
+      bindings[i].until_frame = bindings[i].until_frame.value_or(*from_frame);
+    }
+    if (!adapter) adapter = pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer);
+    bindings.push_back({*adapter, strengths, experts, stages, from_frame.value_or(0)});
+  }
+  return bindings;
+}
+
+void print_savings(const Report& report) {
+  const Report::Cache& cache = report.cache;
+  std::cout << "FlowCache reused " << cache.reused_steps << " of " << cache.steps << " steps";
+  if (report.settings.kv_budget)
+    std::cout << ", and dropped " << cache.dropped_tokens << " tokens in " << cache.compressions
+              << (cache.compressions == 1 ? " compression" : " compressions");
+  std::cout << '\n';
 }
 
 int print_results(const Arguments& arguments, const Report& report) {
@@ -78,8 +109,10 @@ int print_results(const Arguments& arguments, const Report& report) {
   } else {
     const Request& settings = report.settings;
     const auto& [load, text, denoise, decode] = report.seconds;
+    const int64_t frames = report.frames > 0 ? report.frames : settings.frames.value_or(0);
+    if (settings.cache_mode == "flowcache") print_savings(report);
     std::cout << "wrote " << settings.output << " (" << settings.width.value_or(0) << "x" << settings.height.value_or(0)
-              << ", " << settings.frames.value_or(0) << (settings.frames == 1 ? " frame" : " frames")
+              << ", " << frames << (frames == 1 ? " frame" : " frames")
               << (settings.steps ? concat(", seed ", settings.seed) : "") << ") in "
               << format_duration(load + text + denoise + decode) << '\n';
   }
@@ -97,13 +130,7 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
     throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
   }
   const auto job = [&](const Observer& observer) {
-    std::vector<Binding> bindings;
-    bindings.reserve(arguments.loras.size());
-    for (const auto& [path, strengths, experts, stages] : arguments.loras) {
-      bindings.push_back({pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer),
-                          strengths, experts, stages});
-    }
-    pipeline.bind(bindings);
+    pipeline.bind(bindings_of(arguments, pipeline, observer));
     return arguments.dry_run ? pipeline.plan(request, observer) : pipeline.generate(request, observer);
   };
   return print_results(arguments, run_with_progress(stop, job));

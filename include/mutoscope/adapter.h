@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,10 @@ struct Binding {
   std::vector<double> strengths;
   Experts experts = Experts::both;
   Stages stages = Stages::both;
+  /// In a chunk-by-chunk run, it is in use for the chunks that start from this frame of the video on, and before that
+  /// one. Steps then count within each chunk.
+  int64_t from_frame = 0;
+  std::optional<int64_t> until_frame;
 };
 
 }  // namespace mutoscope

@@ -17,7 +17,7 @@ namespace mutoscope {
 
 /// Which model to run, and where. Later versions add fields, so set them by name.
 struct Options {
-  std::string model = "demo";    ///< a diffusers folder, or "demo"
+  std::string model = "demo";    ///< a diffusers or MAGI-1 folder, "demo" or "demo-causal"
   std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
   std::string type = "auto";     ///< of the large products: "f32", "bf16", or whichever is faster here
   int threads = 0;               ///< 0 for one on each core
@@ -30,6 +30,13 @@ struct Options {
   /// "immediately" (and "auto") fuses adapters into the weights, which costs nothing per step. "at_runtime" runs them
   /// as a side branch, which makes a swap all but free.
   std::string adapter_mode = "auto";
+
+  /// Each replaces one part of `model`. Weights are a file, which takes that part's config, or a folder with its own.
+  std::string diffusion_model;  ///< under diffusers' names or the makers'
+  std::string config;           ///< the transformer's, in diffusers' form or the makers'
+  std::string vae;
+  std::string t5xxl;
+  std::string tokenizer;  ///< a folder
 };
 
 struct Frame {
@@ -47,7 +54,7 @@ struct Sound {
 };
 
 struct Progress {
-  std::string stage;  ///< "text", "load", "denoise" or "decode"
+  std::string stage;  ///< "text", "load", "denoise" or "decode"; a chunk-by-chunk run decodes within "denoise"
   double done;        ///< from 0 to `total`
   int64_t total;      ///< steps or frames, and 1 in the other stages
 };
@@ -77,7 +84,7 @@ struct Plan {
   };
 
   std::vector<Network> networks;
-  int64_t peak_bytes = 0;  ///< of the whole process, with one network loaded at a time
+  int64_t peak_bytes = 0;  ///< of the whole process, with one network loaded at a time, or two in a chunk-by-chunk run
   int64_t available_bytes = 0;
 };
 
@@ -94,6 +101,14 @@ struct Report {
     double seconds = 0;
     double flops = 0;
   };
+  /// What FlowCache saved. Steps are counted for each chunk, and tokens for each layer and head.
+  struct Cache {
+    int64_t steps = 0;
+    int64_t reused_steps = 0;
+    int64_t compressions = 0;
+    int64_t dropped_tokens = 0;
+    double compression_seconds = 0;
+  };
 
   Request settings;  ///< with the defaults and adjustments filled in
   std::string backend;
@@ -103,11 +118,14 @@ struct Report {
   Seconds seconds;
   std::vector<Operation> operations;
   int64_t peak_bytes = 0;  ///< the most that the process has held
+  int64_t frames = 0;      ///< in the video, which for MAGI-1 may be more than `settings` asks for
+  Cache cache;
 };
 
 /// A model, ready to make videos, one at a time. All input is checked before any long work, and a mistake in it throws
 /// InputError. An output appears whole or not at all. If decoding or encoding fails, the latents are saved and the
-/// error says where.
+/// error says where. A chunk-by-chunk run hands on its frames as each chunk is finished, and if it is stopped, its
+/// output holds those chunks.
 class Pipeline {
  public:
   explicit Pipeline(const Options& options = {});
@@ -121,7 +139,7 @@ class Pipeline {
   /// Makes the video from a safetensors file of `latents`. Of the request, only `output` and `fps` count.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
 
-  /// Reads and checks a safetensors adapter or a PEFT folder, and keeps a copy of its factors. A file that would take
+  /// Reads and checks an adapter's file or a PEFT folder, and keeps a copy of its factors. A file that would take
   /// over a sixteenth of the memory is read as it is needed, like the model's, and must then not be overwritten. It
   /// changes nothing until it is bound.
   Adapter add_adapter(const std::string& path, const AdapterOptions& options = {}, const Observer& observer = {});

@@ -7,6 +7,12 @@
 
 namespace mutoscope {
 
+/// In a chunk-by-chunk run, the prompt from the first chunk that starts at or after this frame of the video.
+struct PromptChange {
+  int64_t frame = 0;
+  std::string prompt;
+};
+
 /// One video to make. Whatever is left unset takes the model's own default. Later versions add fields, so set them by
 /// name. Each field is a flag of `mutoscope generate`, and messages call it by that flag.
 struct Request {
@@ -44,8 +50,31 @@ struct Request {
   std::string upsampler;
   std::vector<double> stage_two_sigmas;
 
+  /// Drives a Wan that was trained for it (Self-Forcing, LongLive) chunk by chunk. MAGI-1 always runs so.
+  bool causal = false;
+  /// These three count latent frames. A causal Wan's chunk sees a window of them, its own included, of which the sink
+  /// stays at the video's start.
+  std::optional<int64_t> chunk_frames;
+  std::optional<int64_t> kv_window;
+  std::optional<int64_t> kv_sink;
+  std::optional<std::string> kv_positions;  ///< "absolute", or "window" to number frames within the window
+  std::vector<PromptChange> prompt_changes;
+  /// For MAGI-1: a picture to start from, or a video to continue.
+  std::string init_image;
+  std::string prefix_video;
+
+  /// "flowcache" lets a step reuse the last output while the input has changed by less than the threshold. The default
+  /// is "none".
+  std::optional<std::string> cache_mode;
+  std::optional<double> cache_threshold;
+  std::optional<int64_t> cache_warmup;  ///< steps that are always computed
+  /// With FlowCache on MAGI-1, the chunks of keys and values to stay inside, by compressing the finished ones.
+  std::optional<int64_t> kv_budget;
+  std::optional<std::string> kv_queries;  ///< that score them: "frame", "all", or a count
+
   /// A safetensors file whose `noise`, `prompt_embeds` and `negative_prompt_embeds` replace what would be computed.
-  /// LTX also takes `audio_noise`, `prompt_attention_mask` and `negative_prompt_attention_mask`.
+  /// LTX also takes `audio_noise`, `prompt_attention_mask` and `negative_prompt_attention_mask`; MAGI-1
+  /// `prefix_latents`; and causal Wan `step_noise`.
   std::string inputs;
   /// False stops at the latents.
   bool decode = true;

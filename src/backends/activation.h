@@ -10,7 +10,9 @@ enum class Activation : uint8_t {
   silu,
   relu,
   twice_sigmoid,  // a gate that is 1 at rest
-  sine_squared
+  sine_squared,
+  gelu_erf,
+  tanh
 };
 
 }  // namespace mutoscope

@@ -73,7 +73,8 @@ struct Softmax {
 };
 
 struct Norm {
-  enum class Kind : uint8_t { rms, layer };
+  // `deviation` is a LayerNorm that adds eps to the standard deviation, not to the variance.
+  enum class Kind : uint8_t { rms, layer, deviation };
   Kind kind;
   float eps;
   Tensor gain;  // optional, [width]
@@ -183,6 +184,7 @@ class Backend {
                         const Tensor& y) = 0;
   virtual void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
                          const Tensor& y) = 0;
+  virtual void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) = 0;
   virtual void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) = 0;
 
   // The fused kernels, whose roundings docs/kernels.md fixes. Every back end gives the same bits.

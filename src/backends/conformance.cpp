@@ -43,8 +43,9 @@ struct Check {
 
 using Checks = std::vector<Check>;
 
-constexpr std::array kActivations{Activation::none, Activation::gelu_tanh,     Activation::silu,
-                                  Activation::relu, Activation::twice_sigmoid, Activation::sine_squared};
+constexpr std::array kActivations{Activation::none,     Activation::gelu_tanh,     Activation::silu,
+                                  Activation::relu,     Activation::twice_sigmoid, Activation::sine_squared,
+                                  Activation::gelu_erf, Activation::tanh};
 
 void add_elementwise_checks(Checks& checks) {
   checks.push_back({"copy, transposing", true,
@@ -93,6 +94,13 @@ void add_elementwise_checks(Checks& checks) {
                         return t.ops.normalize(t.f32({4, 5, 43}), norm, t.type, activation);
                       }});
   }
+  for (const float size : {1e-3F, 0.3F}) {
+    checks.push_back({concat("tanh near ", size), false,
+                      [=](Trial& t) { return t.ops.activate(t.ops.upload(t.host({3, 77}, size)), Activation::tanh); }});
+  }
+  checks.push_back({"normalize, with eps on the deviation", false, [](Trial& t) {
+                      return t.ops.normalize(t.strided({7, 3, 16}), {Norm::Kind::deviation, 0.5F}, t.type);
+                    }});
 }
 
 void add_linear_checks(Checks& checks) {
@@ -192,6 +200,13 @@ void add_attention_checks(Checks& checks) {
                                                  {2 / std::sqrt(static_cast<float>(size[3])), bias});
                         }});
     }
+  }
+  // queries, group, keys, heads, dim
+  for (const Shape& size : {Shape{1, 1, 1, 1, 2}, {131, 3, 530, 2, 16}, {5, 50, 37, 3, 10}}) {
+    checks.push_back({concat("attention_received ", to_string(size)), false, [=](Trial& t) {
+                        const Tensor q = t.random({size[0] * size[1], size[3], size[4]});
+                        return t.ops.attention_received(q, size[1], t.strided({size[2], size[3], size[4]}), 0.4F);
+                      }});
   }
   for (const int64_t dim : {64, 128}) {
     checks.push_back({concat("attention on a fused QKV, dim ", dim), false, [dim](Trial& t) {

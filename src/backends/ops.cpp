@@ -215,6 +215,19 @@ Tensor Ops::attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax
   return y;
 }
 
+Tensor Ops::attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale) {
+  const Arguments check("attention_received");
+  check.rows("q", q, {-1, -1, -1});
+  check.rows("k", k, {-1, q.size(1), q.size(2)});
+  check.type("k", k, q.dtype());
+  check.require(group > 0 && q.size(0) > 0 && q.size(0) % group == 0, "the queries must be whole groups");
+  check.require(scale > 0, "the scale must be positive");
+  Tensor y = empty({k.size(1), k.size(0)}, DType::f32);
+  run("attention_received", y, product({2, q.count(), k.size(0)}),
+      [&] { backend_->attention_received(q, group, k, scale, y); });
+  return y;
+}
+
 Tensor Ops::normalize(const Tensor& x, const Norm& norm, DType dtype, Activation activation) {
   const Arguments check("normalize");
   check.rows("x", x, x.shape());

@@ -62,6 +62,9 @@ class Ops {
   Tensor convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options);
   // q [queries, heads, dim], k and v [keys, heads, dim], to [queries, heads, dim], all of one type.
   Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax);
+  // Each key's attention weight, summed over the queries, as f32 [heads, keys]. q is [queries * group, heads, dim], and
+  // a query's score is the largest among its group of rows.
+  Tensor attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale);
   // Over the last axis.
   Tensor normalize(const Tensor& x, const Norm& norm, DType dtype, Activation activation = Activation::none);
 

@@ -27,6 +27,12 @@ void PlanningBackend::linear(const Tensor& x, const Packed& /*matrix*/, const Ep
   peak_ = std::max(peak_, live_ + target_.scratch_bytes(x.size(0), x.size(1)));
 }
 
+// A back end holds some queries' scores for every key, as a linear layer holds some of its rows.
+void PlanningBackend::attention_received(const Tensor& q, int64_t /*group*/, const Tensor& k, float /*scale*/,
+                                         const Tensor& /*y*/) {
+  peak_ = std::max(peak_, live_ + k.bytes() + target_.scratch_bytes(q.size(0), k.size(0)));
+}
+
 void PlanningBackend::convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& /*options*/,
                                const Tensor& /*y*/) {
   peak_ = std::max(peak_, live_ + target_.convolution_scratch_bytes(frames[0], filter));

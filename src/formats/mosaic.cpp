@@ -27,11 +27,13 @@ void Mosaic::place(const Tensor& patch, int64_t frame, int64_t row, int64_t colu
     file_.seekp(offset_of(frame, row + i, column));
     file_.write(reinterpret_cast<const char*>(patch[i].data()), patch[i].bytes());
   }
+  file_.flush();
   check();
 }
 
 Tensor Mosaic::frame(int64_t index) {
   Tensor whole = Tensor::empty({clip_[1], clip_[2], clip_[3]});
+  file_.clear();  // what was placed before a failure is still there
   file_.seekg(offset_of(index, 0, 0));
   file_.read(reinterpret_cast<char*>(whole.data()), whole.bytes());
   check();
@@ -44,9 +46,9 @@ int64_t Mosaic::offset_of(int64_t frame, int64_t row, int64_t column) const {
 
 void Mosaic::check() const {
   if (file_) return;
-  throw RunError(concat(staging_.folder(), ": can't hold the ",
+  throw RunError(concat(std::filesystem::path(staging_.folder()).parent_path().string(), ": can't hold the ",
                         format_bytes(static_cast<double>(offset_of(clip_[0], 0, 0))),
-                        " of decoded tiles: ", system_message(errno)));
+                        " that must wait there: ", system_message(errno), ". Choose an output with more room"));
 }
 
 }  // namespace mutoscope

@@ -129,7 +129,7 @@ Safetensors read_safetensors_head(const File& head, const std::function<File(siz
   return contents;
 }
 
-std::string safetensors_header(const std::vector<TensorEntry>& entries, const Metadata& metadata) {
+std::string safetensors_header(const std::vector<TensorEntry>& entries, const Metadata& metadata, int64_t least_bytes) {
   nlohmann::json header = nlohmann::json::object();
   if (!metadata.empty()) header["__metadata__"] = metadata;
   int64_t begin = 0;
@@ -140,7 +140,7 @@ std::string safetensors_header(const std::vector<TensorEntry>& entries, const Me
     begin = end;
   }
   std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  text.resize(round_up(std::ssize(text), 8), ' ');  // aligns the data
+  text.resize(round_up(std::max(std::ssize(text), least_bytes - 8), 8), ' ');  // aligns the data
   const uint64_t length = text.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
 }

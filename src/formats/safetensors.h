@@ -43,7 +43,9 @@ struct TensorEntry {
   DType dtype = DType::f32;
 };
 
-// What comes before the data in a file whose tensors follow in this order, so that a writer can stream them.
-std::string safetensors_header(const std::vector<TensorEntry>& entries, const Metadata& metadata);
+// What comes before the data in a file whose tensors follow in this order, so that a writer can stream them. Spaces
+// fill it up to `least_bytes`.
+std::string safetensors_header(const std::vector<TensorEntry>& entries, const Metadata& metadata,
+                               int64_t least_bytes = 0);
 
 }  // namespace mutoscope

@@ -26,6 +26,10 @@ fs::path resolved(const std::string& path) {
   return real.has_filename() ? real : real.parent_path();
 }
 
+[[noreturn]] void refuse_output(const std::string& destination, std::string_view cause) {
+  throw InputError(concat(destination, ": can't be written: ", cause, ". Choose another output"));
+}
+
 [[noreturn]] void fail_to_write(const std::string& destination) {
   throw RunError(concat(destination, ": can't be written: ", system_message(errno)));
 }
@@ -47,22 +51,25 @@ void Staging::publish(std::string_view name, const std::string& destination) con
   if (rename(staged.c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
 }
 
+void check_replaceable(const std::string& destination, std::span<const std::string> inputs) {
+  std::error_code error;
+  const fs::path path = resolved(destination);
+  if (!fs::exists(path, error)) return;
+  if (!fs::is_regular_file(path, error)) refuse_output(destination, "it is a folder or a device");
+  if (access(path.c_str(), W_OK) != 0) refuse_output(destination, system_message(errno));
+  for (const std::string& input : inputs) {
+    if (fs::equivalent(path, input, error)) refuse_output(destination, "it is one of the inputs");
+  }
+}
+
 void check_writable(const std::string& destination, int64_t bytes, std::span<const std::string> inputs) {
-  const auto refuse = [&destination](std::string_view cause) {
-    throw InputError(concat(destination, ": can't be written: ", cause, ". Choose another output"));
-  };
+  const auto refuse = [&destination](std::string_view cause) { refuse_output(destination, cause); };
   const fs::path path = resolved(destination);
   std::error_code error;
   if (destination.ends_with('/')) refuse("it names a folder");
   if (path.filename().native().size() > NAME_MAX) refuse("the name is too long");
   if (!fs::is_directory(path.parent_path(), error)) refuse("its folder does not exist");
-  if (fs::exists(path, error)) {
-    if (!fs::is_regular_file(path, error)) refuse("it is a folder or a device");
-    if (access(path.c_str(), W_OK) != 0) refuse(system_message(errno));
-    for (const std::string& input : inputs) {
-      if (fs::equivalent(path, input, error)) refuse("it is one of the inputs");
-    }
-  }
+  check_replaceable(destination, inputs);
   try {
     const Staging trial(destination);
   } catch (const RunError& failure) {
@@ -121,6 +128,10 @@ void OutputFile::write(const Tensor& tensor) {
 
 void OutputFile::sync() {
   if (fdatasync(descriptor_.get()) != 0) fail_to_write(destination_);
+}
+
+void OutputFile::rewind() {
+  if (lseek(descriptor_.get(), 0, SEEK_SET) != 0) fail_to_write(destination_);
 }
 
 void OutputFile::publish() {

@@ -26,6 +26,8 @@ class Staging {
   std::string folder_;
 };
 
+// Throws an InputError if something is at `destination` that may not be replaced, such as one of `inputs`.
+void check_replaceable(const std::string& destination, std::span<const std::string> inputs);
 // Throws an InputError unless `bytes` could be written to `destination` without harming any of `inputs`.
 void check_writable(const std::string& destination, int64_t bytes, std::span<const std::string> inputs);
 
@@ -53,6 +55,8 @@ class OutputFile {
   void write(const Tensor& tensor);
   // Waits until what has been written is on the disk.
   void sync();
+  // Writing goes on from the start, over what is there.
+  void rewind();
   void publish();
 
  private:

@@ -18,7 +18,7 @@ constexpr std::string_view kStagedSound = "sound";
 std::string extension_of(const std::string& path) { return ascii_lowercase(std::filesystem::path(path).extension()); }
 
 // ffmpeg runs in the staging folder and writes fixed names, so it never interprets a name that the user chose.
-std::string output_arguments(const std::string& path) {
+std::string output_arguments(const std::string& path, int64_t frames) {
   // Left alone, ffmpeg converts by BT.601 and tags nothing, while players assume BT.709, and the colours shift.
   constexpr std::string_view kBt709 =
       "-vf scale=out_color_matrix=bt709:out_range=tv:flags=accurate_rnd,format=yuv420p,"
@@ -26,6 +26,9 @@ std::string output_arguments(const std::string& path) {
   const std::string extension = extension_of(path);
   if (extension == ".mp4") return concat(kBt709, " -c:v libx264 -crf 17 -movflags +faststart -f mp4 ", kStagedVideo);
   if (extension == ".webm") return concat(kBt709, " -c:v libvpx-vp9 -crf 22 -b:v 0 -row-mt 1 -f webm ", kStagedVideo);
+  // For one palette ffmpeg must hold every frame, so a long video gets one for each.
+  if (extension == ".gif" && frames > 256)
+    return concat("-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 -f gif ", kStagedVideo);
   if (extension == ".gif") return concat("-vf split[a][b];[a]palettegen[p];[b][p]paletteuse -f gif ", kStagedVideo);
   if (extension == ".png") return "-c:v png -start_number 0 -f image2 %d";
   throw InputError(path + ": unknown kind of output. End it in .mp4, .webm, .gif, .png or .safetensors");
@@ -53,29 +56,36 @@ std::vector<std::string> encoder_command(const std::string& path, const VideoFor
   }
   std::istringstream words(concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width,
                                   "x", format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
-                                  sound_arguments, output_arguments(path)));
+                                  sound_arguments, output_arguments(path, format.frames)));
   std::vector<std::string> command{find_ffmpeg()};
   for (std::string word; words >> word;) command.push_back(word);
   return command;
 }
 
-std::vector<std::string> destinations_of(const std::string& path, int64_t frames) {
-  if (extension_of(path) != ".png") return {path};
+// The file that a frame goes to. It is `path` itself unless that has a PNG's counter.
+std::string destination_of(const std::string& path, int64_t frame) {
+  if (extension_of(path) != ".png") return path;
   const size_t percent = path.rfind('%');
   const size_t letter = percent == std::string::npos ? percent : path.find_first_not_of("0123456789", percent + 1);
   if (letter == std::string::npos || path[letter] != 'd' || letter - percent > 3 ||
       path.find('/', percent) != std::string::npos) {
-    if (frames == 1) return {path};
-    throw InputError(concat(path, ": one PNG can't hold ", frames, " frames. Number them, as in frame_%04d.png"));
+    return path;
   }
   const int digits = std::stoi("0" + path.substr(percent + 1, letter - percent - 1));
-  std::vector<std::string> names;
-  names.reserve(frames);
-  for (int64_t frame = 0; frame < frames; ++frame) {
-    names.push_back(
-        concat(path.substr(0, percent), std::setfill('0'), std::setw(digits), frame, path.substr(letter + 1)));
+  return concat(path.substr(0, percent), std::setfill('0'), std::setw(digits), frame, path.substr(letter + 1));
+}
+
+void check_destinations(const std::string& path, int64_t frames, std::span<const std::string> inputs,
+                        const std::stop_token& stop) {
+  const bool numbered = destination_of(path, 0) != path;
+  if (!numbered && frames > 1 && extension_of(path) == ".png")
+    throw InputError(concat(path, ": one PNG can't hold ", frames, " frames. Number them, as in frame_%04d.png"));
+  // The last name is the longest. Of the others, only one that is taken can be at fault.
+  check_writable(destination_of(path, frames - 1), 0, inputs);
+  for (int64_t frame = 0; numbered && frame + 1 < frames; ++frame) {
+    if (stop.stop_requested()) throw Cancelled("interrupted");
+    check_replaceable(destination_of(path, frame), inputs);
   }
-  return names;
 }
 
 }  // namespace
@@ -86,12 +96,11 @@ void VideoWriter::check(const std::string& path, const VideoFormat& format, std:
     throw InputError(path + ": a GIF can't play faster than 50 frames a second. Lower --fps, or write .mp4");
   constexpr int64_t kSide = 16;
   const VideoFormat tiny{kSide, kSide, 1, format.fps, {format.sound.channels, 0, format.sound.rate}};
-  output_arguments(path);  // refuses an unknown kind
-  const std::vector<std::string> destinations = destinations_of(path, format.frames);
-  for (const std::string& destination : destinations) check_writable(destination, 0, inputs);
+  output_arguments(path, 1);  // refuses an unknown kind
+  check_destinations(path, format.frames, inputs, stop);
   // Only a trial shows that this build of ffmpeg has the encoder.
   try {
-    const Staging staging(destinations.front());
+    const Staging staging(destination_of(path, 0));
     Process trial(encoder_command(path, tiny, {}, staging), staging.folder(), stop);
     trial.write(std::string(kSide * kSide * 3, '\0'));
     trial.finish();
@@ -101,11 +110,10 @@ void VideoWriter::check(const std::string& path, const VideoFormat& format, std:
   }
 }
 
-std::string VideoWriter::stale_frame_after(const std::string& path, int64_t frames) {
-  if (destinations_of(path, 1)[0] == path) return "";
-  std::error_code error;
-  const std::string next = destinations_of(path, frames + 1).back();
-  return std::filesystem::exists(next, error) ? next : "";
+std::string VideoWriter::note_on_stale_frames(const std::string& path, int64_t frames) {
+  const std::string next = destination_of(path, frames);
+  if (std::error_code error; next == path || !std::filesystem::exists(next, error)) return "";
+  return next + " and the frames after it are an earlier clip's, and are left as they are";
 }
 
 bool VideoWriter::carries_sound(const std::string& path) {
@@ -114,22 +122,22 @@ bool VideoWriter::carries_sound(const std::string& path) {
 
 VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound,
                          std::stop_token stop)
-    : destinations_(destinations_of(path, format.frames)),
-      images_(extension_of(path) == ".png"),
-      staging_(destinations_.front()),
+    : path_(path),
+      staging_(destination_of(path, 0)),
       encoder_(encoder_command(path, format, sound, staging_), staging_.folder(), std::move(stop)) {}
 
 void VideoWriter::write(std::span<const float> rgb) {
   std::string bytes(rgb.size(), '\0');
   for (size_t i = 0; i < rgb.size(); ++i) bytes[i] = static_cast<char>(std::lrint(rgb[i] * 255));
   encoder_.write(bytes);
+  ++written_;
 }
 
 void VideoWriter::publish() {
   encoder_.finish();
-  for (size_t i = 0; i < destinations_.size(); ++i) {
-    staging_.publish(images_ ? std::to_string(i) : std::string(kStagedVideo), destinations_[i]);
-  }
+  if (extension_of(path_) != ".png") return staging_.publish(kStagedVideo, path_);
+  for (int64_t frame = 0; frame < written_; ++frame)
+    staging_.publish(std::to_string(frame), destination_of(path_, frame));
 }
 
 }  // namespace mutoscope

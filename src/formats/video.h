@@ -4,7 +4,6 @@
 #include <span>
 #include <stop_token>
 #include <string>
-#include <vector>
 
 #include "formats/process.h"
 #include "formats/staging.h"
@@ -33,8 +32,8 @@ class VideoWriter {
   static void check(const std::string& path, const VideoFormat& format, std::span<const std::string> inputs,
                     const std::stop_token& stop);
 
-  // The file that an earlier, longer sequence of PNGs has left after the last of these. Empty if there is none.
-  static std::string stale_frame_after(const std::string& path, int64_t frames);
+  // What to say if an earlier, longer sequence of PNGs goes on after the last of these. Empty otherwise.
+  static std::string note_on_stale_frames(const std::string& path, int64_t frames);
 
   // Only .mp4 and .webm do.
   static bool carries_sound(const std::string& path);
@@ -45,12 +44,12 @@ class VideoWriter {
 
   // [height, width, 3] in 0..1
   void write(std::span<const float> rgb);
-  // Until this returns, nothing is at the path.
+  // Until this returns, nothing is at the path. There may be fewer frames than the format has.
   void publish();
 
  private:
-  std::vector<std::string> destinations_;  // the video, or a file for each frame
-  bool images_;
+  std::string path_;
+  int64_t written_ = 0;
   Staging staging_;
   Process encoder_;
 };

@@ -28,11 +28,14 @@ SelfAttention::SelfAttention(const Scope& scope, const AttentionShape& shape)
       q_gain_(&(scope / "norm_q.weight").plain({shape.width()})),
       k_gain_(&(scope / "norm_k.weight").plain({shape.width()})) {}
 
-void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gate) const {
+void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gate,
+                           const Recall& recall) const {
   const Tensor qkv = split_heads(to_qkv_(x), shape_.heads, shape_.dim);
   normalize_and_rotate(*ops_, qkv[0], *q_gain_, shape_.eps, rope);
   normalize_and_rotate(*ops_, qkv[1], *k_gain_, shape_.eps, rope);
-  to_out_.add_to(stream, join_heads(ops_->attention(qkv[0], qkv[1], qkv[2], {attention_scale(shape_.dim)})), gate);
+  const KeysAndValues own{qkv[1], qkv[2]};
+  const auto [keys, values] = recall ? recall(own) : own;
+  to_out_.add_to(stream, join_heads(ops_->attention(qkv[0], keys, values, {attention_scale(shape_.dim)})), gate);
 }
 
 CrossAttention::CrossAttention(const Scope& scope, const AttentionShape& shape)
@@ -44,7 +47,7 @@ CrossAttention::CrossAttention(const Scope& scope, const AttentionShape& shape)
       q_gain_(&(scope / "norm_q.weight").plain({shape.width()})),
       k_gain_(&(scope / "norm_k.weight").plain({shape.width()})) {}
 
-CrossAttention::KeysAndValues CrossAttention::project(const Tensor& context) const {
+KeysAndValues CrossAttention::project(const Tensor& context) const {
   const Tensor kv = split_heads(to_kv_(context), shape_.heads, shape_.dim);
   normalize_and_rotate(*ops_, kv[0], *k_gain_, shape_.eps);
   return {kv[0], kv[1]};

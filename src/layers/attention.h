@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+
+#include "layers/kv_cache.h"
 #include "layers/linear.h"
 
 namespace mutoscope {
@@ -15,10 +18,14 @@ struct AttentionShape {
 
 class SelfAttention {
  public:
+  // From the tokens' own keys and values to all that they attend to.
+  using Recall = std::function<KeysAndValues(const KeysAndValues& own)>;
+
   SelfAttention(const Scope& scope, const AttentionShape& shape);
 
   // stream += gate * attention(x), for x [tokens, width] and rope [1, tokens, 1, dim / 2, 2].
-  void add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gate) const;
+  void add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gate,
+              const Recall& recall = {}) const;
 
  private:
   Ops* ops_;
@@ -31,12 +38,6 @@ class SelfAttention {
 
 class CrossAttention {
  public:
-  // Each is [tokens, heads, dim].
-  struct KeysAndValues {
-    Tensor keys;
-    Tensor values;
-  };
-
   CrossAttention(const Scope& scope, const AttentionShape& shape);
 
   // It stands apart since the context is often the same at every step.

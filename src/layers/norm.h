@@ -14,6 +14,11 @@ class LearnedNorm {
   static LearnedNorm layer(const Scope& scope, int64_t width, float eps) {
     return {scope.ops(), Norm::Kind::layer, eps, &(scope / "weight").plain({width}), &(scope / "bias").plain({width})};
   }
+  // One that stores its gain less 1.
+  static LearnedNorm layer_plus_one(const Scope& scope, int64_t width, float eps) {
+    Weight& gain = (scope / "weight").rewritten({width}, [](float stored) { return stored + 1; });
+    return {scope.ops(), Norm::Kind::layer, eps, &gain, &(scope / "bias").plain({width})};
+  }
 
   Tensor operator()(const Tensor& x, Activation activation = Activation::none) const {
     return ops_->normalize(x, norm(), ops_->type(), activation);

@@ -11,14 +11,14 @@ FeedForward embedder(const Scope& scope, int64_t in, int64_t width, Activation a
 }
 
 // In f32 throughout, as in diffusers: at angles near 1000 the rounding shows.
-Tensor sinusoid(const Ops& ops, float timestep, int64_t width) {
+Tensor sinusoid(const Ops& ops, float timestep, int64_t width, float stretch) {
   constexpr double kLongestPeriod = 10000;
-  return ops.table({1, width}, [timestep](std::span<float> values) {
+  return ops.table({1, width}, [=](std::span<float> values) {
     const size_t half = values.size() / 2;
     for (size_t i = 0; i < half; ++i) {
       const float exponent =
           static_cast<float>(-std::log(kLongestPeriod)) * static_cast<float>(i) / static_cast<float>(half);
-      const float angle = timestep * std::exp(exponent);
+      const float angle = timestep * std::exp(exponent) * stretch;
       values[i] = std::cos(angle);
       values[half + i] = std::sin(angle);
     }

@@ -132,11 +132,23 @@ int64_t Bindings::bytes() const {
   return total;
 }
 
+bool Bindings::change_by_frame() const {
+  return std::ranges::any_of(current_, [](const Binding& one) { return one.from_frame > 0 || one.until_frame; });
+}
+
+bool Bindings::change() const {
+  return change_by_frame() ||
+         std::ranges::any_of(current_, [](const Binding& one) { return one.strengths.size() > 1; });
+}
+
 void Bindings::choose(std::vector<Binding> bindings) {
   for (Binding& binding : bindings) {
     check_registered(binding.adapter);
     if (binding.strengths.empty()) binding.strengths = {binding.adapter.strength};
     for (const double strength : binding.strengths) check_strength(binding.adapter.name, strength);
+    if (binding.from_frame < 0 || binding.until_frame.value_or(binding.from_frame) < binding.from_frame)
+      throw InputError(binding.adapter.name +
+                       ": its frames must start at 0 or later, and end no earlier than they start");
     if (binding.experts == Experts::high_noise && recipe_.experts().size() == 1) {
       throw InputError(concat(binding.adapter.name, ": is aimed at the high-noise expert, but ", model_.folder().path(),
                               " has one transformer. Use --lora"));
@@ -150,7 +162,8 @@ bool Bindings::apply(const Moment& moment) {
   if (!banks_.contains(expert)) return false;
   const Experts other = expert == Expert::high_noise ? Experts::low_noise : Experts::high_noise;
   std::vector<AdapterBank::Bound> bound;
-  for (const auto& [adapter, strengths, aim, stages] : current_) {
+  for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame] : current_) {
+    if (moment.frame < from_frame || (until_frame && moment.frame >= *until_frame)) continue;
     if (aim == other || stages == (moment.second_stage_step ? Stages::first : Stages::second)) continue;
     if (registered_.at(adapter.id).entries.empty()) continue;
     const int64_t step = stages == Stages::second ? *moment.second_stage_step : moment.step;

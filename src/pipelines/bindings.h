@@ -27,6 +27,9 @@ class Bindings {
   int64_t bytes() const;
 
   const std::vector<Binding>& current() const { return current_; }
+  // Whether they depend on the frame, or on that or the step.
+  bool change_by_frame() const;
+  bool change() const;
   // Checks and records them, and changes no weight.
   void choose(std::vector<Binding> bindings);
   // Puts the weights as that step needs them, and says whether they changed.

@@ -35,13 +35,13 @@ class Networks {
 
   Ops& ops() const { return ops_; }
 
-  // `name` is its subfolder's.
+  // `part` is the model's, if that has another name.
   template <typename Model>
-  Network<Model>& get(const std::string& name) {
+  Network<Model>& get(const std::string& name, std::string_view part = {}) {
     if (!opened_.contains(name)) {
-      const auto config = Model::Config::read(model_.config(name));
-      opened_.emplace(name,
-                      std::make_unique<Network<Model>>(name, ops_, open_checkpoint(model_.folder() / name), config));
+      if (part.empty()) part = name;
+      const auto config = Model::Config::read(model_.config(part));
+      opened_.emplace(name, std::make_unique<Network<Model>>(name, ops_, model_.checkpoint(part), config));
     }
     return dynamic_cast<Network<Model>&>(*opened_.at(name));
   }

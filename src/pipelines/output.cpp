@@ -1,5 +1,6 @@
 #include "pipelines/output.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <iomanip>
 
@@ -17,9 +18,13 @@ namespace fs = std::filesystem;
 constexpr const char* kVersionKey = "mutoscope.version";
 constexpr const char* kVersion = "1";
 constexpr const char* kFpsKey = "mutoscope.fps";
+constexpr const char* kChunksKey = "mutoscope.chunks";
 constexpr const char* kAudioLatents = "audio_latents";
 
-bool holds_tensors(const std::string& path) { return ascii_lowercase(path).ends_with(".safetensors"); }
+void settle(const Tensor& decoded, float scale, float offset, float least, const std::string& fault) {
+  if (!all_finite(decoded)) throw RunError(fault + ". Its weights may be damaged");
+  for (float& value : decoded.floats()) value = std::clamp(value * scale + offset, least, 1.0F);
+}
 
 std::vector<TensorEntry> entries_of(const OutputDescription& output) {
   const auto entry = [](const char* name, const Tensor& latents) {
@@ -44,6 +49,21 @@ std::string unused_name(const fs::path& folder, std::string stem) {
 
 }  // namespace
 
+bool holds_tensors(const std::string& path) { return ascii_lowercase(path).ends_with(".safetensors"); }
+
+Metadata metadata_of(const OutputDescription& output) {
+  Metadata metadata{{kVersionKey, kVersion}, {kFpsKey, concat(std::setprecision(10), output.video.fps)}};
+  const auto [first, later] = output.latents.chunking;
+  if (output.latents.is_chunked()) metadata[kChunksKey] = concat(first, " ", later);
+  return metadata;
+}
+
+void settle_frame(const Tensor& frame, int64_t index) {
+  settle(frame, 0.5F, 0.5F, 0, concat("the VAE gave NaN or infinity in frame ", index));
+}
+
+void settle_sound(const Tensor& sound) { settle(sound, 1, 0, -1, "the vocoder gave NaN or infinity"); }
+
 bool drops_sound(const OutputDescription& output) {
   return output.video.sound.channels > 0 && !output.path.empty() && !holds_tensors(output.path) &&
          !VideoWriter::carries_sound(output.path);
@@ -53,6 +73,7 @@ void check_output(const OutputDescription& output, bool tiled, std::span<const s
                   const std::stop_token& stop) {
   if (output.path.empty()) return;
   int64_t bytes = tiled ? output.video.frames * output.video.height * output.video.width * 3 * size_of(DType::f32) : 0;
+  if (output.latents.is_chunked()) bytes += output.latents.video.bytes();
   if (holds_tensors(output.path)) {
     for (const TensorEntry& entry : entries_of(output)) bytes += element_count(entry.shape) * size_of(entry.dtype);
     return check_writable(output.path, bytes, inputs);
@@ -61,14 +82,13 @@ void check_output(const OutputDescription& output, bool tiled, std::span<const s
     throw InputError(output.path + ": --no-decode stops at the latents, so the output must end in .safetensors");
   }
   VideoWriter::check(output.path, output.video, inputs, stop);
-  if (tiled) check_writable(output.path, bytes, inputs);
+  if (bytes > 0) check_writable(output.path, bytes, inputs);
 }
 
 OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound, std::stop_token stop) {
   if (holds_tensors(output.path)) {
-    const Metadata metadata{{kVersionKey, kVersion}, {kFpsKey, concat(std::setprecision(10), output.video.fps)}};
     tensors_.emplace(output.path);
-    tensors_->write(safetensors_header(entries_of(output), metadata));
+    tensors_->write(safetensors_header(entries_of(output), metadata_of(output)));
     for (const Tensor& tensor : {output.latents.video, output.latents.audio, sound}) {
       if (tensor) tensors_->write(tensor);
     }
@@ -87,16 +107,23 @@ void OutputWriter::publish() {
   if (video_) video_->publish();
 }
 
-std::string rescue_latents(const OutputDescription& output, const std::string& model) {
+std::string rescue_latents(const std::string& output, const Options& options,
+                           const std::function<void(const std::string& path)>& save) {
   std::error_code error;
-  const fs::path failed(output.path);
+  const fs::path failed(output);
+  std::string model = concat("-m ", std::quoted(options.model));
+  for (const auto& [flag, part] : {std::pair("--diffusion-model", options.diffusion_model),
+                                   {"--config", options.config},
+                                   {"--vae", options.vae}}) {
+    if (!part.empty()) model += concat(" ", flag, " ", std::quoted(part));
+  }
   for (const fs::path& folder : {failed.parent_path(), fs::temp_directory_path(error), fs::path(cache_folder())}) {
     if (folder == cache_folder()) fs::create_directories(folder, error);
     const std::string path = unused_name(folder, failed.stem());
     try {
-      OutputWriter({path, output.latents, {.fps = output.video.fps}}, {}, {}).publish();
-      return concat("The latents are saved; finish with: mutoscope decode -m ", std::quoted(model), " ",
-                    std::quoted(path), " -o VIDEO");
+      save(path);
+      return concat("The latents are saved; finish with: mutoscope decode ", model, " ", std::quoted(path),
+                    " -o VIDEO");
     } catch (const RunError&) {
       continue;
     }
@@ -119,6 +146,12 @@ SavedLatents read_latents(const std::string& path, const Recipe& recipe) {
   if (tensors.contains(kAudioLatents) && !recipe.audio_shape().empty())
     saved.latents.audio = read(kAudioLatents, recipe.audio_shape());
   if (double fps = 0; metadata.contains(kFpsKey) && std::istringstream(metadata.at(kFpsKey)) >> fps) saved.fps = fps;
+  if (metadata.contains(kChunksKey)) {
+    auto& [first, later] = saved.latents.chunking;
+    if (!(std::istringstream(metadata.at(kChunksKey)) >> first >> later) || first < 1 || first > later ||
+        later > 1 << 20)
+      file.refuse(concat("has a damaged ", kChunksKey, " in its metadata"));
+  }
   return saved;
 }
 

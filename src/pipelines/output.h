@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/tensor.h"
+#include "formats/safetensors.h"
 #include "formats/staging.h"
 #include "formats/video.h"
 #include "pipelines/recipe.h"
@@ -19,9 +20,17 @@ struct OutputDescription {
   VideoFormat video;  // of no frames if the run stops at the latents
 };
 
+bool holds_tensors(const std::string& path);
+// Of a safetensors output.
+Metadata metadata_of(const OutputDescription& output);
+// Brings what a decoder gave into its range, and throws a RunError if it is no number.
+void settle_frame(const Tensor& frame, int64_t index);
+void settle_sound(const Tensor& sound);
+
 // Whether the output is of a kind that leaves a video's sound out.
 bool drops_sound(const OutputDescription& output);
-// Throws an InputError if the output could not be written, or is one of `inputs`. Tiles wait beside it, in f32.
+// Throws an InputError if the output could not be written, or is one of `inputs`. Tiles, and a chunk-by-chunk run's
+// latents, wait beside it.
 void check_output(const OutputDescription& output, bool tiled, std::span<const std::string> inputs,
                   const std::stop_token& stop);
 
@@ -41,7 +50,8 @@ class OutputWriter {
 
 // Saves the latents of a run whose output has failed: beside it or, failing that, in the temporary or the cache folder.
 // Returns what to tell the user.
-std::string rescue_latents(const OutputDescription& output, const std::string& model);
+std::string rescue_latents(const std::string& output, const Options& options,
+                           const std::function<void(const std::string& path)>& save);
 
 struct SavedLatents {
   Latents latents;

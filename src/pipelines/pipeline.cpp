@@ -7,7 +7,7 @@
 #include "core/text.h"
 #include "pipelines/bindings.h"
 #include "pipelines/checks.h"
-#include "pipelines/output.h"
+#include "pipelines/chunk_run.h"
 #include "pipelines/planner.h"
 
 namespace mutoscope {
@@ -24,12 +24,6 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
 }
 
 std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
-
-// Brings what a decoder gave into its range, and throws if it is no number.
-void settle(const Tensor& decoded, float scale, float offset, float least, const std::string& fault) {
-  if (!all_finite(decoded)) throw RunError(fault + ". Its weights may be damaged");
-  for (float& value : decoded.floats()) value = std::clamp(value * scale + offset, least, 1.0F);
-}
 
 // Marks a pipeline as running a job, and lets that job's stop request reach the operations.
 class Running {
@@ -57,7 +51,7 @@ class Running {
 class Pipeline::Implementation {
  public:
   explicit Implementation(const Options& options)
-      : options_(options), model_(options.model), ops_(create_ops(options.backend, options.type, options.threads)) {
+      : options_(options), model_(options), ops_(create_ops(options.backend, options.type, options.threads)) {
     if (options.max_memory && *options.max_memory <= 0) throw InputError("--max-memory must be positive");
   }
 
@@ -77,7 +71,7 @@ class Pipeline::Implementation {
     const double fps = *report.settings.fps;
     OutputDescription output{request.output, job->placeholders(),
                              decoding ? decoding->format(fps) : VideoFormat{.fps = fps}};
-    check_memory(report.plan, true);
+    check_memory(report.plan, job->ways_to_shrink());
     check_feasible(report.plan, output, job->files(), observer);
 
     const Stopwatch text_time;
@@ -87,21 +81,16 @@ class Pipeline::Implementation {
     report.seconds.text = text_time.seconds();
 
     const Stopwatch denoise_time;
-    output.latents =
-        job->denoise(networks_, hooks_for(observer, progress_to(observer, "denoise", job->steps()), report));
-    report.seconds.denoise = denoise_time.seconds() - report.seconds.load;
-
-    const auto with_rescue = [&](const std::exception& failure) {
-      return output.path.empty() ? failure.what()
-                                 : concat(failure.what(), ". ", rescue_latents(output, options_.model));
-    };
-    try {
-      decoding ? write_video(*decoding, output, observer, report) : OutputWriter(output, {}, observer.stop).publish();
-    } catch (const Cancelled& failure) {
-      throw Cancelled(with_rescue(failure));
-    } catch (const std::exception& failure) {
-      throw RunError(with_rescue(failure));
+    const bool chunked = output.latents.is_chunked();
+    const Hooks hooks = hooks_for(observer, progress_to(observer, "denoise", job->steps()), report, !chunked);
+    if (chunked) {
+      if (!keeps_weights_) networks_.release();
+      report.seconds.decode = run_chunks(*job, decoding.get(), networks_, hooks, output, observer, options_);
+    } else {
+      output.latents = job->denoise(networks_, hooks);
     }
+    report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
+    if (!chunked) write_or_rescue(decoding.get(), output, observer, report);
     return finish(std::move(report), observer);
   }
 
@@ -115,7 +104,7 @@ class Pipeline::Implementation {
     Report report =
         begin({.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
               nullptr, decoding.get());
-    check_memory(report.plan, false);
+    check_memory(report.plan, "");
     check_feasible(report.plan, output, {path}, observer);
     if (latents.audio && saved_fps.value_or(fps) != fps) {
       notes_to(observer)(concat("the sound was made for ", *saved_fps, " frames a second, so it will be out of step"));
@@ -153,6 +142,10 @@ class Pipeline::Implementation {
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
       notes_to(observer)("there is no --upsampler and so no second stage; the adapters for that stage are not used");
     }
+    if (bindings_.change_by_frame() && !job->placeholders().is_chunked())
+      throw InputError("--lora-at is for MAGI-1 or a Wan run with --causal. Use --lora");
+    note_unused_changes(job->chunk_starts(), job->settings(), bindings_.current(), notes_to(observer));
+    if (bindings_.change()) job->expect_changing_adapters();
     return job;
   }
 
@@ -166,8 +159,13 @@ class Pipeline::Implementation {
     const int64_t held = bindings_.bytes() + (on_host ? recipe_->held_bytes() : 0);
     const int64_t free = ops_.backend().available_bytes() + networks_.loaded_bytes() + held;
     Planner planner(model_, ops_, {options_.max_memory.value_or(free), held, options_.max_memory.has_value()});
+    const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
+    if (together) {
+      decoding->plan(planner);
+      planner.hold_last();
+    }
     if (job != nullptr) job->plan(planner);
-    if (decoding != nullptr) decoding->plan(planner);
+    if (decoding != nullptr && !together) decoding->plan(planner);
     int64_t left_by_other_jobs = networks_.loaded_bytes();
     for (const Plan::Network& network : planner.plan().networks)
       left_by_other_jobs -= networks_.loaded_bytes(network.name);
@@ -177,17 +175,18 @@ class Pipeline::Implementation {
             .device = ops_.backend().device(),
             .type = std::string(name_of(ops_.type())),
             .plan = planner.plan(),
-            .peak_bytes = peak_resident_bytes()};
+            .peak_bytes = peak_resident_bytes(),
+            .frames = decoding == nullptr ? 0 : decoding->format(1).frames};
   }
 
-  void check_memory(const Plan& plan, bool can_resize) const {
+  void check_memory(const Plan& plan, const std::string& ways_to_shrink) const {
     if (plan.peak_bytes <= plan.available_bytes) return;
     const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
     const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
     const bool on_gpu = ops_.backend().place() == Place::device;
     const std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
     std::string remedies = options_.max_memory ? "Raise --max-memory" : "Close other programs";
-    if (can_resize) remedies += reads_text ? ", or shorten the prompt" : ", or lower -W, -H or --video-frames";
+    if (!ways_to_shrink.empty()) remedies += ", or " + (reads_text ? "shorten the prompt" : ways_to_shrink);
     if (ops_.type() == DType::f32) remedies += ", or use --type bf16";
     if (bindings_.bytes() > largest.peak_bytes / 4)
       remedies += concat(", or use fewer adapters, which hold ", bytes(bindings_.bytes()));
@@ -202,21 +201,26 @@ class Pipeline::Implementation {
     std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
     check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);
-    if (const std::string stale = VideoWriter::stale_frame_after(output.path, output.video.frames); !stale.empty()) {
-      notes_to(observer)(stale + " and the frames after it are an earlier clip's, and are left as they are");
-    }
+    if (const std::string stale = VideoWriter::note_on_stale_frames(output.path, output.video.frames); !stale.empty())
+      notes_to(observer)(stale);
     if (drops_sound(output)) notes_to(observer)(output.path + " can't carry the sound. An .mp4 or a .webm can");
     pass_on_notes(observer);
   }
 
-  Hooks hooks_for(const Observer& observer, const ProgressSink& progress, Report& report) {
+  // A network that is `alone` has the others leave when it loads.
+  Hooks hooks_for(const Observer& observer, const ProgressSink& progress, Report& report, bool alone = true) {
     return {.bind = [this](const Moment& moment) { return bindings_.apply(moment); },
-            .load = [this, &observer, &report](AnyNetwork& network) { load(network, observer, report); },
+            .load =
+                [this, &observer, &report, alone](AnyNetwork& network) {
+                  if (alone && !keeps_weights_) networks_.release(&network);
+                  load(network, observer, report);
+                },
             .progress =
                 [this, &observer, progress](double done) {
                   pass_on_notes(observer);
                   progress(done);
-                }};
+                },
+            .cache = report.cache};
   }
 
   void load(AnyNetwork& network, const Observer& observer, Report& report) {
@@ -229,10 +233,28 @@ class Pipeline::Implementation {
     if (planned.tiles > 1)
       notes_to(observer)(concat("whole frames do not fit in memory, so they are decoded in ", planned.tiles, " tiles"));
     network.weights.stream_bytes(planned.streamed_bytes);
-    if (!keeps_weights_) networks_.release(&network);
     network.weights.load(progress_to(observer, "load"));
     ops_.backend().finish();
     report.seconds.load += stopwatch.seconds();
+  }
+
+  void write_or_rescue(const Decoding* decoding, const OutputDescription& output, const Observer& observer,
+                       Report& report) {
+    const auto save = [&](const std::string& path) {
+      OutputWriter({path, output.latents, {.fps = output.video.fps}}, {}, {}).publish();
+    };
+    const auto with_rescue = [&](const std::exception& failure) {
+      return output.path.empty() ? failure.what()
+                                 : concat(failure.what(), ". ", rescue_latents(output.path, options_, save));
+    };
+    try {
+      decoding != nullptr ? write_video(*decoding, output, observer, report)
+                          : OutputWriter(output, {}, observer.stop).publish();
+    } catch (const Cancelled& failure) {
+      throw Cancelled(with_rescue(failure));
+    } catch (const std::exception& failure) {
+      throw RunError(with_rescue(failure));
+    }
   }
 
   void write_video(const Decoding& decoding, const OutputDescription& output, const Observer& observer,
@@ -248,13 +270,13 @@ class Pipeline::Implementation {
     const Hooks hooks = hooks_for(observer, advance, report);
     advance(0);
     const Tensor sound = decoding.decode_sound(networks_, output.latents, hooks);
-    if (sound) settle(sound, 1, 0, -1, "the vocoder gave NaN or infinity");
+    if (sound) settle_sound(sound);
     if (sound && observer.on_sound) observer.on_sound({video.sound.channels, video.sound.rate, sound.floats()});
 
     OutputWriter writer(output, sound, observer.stop);
     int64_t index = 0;
     decoding.decode_frames(networks_, output.latents, hooks, output.path, [&](const Tensor& frame) {
-      settle(frame, 0.5F, 0.5F, 0, concat("the VAE gave NaN or infinity in frame ", index));
+      settle_frame(frame, index);
       writer.write(frame);
       if (observer.on_frame) observer.on_frame({index, video.width, video.height, frame.floats()});
       advance(static_cast<double>(++index));

@@ -36,6 +36,8 @@ class Planner {
   bool fits(const Usage& usage) const { return usage.network.peak_bytes <= target_bytes(); }
   void add(const Usage& usage);
   void record(AnyNetwork& network, double flops, int64_t host_bytes) { add(measure(network, flops, host_bytes)); }
+  // The network that was added last stays in memory, with its work, beside all that follow.
+  void hold_last() { budget_.held += plan_.networks.back().peak_bytes; }
 
   const Plan& plan() const { return plan_; }
   // What is left if no network is ever released. It may be negative.

@@ -6,6 +6,7 @@
 namespace mutoscope {
 
 std::unique_ptr<Recipe> recipe_for(const ModelFolder& model) {
+  if (model.is_magi()) return magi_recipe(model);
   const Json kind = model.index()["_class_name"];
   if (kind.string() == "WanPipeline") return wan_recipe(model);
   if (kind.string() == "LTX2Pipeline") return ltx2_recipe(model);

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "formats/video.h"
-#include "mutoscope/request.h"
+#include "mutoscope/pipeline.h"
 #include "pipelines/networks.h"
 
 // How a family of models makes a video. Pipeline does all that is the same for every family.
@@ -19,10 +19,19 @@ using ProgressSink = std::function<void(double done)>;
 // Wan 2.2 A14B has two transformers. A model with one has only the low-noise expert.
 enum class Expert : uint8_t { high_noise, low_noise };
 
+// The latent frames in the first chunk of a chunk-by-chunk run, and in each later one. Other runs have 0.
+struct Chunking {
+  int64_t first = 0;
+  int64_t later = 0;
+};
+
 // As the sampler leaves them: f32 on the host, or placeholders before it has run.
 struct Latents {
   Tensor video;  // [channels, frames, height, width]
   Tensor audio;  // [channels, length, bins], if the model makes sound
+  Chunking chunking;
+
+  bool is_chunked() const { return chunking.first > 0; }
 };
 
 // Where in a run a step is.
@@ -30,6 +39,7 @@ struct Moment {
   Expert expert;
   int64_t step;
   std::optional<int64_t> second_stage_step;
+  int64_t frame = 0;  // of the video, at which the step's chunk starts
 };
 
 struct Hooks {
@@ -38,6 +48,9 @@ struct Hooks {
   // Called before a network that keeps its weights is used.
   std::function<void(AnyNetwork&)> load;
   ProgressSink progress;
+  // Takes a chunk-by-chunk run's finished latents, which `denoise` then doesn't return.
+  std::function<void(const Tensor& chunk)> emit;
+  Report::Cache& cache;
 };
 
 // A request that has been checked against the model.
@@ -51,6 +64,12 @@ class Job {
   virtual Latents placeholders() const = 0;
   // Those that it reads beyond the model's.
   virtual std::vector<std::string> files() const { return {settings().inputs}; }
+  // The frames of the video at which its chunks start, if it runs chunk by chunk.
+  virtual std::vector<int64_t> chunk_starts() const { return {}; }
+  // For the message when it doesn't fit.
+  virtual std::string ways_to_shrink() const { return "lower -W, -H or --video-frames"; }
+  // Called before `plan` if the adapters will change from step to step or from chunk to chunk.
+  virtual void expect_changing_adapters() {}
 
   virtual void plan(Planner& planner) const = 0;
   // Progress runs to 1.
@@ -64,6 +83,7 @@ class Decoding {
  public:
   // Gets f32 [height, width, 3] on the host, from about -1 to 1.
   using FrameSink = std::function<void(const Tensor& frame)>;
+  using ChunkDecoder = std::function<void(const Tensor& latents, const FrameSink& sink)>;
 
   virtual ~Decoding() = default;
 
@@ -77,6 +97,8 @@ class Decoding {
   // What must wait on disk goes beside `output`. Progress counts frames, for work that the sink doesn't see yet.
   virtual void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& output,
                              const FrameSink& sink) const = 0;
+  // For one video of a family that can run chunk by chunk.
+  virtual ChunkDecoder start_chunks(Networks& /*networks*/, const Hooks& /*hooks*/) const { return {}; }
 };
 
 class Recipe {
@@ -105,6 +127,12 @@ class Recipe {
 std::unique_ptr<Recipe> recipe_for(const ModelFolder& model);
 std::unique_ptr<Recipe> wan_recipe(const ModelFolder& model);
 std::unique_ptr<Recipe> ltx2_recipe(const ModelFolder& model);
+std::unique_ptr<Recipe> magi_recipe(const ModelFolder& model);
+
+inline void count_step(Report::Cache& cache, bool reused) {
+  cache.steps += 1;
+  cache.reused_steps += reused ? 1 : 0;
+}
 
 // Throws a RunError if the sampler has diverged. `step` counts from 0.
 void check_latents(const Tensor& latents, int64_t step, int64_t steps);

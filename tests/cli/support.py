@@ -10,6 +10,7 @@ PROGRAM = Path(os.environ.get("MUTOSCOPE", ROOT / "build/bin/mutoscope"))
 BUILD = PROGRAM.parents[1]
 WAN = ROOT / "tests/cases/wan"
 LTX = ROOT / "tests/cases/ltx2"
+MAGI = ROOT / "tests/cases/magi"
 FOX = ["-p", "a red fox", "-W", "32", "-H", "32", "--video-frames", "5", "--steps", "2"]
 CIRCLE = ["generate", "-p", "a red circle moving left"]
 
@@ -20,6 +21,12 @@ def run(*arguments, status=0, program=PROGRAM, **options):
     )
     assert done.returncode == status, done.stderr
     return done
+
+
+def made(*arguments):
+    """The tensors of a run."""
+    run(*arguments, "-o", "made.safetensors")
+    return read_tensors("made.safetensors")
 
 
 def report(*arguments):

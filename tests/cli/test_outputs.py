@@ -1,24 +1,14 @@
-import json
 import os
 import resource
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import CIRCLE, FOX, PROGRAM, read_tensors, refused, run, write_tensors
-
-
-def files():
-    return sorted(path.name for path in Path.cwd().iterdir())
-
-
-def probe(path):
-    command = ["ffprobe", "-v", "error", "-show_streams", "-of", "json", f"file:{path}"]
-    return json.loads(subprocess.check_output(command))["streams"][0]
+from outputs import fake_ffmpeg, files, interrupt, probe
+from support import CIRCLE, FOX, read_tensors, refused, run, write_tensors
 
 
 def played(path):
@@ -45,14 +35,6 @@ def played(path):
 def video():
     run("generate", "-p", "a green square moving down", "-o", "clip.safetensors")
     return read_tensors("clip.safetensors")["video"]
-
-
-def fake_ffmpeg(folder, script):
-    """Passes the trial encode, whose frame is 16x16, and then runs the script."""
-    path = folder / "ffmpeg"
-    path.write_text(f'#!/bin/sh\ncase "$*" in *16x16*) exec cat >/dev/null;; esac\n{script}\n')
-    path.chmod(0o755)
-    return os.environ | {"MUTOSCOPE_FFMPEG": str(path)}
 
 
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.webm", "clip.gif", "-a b:c%d é.MP4"])
@@ -139,21 +121,6 @@ def test_nan_is_an_error_and_never_a_black_video(part, name, words, left, model)
     assert "NaN" in message
     assert words in message
     assert files() == left
-
-
-def interrupt(command, is_ready, number=signal.SIGINT, **options):
-    process = subprocess.Popen([PROGRAM, *command], stderr=subprocess.PIPE, text=True, **options)
-    try:
-        deadline = time.monotonic() + 60
-        while not is_ready(process):
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
-        process.send_signal(number)
-        message = process.communicate(timeout=60)[1]
-    finally:
-        process.kill()
-    assert process.returncode == 130
-    return message
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

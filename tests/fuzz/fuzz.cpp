@@ -229,6 +229,28 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   };
   add_folder("cases/ltx2_options/other", plan_ltx);
   add_folder("cases/ltx2_options/upsampler", plan_ltx);
+  add_folder("cases/magi/distill", [&mutator](const fs::path& folder) {
+    Pipeline pipeline({.model = folder,
+                       .backend = "reference",
+                       .max_memory = 200'000'000,
+                       .t5xxl = TESTS_FOLDER "/cases/wan/t2v/text_encoder",
+                       .tokenizer = TESTS_FOLDER "/cases/wan/t2v/tokenizer"});
+    const Request two_chunks{.prompt = "a fox", .width = 16, .height = 16, .frames = 8, .steps = 4, .chunk_frames = 1};
+    mutator.below(16) == 0 ? pipeline.generate(two_chunks) : pipeline.plan(two_chunks);
+  });
+  const fs::path causal = scratch / "causal";
+  fs::create_directory(causal);
+  for (const char* name : {"model.pt", "config.json"}) {
+    fs::copy(fs::path(TESTS_FOLDER "/cases/causal_wan") / name, causal);
+    targets.push_back(
+        {causal / name, [causal] {
+           Pipeline({.model = TESTS_FOLDER "/cases/wan/t2v",
+                     .backend = "reference",
+                     .diffusion_model = causal / "model.pt",
+                     .config = causal / "config.json"})
+               .plan({.prompt = "a fox", .width = 16, .height = 16, .frames = 21, .causal = true, .kv_window = 4});
+         }});
+  }
   for (const char* tokenizer : {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words",
                                 "data/tokenizers/pairs", "data/tokenizers/spiece"}) {
     add_folder(tokenizer, [&mutator](const fs::path& folder) {

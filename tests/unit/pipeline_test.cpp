@@ -17,18 +17,6 @@ std::vector<float> pixels(Pipeline& pipeline, const Request& request) {
   return all;
 }
 
-double planned_flops(const Report& report) {
-  double flops = 0;
-  for (const Plan::Network& network : report.plan.networks) flops += network.flops;
-  return flops;
-}
-
-double done_flops(const Report& report) {
-  double flops = 0;
-  for (const Report::Operation& operation : report.operations) flops += operation.flops;
-  return flops;
-}
-
 TEST(Pipeline, GivesTheSameBitsWhateverCameBefore) {
   Pipeline pipeline;
   const std::vector<float> first = pixels(pipeline, short_clip());

@@ -56,6 +56,18 @@ testing::AssertionResult is_refused(const std::function<void()>& action, std::st
   return testing::AssertionFailure() << "nothing was refused; expected \"" << words << "\"";
 }
 
+double planned_flops(const Report& report) {
+  double flops = 0;
+  for (const Plan::Network& network : report.plan.networks) flops += network.flops;
+  return flops;
+}
+
+double done_flops(const Report& report) {
+  double flops = 0;
+  for (const Report::Operation& operation : report.operations) flops += operation.flops;
+  return flops;
+}
+
 TemporaryFolder::TemporaryFolder() : path_(testing::TempDir() + "mutoscope-XXXXXX") {
   if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("no temporary folder");
 }

@@ -8,7 +8,7 @@
 
 #include "core/tensor.h"
 #include "formats/checkpoint.h"
-#include "mutoscope/error.h"
+#include "mutoscope/pipeline.h"
 
 namespace mutoscope {
 
@@ -26,6 +26,9 @@ std::vector<float> values_of(const Tensor& tensor);
 double relative_error(const Tensor& actual, const Tensor& expected);
 // Passes if `action` throws an InputError whose message contains `words`.
 testing::AssertionResult is_refused(const std::function<void()>& action, std::string_view words);
+
+double planned_flops(const Report& report);
+double done_flops(const Report& report);
 
 class TemporaryFolder {
  public:

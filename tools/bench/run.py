@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
+from tools.bench import long_video
 from tools.bench.baking import race_cp
 from tools.bench.processes import Run, Worker
 
@@ -40,8 +41,9 @@ class Benchmark:
         self.threads = re.findall(r"(\d+) thread", machine["device"])[0]
         print(f"{machine['device']}; {self.dtype}; peak {self.peak / 1e9:.0f} GFLOP/s; medians of {rounds}", flush=True)
 
-    def mutoscope(self, command: str) -> dict[str, Any]:
-        done = subprocess.run([PROGRAM, *command.split(), *self.flags, "--json"], capture_output=True, text=True)
+    def mutoscope(self, command: str | list[str]) -> dict[str, Any]:
+        words = command.split() if isinstance(command, str) else command
+        done = subprocess.run([PROGRAM, *words, *self.flags, "--json"], capture_output=True, text=True)
         if done.returncode != 0:
             sys.exit(done.stderr)
         return dict(json.loads(done.stdout))
@@ -140,16 +142,26 @@ class Benchmark:
     def bake(self) -> None:
         race_cp(PROGRAM, FOLDER / "bake", self.rounds)
 
+    def reuse(self) -> None:
+        long_video.plot_reuse(self.mutoscope, FOLDER, self.rounds)
+
+    def scoring(self) -> None:
+        long_video.time_scoring(self.mutoscope, FOLDER, self.rounds)
+
+    def length(self) -> None:
+        long_video.compare_lengths(self.mutoscope, FOLDER, self.rounds)
+
 
 def main() -> None:
     workloads = ["transformer", "attention", "kernels", "vae", "swap", "branch", "bake"]
-    workloads += ["ltx-block", "ltx-text", "ltx-vae"]
+    workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
+    FOLDER.mkdir(exist_ok=True)
     benchmark = Benchmark(args.type, args.threads, args.rounds)
     for workload in args.workloads or workloads:
         getattr(benchmark, workload.replace("-", "_"))()

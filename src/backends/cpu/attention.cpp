@@ -27,7 +27,7 @@ class PackedHeads {
   std::byte* keys(int64_t head, int64_t tile) const { return memory_.data() + (head * tiles() + tile) * tile_bytes_; }
   std::byte* values(int64_t head, int64_t tile) const { return keys(head, tile) + key_bytes_; }
 
-  // k and v [keys, heads, dim]
+  // k and v [keys, heads, dim]; v is optional.
   void pack(const Workers& workers, const Tensor& k, const Tensor& v) {
     memory_ = {};
     memory_ = workers.allocate({k.size(1) * bytes_per_head()}, DType::u8);
@@ -36,7 +36,7 @@ class PackedHeads {
       const int64_t tile = task % tiles();
       const auto [begin, end] = range(tile);
       multiplier_.pack(k.select(1, head).slice(0, begin, end).permute({1, 0}), keys(head, tile));
-      multiplier_.pack(v.select(1, head).slice(0, begin, end), values(head, tile));
+      if (v) multiplier_.pack(v.select(1, head).slice(0, begin, end), values(head, tile));
     });
   }
 
@@ -116,6 +116,37 @@ void attention(const Workers& workers, const Multiplier& multiplier, int64_t que
                   scratch, worker, y.select(1, head).slice(0, begin, end));
     });
   }
+}
+
+void attention_received(const Workers& workers, const Multiplier& multiplier, const Tensor& q, int64_t group,
+                        const Tensor& k, float scale, const Tensor& y) {
+  // These fix the order of the sums, so they don't depend on the workers.
+  constexpr int64_t kRows = 48;
+  constexpr int64_t kMostParts = 8;
+  const int64_t rows = std::min(round_up(kRows, group), q.size(0));
+  const int64_t parts = std::min(ceil_div(q.size(0), rows), kMostParts);
+  const int64_t heads = q.size(1);
+  PackedHeads packed(multiplier, k.size(0), k.size(2));
+  packed.pack(workers, k, {});
+  const Tensor all_queries = workers.scratch(rows, q.size(2), multiplier.operand_type());
+  const Tensor all_scores = workers.scratch(rows, k.size(0), DType::f32);
+  const Tensor sums = Tensor::zeros({parts, heads, k.size(0)});
+  workers.run(heads * parts, [&](int64_t task, int worker) {
+    const int64_t head = task / parts;
+    for (int64_t first = task % parts * rows; first < q.size(0); first += parts * rows) {
+      const int64_t count = std::min(rows, q.size(0) - first);
+      const Tensor queries = all_queries[worker].slice(0, 0, count);
+      const Tensor scores = all_scores[worker].slice(0, 0, count);
+      simd::copy(q.select(1, head).slice(0, first, first + count), queries, {0, count});
+      for (int64_t tile = 0; tile < packed.tiles(); ++tile) {
+        const auto [begin, end] = packed.range(tile);
+        multiplier.multiply(queries, packed.keys(head, tile), scores.slice(1, begin, end), false);
+      }
+      simd::add_softmaxes(scores, group, scale, sums[task % parts][head]);
+    }
+  });
+  simd::copy(sums[0], y, {0, heads});
+  for (int64_t part = 1; part < parts; ++part) simd::pair_up(y, simd::Pairing::add, sums[part], y, {0, heads});
 }
 
 }  // namespace mutoscope::cpu

@@ -10,5 +10,8 @@ namespace mutoscope::cpu {
 // packed copy of a few heads' keys and values, it holds one tile of scores for each worker.
 void attention(const Workers& workers, const Multiplier& multiplier, int64_t query_tile, const Tensor& q,
                const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y);
+// A task takes a few queries of one head at a time, and holds their scores for all keys.
+void attention_received(const Workers& workers, const Multiplier& multiplier, const Tensor& q, int64_t group,
+                        const Tensor& k, float scale, const Tensor& y);
 
 }  // namespace mutoscope::cpu

@@ -143,7 +143,11 @@ class CpuBackend final : public Backend {
             cpu::attention(workers_, multiplier, rows, queries, keys, keys, {.scale = 1}, result);
           };
         });
-    cpu::attention(workers_, multiplier, tile, q, k, v, softmax, y);
+    cpu::attention(workers_.for_work_of(q.count() * k.size(0)), multiplier, tile, q, k, v, softmax, y);
+  }
+
+  void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {
+    cpu::attention_received(workers_, *multipliers_.at(arithmetic_for(q.dtype())), q, group, k, scale, y);
   }
 
   void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) override {

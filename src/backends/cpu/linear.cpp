@@ -8,8 +8,6 @@ namespace {
 constexpr int64_t kColumnBlock = 256;
 // A task first copies its rows, and this many blocks make that cost little.
 constexpr int64_t kBlocksPerTask = 6;
-// Below this many multiply-adds, waking the other workers costs more than they save.
-constexpr int64_t kLeastSharedWork = int64_t{1} << 19;
 
 // One of the products that are summed into a tile.
 struct Product {

@@ -10,6 +10,12 @@
 
 namespace mutoscope {
 
+Workers Workers::for_work_of(int64_t multiply_adds) const {
+  Workers team = *this;
+  if (multiply_adds < kLeastSharedWork) team.count_ = 1;
+  return team;
+}
+
 void Workers::run(int64_t tasks, const std::function<void(int64_t, int)>& body) const {
   std::atomic<int64_t> next = 0;
   std::atomic_flag failed;

@@ -10,12 +10,17 @@
 
 namespace mutoscope {
 
+// Below this many multiply-adds, waking the other workers costs more than they save.
+constexpr int64_t kLeastSharedWork = int64_t{1} << 19;
+
 // The threads and the memory that CPU operations run on. The threads are OpenMP's, which oneDNN uses too.
 class Workers {
  public:
   explicit Workers(int count) : count_(count) {}
 
   int count() const { return count_; }
+  // These workers, or only the caller if the others would cost more to wake than they save.
+  Workers for_work_of(int64_t multiply_adds) const;
   void watch(const std::stop_token& stop) { stop_ = stop; }
 
   // Runs tasks 0..tasks-1, each on whichever worker is free. Rethrows what a task throws, and throws Cancelled soon

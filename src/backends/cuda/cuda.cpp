@@ -104,6 +104,10 @@ class CudaBackend final : public Backend {
     products_.attention(q, k, v, softmax, y);
   }
 
+  void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {
+    products_.attention_received(q, group, k, scale, y);
+  }
+
   void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) override {
     kernels_.normalize(x, norm, activation, y);
   }

@@ -46,7 +46,8 @@ Row row_of(const Tensor& tensor) { return rows_of(tensor).first; }
 
 NormKernel norm_kernel(const Norm& norm, int64_t width) {
   return {.width = narrow_size(width),
-          .centers = norm.kind == Norm::Kind::layer,
+          .centers = norm.kind != Norm::Kind::rms,
+          .eps_after_root = norm.kind == Norm::Kind::deviation,
           .eps = norm.eps,
           .gain = row_of(norm.gain),
           .bias = row_of(norm.bias)};
@@ -163,8 +164,9 @@ void Kernels::resample(const Tensor& x, const Resampling& options, const Tensor&
 }
 
 void Kernels::softmax(const Tensor& scores, const Softmax& softmax, const Tensor& y) const {
-  const SoftmaxKernel kernel{rows_of(scores), rows_of(y), narrow_size(y.size(-1)), softmax.scale,
-                             rows_of(softmax.bias)};
+  const SoftmaxKernel kernel{rows_of(scores),         rows_of(y),
+                             narrow_size(y.size(-1)), softmax.scale,
+                             rows_of(softmax.bias),   narrow_size(scores.row_count() / y.row_count())};
   const int64_t threads = std::min<int64_t>(vectors_in(y.size(-1)), kLanes);
   run(kernel, grid_for({y.row_count(), threads, Stage::floats_for(0)}, 1), device_.compute());
 }

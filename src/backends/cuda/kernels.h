@@ -23,6 +23,7 @@ class Kernels {
   // x [batch, rows, depth] and matrix [batch, columns, depth], of any strides.
   void product(const Tensor& x, const Tensor& matrix, const Tensor& addend, const Tensor& y) const;
   void resample(const Tensor& x, const Resampling& options, const Tensor& y) const;
+  // With several rows of scores to each of y, the largest counts.
   void softmax(const Tensor& scores, const Softmax& softmax, const Tensor& y) const;
 
   void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y);

@@ -91,6 +91,28 @@ void Products::attention(const Tensor& q, const Tensor& k, const Tensor& v, cons
   }
 }
 
+void Products::attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) const {
+  const int64_t queries = q.size(0) / group;
+  const int64_t keys = k.size(0);
+  const int64_t most = std::clamp<int64_t>(limits_.slice_bytes / size_of(DType::f32) / keys / (group + 1), 1, queries);
+  // A product with a row of ones sums over the queries.
+  const Tensor ones = aligned_rows({1, 1, most}, DType::f32);
+  kernels_.combine({}, {.activation = Activation::twice_sigmoid}, ones);
+  for (int64_t head = 0; head < q.size(1); ++head) {
+    const Tensor sums = aligned_rows({1, 1, keys}, DType::f32);
+    for (int64_t first = 0; first < queries; first += most) {
+      const int64_t count = std::min(most, queries - first);
+      const Tensor scores = aligned_rows({1, count * group, keys}, DType::f32);
+      const Tensor weights = aligned_rows({1, count, keys}, DType::f32);
+      multiply({rows_between(q.select(1, head), first * group, (first + count) * group), k.select(1, head).unsqueeze(0),
+                scores});
+      kernels_.softmax(scores, {scale}, weights);
+      multiply({ones.slice(2, 0, count), weights.permute({0, 2, 1}), sums, first == 0 ? Tensor() : sums});
+    }
+    kernels_.copy(sums[0][0], y[head]);
+  }
+}
+
 bool Products::try_fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, float scale, const Tensor& y) {
   constexpr int64_t kWidestHead = 256;
   // One query or one key takes other kernels of cuDNN's, and gains nothing from them.

@@ -16,6 +16,7 @@ class Products {
   // Matrices are PackedTensors.
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) const;
   void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y);
+  void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) const;
   // [out, in, taps, rows, columns] to what `convolve` takes.
   Tensor pack_filter(const Tensor& filter) const;
   void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options, const Tensor& y);

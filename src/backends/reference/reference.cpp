@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 namespace mutoscope {
@@ -49,6 +50,8 @@ float activated(double x, Activation activation) {
     case Activation::relu: x = x < 0 ? 0 : x; break;
     case Activation::twice_sigmoid: x = 2 / (1 + std::exp(-x)); break;
     case Activation::sine_squared: x = std::sin(x) * std::sin(x); break;
+    case Activation::gelu_erf: x *= 0.5 * std::erfc(-x / std::numbers::sqrt2); break;
+    case Activation::tanh: x = std::tanh(x); break;
     case Activation::none: break;
   }
   return static_cast<float>(x);
@@ -69,11 +72,14 @@ float inverse_rms(float sum_of_squares, int64_t count, float eps) {
 }
 
 Row normalized(Row x, const Norm& norm) {
-  if (norm.kind == Norm::Kind::layer) {
+  if (norm.kind != Norm::Kind::rms) {
     const float mean = ordered_dot(x, Row(x.size(), 1)) / static_cast<float>(x.size());
     for (float& value : x) value -= mean;
   }
-  const float factor = inverse_rms(ordered_dot(x, x), std::ssize(x), norm.eps);
+  const float squares = ordered_dot(x, x);
+  const float factor = norm.kind == Norm::Kind::deviation
+                           ? 1 / (std::sqrt(squares / static_cast<float>(x.size())) + norm.eps)
+                           : inverse_rms(squares, std::ssize(x), norm.eps);
   const Row gain = norm.gain ? read_row(norm.gain) : Row();
   const Row bias = norm.bias ? read_row(norm.bias) : Row();
   for (size_t i = 0; i < x.size(); ++i) {
@@ -208,6 +214,31 @@ class ReferenceBackend final : public Backend {
         }
         write_row(output, y[token][head]);
       }
+    }
+  }
+
+  void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {
+    const int64_t keys = k.size(0);
+    const int64_t dim = q.size(2);
+    for (int64_t head = 0; head < q.size(1); ++head) {
+      const Row head_keys = read_all(k.select(1, head));
+      Row received(keys, 0);
+      for (int64_t first = 0; first < q.size(0); first += group) {
+        std::vector<double> weights(keys, -std::numeric_limits<double>::infinity());
+        for (int64_t row = first; row < first + group; ++row) {
+          const Row query = read_row(q[row][head]);
+          for (int64_t key = 0; key < keys; ++key)
+            weights[key] = std::max(weights[key], scale * dot(query.data(), &head_keys[key * dim], dim));
+        }
+        const double largest = std::ranges::max(weights);
+        double total = 0;
+        for (double& weight : weights) {
+          weight = std::exp(weight - largest);
+          total += weight;
+        }
+        for (int64_t key = 0; key < keys; ++key) received[key] += static_cast<float>(weights[key] / total);
+      }
+      write_row(received, y, head);
     }
   }
 

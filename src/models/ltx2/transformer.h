@@ -29,6 +29,7 @@ class Transformer {
   std::vector<Streams> forward(const Streams& latents, float timestep, const std::vector<Streams>& prompts,
                                const Positions& positions, const std::vector<Pass>& passes,
                                const std::function<void(double)>& progress) const;
+  Tensor embed_video(const Tensor& tokens) const { return ends_[kVideo].in(tokens); }
 
  private:
   // Turns a timestep into rows that are added to the blocks' modulation tables.

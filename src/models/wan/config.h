@@ -3,9 +3,13 @@
 #include <vector>
 
 #include "core/tensor.h"
+#include "formats/checkpoint.h"
 #include "formats/json.h"
 
 namespace mutoscope::wan {
+
+// The makers' config.json in diffusers' terms. It lacks the text's width, which the weights give.
+Json diffusers_config(const Json& original, const Checkpoint& checkpoint, const std::string& source);
 
 // Both are read from diffusers' config.json, with diffusers' defaults for what it leaves out.
 
@@ -21,6 +25,7 @@ struct TransformerConfig {
   int64_t hidden;
   int64_t layers;
   int64_t text_width;
+  int64_t text_length;       // prompts are padded to it with zero rows, to which the transformer attends too
   int64_t time_frequencies;  // counting cos and sin
   int64_t most_positions;    // along any axis
   float eps;

@@ -1,7 +1,6 @@
 #include "models/wan/transformer.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "layers/timestep.h"
@@ -12,9 +11,9 @@ namespace {
 constexpr double kLongestPeriod = 10000;
 
 // [positions, channels / 2, 2] of cos and sin
-std::vector<float> axis_rotations(int64_t positions, int64_t channels) {
+std::vector<float> axis_rotations(Span positions, int64_t channels) {
   std::vector<float> table;
-  for (int64_t position = 0; position < positions; ++position) {
+  for (int64_t position = positions.start; position < positions.start + positions.count; ++position) {
     for (int64_t channel = 0; channel < channels; channel += 2) {
       const double angle = static_cast<double>(position) /
                            std::pow(kLongestPeriod, static_cast<double>(channel) / static_cast<double>(channels));
@@ -56,11 +55,14 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
 }
 
 Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& positions,
-                            const std::function<void(double)>& progress) const {
-  const Tensor x = patch_embedding_(step.patches);  // f32 [tokens, width]
+                            const std::function<void(double)>& progress, const History* history) const {
+  const Tensor x = embed(step.patches);  // f32 [tokens, width]
   blocks_.for_each([&](const Block& block, int64_t i) {
     const Tensor m = ops_.add(block.modulation->tensor(), step.time_rows);  // shift, scale and gate, twice
-    block.self_attention.add_to(x, modulate(x, m[0], m[1], ops_.type()), positions, m[2]);
+    const auto recall = [&](const KeysAndValues& own) {
+      return history == nullptr ? own : history->cache.exchange(i, history->access, own);
+    };
+    block.self_attention.add_to(x, modulate(x, m[0], m[1], ops_.type()), positions, m[2], recall);
     block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias);
     block.feed_forward.add_to(x, modulate(x, m[3], m[4], ops_.type()), m[5]);
     progress(blocks_.done_after(i));
@@ -96,14 +98,13 @@ Transformer::Text Transformer::prepare_text(const Tensor& embeddings, int64_t pa
   return text;
 }
 
-// A head's channels are shared among time, rows and columns, with any that are left over going to time.
-Tensor Transformer::prepare_positions(const Shape& latents) const {
+Tensor Transformer::prepare_positions(const Shape& latents, int64_t first_frame) const {
   const Shape grid = grid_of(latents);
-  const int64_t space = 2 * (config_.head_dim / 6);
-  const std::array channels{config_.head_dim - 2 * space, space, space};
+  const std::array channels = rotary_channels();
   return ops_.table({1, element_count(grid), 1, config_.head_dim / 2, 2}, [&](std::span<float> table) {
     std::array<std::vector<float>, 3> axes;
-    for (size_t axis = 0; axis < 3; ++axis) axes[axis] = axis_rotations(grid[axis], channels[axis]);
+    for (size_t axis = 0; axis < 3; ++axis)
+      axes[axis] = axis_rotations({axis == 0 ? first_frame : 0, grid[axis]}, channels[axis]);
     auto out = table.begin();
     for (int64_t token = 0; token < element_count(grid); ++token) {
       const std::array position{token / grid[2] / grid[1], token / grid[2] % grid[1], token % grid[2]};
@@ -112,6 +113,23 @@ Tensor Transformer::prepare_positions(const Shape& latents) const {
       }
     }
   });
+}
+
+// To split_rope, each pair of channels is a head of its own.
+void Transformer::move_in_time(const Tensor& keys, int64_t frames) const {
+  const int64_t pairs = rotary_channels()[0] / 2;
+  const Tensor turns = ops_.table({2, 1, pairs}, [&](std::span<float> table) {
+    const std::vector<float> rotations = axis_rotations({frames, 1}, 2 * pairs);
+    for (int64_t i = 0; i < 2 * pairs; ++i) table[i % 2 * pairs + i / 2] = rotations[i];
+  });
+  ops_.split_rope(keys.slice(2, 0, 2 * pairs).unflatten(2, {pairs, 2}),
+                  {.tables = {{turns[0], turns[1], 1}}, .grid = {config_.heads, 1}});
+}
+
+// A head's channels are shared among time, rows and columns, with any that are left over going to time.
+std::array<int64_t, 3> Transformer::rotary_channels() const {
+  const int64_t space = 2 * (config_.head_dim / 6);
+  return {config_.head_dim - 2 * space, space, space};
 }
 
 // Frames, rows and columns of tokens.

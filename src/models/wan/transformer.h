@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -12,16 +13,13 @@
 
 namespace mutoscope::wan {
 
-// Prompts are padded with zero rows to this length, and the transformer attends to the padding too.
-constexpr int64_t kTextLength = 512;
-
 class Transformer {
  public:
   using Config = TransformerConfig;
 
   // What a prompt gives every step.
   struct Text {
-    std::vector<CrossAttention::KeysAndValues> blocks;
+    std::vector<KeysAndValues> blocks;
     Tensor key_bias;
   };
 
@@ -32,17 +30,29 @@ class Transformer {
     Tensor time_rows;  // [6, width]
   };
 
+  // The earlier frames that a causal run's chunk attends to.
+  struct History {
+    KvCache& cache;
+    KvCache::Access access;
+  };
+
   Transformer(const TransformerConfig& config, WeightSet& weights);
+
+  const TransformerConfig& config() const { return config_; }
 
   // `embeddings` is f32 [tokens, text width] on the host, and stands for that followed by `padding` rows of zeros.
   Text prepare_text(const Tensor& embeddings, int64_t padding) const;
   // The rotary table for latents of this shape.
-  Tensor prepare_positions(const Shape& latents) const;
+  Tensor prepare_positions(const Shape& latents, int64_t first_frame = 0) const;
+  // Rotates cached keys [tokens, heads, dim] to where they would be this many frames later.
+  void move_in_time(const Tensor& keys, int64_t frames) const;
   // `latents` is f32 [channels, frames, height, width] on the host.
   Step prepare_step(const Tensor& latents, float timestep) const;
   // Predicts the flow's velocity, as patches on the device. `progress` gets the fraction done.
   Tensor forward(const Step& step, const Text& text, const Tensor& positions,
-                 const std::function<void(double)>& progress) const;
+                 const std::function<void(double)>& progress, const History* history = nullptr) const;
+  Tensor patchify(const Tensor& latents) const;
+  Tensor embed(const Tensor& patches) const { return patch_embedding_(patches); }
   // Brings a prediction to the host, in the latents' shape.
   Tensor unpatchify(const Tensor& patches, const Shape& latents) const;
 
@@ -57,8 +67,8 @@ class Transformer {
     FeedForward feed_forward;
   };
 
+  std::array<int64_t, 3> rotary_channels() const;
   Shape grid_of(const Shape& latents) const;
-  Tensor patchify(const Tensor& latents) const;
   Tensor modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, DType dtype) const;
 
   TransformerConfig config_;

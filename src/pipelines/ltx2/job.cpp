@@ -187,12 +187,20 @@ class LtxJob final : public Job {
     auto& network = networks.get<Transformer>("transformer");
     const Denoiser denoiser(network, settings_, stage, prompts_);
     PerModality<Solver> solvers{{{settings_.scheduler, stage.schedule}, {settings_.scheduler, stage.schedule}}};
+    // The sound goes with the picture, whose change decides.
+    Reuse reuse(networks.ops(), settings_.reuse,
+                [&network](const Tensor& rows) { return network.model.embed_video(rows); });
+    Streams velocity;
     for (int64_t step = 0; step < stage.schedule.steps(); ++step) {
-      hooks.bind({Expert::low_noise, earlier + step, number == 0 ? std::nullopt : std::optional(step)});
+      const bool changed =
+          hooks.bind({Expert::low_noise, earlier + step, number == 0 ? std::nullopt : std::optional(step)});
       if (earlier + step == 0) hooks.load(network);
       const auto progress = [&](double done) { hooks.progress(static_cast<double>(earlier + step) + done); };
       progress(0);
-      const Streams velocity = denoiser.velocity(x, step, progress);
+      const bool skips =
+          reuse.skips(networks.ops().upload(x[kVideo]), step, changed || step + 1 == stage.schedule.steps());
+      if (!skips) velocity = denoiser.velocity(x, step, progress);
+      count_step(hooks.cache, skips);
       for (const Modality modality : kModalities) {
         solvers[modality].step(x[modality].floats(), velocity[modality].floats());
         check_latents(x[modality], earlier + step, steps());

@@ -120,7 +120,7 @@ class LtxRecipe final : public Recipe {
       if (const auto mask = inputs.find(name + "_attention_mask"); mask != inputs.end()) {
         mask->second.file.refuse(concat("holds ", quote(mask->first), " without ", name, "_embeds"));
       }
-      TokenIds ids = prompts_.read(text, what, only_to_plan, note);
+      TokenIds ids = prompts_.read(text, what, kTextLength, only_to_plan, note);
       check_text_encoder(ids, connectors);
       return {.ids = std::move(ids)};
     };
@@ -167,11 +167,11 @@ class LtxRecipe final : public Recipe {
     const DecoderConfig text = DecoderConfig::read(model_.config("text_encoder"));
     model_.require_fit(text.width == connectors.text_width && std::ssize(text.layers) + 1 == connectors.text_states,
                        "text_encoder and connectors", "they differ in width or in the number of hidden states");
-    prompts_.check_vocabulary(ids, text.vocabulary);
+    check_vocabulary(ids, text.vocabulary, model_);
   }
 
   const ModelFolder& model_;
-  PromptReader prompts_{model_, kTextLength, stripped};
+  PromptReader prompts_{model_, stripped};
 };
 
 }  // namespace

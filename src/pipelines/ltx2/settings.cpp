@@ -103,7 +103,7 @@ void resolve_guidance(Request& request, const Request& defaults, int64_t layers,
 }  // namespace
 
 Settings resolve_settings(const Request& asked, const ModelFolder& model, const NoteSink& note) {
-  refuse_expert_flags(asked, model);
+  refuse_flags_but_for({Feature::ltx}, asked, model);
   const bool two_stages = !asked.upsampler.empty();
   if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError("--stage-two-sigmas needs --upsampler");
   Settings settings{.request = asked,
@@ -113,7 +113,8 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, const 
   const Request defaults = defaults_for(!settings.scheduler.growth);
   const Shape& strides = settings.transformer.strides;
   const int64_t unit = strides[1] * (two_stages ? 2 : 1);
-  resolve_size(request, defaults, {unit, unit, strides[0], kMostUnits}, note);
+  resolve_size(request, defaults, {unit, unit, kMostUnits, {1, strides[0], kMostUnits}}, note);
+  settings.reuse = resolve_reuse(request, kWholeClipReuse).value_or(ReuseRule());
   settings.channels = settings.transformer.streams[kVideo].channels;
   settings.audio = audio_shape_of(model, settings.transformer, request);
 

@@ -5,6 +5,7 @@
 #include "formats/checkpoint.h"
 #include "models/ltx2/transformer.h"
 #include "pipelines/recipe.h"
+#include "sampling/reuse.h"
 #include "sampling/schedule.h"
 
 namespace mutoscope::ltx2 {
@@ -31,6 +32,7 @@ struct Settings {
   int64_t channels;
   Shape audio;  // [channels, length, bins]
   std::vector<Stage> stages;
+  ReuseRule reuse;
   std::optional<Checkpoint> upsampler;  // between two stages
 };
 

@@ -2,149 +2,32 @@
 
 #include <algorithm>
 
-#include "core/noise.h"
+#include "core/text.h"
 #include "models/wan/transformer.h"
 #include "models/wan/vae.h"
-#include "pipelines/checks.h"
 #include "pipelines/inputs.h"
 #include "pipelines/planner.h"
-#include "pipelines/wan/settings.h"
-#include "sampling/guidance.h"
-#include "sampling/solver.h"
+#include "pipelines/wan/jobs.h"
 #include "text/prompt.h"
-#include "text/t5.h"
 
 namespace mutoscope::wan {
 namespace {
 
-// The sample, the solver's history and the velocities.
-constexpr int64_t kHostCopiesOfLatents = 8;
-
-// A prompt as token ids, or as the embeddings that they become.
-struct Prompt {
-  TokenIds ids;
-  Tensor embeddings;    // f32 [tokens, text width] on the host
-  int64_t padding = 0;  // rows of zeros that follow the tokens
-};
-
 // Trailing rows of zeros become padding, which costs nothing.
-Prompt given_prompt(const StoredTensor& stored, const std::string& name, int64_t width) {
+T5Prompt given_prompt(const StoredTensor& stored, const std::string& name, int64_t width) {
   const Tensor rows = convert(given_tensor(stored, name, {-1, width}), DType::f32);
   int64_t tokens = rows.size(0);
   while (tokens > 0 && std::ranges::all_of(rows[tokens - 1].floats(), [](float value) { return value == 0; })) --tokens;
   return {.embeddings = rows.slice(0, 0, tokens), .padding = rows.size(0) - tokens};
 }
 
-// One expert's predictions for one job.
-class Denoiser {
- public:
-  Denoiser(const Transformer& transformer, const Settings& settings, std::span<const Prompt> prompts, Expert expert)
-      : transformer_(transformer),
-        guidance_(static_cast<float>(settings.guidance_of(expert))),
-        positions_(transformer.prepare_positions(settings.latents)) {
-    for (const Prompt& prompt : prompts.first(settings.is_guided(expert) ? 2 : 1)) {
-      texts_.push_back(transformer.prepare_text(prompt.embeddings, prompt.padding));
-    }
-  }
-
-  // Progress runs to 1.
-  Tensor velocity(const Tensor& latents, float timestep, const ProgressSink& progress) const {
-    const Transformer::Step step = transformer_.prepare_step(latents, timestep);
-    std::vector<Tensor> passes;
-    passes.reserve(texts_.size());
-    for (const Transformer::Text& text : texts_) {
-      passes.push_back(transformer_.forward(step, text, positions_, [&](double done) {
-        progress((static_cast<double>(passes.size()) + done) / static_cast<double>(texts_.size()));
-      }));
-    }
-    Tensor conditional = transformer_.unpatchify(passes[0], latents.shape());
-    if (passes.size() == 1) return conditional;
-    const Tensor unconditional = transformer_.unpatchify(passes[1], latents.shape());
-    if (!conditional.is_placeholder()) guide(conditional.floats(), unconditional.floats(), guidance_);
-    return conditional;
-  }
-
- private:
-  const Transformer& transformer_;
-  float guidance_;
-  Tensor positions_;
-  std::vector<Transformer::Text> texts_;
-};
-
-class WanJob final : public Job {
- public:
-  // `prompts` has the negative one too if there is guidance. `noise` is that of --inputs, if any.
-  WanJob(const Variant& variant, Settings settings, std::vector<Prompt> prompts, Tensor noise)
-      : variant_(variant), settings_(std::move(settings)), prompts_(std::move(prompts)), noise_(std::move(noise)) {}
-
-  const Request& settings() const override { return settings_.request; }
-  int64_t steps() const override { return settings_.schedule.steps(); }
-  Latents placeholders() const override { return {Tensor::placeholder(settings_.latents)}; }
-
-  void plan(Planner& planner) const override {
-    WanJob traced = *this;
-    traced.encode_prompts(planner.networks(), Planner::ignore);
-    if (const double flops = planner.take_flops(); flops > 0)
-      planner.record(planner.networks().get<T5Encoder>("text_encoder"), flops, 0);
-    for (const Expert expert : variant_.experts()) {
-      auto& network = planner.networks().get<Transformer>(variant_.transformer_name(expert));
-      double flops = 0;
-      if (settings_.steps_of(expert) > 0) {
-        network.weights.load(Planner::ignore);
-        const Denoiser denoiser(network.model, settings_, traced.prompts_, expert);
-        flops = planner.take_flops();
-        denoiser.velocity(placeholders().video, 0, Planner::ignore);
-        flops += planner.take_flops() * static_cast<double>(settings_.steps_of(expert));
-      }
-      planner.record(network, flops, kHostCopiesOfLatents * f32_bytes(settings_.latents));
-    }
-  }
-
-  void encode_prompts(Networks& networks, const ProgressSink& progress) override {
-    std::vector<TokenIds> texts;
-    for (const Prompt& prompt : prompts_) {
-      if (!prompt.embeddings) texts.push_back(prompt.ids);
-    }
-    if (texts.empty()) return;
-    progress(0);
-    const std::vector<Tensor> embeddings = networks.get<T5Encoder>("text_encoder").model.encode(texts, progress);
-    for (auto next = embeddings.begin(); Prompt& prompt : prompts_) {
-      if (!prompt.embeddings) prompt.embeddings = *next++;
-    }
-  }
-
-  Latents denoise(Networks& networks, const Hooks& hooks) const override {
-    const Tensor latents = noise_ ? convert(noise_, DType::f32) : Noise(settings().seed).normal(settings_.latents);
-    Solver solver(settings_.scheduler, settings_.schedule);
-    int64_t step = 0;
-    for (const Expert expert : variant_.experts()) {
-      auto& network = networks.get<Transformer>(variant_.transformer_name(expert));
-      std::optional<Denoiser> denoiser;
-      for (const int64_t end = step + settings_.steps_of(expert); step < end; ++step) {
-        const bool changed = hooks.bind({expert, step});
-        if (!denoiser) hooks.load(network);
-        const auto progress = [&](double done) { hooks.progress(static_cast<double>(step) + done); };
-        progress(0);
-        // It caches the text's keys and values, which new weights outdate.
-        if (!denoiser || changed) denoiser.emplace(network.model, settings_, prompts_, expert);
-        const Tensor velocity = denoiser->velocity(latents, settings_.schedule.timesteps[step], progress);
-        solver.step(latents.floats(), velocity.floats());
-        check_latents(latents, step, steps());
-      }
-    }
-    return {latents};
-  }
-
- private:
-  const Variant& variant_;
-  Settings settings_;
-  std::vector<Prompt> prompts_;
-  Tensor noise_;
-};
-
 class WanDecoding final : public Decoding {
  public:
-  WanDecoding(VaeConfig config, Shape latents) : config_(std::move(config)), latents_(std::move(latents)) {}
+  WanDecoding(VaeConfig config, const Latents& latents)
+      : config_(std::move(config)),
+        latents_(latents.video.shape()),
+        chunk_frames_(latents.chunking.later),
+        is_running_(latents.video.is_placeholder()) {}
 
   VideoFormat format(double fps) const override {
     return {.width = latents_[3] * config_.space_stride(),
@@ -168,20 +51,30 @@ class WanDecoding final : public Decoding {
         flops += planner.take_flops() * static_cast<double>(i < traced ? 1 : latents_[1] - traced + 1);
       }
     }
-    planner.record(network, flops, f32_bytes(latents_) + 2 * frame_bytes);
+    const bool by_chunks = chunk_frames_ > 0 && is_running_;
+    planner.record(
+        network, flops,
+        (by_chunks ? chunk_frames_ * config_.time_stride() * frame_bytes : f32_bytes(latents_)) + 2 * frame_bytes);
   }
 
   void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& /*output*/,
                      const FrameSink& sink) const override {
+    start_chunks(networks, hooks)(latents.video, sink);
+  }
+
+  ChunkDecoder start_chunks(Networks& networks, const Hooks& hooks) const override {
     auto& network = networks.get<VaeDecoder>("vae");
     hooks.load(network);
-    VaeDecoder::Stream stream;
-    for (int64_t i = 0; i < latents_[1]; ++i) network.model.decode(latents.video.select(1, i), stream, sink);
+    return [&network, stream = VaeDecoder::Stream()](const Tensor& latents, const FrameSink& sink) mutable {
+      for (int64_t i = 0; i < latents.size(1); ++i) network.model.decode(latents.select(1, i), stream, sink);
+    };
   }
 
  private:
   VaeConfig config_;
   Shape latents_;
+  int64_t chunk_frames_;
+  bool is_running_;  // and not decoding a file
 };
 
 class WanRecipe final : public Recipe {
@@ -196,20 +89,36 @@ class WanRecipe final : public Recipe {
 
   std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) override {
     Settings settings = resolve_settings(request, variant_, note);
-    const Inputs inputs = read_inputs(request.inputs, {"noise", "prompt_embeds", "negative_prompt_embeds"});
-    const Tensor noise =
-        inputs.contains("noise") ? given_tensor(inputs.at("noise"), "noise", settings.latents) : Tensor();
-    const auto read_prompt = [&](const std::string& text, const char* what, const std::string& name) -> Prompt {
-      if (inputs.contains(name))
-        return given_prompt(inputs.at(name), name, variant_.transformer(Expert::high_noise).text_width);
-      const TokenIds ids = prompts_.read(text, what, only_to_plan, note);
-      return {.ids = ids, .padding = kTextLength - std::ssize(ids)};
+    const bool causal = settings.window.has_value();
+    const Inputs inputs =
+        read_inputs(request.inputs, {"noise", "prompt_embeds", causal ? "step_noise" : "negative_prompt_embeds"});
+    const auto given = [&inputs](const std::string& name, const Shape& shape) {
+      return inputs.contains(name) ? given_tensor(inputs.at(name), name, shape) : Tensor();
+    };
+    const TransformerConfig config = variant_.transformer(Expert::high_noise);
+    const auto read_prompt = [&](const std::string& text, const std::string& what,
+                                 const std::string& name) -> T5Prompt {
+      if (inputs.contains(name)) return given_prompt(inputs.at(name), name, config.text_width);
+      const TokenIds ids = prompts_.read(text, what, config.text_length, only_to_plan, note);
+      return {.ids = ids, .padding = config.text_length - std::ssize(ids)};
     };
     std::vector prompts{read_prompt(request.prompt, "the prompt", "prompt_embeds")};
     if (settings.is_guided())
       prompts.push_back(read_prompt(request.negative_prompt, "the negative prompt", "negative_prompt_embeds"));
+    for (const auto& [frame, text] : settings.request.prompt_changes)
+      prompts.push_back(read_prompt(text, concat("the prompt at frame ", frame), ""));
     check_that_parts_fit(request, prompts);
-    return std::make_unique<WanJob>(variant_, std::move(settings), std::move(prompts), noise);
+
+    const Shape size = settings.latents;
+    if (!settings.window) return make_job(variant_, std::move(settings), std::move(prompts), given("noise", size));
+    const int64_t chunk = settings.window->chunk_frames;
+    CausalNoise noise{given("noise", {size[1], size[0], size[2], size[3]})};
+    if (inputs.contains("step_noise")) {
+      noise.fresh =
+          checked_tensor(inputs.at("step_noise"), "step_noise",
+                         {size[1] / chunk * (settings.schedule.steps() - 1), chunk, size[0], size[2], size[3]});
+    }
+    return make_causal_job(std::move(settings), std::move(prompts), noise);
   }
 
   int64_t held_bytes() const override { return prompts_.held_bytes(); }
@@ -217,11 +126,11 @@ class WanRecipe final : public Recipe {
   Shape video_shape() const override { return {variant_.vae().channels, -1, -1, -1}; }
 
   std::unique_ptr<Decoding> decoding_of(const Latents& latents) const override {
-    return std::make_unique<WanDecoding>(variant_.vae(), latents.video.shape());
+    return std::make_unique<WanDecoding>(variant_.vae(), latents);
   }
 
  private:
-  void check_that_parts_fit(const Request& request, const std::vector<Prompt>& prompts) const {
+  void check_that_parts_fit(const Request& request, const std::vector<T5Prompt>& prompts) const {
     const TransformerConfig first = variant_.transformer(Expert::high_noise);
     const TransformerConfig second = variant_.transformer(Expert::low_noise);
     model_.require_fit(
@@ -232,18 +141,12 @@ class WanRecipe final : public Recipe {
       model_.require_fit(channels == first.channels, "transformer and vae",
                          concat("they have ", first.channels, " and ", channels, " latent channels"));
     }
-    for (const Prompt& prompt : prompts) {
-      if (prompt.embeddings) continue;
-      const T5Config text = T5Config::read(model_.config("text_encoder"));
-      model_.require_fit(text.width == first.text_width, "text_encoder and transformer",
-                         concat("their text widths are ", text.width, " and ", first.text_width));
-      prompts_.check_vocabulary(prompt.ids, text.vocabulary);
-    }
+    check_t5(prompts, model_, first.text_width);
   }
 
   const ModelFolder& model_;
   Variant variant_{model_};
-  PromptReader prompts_{model_, kTextLength, clean_prompt};
+  PromptReader prompts_{model_, clean_prompt};
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ Request defaults_of(const Variant& variant) {
     // With no boundary diffusers never changes over.
     defaults.moe_boundary = variant.model().index()["boundary_ratio"].number_or(0);
   }
-  if (const Json own = variant.model().index()["_defaults"]) {
+  if (const Json own = variant.own_defaults()) {
     defaults.width = own["width"].dimension();
     defaults.height = own["height"].dimension();
     defaults.frames = own["frames"].dimension();
@@ -35,6 +35,30 @@ Request defaults_of(const Variant& variant) {
     defaults.cfg_scale = own["cfg_scale"].number();
   }
   return defaults;
+}
+
+// The defaults are Self-Forcing's.
+Window resolve_window(Request& request, const Variant& variant, int64_t time_stride) {
+  constexpr int64_t kMost = 100'000;
+  const Json own = variant.own_defaults()["causal"];
+  const auto chosen = [&own](const std::optional<int64_t>& given, const char* key, int64_t usual) {
+    return given.value_or(own[key] ? own[key].integer(0, kMost) : usual);
+  };
+  if (request.kv_window == -1) request.kv_window.reset();  // the references' word for the default
+  const auto chunk = within<int64_t>("--chunk-frames", chosen(request.chunk_frames, "chunk_frames", 3), 1, 1024);
+  const auto sink = within<int64_t>("--kv-sink", chosen(request.kv_sink, "kv_sink", 0), 0, kMost);
+  const int64_t frames = chosen(request.kv_window, "kv_window", 21);
+  if (frames < sink + chunk) {
+    throw InputError(concat("--kv-window ", frames, " can't hold a --kv-sink of ", sink, " and a chunk of ", chunk,
+                            ". The smallest window that can is ", sink + chunk,
+                            frames >= chunk ? concat(", and the largest sink for this one is ", frames - chunk) : ""));
+  }
+  const std::string positions = request.kv_positions.value_or("absolute");
+  if (positions != "absolute" && positions != "window")
+    throw InputError(concat("--kv-positions ", quote(positions), " is unknown. Use absolute or window"));
+  std::tie(request.chunk_frames, request.kv_sink, request.kv_positions) = std::tie(chunk, sink, positions);
+  request.kv_window = within<int64_t>("--kv-window", frames, 1, 2 * kMost);
+  return {chunk, frames, sink, positions == "window", time_stride};
 }
 
 // It works without the VAE's folder too.
@@ -45,7 +69,12 @@ void resolve_latents(const Variant& variant, const Request& defaults, const Note
   const int64_t space = has_vae ? variant.vae().space_stride() : usual_space;
   const int64_t time = has_vae ? variant.vae().time_stride() : 4;
   Request& request = settings.request;
-  resolve_size(request, defaults, {space * config.patch[2], space * config.patch[1], time, config.most_positions},
+  Grid frames{1, time, config.most_positions};
+  if (request.causal) {
+    const int64_t step = settings.window.emplace(resolve_window(request, variant, time)).chunk_frames * time;
+    frames = {step - time + 1, step, kMostFrames / step};
+  }
+  resolve_size(request, defaults, {space * config.patch[2], space * config.patch[1], config.most_positions, frames},
                note);
   settings.latents = {config.channels, (*request.frames - 1) / time + 1, *request.height / space,
                       *request.width / space};
@@ -67,6 +96,34 @@ void resolve_steps(const Json& scheduler, const Request& defaults, const NoteSin
   if (request.sigmas.empty())
     within("--flow-shift", request.flow_shift.value_or(settings.scheduler.shift), 0.01, 1000.0);
   settings.schedule = resolve_schedule(settings.request, settings.scheduler, spaced, note);
+}
+
+// Even steps from 1, shifted. The model is told each level as it is, not rounded.
+void resolve_causal_steps(const NoteSink& note, Settings& settings) {
+  Request& request = settings.request;
+  if (request.sampling_method) throw InputError("--causal has its own way to sample. Leave out --sampling-method");
+  settings.scheduler = {.method = Method::euler, .shift = 5};
+  const auto spaced = [&] {
+    return Schedule::stretched(settings.scheduler,
+                               within<int64_t>("--steps", request.steps.value_or(4), 1, kMostSteps));
+  };
+  settings.schedule = resolve_schedule(request, settings.scheduler, spaced, note);
+  request.sampling_method.reset();
+  request.steps = settings.schedule.steps();
+}
+
+Settings causal_settings(const Variant& variant, const NoteSink& note, Settings settings) {
+  Request& request = settings.request;
+  if (variant.has_two_experts())
+    throw InputError(variant.model().folder().path() + ": has two experts, and --causal drives a model of one");
+  refuse_flags_but_for({Feature::chunks, Feature::causal}, request, variant.model());
+  resolve_latents(variant, defaults_of(variant), note, settings);
+  resolve_causal_steps(note, settings);
+  refuse_guidance(request, "a causal Wan", note);
+  settings.cfg_scale = 1;
+  sort_prompt_changes(request);
+  settings.reuse = resolve_reuse(request, {.threshold = kWholeClipReuse.threshold, .warmup = 1}).value_or(ReuseRule());
+  return settings;
 }
 
 void resolve_experts(const Request& defaults, Settings& settings) {
@@ -101,10 +158,13 @@ std::string Variant::transformer_name(Expert expert) const {
 }
 
 Settings resolve_settings(const Request& request, const Variant& variant, const NoteSink& note) {
-  if (!variant.has_two_experts()) refuse_expert_flags(request, variant.model());
-  refuse_ltx_flags(request, variant.model());
-  const Request defaults = defaults_of(variant);
   Settings settings{.request = request};
+  settings.request.causal = request.causal || variant.own_defaults()["causal"];
+  if (settings.request.causal) return causal_settings(variant, note, std::move(settings));
+  variant.has_two_experts() ? refuse_flags_but_for({Feature::experts}, request, variant.model())
+                            : refuse_flags_but_for({}, request, variant.model());
+  const Request defaults = defaults_of(variant);
+  settings.reuse = resolve_reuse(settings.request, kWholeClipReuse).value_or(ReuseRule());
   resolve_latents(variant, defaults, note, settings);
   resolve_steps(variant.model().scheduler(), defaults, note, settings);
   if (variant.has_two_experts()) resolve_experts(defaults, settings);

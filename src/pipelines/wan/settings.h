@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+
 #include "models/wan/config.h"
 #include "pipelines/recipe.h"
+#include "sampling/reuse.h"
 #include "sampling/schedule.h"
 
 namespace mutoscope::wan {
@@ -21,10 +24,24 @@ class Variant {
   }
   VaeConfig vae() const { return VaeConfig::read(model_.config("vae")); }
   bool is_ti2v() const { return model_.index()["expand_timesteps"].boolean_or(false); }
+  // The sizes and settings that a demo was trained for.
+  Json own_defaults() const { return model_.index()[model_.has_foreign_config() ? "" : "_defaults"]; }
   double default_fps() const { return is_ti2v() ? 24 : 16; }
 
  private:
   const ModelFolder& model_;
+};
+
+// How a causal run goes through the video, in latent frames.
+struct Window {
+  // The frame of the video at which a chunk starts. The first latent frame is one frame.
+  int64_t start_of(int64_t chunk) const { return std::max<int64_t>((chunk * chunk_frames - 1) * time_stride + 1, 0); }
+
+  int64_t chunk_frames;
+  int64_t frames;
+  int64_t sink;
+  bool numbers_within;  // and not from the video's start
+  int64_t time_stride;
 };
 
 // A request that has been checked, with nothing left unset.
@@ -45,6 +62,8 @@ struct Settings {
   int64_t high_noise_steps = 0;
   double cfg_scale;
   double high_noise_cfg_scale;
+  ReuseRule reuse;
+  std::optional<Window> window;
 };
 
 Settings resolve_settings(const Request& request, const Variant& variant, const NoteSink& note);

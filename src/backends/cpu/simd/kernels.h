@@ -50,6 +50,8 @@ struct RunningSoftmax {
 // Turns f32 `scores` [queries, keys] into `weights`, which may be the same tensor, and rescales `state` to suit them.
 void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights);
 void finish_softmax(const RunningSoftmax& state, const Tensor& y);
+// Takes the largest of each group of rows of f32 `scores`, which it overwrites, and adds that row's softmax to `sums`.
+void add_softmaxes(const Tensor& scores, int64_t group, float scale, const Tensor& sums);
 
 // A product's right side [depth, columns] is packed as panels that are a few vectors wide.
 int64_t panel_columns();

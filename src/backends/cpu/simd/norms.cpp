@@ -13,7 +13,7 @@ namespace {
 struct NormalizedRow {
   HWY_INLINE NormalizedRow(const float* row, int64_t width, const Norm& norm, const float* gain, const float* bias)
       : row(row), gain(gain), bias(bias), mean(splat(0)) {
-    if (norm.kind == Norm::Kind::layer) {
+    if (norm.kind != Norm::Kind::rms) {
       const float sum =
           ordered_sum(width, [row](auto at, Vector total) HWY_ATTR { return hn::Add(total, at.load(row)); });
       mean = splat(sum / static_cast<float>(width));
@@ -22,7 +22,8 @@ struct NormalizedRow {
       const Vector centred = at.pad(hn::Sub(at.load(row), mean), 0);
       return fused_multiply_add(centred, centred, total);
     });
-    factor = splat(inverse_rms(squares, width, norm.eps));
+    factor = splat(norm.kind == Norm::Kind::deviation ? 1 / (std::sqrt(squares / static_cast<float>(width)) + norm.eps)
+                                                      : inverse_rms(squares, width, norm.eps));
   }
 
   template <typename Position>

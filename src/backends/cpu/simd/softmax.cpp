@@ -76,6 +76,28 @@ void finish_softmax(const RunningSoftmax& state, const Tensor& y) {
   simd::copy(state.output, y, {0, y.size(0)});
 }
 
+void add_softmaxes(const Tensor& scores, int64_t group, float scale, const Tensor& sums) {
+  const int64_t keys = scores.size(1);
+  auto* result = row_as<float>(sums);
+  for (int64_t first = 0; first < scores.size(0); first += group) {
+    auto* row = row_as<float>(scores, first);
+    for (int64_t member = 1; member < group; ++member) {
+      for_vectors(0, keys, [=, other = row_as<float>(scores, first + member)](auto at) HWY_ATTR {
+        at.store(hn::Max(at.load(row), at.load(other)), row);
+      });
+    }
+    Vector sum = splat(0);
+    for_vectors(0, keys, [=, &sum, largest = splat(largest_of(row, keys))](auto at) HWY_ATTR {
+      const Vector weight = at.pad(exp2(hn::Mul(hn::Sub(at.load(row), largest), splat(scale * kLog2e))), 0);
+      sum = hn::Add(sum, weight);
+      at.store(weight, row);
+    });
+    for_vectors(0, keys, [=, share = splat(1 / fold_in_half(Floats(), sum))](auto at) HWY_ATTR {
+      at.store(hn::MulAdd(at.load(row), share, at.load(result)), result);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace mutoscope::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -85,12 +107,17 @@ namespace mutoscope::simd {
 
 HWY_EXPORT(softmax_tile);
 HWY_EXPORT(finish_softmax);
+HWY_EXPORT(add_softmaxes);
 
 void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights) {
   HWY_DYNAMIC_DISPATCH(softmax_tile)(scores, softmax, state, weights);
 }
 
 void finish_softmax(const RunningSoftmax& state, const Tensor& y) { HWY_DYNAMIC_DISPATCH(finish_softmax)(state, y); }
+
+void add_softmaxes(const Tensor& scores, int64_t group, float scale, const Tensor& sums) {
+  HWY_DYNAMIC_DISPATCH(add_softmaxes)(scores, group, scale, sums);
+}
 
 }  // namespace mutoscope::simd
 #endif

@@ -258,11 +258,35 @@ HWY_INLINE Vector sine_squared(Vector x) {
   return hn::Mul(hn::Mul(x, series), hn::Mul(x, series));
 }
 
+// The normal distribution's tail is from Abramowitz and Stegun, 7.1.26, within 1e-7.
+HWY_INLINE Vector gelu_erf(Vector x) {
+  const Vector t =
+      hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3275911F / std::numbers::sqrt2_v<float>), splat(1)));
+  Vector series = splat(0);
+  for (const float term : {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = hn::Mul(hn::Add(series, splat(term / 2)), t);
+  }
+  const Vector tail = hn::Mul(series, exp2(hn::Mul(hn::Mul(x, x), splat(-std::numbers::log2e_v<float> / 2))));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+// Near 0 the quotient would lose its digits, so Taylor's series takes over.
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector square = hn::Mul(x, x);
+  Vector series = splat(62.0F / 2835);
+  for (const float term : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) series = hn::MulAdd(series, square, splat(term));
+  const Vector decay = exp2(hn::Mul(hn::Abs(x), splat(-2 * std::numbers::log2e_v<float>)));
+  const Vector quotient = hn::Div(hn::Sub(splat(1), decay), hn::Add(splat(1), decay));
+  return hn::IfThenElse(hn::Lt(square, splat(0.09F)), hn::Mul(x, series), hn::CopySign(quotient, x));
+}
+
 HWY_INLINE Vector activated(Vector x, Activation activation) {
   constexpr float kLog2e = std::numbers::log2e_v<float>;
   if (activation == Activation::none) return x;
   if (activation == Activation::relu) return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
   if (activation == Activation::sine_squared) return sine_squared(x);
+  if (activation == Activation::gelu_erf) return gelu_erf(x);
+  if (activation == Activation::tanh) return tanh(x);
   // The others are something times sigmoid(x * slope), since 1 + tanh(u) = 2 sigmoid(2u).
   constexpr float kGelu = -1.5957691F * kLog2e;
   const Vector slope = activation != Activation::gelu_tanh

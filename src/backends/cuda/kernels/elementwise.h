@@ -19,6 +19,9 @@ MUTOSCOPE_INLINE Vector activated(const Vector& x, Activation activation) {
   if (activation == Activation::none) return x;
   if (activation == Activation::relu) return vector_of([&](int i) { return x[i] < 0 ? 0 : x[i]; });
   if (activation == Activation::sine_squared) return vector_of([&](int i) { return sine_squared(x[i]); });
+  if (activation == Activation::gelu_erf)
+    return vector_of([&](int i) { return x[i] * (1 + erff(x[i] * 0.707106781F)) / 2; });
+  if (activation == Activation::tanh) return vector_of([&](int i) { return tanhf(x[i]); });
   // The others are something times sigmoid(u), since (1 + tanh(v)) / 2 is sigmoid(2v).
   const Vector u = activation == Activation::gelu_tanh ? all(1.5957691216F) * (x + all(0.044715F) * x * x * x) : x;
   return vector_of([&](int i) { return (activation == Activation::twice_sigmoid ? 2 : x[i]) / (1 + expf(-u[i])); });

@@ -75,7 +75,9 @@ struct NormKernel {
     block.each([&](const Thread& thread) {
       const Stage stage(thread);
       const Vector mean = all(mean_of(thread));
-      const Vector factor = all(inverse_rms(folded(stage.second_lanes), width, eps));
+      const float squares = folded(stage.second_lanes);
+      const Vector factor = all(eps_after_root ? 1 / (sqrtf(squares / static_cast<float>(width)) + eps)
+                                               : inverse_rms(squares, width, eps));
       const Row output = Layout::output(y[thread.row]);
       thread.for_vectors(width, [&](Columns columns) {
         Vector n = (Layout::table(row_at(stage.values)).load(columns) - mean) * factor;
@@ -105,6 +107,7 @@ struct NormKernel {
   Rows y;
   int width;
   bool centers;  // a LayerNorm
+  bool eps_after_root;
   float eps;
   Row gain;
   Row bias;
@@ -127,30 +130,31 @@ struct SoftmaxKernel {
     block.each([&](const Thread& thread) {
       const float most = largest(thread);
       const float total = folded(Stage(thread).second_lanes);
-      const Row input = x[thread.row];
-      const Row biases = bias[thread.row];
       const Row output = y[thread.row];
       thread.for_vectors(width, [&](Columns columns) {
-        const Vector row = scores(input, biases, columns);
+        const Vector row = scores(thread.row, columns);
         output.store(columns, vector_of([&](int i) { return expf(row[i] - most) / total; }));
       });
     });
   }
 
-  MUTOSCOPE_INLINE Vector scores(const Row& input, const Row& biases, Columns columns) const {
-    const Vector scaled = input.load(columns) * all(scale);
-    return biases ? scaled + biases.load(columns) : scaled;
+  MUTOSCOPE_INLINE Vector scores(int64_t row, Columns columns) const {
+    Vector best = x[row * group].load(columns);
+    for (int member = 1; member < group; ++member) {
+      const Vector other = x[row * group + member].load(columns);
+      best = vector_of([&](int i) { return fmaxf(best[i], other[i]); });
+    }
+    const Row biases = bias[row];
+    return biases ? best * all(scale) + biases.load(columns) : best * all(scale);
   }
 
   // Here a lane takes every 32nd vector.
   template <typename Step>
   MUTOSCOPE_INLINE void reduce(const Thread& thread, float* lanes, float start, const Step& step) const {
-    const Row input = x[thread.row];
-    const Row biases = bias[thread.row];
     for (int lane = thread.index; lane < kLanes; lane += thread.count) {
       float result = start;
       Thread{thread.row, lane, kLanes}.for_vectors(width, [&](Columns columns) {
-        const Vector row = scores(input, biases, columns);
+        const Vector row = scores(thread.row, columns);
         MUTOSCOPE_UNROLL
         for (int i = 0; i < kVector; ++i) result = i < columns.count ? step(result, row[i]) : result;
       });
@@ -169,6 +173,7 @@ struct SoftmaxKernel {
   int width;
   float scale;
   Rows bias;
+  int group;  // rows of x to a row of y, of which the largest counts
 };
 
 }  // namespace mutoscope::cuda

@@ -1,0 +1,131 @@
+#include "pipelines/magi/parts.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/machine.h"
+#include "core/text.h"
+#include "models/magi/config.h"
+#include "mutoscope/error.h"
+#include "pipelines/demo.h"
+
+namespace mutoscope::magi {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kBaseWeights = "inference_weight";
+constexpr std::string_view kDistilledWeights = "inference_weight.distill";
+constexpr const char* kSpecialTokens = "special_tokens.npz";
+
+bool is_folder(const fs::path& path) {
+  std::error_code error;
+  return fs::is_directory(path, error);
+}
+
+bool is_file(const fs::path& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error);
+}
+
+// Of a folder, even if it is given as ".".
+std::string name_of(const fs::path& folder) {
+  std::error_code error;
+  return folder.empty() ? "" : (fs::absolute(folder, error) / "").lexically_normal().parent_path().filename();
+}
+
+// The first of these that holds a config, or else the first.
+Folder first_part(const std::vector<fs::path>& candidates) {
+  for (const fs::path& path : candidates) {
+    for (const fs::path& place : {path, path / "t5-v1_1-xxl"}) {
+      if (is_file(place / "config.json")) return Folder(place);
+    }
+  }
+  return Folder(candidates[0]);
+}
+
+// `top` may be the repository, one model's folder in ckpt/magi, or that model's weights.
+Folder find_part(const fs::path& top, const std::string& name, const Json& configured) {
+  const fs::path path = configured.string_or(name);
+  return first_part({top / name, top / path, top / "ckpt" / name, top / "../.." / name, top / "../../.." / name,
+                     top / ".." / path.filename(), path});
+}
+
+// `load` is where the config says that they are.
+fs::path find_weights(const fs::path& top, bool top_is_given, const fs::path& load, std::string_view subfolder) {
+  std::vector<fs::path> places{top, top / load, top / "ckpt/magi" / load.filename()};
+  if (!top_is_given) places.push_back(load);
+  for (const fs::path& place : places) {
+    if (is_folder(place / subfolder)) return place / subfolder;
+  }
+  const std::string_view other = subfolder == kBaseWeights ? kDistilledWeights : kBaseWeights;
+  if (is_folder(top / other) || name_of(top) == other) {
+    throw InputError(concat(top.string(), ": holds ", subfolder == kBaseWeights ? "distilled" : "base",
+                            " weights, and the config is for the other kind. Use the config of this model"));
+  }
+  const bool has_weights =
+      std::ranges::any_of(Folder(top).list(), [](const std::string& name) { return name.starts_with("model"); });
+  return top_is_given || has_weights ? top : load / subfolder;
+}
+
+}  // namespace
+
+std::optional<Found> find_parts(const Options& options) {
+  // The weights' own folder says what they are, with no -m.
+  const bool by_weights = built_in_model(options.model) && name_of(options.diffusion_model).starts_with(kBaseWeights);
+  const std::string& named = by_weights ? options.diffusion_model : options.model;
+  const bool has_folder = !built_in_model(named) && is_folder(named);
+  if (has_folder && is_file(fs::path(named) / "model_index.json")) return std::nullopt;
+  std::string config_file = options.config;
+  if (config_file.empty() && options.model.ends_with(".json") && is_file(options.model)) config_file = options.model;
+  if (const fs::path own = fs::path(named) / "config.json"; config_file.empty() && has_folder && is_file(own))
+    config_file = own;
+  if (!has_folder && (config_file.empty() || (!built_in_model(options.model) && config_file != options.model)))
+    return std::nullopt;
+
+  fs::path top = has_folder ? fs::path(named) : fs::path(config_file).parent_path();
+  top = top.empty() ? "." : (top.has_filename() ? top : top.parent_path());
+  Json config = config_file.empty() ? Json::parse("null", "") : Json::parse(File::open(config_file));
+  bool distilled = is_folder(top / kDistilledWeights) || name_of(top) == kDistilledWeights;
+  if (config_file.empty()) {
+    if (is_folder(top / "inference_weight.fp8") || is_folder(top / "inference_weight.fp8.distill"))
+      throw InputError(options.model + ": holds fp8 weights, which are not supported. Use the model without _quant");
+    if (!distilled && !is_folder(top / kBaseWeights) && name_of(top) != kBaseWeights) return std::nullopt;
+  } else {
+    if (!config.is_object() || !config["model_config"]) return std::nullopt;
+    distilled = config["engine_config"]["distill"].boolean_or(false);
+    TransformerConfig::read(config);  // its faults come before those of the weights
+  }
+
+  const Json paths = config["runtime_config"];
+  const std::string weights =
+      !options.diffusion_model.empty()
+          ? options.diffusion_model
+          : find_weights(top, has_folder, paths["load"].string_or("."), distilled ? kDistilledWeights : kBaseWeights)
+                .string();
+  const Checkpoint checkpoint =
+      is_folder(weights) ? open_checkpoint(Folder(weights)) : open_checkpoint(File::open(weights));
+  if (!config) config = published_config(checkpoint, distilled);
+  if (!config) throw InputError(weights + ": is of neither published size. Give its config with --config");
+  const Folder text = options.t5xxl.empty() || !is_folder(options.t5xxl) ? find_part(top, "t5", paths["t5_pretrained"])
+                                                                         : first_part({options.t5xxl});
+  return Found{.folder = Folder(top),
+               .parts = {{"transformer", {Folder(top), config, checkpoint}},
+                         {"vae", {find_part(top, "vae", paths["vae_pretrained"])}},
+                         {"text_encoder", {text}},
+                         {"tokenizer", {text}}},
+               .config_file = config_file};
+}
+
+std::string find_special_tokens(const ModelFolder& model) {
+  if (std::string named = environment_variable("SPECIAL_TOKEN_PATH"); !named.empty()) return named;
+  const fs::path top = model.folder().path();
+  const fs::path configs = fs::path(model.config_file()).parent_path();
+  for (const fs::path& folder :
+       {top, fs::path(model.part("text_encoder").path()), configs / "../assets", top / "example/assets"}) {
+    if (is_file(folder / kSpecialTokens)) return folder / kSpecialTokens;
+  }
+  return "";
+}
+
+}  // namespace mutoscope::magi

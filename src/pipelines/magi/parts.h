@@ -1,0 +1,20 @@
+#pragma once
+
+#include "pipelines/model_folder.h"
+
+namespace mutoscope::magi {
+
+struct Found {
+  Folder folder;
+  ModelFolder::Parts parts;
+  std::string config_file;
+};
+
+// MAGI-1 has no index: its config comes with the makers' code, and names folders of their choosing. This looks there
+// and in the published layout. It gives nothing if the options name some other model.
+std::optional<Found> find_parts(const Options& options);
+
+// The makers' special_tokens.npz, or nothing.
+std::string find_special_tokens(const ModelFolder& model);
+
+}  // namespace mutoscope::magi

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "pipelines/t5_prompts.h"
+#include "pipelines/wan/settings.h"
+
+namespace mutoscope::wan {
+
+// `prompts` has the negative one too if there is guidance. `noise` is that of --inputs, if any.
+std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise);
+
+// Either may be absent.
+struct CausalNoise {
+  Tensor first;  // [frames, channels, height, width]
+  Tensor fresh;  // [chunks * (steps - 1), chunk's frames, channels, height, width]
+};
+
+// `prompts` has the request's own and then its changes.
+std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<T5Prompt> prompts, CausalNoise noise);
+
+}  // namespace mutoscope::wan

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "backends/ops.h"
+
+namespace mutoscope {
+
+struct ReuseRule {
+  double threshold = 0;  // 0 reuses nothing
+  int64_t warmup = 0;    // steps that are always computed
+};
+
+// FlowCache's test of whether a step may reuse the last output. It sums how much the embedded input changes from step
+// to step, and calls for a forward once the sum reaches the threshold. Each chunk has its own.
+class Reuse {
+ public:
+  // The model's first layer, from and to rows on the device.
+  using Embedder = std::function<Tensor(const Tensor& patches)>;
+
+  Reuse(const Ops& ops, const ReuseRule& rule, Embedder embed) : ops_(&ops), rule_(rule), embed_(std::move(embed)) {}
+
+  // To be called at every step, with patches [tokens, features] on the device that nothing will overwrite.
+  bool skips(const Tensor& patches, int64_t step, bool must_compute);
+
+ private:
+  double change_to(const Tensor& patches) const;
+
+  const Ops* ops_;
+  ReuseRule rule_;
+  Embedder embed_;
+  Tensor previous_;
+  double sum_ = 0;
+};
+
+}  // namespace mutoscope
