@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 #include <thread>
 
 #include "commands.h"
+#include "core/machine.h"
 
 namespace {
 
@@ -54,6 +56,9 @@ int main(int argc, char** argv) {
   // A file size limit or a closed pipe should be a failed write, which cleans up, and not a sudden death.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
+  // By default OpenMP's idle threads spin for milliseconds, and beside one busy program that makes small operations ten
+  // times as slow. It reads this when the cpu module loads.
+  if (mutoscope::environment_variable("OMP_WAIT_POLICY").empty()) setenv("GOMP_SPINCOUNT", "300", 0);
   try {
     const Interruption interruption;
     mutoscope::cli::Arguments arguments;

@@ -3,7 +3,8 @@
 import itertools
 
 import numpy as np
-from support import ROOT, read_tensors, run
+import pytest
+from support import ROOT, made, read_tensors, run
 
 COLOURS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "yellow": (1, 1, 0)}
 # The share of its bounding box that each shape fills.
@@ -35,8 +36,40 @@ def test_the_48_prompts_give_their_colour_shape_and_direction():
     assert len(wrong) <= 4, wrong
 
 
-def test_it_is_small():
-    assert sum(path.stat().st_size for path in (ROOT / "models/demo").rglob("*")) <= 12e6
+def describe_wrapped(video):
+    """Each frame's colour, shape, and direction since the frame before, for a shape that wraps round the edges."""
+    lit = video.max(axis=-1) > 0.5
+    colours = (video * lit[..., None]).sum(axis=(1, 2)) / lit.sum(axis=(1, 2))[:, None]
+    fills = lit.sum(axis=(1, 2)) / lit.any(axis=1).sum(axis=1) / lit.any(axis=2).sum(axis=1)
+    turns = np.exp(2j * np.pi * np.arange(64) / 64)
+    centres = np.stack([lit.sum(axis=2) @ turns, lit.sum(axis=1) @ turns], axis=1)
+    moves = np.angle(centres[1:] / centres[:-1]) * 64 / (2 * np.pi)
+    # It moves two pixels a frame.
+    return [
+        (nearest(colour, COLOURS), nearest(fill, SHAPES), nearest(10 * move, DIRECTIONS))
+        for colour, fill, move in zip(colours[1:], fills[1:], moves, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("words", [("red", "circle", "left"), ("yellow", "triangle", "down")])
+def test_the_causal_demo_keeps_moving_and_stays_itself_for_1000_frames(words):
+    video = made("generate", "-m", "demo-causal", "-p", "a {} {} moving {}".format(*words), "--video-frames", 1005)[
+        "video"
+    ]
+    # The first chunk may be misshapen.
+    assert set(describe_wrapped(video[9:])) == {words}
+
+
+def test_the_causal_demo_follows_a_change_of_prompt():
+    command = ["generate", "-m", "demo-causal", "-p", "a green square moving up", "--video-frames", 141]
+    video = made(*command, "--prompt-at", "69:a blue square moving right")["video"]
+    assert set(describe_wrapped(video[9:69])) == {("green", "square", "up")}
+    assert set(describe_wrapped(video[73:])) == {("blue", "square", "right")}
+
+
+@pytest.mark.parametrize("name", ["demo", "demo-causal"])
+def test_it_is_small(name):
+    assert sum(path.stat().st_size for path in (ROOT / "models" / name).rglob("*")) <= 12e6
 
 
 def test_it_is_an_ordinary_folder():

@@ -28,7 +28,7 @@ def savings(*command):
         ([WAN / "t2v"], 8, 3),
         ([WAN / "two_experts", "--high-noise-steps", 4], 12, 4),
         ([LTX / "dev"], 8, 3),
-        ([WAN / "t2v", "--causal"], 8, 3),
+        ([WAN / "t2v", "--causal", "--video-frames", 21], 16, 11),
     ],
     ids=["wan", "experts", "ltx", "causal"],
 )
@@ -36,17 +36,20 @@ def test_threshold_0_changes_nothing_and_a_huge_one_skips_all_it_may(model, step
     plain = made(*SMALL, *model)["latents"]
     assert savings(*SMALL, *model, *FLOWCACHE, "--cache-threshold", 0)["reused_steps"] == 0
     assert np.array_equal(read_tensors("out.safetensors")["latents"], plain)
-    # The warm-up, each expert's first step and the last step are computed.
+    # The warm-up, each expert's first step, a causal run's first chunk and the last step are computed.
     most = savings(*SMALL, *model, *FLOWCACHE, "--cache-threshold", 1e9, "--cache-warmup", 2)
     assert (most["steps"], most["reused_steps"]) == (steps, steps - always)
     assert not np.array_equal(read_tensors("out.safetensors")["latents"], plain)
 
 
-def test_the_demo_keeps_25_db_on_half_of_its_steps():
-    command = ["generate", "-p", "a red circle moving left"]
-    plain = made(*command)["video"]
-    assert savings(*command, *FLOWCACHE, "--cache-threshold", 0.2)["reused_steps"] >= 10
-    assert np.mean((read_tensors("out.safetensors")["video"] - plain) ** 2) < 10**-2.5
+def test_the_demo_averages_25_db_on_half_of_its_steps():
+    errors = []
+    for seed in range(8):
+        command = ["generate", "-p", "a red circle moving left", "-s", seed]
+        plain = made(*command)["video"]
+        assert savings(*command, *FLOWCACHE, "--cache-threshold", 0.2)["reused_steps"] >= 10
+        errors.append(np.mean((read_tensors("out.safetensors")["video"] - plain) ** 2))
+    assert np.mean(errors) < 10**-2.5
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from tools.bench.magi import TEXT_WIDTH, shapes_of
 Program = Callable[[list[str]], dict[str, Any]]
 
 PROMPTS = ["a red circle moving left", "a green square moving up", "a blue triangle moving right"]
-THRESHOLDS = {"demo": [0.05, 0.1, 0.15, 0.2, 0.3, 0.5], "demo-causal": [1.0, 1.5, 2.0, 3.0]}
+# The causal demo takes the published models' 4 steps, since its own 8 would flatter reuse.
+THRESHOLDS = {"demo": [0.05, 0.1, 0.15, 0.2, 0.3, 0.5], "demo-causal --steps 4 --video-frames 333": [1.5, 2.5, 5.0]}
 
 
 def plot_reuse(program: Program, folder: Path, rounds: int) -> None:
@@ -44,7 +45,7 @@ def plot_reuse(program: Program, folder: Path, rounds: int) -> None:
             )
             points.append((median(sampling), psnr))
             axes.annotate(str(threshold), points[-1], xytext=(4, 4), textcoords="offset points", fontsize=8)
-        axes.plot(*zip(*points, strict=True), "o-", label=model)
+        axes.plot(*zip(*points, strict=True), "o-", label=model.split()[0])
     axes.plot(2, 25, "k+", markersize=12, label="goal")
     axes.set(
         xlabel="speed of sampling, against no reuse", ylabel="PSNR (dB)", title="Output reuse, by --cache-threshold"

@@ -151,7 +151,8 @@ def main() -> None:
         shutil.copy(args.model / name / "config.json", args.output / name)
     index = json.loads((args.model / "model_index.json").read_text())
     causal = {"chunk_frames": CHUNK_FRAMES, "kv_window": WINDOW_FRAMES, "kv_sink": 0}
-    index["_defaults"] |= {"frames": 81, "steps": len(SIGMAS), "cfg_scale": 1, "causal": causal}
+    # Twice the steps of training make the first chunk, which has no past to follow, far more often right.
+    index["_defaults"] |= {"frames": 81, "steps": 2 * len(SIGMAS), "cfg_scale": 1, "causal": causal}
     write_json(args.output / "model_index.json", index)
 
 

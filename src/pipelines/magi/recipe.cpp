@@ -137,11 +137,11 @@ class MagiRecipe final : public Recipe {
       whole[1] *= settings.schedule.chunks;
       sources.noise = given_tensor(inputs.at("noise"), "noise", whole);
     }
-    read_prompts(settings, inputs, only_to_plan, note, sources);
     if (request.decode || sources.prefix_frames) {
       model_.require_fit(vae().channels == settings.chunk[0], "transformer and vae",
                          concat("they have ", settings.chunk[0], " and ", vae().channels, " latent channels"));
     }
+    read_prompts(settings, inputs, only_to_plan, note, sources);
     return std::make_unique<MagiJob>(std::move(settings), std::move(sources));
   }
 

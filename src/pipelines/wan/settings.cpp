@@ -99,13 +99,13 @@ void resolve_steps(const Json& scheduler, const Request& defaults, const NoteSin
 }
 
 // Even steps from 1, shifted. The model is told each level as it is, not rounded.
-void resolve_causal_steps(const NoteSink& note, Settings& settings) {
+void resolve_causal_steps(int64_t usual_steps, const NoteSink& note, Settings& settings) {
   Request& request = settings.request;
   if (request.sampling_method) throw InputError("--causal has its own way to sample. Leave out --sampling-method");
   settings.scheduler = {.method = Method::euler, .shift = 5};
   const auto spaced = [&] {
     return Schedule::stretched(settings.scheduler,
-                               within<int64_t>("--steps", request.steps.value_or(4), 1, kMostSteps));
+                               within<int64_t>("--steps", request.steps.value_or(usual_steps), 1, kMostSteps));
   };
   settings.schedule = resolve_schedule(request, settings.scheduler, spaced, note);
   request.sampling_method.reset();
@@ -118,7 +118,8 @@ Settings causal_settings(const Variant& variant, const NoteSink& note, Settings 
     throw InputError(variant.model().folder().path() + ": has two experts, and --causal drives a model of one");
   refuse_flags_but_for({Feature::chunks, Feature::causal}, request, variant.model());
   resolve_latents(variant, defaults_of(variant), note, settings);
-  resolve_causal_steps(note, settings);
+  const Json own = variant.own_defaults();
+  resolve_causal_steps(own["causal"] ? own["steps"].dimension() : 4, note, settings);
   refuse_guidance(request, "a causal Wan", note);
   settings.cfg_scale = 1;
   sort_prompt_changes(request);
