@@ -22,7 +22,7 @@ DecoderConfig::View read_view(const Json& config, bool local) {
   const DecoderConfig::View view{.theta = own["rope_theta"].number_or(theta),
                                  .stretch = kind == "linear" ? scaling["factor"].number() : 1,
                                  .window = local ? config["sliding_window"].dimension_or(4096) : INT64_MAX};
-  if (!(view.theta >= 1 && view.stretch >= 1)) config.refuse("has a rotary theta or factor below 1");
+  if (view.theta < 1 || view.stretch < 1) config.refuse("has a rotary theta or factor below 1");
   return view;
 }
 

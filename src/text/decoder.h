@@ -21,7 +21,7 @@ struct DecoderConfig {
   };
 
   // Gemma 3's, from the config of the text model or of the whole one.
-  static DecoderConfig read(const Json& config);
+  static DecoderConfig read(const Json& whole);
 
   int64_t vocabulary;
   int64_t width;

@@ -6,6 +6,7 @@ python cases.py [ARGUMENTS FOR EVERY STEP]
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -58,6 +59,13 @@ def check_bf16(path, out, *extra, **options):
         assert 1e-4 < error <= 2 * theirs, f"in bf16, {tensor} has {error / theirs:.2f} of diffusers' error"
 
 
+def can_run(path):
+    if shutil.which("ffmpeg") or not re.search('"(-i|--prefix-video)"', path.read_text()):
+        return True
+    print(f"SKIPPED {name_of(path)}: it needs ffmpeg")
+    return False
+
+
 def passes(check, path):
     with tempfile.TemporaryDirectory() as out:
         try:
@@ -70,7 +78,9 @@ def passes(check, path):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(min(8, os.cpu_count())) as pool:
-        checks = [(check_bf16, path) for path in CASES if path in BF16_ERRORS] + [(check_case, path) for path in CASES]
+        checks = [(check_bf16, path) for path in CASES if path in BF16_ERRORS] + [
+            (check_case, path) for path in filter(can_run, CASES)
+        ]
         results = list(pool.map(lambda both: passes(*both), checks))
     print(f"{sum(results)} passed, {results.count(False)} failed")
     sys.exit(0 if results and all(results) else 1)

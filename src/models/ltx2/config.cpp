@@ -18,7 +18,7 @@ double read_theta(const Json& config) {
   if (config["rope_type"].string_or("interleaved") != "split")
     config["rope_type"].refuse("must be split, as in LTX-2.3");
   const double theta = config["rope_theta"].number_or(10000);
-  if (!(theta >= 1 && theta <= 1e30)) config["rope_theta"].refuse("must be at least 1");
+  if (theta < 1 || theta > 1e30) config["rope_theta"].refuse("must be at least 1");
   return theta;
 }
 

@@ -102,7 +102,7 @@ Frames VaeDecoder::upsample(const Level& level, Frames x) const {
   const int64_t width = level.config.width;
   Frames repeated;
   if (level.config.residual) {
-    std::tie(x, repeated) = fork(std::move(x));
+    std::tie(x, repeated) = fork(std::exchange(x, {}));
     repeated = each_frame(std::move(repeated), [this, channels = width * frames * side * side](const Tensor& frame) {
       const Shape tiled{frame.size(0), frame.size(1), channels / frame.size(2), frame.size(2)};
       return ops_.contiguous(frame.unsqueeze(2).broadcast(tiled), DType::f32).reshape({tiled[0], tiled[1], channels});

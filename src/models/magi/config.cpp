@@ -14,6 +14,11 @@ int64_t share_of(int64_t width, const Json& ratio, double fallback) {
   return static_cast<int64_t>(share);
 }
 
+DType type_named(const std::string& name) {
+  if (name == "torch.bfloat16") return DType::bf16;
+  return name == "torch.float16" ? DType::f16 : DType::f32;
+}
+
 }  // namespace
 
 Json published_config(const Checkpoint& checkpoint, bool distilled) {
@@ -39,7 +44,6 @@ TransformerConfig TransformerConfig::read(const Json& whole) {
   const int64_t width = config["hidden_size"].dimension();
   const int64_t copies = config["half_channel_vae"].boolean_or(false) ? 2 : 1;
   const int64_t in_channels = config["in_channels"].dimension();
-  const std::string type = config["params_dtype"].string_or("torch.bfloat16");
   const TransformerConfig result{
       .layers = config["num_layers"].dimension(),
       .heads = config["num_attention_heads"].dimension(),
@@ -57,7 +61,7 @@ TransformerConfig TransformerConfig::read(const Json& whole) {
       .eps = static_cast<float>(config["layernorm_epsilon"].number_or(1e-6)),
       .gains_less_one = config["apply_layernorm_1p"].boolean_or(true),
       .swiglu = config["gated_linear_unit"].boolean_or(false),
-      .time_type = type == "torch.bfloat16" ? DType::bf16 : (type == "torch.float16" ? DType::f16 : DType::f32)};
+      .time_type = type_named(config["params_dtype"].string_or("torch.bfloat16"))};
   require_size(config["t_patch_size"], 1);
   require_size(config["out_channels"], in_channels);
   if (config["cond_gating_ratio"].number_or(1) != 1) config["cond_gating_ratio"].refuse("must be 1");

@@ -124,14 +124,13 @@ Tensor VaeDecoder::operator()(const Tensor& latents) const {
 
   const Tensor cut = x.reshape({grid[0], grid[1], grid[2], patch[0], patch[1], patch[2] * config_.pixel_channels});
   const Shape size{grid[1] * patch[1], grid[2] * patch[2], config_.pixel_channels};
-  std::vector<Tensor> frames;
-  for (int64_t i = 0; i < grid[0] * patch[0]; ++i) {
-    frames.push_back(
-        ops_.contiguous(cut[i / patch[0]].select(2, i % patch[0]).permute({0, 2, 1, 3}), DType::f32).reshape(size));
-  }
   // The convolution is centred in time, with zeros at both ends.
-  const int64_t count = grid[0] == 1 ? 1 : std::ssize(frames);
-  frames.push_back(ops_.constant(size, 0));
+  std::vector<Tensor> frames(grid[0] * patch[0] + 1, ops_.constant(size, 0));
+  for (int64_t i = 0; i + 1 < std::ssize(frames); ++i) {
+    frames[i] =
+        ops_.contiguous(cut[i / patch[0]].select(2, i % patch[0]).permute({0, 2, 1, 3}), DType::f32).reshape(size);
+  }
+  const int64_t count = grid[0] == 1 ? 1 : grid[0] * patch[0];
   const Tensor pixels = ops_.empty({count, size[0], size[1], 3}, DType::f32);
   for (int64_t i = 0; i < count; ++i) {
     const std::span<const Tensor> seen(frames.begin() + std::max<int64_t>(i - 1, 0), frames.begin() + i + 2);

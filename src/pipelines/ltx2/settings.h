@@ -16,8 +16,8 @@ constexpr double kDefaultFps = 24;
 struct Stage {
   Shape grid;  // the video's frames, rows and columns of tokens
   Schedule schedule;
-  std::vector<Pass> passes{{}};                   // the first is the plain one
-  std::vector<PerModality<double>> weights = {};  // with which guidance moves away from each of the others
+  std::vector<Pass> passes{{}};              // the first is the plain one
+  std::vector<PerModality<double>> weights;  // with which guidance moves away from each of the others
 };
 
 // A request that has been checked, with nothing left unset.
@@ -36,6 +36,6 @@ struct Settings {
   std::optional<Checkpoint> upsampler;  // between two stages
 };
 
-Settings resolve_settings(const Request& request, const ModelFolder& model, const NoteSink& note);
+Settings resolve_settings(const Request& asked, const ModelFolder& model, const NoteSink& note);
 
 }  // namespace mutoscope::ltx2

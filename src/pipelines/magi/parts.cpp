@@ -84,7 +84,7 @@ std::optional<Found> find_parts(const Options& options) {
     return std::nullopt;
 
   fs::path top = has_folder ? fs::path(named) : fs::path(config_file).parent_path();
-  top = top.empty() ? "." : (top.has_filename() ? top : top.parent_path());
+  if (top.empty()) top = ".";
   Json config = config_file.empty() ? Json::parse("null", "") : Json::parse(File::open(config_file));
   bool distilled = is_folder(top / kDistilledWeights) || name_of(top) == kDistilledWeights;
   if (config_file.empty()) {

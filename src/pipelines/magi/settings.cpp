@@ -117,10 +117,8 @@ void resolve_flowcache(const NoteSink& note, Settings& settings) {
   // Compression needs two finished chunks behind those that are still being denoised.
   const int64_t least = 1 + (reach ? std::max(*reach, schedule.window) : std::max(schedule.window, schedule.given));
   if (budget < least) {
-    const std::string what = least == schedule.window + 1
-                                 ? concat("a window of ", schedule.window, " chunks and a finished one")
-                             : reach ? "what the config's noise2clean_kvrange sees"
-                                     : "the prefix and a new chunk";
+    std::string what = reach ? "what the config's noise2clean_kvrange sees" : "the prefix and a new chunk";
+    if (least == schedule.window + 1) what = concat("a window of ", schedule.window, " chunks and a finished one");
     throw InputError(concat("--kv-budget ", budget, " can't hold ", what, ". The smallest budget that can is ", least));
   }
   if (reach) {

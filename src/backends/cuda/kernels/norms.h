@@ -11,11 +11,11 @@ constexpr int kLanes = 32;
 struct Stage {
   static constexpr int64_t floats_for(int64_t width) {
     // The 4 starts each row of a block on another bank of shared memory.
-    return 2 * kLanes + (width + kLanes - 1) / kLanes * kLanes + 4;
+    return int64_t{2} * kLanes + (width + kLanes - 1) / kLanes * kLanes + 4;
   }
 
   MUTOSCOPE_INLINE explicit Stage(const Thread& thread)
-      : first_lanes(thread.stage), second_lanes(thread.stage + kLanes), values(thread.stage + 2 * kLanes) {}
+      : first_lanes(thread.stage), second_lanes(thread.stage + kLanes), values(second_lanes + kLanes) {}
 
   float* first_lanes;
   float* second_lanes;
@@ -37,7 +37,8 @@ MUTOSCOPE_INLINE void sum_lanes(const Thread& thread, int width, float* lanes, c
 // Adds the upper half to the lower, five times.
 MUTOSCOPE_INLINE float folded(const float* lanes) {
   const auto quarter = [lanes](int index) {
-    const auto* words = reinterpret_cast<const Words*>(lanes + index * kVector);
+    const int first = index * kVector;
+    const auto* words = reinterpret_cast<const Words*>(lanes + first);
     const Words low = words[0];
     const Words high = words[1];
     return vector_of([&](int i) { return same_bits<float>(i < 4 ? low.words[i % 4] : high.words[i % 4]); });

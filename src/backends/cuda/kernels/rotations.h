@@ -13,7 +13,8 @@ struct RmsRopeKernel {
       const Row first = Layout::input(x[thread.row * heads]);
       thread.for_heads(heads, dim, [&](int head, Columns columns) { head_of(first, head).prefetch(columns); });
       thread.for_heads(heads, dim, [&](int head, Columns columns) {
-        Layout::table(row_at(Stage(thread).values + head * dim)).store(columns, head_of(first, head).load(columns));
+        const int start = head * dim;
+        Layout::table(row_at(Stage(thread).values + start)).store(columns, head_of(first, head).load(columns));
       });
     });
     if (!sum_of_squares.first) {

@@ -67,7 +67,7 @@ struct alignas(16) Words {
 template <typename To, typename From>
 MUTOSCOPE_INLINE To same_bits(const From& from) {
   To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof to);
   return to;
 }
 
