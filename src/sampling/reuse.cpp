@@ -5,8 +5,10 @@
 
 namespace mutoscope {
 
-bool Reuse::skips(const Tensor& patches, int64_t step, bool must_compute) {
-  if (rule_.threshold <= 0 || patches.is_placeholder()) return false;
+bool Reuse::skips(const std::function<Tensor()>& input, int64_t step, bool must_compute) {
+  if (rule_.threshold <= 0) return false;
+  const Tensor patches = input();
+  if (patches.is_placeholder()) return false;
   const bool may_skip = previous_ && step >= rule_.warmup && !must_compute;
   if (may_skip) sum_ += change_to(patches);
   previous_ = patches;

@@ -20,8 +20,9 @@ class Reuse {
 
   Reuse(const Ops& ops, const ReuseRule& rule, Embedder embed) : ops_(&ops), rule_(rule), embed_(std::move(embed)) {}
 
-  // To be called at every step, with patches [tokens, features] on the device that nothing will overwrite.
-  bool skips(const Tensor& patches, int64_t step, bool must_compute);
+  // To be called at every step. `input` gives patches [tokens, features] on the device that nothing will overwrite, and
+  // is not called while reuse is off.
+  bool skips(const std::function<Tensor()>& input, int64_t step, bool must_compute);
 
  private:
   double change_to(const Tensor& patches) const;

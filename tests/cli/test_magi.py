@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import MAGI, WAN, made, read_tensors, refused, report, run, write_sparse, write_tensors
+from support import MAGI, ROOT, WAN, made, read_tensors, refused, report, run, write_sparse, write_tensors
 
 from tools.bench.magi import shapes_of
 
@@ -63,6 +63,20 @@ def test_the_published_layout_loads_as_it_is(monkeypatch):
         ["-m", "downloads/tiny_distill", "--config", CONFIG[5:]],
     ):
         assert np.array_equal(made(*FOX, *flags)["video"], expected)
+
+
+@pytest.mark.usefixtures("published")
+def test_so_do_its_zst_shards_and_spiece_model():
+    spiece = ROOT / "tests/data/tokenizers/spiece"
+    expected = made(*DISTILLED, "--tokenizer", spiece)["video"]
+    Path("hub/ckpt/t5/t5-v1_1-xxl/tokenizer.json").unlink()
+    shutil.copytree(spiece, "hub/ckpt/t5/t5-v1_1-xxl", dirs_exist_ok=True)
+    weights = Path(WEIGHTS, "inference_weight.distill")
+    shard = (weights / "model.safetensors").rename(weights / "model-00001-of-00001.safetensors")
+    index = {"weight_map": dict.fromkeys(read_tensors(shard), shard.name)}
+    (weights / "model.safetensors.index.json").write_text(json.dumps(index))
+    subprocess.run(["zstd", "-q", "--rm", shard], check=True)
+    assert np.array_equal(made(*FOX, "-m", WEIGHTS, "--config", CONFIG)["video"], expected)
 
 
 @pytest.mark.usefixtures("published")

@@ -197,8 +197,8 @@ class LtxJob final : public Job {
       if (earlier + step == 0) hooks.load(network);
       const auto progress = [&](double done) { hooks.progress(static_cast<double>(earlier + step) + done); };
       progress(0);
-      const bool skips =
-          reuse.skips(networks.ops().upload(x[kVideo]), step, changed || step + 1 == stage.schedule.steps());
+      const bool skips = reuse.skips([&] { return networks.ops().upload(x[kVideo]); }, step,
+                                     changed || step + 1 == stage.schedule.steps());
       if (!skips) velocity = denoiser.velocity(x, step, progress);
       count_step(hooks.cache, skips);
       for (const Modality modality : kModalities) {

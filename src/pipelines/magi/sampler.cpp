@@ -97,7 +97,7 @@ void Sampler::take_round(int64_t round, const Hooks& hooks) {
   const std::vector<ChunkSchedule::Visit> visits = schedule_.visits(round);
   for (const auto [index, step] : visits) {
     Chunk& chunk = chunks_.at(index);
-    chunk.skips = chunk.reuse.skips(chunk.patches, step, round + 1 == schedule_.rounds());
+    chunk.skips = chunk.reuse.skips([&] { return chunk.patches; }, step, round + 1 == schedule_.rounds());
     if (!chunk.skips) chunk.increment = Tensor::zeros(settings_.chunk);
     count_step(hooks.cache, chunk.skips);
   }

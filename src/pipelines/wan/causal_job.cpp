@@ -192,8 +192,8 @@ class CausalJob final : public Job {
       const Tensor fresh = noise_for(chunk, step, noise);
       const Tensor x = step == 0 ? fresh : mix(1 - sigma, clean, sigma, fresh);
       // The first chunk has no past to lean on, and decides the scene for all the others.
-      const bool skips =
-          reuse.skips(network.model.patchify(x), step, new_weights || chunk == 0 || round + 1 == steps());
+      const bool skips = reuse.skips([&] { return network.model.patchify(x); }, step,
+                                     new_weights || chunk == 0 || round + 1 == steps());
       if (!skips) clean = mix(1, x, -sigma, model.velocity(x, settings_.schedule.timesteps[step], progress));
       count_step(hooks.cache, skips);
       check_latents(clean, round, steps());

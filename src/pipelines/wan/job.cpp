@@ -96,7 +96,7 @@ class WanJob final : public Job {
           reuse.emplace(networks.ops(), settings_.reuse,
                         [&network](const Tensor& x) { return network.model.embed(x); });
         }
-        const bool skips = reuse->skips(network.model.patchify(latents), step, step + 1 == steps());
+        const bool skips = reuse->skips([&] { return network.model.patchify(latents); }, step, step + 1 == steps());
         if (!skips) velocity = denoiser->velocity(latents, settings_.schedule.timesteps[step], progress);
         count_step(hooks.cache, skips);
         solver.step(latents.floats(), velocity.floats());
