@@ -37,7 +37,7 @@ pkg_check_modules(archive_libraries REQUIRED IMPORTED_TARGET libdeflate libzstd)
 find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/backends/(cpu|cuda)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl))/")
 add_library(mutoscope SHARED ${library_sources})
 target_include_directories(mutoscope PUBLIC include src)
 target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Threads
@@ -72,6 +72,17 @@ if(MUTOSCOPE_CPU)
   target_compile_definitions(mutoscope-cpu PUBLIC
     "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
   add_dependencies(mutoscope-cli mutoscope-cpu)
+endif()
+
+pkg_check_modules(mpi QUIET IMPORTED_TARGET ompi-c>=4)
+if(mpi_FOUND)
+  file(GLOB mpi_sources CONFIGURE_DEPENDS src/ranks/mpi/*.cpp)
+  add_library(mutoscope-mpi SHARED ${mpi_sources})
+  target_link_libraries(mutoscope-mpi PRIVATE mutoscope PkgConfig::mpi)
+  target_compile_definitions(mutoscope-mpi PRIVATE OMPI_SKIP_MPICXX)
+  add_dependencies(mutoscope-cli mutoscope-mpi)
+else()
+  message(NOTICE "Running on several ranks is left out, for want of Open MPI.")
 endif()
 
 include(cmake/cuda.cmake)

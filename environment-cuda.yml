@@ -11,3 +11,4 @@ dependencies:
   - cuda-cudart-static
   - libcublas-dev
   - libcudnn-dev=9
+  - nccl=2

@@ -21,6 +21,7 @@ dependencies:
   - libutf8proc=2
   - libdeflate=1
   - zstd=1.5
+  - openmpi=5
   # tests and linters
   - gtest=1.17
   - python=3.12

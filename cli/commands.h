@@ -7,6 +7,7 @@
 #include "backends/ops.h"
 #include "lora_arguments.h"
 #include "mutoscope/pipeline.h"
+#include "pipelines/rewriter.h"
 
 namespace mutoscope::cli {
 
@@ -24,8 +25,14 @@ struct ToolArguments {
 
 // All that the command line says.
 struct Arguments {
+  // Whether this process prints: it is alone, or rank 0.
+  bool leads() const { return launch.world == nullptr || launch.world->everyone()->rank() == 0; }
+
   Options options{.keep_loaded = false};
   Request request;
+  Launch launch;
+  std::string rewriter;
+  RewriteRequest rewrite;
   bool has_prompt = false;
   std::string prompt_file;
   std::string latents;  // for decode
@@ -45,6 +52,7 @@ using Command = int (*)(const Arguments&, const std::stop_token&);
 
 int generate(const Arguments& typed, const std::stop_token& stop);
 int decode(const Arguments& arguments, const std::stop_token& stop);
+int rewrite(const Arguments& arguments, const std::stop_token& stop);
 int selftest(const Arguments& arguments, const std::stop_token& stop);
 int bench(const Arguments& arguments, const std::stop_token& stop);
 int lora_inspect(const Arguments& arguments, const std::stop_token& stop);

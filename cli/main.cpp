@@ -11,9 +11,7 @@
 
 namespace {
 
-constexpr int kFailure = 1;
-constexpr int kBadInput = 2;
-constexpr int kInterrupted = 130;
+using mutoscope::Outcome;
 
 // Turns Ctrl-C, or a request to terminate, into a stop request, so that a run can clean up. It must exist before any
 // other thread does. If the run has not ended some seconds later, another Ctrl-C ends it at once.
@@ -34,7 +32,7 @@ class Interruption {
       source.request_stop();
       sleep(3);
       sigwait(&signals, &number);
-      _exit(kInterrupted);
+      _exit(Outcome::interrupted);
     }).detach();
   }
 
@@ -45,9 +43,28 @@ class Interruption {
   std::stop_source source_;
 };
 
-int fail(const char* message, int status) {
-  std::cerr << "mutoscope: " << message << '\n';
-  return status;
+Outcome outcome_of(const std::function<int()>& work) {
+  try {
+    const int status = work();
+    if (!std::cout.flush()) return {Outcome::failure, "standard output can't be written"};
+    return {static_cast<Outcome::Status>(status)};
+  } catch (const mutoscope::InputError& error) {
+    return {Outcome::bad_input, error.what()};
+  } catch (const mutoscope::Cancelled& error) {
+    return {Outcome::interrupted, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {Outcome::failure, "out of memory. Make a smaller or shorter video"};
+  } catch (const std::exception& error) {
+    return {Outcome::failure, error.what()};
+  }
+}
+
+int run(int argc, char** argv, mutoscope::World& world) {
+  namespace cli = mutoscope::cli;
+  cli::Arguments arguments{.launch = {&world}};
+  const auto command = cli::parse(argc, argv, arguments);
+  const bool is_shared = command == cli::generate || command == cli::rewrite;
+  return command && (is_shared || arguments.leads()) ? (*command)(arguments, world.stop()) : 0;
 }
 
 }  // namespace
@@ -59,19 +76,12 @@ int main(int argc, char** argv) {
   // By default OpenMP's idle threads spin for milliseconds, and beside one busy program that makes small operations ten
   // times as slow. It reads this when the cpu module loads.
   if (mutoscope::environment_variable("OMP_WAIT_POLICY").empty()) setenv("GOMP_SPINCOUNT", "300", 0);
-  try {
-    const Interruption interruption;
-    mutoscope::cli::Arguments arguments;
-    const auto command = mutoscope::cli::parse(argc, argv, arguments);
-    const int status = command ? (*command)(arguments, interruption.token()) : 0;
-    return std::cout.flush() ? status : fail("standard output can't be written", kFailure);
-  } catch (const mutoscope::InputError& error) {
-    return fail(error.what(), kBadInput);
-  } catch (const mutoscope::Cancelled& error) {
-    return fail(error.what(), kInterrupted);
-  } catch (const std::bad_alloc&) {
-    return fail("out of memory. Make a smaller or shorter video", kFailure);
-  } catch (const std::exception& error) {
-    return fail(error.what(), kFailure);
-  }
+  std::unique_ptr<mutoscope::World> world;
+  Outcome outcome = outcome_of([&] {
+    world = mutoscope::World::join(Interruption().token());
+    return run(argc, argv, *world);
+  });
+  if (world) outcome = world->conclude(outcome);
+  if (!outcome.message.empty()) std::cerr << "mutoscope: " + outcome.message + '\n';
+  return outcome.status;
 }

@@ -170,6 +170,47 @@ void add_running_flags(Flags& flags, Arguments& arguments) {
   for (const char* name : {"--diffusion-fa", "--offload-to-cpu", "--vae-tiling"}) flags.ignored(name);
 }
 
+void add_seed_flag(Flags& flags, Request& request) {
+  flags.add("-s,--seed", "N", "42 by default; a negative one is drawn at random",
+            [&](const std::string& flag, const std::string& text) { request.seed = seed_in(flag, text); });
+}
+
+void add_prompt_flags(Flags& flags, Arguments& arguments) {
+  CLI::Option* prompt =
+      flags.add("-p,--prompt", "TEXT", "what to show", [&](const std::string&, const std::string& text) {
+        arguments.request.prompt = text;
+        arguments.has_prompt = true;
+      });
+  flags.path("--prompt-file", arguments.prompt_file, "or read it from a UTF-8 file")->excludes(prompt);
+}
+
+void add_dry_run_flags(Flags& flags, Arguments& arguments) {
+  flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");
+  flags.number("--ranks", arguments.launch.planned_ranks, "plan for this many ranks");
+}
+
+std::vector<CLI::Option*> add_token_flags(Flags& flags, RewriteRequest& request) {
+  const auto read_most = [&](const std::string& flag, const std::string& text) {
+    request.max_tokens = number_in<int64_t>(flag, text);
+  };
+  return {flags.add("--max-tokens", "N", "the most to write; 512 by default", read_most),
+          flags.number("--temperature", request.temperature, "0 always takes the likeliest token"),
+          flags.number("--top-k", request.top_k, "draw among this many; 0 for all"),
+          flags.number("--top-p", request.top_p, "and of those, the fewest whose chances add up to this")};
+}
+
+void add_rewrite_flags(Flags flags, Arguments& arguments) {
+  flags.path("-m,--model", arguments.options.model, "a Qwen3 or Qwen3-MoE folder")->type_name("FOLDER")->required();
+  add_prompt_flags(flags, arguments);
+  flags.flag("--raw", arguments.rewrite.raw, "continue the text as typed, with no instructions and no chat template");
+  flags.path("-o,--output", arguments.request.output, "a .safetensors file for the new tokens and their logits");
+  flags.heading("Sampling (the defaults are the model's own)");
+  add_token_flags(flags, arguments.rewrite);
+  add_seed_flag(flags, arguments.request);
+  add_running_flags(flags, arguments);
+  add_dry_run_flags(flags, arguments);
+}
+
 void add_sampling_flags(Flags& flags, Request& request) {
   flags.heading("Sampling (the defaults are the model's own)");
   flags.number("--steps", request.steps, "counts both experts' steps, unless --high-noise-steps is given");
@@ -178,8 +219,7 @@ void add_sampling_flags(Flags& flags, Request& request) {
   flags.text("--sampling-method", "NAME", request.sampling_method, "unipc or euler");
   flags.add("--sigmas", "LIST", "noise levels to use as they are, such as 1,0.75,0.4,0",
             [&](const std::string& flag, const std::string& text) { request.sigmas = numbers_in(flag, text); });
-  flags.add("-s,--seed", "N", "42 by default; a negative one is drawn at random",
-            [&](const std::string& flag, const std::string& text) { request.seed = seed_in(flag, text); });
+  add_seed_flag(flags, request);
   flags.heading("Two experts (Wan 2.2 A14B)");
   flags.add("--high-noise-steps", "N", "change over after this many steps",
             [&](const std::string& flag, const std::string& text) {
@@ -314,12 +354,7 @@ void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
 
 void add_generate_flags(Flags flags, Arguments& arguments) {
   Request& request = arguments.request;
-  CLI::Option* prompt =
-      flags.add("-p,--prompt", "TEXT", "what to show", [&](const std::string&, const std::string& text) {
-        request.prompt = text;
-        arguments.has_prompt = true;
-      });
-  flags.path("--prompt-file", arguments.prompt_file, "or read it from a UTF-8 file")->excludes(prompt);
+  add_prompt_flags(flags, arguments);
   flags.text("-n,--negative-prompt", "TEXT", request.negative_prompt, "what to steer away from");
   add_model_and_output_flags(flags, arguments);
   flags.number("-W,--width", request.width, "in pixels");
@@ -329,9 +364,17 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   add_ltx_flags(flags, arguments);
   add_chunk_flags(flags, arguments);
   add_adapter_flags(flags, arguments);
+  flags.heading("Rewriting the prompt");
+  CLI::Option* rewriter =
+      flags.path("--rewriter", arguments.rewriter, "a Qwen3 or Qwen3-MoE folder that expands it first");
+  for (CLI::Option* option : add_token_flags(flags, arguments.rewrite)) option->needs(rewriter->type_name("FOLDER"));
   add_part_flags(flags, arguments.options);
   add_running_flags(flags, arguments);
-  flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");
+  add_dry_run_flags(flags, arguments);
+  flags.add("--guidance-ranks", "N", "under mpirun, split the ranks into N teams that share out the guidance passes",
+            [&](const std::string& flag, const std::string& text) {
+              arguments.launch.teams = number_in<int64_t>(flag, text);
+            });
   flags.flag("--no-decode", request.decode, "stop at the latents", false);
   flags.path("--inputs", request.inputs, "safetensors of noise, prompt_embeds and the like, shaped as in diffusers");
   flags
@@ -364,6 +407,7 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   add_model_and_output_flags(decode_flags, arguments);
   add_part_flags(decode_flags, arguments.options);
   add_running_flags(decode_flags, arguments);
+  add_rewrite_flags(add_command("rewrite", "Expand a short prompt with a language model", rewrite), arguments);
   add_lora_commands(commands_of(*app.add_subcommand("lora", "Inspect, check, merge, bake, convert or extract adapters")
                                      ->footer("")
                                      ->require_subcommand(1)),
@@ -378,7 +422,7 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    app.exit(request);
+    if (arguments.leads()) app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     std::string command;
@@ -390,7 +434,7 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
     throw InputError(concat(cause, ". See `mutoscope ", command, "--help`"));
   }
   if (!chosen)
-    throw InputError("a command is needed: generate, decode, lora, selftest or bench. See `mutoscope --help`");
+    throw InputError("a command is needed: generate, decode, rewrite, lora, selftest or bench. See `mutoscope --help`");
   return chosen;
 }
 

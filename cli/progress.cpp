@@ -17,7 +17,15 @@ std::string format_duration(double seconds) {
   return concat(whole / 3600, " h ", whole % 3600 / 60, " min");
 }
 
-ProgressBar::ProgressBar() : on_terminal_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
+ProgressBar::ProgressBar(bool shows)
+    : shows_(shows), on_terminal_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
+
+Observer ProgressBar::observer(const std::stop_token& stop) {
+  if (!shows_) return {.stop = stop};
+  return {.on_progress = [this](const Progress& progress) { update(progress); },
+          .on_note = [this](const std::string& text) { note(text); },
+          .stop = stop};
+}
 
 void ProgressBar::update(const Progress& progress) {
   const double now = clock_.seconds();

@@ -14,17 +14,20 @@ std::string format_duration(double seconds);
 // Shows progress on stderr: a bar that redraws on a terminal, and a plain line now and then anywhere else.
 class ProgressBar {
  public:
-  ProgressBar();
+  explicit ProgressBar(bool shows = true);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { clear(); }
 
-  void update(const Progress& progress);
-  void note(const std::string& text);
+  // It must not outlive the bar.
+  Observer observer(const std::stop_token& stop);
 
  private:
+  void update(const Progress& progress);
+  void note(const std::string& text);
   void clear();
 
+  bool shows_;
   bool on_terminal_;
   bool drawn_ = false;
   Stopwatch clock_;

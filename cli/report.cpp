@@ -5,6 +5,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "backends/select.h"
 #include "core/text.h"
 
 namespace mutoscope::cli {
@@ -14,10 +15,18 @@ using nlohmann::ordered_json;
 
 std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
 
-double total_flops(const Plan& plan) {
-  double flops = 0;
-  for (const Plan::Network& network : plan.networks) flops += network.flops;
-  return flops;
+template <typename Number>
+Number total(const Plan& plan, Number Plan::Network::* field) {
+  Number sum = 0;
+  for (const Plan::Network& network : plan.networks) sum += network.*field;
+  return sum;
+}
+
+// Rank 0's, and then the others'.
+std::vector<Plan> ranks_of(const Plan& plan) {
+  std::vector<Plan> all{plan};
+  all.insert(all.end(), plan.other_ranks.begin(), plan.other_ranks.end());
+  return all;
 }
 
 ordered_json settings_of(const Arguments& arguments, const Report& report) {
@@ -79,6 +88,12 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
     if (stages == Stages::second) settings["loras"].back()["stage"] = 2;
     if (from_frame) settings["loras"].back()["from_frame"] = *from_frame;
   }
+  if (!arguments.rewriter.empty()) settings["rewriter"] = arguments.rewriter;
+  const Launch& launch = arguments.launch;
+  if (const int64_t ranks = launch.planned_ranks.value_or(launch.world->everyone()->size()); ranks > 1) {
+    settings["ranks"] = ranks;
+    settings["guidance_ranks"] = launch.teams;
+  }
   settings["backend"] = report.backend;
   settings["type"] = report.type;
   return settings;
@@ -93,10 +108,12 @@ ordered_json plan_of(const Plan& plan) {
                               {"peak_bytes", network.peak_bytes},
                               {"flops", network.flops},
                               {"streamed_bytes", network.streamed_bytes},
-                              {"tiles", network.tiles}};
+                              {"tiles", network.tiles},
+                              {"traffic_bytes", network.traffic_bytes}};
   }
   return {{"networks", networks},
-          {"flops", total_flops(plan)},
+          {"flops", total(plan, &Plan::Network::flops)},
+          {"traffic_bytes", total(plan, &Plan::Network::traffic_bytes)},
           {"peak_bytes", plan.peak_bytes},
           {"available_bytes", plan.available_bytes}};
 }
@@ -113,21 +130,38 @@ void print_row(std::ostream& out, std::initializer_list<std::string> cells) {
   out << '\n';
 }
 
+void print_ranks(std::ostream& out, const Plan& plan) {
+  out << '\n';
+  print_row(out, {"rank", "weights", "peak memory", "work", "streamed", "traffic"});
+  for (int rank = 0; const Plan& one : ranks_of(plan)) {
+    print_row(out, {std::to_string(rank++), bytes(total(one, &Plan::Network::weight_bytes)), bytes(one.peak_bytes),
+                    format_flops(total(one, &Plan::Network::flops)), bytes(total(one, &Plan::Network::streamed_bytes)),
+                    format_bytes(total(one, &Plan::Network::traffic_bytes))});
+  }
+}
+
 }  // namespace
 
 void print_json(const ordered_json& object) {
   std::cout << object.dump(-1, ' ', false, ordered_json::error_handler_t::replace) << '\n';
 }
 
-void print_report_as_json(const Arguments& arguments, const Report& report) {
+ordered_json costs_of(const Report& report) {
   const Report::Seconds& seconds = report.seconds;
   ordered_json object{
-      {"settings", settings_of(arguments, report)},
       {"device", report.device},
       {"plan", plan_of(report.plan)},
       {"seconds",
        {{"load", seconds.load}, {"text", seconds.text}, {"denoise", seconds.denoise}, {"decode", seconds.decode}}},
       {"peak_bytes", report.peak_bytes}};
+  if (report.plan.other_ranks.empty()) return object;
+  for (const Plan& rank : ranks_of(report.plan)) object["plan"]["ranks"].push_back(plan_of(rank));
+  return object;
+}
+
+void print_report_as_json(const Arguments& arguments, const Report& report) {
+  ordered_json object{{"settings", settings_of(arguments, report)}};
+  object.update(costs_of(report));
   if (report.frames > 0) object["frames"] = report.frames;
   if (const Report::Cache& cache = report.cache; report.settings.cache_mode == "flowcache" && !arguments.dry_run) {
     object["cache"] = {{"steps", cache.steps},
@@ -147,11 +181,17 @@ void print_plan(std::ostream& out, const Arguments& arguments, const Report& rep
     out << std::left << std::setw(22) << setting.key() << (value.is_string() ? value.get<std::string>() : value.dump())
         << '\n';
   }
-  out << std::setw(22) << "device" << report.device << "\n\n";
+  print_needs(out, report);
+}
+
+void print_needs(std::ostream& out, const Report& report) {
+  out << std::left << std::setw(22) << "device" << report.device << "\n\n";
 
   const Plan& plan = report.plan;
   int64_t tensors = 0;
-  print_row(out, {"network", "tensors used", "not needed", "weights", "peak memory", "work", "streamed"});
+  const bool several = !plan.other_ranks.empty();
+  print_row(out, {several ? "on rank 0" : "network", "tensors used", "not needed", "weights", "peak memory", "work",
+                  "streamed"});
   for (const Plan::Network& network : plan.networks) {
     print_row(
         out, {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
@@ -160,13 +200,22 @@ void print_plan(std::ostream& out, const Arguments& arguments, const Report& rep
     const bool counted = network.name == "vae_encoder" && report.settings.decode;
     if (!counted) tensors += network.tensors_used + network.tensors_spare;
   }
-  out << "\nAll " << tensors << " tensors are accounted for. The job is " << format_flops(total_flops(plan))
-      << ", and needs " << bytes(plan.peak_bytes) << " of memory: it "
-      << (plan.peak_bytes <= plan.available_bytes ? "fits" : "does not fit") << " in the "
-      << bytes(plan.available_bytes) << " available.\n";
+  if (several) print_ranks(out, plan);
+  double flops = 0;
+  int64_t peak = 0;
+  for (const Plan& rank : ranks_of(plan)) {
+    flops += total(rank, &Plan::Network::flops);
+    peak = std::max(peak, rank.peak_bytes);
+  }
+  out << "\nAll " << tensors << " tensors are accounted for. The job is " << format_flops(flops) << ", and "
+      << (several ? "a rank needs up to " : "needs ") << bytes(peak) << " of memory: it "
+      << (peak <= plan.available_bytes ? "fits" : "does not fit") << " in the " << bytes(plan.available_bytes)
+      << " available" << (several ? " to each" : "") << ".\n";
 }
 
-void print_profile(std::ostream& out, const Report& report, double peak_flops) {
+void print_profile(std::ostream& out, const Arguments& arguments, const Report& report) {
+  const Ops ops = create_ops(report.backend, report.type, arguments.options.threads);
+  const double peak_flops = ops.backend().peak_flops(ops.type());
   std::vector<Report::Operation> operations = report.operations;
   std::ranges::sort(operations, std::greater(), &Report::Operation::seconds);
   print_row(out, {"operation", "calls", "seconds", "GFLOP/s", "of peak"});

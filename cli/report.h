@@ -10,8 +10,12 @@ namespace mutoscope::cli {
 // One line on stdout.
 void print_json(const nlohmann::ordered_json& object);
 
+// The device, the plan, the times and the memory.
+nlohmann::ordered_json costs_of(const Report& report);
 void print_report_as_json(const Arguments& arguments, const Report& report);
 void print_plan(std::ostream& out, const Arguments& arguments, const Report& report);
-void print_profile(std::ostream& out, const Report& report, double peak_flops);
+// The part of that which is not about a video.
+void print_needs(std::ostream& out, const Report& report);
+void print_profile(std::ostream& out, const Arguments& arguments, const Report& report);
 
 }  // namespace mutoscope::cli

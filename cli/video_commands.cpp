@@ -1,54 +1,24 @@
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 
-#include "backends/select.h"
 #include "commands.h"
 #include "core/text.h"
 #include "formats/safetensors.h"
 #include "progress.h"
+#include "prompts.h"
 #include "report.h"
 
 namespace mutoscope::cli {
 namespace {
 
-// Read as a stream, so that it may be a pipe, and only as far as shows that it is too long.
-std::string read_prompt_file(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(size_t{2} << 20, '\0');
-  if (file) file.read(text.data(), std::ssize(text));
-  if (!file.is_open() || file.bad()) throw InputError(concat(path, ": can't be read: ", system_message(errno)));
-  text.resize(file.gcount());
-  if (text.find('\0') != std::string::npos || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw InputError(path + ": is UTF-16 or not text. Save it as UTF-8");
-  }
-  if (without_byte_order_mark(text).find_first_not_of(" \t\r\n") == std::string::npos) {
-    throw InputError(path + ": is empty. Write the prompt in it, or pass -p \"\" if you mean none");
-  }
-  return std::string(without_byte_order_mark(text));
-}
-
-Request request_of(const Arguments& arguments) {
-  Request request = arguments.request;
+Request with_output(Request request) {
   if (request.output.empty()) request.output = request.decode ? "output.mp4" : "output.safetensors";
-  std::error_code error;
-  if (std::filesystem::equivalent(arguments.prompt_file, request.output, error)) {
-    throw InputError(request.output + ": can't be written: it is one of the inputs. Choose another output");
-  }
-  if (!arguments.prompt_file.empty()) request.prompt = read_prompt_file(arguments.prompt_file);
   return request;
 }
 
 bool has_embeddings(const std::string& inputs) {
   return !inputs.empty() && read_safetensors(File::open(inputs)).tensors.contains("prompt_embeds");
-}
-
-Report run_with_progress(const std::stop_token& stop, const std::function<Report(const Observer&)>& job) {
-  ProgressBar bar;
-  return job({.on_progress = [&bar](const Progress& progress) { bar.update(progress); },
-              .on_note = [&bar](const std::string& text) { bar.note(text); },
-              .stop = stop});
 }
 
 // Returns the adapters in use: those of the flags, and then those of the prompt, whose tags are removed.
@@ -97,11 +67,9 @@ void print_savings(const Report& report) {
 }
 
 int print_results(const Arguments& arguments, const Report& report) {
+  if (!arguments.leads()) return 0;
   if (arguments.verbose && !arguments.dry_run) print_plan(std::cerr, arguments, report);
-  if (arguments.profile && !arguments.dry_run) {
-    const Ops ops = create_ops(report.backend, report.type, arguments.options.threads);
-    print_profile(std::cerr, report, ops.backend().peak_flops(ops.type()));
-  }
+  if (arguments.profile && !arguments.dry_run) print_profile(std::cerr, arguments, report);
   if (arguments.json) {
     print_report_as_json(arguments, report);
   } else if (arguments.dry_run) {
@@ -123,24 +91,29 @@ int print_results(const Arguments& arguments, const Report& report) {
 
 int generate(const Arguments& typed, const std::stop_token& stop) {
   Arguments arguments = typed;
-  Request request = request_of(arguments);
+  Request request = with_output(with_prompt_and_seed(arguments));
   arguments.loras = adapters_of(typed, request);
-  Pipeline pipeline(arguments.options);
+  Pipeline pipeline(arguments.options, arguments.launch);
   if (!arguments.has_prompt && arguments.prompt_file.empty() && !arguments.dry_run && !has_embeddings(request.inputs)) {
     throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
   }
-  const auto job = [&](const Observer& observer) {
-    pipeline.bind(bindings_of(arguments, pipeline, observer));
-    return arguments.dry_run ? pipeline.plan(request, observer) : pipeline.generate(request, observer);
-  };
-  return print_results(arguments, run_with_progress(stop, job));
+  pipeline.bind(bindings_of(arguments, pipeline, ProgressBar(arguments.leads()).observer(stop)));
+  if (!arguments.rewriter.empty()) {
+    if (has_embeddings(request.inputs))
+      throw InputError(request.inputs + ": holds prompt_embeds, so --rewriter would change nothing");
+    pipeline.plan(request, {.stop = stop});  // its mistakes are found before the rewriter's long work
+    request.prompt = expanded_prompt(arguments, request, stop);
+  }
+  const auto job = arguments.dry_run ? &Pipeline::plan : &Pipeline::generate;
+  const Report report = (pipeline.*job)(request, ProgressBar(arguments.leads()).observer(stop));
+  return print_results(arguments, report);
 }
 
 int decode(const Arguments& arguments, const std::stop_token& stop) {
   Pipeline pipeline(arguments.options);
-  return print_results(arguments, run_with_progress(stop, [&](const Observer& observer) {
-                         return pipeline.decode(arguments.latents, request_of(arguments), observer);
-                       }));
+  const Report report =
+      pipeline.decode(arguments.latents, with_output(arguments.request), ProgressBar().observer(stop));
+  return print_results(arguments, report);
 }
 
 }  // namespace mutoscope::cli

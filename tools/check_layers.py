@@ -22,6 +22,7 @@ LAYERS = [
 CONFINED = {"oneapi/": "src/backends/cpu/", "hwy/": "src/backends/cpu/", "omp.h": "src/backends/cpu/"}
 CONFINED |= {"backends/cpu/": "src/backends/cpu/", "backends/reference/": "src/backends/"}
 CONFINED |= dict.fromkeys(["cuda_", "cublas", "cudnn", "backends/cuda/"], "src/backends/cuda/")
+CONFINED |= dict.fromkeys(["mpi.h", "ranks/mpi/"], "src/ranks/mpi/") | {"nccl.h": "src/ranks/nccl/"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 
 

@@ -81,11 +81,14 @@ struct Plan {
     double flops = 0;
     int64_t streamed_bytes = 0;  ///< of the weights: those that are loaded from the file each time that they run
     int64_t tiles = 1;           ///< that a frame is decoded in
+    double traffic_bytes = 0;    ///< sent to other ranks
   };
 
   std::vector<Network> networks;
   int64_t peak_bytes = 0;  ///< of the whole process, with one network loaded at a time, or two in a chunk-by-chunk run
   int64_t available_bytes = 0;
+  /// In a plan for several ranks, the above is rank 0's, and these are the others'.
+  std::vector<Plan> other_ranks;
 };
 
 struct Report {
@@ -122,6 +125,8 @@ struct Report {
   Cache cache;
 };
 
+struct Launch;
+
 /// A model, ready to make videos, one at a time. All input is checked before any long work, and a mistake in it throws
 /// InputError. An output appears whole or not at all. If decoding or encoding fails, the latents are saved and the
 /// error says where. A chunk-by-chunk run hands on its frames as each chunk is finished, and if it is stopped, its
@@ -129,6 +134,8 @@ struct Report {
 class Pipeline {
  public:
   explicit Pipeline(const Options& options = {});
+  /// For the command line, which runs on several ranks. `Launch` is not public.
+  Pipeline(const Options& options, const Launch& launch);
   Pipeline(Pipeline&&) noexcept;
   Pipeline& operator=(Pipeline&&) noexcept;
   ~Pipeline();

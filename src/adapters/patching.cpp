@@ -75,8 +75,10 @@ Factors stack(std::span<const Applied> patches, const Shape& shape) {
 Factors through_piece(const Factors& factors, const Piece& piece) {
   Piece rows = Piece::whole(piece.name, factors.up.shape());
   rows.rows = piece.rows;
+  Piece columns = Piece::whole(piece.name, factors.down.shape());
+  columns.columns = piece.columns;
   return {.up = lay_out({rows}, [&](const Piece&) { return factors.up; }),
-          .down = factors.down.slice(1, piece.columns.start, piece.columns.start + piece.columns.count)};
+          .down = lay_out({columns}, [&](const Piece&) { return factors.down; })};
 }
 
 PatchedTensor::PatchedTensor(Ops& ops, Tensor base, std::span<const Applied> patches) : base_(std::move(base)) {

@@ -16,7 +16,7 @@ bool all_plain(std::span<const Applied> patches);
 // the strengths and scales in them.
 Factors stack(std::span<const Applied> patches, const Shape& shape);
 
-// What a piece takes of a pair: its rows of up, and its columns of down. The latter is a view, and may be strided.
+// What a piece takes of a pair: its rows of up, and its columns of down. The latter may be a strided view.
 Factors through_piece(const Factors& factors, const Piece& piece);
 
 // A checkpoint's tensor with patches on it, in order. Plain ones are added as the result is written, so that it is

@@ -48,6 +48,22 @@ Tensor Backend::download(const Tensor& x, DType dtype) {
   return host;
 }
 
+std::unique_ptr<Packed> Backend::pack_stack(std::span<const Tensor> hosts, DType dtype) {
+  const Tensor values = allocate({std::ssize(hosts), hosts[0].size(0), hosts[0].size(1)}, dtype);
+  for (int64_t i = 0; i < values.size(0); ++i) copy(to_device(hosts[i]), values[i]);
+  return std::make_unique<PackedTensor>(values.shape(), dtype, values);
+}
+
+void Backend::grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
+                             const Tensor& y) {
+  for (const Segment& group : groups) {
+    const Tensor matrix = dynamic_cast<const PackedTensor&>(stack).values[group.row];
+    const auto rows_of = [&group](const Tensor& all) { return all ? all.slice(0, group.start, group.stop) : all; };
+    linear(rows_of(x), PackedTensor(matrix.shape(), stack.dtype, matrix),
+           {.activation = epilogue.activation, .gate = rows_of(epilogue.gate)}, rows_of(y));
+  }
+}
+
 std::unique_ptr<Packed> Backend::pack_patched(std::span<const PatchedRows> parts, DType dtype) {
   return pack_matrix(sum_patched(parts, dtype), dtype);
 }

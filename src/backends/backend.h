@@ -120,6 +120,15 @@ struct SplitRope {
   int64_t unrotated_pairs(int64_t head, int64_t pairs_per_head) const;
 };
 
+// Rows start..stop-1 of a grouped product are multiplied by matrix number `row` of a stack.
+using Groups = std::span<const Segment>;
+
+// What a library needs to work on a back end's GPU.
+struct Gpu {
+  int address = 0;         // on its machine's bus
+  void* stream = nullptr;  // in which all operations are ordered
+};
+
 // Memory and arithmetic on one device. Models use it through Ops, which documents each operation and checks its
 // arguments, so an implementation checks nothing. Results go to `y`.
 class Backend {
@@ -159,6 +168,7 @@ class Backend {
   virtual void finish() {}
 
   virtual Place place() const { return Place::host; }
+  virtual Gpu gpu() const { return {}; }
   virtual Tensor allocate(Shape shape, DType dtype) = 0;
   // Gives memory that no tensor uses back to the system.
   virtual void trim() {}
@@ -170,6 +180,8 @@ class Backend {
   Tensor to_host(const Tensor& x) { return place() == Place::host ? x : download(x, x.dtype()); }
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) = 0;
   virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
+  // Equal matrices [out, in], as one weight [matrices, out, in].
+  virtual std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype);
   // These two stack the parts' rows. By default the first packs what the second gives.
   virtual std::unique_ptr<Packed> pack_patched(std::span<const PatchedRows> parts, DType dtype);
   Tensor sum_patched(std::span<const PatchedRows> parts, DType dtype);
@@ -180,12 +192,16 @@ class Backend {
   virtual void resample(const Tensor& x, const Resampling& options, const Tensor& y) = 0;
   virtual void activate(const Tensor& x, Activation activation, const Tensor& y) = 0;
   virtual void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) = 0;
+  // By default, a `linear` for each group.
+  virtual void grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
+                              const Tensor& y);
   virtual void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
                         const Tensor& y) = 0;
   virtual void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
                          const Tensor& y) = 0;
   virtual void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) = 0;
   virtual void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) = 0;
+  virtual void sum_squares(const Tensor& x, const Tensor& y) = 0;
 
   // The fused kernels, whose roundings docs/kernels.md fixes. Every back end gives the same bits.
   virtual void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
@@ -200,6 +216,7 @@ class Backend {
 
 // What a module exports, under the name "mutoscope_create_backend". The caller owns the result. If the hardware is not
 // there, it throws an InputError that gives the cause.
-using BackendFactory = Backend*(int threads);
+// `gpu` counts round and round those that are visible.
+using BackendFactory = Backend*(int threads, int gpu);
 
 }  // namespace mutoscope

@@ -69,6 +69,10 @@ void add_elementwise_checks(Checks& checks) {
   checks.push_back({"normalize, wider than a GPU's shared memory", true, [](Trial& t) {
                       return t.ops.normalize(t.random({2, 13001}), {Norm::Kind::layer, 1e-6F}, t.type);
                     }});
+  for (const int64_t width : {5, 300}) {
+    checks.push_back({concat("sum_squares of ", width), true,
+                      [=](Trial& t) { return t.ops.sum_squares(t.strided({2, 70, width})); }});
+  }
   checks.push_back({"add, broadcasting", true, [](Trial& t) {
                       const Tensor a = t.strided({3, 700, 37});
                       return t.ops.add(a, t.f32({700, 1}));
@@ -105,7 +109,8 @@ void add_elementwise_checks(Checks& checks) {
 
 void add_linear_checks(Checks& checks) {
   // tokens, in, out
-  for (size_t i = 0; const Shape& size : {Shape{1, 1, 1}, {7, 24, 13}, {101, 300, 275}, {17, 32, 1800}, {0, 8, 8}}) {
+  for (size_t i = 0;
+       const Shape& size : {Shape{1, 1, 1}, {7, 24, 13}, {101, 300, 275}, {1, 531, 341}, {17, 32, 1800}, {0, 8, 8}}) {
     const Activation activation = kActivations[i++ % kActivations.size()];
     const auto matrix = [size](Trial& t) {
       return t.ops.backend().pack_matrix(t.host({size[2], size[1]}, 1 / std::sqrt(static_cast<float>(size[1]))),
@@ -124,6 +129,19 @@ void add_linear_checks(Checks& checks) {
                         Tensor y = t.f32({size[0], size[2]});
                         t.ops.linear(x, *weight, {.bias = t.f32({size[2]}), .gate = t.f32({size[2]}), .residual = y},
                                      y);
+                        return y;
+                      }});
+  }
+  // in, out
+  for (const Shape& size : {Shape{24, 13}, {300, 530}}) {
+    checks.push_back({"grouped_linear " + to_string(size), false, [=](Trial& t) {
+                        const Tensor all = t.host({4, size[1], size[0] + 2}, 0.1F).slice(2, 2, size[0] + 2);
+                        const auto stack =
+                            t.ops.backend().pack_stack(std::array{all[0], all[1], all[2], all[3]}, t.type);
+                        const Tensor x = t.strided({204, size[0]});
+                        Tensor y = t.strided({204, size[1]});
+                        t.ops.grouped_linear(x, *stack, std::vector<Segment>{{0, 1, 3}, {1, 201, 0}, {201, 204, 1}},
+                                             {.activation = Activation::silu, .gate = t.random(y.shape())}, y);
                         return y;
                       }});
   }

@@ -85,6 +85,11 @@ void Ops::run(const char* name, const Tensor& result, double flops, const std::f
   tally.flops += flops;
 }
 
+void Ops::exchange(double bytes_sent, const std::function<void()>& operation) {
+  run("exchange", Tensor::placeholder({1}), 0, operation);
+  tallies_["exchange"].traffic += bytes_sent;
+}
+
 Tensor Ops::table(Shape shape, const std::function<void(std::span<float>)>& fill) const {
   if (!backend_->computes()) return empty(std::move(shape), DType::f32);
   const Tensor host = Tensor::empty(std::move(shape));
@@ -176,6 +181,25 @@ void Ops::linear(const Tensor& x, const Packed& matrix, Epilogue epilogue, const
   run("linear", y, product({2, x.size(0), depth, out}), [&] { backend_->linear(x, matrix, epilogue, y); });
 }
 
+void Ops::grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
+                         const Tensor& y) {
+  const Arguments check("grouped_linear");
+  check.require(stack.shape.size() == 3, "the weight is not a stack");
+  check.rows("x", x, {-1, stack.shape[2]});
+  check.type("x", x, stack.dtype);
+  check.rows("y", y, {x.size(0), stack.shape[1]});
+  check.optional_rows("gate", epilogue.gate, y.shape());
+  check.require(!epilogue.bias && !epilogue.residual && epilogue.terms.empty(), "takes only an activation and a gate");
+  int64_t covered = 0;
+  for (const auto& [start, stop, matrix] : groups) {
+    check.require(std::exchange(covered, stop) == start && start < stop, "groups must follow each other");
+    check.require(0 <= matrix && matrix < stack.shape[0], "a group's matrix is not in the stack");
+  }
+  check.require(covered == x.size(0), "groups must cover the tokens");
+  run("grouped_linear", y, product({2, x.size(1), y.count()}),
+      [&] { backend_->grouped_linear(x, stack, groups, epilogue, y); });
+}
+
 Tensor Ops::convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options) {
   const Arguments check("convolve");
   check.require(filter.shape.size() == 5, "the weight is not a filter");
@@ -234,6 +258,13 @@ Tensor Ops::normalize(const Tensor& x, const Norm& norm, DType dtype, Activation
   check.norm(norm, x.size(-1));
   Tensor y = empty(x.shape(), dtype);
   run("normalize", y, 0, [&] { backend_->normalize(x, norm, activation, y); });
+  return y;
+}
+
+Tensor Ops::sum_squares(const Tensor& x) {
+  Arguments("sum_squares").rows("x", x, {-1, -1, -1});
+  Tensor y = empty({x.size(0), x.size(1)}, DType::f32);
+  run("sum_squares", y, 0, [&] { backend_->sum_squares(x, y); });
   return y;
 }
 

@@ -18,7 +18,8 @@ class Ops {
   struct Tally {
     int64_t calls = 0;
     double seconds = 0;
-    double flops = 0;  // of products alone
+    double flops = 0;    // of products alone
+    double traffic = 0;  // bytes sent to other ranks
   };
 
   // `type` is that of the large products' operands.
@@ -31,6 +32,9 @@ class Ops {
   void check_for_stop() const;
   // The work done since the last call, by operation. It waits for that work.
   std::map<std::string, Tally> take_tallies();
+
+  // Runs an exchange with other ranks as one more operation.
+  void exchange(double bytes_sent, const std::function<void()>& operation);
 
   Tensor empty(Shape shape, DType dtype) const { return backend_->allocate(std::move(shape), dtype); }
   Tensor upload(const Tensor& host, DType dtype = DType::f32) const { return backend_->upload(host, dtype); }
@@ -56,6 +60,9 @@ class Ops {
 
   // x [tokens, in], of the type of matrix [out, in], to y [tokens, out].
   void linear(const Tensor& x, const Packed& matrix, Epilogue epilogue, const Tensor& y);
+  // The same with a `stack` [matrices, out, in]. The groups cover the tokens in order, and the epilogue has only an
+  // activation and a gate.
+  void grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue, const Tensor& y);
   // One frame of a convolution that is causal in time, as f32 [height', width', out]. `filter` is [out, in, taps, rows,
   // columns]. `frames` are the latest inputs, oldest first, each contiguous [height, width, in] in the filter's type.
   // There may be fewer than taps: the earlier ones are zero, and cost nothing.
@@ -67,6 +74,8 @@ class Ops {
   Tensor attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale);
   // Over the last axis.
   Tensor normalize(const Tensor& x, const Norm& norm, DType dtype, Activation activation = Activation::none);
+  // x [batch, tokens, width] to f32 [batch, tokens], summed as `rms_rope` would.
+  Tensor sum_squares(const Tensor& x);
 
   // See docs/kernels.md for these four.
   // x [tokens, width]; shift and scale [rows, width].

@@ -34,6 +34,7 @@ class PlanningBackend final : public Backend {
   void attention(const Tensor&, const Tensor&, const Tensor&, const Softmax&, const Tensor&) override {}
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override;
   void normalize(const Tensor&, const Norm&, Activation, const Tensor&) override {}
+  void sum_squares(const Tensor&, const Tensor&) override {}
   void norm_modulate(const Tensor&, const Norm&, const Tensor&, const Tensor&, std::span<const Segment>,
                      const Tensor&) override {}
   void scale_shift(const Tensor&, const Tensor&, const Tensor&, const Tensor&) override {}

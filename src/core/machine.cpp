@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -66,6 +67,16 @@ int usable_cores() {
   keep_within(field("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + " " + field("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
   return static_cast<int>(std::max<int64_t>(count, 1));
 }
+
+int first_usable_cpu() {
+  cpu_set_t allowed;
+  int cpu = 0;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return cpu;
+  while (cpu < CPU_SETSIZE && !CPU_ISSET(cpu, &allowed)) ++cpu;
+  return cpu;
+}
+
+int installed_cpus() { return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)); }
 
 int64_t available_memory() {
   const std::optional<int64_t> kilobytes = number("/proc/meminfo", "MemAvailable:");

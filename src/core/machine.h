@@ -8,6 +8,9 @@ namespace mutoscope {
 
 // The cores that this process may use: physical ones, within its affinity mask and its container's quota.
 int usable_cores();
+int first_usable_cpu();
+// Of the whole machine, counting each thread of a core.
+int installed_cpus();
 // The bytes that this process can still take, within its container's limit.
 int64_t available_memory();
 // The most memory that this process has held.

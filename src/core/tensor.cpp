@@ -135,6 +135,20 @@ Tensor Tensor::unflatten(int axis, const Shape& sizes) const {
   return view;
 }
 
+Tensor Tensor::flatten(int axis) const {
+  const size_t outer = position(axis);
+  Tensor view = *this;
+  if (shape_[outer + 1] == 1) {
+    view.strides_[outer + 1] = strides_[outer];
+  } else if (shape_[outer] > 1 && strides_[outer] != shape_[outer + 1] * strides_[outer + 1]) {
+    throw std::invalid_argument("flatten: the axes don't follow each other");
+  }
+  view.shape_[outer + 1] *= shape_[outer];
+  view.shape_.erase(view.shape_.begin() + static_cast<ptrdiff_t>(outer));
+  view.strides_.erase(view.strides_.begin() + static_cast<ptrdiff_t>(outer));
+  return view;
+}
+
 Tensor Tensor::unsqueeze(int axis) const {
   if (axis < 0 || axis > rank()) bad_view("unsqueeze", shape_, {axis});
   Tensor view = *this;
@@ -195,6 +209,10 @@ Tensor convert(const Tensor& tensor, DType dtype) {
   Tensor result = Tensor::empty(tensor.shape(), dtype);
   copy_elements(tensor, result);
   return result;
+}
+
+Tensor zeros_like(const Tensor& tensor) {
+  return tensor.is_placeholder() ? Tensor::placeholder(tensor.shape()) : Tensor::zeros(tensor.shape());
 }
 
 bool all_finite(const Tensor& tensor) {

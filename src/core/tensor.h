@@ -66,6 +66,8 @@ class Tensor {
   Tensor reshape(Shape shape) const;
   // Splits one axis into several, whatever the strides.
   Tensor unflatten(int axis, const Shape& sizes) const;
+  // Joins this axis and the next, which must follow each other in memory.
+  Tensor flatten(int axis) const;
   // Puts a new axis of size 1 at this position, which counts from the start.
   Tensor unsqueeze(int axis) const;
   Tensor permute(const std::vector<int>& axes) const;
@@ -88,6 +90,8 @@ class Tensor {
 void copy_elements(const Tensor& from, const Tensor& to);
 // A new contiguous tensor, or a placeholder for one.
 Tensor convert(const Tensor& tensor, DType dtype);
+// f32, or a placeholder if the tensor is one.
+Tensor zeros_like(const Tensor& tensor);
 bool all_finite(const Tensor& tensor);
 
 }  // namespace mutoscope

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <climits>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 
@@ -34,10 +35,21 @@ fs::path resolved(const std::string& path) {
   throw RunError(concat(destination, ": can't be written: ", system_message(errno)));
 }
 
+std::string prefix_of(int64_t process) { return concat(".mutoscope-partial-", process, "-"); }
+
 }  // namespace
 
+void Staging::remove_if_abandoned(const std::string& destination, int64_t process) {
+  if (destination.empty() || kill(static_cast<pid_t>(process), 0) == 0 || errno != ESRCH) return;
+  std::error_code ignored;
+  for (fs::directory_iterator entry(resolved(destination).parent_path(), ignored); entry != fs::directory_iterator();
+       entry.increment(ignored)) {
+    if (entry->path().filename().native().starts_with(prefix_of(process))) fs::remove_all(*entry, ignored);
+  }
+}
+
 Staging::Staging(const std::string& destination)
-    : folder_(resolved(destination).parent_path() / ".mutoscope-partial-XXXXXX") {
+    : folder_(resolved(destination).parent_path() / (prefix_of(getpid()) + "XXXXXX")) {
   if (mkdtemp(folder_.data()) == nullptr) fail_to_write(destination);
 }
 

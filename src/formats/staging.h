@@ -13,6 +13,9 @@ namespace mutoscope {
 // whole or not at all, and whatever is left in the folder goes with it.
 class Staging {
  public:
+  // Clears up after a process of this machine, if it has died.
+  static void remove_if_abandoned(const std::string& destination, int64_t process);
+
   explicit Staging(const std::string& destination);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;

@@ -16,6 +16,21 @@ struct AttentionShape {
   int64_t width() const { return heads * dim; }
 };
 
+// An RMS norm of Q or K over all heads, wherever they are held.
+class NormAcrossHeads {
+ public:
+  NormAcrossHeads(const Scope& scope, const Share& channels, float eps);
+
+  // In place on x [tokens, heads, dim], which is then rotated if there is a table.
+  void operator()(const Tensor& x, const Tensor& rope = {}) const;
+
+ private:
+  WeightSet* weights_;
+  Weight* gain_;
+  Share channels_;
+  float eps_;
+};
+
 class SelfAttention {
  public:
   // From the tokens' own keys and values to all that they attend to.
@@ -29,11 +44,12 @@ class SelfAttention {
 
  private:
   Ops* ops_;
-  AttentionShape shape_;
+  int64_t dim_;
+  Share heads_;
   Linear to_qkv_;
   Linear to_out_;
-  Weight* q_gain_;
-  Weight* k_gain_;
+  NormAcrossHeads q_norm_;
+  NormAcrossHeads k_norm_;
 };
 
 class CrossAttention {
@@ -47,12 +63,13 @@ class CrossAttention {
 
  private:
   Ops* ops_;
-  AttentionShape shape_;
+  int64_t dim_;
+  Share heads_;
   Linear to_q_;
   Linear to_kv_;
   Linear to_out_;
-  Weight* q_gain_;
-  Weight* k_gain_;
+  NormAcrossHeads q_norm_;
+  NormAcrossHeads k_norm_;
 };
 
 // Splits a fused projection [tokens, parts * heads * dim] into a view [parts, tokens, heads, dim].

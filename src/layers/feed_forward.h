@@ -9,6 +9,11 @@ class FeedForward {
  public:
   FeedForward(const Linear& first, Activation activation, const Linear& second)
       : first_(first), activation_(activation), second_(second) {}
+  // As diffusers names it. The ranks share its hidden channels.
+  FeedForward(const Scope& scope, int64_t width, int64_t hidden, bool bias = true)
+      : first_(scope / "net.0.proj", width, scope.channels(hidden), {.bias = bias}),
+        activation_(Activation::gelu_tanh),
+        second_(scope / "net.2", scope.channels(hidden), width, {.bias = bias}) {}
 
   Tensor operator()(const Tensor& x) const { return second_(hidden(x)); }
   // stream += gate * layer(x)

@@ -1,32 +1,31 @@
 #include "layers/linear.h"
 
+#include <stdexcept>
+
 namespace mutoscope {
-namespace {
 
-Layout stacked(const std::vector<Scope>& parts, std::string_view leaf, const Shape& shape) {
-  Layout layout;
-  for (const Scope& part : parts)
-    layout.push_back(Piece::whole((part / leaf).name(), shape, std::ssize(layout) * shape[0]));
-  return layout;
-}
-
-}  // namespace
-
-Linear::Linear(const std::vector<Scope>& parts, int64_t in, int64_t out, const LinearOptions& options)
-    : ops_(&parts.at(0).ops()) {
+Linear::Linear(const std::vector<Scope>& parts, const Share& in, const Share& out, const LinearOptions& options)
+    : ops_(&parts.at(0).ops()), ranks_(&parts[0].weights().ranks()) {
+  Layout matrix;
+  Layout bias;
+  for (const Scope& part : parts) {
+    const int64_t row = std::ssize(matrix) * out.count;
+    Piece& piece =
+        matrix.emplace_back(Piece::shared((part / "weight").name(), out, in.times(element_count(options.kernel)), row));
+    piece.shape = {out.whole, in.whole};
+    piece.shape.insert(piece.shape.end(), options.kernel.begin(), options.kernel.end());
+    bias.push_back(Piece::shared((part / "bias").name(), out, row));
+  }
   WeightSet& weights = parts[0].weights();
-  Shape stored{out, in};
-  stored.insert(stored.end(), options.kernel.begin(), options.kernel.end());
-  const Layout layout = stacked(parts, "weight", stored);
-  matrix_ = &weights.declare({.layout = layout,
-                              .shape = shape_of(layout),
+  matrix_ = &weights.declare({.layout = matrix,
+                              .shape = shape_of(matrix),
                               .form = Declaration::Form::matrix,
                               .dtype = options.keep_f32 ? DType::f32 : ops_->type()});
-  if (options.bias)
-    bias_ = &weights.declare({.layout = stacked(parts, "bias", {out}), .shape = {std::ssize(parts) * out}});
+  if (options.bias) bias_ = &weights.declare({.layout = bias, .shape = {shape_of(bias)[0]}});
 }
 
-Linear::Linear(WeightSet& weights, Declaration matrix, Weight* bias) : ops_(&weights.ops()), bias_(bias) {
+Linear::Linear(WeightSet& weights, Declaration matrix, Weight* bias)
+    : ops_(&weights.ops()), ranks_(&weights.ranks()), bias_(bias) {
   matrix.form = Declaration::Form::matrix;
   matrix_ = &weights.declare(std::move(matrix));
 }
@@ -42,9 +41,21 @@ void Linear::add_to(const Tensor& stream, const Tensor& x, const Tensor& gate) c
   apply(x, {.gate = gate, .residual = stream}, stream);
 }
 
+// A gate distributes over the ranks' parts, so if one rank adds the bias and the residual, their sum is the result.
 void Linear::apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const {
-  const Packed& matrix = matrix_->packed();
   if (bias_ != nullptr) epilogue.bias = bias_->tensor();
+  if (!matrix_->declaration().layout[0].lacks_columns()) return multiply(x, std::move(epilogue), y);
+  if (epilogue.activation != Activation::none) throw std::logic_error("part of a sum can't be activated");
+  if (!ranks_->is_first_in_team()) epilogue = {.gate = epilogue.gate};
+  const bool in_place = y.dtype() == DType::f32 && y.is_contiguous();
+  const Tensor sum = in_place ? y : ops_->empty(y.shape(), DType::f32);
+  multiply(x, std::move(epilogue), sum);
+  ranks_->sum_over_team(*ops_, sum);
+  if (!in_place) ops_->copy(sum, y);
+}
+
+void Linear::multiply(const Tensor& x, Epilogue epilogue, const Tensor& y) const {
+  const Packed& matrix = matrix_->packed();
   const Tensor input = x.dtype() == matrix.dtype ? x : ops_->contiguous(x, matrix.dtype);
   for (SideBranch& branch : matrix_->side_branches) {
     const int64_t rank = branch.down->shape[0];

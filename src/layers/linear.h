@@ -15,14 +15,17 @@ struct LinearOptions {
   Shape kernel;
 };
 
+// Either size may be one rank's share. With a share of the inputs, the result is summed over the ranks.
 class Linear {
  public:
-  Linear(const Scope& scope, int64_t in, int64_t out, const LinearOptions& options = {})
+  Linear(const Scope& scope, const Share& in, const Share& out, const LinearOptions& options = {})
       : Linear(std::vector{scope}, in, out, options) {}
   // Layers that share their input, fused into one product. Their outputs lie side by side.
-  Linear(const std::vector<Scope>& parts, int64_t in, int64_t out, const LinearOptions& options = {});
+  Linear(const std::vector<Scope>& parts, const Share& in, const Share& out, const LinearOptions& options = {});
   // For a matrix that is not simply its checkpoint's.
   Linear(WeightSet& weights, Declaration matrix, Weight* bias = nullptr);
+  Linear(WeightSet& weights, const Layout& matrix)
+      : Linear(weights, Declaration{.layout = matrix, .shape = shape_of(matrix), .dtype = weights.ops().type()}) {}
 
   // x [tokens, in] to [tokens, out], in the layer's own type unless another is asked for.
   Tensor operator()(const Tensor& x, Epilogue epilogue = {}, std::optional<DType> dtype = {}) const;
@@ -32,8 +35,10 @@ class Linear {
 
  private:
   void apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const;
+  void multiply(const Tensor& x, Epilogue epilogue, const Tensor& y) const;
 
   Ops* ops_;
+  const Ranks* ranks_;
   Weight* matrix_;
   Weight* bias_ = nullptr;
 };

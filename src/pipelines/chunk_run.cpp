@@ -93,7 +93,7 @@ class ChunkWriter {
 }  // namespace
 
 double run_chunks(const Job& job, const Decoding* decoding, Networks& networks, Hooks hooks,
-                  const OutputDescription& output, const Observer& observer, const Options& options) {
+                  const OutputDescription& output, const Observer& observer, const Options& options, World& world) {
   const Decoding::ChunkDecoder decode = decoding == nullptr ? nullptr : decoding->start_chunks(networks, hooks);
   ChunkWriter writer(output);
   double seconds = 0;
@@ -129,15 +129,18 @@ double run_chunks(const Job& job, const Decoding* decoding, Networks& networks, 
     } catch (const Cancelled& stop) {
       interruption = stop.what();
     }
+    if (interruption && (output.path.empty() || !world.was_interrupted())) throw Cancelled(*interruption);
     const Stopwatch stopwatch;
     if (writer.finished() > 0) writer.publish();
     seconds += stopwatch.seconds();
+  } catch (const Cancelled&) {
+    throw;
   } catch (const std::exception& failure) {
     if (writer.sampled() == 0) throw;
     throw RunError(with_rescue(failure));
   }
   if (!interruption) return seconds;
-  if (writer.finished() == 0 || output.path.empty()) throw Cancelled(with_rescue(Cancelled(*interruption)));
+  if (writer.finished() == 0) throw Cancelled(with_rescue(Cancelled(*interruption)));
   if (const std::string stale = VideoWriter::note_on_stale_frames(output.path, writer.frames());
       !stale.empty() && observer.on_note)
     observer.on_note(stale);

@@ -12,9 +12,18 @@
 
 namespace mutoscope {
 
+// Where networks are read from, by name.
+class NetworkSource {
+ public:
+  virtual ~NetworkSource() = default;
+
+  virtual Json config(std::string_view name) const = 0;
+  virtual Checkpoint checkpoint(std::string_view name) const = 0;
+};
+
 // Where a model's parts are: in the subfolders of a diffusers folder, unless they are given one by one or the model is
 // MAGI-1. Each is read when it is asked for, so that a job needs only its own parts.
-class ModelFolder {
+class ModelFolder final : public NetworkSource {
  public:
   struct Part {
     Folder folder;
@@ -36,8 +45,8 @@ class ModelFolder {
 
   Folder part(std::string_view name) const { return part_named(name).folder; }
   bool has(std::string_view name) const;
-  Json config(std::string_view name) const;
-  Checkpoint checkpoint(std::string_view name) const;
+  Json config(std::string_view name) const override;
+  Checkpoint checkpoint(std::string_view name) const override;
   Json scheduler() const { return Json::parse(part("scheduler").open("scheduler_config.json")); }
   // The paths of its parts' files.
   std::vector<std::string> files() const;

@@ -10,8 +10,8 @@
 namespace mutoscope {
 
 struct AnyNetwork {
-  AnyNetwork(std::string name, Ops& ops, Checkpoint checkpoint)
-      : name(std::move(name)), weights(ops, std::move(checkpoint)) {}
+  AnyNetwork(std::string name, Ops& ops, Checkpoint checkpoint, const Ranks& ranks)
+      : name(std::move(name)), weights(ops, std::move(checkpoint), ranks) {}
   AnyNetwork(const AnyNetwork&) = delete;
   AnyNetwork& operator=(const AnyNetwork&) = delete;
   virtual ~AnyNetwork() = default;
@@ -22,8 +22,8 @@ struct AnyNetwork {
 
 template <typename Model>
 struct Network final : AnyNetwork {
-  Network(std::string name, Ops& ops, Checkpoint checkpoint, const Model::Config& config)
-      : AnyNetwork(std::move(name), ops, std::move(checkpoint)), model(config, weights) {}
+  Network(std::string name, Ops& ops, Checkpoint checkpoint, const Model::Config& config, const Ranks& ranks = {})
+      : AnyNetwork(std::move(name), ops, std::move(checkpoint), ranks), model(config, weights) {}
 
   Model model;
 };
@@ -31,8 +31,10 @@ struct Network final : AnyNetwork {
 // A model's networks on one back end. Each is opened and checked when it is first asked for, and loads nothing yet.
 class Networks {
  public:
-  Networks(const ModelFolder& model, Ops& ops) : model_(model), ops_(ops) {}
+  Networks(const NetworkSource& source, Ops& ops, Ranks ranks) : source_(source), ops_(ops), ranks_(std::move(ranks)) {}
 
+  const NetworkSource& source() const { return source_; }
+  const Ranks& ranks() const { return ranks_; }
   Ops& ops() const { return ops_; }
 
   // `part` is the model's, if that has another name.
@@ -40,8 +42,8 @@ class Networks {
   Network<Model>& get(const std::string& name, std::string_view part = {}) {
     if (!opened_.contains(name)) {
       if (part.empty()) part = name;
-      const auto config = Model::Config::read(model_.config(part));
-      opened_.emplace(name, std::make_unique<Network<Model>>(name, ops_, model_.checkpoint(part), config));
+      const auto config = Model::Config::read(source_.config(part));
+      opened_.emplace(name, std::make_unique<Network<Model>>(name, ops_, source_.checkpoint(part), config, ranks_));
     }
     return dynamic_cast<Network<Model>&>(*opened_.at(name));
   }
@@ -54,8 +56,9 @@ class Networks {
   void release(const AnyNetwork* except = nullptr);
 
  private:
-  const ModelFolder& model_;
+  const NetworkSource& source_;
   Ops& ops_;
+  Ranks ranks_;
   std::map<std::string, std::unique_ptr<AnyNetwork>> opened_;
 };
 

@@ -1,14 +1,15 @@
 #include "mutoscope/pipeline.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
-#include "backends/select.h"
 #include "core/machine.h"
 #include "core/text.h"
 #include "pipelines/bindings.h"
 #include "pipelines/checks.h"
 #include "pipelines/chunk_run.h"
-#include "pipelines/planner.h"
+#include "pipelines/launch.h"
 
 namespace mutoscope {
 namespace {
@@ -24,6 +25,14 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
 }
 
 std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
+
+// What would make ranks' exchanges differ, or their sum mean nothing.
+std::string description_of(const Job& job) {
+  const Request& request = job.settings();
+  return concat("latents ", to_string(job.placeholders().video.shape()), ", ", job.steps(), " steps of ", job.passes(),
+                " passes, the seed ", request.seed, " and a prompt with the hash ",
+                std::hash<std::string>()(request.prompt + request.negative_prompt) % 100000);
+}
 
 // Marks a pipeline as running a job, and lets that job's stop request reach the operations.
 class Running {
@@ -50,48 +59,31 @@ class Running {
 
 class Pipeline::Implementation {
  public:
-  explicit Implementation(const Options& options)
-      : options_(options), model_(options), ops_(create_ops(options.backend, options.type, options.threads)) {
-    if (options.max_memory && *options.max_memory <= 0) throw InputError("--max-memory must be positive");
-  }
+  Implementation(const Options& options, const Launch& launch)
+      : options_(options), model_(options), seat_(options, launch) {}
 
   Report plan(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
     const std::unique_ptr<Job> job = read_job(request, true, observer);
-    Report report = begin(job->settings(), job.get(), decoding_for(*job).get());
+    const Plan plan =
+        seat_.plan_all([&](const Ranks& rank) { return plan_for(rank, job.get(), decoding_for(*job, rank).get()); });
     pass_on_notes(observer);
-    return report;
+    return report_of(job->settings(), plan, decoding_for(*job, {}).get());
   }
 
   Report generate(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
     const std::unique_ptr<Job> job = read_job(request, false, observer);
-    const std::unique_ptr<Decoding> decoding = decoding_for(*job);
-    Report report = begin(job->settings(), job.get(), decoding.get());
-    const double fps = *report.settings.fps;
-    OutputDescription output{request.output, job->placeholders(),
-                             decoding ? decoding->format(fps) : VideoFormat{.fps = fps}};
-    check_memory(report.plan, job->ways_to_shrink());
-    check_feasible(report.plan, output, job->files(), observer);
-
-    const Stopwatch text_time;
-    if (!keeps_weights_) networks_.release();
-    bindings_.apply_to_text(notes_to(observer));
-    job->encode_prompts(networks_, progress_to(observer, "text"));
-    report.seconds.text = text_time.seconds();
-
-    const Stopwatch denoise_time;
-    const bool chunked = output.latents.is_chunked();
-    const Hooks hooks = hooks_for(observer, progress_to(observer, "denoise", job->steps()), report, !chunked);
-    if (chunked) {
-      if (!keeps_weights_) networks_.release();
-      report.seconds.decode = run_chunks(*job, decoding.get(), networks_, hooks, output, observer, options_);
-    } else {
-      output.latents = job->denoise(networks_, hooks);
+    seat_.check_same_job(description_of(*job));
+    const int64_t writer = ranks_.agree(getpid());
+    try {
+      Report report = run(*job, ranks_.leads() ? request.output : "", observer);
+      wait_for_all(ranks_.everyone());
+      return report;
+    } catch (const Cancelled&) {
+      if (seat_.is_beside_rank_0()) Staging::remove_if_abandoned(request.output, writer);
+      throw;
     }
-    report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
-    if (!chunked) write_or_rescue(decoding.get(), output, observer, report);
-    return finish(std::move(report), observer);
   }
 
   Report decode(const std::string& path, const Request& request, const Observer& observer) {
@@ -101,9 +93,9 @@ class Pipeline::Implementation {
     const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(latents);
     const OutputDescription output{request.output, latents, decoding->format(fps)};
     const VideoFormat& video = output.video;
-    Report report =
-        begin({.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
-              nullptr, decoding.get());
+    Report report = report_of(
+        {.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
+        plan_for(ranks_, nullptr, decoding.get()), decoding.get());
     check_memory(report.plan, "");
     check_feasible(report.plan, output, {path}, observer);
     if (latents.audio && saved_fps.value_or(fps) != fps) {
@@ -136,6 +128,36 @@ class Pipeline::Implementation {
   }
 
  private:
+  Report run(Job& job, const std::string& path, const Observer& observer) {
+    const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
+    Report report = report_of(job.settings(), plan_for(ranks_, &job, decoding.get()), decoding.get());
+    const double fps = *report.settings.fps;
+    OutputDescription output{path, job.placeholders(), decoding ? decoding->format(fps) : VideoFormat{.fps = fps}};
+    check_memory(report.plan, job.ways_to_shrink());
+    check_feasible(report.plan, output, job.files(), observer);
+    wait_for_all(ranks_.everyone());
+
+    const Stopwatch text_time;
+    if (!keeps_weights_) networks_.release();
+    bindings_.apply_to_text(notes_to(observer));
+    job.encode_prompts(networks_, progress_to(observer, "text"));
+    report.seconds.text = text_time.seconds();
+
+    const Stopwatch denoise_time;
+    const bool chunked = output.latents.is_chunked();
+    const Hooks hooks = hooks_for(observer, progress_to(observer, "denoise", job.steps()), report, !chunked);
+    if (chunked) {
+      if (!keeps_weights_) networks_.release();
+      report.seconds.decode =
+          run_chunks(job, decoding.get(), networks_, hooks, output, observer, options_, seat_.world());
+    } else {
+      output.latents = job.denoise(networks_, hooks);
+    }
+    report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
+    if (!chunked && ranks_.leads()) write_or_rescue(decoding.get(), output, observer, report);
+    return finish(std::move(report), observer);
+  }
+
   std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const Observer& observer) {
     std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, notes_to(observer));
     // A pipeline that is kept may hold such a binding for its other jobs.
@@ -145,20 +167,24 @@ class Pipeline::Implementation {
     if (bindings_.change_by_frame() && !job->placeholders().is_chunked())
       throw InputError("--lora-at is for MAGI-1 or a Wan run with --causal. Use --lora");
     note_unused_changes(job->chunk_starts(), job->settings(), bindings_.current(), notes_to(observer));
+    if (!seat_.is_alone()) {
+      for (const Expert expert : recipe_->experts())
+        seat_.check_split(recipe_->transformer(networks_, expert), job->passes());
+    }
     if (bindings_.change()) job->expect_changing_adapters();
     return job;
   }
 
-  std::unique_ptr<Decoding> decoding_for(const Job& job) const {
-    return job.settings().decode ? recipe_->decoding_of(job.placeholders()) : nullptr;
+  std::unique_ptr<Decoding> decoding_for(const Job& job, const Ranks& rank) const {
+    return job.settings().decode && rank.leads() ? recipe_->decoding_of(job.placeholders()) : nullptr;
   }
 
   // Plans whichever of the two there are.
-  Report begin(const Request& settings, const Job* job, Decoding* decoding) {
+  Plan plan_for(const Ranks& rank, const Job* job, Decoding* decoding) {
     const bool on_host = ops_.backend().place() == Place::host;
     const int64_t held = bindings_.bytes() + (on_host ? recipe_->held_bytes() : 0);
-    const int64_t free = ops_.backend().available_bytes() + networks_.loaded_bytes() + held;
-    Planner planner(model_, ops_, {options_.max_memory.value_or(free), held, options_.max_memory.has_value()});
+    const int64_t free = seat_.free_bytes() + networks_.loaded_bytes() + held;
+    Planner planner(networks_, rank, {options_.max_memory.value_or(free), held, options_.max_memory.has_value()});
     const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
     if (together) {
       decoding->plan(planner);
@@ -170,30 +196,26 @@ class Pipeline::Implementation {
     for (const Plan::Network& network : planner.plan().networks)
       left_by_other_jobs -= networks_.loaded_bytes(network.name);
     keeps_weights_ = options_.keep_loaded && left_by_other_jobs <= planner.spare_bytes();
+    return planner.plan();
+  }
+
+  Report report_of(const Request& settings, const Plan& plan, const Decoding* decoding) const {
     return {.settings = settings,
             .backend = ops_.backend().name(),
             .device = ops_.backend().device(),
             .type = std::string(name_of(ops_.type())),
-            .plan = planner.plan(),
+            .plan = plan,
             .peak_bytes = peak_resident_bytes(),
             .frames = decoding == nullptr ? 0 : decoding->format(1).frames};
   }
 
   void check_memory(const Plan& plan, const std::string& ways_to_shrink) const {
-    if (plan.peak_bytes <= plan.available_bytes) return;
     const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
     const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
-    const bool on_gpu = ops_.backend().place() == Place::device;
-    const std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
-    std::string remedies = options_.max_memory ? "Raise --max-memory" : "Close other programs";
-    if (!ways_to_shrink.empty()) remedies += ", or " + (reads_text ? "shorten the prompt" : ways_to_shrink);
-    if (ops_.type() == DType::f32) remedies += ", or use --type bf16";
+    std::string remedies = reads_text && !ways_to_shrink.empty() ? "shorten the prompt" : ways_to_shrink;
     if (bindings_.bytes() > largest.peak_bytes / 4)
-      remedies += concat(", or use fewer adapters, which hold ", bytes(bindings_.bytes()));
-    if (on_gpu) remedies += ", or use --backend cpu";
-    throw InputError(concat("this job needs ", bytes(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
-                            options_.max_memory ? "--max-memory is " : holder, bytes(plan.available_bytes), " (",
-                            bytes(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
+      remedies += concat(remedies.empty() ? "" : ", or ", "use fewer adapters, which hold ", bytes(bindings_.bytes()));
+    seat_.check_memory(plan, remedies);
   }
 
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
@@ -291,9 +313,7 @@ class Pipeline::Implementation {
 
   Report finish(Report report, const Observer& observer) {
     pass_on_notes(observer);
-    for (const auto& [name, tally] : ops_.take_tallies()) {
-      report.operations.push_back({name, tally.calls, tally.seconds, tally.flops});
-    }
+    report.operations = operations_of(ops_);
     report.peak_bytes = peak_resident_bytes();
     if (!keeps_weights_) networks_.release();
     return report;
@@ -302,14 +322,18 @@ class Pipeline::Implementation {
   Options options_;
   ModelFolder model_;
   std::unique_ptr<Recipe> recipe_ = recipe_for(model_);
-  Ops ops_;
-  Networks networks_{model_, ops_};
+  Seat seat_;
+  Ops& ops_ = seat_.ops();
+  const Ranks& ranks_ = seat_.ranks();
+  Networks networks_{model_, ops_, ranks_};
   Bindings bindings_{model_, *recipe_, networks_, options_.adapter_mode};
   bool running_ = false;
   bool keeps_weights_ = false;  // during the current job
 };
 
-Pipeline::Pipeline(const Options& options) : implementation_(std::make_unique<Implementation>(options)) {}
+Pipeline::Pipeline(const Options& options) : Pipeline(options, {}) {}
+Pipeline::Pipeline(const Options& options, const Launch& launch)
+    : implementation_(std::make_unique<Implementation>(options, launch)) {}
 Pipeline::Pipeline(Pipeline&&) noexcept = default;
 Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
 Pipeline::~Pipeline() = default;

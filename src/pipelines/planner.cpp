@@ -12,17 +12,17 @@ constexpr int64_t kProgramBytes = 96'000'000;
 
 int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DType::f32); }
 
-Planner::Planner(const ModelFolder& model, const Ops& target, const Budget& budget)
+Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budget)
     : budget_(budget),
-      ops_(std::make_unique<PlanningBackend>(target.backend()), target.type()),
-      networks_(model, ops_) {
+      ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type()),
+      networks_(target.source(), ops_, {ranks.rank(), ranks.count(), ranks.teams()}) {
   plan_.available_bytes = budget.available;
 }
 
-double Planner::take_flops() {
-  double flops = 0;
-  for (const auto& [name, tally] : ops_.take_tallies()) flops += tally.flops;
-  return flops;
+Work Planner::take_work() {
+  Work work;
+  for (const auto& [name, tally] : ops_.take_tallies()) work += {tally.flops, tally.traffic};
+  return work;
 }
 
 int64_t Planner::room_bytes() const { return budget_.available - budget_.held - kProgramBytes; }
@@ -30,7 +30,7 @@ int64_t Planner::room_bytes() const { return budget_.available - budget_.held - 
 // Streaming reads ahead into the system's cache.
 int64_t Planner::target_bytes() const { return room_bytes() - (budget_.chosen ? 0 : budget_.available / 8); }
 
-Planner::Usage Planner::measure(AnyNetwork& network, double flops, int64_t host_bytes, int64_t interlude_bytes) {
+Planner::Usage Planner::measure(AnyNetwork& network, const Work& work, int64_t host_bytes, int64_t interlude_bytes) {
   WeightSet& weights = network.weights;
   const int64_t loaded = backend().live_bytes();
   networks_.release();
@@ -42,7 +42,7 @@ Planner::Usage Planner::measure(AnyNetwork& network, double flops, int64_t host_
   // A network that always streams has had its blocks counted as work.
   int64_t streamed = weights.streamed_bytes();
   int64_t peak = loaded + host_bytes + std::max({streamed > 0 ? working + staging : working, staging, interlude_bytes});
-  if (streamed == 0 && peak > room_bytes() && flops > 0) {
+  if (budget_.may_stream && streamed == 0 && peak > room_bytes() && work.flops > 0) {
     int64_t kept = loaded;
     int64_t largest = 0;
     for (int64_t count = 1; count <= weights.block_count() && peak > target_bytes(); ++count) {
@@ -57,9 +57,10 @@ Planner::Usage Planner::measure(AnyNetwork& network, double flops, int64_t host_
            .tensors_used = weights.claimed_count(),
            .tensors_spare = std::ssize(weights.checkpoint().tensors) - weights.claimed_count(),
            .weight_bytes = std::max(loaded, weights.bytes()),
-           .peak_bytes = flops == 0 ? 0 : peak,
-           .flops = flops,
-           .streamed_bytes = streamed},
+           .peak_bytes = work.flops == 0 ? 0 : peak,
+           .flops = work.flops,
+           .streamed_bytes = streamed,
+           .traffic_bytes = work.traffic},
           loaded};
 }
 

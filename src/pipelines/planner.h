@@ -6,6 +6,15 @@
 
 namespace mutoscope {
 
+struct Work {
+  double flops = 0;
+  double traffic = 0;  // bytes sent to other ranks
+
+  Work operator+(const Work& other) const { return {flops + other.flops, traffic + other.traffic}; }
+  Work operator*(double times) const { return {flops * times, traffic * times}; }
+  Work& operator+=(const Work& other) { return *this = *this + other; }
+};
+
 // Works out what a job needs: the job runs its real networks here, on a back end that only counts. On the way, every
 // tensor that it would load is checked.
 class Planner {
@@ -14,6 +23,7 @@ class Planner {
     int64_t available;
     int64_t held;  // of that, by adapters and the tokenizer
     bool chosen;   // by the user; otherwise it is what is free, and some is best left to the system
+    bool may_stream = true;
   };
 
   // A network's run, which is not yet part of the plan.
@@ -22,20 +32,20 @@ class Planner {
     int64_t loaded_bytes;
   };
 
-  // For the back end and the type of `target`.
-  Planner(const ModelFolder& model, const Ops& target, const Budget& budget);
+  // For the model, the back end and the type of `target`, and one rank of a launch like its own or another.
+  Planner(const Networks& target, const Ranks& ranks, const Budget& budget);
 
   Networks& networks() { return networks_; }
   static void ignore(double /*done*/) {}
   // Since the last call.
-  double take_flops();
+  Work take_work();
 
   // Ends the run of a network, and has as many of its blocks stream as the budget calls for. `host_bytes` is held
   // beside it throughout, and `interlude_bytes` while it rests.
-  Usage measure(AnyNetwork& network, double flops, int64_t host_bytes, int64_t interlude_bytes = 0);
+  Usage measure(AnyNetwork& network, const Work& work, int64_t host_bytes, int64_t interlude_bytes = 0);
   bool fits(const Usage& usage) const { return usage.network.peak_bytes <= target_bytes(); }
   void add(const Usage& usage);
-  void record(AnyNetwork& network, double flops, int64_t host_bytes) { add(measure(network, flops, host_bytes)); }
+  void record(AnyNetwork& network, const Work& work, int64_t host_bytes) { add(measure(network, work, host_bytes)); }
   // The network that was added last stays in memory, with its work, beside all that follow.
   void hold_last() { budget_.held += plan_.networks.back().peak_bytes; }
 

@@ -62,6 +62,8 @@ class Job {
   virtual const Request& settings() const = 0;
   virtual int64_t steps() const = 0;
   virtual Latents placeholders() const = 0;
+  // The most guidance passes that a step has.
+  virtual int64_t passes() const { return 1; }
   // Those that it reads beyond the model's.
   virtual std::vector<std::string> files() const { return {settings().inputs}; }
   // The frames of the video at which its chunks start, if it runs chunk by chunk.

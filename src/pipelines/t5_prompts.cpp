@@ -22,8 +22,8 @@ void encode_with_t5(std::vector<T5Prompt>& prompts, Networks& networks, const Pr
 
 std::vector<T5Prompt> plan_t5(std::vector<T5Prompt> prompts, Planner& planner) {
   encode_with_t5(prompts, planner.networks(), Planner::ignore);
-  if (const double flops = planner.take_flops(); flops > 0)
-    planner.record(planner.networks().get<T5Encoder>("text_encoder"), flops, bytes_of(prompts));
+  if (const Work work = planner.take_work(); work.flops > 0)
+    planner.record(planner.networks().get<T5Encoder>("text_encoder"), work, bytes_of(prompts));
   return prompts;
 }
 

@@ -10,9 +10,10 @@ bool Reuse::skips(const std::function<Tensor()>& input, int64_t step, bool must_
   const Tensor patches = input();
   if (patches.is_placeholder()) return false;
   const bool may_skip = previous_ && step >= rule_.warmup && !must_compute;
-  if (may_skip) sum_ += change_to(patches);
+  const Ranks& ranks = network_->ranks();
+  if (may_skip && ranks.leads()) sum_ += change_to(patches);
   previous_ = patches;
-  if (may_skip && sum_ < rule_.threshold) return true;
+  if (may_skip && ranks.agree(sum_ < rule_.threshold ? 1 : 0) == 1) return true;
   sum_ = 0;
   return false;
 }
@@ -26,8 +27,8 @@ double Reuse::change_to(const Tensor& patches) const {
   double count = 0;
   for (int64_t first = 0; first < patches.size(0); first += kRows) {
     const int64_t last = std::min(first + kRows, patches.size(0));
-    const Tensor now = ops_->download(embed_(patches.slice(0, first, last)));
-    const Tensor before = ops_->download(embed_(previous_.slice(0, first, last)));
+    const Tensor now = network_->ops().download(embed_(patches.slice(0, first, last)));
+    const Tensor before = network_->ops().download(embed_(previous_.slice(0, first, last)));
     for (auto next = now.floats().begin(); const double value : before.floats()) {
       difference += std::abs(*next++ - value);
       size += std::abs(value);

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "backends/ops.h"
+#include "weights/weights.h"
 
 namespace mutoscope {
 
@@ -12,13 +12,14 @@ struct ReuseRule {
 };
 
 // FlowCache's test of whether a step may reuse the last output. It sums how much the embedded input changes from step
-// to step, and calls for a forward once the sum reaches the threshold. Each chunk has its own.
+// to step, and calls for a forward once the sum reaches the threshold. Each chunk has its own. All ranks follow rank 0.
 class Reuse {
  public:
   // The model's first layer, from and to rows on the device.
   using Embedder = std::function<Tensor(const Tensor& patches)>;
 
-  Reuse(const Ops& ops, const ReuseRule& rule, Embedder embed) : ops_(&ops), rule_(rule), embed_(std::move(embed)) {}
+  Reuse(const WeightSet& network, const ReuseRule& rule, Embedder embed)
+      : network_(&network), rule_(rule), embed_(std::move(embed)) {}
 
   // To be called at every step. `input` gives patches [tokens, features] on the device that nothing will overwrite, and
   // is not called while reuse is off.
@@ -27,7 +28,7 @@ class Reuse {
  private:
   double change_to(const Tensor& patches) const;
 
-  const Ops* ops_;
+  const WeightSet* network_;
   ReuseRule rule_;
   Embedder embed_;
   Tensor previous_;

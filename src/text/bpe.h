@@ -16,6 +16,7 @@ class Bpe {
   explicit Bpe(const Json& model);
 
   void encode(std::string_view word, TokenIds& ids) const;
+  const std::unordered_map<std::string, int64_t>& vocabulary() const { return ids_; }
 
  private:
   struct Merge {

@@ -3,28 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <map>
 
 #include "core/text.h"
 #include "layers/attention.h"
 
 namespace mutoscope {
 namespace {
-
-// transformers 5 has `rope_parameters`. Earlier versions have a key for each theta, and scale the global layers only.
-DecoderConfig::View read_view(const Json& config, bool local) {
-  const Json own = config["rope_parameters"][local ? "sliding_attention" : "full_attention"];
-  const Json scaling = own || local ? own : config["rope_scaling"];
-  const std::string kind = scaling["rope_type"].string_or(scaling["type"].string_or("default"));
-  if (kind != "default" && kind != "linear")
-    scaling.refuse(concat("is of the kind ", quote(kind), ", which is not supported"));
-  const double theta = local ? config["rope_local_base_freq"].number_or(1e4) : config["rope_theta"].number_or(1e6);
-  const DecoderConfig::View view{.theta = own["rope_theta"].number_or(theta),
-                                 .stretch = kind == "linear" ? scaling["factor"].number() : 1,
-                                 .window = local ? config["sliding_window"].dimension_or(4096) : INT64_MAX};
-  if (view.theta < 1 || view.stretch < 1) config.refuse("has a rotary theta or factor below 1");
-  return view;
-}
 
 // transformers has kept the text model under each of these.
 Scope root_of(WeightSet& weights) {
@@ -34,66 +18,48 @@ Scope root_of(WeightSet& weights) {
   return Scope(weights);
 }
 
-// Gemma stores a gain less one.
-Weight& gain_of(const Scope& scope, int64_t width) {
+Weight& gain_of(const Scope& scope, int64_t width, const DecoderConfig& config) {
+  if (!config.is_gemma) return (scope / "weight").plain({width});
   return (scope / "weight").rewritten({width}, [](float stored) { return 1 + stored; });
 }
 
 LearnedNorm norm_of(const Scope& scope, const DecoderConfig& config) {
-  return LearnedNorm::rms(gain_of(scope, config.width), scope.ops(), config.eps);
+  return LearnedNorm::rms(gain_of(scope, config.width, config), scope.ops(), config.eps);
 }
 
 }  // namespace
 
-DecoderConfig DecoderConfig::read(const Json& whole) {
-  const Json config = whole["text_config"] ? whole["text_config"] : whole;
-  if (const std::string type = whole["model_type"].string(); type != "gemma3" && type != "gemma3_text") {
-    whole["model_type"].refuse(concat("is ", quote(type), ", not gemma3. This is another model's text encoder"));
-  }
-  config["hidden_activation"].require("gelu_pytorch_tanh");
-  config["attention_bias"].require(false);
-  config["use_bidirectional_attention"].require(false);
-  if (config["attn_logit_softcapping"]) config["attn_logit_softcapping"].refuse("is not supported");
+Decoder::GatedFeedForward::GatedFeedForward(const DecoderConfig& config, const Scope& scope)
+    : activation(config.activation),
+      gate(scope / "gate_proj", config.width, scope.channels(config.hidden), {.bias = false}),
+      up(scope / "up_proj", config.width, scope.channels(config.hidden), {.bias = false}),
+      down(scope / "down_proj", scope.channels(config.hidden), config.width, {.bias = false}) {}
 
-  const int64_t width = config["hidden_size"].dimension_or(2304);
-  DecoderConfig result{.vocabulary = config["vocab_size"].dimension_or(262208),
-                       .width = width,
-                       .heads = config["num_attention_heads"].dimension_or(8),
-                       .kv_heads = config["num_key_value_heads"].dimension_or(4),
-                       .head_dim = config["head_dim"].dimension_or(256),
-                       .hidden = config["intermediate_size"].dimension_or(9216),
-                       .eps = static_cast<float>(config["rms_norm_eps"].number_or(1e-6)),
-                       .embedding_scale = static_cast<float>(std::sqrt(width)),
-                       .attention_scale = mutoscope::attention_scale(config["query_pre_attn_scalar"].dimension_or(256)),
-                       .activation = Activation::gelu_tanh};
-  if (result.heads % result.kv_heads != 0) config["num_key_value_heads"].refuse("must divide num_attention_heads");
-  if (result.head_dim % 2 != 0) config["head_dim"].refuse("must be even");
-  const int64_t period = config["sliding_window_pattern"].dimension_or(6);
-  const Json kinds = config["layer_types"];
-  for (int64_t layer = 0; layer < config["num_hidden_layers"].dimension_or(26); ++layer) {
-    result.layers.push_back(
-        read_view(config, kinds ? kinds.at(layer).string() == "sliding_attention" : (layer + 1) % period != 0));
-  }
-  return result;
+Tensor Decoder::GatedFeedForward::operator()(const Tensor& x) const {
+  return down(gate(x, {.activation = activation, .gate = up(x)}), {}, DType::f32);
 }
 
-Decoder::Layer::Layer(const DecoderConfig& config, const Scope& scope)
+Decoder::Layer::Layer(const DecoderConfig& config, const Scope& scope, const HeadShare& heads, bool has_experts)
     : before_attention(norm_of(scope / "input_layernorm", config)),
-      q(scope / "self_attn.q_proj", config.width, config.heads * config.head_dim, {.bias = false}),
+      q(scope / "self_attn.q_proj", config.width, heads.queries.times(config.head_dim), {.bias = false}),
       kv(std::vector{scope / "self_attn.k_proj", scope / "self_attn.v_proj"}, config.width,
-         config.kv_heads * config.head_dim, {.bias = false}),
-      q_gain(&gain_of(scope / "self_attn.q_norm", config.head_dim)),
-      k_gain(&gain_of(scope / "self_attn.k_norm", config.head_dim)),
-      out(scope / "self_attn.o_proj", config.heads * config.head_dim, config.width, {.bias = false}),
-      after_attention(norm_of(scope / "post_attention_layernorm", config)),
-      before_feed_forward(norm_of(scope / "pre_feedforward_layernorm", config)),
-      gate(scope / "mlp.gate_proj", config.width, config.hidden, {.bias = false}),
-      up(scope / "mlp.up_proj", config.width, config.hidden, {.bias = false}),
-      down(scope / "mlp.down_proj", config.hidden, config.width, {.bias = false}),
-      after_feed_forward(norm_of(scope / "post_feedforward_layernorm", config)) {}
+         heads.keys.times(config.head_dim), {.bias = false}),
+      q_gain(&gain_of(scope / "self_attn.q_norm", config.head_dim, config)),
+      k_gain(&gain_of(scope / "self_attn.k_norm", config.head_dim, config)),
+      out(scope / "self_attn.o_proj", heads.queries.times(config.head_dim), config.width, {.bias = false}),
+      before_feed_forward(
+          norm_of(scope / (config.is_gemma ? "pre_feedforward_layernorm" : "post_attention_layernorm"), config)) {
+  if (has_experts) {
+    feed_forward = MixtureOfExperts(scope / "mlp", config.width, config.experts);
+  } else {
+    feed_forward = GatedFeedForward(config, scope / "mlp");
+  }
+  if (!config.is_gemma) return;
+  after_attention = norm_of(scope / "post_attention_layernorm", config);
+  after_feed_forward = norm_of(scope / "post_feedforward_layernorm", config);
+}
 
 Decoder::Decoder(const DecoderConfig& config, WeightSet& weights) : Decoder(config, root_of(weights)) {
-  weights.claim(embedding_);
   weights.stream_last(layers_.size());
   weights.refuse_unclaimed([](std::string_view name) {
     return name.ends_with("lm_head.weight") || name.find("vision_tower.") != std::string::npos ||
@@ -105,24 +71,24 @@ Decoder::Decoder(const DecoderConfig& config, const Scope& root)
     : config_(config),
       weights_(root.weights()),
       ops_(root.ops()),
+      heads_(root.heads(config.heads, config.kv_heads)),
       embedding_(Piece::whole((root / "embed_tokens.weight").name(), {config.vocabulary, config.width})),
       layers_(weights_, std::ssize(config.layers),
-              [&](int64_t index) { return Layer(config, root / "layers" / index); }),
-      final_norm_(norm_of(root / "norm", config)) {}
+              [&](int64_t index) {
+                return Layer(config, root / "layers" / index, heads_, config.layers_with_experts.contains(index));
+              }),
+      final_norm_(norm_of(root / "norm", config)) {
+  weights_.claim(embedding_);
+}
 
 std::vector<Tensor> Decoder::hidden_states(const std::vector<TokenIds>& texts,
                                            const std::function<void(double)>& progress) const {
   std::vector<Tensor> states;
-  std::vector<std::map<DecoderConfig::View, Positions>> views(texts.size());
-  const Tensor embedding_scale = ops_.constant({1}, config_.embedding_scale);
-  for (size_t text = 0; const TokenIds& ids : texts) {
-    const Tensor& all =
-        states.emplace_back(ops_.empty({std::ssize(ids), layers_.size() + 1, config_.width}, DType::f32));
-    ops_.multiply(weights_.upload_rows(embedding_, ids), embedding_scale, all.select(1, 0));
-    for (const DecoderConfig::View& view : config_.layers) {
-      if (!views[text].contains(view)) views[text][view] = positions(view, std::ssize(ids));
-    }
-    ++text;
+  std::vector<Views> views;
+  for (const TokenIds& ids : texts) {
+    states.push_back(ops_.empty({std::ssize(ids), layers_.size() + 1, config_.width}, DType::f32));
+    ops_.copy(embed(ids), states.back().select(1, 0));
+    views.push_back(views_of({0, std::ssize(ids)}));
   }
   layers_.for_each([&](const Layer& layer, int64_t index) {
     for (size_t text = 0; text < texts.size(); ++text) {
@@ -140,49 +106,79 @@ std::vector<Tensor> Decoder::hidden_states(const std::vector<TokenIds>& texts,
   return states;
 }
 
-// x is f32 [tokens, width].
-void Decoder::run(const Layer& layer, const Tensor& x, const Positions& positions) const {
-  const auto add = [&](const LearnedNorm& norm, const Linear& last, const Tensor& input) {
-    ops_.add(x, ops_.normalize(last(input, {}, DType::f32), norm.norm(), DType::f32), x);
-  };
-  add(layer.after_attention, layer.out, attend(layer, layer.before_attention(x), positions));
-  const Tensor h = layer.before_feed_forward(x);
-  add(layer.after_feed_forward, layer.down, layer.gate(h, {.activation = config_.activation, .gate = layer.up(h)}));
+KvCache Decoder::make_cache(int64_t tokens) const {
+  return {ops_, {layers_.size(), heads_.keys.count, config_.head_dim, tokens, tokens}};
 }
 
-Tensor Decoder::attend(const Layer& layer, const Tensor& x, const Positions& positions) const {
-  const Tensor q = split_heads(layer.q(x), config_.heads, config_.head_dim)[0];
-  const Tensor kv = split_heads(layer.kv(x), config_.kv_heads, config_.head_dim);
+Tensor Decoder::last_state(std::span<const int64_t> ids, int64_t past, KvCache& cache) const {
+  const int64_t tokens = std::ssize(ids);
+  const Views views = views_of({past, tokens});
+  const Tensor x = embed(ids);
+  layers_.for_each([&](const Layer& layer, int64_t index) {
+    run(layer, x, views.at(config_.layers[index]),
+        [&](const KeysAndValues& own) { return cache.exchange(index, {past, {0, past + tokens}}, own); });
+  });
+  return final_norm_(x.slice(0, tokens - 1, tokens));
+}
+
+Tensor Decoder::embed(std::span<const int64_t> ids) const {
+  return ops_.multiply(weights_.upload_rows(embedding_, ids), ops_.constant({config_.width}, config_.embedding_scale));
+}
+
+// x is f32 [tokens, width].
+void Decoder::run(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall) const {
+  const auto add = [&](const std::optional<LearnedNorm>& norm, const Tensor& branch) {
+    ops_.add(x, norm ? ops_.normalize(branch, norm->norm(), DType::f32) : branch, x);
+  };
+  add(layer.after_attention, layer.out(attend(layer, layer.before_attention(x), positions, recall), {}, DType::f32));
+  add(layer.after_feed_forward, layer.feed_forward(layer.before_feed_forward(x)));
+}
+
+Tensor Decoder::attend(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall) const {
+  const Tensor q = split_heads(layer.q(x), heads_.queries.count, config_.head_dim)[0];
+  const Tensor kv = split_heads(layer.kv(x), heads_.keys.count, config_.head_dim);
   ops_.rms_rope(q.unsqueeze(0), {layer.q_gain->tensor(), positions.rope, config_.eps});
   ops_.rms_rope(kv[0].unsqueeze(0), {layer.k_gain->tensor(), positions.rope, config_.eps});
-  // Consecutive heads share a key head. Each call takes one of every group, and its result replaces those queries.
-  const Tensor groups = q.unflatten(1, {config_.kv_heads, config_.heads / config_.kv_heads});
-  for (int64_t member = 0; member < groups.size(2); ++member) {
-    const Tensor queries = groups.select(2, member);
-    ops_.copy(ops_.attention(queries, kv[0], kv[1], {config_.attention_scale, positions.mask}), queries);
-  }
+  const KeysAndValues own{kv[0], kv[1]};
+  const auto [keys, values] = recall ? recall(own) : own;
+  // Consecutive heads share a key head. Each call takes one of every group, and its result replaces those queries. A
+  // single token's all have the same mask, and go in one call.
+  const Tensor members = q.unflatten(1, {heads_.keys.count, heads_.group()}).permute({2, 0, 1, 3});
+  const Tensor calls = x.size(0) == 1 ? members.permute({1, 0, 2, 3}) : members;
+  for (int64_t call = 0; call < calls.size(0); ++call)
+    ops_.copy(ops_.attention(calls[call], keys, values, {config_.attention_scale, positions.mask}), calls[call]);
   return join_heads(q);
 }
 
-Decoder::Positions Decoder::positions(const DecoderConfig::View& view, int64_t tokens) const {
+Decoder::Views Decoder::views_of(Span tokens) const {
+  Views views;
+  for (const DecoderConfig::View& view : config_.layers) {
+    if (!views.contains(view)) views[view] = positions(view, tokens);
+  }
+  return views;
+}
+
+Decoder::Positions Decoder::positions(const DecoderConfig::View& view, Span tokens) const {
   const int64_t pairs = config_.head_dim / 2;
+  const int64_t keys = tokens.start + tokens.count;
   const auto rotations = [&](std::span<float> table) {
     for (int64_t pair = 0; pair < pairs; ++pair) {
       const double frequency =
           std::pow(view.theta, static_cast<double>(-pair) / static_cast<double>(pairs)) / view.stretch;
-      for (int64_t token = 0; token < tokens; ++token) {
-        table[(token * pairs + pair) * 2] = static_cast<float>(std::cos(frequency * static_cast<double>(token)));
-        table[(token * pairs + pair) * 2 + 1] = static_cast<float>(std::sin(frequency * static_cast<double>(token)));
+      for (int64_t token = 0; token < tokens.count; ++token) {
+        const double angle = frequency * static_cast<double>(tokens.start + token);
+        table[(token * pairs + pair) * 2] = static_cast<float>(std::cos(angle));
+        table[(token * pairs + pair) * 2 + 1] = static_cast<float>(std::sin(angle));
       }
     }
   };
   const auto mask = [&](std::span<float> bias) {
-    for (int64_t i = 0; i < tokens * tokens; ++i) {
-      const int64_t back = i / tokens - i % tokens;
+    for (int64_t i = 0; i < tokens.count * keys; ++i) {
+      const int64_t back = tokens.start + i / keys - i % keys;
       bias[i] = back >= 0 && back < view.window ? 0 : -std::numeric_limits<float>::infinity();
     }
   };
-  return {ops_.table({1, tokens, 1, pairs, 2}, rotations), ops_.table({tokens, tokens}, mask)};
+  return {ops_.table({1, tokens.count, 1, pairs, 2}, rotations), ops_.table({tokens.count, keys}, mask)};
 }
 
 }  // namespace mutoscope

@@ -1,57 +1,50 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <optional>
 
-#include "formats/json.h"
-#include "layers/linear.h"
+#include "layers/kv_cache.h"
 #include "layers/norm.h"
+#include "text/decoder_config.h"
 #include "text/token_ids.h"
 #include "weights/blocks.h"
 
 namespace mutoscope {
 
-struct DecoderConfig {
-  // How one layer sees positions.
-  struct View {
-    double theta;
-    double stretch;  // positions are divided by it
-    int64_t window;  // of keys, counting the query's own
-
-    auto operator<=>(const View&) const = default;
-  };
-
-  // Gemma 3's, from the config of the text model or of the whole one.
-  static DecoderConfig read(const Json& whole);
-
-  int64_t vocabulary;
-  int64_t width;
-  int64_t heads;
-  int64_t kv_heads;
-  int64_t head_dim;
-  int64_t hidden;
-  float eps;
-  float embedding_scale;
-  float attention_scale;
-  Activation activation;
-  std::vector<View> layers;
-};
-
-// A decoder-only language model with grouped queries. As a text encoder it runs once a prompt, so it holds one layer's
-// weights at a time, and of the embedding only the rows that it needs.
+// The layers of a decoder-only language model with grouped queries: Gemma 3, Qwen3 or Qwen3-MoE. Of the embedding it
+// holds only the rows that it needs.
 class Decoder {
  public:
   using Config = DecoderConfig;
 
+  // As a text encoder, which runs once a prompt and so holds one layer's weights at a time.
   Decoder(const DecoderConfig& config, WeightSet& weights);
+  // As part of a larger network.
+  Decoder(const DecoderConfig& config, const Scope& root);
 
   // For each text, f32 [tokens, layers + 1, width] on the host: the embeddings and each layer's output, the last one
   // after the final norm. Padding would be masked, and rotations are relative, so none is computed.
   std::vector<Tensor> hidden_states(const std::vector<TokenIds>& texts,
                                     const std::function<void(double)>& progress) const;
 
+  KvCache make_cache(int64_t tokens) const;
+  // The last token's state [1, width] after the final norm, for tokens that follow `past` others in the cache.
+  Tensor last_state(std::span<const int64_t> ids, int64_t past, KvCache& cache) const;
+
  private:
+  struct GatedFeedForward {
+    GatedFeedForward(const DecoderConfig& config, const Scope& scope);
+    Tensor operator()(const Tensor& x) const;
+
+    Activation activation;
+    Linear gate;
+    Linear up;
+    Linear down;
+  };
+
   struct Layer {
-    Layer(const DecoderConfig& config, const Scope& scope);
+    Layer(const DecoderConfig& config, const Scope& scope, const HeadShare& heads, bool has_experts);
 
     LearnedNorm before_attention;
     Linear q;
@@ -59,27 +52,29 @@ class Decoder {
     Weight* q_gain;
     Weight* k_gain;
     Linear out;
-    LearnedNorm after_attention;
+    std::optional<LearnedNorm> after_attention;
     LearnedNorm before_feed_forward;
-    Linear gate;
-    Linear up;
-    Linear down;
-    LearnedNorm after_feed_forward;
+    std::function<Tensor(const Tensor&)> feed_forward;
+    std::optional<LearnedNorm> after_feed_forward;
   };
 
   struct Positions {
     Tensor rope;  // [1, tokens, 1, head_dim / 2, 2]
-    Tensor mask;  // [tokens, tokens]
+    Tensor mask;  // [tokens, keys]
   };
+  using Views = std::map<DecoderConfig::View, Positions>;
+  using Recall = std::function<KeysAndValues(const KeysAndValues& own)>;
 
-  Decoder(const DecoderConfig& config, const Scope& root);
-  Positions positions(const DecoderConfig::View& view, int64_t tokens) const;
-  Tensor attend(const Layer& layer, const Tensor& x, const Positions& positions) const;
-  void run(const Layer& layer, const Tensor& x, const Positions& positions) const;
+  Tensor embed(std::span<const int64_t> ids) const;
+  Positions positions(const DecoderConfig::View& view, Span tokens) const;
+  Views views_of(Span tokens) const;
+  Tensor attend(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall) const;
+  void run(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall = {}) const;
 
   DecoderConfig config_;
   WeightSet& weights_;
   Ops& ops_;
+  HeadShare heads_;
   Piece embedding_;
   Blocks<Layer> layers_;
   LearnedNorm final_norm_;

@@ -1,10 +1,12 @@
 #include "text/normalizer.h"
 
 #include <map>
+#include <utility>
 
 #include "core/regex.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "text/byte_level.h"
 #include "text/charsmap.h"
 #include "text/unicode.h"
 
@@ -51,10 +53,36 @@ std::vector<std::string> split_at_spaces(const std::string& text, bool /*first*/
   return unicode::split_at_spaces(text);
 }
 
-// Gemma's: each word ends with the separator.
+// Qwen's: each match is a word, and so is whatever lies between two.
+PreTokenizer isolating(const Regex& regex) {
+  return [regex](const std::string& text, bool /*first*/) {
+    std::vector<std::string> words;
+    const char* rest = text.data();
+    const auto end_word = [&](const char* end) {
+      if (end > rest) words.emplace_back(std::exchange(rest, end), end);
+    };
+    regex.replace(text, [&](std::string_view match) {
+      end_word(match.begin());
+      end_word(match.end());
+      return "";
+    });
+    end_word(text.data() + text.size());
+    return words;
+  };
+}
+
+PreTokenizer read_byte_level(const Json& description) {
+  description["add_prefix_space"].require(false);
+  if (description["use_regex"].boolean_or(true)) description["use_regex"].refuse("must be false");
+  return [](const std::string& text, bool /*first*/) { return std::vector{to_byte_alphabet(text)}; };
+}
+
+// Or Gemma's, where each word ends with the separator.
 PreTokenizer read_split(const Json& description) {
-  description["behavior"].require("MergedWithPrevious");
   description["invert"].require(false);
+  if (description["behavior"].string_or("") == "Isolated")
+    return isolating(Regex(description["pattern"]["Regex"].string()));
+  description["behavior"].require("MergedWithPrevious");
   const std::string separator = description["pattern"]["String"].string();
   if (separator.empty()) description["pattern"].refuse("must not be empty");
   return [separator](const std::string& text, bool /*first*/) {
@@ -130,6 +158,7 @@ PreTokenizer read_pre_tokenizer(const Json& description) {
   const std::string type = description["type"].string();
   if (type == "WhitespaceSplit") return split_at_spaces;
   if (type == "Split") return read_split(description);
+  if (type == "ByteLevel") return read_byte_level(description);
   if (type == "Metaspace") return read_metaspace(description);
   if (type != "Sequence") description["type"].refuse(concat("is ", quote(type), ", which is not supported"));
   std::vector<PreTokenizer> stages;

@@ -59,19 +59,23 @@ T5Config T5Config::read(const Json& config) {
 T5Encoder::Block::Block(const T5Config& config, const Scope& attention, const Scope& feed_forward, Piece position_table)
     : attention_norm(LearnedNorm::rms(attention / "layer_norm", config.width, config.eps)),
       qkv({attention / "SelfAttention.q", attention / "SelfAttention.k", attention / "SelfAttention.v"}, config.width,
-          config.heads * config.head_dim, {.bias = false}),
-      out(attention / "SelfAttention.o", config.heads * config.head_dim, config.width, {.bias = false}),
+          attention.heads(config.heads).times(config.head_dim), {.bias = false}),
+      out(attention / "SelfAttention.o", attention.heads(config.heads).times(config.head_dim), config.width,
+          {.bias = false}),
       position_table(std::move(position_table)),
       feed_forward_norm(LearnedNorm::rms(feed_forward / "layer_norm", config.width, config.eps)),
-      first(feed_forward / "DenseReluDense" / (config.gated ? "wi_0" : "wi"), config.width, config.hidden,
-            {.bias = false}),
-      second(feed_forward / "DenseReluDense.wo", config.hidden, config.width, {.bias = false}) {
-  if (config.gated) gate = Linear(feed_forward / "DenseReluDense.wi_1", config.width, config.hidden, {.bias = false});
+      first(feed_forward / "DenseReluDense" / (config.gated ? "wi_0" : "wi"), config.width,
+            feed_forward.channels(config.hidden), {.bias = false}),
+      second(feed_forward / "DenseReluDense.wo", feed_forward.channels(config.hidden), config.width, {.bias = false}) {
+  if (config.gated)
+    gate = Linear(feed_forward / "DenseReluDense.wi_1", config.width, feed_forward.channels(config.hidden),
+                  {.bias = false});
 }
 
 T5Encoder::T5Encoder(const T5Config& config, WeightSet& weights)
     : config_(config),
       weights_(weights),
+      heads_(Scope(weights).heads(config.heads)),
       embedding_(Piece::whole(embedding_name(weights.checkpoint()), {config.vocabulary, config.width})),
       blocks_(weights, config.layers,
               [&](int64_t i) {
@@ -108,11 +112,11 @@ std::vector<Tensor> T5Encoder::encode(const std::vector<TokenIds>& texts,
 
 // [heads, tokens, tokens]
 Tensor T5Encoder::position_bias(const Piece& table, int64_t tokens) const {
-  return weights_.ops().table({config_.heads, tokens, tokens}, [&](std::span<float> bias) {
+  return weights_.ops().table({heads_.count, tokens, tokens}, [&](std::span<float> bias) {
     const Tensor learned = convert(weights_.read({table}).permute({1, 0}), DType::f32);
     std::vector<float> by_offset(2 * tokens - 1);
-    for (int64_t head = 0; head < config_.heads; ++head) {
-      const std::span<const float> by_bucket = learned[head].floats();
+    for (int64_t head = 0; head < heads_.count; ++head) {
+      const std::span<const float> by_bucket = learned[heads_.start + head].floats();
       for (int64_t i = 0; i < std::ssize(by_offset); ++i)
         by_offset[i] = by_bucket[bucket_of(i - (tokens - 1), config_)];
       for (int64_t query = 0; query < tokens; ++query) {
@@ -124,7 +128,7 @@ Tensor T5Encoder::position_bias(const Piece& table, int64_t tokens) const {
 
 // x is f32 [tokens, width], since T5's residuals outgrow 16 bits.
 void T5Encoder::run(const Block& block, const Tensor& x) const {
-  const Tensor qkv = split_heads(block.qkv(block.attention_norm(x)), config_.heads, config_.head_dim);
+  const Tensor qkv = split_heads(block.qkv(block.attention_norm(x)), heads_.count, config_.head_dim);
   const Softmax unscaled{.scale = 1, .bias = position_bias(block.position_table, x.size(0))};
   block.out.add_to(x, join_heads(weights_.ops().attention(qkv[0], qkv[1], qkv[2], unscaled)));
 

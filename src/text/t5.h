@@ -61,6 +61,7 @@ class T5Encoder {
 
   T5Config config_;
   WeightSet& weights_;
+  Share heads_;
   Piece embedding_;
   Blocks<Block> blocks_;
   LearnedNorm final_norm_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "text/byte_level.h"
 #include "text/spiece.h"
 #include "text/unicode.h"
 
@@ -55,13 +56,14 @@ Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)
     if (content.empty()) continue;
     (normalized ? normalized_tokens_ : raw_tokens_)
         .push_back({content, token["id"].integer(0, kLargestId), token["lstrip"].boolean_or(false),
-                    token["rstrip"].boolean_or(false)});
+                    token["rstrip"].boolean_or(false), token["special"].boolean_or(false)});
   }
   // Gemma has thousands, so they are found by their first byte.
   for (auto* tokens : {&raw_tokens_, &normalized_tokens_}) std::ranges::stable_sort(*tokens, {}, &AddedToken::initial);
 }
 
 void Tokenizer::read_template(const Json& post_processor) {
+  if (post_processor["type"].string() == "ByteLevel") return;  // it changes only offsets
   if (const std::string type = post_processor["type"].string(); type != "TemplateProcessing") {
     post_processor["type"].refuse(concat("is ", quote(type), ", which is not supported"));
   }
@@ -90,6 +92,17 @@ Tokenizer::Encoding Tokenizer::encode(std::string_view text, int64_t most_tokens
   ids.resize(ids.size() - dropped);
   ids.insert(ids.end(), suffix_.begin(), suffix_.end());
   return {std::move(ids), dropped};
+}
+
+std::unordered_map<int64_t, std::string> Tokenizer::spellings() const {
+  std::unordered_map<int64_t, std::string> bytes;
+  if (const Bpe* model = std::get_if<Bpe>(&model_)) {
+    for (const auto& [piece, id] : model->vocabulary()) bytes[id] = from_byte_alphabet(piece);
+  }
+  for (const auto* tokens : {&raw_tokens_, &normalized_tokens_}) {
+    for (const AddedToken& token : *tokens) bytes[token.id] = token.is_special ? "" : token.content;
+  }
+  return bytes;
 }
 
 void Tokenizer::split_at(const std::vector<AddedToken>& tokens, std::string_view text, TokenIds& ids,

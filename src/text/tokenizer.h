@@ -26,6 +26,8 @@ class Tokenizer {
   explicit Tokenizer(const Folder& folder);
 
   Encoding encode(std::string_view text, int64_t most_tokens) const;
+  // For a byte-level BPE: the bytes of every token, by id. Special tokens have none.
+  std::unordered_map<int64_t, std::string> spellings() const;
   // The most that reading it has taken, which the allocator may well keep.
   int64_t held_bytes() const { return held_bytes_; }
 
@@ -37,6 +39,7 @@ class Tokenizer {
     int64_t id;
     bool strips_left;
     bool strips_right;
+    bool is_special;
   };
   using Encoder = std::function<void(std::string_view text, bool first)>;
 

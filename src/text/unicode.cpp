@@ -37,6 +37,12 @@ std::vector<Character> characters(std::string_view text) {
   return result;
 }
 
+std::string made_valid(std::string_view text) {
+  std::string valid;
+  for (const Character character : characters(text)) valid += encode(character.code);
+  return valid;
+}
+
 std::vector<std::string_view> graphemes(std::string_view text) {
   std::vector<std::string_view> result;
   utf8proc_int32_t state = 0;

@@ -16,6 +16,7 @@ struct Character {
 bool is_valid(std::string_view text);
 // An invalid byte comes out as U+FFFD.
 std::vector<Character> characters(std::string_view text);
+std::string made_valid(std::string_view text);
 // What a reader sees as single characters.
 std::vector<std::string_view> graphemes(std::string_view text);
 std::string encode(char32_t code);

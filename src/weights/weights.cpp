@@ -31,6 +31,7 @@ void Weight::load() {
   switch (declaration_.form) {
     case Declaration::Form::plain: tensor_ = set_.ops().upload(host_values(), dtype); break;
     case Declaration::Form::filter: packed_ = backend.pack_filter(host_values(), dtype); break;
+    case Declaration::Form::stack: packed_ = backend.pack_stack(host_matrices(), dtype); break;
     case Declaration::Form::matrix:
       packed_ = builder_ && !declaration_.transform ? backend.pack_patched(builder_(), dtype)
                                                     : backend.pack_matrix(host_values(), dtype);
@@ -48,6 +49,16 @@ Tensor Weight::host_values() const {
   return values.shape() == declaration_.shape ? values : values.reshape(declaration_.shape);
 }
 
+std::vector<Tensor> Weight::host_matrices() const {
+  if (builder_) throw std::logic_error("a stack takes no adapters");
+  std::vector<Tensor> matrices;
+  for (Piece piece : declaration_.layout) {
+    piece.destination = 0;
+    matrices.push_back(set_.read({piece}));
+  }
+  return matrices;
+}
+
 void Weight::release() {
   tensor_ = {};
   packed_.reset();
@@ -56,6 +67,11 @@ void Weight::release() {
 void Weight::build_with(Builder builder) {
   builder_ = std::move(builder);
   release();
+}
+
+HeadShare WeightSet::share_heads(int64_t heads, int64_t key_heads) {
+  most_heads_ = std::max(most_heads_, heads);
+  return ranks_.heads(heads, key_heads);
 }
 
 Weight& WeightSet::declare(Declaration declaration) {
@@ -202,6 +218,10 @@ Scope Scope::operator/(std::string_view name) const {
 
 Weight& Scope::plain(Shape stored, Shape held) const {
   return weights_->declare({.layout = {Piece::whole(name_, std::move(stored))}, .shape = std::move(held)});
+}
+
+Weight& Scope::part(const Share& share) const {
+  return weights_->declare({.layout = {Piece::shared(name_, share)}, .shape = {share.count}});
 }
 
 Weight& Scope::rewritten(const Shape& shape, float (*change)(float)) const {

@@ -9,6 +9,7 @@
 
 #include "backends/ops.h"
 #include "formats/checkpoint.h"
+#include "ranks/ranks.h"
 #include "weights/layout.h"
 
 namespace mutoscope {
@@ -17,7 +18,8 @@ class WeightSet;
 
 // A weight as a layer declares it.
 struct Declaration {
-  enum class Form : uint8_t { plain, matrix, filter };
+  // A stack has a matrix for each piece.
+  enum class Form : uint8_t { plain, matrix, filter, stack };
 
   Layout layout;
   Shape shape;  // as it is held
@@ -60,6 +62,7 @@ class Weight {
 
  private:
   Tensor host_values() const;
+  std::vector<Tensor> host_matrices() const;
 
   const WeightSet& set_;
   Declaration declaration_;
@@ -87,12 +90,17 @@ class WeightSet {
     std::jthread reader_;
   };
 
-  WeightSet(Ops& ops, Checkpoint checkpoint) : ops_(ops), checkpoint_(std::move(checkpoint)) {}
+  WeightSet(Ops& ops, Checkpoint checkpoint, Ranks ranks = {})
+      : ops_(ops), checkpoint_(std::move(checkpoint)), ranks_(std::move(ranks)) {}
   WeightSet(const WeightSet&) = delete;
   WeightSet& operator=(const WeightSet&) = delete;
 
   Ops& ops() const { return ops_; }
   const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Ranks& ranks() const { return ranks_; }
+  // This rank's share of an attention's heads. The widest attention limits how many ranks can share the network.
+  HeadShare share_heads(int64_t heads, int64_t key_heads);
+  int64_t most_heads() const { return most_heads_; }
 
   std::deque<Weight>& all() { return weights_; }
   Weight& declare(Declaration declaration);
@@ -137,6 +145,8 @@ class WeightSet {
 
   Ops& ops_;
   Checkpoint checkpoint_;
+  Ranks ranks_;
+  int64_t most_heads_ = 1;
   std::deque<Weight> weights_;  // never moves them
   std::set<std::string> claimed_;
   std::vector<Range> blocks_;
@@ -155,9 +165,16 @@ class Scope {
   WeightSet& weights() const { return *weights_; }
   Ops& ops() const { return weights_->ops(); }
 
+  // What this process holds of some heads, or of a feed-forward's hidden channels. Layers take these as their sizes.
+  HeadShare heads(int64_t count, int64_t key_heads) const { return weights_->share_heads(count, key_heads); }
+  Share heads(int64_t count) const { return heads(count, count).queries; }
+  Share channels(int64_t count) const { return weights_->ranks().channels(count); }
+
   // The tensor of this name, in f32, stored with one shape and held with another.
   Weight& plain(Shape stored, Shape held) const;
   Weight& plain(const Shape& shape) const { return plain(shape, shape); }
+  // A share of a vector.
+  Weight& part(const Share& share) const;
   // With each value changed as it loads.
   Weight& rewritten(const Shape& shape, float (*change)(float)) const;
   // Held as [out, in, taps, rows, columns].

@@ -54,7 +54,10 @@ std::vector<Layout> layouts_for(int64_t ranks, bool rotary) {
     layouts.push_back(interleaved);
   }
   for (int64_t rank = 0; rank < ranks; ++rank) {
-    layouts.emplace_back(Layout{Piece::whole("o.weight", {24, 24})})[0].columns = {rank * width, width};
+    layouts.emplace_back(Layout{Piece::whole("o.weight", {24, 24})})[0].columns = {{rank * width, width}};
+    // As MAGI-1 has it: the same share of two halves, here out of order.
+    layouts.emplace_back(Layout{Piece::whole("o.weight", {24, 24})})[0].columns = {{12 + rank * width / 2, width / 2},
+                                                                                   {rank * width / 2, width / 2}};
   }
   return layouts;
 }

@@ -23,7 +23,7 @@ TEST(Layout, PutsEveryElementWhereItsPieceSays) {
     std::vector<float> expected;
     for (int64_t count = 1 + below(3); count > 0; --count) {
       Piece piece{
-          std::to_string(count), {1 + below(8), 3, 2}, {}, {below(7 - width), width}, std::ssize(expected) / width};
+          std::to_string(count), {1 + below(8), 3, 2}, {}, {{below(7 - width), width}}, std::ssize(expected) / width};
       tensors[piece.name] =
           convert(noise.normal(piece.shape), std::array{DType::f32, DType::bf16, DType::f64}[below(3)]);
       const std::vector<float> values = values_of(tensors[piece.name]);
@@ -31,7 +31,7 @@ TEST(Layout, PutsEveryElementWhereItsPieceSays) {
         const int64_t start = below(piece.shape[0]);
         piece.rows.push_back({start, 1 + below(piece.shape[0] - start)});
         for (int64_t i = 0; i < piece.rows.back().count * width; ++i) {
-          expected.push_back(values[(start + i / width) * 6 + piece.columns.start + i % width]);
+          expected.push_back(values[(start + i / width) * 6 + piece.columns[0].start + i % width]);
         }
       }
       layout.push_back(piece);

@@ -89,6 +89,10 @@ class CpuBackend final : public Backend {
     return cpu::pack_matrix(workers_, multiplier, parts, dtype);
   }
 
+  std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype) override {
+    return cpu::pack_stack(workers_, *multipliers_.at(dtype), hosts, dtype);
+  }
+
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {
     return convolver_.pack(host, dtype, arithmetic_for(dtype));
   }
@@ -126,6 +130,11 @@ class CpuBackend final : public Backend {
     cpu::linear(workers_, multiplier, tile, x, matrix, epilogue, y);
   }
 
+  void grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
+                      const Tensor& y) override {
+    cpu::grouped_linear(workers_, *multipliers_.at(stack.dtype), x, stack, groups, epilogue, y);
+  }
+
   void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
                 const Tensor& y) override {
     convolver_.convolve(frames, filter, options, y);
@@ -152,6 +161,10 @@ class CpuBackend final : public Backend {
 
   void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) override {
     workers_.run_rows(y, [&](simd::Range rows) { simd::normalize(x, norm, activation, y, rows); });
+  }
+
+  void sum_squares(const Tensor& x, const Tensor& y) override {
+    workers_.run_rows(x, [&](simd::Range rows) { simd::sum_squares(x, y, rows); });
   }
 
   void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
@@ -223,7 +236,7 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> create_cpu_backend(const CpuOptions& options) { return std::make_unique<CpuBackend>(options); }
 
-extern "C" Backend* mutoscope_create_backend(int threads) {
+extern "C" Backend* mutoscope_create_backend(int threads, int /*gpu*/) {
   return create_cpu_backend({.threads = threads, .cache_folder = cache_folder()}).release();
 }
 

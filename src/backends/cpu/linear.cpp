@@ -102,4 +102,46 @@ void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_ti
   });
 }
 
+// [matrices, bytes], with each matrix in blocks as pack_matrix has them.
+std::unique_ptr<Packed> pack_stack(const Workers& workers, const Multiplier& multiplier,
+                                   std::span<const Tensor> matrices, DType dtype) {
+  const int64_t out = matrices[0].size(0);
+  const int64_t in = matrices[0].size(1);
+  const int64_t blocks = ceil_div(out, kColumnBlock);
+  const int64_t block_bytes = multiplier.packed_bytes(in, kColumnBlock);
+  const int64_t last_bytes = multiplier.packed_bytes(in, out - (blocks - 1) * kColumnBlock);
+  const Tensor packed = workers.allocate({std::ssize(matrices), (blocks - 1) * block_bytes + last_bytes}, DType::u8);
+  workers.run(std::ssize(matrices) * blocks, [&](int64_t task, int) {
+    const int64_t row = task % blocks * kColumnBlock;
+    multiplier.pack(matrices[task / blocks].slice(0, row, std::min(row + kColumnBlock, out)).permute({1, 0}),
+                    packed.row(task / blocks) + task % blocks * block_bytes);
+  });
+  return std::make_unique<PackedTensor>(Shape{std::ssize(matrices), out, in}, dtype, packed);
+}
+
+void grouped_linear(const Workers& workers, const Multiplier& multiplier, const Tensor& x, const Packed& stack,
+                    Groups groups, const Epilogue& epilogue, const Tensor& y) {
+  const int64_t row_tile = std::min(multiplier.row_tiles()[0], x.size(0));
+  std::vector<Segment> tiles;
+  for (const auto& [start, stop, matrix] : groups) {
+    for (int64_t row = start; row < stop; row += row_tile)
+      tiles.push_back({row, std::min(row + row_tile, stop), matrix});
+  }
+  const int64_t blocks = ceil_div(y.size(1), kColumnBlock);
+  const Product product(workers, multiplier, row_tile, {x, &stack});
+  const int64_t matrix_bytes = dynamic_cast<const PackedTensor&>(stack).values.size(1);
+  const Tensor sum_tiles = workers.scratch(row_tile, kColumnBlock, DType::f32);
+  workers.for_work_of(x.size(1) * y.count()).run(std::ssize(tiles) * blocks, [&](int64_t task, int worker) {
+    const auto [start, stop, matrix] = tiles[task / blocks];
+    const int64_t column = task % blocks * kColumnBlock;
+    const Tensor left = product.left_sides[worker].slice(0, 0, stop - start);
+    const Tensor sums =
+        sum_tiles[worker].slice(0, 0, stop - start).slice(1, 0, std::min(kColumnBlock, y.size(1) - column));
+    simd::copy(x.slice(0, start, stop), left, {0, stop - start});
+    multiplier.multiply(left, product.packed + matrix * matrix_bytes + task % blocks * product.block_bytes, sums,
+                        false);
+    simd::finish_product(sums, epilogue, y, start, column);
+  });
+}
+
 }  // namespace mutoscope::cpu

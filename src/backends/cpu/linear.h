@@ -16,4 +16,10 @@ std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& mu
 void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Tensor& x,
             const Packed& matrix, const Epilogue& epilogue, const Tensor& y);
 
+std::unique_ptr<Packed> pack_stack(const Workers& workers, const Multiplier& multiplier,
+                                   std::span<const Tensor> matrices, DType dtype);
+// All groups' tasks are shared out at once, since a group may be a single row.
+void grouped_linear(const Workers& workers, const Multiplier& multiplier, const Tensor& x, const Packed& stack,
+                    Groups groups, const Epilogue& epilogue, const Tensor& y);
+
 }  // namespace mutoscope::cpu

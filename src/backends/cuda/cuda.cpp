@@ -17,7 +17,9 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const CudaOptions& options)
-      : limits_(options.limits), kernels_(*device_, limits_, options.cache_folder) {}
+      : limits_(options.limits),
+        device_(std::make_shared<cuda::Device>(options.gpu)),
+        kernels_(*device_, limits_, options.cache_folder) {}
 
   std::string name() const override { return "cuda"; }
   std::string device() const override { return device_->description(); }
@@ -57,6 +59,10 @@ class CudaBackend final : public Backend {
   void finish() override { timeline_.finish(); }
 
   Place place() const override { return Place::device; }
+  Gpu gpu() const override {
+    const cudaDeviceProp& card = device_->properties();
+    return {(card.pciDomainID & 0x7fff) << 16 | card.pciBusID << 8 | card.pciDeviceID, device_->compute().get()};
+  }
   Tensor allocate(Shape shape, DType dtype) override { return device_->allocate(std::move(shape), dtype); }
   void trim() override { device_->trim(); }
   Tensor upload(const Tensor& host, DType dtype) override { return transfers_.upload(host, dtype); }
@@ -112,6 +118,8 @@ class CudaBackend final : public Backend {
     kernels_.normalize(x, norm, activation, y);
   }
 
+  void sum_squares(const Tensor& x, const Tensor& y) override { kernels_.sum_squares(x, y); }
+
   void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
                      std::span<const Segment> segments, const Tensor& y) override {
     kernels_.norm_modulate(x, norm, shift, scale, segments, y);
@@ -126,7 +134,7 @@ class CudaBackend final : public Backend {
 
  private:
   cuda::Limits limits_;
-  std::shared_ptr<cuda::Device> device_ = std::make_shared<cuda::Device>();
+  std::shared_ptr<cuda::Device> device_;
   cuda::Timeline timeline_{device_->compute()};
   cuda::Kernels kernels_;
   cuda::Transfers transfers_{*device_, kernels_, limits_.staging_bytes};
@@ -142,8 +150,8 @@ std::unique_ptr<Backend> create_cuda_backend(const CudaOptions& options) try {
   throw InputError(cause.what());  // as when another program holds all of its memory
 }
 
-extern "C" Backend* mutoscope_create_backend(int /*threads*/) {
-  return create_cuda_backend({.cache_folder = cache_folder()}).release();
+extern "C" Backend* mutoscope_create_backend(int /*threads*/, int gpu) {
+  return create_cuda_backend({.cache_folder = cache_folder(), .gpu = gpu}).release();
 }
 
 }  // namespace mutoscope

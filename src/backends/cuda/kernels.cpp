@@ -171,6 +171,11 @@ void Kernels::softmax(const Tensor& scores, const Softmax& softmax, const Tensor
   run(kernel, grid_for({y.row_count(), threads, Stage::floats_for(0)}, 1), device_.compute());
 }
 
+void Kernels::sum_squares(const Tensor& x, const Tensor& y) const {
+  run(SquaresKernel{rows_of(x), rows_of(y.unsqueeze(2)), narrow_size(x.size(2))},
+      grid_for({x.row_count(), kLanes, Stage::floats_for(0)}, 1), device_.compute());
+}
+
 void Kernels::normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) {
   const int64_t width = x.size(-1);
   NormKernel kernel = norm_kernel(norm, width);

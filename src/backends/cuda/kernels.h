@@ -25,6 +25,7 @@ class Kernels {
   void resample(const Tensor& x, const Resampling& options, const Tensor& y) const;
   // With several rows of scores to each of y, the largest counts.
   void softmax(const Tensor& scores, const Softmax& softmax, const Tensor& y) const;
+  void sum_squares(const Tensor& x, const Tensor& y) const;
 
   void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y);
   void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,

@@ -9,7 +9,7 @@
 namespace mutoscope::cuda {
 
 using Kernel = std::variant<CombineKernel, ScaleShiftKernel, ResampleKernel, ProductKernel, NormKernel, SoftmaxKernel,
-                            RmsRopeKernel, SplitRopeKernel>;
+                            SquaresKernel, RmsRopeKernel, SplitRopeKernel>;
 
 // Calls `use(body, layout)` with the most that is known about the kernel's layout.
 template <typename Use>

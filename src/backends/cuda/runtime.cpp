@@ -12,22 +12,29 @@ constexpr int kOldestGeneration = 8;
 
 std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
 
-cudaDeviceProp open_first_device() {
-  const auto require = [](cudaError_t status) {
-    if (status == cudaErrorInsufficientDriver) {
-      throw InputError(
-          concat("the NVIDIA driver is missing or too old for CUDA ", CUDART_VERSION / 1000, " (update it)"));
-    }
-    if (status != cudaSuccess) throw InputError(concat("CUDA can't start: ", cudaGetErrorString(status)));
-  };
+void require(cudaError_t status) {
+  if (status == cudaErrorInsufficientDriver)
+    throw InputError(
+        concat("the NVIDIA driver is missing or too old for CUDA ", CUDART_VERSION / 1000, " (update it)"));
+  if (status != cudaSuccess) throw InputError(concat("CUDA can't start: ", cudaGetErrorString(status)));
+}
+
+// A scheduler may show each rank only its own.
+int visible_number(int gpu) {
+  int count = 0;
+  require(cudaGetDeviceCount(&count));
+  return gpu % std::max(count, 1);
+}
+
+cudaDeviceProp open_device(int number) {
   cudaDeviceProp properties{};
-  require(cudaGetDeviceProperties(&properties, 0));
+  require(cudaGetDeviceProperties(&properties, number));
   if (properties.major < kOldestGeneration) {
     throw InputError(concat("the ", properties.name, " has compute capability ", properties.major, ".",
                             properties.minor, ", and ", kOldestGeneration, ".0 (Ampere) is the oldest that works"));
   }
   if (properties.memoryPoolsSupported == 0) throw InputError(concat("the ", properties.name, " has no memory pools"));
-  require(cudaSetDevice(0));
+  require(cudaSetDevice(number));
   return properties;
 }
 
@@ -69,8 +76,9 @@ double Event::seconds_since(const Event& start) const {
   return milliseconds / 1000.0;
 }
 
-Device::Device() : properties_(open_first_device()) {
-  const cudaMemPoolProps kind{.allocType = cudaMemAllocationTypePinned, .location = {cudaMemLocationTypeDevice, 0}};
+Device::Device(int gpu) : number_(visible_number(gpu)), properties_(open_device(number_)) {
+  const cudaMemPoolProps kind{.allocType = cudaMemAllocationTypePinned,
+                              .location = {cudaMemLocationTypeDevice, number_}};
   check(cudaMemPoolCreate(&pool_, &kind), "making a memory pool");
   // By default a pool gives its free memory back whenever the host waits.
   uint64_t keep_all = UINT64_MAX;

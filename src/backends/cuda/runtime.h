@@ -47,11 +47,11 @@ class Event {
   cudaEvent_t event_ = nullptr;
 };
 
-// The first visible GPU, its two streams and its memory. Tensors keep it alive, so make it with std::make_shared.
+// One visible GPU, its two streams and its memory. Tensors keep it alive, so make it with std::make_shared.
 class Device : public std::enable_shared_from_this<Device> {
  public:
   // Throws an InputError with the cause if there is none that can be used.
-  Device();
+  explicit Device(int gpu = 0);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -73,6 +73,7 @@ class Device : public std::enable_shared_from_this<Device> {
  private:
   int64_t pool_bytes(cudaMemPoolAttr which) const;
 
+  int number_;
   cudaDeviceProp properties_;
   Stream compute_;
   Stream uploads_;

@@ -250,6 +250,13 @@ class ReferenceBackend final : public Backend {
     }
   }
 
+  void sum_squares(const Tensor& x, const Tensor& y) override {
+    for (int64_t index = 0; index < x.row_count(); ++index) {
+      const Row row = read_row(x, index);
+      y.floats()[index] = ordered_dot(row, row);
+    }
+  }
+
   void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
                      std::span<const Segment> segments, const Tensor& y) override {
     const DType type = y.dtype();

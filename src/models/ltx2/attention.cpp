@@ -40,25 +40,32 @@ Rotation::Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<flo
   }
 }
 
-void Rotation::apply(Ops& ops, const Tensor& x) const {
-  if (heads_ > 0) ops.split_rope(x.unflatten(1, {heads_, x.size(1) / heads_}).unsqueeze(0), tables_);
+void Rotation::apply(Ops& ops, const Tensor& x, const Share& channels) const {
+  if (heads_ == 0) return;
+  const int64_t dim = channels.whole / heads_;
+  SplitRope tables = tables_;
+  tables.head_start = channels.start / dim;
+  ops.split_rope(x.unflatten(1, {channels.count / dim, dim}).unsqueeze(0), tables);
 }
 
-Attention::Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width)
+Attention::Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width,
+                     int64_t inseparable)
     : ops_(&scope.ops()),
-      heads_(heads),
-      from_input_(input_parts(scope, context_width.has_value()), width, heads.width()),
-      to_out_(scope / "to_out.0", heads.width(), width),
-      q_gain_(&(scope / "norm_q.weight").plain({heads.width()})),
-      k_gain_(&(scope / "norm_k.weight").plain({heads.width()})) {
-  if (context_width) from_context_ = Linear(std::vector{scope / "to_k", scope / "to_v"}, *context_width, heads.width());
-  if (heads.gated) head_gates_ = Linear(scope / "to_gate_logits", width, heads.count);
+      dim_(heads.dim),
+      heads_(scope.heads(heads.count / inseparable).times(inseparable)),
+      from_input_(input_parts(scope, context_width.has_value()), width, heads_.times(dim_)),
+      to_out_(scope / "to_out.0", heads_.times(dim_), width),
+      q_norm_(scope / "norm_q", heads_.times(dim_), kEps),
+      k_norm_(scope / "norm_k", heads_.times(dim_), kEps) {
+  if (context_width)
+    from_context_ = Linear(std::vector{scope / "to_k", scope / "to_v"}, *context_width, heads_.times(dim_));
+  if (heads.gated) head_gates_ = Linear(scope / "to_gate_logits", width, heads_);
 }
 
 void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Tensor& gate) const {
   const Tensor qkv = from_input_(x);
-  const Tensor q = prepared(part(qkv, 0), *q_gain_, rotation);
-  finish(stream, x, attend(q, {prepared(part(qkv, 1), *k_gain_, rotation), part(qkv, 2)}), gate);
+  const Tensor q = prepared(part(qkv, 0), q_norm_, rotation);
+  finish(stream, x, attend(q, {prepared(part(qkv, 1), k_norm_, rotation), part(qkv, 2)}), gate);
 }
 
 void Attention::bypass(const Tensor& stream, const Tensor& x, const Tensor& gate) const {
@@ -67,26 +74,26 @@ void Attention::bypass(const Tensor& stream, const Tensor& x, const Tensor& gate
 
 void Attention::across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
                        const Tensor& gate) const {
-  finish(stream, x, attend(prepared(from_input_(x), *q_gain_, rotation), context), gate);
+  finish(stream, x, attend(prepared(from_input_(x), q_norm_, rotation), context), gate);
 }
 
 Attention::KeysAndValues Attention::project(const Tensor& context, const Rotation& rotation) const {
   const Tensor kv = (*from_context_)(context);
-  return {prepared(part(kv, 0), *k_gain_, rotation), part(kv, 1)};
+  return {prepared(part(kv, 0), k_norm_, rotation), part(kv, 1)};
 }
 
 Tensor Attention::part(const Tensor& fused, int64_t index) const {
-  return fused.slice(1, index * heads_.width(), (index + 1) * heads_.width());
+  return fused.slice(1, index * heads_.count * dim_, (index + 1) * heads_.count * dim_);
 }
 
-Tensor Attention::prepared(const Tensor& x, Weight& gain, const Rotation& rotation) const {
-  ops_->rms_rope(by_head(x).unsqueeze(0), {.gain = gain.tensor(), .eps = kEps, .across_heads = true});
-  rotation.apply(*ops_, x);
+Tensor Attention::prepared(const Tensor& x, const NormAcrossHeads& norm, const Rotation& rotation) const {
+  norm(by_head(x));
+  rotation.apply(*ops_, x, heads_.times(dim_));
   return x;
 }
 
 Tensor Attention::attend(const Tensor& q, const KeysAndValues& context) const {
-  return ops_->attention(by_head(q), by_head(context.keys), by_head(context.values), {attention_scale(heads_.dim)});
+  return ops_->attention(by_head(q), by_head(context.keys), by_head(context.values), {attention_scale(dim_)});
 }
 
 void Attention::finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Tensor& gate) const {
@@ -95,11 +102,6 @@ void Attention::finish(const Tensor& stream, const Tensor& x, const Tensor& atte
     ops_->multiply(attended, gates.unsqueeze(2), attended);
   }
   to_out_.add_to(stream, join_heads(attended), gate);
-}
-
-FeedForward feed_forward(const Scope& scope, int64_t width, bool bias) {
-  const Linear first(scope / "net.0.proj", width, 4 * width, {.bias = bias});
-  return {first, Activation::gelu_tanh, Linear(scope / "net.2", 4 * width, width, {.bias = bias})};
 }
 
 }  // namespace mutoscope::ltx2

@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "layers/attention.h"
-#include "layers/feed_forward.h"
 #include "models/ltx2/config.h"
 
 // What the transformer and the connectors are built from.
@@ -18,8 +17,8 @@ class Rotation {
   Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width, int64_t heads,
            double theta);
 
-  // In place on x [tokens, width].
-  void apply(Ops& ops, const Tensor& x) const;
+  // In place on x [tokens, channels], which are these of the width.
+  void apply(Ops& ops, const Tensor& x, const Share& channels) const;
 
  private:
   SplitRope tables_;
@@ -36,7 +35,9 @@ class Attention {
   };
 
   // With no `context_width` it attends to its own input, and Q, K and V are one product. Otherwise K and V are.
-  Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width = {});
+  // Runs of `inseparable` heads stay on one rank.
+  Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width = {},
+            int64_t inseparable = 1);
 
   // Each does stream += gate * attention, for x [tokens, width].
   void within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Tensor& gate = {}) const;
@@ -49,21 +50,20 @@ class Attention {
 
  private:
   Tensor part(const Tensor& fused, int64_t index) const;
-  Tensor by_head(const Tensor& x) const { return x.unflatten(1, {heads_.count, heads_.dim}); }
-  Tensor prepared(const Tensor& x, Weight& gain, const Rotation& rotation) const;
+  Tensor by_head(const Tensor& x) const { return x.unflatten(1, {heads_.count, dim_}); }
+  Tensor prepared(const Tensor& x, const NormAcrossHeads& norm, const Rotation& rotation) const;
   Tensor attend(const Tensor& q, const KeysAndValues& context) const;
   void finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Tensor& gate) const;
 
   Ops* ops_;
-  Heads heads_;
+  int64_t dim_;
+  Share heads_;
   Linear from_input_;
   std::optional<Linear> from_context_;
   std::optional<Linear> head_gates_;
   Linear to_out_;
-  Weight* q_gain_;
-  Weight* k_gain_;
+  NormAcrossHeads q_norm_;
+  NormAcrossHeads k_norm_;
 };
-
-FeedForward feed_forward(const Scope& scope, int64_t width, bool bias = true);
 
 }  // namespace mutoscope::ltx2

@@ -18,9 +18,9 @@ Span rows_of_part(int64_t width, int64_t part) {
 }
 
 Linear projection_part(const Scope& scope, const Shape& shape, int64_t part) {
-  Piece piece = Piece::whole((scope / "weight").name(), shape);
+  Piece piece = Piece::shared((scope / "weight").name(), shape[0], scope.channels(shape[1]));
   piece.rows = {rows_of_part(shape[0], part)};
-  return {scope.weights(), {.layout = {piece}, .shape = shape_of({piece}), .dtype = scope.ops().type()}};
+  return {scope.weights(), {piece}};
 }
 
 }  // namespace
@@ -37,7 +37,8 @@ Connectors::Stack::Stack(const ConnectorsConfig& config, const Scope& root, Moda
       blocks(root.weights(), config.stacks[modality].layers, [&](int64_t index) {
         const Scope scope = scope_of(root, modality, "connector.transformer_blocks") / index;
         const Heads& heads = config.stacks[modality].heads;
-        return Block{{scope / "attn1", heads.width(), heads}, feed_forward(scope / "ff", heads.width())};
+        return Block{{scope / "attn1", heads.width(), heads},
+                     FeedForward(scope / "ff", heads.width(), 4 * heads.width())};
       }) {
   if (config.projection_bias)
     bias = &scope_of(root, modality, "text_proj_in.bias").plain({config.stacks[modality].heads.width()});
@@ -46,6 +47,7 @@ Connectors::Stack::Stack(const ConnectorsConfig& config, const Scope& root, Moda
 Connectors::Connectors(const ConnectorsConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
+      features_(Scope(weights).channels(config.text_width * config.text_states)),
       stacks_{{{config, Scope(weights), kVideo}, {config, Scope(weights), kAudio}}} {
   weights.stream_last(weights.block_count());
   weights.refuse_unclaimed([](std::string_view) { return false; });
@@ -91,7 +93,7 @@ Tensor Connectors::features_of(const Tensor& states) const {
     const Tensor normalized = ops_.normalize(ops_.upload(states[token]), {Norm::Kind::rms, kEps}, DType::f32);
     ops_.copy(normalized.permute({1, 0}), features[token]);
   }
-  return features.reshape({tokens, config_.text_width * config_.text_states});
+  return features.flatten(1).slice(1, features_.start, features_.stop());
 }
 
 // The real tokens come first, and the registers, over and over, lie behind them and fill the rest.

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "layers/feed_forward.h"
 #include "models/ltx2/attention.h"
 #include "weights/blocks.h"
 
@@ -48,6 +49,7 @@ class Connectors {
 
   ConnectorsConfig config_;
   Ops& ops_;
+  Share features_;  // that the projections take here
   PerModality<Stack> stacks_;
 };
 

@@ -1,6 +1,7 @@
 #include "models/ltx2/transformer.h"
 
 #include <map>
+#include <numeric>
 
 #include "layers/timestep.h"
 
@@ -16,6 +17,12 @@ Scope own(const Scope& scope, Modality modality, const std::string& name) {
 int64_t width_of(const TransformerConfig& config, Modality modality) { return config.streams[modality].heads.width(); }
 
 Modality other_than(Modality modality) { return modality == kVideo ? kAudio : kVideo; }
+
+// Cross-modal attention has the audio's heads, but turns the video's tokens as if in the video's count of them.
+int64_t inseparable_heads(const TransformerConfig& config) {
+  const int64_t audio = config.streams[kAudio].heads.count;
+  return audio / std::gcd(audio, config.streams[kVideo].heads.count);
+}
 
 }  // namespace
 
@@ -79,9 +86,9 @@ Transformer::Half::Half(const TransformerConfig& config, const Scope& scope, Mod
       other(
           scope / (modality == kVideo ? "audio_to_video_attn" : "video_to_audio_attn"), width_of(config, modality),
           {config.streams[kAudio].heads.count, config.streams[kAudio].heads.dim, config.streams[modality].heads.gated},
-          width_of(config, other_than(modality))),
-      feed_forward(ltx2::feed_forward(own(scope, modality, "ff"), width_of(config, modality),
-                                      config.streams[modality].feed_forward_bias)) {}
+          width_of(config, other_than(modality)), inseparable_heads(config)),
+      feed_forward(own(scope, modality, "ff"), width_of(config, modality), 4 * width_of(config, modality),
+                   config.streams[modality].feed_forward_bias) {}
 
 Transformer::Ends::Ends(const TransformerConfig& config, const Scope& root, Modality modality)
     : in(own(root, modality, "proj_in"), config.streams[modality].channels, width_of(config, modality),

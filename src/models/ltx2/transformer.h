@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "layers/feed_forward.h"
 #include "models/ltx2/positions.h"
 #include "weights/blocks.h"
 

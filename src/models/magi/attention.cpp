@@ -5,20 +5,31 @@
 namespace mutoscope::magi {
 namespace {
 
-// The two results are interleaved in this many slices, whatever the number of heads.
-constexpr int64_t kSlices = 8;
-
 // The video's queries, the text's, the keys and the values, as one product.
-Linear fused_projection(const TransformerConfig& config, const Scope& scope) {
-  const int64_t width = config.width();
-  const int64_t narrow = config.kv_heads * config.head_dim;
+Linear fused_projection(const TransformerConfig& config, const Scope& scope, const HeadShare& heads) {
   Layout layout;
   int64_t rows = 0;
-  for (const auto& [name, out] : {std::pair("q", width), {"qx", width}, {"k", narrow}, {"v", narrow}}) {
-    layout.push_back(Piece::whole((scope / name / "weight").name(), {out, width}, rows));
-    rows += out;
+  for (const auto& [name, own] :
+       {std::pair("q", heads.queries), {"qx", heads.queries}, {"k", heads.keys}, {"v", heads.keys}}) {
+    layout.push_back(Piece::shared((scope / name / "weight").name(), own.times(config.head_dim), config.width(), rows));
+    rows += own.count * config.head_dim;
   }
-  return {scope.weights(), {.layout = layout, .shape = {rows, width}, .dtype = scope.ops().type()}};
+  return {scope.weights(), layout};
+}
+
+// It takes the video's result and then the text's. In the file they are interleaved in eight slices, whatever the
+// number of heads.
+Linear output_projection(const TransformerConfig& config, const Scope& scope, const Share& channels) {
+  const int64_t slice = config.width() / 8;
+  Piece piece = Piece::whole((scope / "weight").name(), {config.width(), 2 * config.width()});
+  piece.columns.clear();
+  for (const int64_t result : {0, 1}) {
+    for (int64_t channel = channels.start; channel < channels.stop(); channel += piece.columns.back().count) {
+      piece.columns.push_back({(channel / slice * 2 + result) * slice + channel % slice,
+                               std::min(slice - channel % slice, channels.stop() - channel)});
+    }
+  }
+  return {scope.weights(), {piece}};
 }
 
 }  // namespace
@@ -31,44 +42,45 @@ LearnedNorm centred_norm(const TransformerConfig& config, const Scope& scope, in
 Attention::Attention(const TransformerConfig& config, const Scope& scope)
     : config_(config),
       ops_(&scope.ops()),
+      heads_(scope.heads(config.heads, config.kv_heads)),
       norm_(LearnedNorm::layer(scope / "linear_qkv.layer_norm", config.width(), config.eps)),
-      to_queries_keys_values_(fused_projection(config, scope / "linear_qkv")),
-      to_text_keys_values_(scope / "linear_kv_xattn", config.context_width, 2 * config.kv_heads * config.head_dim,
+      to_queries_keys_values_(fused_projection(config, scope / "linear_qkv", heads_)),
+      to_text_keys_values_(scope / "linear_kv_xattn", config.context_width, heads_.keys.times(2 * config.head_dim),
                            {.bias = false}),
       q_norm_(centred_norm(config, scope / "q_layernorm", config.head_dim)),
       k_norm_(centred_norm(config, scope / "k_layernorm", config.head_dim)),
       text_q_norm_(centred_norm(config, scope / "q_layernorm_xattn", config.head_dim)),
       text_k_norm_(centred_norm(config, scope / "k_layernorm_xattn", config.head_dim)),
-      to_out_(scope / "linear_proj", 2 * config.width(), config.width(), {.bias = false}) {}
+      to_out_(output_projection(config, scope / "linear_proj", heads_.queries.times(config.head_dim))) {}
 
 Tensor Attention::operator()(const Tensor& x, const Tensor& context, const AxisTable& angles, const Recall& recall,
                              const Tensor& gate) const {
   const int64_t tokens = x.size(0);
-  const int64_t width = config_.width();
+  const int64_t width = heads_.queries.count * config_.head_dim;
   const Softmax softmax{attention_scale(config_.head_dim)};
   const Tensor fused = to_queries_keys_values_(norm_(x));
-  const Tensor mixed = ops_->empty({tokens, kSlices, 2, width / kSlices}, ops_->type());
+  const Tensor both = ops_->empty({tokens, 2, heads_.keys.count, heads_.group(), config_.head_dim}, ops_->type());
 
-  const Tensor kv = split_heads(fused.slice(1, 2 * width, fused.size(1)), config_.kv_heads, config_.head_dim);
+  const Tensor kv = split_heads(fused.slice(1, 2 * width, fused.size(1)), heads_.keys.count, config_.head_dim);
   const Tensor q = queries_of(fused.slice(1, 0, width), q_norm_);
   const Tensor k = k_norm_(kv[0]);
   rotate(q, angles);
   rotate(k, angles);
   const auto [keys, values] = recall(q, {k, kv[1]});
-  place(ops_->attention(q, keys, values, softmax), mixed.select(2, 0));
+  place(ops_->attention(q, keys, values, softmax), both.select(1, 0));
 
   // Here K and V alternate within each head.
-  const Tensor text = to_text_keys_values_(context).unflatten(1, {config_.kv_heads, 2, config_.head_dim});
+  const Tensor text = to_text_keys_values_(context).unflatten(1, {heads_.keys.count, 2, config_.head_dim});
   const Tensor text_q = queries_of(fused.slice(1, width, 2 * width), text_q_norm_);
-  place(ops_->attention(text_q, text_k_norm_(text.select(2, 0)), text.select(2, 1), softmax), mixed.select(2, 1));
+  place(ops_->attention(text_q, text_k_norm_(text.select(2, 0)), text.select(2, 1), softmax), both.select(1, 1));
 
-  return to_out_(mixed.reshape({tokens, 2 * width}), {.gate = gate}, DType::f32);
+  return to_out_(both.reshape({tokens, 2 * width}), {.gate = gate}, DType::f32);
 }
 
 Tensor Attention::queries_of(const Tensor& projected, const LearnedNorm& norm) const {
-  const Tensor heads = projected.unflatten(1, {config_.kv_heads, config_.group(), config_.head_dim});
+  const Tensor heads = projected.unflatten(1, {heads_.keys.count, heads_.group(), config_.head_dim});
   return norm(heads.permute({0, 2, 1, 3}))
-      .reshape({projected.size(0) * config_.group(), config_.kv_heads, config_.head_dim});
+      .reshape({projected.size(0) * heads_.group(), heads_.keys.count, config_.head_dim});
 }
 
 // All heads of a token have the same angles, so each counts as a place on a second axis that has no table.
@@ -79,10 +91,9 @@ void Attention::rotate(const Tensor& x, const AxisTable& angles) const {
                    {.tables = {angles}, .grid = {tokens, x.row_count() / tokens}});
 }
 
-// Puts the heads back in their order, and cuts that into `slices` [tokens, slices, width / slices].
-void Attention::place(const Tensor& attended, const Tensor& slices) const {
-  const Tensor heads = attended.unflatten(0, {slices.size(0), config_.group()}).permute({0, 2, 1, 3});
-  ops_->copy(ops_->operand(heads).reshape(slices.shape()), slices);
+// Puts the heads back in their order: [tokens, key heads, group, dim].
+void Attention::place(const Tensor& attended, const Tensor& heads) const {
+  ops_->copy(attended.unflatten(0, {heads.size(0), heads_.group()}).permute({0, 2, 1, 3}), heads);
 }
 
 }  // namespace mutoscope::magi

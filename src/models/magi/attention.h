@@ -28,10 +28,11 @@ class Attention {
  private:
   Tensor queries_of(const Tensor& projected, const LearnedNorm& norm) const;
   void rotate(const Tensor& x, const AxisTable& angles) const;
-  void place(const Tensor& attended, const Tensor& slices) const;
+  void place(const Tensor& attended, const Tensor& heads) const;
 
   TransformerConfig config_;
   Ops* ops_;
+  HeadShare heads_;
   LearnedNorm norm_;
   Linear to_queries_keys_values_;
   Linear to_text_keys_values_;

@@ -16,8 +16,9 @@ constexpr int64_t kNullTextLength = 50;
 Linear half_of_first_layer(const TransformerConfig& config, const Scope& scope, int64_t half) {
   Piece piece =
       Piece::whole((scope / "mlp.linear_fc1.weight").name(), {(config.swiglu ? 2 : 1) * config.hidden, config.width()});
-  piece.rows = {{half * config.hidden, config.hidden}};
-  return {scope.weights(), {.layout = {piece}, .shape = {config.hidden, config.width()}, .dtype = scope.ops().type()}};
+  const Share hidden = scope.channels(config.hidden);
+  piece.rows = {{half * config.hidden + hidden.start, hidden.count}};
+  return {scope.weights(), {piece}};
 }
 
 }  // namespace
@@ -28,7 +29,7 @@ Transformer::Block::Block(const TransformerConfig& config, const Scope& scope)
       after_attention(centred_norm(config, scope / "self_attn_post_norm", config.width())),
       before_feed_forward(LearnedNorm::layer(scope / "mlp.layer_norm", config.width(), config.eps)),
       first(half_of_first_layer(config, scope, 0)),
-      second(scope / "mlp.linear_fc2", config.hidden, config.width(), {.bias = false}),
+      second(scope / "mlp.linear_fc2", scope.channels(config.hidden), config.width(), {.bias = false}),
       after_feed_forward(centred_norm(config, scope / "mlp_post_norm", config.width())) {
   if (config.swiglu) first_gate = half_of_first_layer(config, scope, 1);
 }
@@ -49,6 +50,7 @@ Transformer::Transformer(const TransformerConfig& config, const Scope& root)
     : config_(config),
       weights_(root.weights()),
       ops_(root.ops()),
+      heads_(root.heads(config.heads, config.kv_heads)),
       patch_embedding_(root / "x_embedder", config.channel_copies * config.channels, config.width(),
                        {.bias = false, .keep_f32 = true, .kernel = {1, config.patch, config.patch}}),
       time_embedding_{

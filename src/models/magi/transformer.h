@@ -35,6 +35,9 @@ class Transformer {
 
   Transformer(const TransformerConfig& config, WeightSet& weights);
 
+  // Those that this process holds, and so caches.
+  const HeadShare& heads() const { return heads_; }
+
   // `latents` is f32 [channels, frames, height, width] on the host.
   Tensor patchify(const Tensor& latents) const;
   Tensor embed(const Tensor& patches) const { return patch_embedding_(patches); }
@@ -77,6 +80,7 @@ class Transformer {
   TransformerConfig config_;
   WeightSet& weights_;
   Ops& ops_;
+  HeadShare heads_;
   Linear patch_embedding_;
   FeedForward time_embedding_;
   Weight* null_text_;

@@ -30,14 +30,14 @@ Transformer::Block::Block(const TransformerConfig& config, const Scope& scope)
     : modulation(&(scope / "scale_shift_table").plain({1, 6, config.width()}, {6, config.width()})),
       self_attention(scope / "attn1", {config.heads, config.head_dim, config.eps}),
       cross_attention(scope / "attn2", {config.heads, config.head_dim, config.eps}),
-      feed_forward{Linear(scope / "ffn.net.0.proj", config.width(), config.hidden), Activation::gelu_tanh,
-                   Linear(scope / "ffn.net.2", config.hidden, config.width())} {
+      feed_forward(scope / "ffn", config.width(), config.hidden) {
   if (config.cross_attention_norm) cross_norm = LearnedNorm::layer(scope / "norm2", config.width(), config.eps);
 }
 
 Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
+      heads_(Scope(weights).heads(config.heads)),
       patch_embedding_(Scope(weights) / "patch_embedding", config.channels, config.width(),
                        {.keep_f32 = true, .kernel = config.patch}),
       time_embedding_(embedder(Scope(weights) / "condition_embedder.time_embedder", config.time_frequencies,
@@ -70,6 +70,10 @@ Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& po
 
   const Tensor m = ops_.add(head_modulation_->tensor(), step.time);
   return head_(modulate(x, m[0], m[1], DType::f32));
+}
+
+KvCache Transformer::make_cache(int64_t slots) const {
+  return {ops_, {config_.layers, heads_.count, config_.head_dim, slots, slots}};
 }
 
 Transformer::Step Transformer::prepare_step(const Tensor& latents, float timestep) const {
@@ -123,7 +127,7 @@ void Transformer::move_in_time(const Tensor& keys, int64_t frames) const {
     for (int64_t i = 0; i < 2 * pairs; ++i) table[i % 2 * pairs + i / 2] = rotations[i];
   });
   ops_.split_rope(keys.slice(2, 0, 2 * pairs).unflatten(2, {pairs, 2}),
-                  {.tables = {{turns[0], turns[1], 1}}, .grid = {config_.heads, 1}});
+                  {.tables = {{turns[0], turns[1], 1}}, .grid = {keys.size(1), 1}});
 }
 
 // A head's channels are shared among time, rows and columns, with any that are left over going to time.

@@ -44,6 +44,7 @@ class Transformer {
   Text prepare_text(const Tensor& embeddings, int64_t padding) const;
   // The rotary table for latents of this shape.
   Tensor prepare_positions(const Shape& latents, int64_t first_frame = 0) const;
+  KvCache make_cache(int64_t slots) const;
   // Rotates cached keys [tokens, heads, dim] to where they would be this many frames later.
   void move_in_time(const Tensor& keys, int64_t frames) const;
   // `latents` is f32 [channels, frames, height, width] on the host.
@@ -73,6 +74,7 @@ class Transformer {
 
   TransformerConfig config_;
   Ops& ops_;
+  Share heads_;
   Linear patch_embedding_;
   FeedForward time_embedding_;
   Linear time_projection_;

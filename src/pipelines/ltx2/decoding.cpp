@@ -108,10 +108,10 @@ class LtxDecoding final : public Decoding {
     auto& vocoder = planner.networks().get<Vocoder>("vocoder");
     audio_vae.weights.load(Planner::ignore);
     const Shape spectrogram = audio_vae.model.decode(Tensor::placeholder(audio_)).shape();
-    planner.record(audio_vae, planner.take_flops(), f32_bytes(video_));
+    planner.record(audio_vae, planner.take_work(), f32_bytes(video_));
     vocoder.weights.load(Planner::ignore);
     const int64_t sound_bytes = vocoder.model(planner.networks().ops().empty(spectrogram, DType::f32)).bytes();
-    planner.record(vocoder, planner.take_flops(), f32_bytes(video_) + sound_bytes);
+    planner.record(vocoder, planner.take_work(), f32_bytes(video_) + sound_bytes);
   }
 
   // With the costliest tile: the largest, with context on as many sides as any has.
@@ -132,11 +132,11 @@ class LtxDecoding final : public Decoding {
          frames();) {
     }
     const VideoFormat video = format(1);
-    const double flops =
-        planner.take_flops() * static_cast<double>(count * video.frames) / static_cast<double>(frames_from(traced));
+    const Work work =
+        planner.take_work() * (static_cast<double>(count * video.frames) / static_cast<double>(frames_from(traced)));
     const int64_t host_bytes = 2 * f32_bytes(video_) + 2 * f32_bytes({video.height, video.width, 3}) +
                                f32_bytes({sound_.channels, sound_.samples});
-    Planner::Usage usage = planner.measure(network, flops, host_bytes);
+    Planner::Usage usage = planner.measure(network, work, host_bytes);
     usage.network.tiles = count;
     return usage;
   }

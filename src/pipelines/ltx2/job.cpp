@@ -32,6 +32,7 @@ class Denoiser {
   Denoiser(Network<Transformer>& network, const Settings& settings, const Stage& stage,
            const std::vector<Prompt>& prompts)
       : ops_(network.weights.ops()),
+        ranks_(network.weights.ranks()),
         transformer_(network.model),
         stage_(stage),
         rescale_(*settings.request.guidance_rescale),
@@ -41,17 +42,15 @@ class Denoiser {
 
   // Progress runs to 1.
   Streams velocity(const Streams& x, int64_t step, const ProgressSink& progress) const {
-    const std::vector<Streams> passes = transformer_.forward(upload(x, DType::f32), stage_.schedule.timesteps[step],
-                                                             prompts_, positions_, stage_.passes, progress);
+    const std::vector<Tensor> all = predict(x, step, progress);
     Streams guided;
     for (const Modality modality : kModalities) {
-      std::vector<Tensor> velocities(passes.size());
-      std::ranges::transform(passes, velocities.begin(),
-                             [&](const Streams& pass) { return ops_.download(pass[modality]); });
+      const std::span<const Tensor> velocities =
+          std::span(all).subspan(modality * stage_.passes.size(), stage_.passes.size());
       guided[modality] = velocities[0];
       if (velocities[0].is_placeholder()) continue;
       std::vector<Contrast> contrasts;
-      for (size_t i = 1; i < passes.size(); ++i)
+      for (size_t i = 1; i < velocities.size(); ++i)
         contrasts.push_back({velocities[i].floats(), stage_.weights[i - 1][modality]});
       guide_clean_sample(velocities[0].floats(), contrasts, rescale_, x[modality].floats(),
                          stage_.schedule.sigmas[step]);
@@ -60,11 +59,32 @@ class Denoiser {
   }
 
  private:
+  // Every pass's velocity of the video, and then of the sound.
+  std::vector<Tensor> predict(const Streams& x, int64_t step, const ProgressSink& progress) const {
+    std::vector<Pass> own;
+    for (size_t pass = 0; pass < stage_.passes.size(); ++pass) {
+      if (ranks_.runs_pass(pass)) own.push_back(stage_.passes[pass]);
+    }
+    std::vector<Streams> results;
+    if (!own.empty())
+      results = transformer_.forward(upload(x, DType::f32), stage_.schedule.timesteps[step], prompts_, positions_, own,
+                                     progress);
+    std::vector<Tensor> all;
+    for (const Modality modality : kModalities) {
+      auto next = results.begin();
+      for (size_t pass = 0; pass < stage_.passes.size(); ++pass)
+        all.push_back(ranks_.runs_pass(pass) ? ops_.download((*next++)[modality]) : zeros_like(x[modality]));
+    }
+    ranks_.sum_over_passes(ops_, all);
+    return all;
+  }
+
   Streams upload(const Streams& host, DType dtype) const {
     return {ops_.upload(host[kVideo], dtype), ops_.upload(host[kAudio], dtype)};
   }
 
   Ops& ops_;
+  const Ranks& ranks_;
   const Transformer& transformer_;
   const Stage& stage_;
   double rescale_;
@@ -85,6 +105,7 @@ class LtxJob final : public Job {
     return total;
   }
 
+  int64_t passes() const override { return std::ssize(settings_.stages[0].passes); }
   Latents placeholders() const override { return placeholders_of(settings_.stages.back()); }
 
   std::vector<std::string> files() const override {
@@ -100,31 +121,31 @@ class LtxJob final : public Job {
     traced.encode_text(networks, Planner::ignore);
     int64_t text_bytes = 0;
     for (const Prompt& prompt : traced.prompts_) text_bytes += prompt.text.states.bytes();
-    if (const double flops = planner.take_flops(); flops > 0)
-      planner.record(networks.get<Decoder>("text_encoder"), flops, text_bytes);
+    if (const Work work = planner.take_work(); work.flops > 0)
+      planner.record(networks.get<Decoder>("text_encoder"), work, text_bytes);
     traced.connect(networks, Planner::ignore);
     int64_t host_bytes = 0;
     for (const Prompt& prompt : traced.prompts_)
       host_bytes += prompt.connected[kVideo].bytes() + prompt.connected[kAudio].bytes();
-    planner.record(networks.get<Connectors>("connectors"), planner.take_flops(), text_bytes + host_bytes);
+    planner.record(networks.get<Connectors>("connectors"), planner.take_work(), text_bytes + host_bytes);
 
     std::optional<Planner::Usage> upsampling;
     if (settings_.upsampler) {
       const auto upsampler = open_upsampler(networks);
       upsampled(networks, upsampler->model, to_tokens(placeholders_of(settings_.stages[0]))[kVideo]);
-      upsampling = planner.measure(*upsampler, planner.take_flops(), 0);
+      upsampling = planner.measure(*upsampler, planner.take_work(), 0);
       planner.add(*upsampling);
     }
     auto& network = networks.get<Transformer>("transformer");
     network.weights.load(Planner::ignore);
-    double flops = 0;
+    Work work;
     for (const Stage& stage : settings_.stages) {
       Denoiser(network, settings_, stage, traced.prompts_)
           .velocity(to_tokens(placeholders_of(stage)), 0, Planner::ignore);
-      flops += planner.take_flops() * static_cast<double>(stage.schedule.steps());
+      work += planner.take_work() * static_cast<double>(stage.schedule.steps());
     }
     host_bytes += kHostCopiesOfLatents * (placeholders().video.bytes() + placeholders().audio.bytes());
-    planner.add(planner.measure(network, flops, host_bytes, upsampling ? upsampling->network.peak_bytes : 0));
+    planner.add(planner.measure(network, work, host_bytes, upsampling ? upsampling->network.peak_bytes : 0));
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
@@ -188,7 +209,7 @@ class LtxJob final : public Job {
     const Denoiser denoiser(network, settings_, stage, prompts_);
     PerModality<Solver> solvers{{{settings_.scheduler, stage.schedule}, {settings_.scheduler, stage.schedule}}};
     // The sound goes with the picture, whose change decides.
-    Reuse reuse(networks.ops(), settings_.reuse,
+    Reuse reuse(network.weights, settings_.reuse,
                 [&network](const Tensor& rows) { return network.model.embed_video(rows); });
     Streams velocity;
     for (int64_t step = 0; step < stage.schedule.steps(); ++step) {

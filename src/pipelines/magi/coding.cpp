@@ -28,10 +28,10 @@ class MagiDecoding final : public Decoding {
     network.weights.load(Planner::ignore);
     const int64_t traced = std::min({coding_.tile_frames, chunking_.later, shape_[1]});
     decode(network.model, Tensor::placeholder(shape_).slice(1, 0, traced), nullptr);
-    const double flops = planner.take_flops() * static_cast<double>(shape_[1]) / static_cast<double>(traced);
+    const Work work = planner.take_work() * (static_cast<double>(shape_[1]) / static_cast<double>(traced));
     // A row of tiles waits to be blended into the frames. A running job also holds the rest of the chunk.
     const int64_t frames = (2 * traced + (is_running_ ? chunking_.later : traced)) * kTimeStride;
-    planner.record(network, flops,
+    planner.record(network, work,
                    frames * f32_bytes({format(1).height, format(1).width, 3}) + (is_running_ ? 0 : f32_bytes(shape_)));
   }
 

@@ -10,8 +10,12 @@ constexpr double kCopyWeight = 0.3;
 
 }  // namespace
 
-Passes::Passes(const Settings& settings, bool one_by_one)
-    : settings_(settings), schedule_(settings.schedule), reach_(reach_of(settings)), one_by_one_(one_by_one) {}
+Passes::Passes(const Settings& settings, bool one_by_one, const Ranks& ranks)
+    : settings_(settings),
+      schedule_(settings.schedule),
+      reach_(reach_of(settings)),
+      one_by_one_(one_by_one),
+      ranks_(ranks) {}
 
 // The window's keys and values are computed anew in every forward, so only finished chunks' need to last. FlowCache
 // skips forwards, and so keeps all.
@@ -21,8 +25,8 @@ KvCache::Size Passes::cache_size() const {
   if (reach_ && !settings_.flowcache && !one_by_one_)
     lasting = std::min(std::max(*reach_ + 1 - schedule_.window, schedule_.given), slots);
   const TransformerConfig& config = settings_.transformer;
-  return {config.layers, config.kv_heads, config.head_dim, slots * settings_.chunk_tokens(),
-          lasting * settings_.chunk_tokens()};
+  return {config.layers, ranks_.heads(config.heads, config.kv_heads).keys.count, config.head_dim,
+          slots * settings_.chunk_tokens(), lasting * settings_.chunk_tokens()};
 }
 
 int64_t Passes::dropped_by(int64_t stage) const {
@@ -59,7 +63,11 @@ std::vector<Pass> Passes::for_round(int64_t round) const {
     if (guidance.history != 1) alone.push_back({chunk, step, false, false, std::nullopt, 1 - guidance.history});
   }
   while (!prompted.empty() && prompted.back().weight == 0) prompted.pop_back();
-  // The unprompted pass comes later, so that what it leaves in the cache stays.
+  // The unprompted pass comes later, so that what it leaves in the cache stays. Whoever runs only the prompted one
+  // needs that of a finished chunk too.
+  if (!ranks_.runs_pass(1)) unprompted.resize(ranks_.runs_pass(0) && unprompted[0].step == schedule_.steps ? 1 : 0);
+  if (!ranks_.runs_pass(0)) prompted.clear();
+  if (!ranks_.runs_pass(2)) alone.clear();
   std::vector<Pass> passes{prompted, unprompted, alone};
   std::erase_if(passes, [](const Pass& pass) { return pass.empty(); });
   return passes;

@@ -2,6 +2,7 @@
 
 #include "layers/kv_cache.h"
 #include "pipelines/magi/settings.h"
+#include "ranks/ranks.h"
 
 namespace mutoscope::magi {
 
@@ -22,13 +23,14 @@ using Pass = std::vector<Entry>;
 class Passes {
  public:
   // `one_by_one` says that the entries of a pass will run as separate forwards.
-  Passes(const Settings& settings, bool one_by_one);
+  Passes(const Settings& settings, bool one_by_one, const Ranks& ranks);
 
   KvCache::Size cache_size() const;
   // How many chunks' worth of slots have been evicted or compressed away by this stage.
   int64_t dropped_by(int64_t stage) const;
 
   Pass for_prefix(int64_t chunk) const;
+  // Those that this rank runs.
   std::vector<Pass> for_round(int64_t round) const;
 
  private:
@@ -40,6 +42,7 @@ class Passes {
   const ChunkSchedule& schedule_;
   std::optional<int64_t> reach_;
   bool one_by_one_;
+  const Ranks& ranks_;
 };
 
 }  // namespace mutoscope::magi

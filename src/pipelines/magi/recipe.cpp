@@ -37,6 +37,7 @@ class MagiJob final : public Job {
 
   const Request& settings() const override { return settings_.request; }
   int64_t steps() const override { return settings_.schedule.rounds(); }
+  int64_t passes() const override { return settings_.guidance.empty() ? 1 : 3; }
   std::vector<std::string> files() const override {
     return {settings().inputs, settings().init_image, settings().prefix_video};
   }
@@ -65,17 +66,17 @@ class MagiJob final : public Job {
     if (const Tensor& frames = sources_.prefix_frames) {
       encoder_of(planner.networks()).weights.load(Planner::ignore);
       encode(Tensor::placeholder(frames.shape()), settings_.coding, planner.networks());
-      planner.record(encoder_of(planner.networks()), planner.take_flops(), frames.bytes());
+      planner.record(encoder_of(planner.networks()), planner.take_work(), frames.bytes());
     }
     auto& network = planner.networks().get<Transformer>("transformer");
     network.weights.load(Planner::ignore);
     const Start start{.text_of = [&](int64_t chunk) { return text_of(prompts, chunk, false); }};
-    const double flops = Sampler(network, settings_, start, adapters_change_).trace(planner);
+    const Work work = Sampler(network, settings_, start, adapters_change_).trace(planner);
     // Each chunk in the window has its sample, increment, velocity and text.
     const int64_t each = 3 * f32_bytes(settings_.chunk) +
                          f32_bytes({settings_.transformer.text_length, settings_.transformer.text_width});
     const int64_t prefix = f32_bytes(settings_.chunk) * (settings_.schedule.given + 1);
-    planner.record(network, flops, bytes_of(prompts) + prefix + (settings_.schedule.window + 2) * each);
+    planner.record(network, work, bytes_of(prompts) + prefix + (settings_.schedule.window + 2) * each);
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {

@@ -1,7 +1,6 @@
 #include "pipelines/magi/sampler.h"
 
 #include "core/machine.h"
-#include "pipelines/planner.h"
 #include "sampling/compression.h"
 
 namespace mutoscope::magi {
@@ -22,13 +21,14 @@ Sampler::Sampler(Network<Transformer>& network, const Settings& settings, const 
       schedule_(settings.schedule),
       start_(start),
       adapters_change_(adapters_change),
-      passes_(settings, adapters_change),
+      passes_(settings, adapters_change, network.weights.ranks()),
       cache_(ops_, passes_.cache_size()),
       noise_(settings.request.seed) {
   const TransformerConfig& config = settings.transformer;
+  const HeadShare& heads = network.model.heads();
   for (int64_t layer = 0; settings.budget && layer < config.layers; ++layer) {
     queries_.push_back(
-        ops_.empty({settings.scoring_queries * config.group(), config.kv_heads, config.head_dim}, ops_.type()));
+        ops_.empty({settings.scoring_queries * heads.group(), heads.keys.count, config.head_dim}, ops_.type()));
   }
 }
 
@@ -60,7 +60,7 @@ Sampler::Chunk& Sampler::enter(int64_t index) {
   Tensor x = ops_.backend().computes() ? noise_.normal(settings_.chunk) : Tensor::placeholder(settings_.chunk);
   if (start_.noise && !x.is_placeholder())
     copy_elements(start_.noise.slice(1, index * x.size(1), (index + 1) * x.size(1)), x);
-  const Reuse reuse(ops_, settings_.flowcache.value_or(ReuseRule()),
+  const Reuse reuse(network_.weights, settings_.flowcache.value_or(ReuseRule()),
                     [this](const Tensor& rows) { return network_.model.embed(rows); });
   return chunks_.emplace(index, Chunk{x, start_.text_of(index), reuse}).first->second;
 }
@@ -84,10 +84,30 @@ void Sampler::make_room(int64_t stage, Report::Cache& tally) {
   tally.compression_seconds += stopwatch.seconds();
 }
 
+// A key is scored by all the query heads that use it. Ranks that hold the same key head pool theirs, and so keep the
+// same keys.
+std::vector<Tensor> Sampler::whole_groups_of_queries() const {
+  const TransformerConfig& config = settings_.transformer;
+  const Ranks& ranks = network_.weights.ranks();
+  const HeadShare& heads = network_.model.heads();
+  if (ranks.team_size() <= config.kv_heads) return queries_;
+  const int64_t first = heads.queries.start % config.group();
+  std::vector<Tensor> groups;
+  for (const Tensor& own : queries_) {
+    const Tensor all = ops_.constant({config.kv_heads, settings_.scoring_queries, config.group(), config.head_dim}, 0);
+    const Tensor group = all[heads.keys.start];
+    ops_.copy(own.reshape({group.size(0), heads.group(), config.head_dim}),
+              group.slice(1, first, first + heads.group()));
+    ranks.sum_over_team(ops_, all);
+    groups.push_back(ops_.contiguous(group.flatten(0).unsqueeze(1), ops_.type()));
+  }
+  return groups;
+}
+
 void Sampler::compress_before(int64_t stage) {
   const int64_t tokens = settings_.chunk_tokens();
   const int64_t finished = std::max(schedule_.given, stage - schedule_.window + 1) - passes_.dropped_by(stage - 1);
-  compress(ops_, cache_, queries_, settings_.transformer.group(), finished * tokens, tokens,
+  compress(ops_, cache_, whole_groups_of_queries(), settings_.transformer.group(), finished * tokens, tokens,
            passes_.cache_size().slots);
 }
 
@@ -124,6 +144,10 @@ void Sampler::take_round(int64_t round, const Hooks& hooks) {
     done += pass.size();
   }
 
+  // FlowCache, which keeps increments, is for models with one pass.
+  std::vector<Tensor> increments;
+  for (const auto [index, step] : visits) increments.push_back(chunks_.at(index).increment);
+  network_.weights.ranks().sum_over_passes(ops_, increments);
   for (const auto [index, step] : visits) {
     const Chunk& chunk = chunks_.at(index);
     add_scaled(chunk.x, 1, chunk.increment);
@@ -165,24 +189,27 @@ std::vector<Tensor> Sampler::forward(std::span<const Entry> pass, int64_t round,
   return network_.model.forward(inputs, settings_.chunk, {cache_, queries_}, progress);
 }
 
-double Sampler::trace(Planner& planner) {
+Work Sampler::trace(Planner& planner) {
   const auto run_pass = [&](const Pass& pass) {
     for (const Entry& entry : pass) pin_prefix(entry.chunk, enter(entry.chunk));
     forward(pass, 0, Planner::ignore);
     chunks_.clear();
-    return planner.take_flops();
+    return planner.take_work();
   };
   // An entry costs what it would alone, with its length of text, and then its attention to the other chunks.
-  std::map<int64_t, double> alone;
+  std::map<int64_t, Work> alone;
   const auto tokens = static_cast<double>(settings_.chunk_tokens());
-  const double per_key = 4 * tokens * static_cast<double>(settings_.transformer.width() * settings_.transformer.layers);
-  double flops = 0;
+  const double per_key = 4 * tokens *
+                         static_cast<double>(network_.model.heads().queries.count * settings_.transformer.head_dim *
+                                             settings_.transformer.layers);
+  Work work;
   Pass longest;
   const auto count = [&](const Pass& pass) {
     for (const Entry& entry : pass) {
       const auto [known, is_new] = alone.try_emplace(entry.prompted ? start_.text_of(entry.chunk).size(0) : -1);
       if (is_new) known->second = run_pass({{entry.chunk, entry.step, entry.prompted, entry.conditional}});
-      flops += known->second + (entry.access ? per_key * (static_cast<double>(entry.access->seen.count) - tokens) : 0);
+      work += known->second;
+      if (entry.access) work.flops += per_key * (static_cast<double>(entry.access->seen.count) - tokens);
     }
     if (pass.size() > longest.size()) longest = pass;
   };
@@ -190,11 +217,14 @@ double Sampler::trace(Planner& planner) {
   for (int64_t round = 0; round < schedule_.rounds(); ++round) {
     ops_.check_for_stop();
     std::ranges::for_each(passes_.for_round(round), count);
+    network_.weights.ranks().sum_over_passes(
+        ops_, std::vector(schedule_.visits(round).size(), Tensor::placeholder(settings_.chunk)));
+    work += planner.take_work();
   }
   run_pass(longest);
-  if (!settings_.budget) return flops;
+  if (!settings_.budget) return work;
   compress_before(schedule_.chunks - 1);
-  return flops + planner.take_flops() * static_cast<double>(passes_.dropped_by(schedule_.chunks));
+  return work + planner.take_work() * static_cast<double>(passes_.dropped_by(schedule_.chunks));
 }
 
 }  // namespace mutoscope::magi

@@ -5,6 +5,7 @@
 #include "core/noise.h"
 #include "models/magi/transformer.h"
 #include "pipelines/magi/passes.h"
+#include "pipelines/planner.h"
 
 namespace mutoscope::magi {
 
@@ -22,8 +23,8 @@ class Sampler {
   Sampler(Network<Transformer>& network, const Settings& settings, const Start& start, bool adapters_change);
 
   void run(const Hooks& hooks);
-  // On a back end that only plans: goes through the run's largest forward, and returns the FLOPs of the whole run.
-  double trace(Planner& planner);
+  // On a back end that only plans: goes through the run's largest forward, and returns the work of the whole run.
+  Work trace(Planner& planner);
 
  private:
   struct Chunk {
@@ -38,6 +39,7 @@ class Sampler {
   Chunk& enter(int64_t index);
   void pin_prefix(int64_t index, Chunk& chunk) const;
   void make_room(int64_t stage, Report::Cache& tally);
+  std::vector<Tensor> whole_groups_of_queries() const;
   void compress_before(int64_t stage);
   void take_round(int64_t round, const Hooks& hooks);
   std::vector<Tensor> forward_with_adapters(std::span<const Entry> pass, int64_t round, const Hooks& hooks,

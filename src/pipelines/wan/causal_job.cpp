@@ -20,7 +20,7 @@ class RollingModel {
       : transformer_(network.model),
         window_(window),
         frame_tokens_(latents[2] * latents[3] / element_count(transformer_.config().patch)),
-        cache_(network.weights.ops(), size_of_cache(std::min(window.frames, latents[1]) * frame_tokens_)) {}
+        cache_(transformer_.make_cache(std::min(window.frames, latents[1]) * frame_tokens_)) {}
 
   void read_prompt(const T5Prompt& prompt) { text_ = transformer_.prepare_text(prompt.embeddings, prompt.padding); }
 
@@ -63,11 +63,6 @@ class RollingModel {
   }
 
  private:
-  KvCache::Size size_of_cache(int64_t slots) const {
-    const TransformerConfig& config = transformer_.config();
-    return {config.layers, config.heads, config.head_dim, slots, slots};
-  }
-
   Span tokens_of(int64_t first, int64_t frames) const { return {first * frame_tokens_, frames * frame_tokens_}; }
 
   // The frames go to this place in the cache, and see all that is before their end.
@@ -124,11 +119,11 @@ class CausalJob final : public Job {
     const std::vector<T5Prompt> prompts = plan_t5(prompts_, planner);
     auto& network = planner.networks().get<Transformer>("transformer");
     network.weights.load(Planner::ignore);
-    double flops = 0;
+    Work work;
     {
       RollingModel model(network, window_, settings_.latents);
       model.read_prompt(std::ranges::max(prompts, {}, [](const T5Prompt& one) { return one.embeddings.size(0); }));
-      flops = planner.take_flops() * static_cast<double>(prompts.size());
+      work = planner.take_work() * static_cast<double>(prompts.size());
       // Once the window is full, every chunk costs the same. The last is not committed.
       const int64_t traced = std::min(schedule_.chunks, ceil_div(window_.frames, window_.chunk_frames));
       for (int64_t chunk = 1; chunk <= traced; ++chunk) {
@@ -136,13 +131,13 @@ class CausalJob final : public Job {
         model.commit(Tensor::placeholder(chunk_shape_), Planner::ignore);
         const int64_t forwards =
             chunk < traced ? schedule_.steps + 1 : (schedule_.chunks - traced + 1) * (schedule_.steps + 1) - 1;
-        flops += planner.take_flops() * static_cast<double>(forwards);
+        work += planner.take_work() * static_cast<double>(forwards);
       }
       if (prompts.size() > 1 || adapters_change_) model.recache();
-      flops += planner.take_flops() * static_cast<double>(prompts.size() - 1);
+      work += planner.take_work() * static_cast<double>(prompts.size() - 1);
     }
     const int64_t host_frames = 2 * std::min(window_.frames, settings_.latents[1]) + 6 * window_.chunk_frames;
-    planner.record(network, flops, bytes_of(prompts) + f32_bytes(chunk_shape_) / window_.chunk_frames * host_frames);
+    planner.record(network, work, bytes_of(prompts) + f32_bytes(chunk_shape_) / window_.chunk_frames * host_frames);
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
@@ -180,7 +175,7 @@ class CausalJob final : public Job {
   // Each step predicts the clean chunk, which is noised afresh for the next.
   Tensor sample(int64_t chunk, const T5Prompt& prompt, Network<Transformer>& network, RollingModel& model, Noise& noise,
                 const Hooks& hooks) const {
-    Reuse reuse(network.weights.ops(), settings_.reuse, [&network](const Tensor& x) { return network.model.embed(x); });
+    Reuse reuse(network.weights, settings_.reuse, [&network](const Tensor& x) { return network.model.embed(x); });
     Tensor clean;
     for (int64_t step = 0; step < schedule_.steps; ++step) {
       const bool new_weights = hooks.bind(moment_of(chunk, step));

@@ -14,37 +14,45 @@ constexpr int64_t kHostCopiesOfLatents = 8;
 // One expert's predictions for one job.
 class Denoiser {
  public:
-  Denoiser(const Transformer& transformer, const Settings& settings, std::span<const T5Prompt> prompts, Expert expert)
-      : transformer_(transformer),
+  Denoiser(const Network<Transformer>& network, const Settings& settings, std::span<const T5Prompt> prompts,
+           Expert expert)
+      : weights_(network.weights),
+        transformer_(network.model),
         guidance_(static_cast<float>(settings.guidance_of(expert))),
-        positions_(transformer.prepare_positions(settings.latents)) {
-    for (const T5Prompt& prompt : prompts.first(settings.is_guided(expert) ? 2 : 1)) {
-      texts_.push_back(transformer.prepare_text(prompt.embeddings, prompt.padding));
+        passes_(settings.is_guided(expert) ? 2 : 1),
+        positions_(transformer_.prepare_positions(settings.latents)) {
+    for (size_t pass = 0; pass < passes_; ++pass) {
+      if (weights_.ranks().runs_pass(pass))
+        texts_[pass] = transformer_.prepare_text(prompts[pass].embeddings, prompts[pass].padding);
     }
   }
 
   // Progress runs to 1.
   Tensor velocity(const Tensor& latents, float timestep, const ProgressSink& progress) const {
     const Transformer::Step step = transformer_.prepare_step(latents, timestep);
-    std::vector<Tensor> passes;
-    passes.reserve(texts_.size());
-    for (const Transformer::Text& text : texts_) {
-      passes.push_back(transformer_.forward(step, text, positions_, [&](double done) {
-        progress((static_cast<double>(passes.size()) + done) / static_cast<double>(texts_.size()));
-      }));
+    std::map<size_t, Tensor> patches;
+    for (const auto& [pass, text] : texts_) {
+      const auto finished = static_cast<double>(patches.size());
+      patches[pass] = transformer_.forward(step, text, positions_, [&](double done) {
+        progress((finished + done) / static_cast<double>(texts_.size()));
+      });
     }
-    Tensor conditional = transformer_.unpatchify(passes[0], latents.shape());
-    if (passes.size() == 1) return conditional;
-    const Tensor unconditional = transformer_.unpatchify(passes[1], latents.shape());
-    if (!conditional.is_placeholder()) guide(conditional.floats(), unconditional.floats(), guidance_);
-    return conditional;
+    std::vector<Tensor> velocities(passes_);
+    for (size_t pass = 0; pass < passes_; ++pass)
+      velocities[pass] =
+          patches.contains(pass) ? transformer_.unpatchify(patches[pass], latents.shape()) : zeros_like(latents);
+    weights_.ranks().sum_over_passes(weights_.ops(), velocities);
+    if (passes_ == 2 && !latents.is_placeholder()) guide(velocities[0].floats(), velocities[1].floats(), guidance_);
+    return velocities[0];
   }
 
  private:
+  const WeightSet& weights_;
   const Transformer& transformer_;
   float guidance_;
+  size_t passes_;
   Tensor positions_;
-  std::vector<Transformer::Text> texts_;
+  std::map<size_t, Transformer::Text> texts_;  // of the passes that run here
 };
 
 class WanJob final : public Job {
@@ -56,19 +64,24 @@ class WanJob final : public Job {
   int64_t steps() const override { return settings_.schedule.steps(); }
   Latents placeholders() const override { return {Tensor::placeholder(settings_.latents)}; }
 
+  int64_t passes() const override {
+    const auto guides = [this](Expert expert) { return settings_.steps_of(expert) > 0 && settings_.is_guided(expert); };
+    return guides(Expert::high_noise) || guides(Expert::low_noise) ? 2 : 1;
+  }
+
   void plan(Planner& planner) const override {
     const std::vector<T5Prompt> prompts = plan_t5(prompts_, planner);
     for (const Expert expert : variant_.experts()) {
       auto& network = planner.networks().get<Transformer>(variant_.transformer_name(expert));
-      double flops = 0;
+      Work work;
       if (settings_.steps_of(expert) > 0) {
         network.weights.load(Planner::ignore);
-        const Denoiser denoiser(network.model, settings_, prompts, expert);
-        flops = planner.take_flops();
+        const Denoiser denoiser(network, settings_, prompts, expert);
+        work = planner.take_work();
         denoiser.velocity(placeholders().video, 0, Planner::ignore);
-        flops += planner.take_flops() * static_cast<double>(settings_.steps_of(expert));
+        work += planner.take_work() * static_cast<double>(settings_.steps_of(expert));
       }
-      planner.record(network, flops, kHostCopiesOfLatents * f32_bytes(settings_.latents));
+      planner.record(network, work, kHostCopiesOfLatents * f32_bytes(settings_.latents));
     }
   }
 
@@ -92,8 +105,8 @@ class WanJob final : public Job {
         progress(0);
         // New weights outdate the text's keys and values, and the last velocity.
         if (!denoiser || !reuse || changed) {
-          denoiser.emplace(network.model, settings_, prompts_, expert);
-          reuse.emplace(networks.ops(), settings_.reuse,
+          denoiser.emplace(network, settings_, prompts_, expert);
+          reuse.emplace(network.weights, settings_.reuse,
                         [&network](const Tensor& x) { return network.model.embed(x); });
         }
         const bool skips = reuse->skips([&] { return network.model.patchify(latents); }, step, step + 1 == steps());

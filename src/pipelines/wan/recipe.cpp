@@ -39,7 +39,7 @@ class WanDecoding final : public Decoding {
   void plan(Planner& planner) override {
     auto& network = planner.networks().get<VaeDecoder>("vae");
     network.weights.load(Planner::ignore);
-    double flops = 0;
+    Work work;
     int64_t frame_bytes = 0;
     {
       // By the fourth latent frame every convolution has its whole history, and the later ones cost the same.
@@ -48,12 +48,12 @@ class WanDecoding final : public Decoding {
       for (int64_t i = 1; i <= traced; ++i) {
         network.model.decode(Tensor::placeholder(latents_).select(1, 0), stream,
                              [&](const Tensor& frame) { frame_bytes = frame.bytes(); });
-        flops += planner.take_flops() * static_cast<double>(i < traced ? 1 : latents_[1] - traced + 1);
+        work += planner.take_work() * static_cast<double>(i < traced ? 1 : latents_[1] - traced + 1);
       }
     }
     const bool by_chunks = chunk_frames_ > 0 && is_running_;
     planner.record(
-        network, flops,
+        network, work,
         (by_chunks ? chunk_frames_ * config_.time_stride() * frame_bytes : f32_bytes(latents_)) + 2 * frame_bytes);
   }
 

@@ -9,6 +9,7 @@
 // unchanged. It is as unkind as the rules allow: work is done only when something waits for it, new memory holds NaN,
 // and freed memory goes back to the allocator, where ASan watches it. These variables steer it:
 //
+//   SIMULATED_GPU_COUNT     how many the machine has
 //   SIMULATED_GPU_BYTES     its memory
 //   SIMULATED_GPU_FREE      what it claims is free, if not the truth
 //   SIMULATED_GPU_REFUSES   any of "driver", "generation", "cudnn", "epilogues", "products" and "launches"

@@ -60,6 +60,7 @@ struct Machine {
   Blocks device;
   Blocks pinned;
   size_t used = 0;
+  int current = 0;
 };
 
 Machine& machine() {
@@ -109,18 +110,26 @@ const char* cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorMemoryAllocation ? "out of memory" : "a simulated error";
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
-  if (refuses("driver")) return cudaErrorInsufficientDriver;
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = static_cast<int>(setting("SIMULATED_GPU_COUNT", 1));
+  return refuses("driver") ? cudaErrorInsufficientDriver : cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {.name = "simulated GPU"};
   properties->major = refuses("generation") ? 7 : 9;
   properties->totalGlobalMem = capacity();
+  properties->pciBusID = device;
   properties->multiProcessorCount = 2;
   properties->l2CacheSize = 1 << 16;
   properties->memoryPoolsSupported = 1;
   return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
+cudaError_t cudaSetDevice(int device) {
+  machine().current = device;
+  return cudaSuccess;
+}
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
   *stream = new CUstream_st;
@@ -177,7 +186,8 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* /*pool*/, const cudaMemPoolProps* kind) {
-  const bool valid = kind->allocType == cudaMemAllocationTypePinned && kind->location.type == cudaMemLocationTypeDevice;
+  const bool valid = kind->allocType == cudaMemAllocationTypePinned &&
+                     kind->location.type == cudaMemLocationTypeDevice && kind->location.id == machine().current;
   return valid ? cudaSuccess : cudaErrorInvalidValue;
 }
 

@@ -29,6 +29,7 @@ void pair_up(const Tensor& a, Pairing pairing, const Tensor& b, const Tensor& y,
 void resample(const Tensor& x, const Resampling& options, const Tensor& y, Range rows);
 void activate(const Tensor& x, Activation activation, const Tensor& y, Range rows);
 void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y, Range rows);
+void sum_squares(const Tensor& x, const Tensor& y, Range rows);
 void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
                    std::span<const Segment> segments, const Tensor& y, Range rows);
 void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y, Range rows);

@@ -61,6 +61,13 @@ void normalize(const Tensor& x, const Norm& norm, Activation activation, const T
   });
 }
 
+void sum_squares(const Tensor& x, const Tensor& y, Range rows) {
+  const std::span<float> sums = y.floats();
+  with_type(x.dtype(), [&]<typename T>(T*) HWY_ATTR {
+    for (int64_t row = rows.begin; row < rows.end; ++row) sums[row] = sum_of_squares(row_as<T>(x, row), x.size(-1));
+  });
+}
+
 void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
                    std::span<const Segment> segments, const Tensor& y, Range rows) {
   const int64_t width = x.size(1);
@@ -110,12 +117,15 @@ HWY_AFTER_NAMESPACE();
 namespace mutoscope::simd {
 
 HWY_EXPORT(normalize);
+HWY_EXPORT(sum_squares);
 HWY_EXPORT(norm_modulate);
 HWY_EXPORT(scale_shift);
 
 void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y, Range rows) {
   HWY_DYNAMIC_DISPATCH(normalize)(x, norm, activation, y, rows);
 }
+
+void sum_squares(const Tensor& x, const Tensor& y, Range rows) { HWY_DYNAMIC_DISPATCH(sum_squares)(x, y, rows); }
 
 void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
                    std::span<const Segment> segments, const Tensor& y, Range rows) {

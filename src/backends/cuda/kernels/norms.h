@@ -117,6 +117,28 @@ struct NormKernel {
   Row shift;
 };
 
+// y is one sum for each row. Its stage holds only the lanes.
+struct SquaresKernel {
+  template <typename Block>
+  MUTOSCOPE_INLINE void operator()(const Block& block) const {
+    block.each([&](const Thread& thread) {
+      const Row input = x[thread.row];
+      for (int lane = thread.index; lane < kLanes; lane += thread.count) {
+        float sum = 0;
+        for (int column = lane; column < width; column += kLanes) sum = fmaf(input[column], input[column], sum);
+        Stage(thread).first_lanes[lane] = sum;
+      }
+    });
+    block.each([&](const Thread& thread) {
+      thread.for_vectors(1, [&](Columns first) { y[thread.row].store(first, all(folded(Stage(thread).first_lanes))); });
+    });
+  }
+
+  Rows x;
+  Rows y;
+  int width;
+};
+
 // y = softmax(scale * x + bias), for the attention that cuDNN doesn't take. Its stage holds only the lanes.
 struct SoftmaxKernel {
   template <typename Block>

@@ -1,0 +1,103 @@
+#include "prompts.h"
+
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+#include "progress.h"
+#include "report.h"
+
+namespace mutoscope::cli {
+namespace {
+
+// Read as a stream, so that it may be a pipe, and only as far as shows that it is too long.
+std::string read_prompt_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(size_t{2} << 20, '\0');
+  if (file) file.read(text.data(), std::ssize(text));
+  if (!file.is_open() || file.bad()) throw InputError(concat(path, ": can't be read: ", system_message(errno)));
+  text.resize(file.gcount());
+  if (text.find('\0') != std::string::npos || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    throw InputError(path + ": is UTF-16 or not text. Save it as UTF-8");
+  }
+  if (without_byte_order_mark(text).find_first_not_of(" \t\r\n") == std::string::npos) {
+    throw InputError(path + ": is empty. Write the prompt in it, or pass -p \"\" if you mean none");
+  }
+  return std::string(without_byte_order_mark(text));
+}
+
+Rewritten rewritten_by(const std::string& model, const Arguments& arguments, RewriteRequest request,
+                       const std::stop_token& stop) {
+  Options options = arguments.options;
+  options.model = model;
+  request.only_to_plan = arguments.dry_run;
+  ProgressBar bar(arguments.leads());
+  // It has one pass, so all ranks share its weights.
+  return rewrite_prompt(options, {arguments.launch.world, arguments.launch.planned_ranks}, request, bar.observer(stop));
+}
+
+}  // namespace
+
+// A launcher gives its standard input to rank 0 alone, and each rank would draw a seed of its own.
+Request with_prompt_and_seed(const Arguments& arguments) {
+  if (arguments.launch.planned_ranks && !arguments.dry_run)
+    throw InputError("--ranks is for --dry-run. To run on several ranks, start `mpirun -n N mutoscope ...`");
+  Request request = arguments.request;
+  std::error_code error;
+  if (std::filesystem::equivalent(arguments.prompt_file, request.output, error))
+    throw InputError(request.output + ": can't be written: it is one of the inputs. Choose another output");
+  const std::shared_ptr<Group> everyone = arguments.launch.world->everyone();
+  if (!arguments.prompt_file.empty())
+    request.prompt = first_ranks_text(*everyone, arguments.leads() ? read_prompt_file(arguments.prompt_file) : "");
+  request.seed = std::stoull(first_ranks_text(*everyone, std::to_string(request.seed)));
+  return request;
+}
+
+std::string expanded_prompt(const Arguments& arguments, const Request& request, const std::stop_token& stop) {
+  RewriteRequest asked = arguments.rewrite;
+  asked.prompt = request.prompt;
+  asked.seed = request.seed;
+  const Rewritten result = rewritten_by(arguments.rewriter, arguments, asked, stop);
+  std::ostream& out = arguments.json ? std::cerr : std::cout;
+  if (arguments.leads() && arguments.dry_run) print_needs(out, result.report);
+  if (arguments.leads()) out << result.text << '\n' << std::flush;
+  return arguments.dry_run ? request.prompt : result.text;
+}
+
+int rewrite(const Arguments& arguments, const std::stop_token& stop) {
+  const Request typed = with_prompt_and_seed(arguments);
+  if (!arguments.has_prompt && arguments.prompt_file.empty() && !arguments.dry_run)
+    throw InputError("a prompt is needed, as in -p \"a cat\"");
+  RewriteRequest request = arguments.rewrite;
+  std::tie(request.prompt, request.seed, request.trace) = std::tie(typed.prompt, typed.seed, typed.output);
+  const Rewritten result = rewritten_by(arguments.options.model, arguments, request, stop);
+  if (!arguments.leads()) return 0;
+  const Report& report = result.report;
+  if (arguments.verbose && !arguments.dry_run) print_needs(std::cerr, report);
+  if (arguments.profile && !arguments.dry_run) print_profile(std::cerr, arguments, report);
+  if (arguments.json) {
+    nlohmann::ordered_json object = costs_of(report);
+    object["settings"] = {{"model", arguments.options.model},
+                          {"prompt", request.prompt},
+                          {"raw", request.raw},
+                          {"max_tokens", request.max_tokens},
+                          {"temperature", result.rule.temperature},
+                          {"top_k", result.rule.top_k},
+                          {"top_p", result.rule.top_p},
+                          {"seed", request.seed},
+                          {"backend", report.backend},
+                          {"type", report.type}};
+    if (!arguments.dry_run)
+      object.update({{"text", result.text}, {"prompt_tokens", result.prompt_tokens}, {"tokens", result.tokens}});
+    print_json(object);
+  } else if (arguments.dry_run) {
+    print_needs(std::cout, report);
+  } else {
+    std::cout << result.text << '\n';
+  }
+  return 0;
+}
+
+}  // namespace mutoscope::cli

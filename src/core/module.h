@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+// Optional hardware and libraries are reached through modules, which lie beside this library and load at run time.
+namespace mutoscope {
+
+bool has_module(std::string_view name);
+// Throws an InputError with the cause. A module stays loaded, since its threads and deleters may outlive its objects.
+void* load_symbol(std::string_view module, const char* symbol);
+
+template <typename Function>
+Function* load_function(std::string_view module, const char* symbol) {
+  return reinterpret_cast<Function*>(load_symbol(module, symbol));
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,88 @@
+#include "layers/experts.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace mutoscope {
+namespace {
+
+Weight& stack_of(const Scope& experts, int64_t count, const char* name, const Share& in, const Share& out) {
+  Layout layout;
+  for (int64_t expert = 0; expert < count; ++expert)
+    layout.push_back(Piece::shared((experts / expert / name / "weight").name(), out, in, expert * out.count));
+  return experts.weights().declare({.layout = layout,
+                                    .shape = {count, out.count, in.count},
+                                    .form = Declaration::Form::stack,
+                                    .dtype = experts.ops().type()});
+}
+
+// The softmax, but for its divisor. NaN can't be sorted, and shows in the experts' results anyway.
+std::vector<float> exponentials(std::span<const float> logits) {
+  std::vector<float> values(logits.size());
+  std::ranges::transform(logits, values.begin(), [largest = std::ranges::max(logits)](float logit) {
+    return std::isnan(logit - largest) ? 0 : std::exp(logit - largest);
+  });
+  return values;
+}
+
+}  // namespace
+
+MixtureOfExperts::MixtureOfExperts(const Scope& scope, int64_t width, const ExpertsShape& shape)
+    : weights_(&scope.weights()),
+      shape_(shape),
+      hidden_(scope.channels(shape.hidden)),
+      router_(scope / "gate", width, shape.count, {.bias = false}),
+      gate_(&stack_of(scope / "experts", shape.count, "gate_proj", width, hidden_)),
+      up_(&stack_of(scope / "experts", shape.count, "up_proj", width, hidden_)),
+      down_(&stack_of(scope / "experts", shape.count, "down_proj", hidden_, width)) {}
+
+Tensor MixtureOfExperts::operator()(const Tensor& x) const {
+  Ops& ops = weights_->ops();
+  const std::vector<Route> routes = route(x);
+  const int64_t rows = std::ssize(routes);
+  const Tensor inputs = ops.empty({rows, x.size(1)}, ops.type());
+  std::vector<Segment> groups;
+  for (int64_t row = 0; row < rows; ++row) {
+    if (groups.empty() || groups.back().row != routes[row].expert) groups.push_back({row, row, routes[row].expert});
+    groups.back().stop += 1;
+    ops.copy(x[routes[row].token], inputs[row]);
+  }
+
+  const auto product = [&](const Tensor& input, Weight& stack, const Epilogue& epilogue, DType dtype) {
+    Tensor y = ops.empty({rows, stack.declaration().shape[1]}, dtype);
+    ops.grouped_linear(input, stack.packed(), groups, epilogue, y);
+    return y;
+  };
+  const Epilogue swiglu{.activation = Activation::silu, .gate = product(inputs, *up_, {}, ops.type())};
+  const Tensor outputs = product(product(inputs, *gate_, swiglu, ops.type()), *down_, {}, DType::f32);
+
+  const Tensor weights = ops.table(
+      {rows, 1}, [&](std::span<float> values) { std::ranges::transform(routes, values.begin(), &Route::weight); });
+  ops.multiply(outputs, weights, outputs);
+  Tensor sum = ops.constant(x.shape(), 0);
+  for (int64_t row = 0; row < rows; ++row) ops.add(sum[routes[row].token], outputs[row], sum[routes[row].token]);
+  if (!hidden_.is_whole()) weights_->ranks().sum_over_team(ops, sum);
+  return sum;
+}
+
+std::vector<MixtureOfExperts::Route> MixtureOfExperts::route(const Tensor& x) const {
+  const Tensor logits = weights_->ops().download(router_(x, {}, DType::f32));
+  std::vector<Route> routes;
+  std::vector<int64_t> order(shape_.count);
+  const std::span<int64_t> chosen = std::span(order).first(shape_.chosen);
+  for (int64_t token = 0; token < x.size(0); ++token) {
+    const std::vector<float> odds =
+        logits.is_placeholder() ? std::vector<float>(shape_.count, 1) : exponentials(logits[token].floats());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::partial_sort(order, order.begin() + shape_.chosen, {},
+                              [&odds](int64_t expert) { return std::pair(-odds[expert], expert); });
+    float total = 0;
+    for (const int64_t expert : shape_.normalizes ? chosen : order) total += odds[expert];
+    for (const int64_t expert : chosen) routes.push_back({expert, token, odds[expert] / total});
+  }
+  std::ranges::stable_sort(routes, {}, &Route::expert);
+  return routes;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "layers/linear.h"
+
+namespace mutoscope {
+
+struct ExpertsShape {
+  int64_t count;
+  int64_t chosen;  // for each token
+  int64_t hidden;
+  bool normalizes;  // the chosen ones' weights to a sum of 1
+};
+
+// A mixture of SwiGLU feed-forwards, under transformers' names. Every rank holds the same hidden channels of each.
+class MixtureOfExperts {
+ public:
+  MixtureOfExperts(const Scope& scope, int64_t width, const ExpertsShape& shape);
+
+  // From x [tokens, width] to f32. It waits for the device, since the host does the routing.
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  struct Route {
+    int64_t expert;
+    int64_t token;
+    float weight;
+  };
+
+  // Sorted by expert.
+  std::vector<Route> route(const Tensor& x) const;
+
+  WeightSet* weights_;
+  ExpertsShape shape_;
+  Share hidden_;
+  Linear router_;
+  Weight* gate_;
+  Weight* up_;
+  Weight* down_;
+};
+
+}  // namespace mutoscope

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "mutoscope/pipeline.h"
+#include "pipelines/planner.h"
+
+namespace mutoscope {
+
+// How a program was started. All ranks must make the same calls on a pipeline.
+struct Launch {
+  World* world = nullptr;  // null for a process on its own; it must outlive the pipeline
+  std::optional<int64_t> planned_ranks;
+  int64_t teams = 1;
+};
+
+// One rank's place in a launch: its device, its part of the machine, and the other ranks.
+class Seat {
+ public:
+  Seat(const Options& options, const Launch& launch);
+
+  Ops& ops() { return ops_; }
+  const Ops& ops() const { return ops_; }
+  const Ranks& ranks() const { return ranks_; }
+  World& world() { return launch_.world != nullptr ? *launch_.world : alone_; }
+  bool is_alone() const { return count() == 1 && launch_.teams == 1; }
+  // Whether it is another rank on rank 0's machine.
+  bool is_beside_rank_0() const { return beside_rank_0_; }
+  // This rank's share of it.
+  int64_t free_bytes() const { return ops_.backend().available_bytes() / neighbours_; }
+
+  // Refuses a split that a network with this many heads, run with this many guidance passes, can't have.
+  void check_split(const AnyNetwork& network, int64_t passes) const;
+  // Refuses a plan that doesn't fit. `ways_to_shrink` may be empty.
+  void check_memory(const Plan& plan, const std::string& ways_to_shrink) const;
+  // Refuses to go on unless every rank describes its job in the same words.
+  void check_same_job(const std::string& description) const;
+  // Plans for every rank of the launch, or of the one that is asked about.
+  Plan plan_all(const std::function<Plan(const Ranks&)>& plan_one) const;
+
+ private:
+  int count() const { return static_cast<int>(launch_.planned_ranks.value_or(ranks_.count())); }
+  Ops open_device(const Options& options);
+  Ranks join();
+
+  Launch launch_;
+  bool has_budget_;
+  World alone_;
+  Ops ops_;
+  int neighbours_;  // the ranks that use the same memory, with this one
+  Ranks ranks_;
+  bool beside_rank_0_ = false;
+};
+
+// The work since the last call.
+std::vector<Report::Operation> operations_of(Ops& ops);
+
+}  // namespace mutoscope

@@ -1,0 +1,29 @@
+#include "ranks/group.h"
+
+#include <cstring>
+
+namespace mutoscope {
+namespace {
+
+void broadcast_bytes(Group& group, void* bytes, size_t count) {
+  const Tensor buffer = Tensor::empty({static_cast<int64_t>(count)}, DType::u8);
+  std::memcpy(buffer.data(), bytes, count);
+  group.broadcast(buffer);
+  std::memcpy(bytes, buffer.data(), count);
+}
+
+}  // namespace
+
+std::string first_ranks_text(Group& group, const std::string& own) {
+  if (group.size() == 1) return own;
+  size_t length = own.size();
+  broadcast_bytes(group, &length, sizeof length);
+  std::string text = own;
+  text.resize(length);
+  if (length > 0) broadcast_bytes(group, text.data(), length);
+  return text;
+}
+
+void wait_for_all(Group& group) { group.sum(Tensor::zeros({1})); }
+
+}  // namespace mutoscope

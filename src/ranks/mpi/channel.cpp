@@ -1,0 +1,103 @@
+#include "ranks/mpi/channel.h"
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "core/machine.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope::mpi {
+namespace {
+
+// MPI counts in ints, and takes as much memory again for a sum.
+constexpr int64_t kMostBytesAtOnce = int64_t{8} << 20;
+
+void in_parts(const Tensor& x, const std::function<void(std::byte* part, int bytes)>& body) {
+  std::byte* data = x.reshape({x.count()}).data();
+  for (int64_t done = 0; done < x.bytes(); done += kMostBytesAtOnce)
+    body(data + done, static_cast<int>(std::min(kMostBytesAtOnce, x.bytes() - done)));
+}
+
+}  // namespace
+
+void check(int status) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> words{};
+  int length = 0;
+  MPI_Error_string(status, words.data(), &length);
+  throw RunError(concat("the ranks can't reach each other: ", words.data()));
+}
+
+Channel::Channel(std::stop_token stop) : stop_(std::move(stop)) {
+  int level = 0;
+  if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level) != MPI_SUCCESS || level < MPI_THREAD_SERIALIZED)
+    throw InputError("it can't start with threads");
+  check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
+}
+
+void Channel::call(const std::function<int()>& function) {
+  const std::scoped_lock lock(mutex_);
+  check(function());
+}
+
+void Channel::complete(const Tensor& memory, const std::function<int(MPI_Request*)>& start) {
+  // Data moves only while MPI is called. A longer wait is for a rank that is busy, and that may need this core.
+  constexpr double kEagerSeconds = 0.02;
+  abandoned_.push_back(memory);
+  MPI_Request request = MPI_REQUEST_NULL;
+  call([&] { return start(&request); });
+  const Stopwatch waited;
+  for (int done = 0;;) {
+    call([&] { return MPI_Test(&request, &done, MPI_STATUS_IGNORE); });
+    if (done != 0) break;
+    if (stop_.stop_requested()) throw Cancelled("interrupted");
+    waited.seconds() < kEagerSeconds ? std::this_thread::yield()
+                                     : std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+  abandoned_.pop_back();
+}
+
+std::shared_ptr<MpiGroup> MpiGroup::of(Channel& channel, MPI_Comm communicator) {
+  int rank = 0;
+  int size = 0;
+  channel.call([&] { return MPI_Comm_rank(communicator, &rank); });
+  channel.call([&] { return MPI_Comm_size(communicator, &size); });
+  return std::make_shared<MpiGroup>(channel, communicator, rank, size);
+}
+
+void MpiGroup::sum(const Tensor& x) {
+  in_parts(x, [&](std::byte* part, int bytes) {
+    channel_.complete(x, [&](MPI_Request* request) {
+      return MPI_Iallreduce(MPI_IN_PLACE, part, bytes / 4, MPI_FLOAT, MPI_SUM, communicator_, request);
+    });
+  });
+}
+
+void MpiGroup::broadcast(const Tensor& x) {
+  in_parts(x, [&](std::byte* part, int bytes) {
+    channel_.complete(
+        x, [&](MPI_Request* request) { return MPI_Ibcast(part, bytes, MPI_BYTE, 0, communicator_, request); });
+  });
+}
+
+std::shared_ptr<MpiGroup> MpiGroup::split(int number) {
+  return derive([&](MPI_Comm* part) { return MPI_Comm_split(communicator_, number, rank(), part); });
+}
+
+std::shared_ptr<MpiGroup> MpiGroup::on_this_machine() {
+  return derive([&](MPI_Comm* part) {
+    return MPI_Comm_split_type(communicator_, MPI_COMM_TYPE_SHARED, rank(), MPI_INFO_NULL, part);
+  });
+}
+
+// Splitting can only block, so first all must be seen to be coming.
+std::shared_ptr<MpiGroup> MpiGroup::derive(const std::function<int(MPI_Comm*)>& make) {
+  wait_for_all(*this);
+  MPI_Comm part = MPI_COMM_NULL;
+  channel_.call([&] { return make(&part); });
+  return of(channel_, part);
+}
+
+}  // namespace mutoscope::mpi

@@ -1,0 +1,86 @@
+#include <nccl.h>
+
+#include <cstring>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "core/text.h"
+#include "mutoscope/error.h"
+#include "ranks/group.h"
+
+namespace mutoscope {
+namespace {
+
+void check(ncclResult_t status) {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  throw RunError(
+      concat("the GPUs can't reach each other: ", ncclGetErrorString(status), ". NCCL_DEBUG=WARN says more"));
+}
+
+// It uses the GPU that is current on this thread. No call blocks inside NCCL, so the communicator can always be
+// aborted, which also ends a kernel that waits for a rank that is gone.
+class NcclGroup final : public Group {
+ public:
+  NcclGroup(Group& host, void* stream, const std::stop_token& stop)
+      : Group(host.rank(), host.size()),
+        stream_(static_cast<cudaStream_t>(stream)),
+        on_stop_(stop, [this] { abort(); }) {
+    ncclUniqueId id{};
+    if (rank() == 0) check(ncclGetUniqueId(&id));
+    std::memcpy(&id, first_ranks_text(host, {reinterpret_cast<const char*>(&id), sizeof id}).data(), sizeof id);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    enqueue([&] { return ncclCommInitRankConfig(&communicator_, size(), id, rank(), &config); });
+  }
+
+  // Its work has been waited for by then, unless the run has failed.
+  ~NcclGroup() override { abort(); }
+
+  void sum(const Tensor& x) override {
+    enqueue([&] { return ncclAllReduce(x.data(), x.data(), x.count(), ncclFloat32, ncclSum, communicator_, stream_); });
+  }
+
+  void broadcast(const Tensor& x) override {
+    enqueue([&] { return ncclBroadcast(x.data(), x.data(), x.bytes(), ncclUint8, 0, communicator_, stream_); });
+  }
+
+ private:
+  // Returns once the work is in the stream, so that what follows is ordered after it.
+  void enqueue(const std::function<ncclResult_t()>& start) {
+    ncclResult_t state = call(start);
+    while (state == ncclInProgress) {
+      std::this_thread::yield();
+      call([&] { return ncclCommGetAsyncError(communicator_, &state); });
+      check(state);
+    }
+  }
+
+  ncclResult_t call(const std::function<ncclResult_t()>& function) {
+    const std::scoped_lock lock(mutex_);
+    if (aborted_) throw Cancelled("interrupted");
+    const ncclResult_t status = function();
+    check(status);
+    return status;
+  }
+
+  void abort() {
+    const std::scoped_lock lock(mutex_);
+    if (!std::exchange(aborted_, true) && communicator_ != nullptr) ncclCommAbort(communicator_);
+  }
+
+  cudaStream_t stream_;
+  std::mutex mutex_;
+  ncclComm_t communicator_ = nullptr;
+  bool aborted_ = false;
+  std::stop_callback<std::function<void()>> on_stop_;
+};
+
+}  // namespace
+
+extern "C" Group* mutoscope_create_nccl_group(Group& host, void* stream, const std::stop_token& stop) {
+  return new NcclGroup(host, stream, stop);
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,103 @@
+#include "ranks/ranks.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/module.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+// Takes a GPU's tensors through a group on the host.
+class ThroughHost final : public Group {
+ public:
+  ThroughHost(std::shared_ptr<Group> host, Backend& backend)
+      : Group(host->rank(), host->size()), host_(std::move(host)), backend_(backend) {}
+
+  void sum(const Tensor& x) override { pass(x, &Group::sum); }
+  void broadcast(const Tensor& x) override { pass(x, &Group::broadcast); }
+
+ private:
+  void pass(const Tensor& x, void (Group::*exchange)(const Tensor&)) {
+    const Tensor values = backend_.to_host(x);
+    (*host_.*exchange)(values);
+    backend_.copy(backend_.to_device(values), x);
+  }
+
+  std::shared_ptr<Group> host_;
+  Backend& backend_;
+};
+
+std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& backend, const std::stop_token& stop) {
+  NcclFactory* factory = nullptr;
+  std::string cause = "another rank's can't be loaded";
+  try {
+    factory = load_function<NcclFactory>("nccl", "mutoscope_create_nccl_group");
+  } catch (const InputError& error) {
+    cause = error.what();
+  }
+  const Tensor without = Tensor::from(std::array{factory == nullptr ? 1.0F : 0.0F}, {1});
+  host->sum(without);
+  if (factory != nullptr && without.floats()[0] == 0)
+    return std::shared_ptr<Group>(factory(*host, backend.gpu().stream, stop));
+  backend.note(concat("the GPUs exchange through the host, which is slow, for want of NCCL: ", cause));
+  return std::make_shared<ThroughHost>(host, backend);
+}
+
+// What each rank sends, and receives, when a sum goes round a ring.
+double traffic_of(int64_t bytes, const Group& group) {
+  return 2.0 * static_cast<double>(bytes) * (group.size() - 1) / group.size();
+}
+
+}  // namespace
+
+Ranks::Ranks(int rank, int count, int teams)
+    : everyone_(std::make_shared<Group>(rank, count)),
+      team_(std::make_shared<Group>(rank % (count / teams), count / teams)),
+      passes_(std::make_shared<Group>(rank / (count / teams), teams)) {}
+
+// A team is consecutive ranks, which a launcher puts on one machine.
+Ranks::Ranks(World& world, Backend& backend, int teams) : everyone_(world.everyone()) {
+  const int team_size = count() / teams;
+  team_ = world.split(rank() / team_size);
+  passes_ = world.split(rank() % team_size);
+  if (backend.place() == Place::host) return;
+  if (const int sharing = world.count_on_this_machine(backend.gpu().address); sharing > 1) {
+    throw InputError(concat(sharing, " ranks would share one GPU. Start at most one rank for each GPU of a machine, ",
+                            "or use --backend cpu"));
+  }
+  if (team_size > 1) team_ = on_gpus(team_, backend, world.stop());
+}
+
+int64_t Ranks::agree(int64_t own) const {
+  if (count() == 1) return own;
+  const Tensor choice = Tensor::empty({1}, DType::i64);
+  std::memcpy(choice.data(), &own, sizeof own);
+  everyone_->broadcast(choice);
+  std::memcpy(&own, choice.data(), sizeof own);
+  return own;
+}
+
+void Ranks::sum_over_team(Ops& ops, const Tensor& x) const {
+  if (team_->size() > 1 && x.count() > 0) ops.exchange(traffic_of(x.bytes(), *team_), [&] { team_->sum(x); });
+}
+
+void Ranks::sum_over_passes(Ops& ops, std::span<const Tensor> parts) const {
+  int64_t total = 0;
+  for (const Tensor& part : parts) total += part.count();
+  if (teams() == 1 || total == 0) return;
+  ops.exchange(traffic_of(total * size_of(DType::f32), *passes_), [&] {
+    if (!ops.backend().computes()) return;
+    const Tensor all = Tensor::empty({total});
+    for (auto next = all.floats().begin(); const Tensor& part : parts)
+      next = std::ranges::copy(part.floats(), next).out;
+    passes_->sum(all);
+    for (auto next = all.floats().begin(); const Tensor& part : parts)
+      next = std::ranges::copy_n(next, part.count(), part.floats().begin()).in;
+  });
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "ranks/group.h"
+
+namespace mutoscope {
+
+// How a process ends.
+struct Outcome {
+  enum Status : uint8_t { success = 0, failure = 1, bad_input = 2, interrupted = 130 };
+
+  Status status = success;
+  std::string message;
+};
+
+// All the processes that a launcher started together. Rank 0 speaks for them, and the failure of any stops them all.
+// This base is a process on its own.
+class World {
+ public:
+  // Joins the others, if a launcher started any. `signalled` is this process's own Ctrl-C.
+  static std::unique_ptr<World> join(const std::stop_token& signalled);
+
+  explicit World(std::stop_token signalled = {}) : signalled_(std::move(signalled)) {}
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+  virtual ~World() = default;
+
+  // Groups are on the host, and must not outlive the world.
+  virtual std::shared_ptr<Group> everyone() const { return std::make_shared<Group>(); }
+  // Among those on this machine.
+  virtual int local_rank() const { return 0; }
+
+  // All ranks make these two calls together. Each is about those who give the same number, which is not negative.
+  virtual std::shared_ptr<Group> split(int /*number*/) { return everyone(); }
+  virtual int count_on_this_machine(int /*number*/) { return 1; }
+
+  // Is requested after a Ctrl-C, or when another rank has failed.
+  virtual std::stop_token stop() const { return signalled_; }
+  // For rank 0, after a stop: whether the user asked for it. Otherwise a rank is lost, and nothing is to be kept.
+  virtual bool was_interrupted() { return true; }
+  // From how this rank has ended to what it is to print and exit with. The others wait until rank 0's world is gone.
+  virtual Outcome conclude(const Outcome& own) { return own; }
+
+ protected:
+  const std::stop_token& signalled() const { return signalled_; }
+
+ private:
+  std::stop_token signalled_;
+};
+
+// What the MPI module exports, as "mutoscope_create_world". The caller owns the result.
+using WorldFactory = World*(const std::stop_token& signalled);
+
+}  // namespace mutoscope

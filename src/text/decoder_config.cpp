@@ -1,0 +1,115 @@
+#include "text/decoder_config.h"
+
+#include <cmath>
+
+#include "core/text.h"
+#include "layers/attention.h"
+
+namespace mutoscope {
+namespace {
+
+// transformers 5 has `rope_parameters`. Earlier versions have a key for each theta, and scale the global layers only.
+DecoderConfig::View read_view(const Json& config, bool local) {
+  const Json own = config["rope_parameters"][local ? "sliding_attention" : "full_attention"];
+  const Json scaling = own || local ? own : config["rope_scaling"];
+  const std::string kind = scaling["rope_type"].string_or(scaling["type"].string_or("default"));
+  if (kind != "default" && kind != "linear")
+    scaling.refuse(concat("is of the kind ", quote(kind), ", which is not supported"));
+  const double theta = local ? config["rope_local_base_freq"].number_or(1e4) : config["rope_theta"].number_or(1e6);
+  const DecoderConfig::View view{.theta = own["rope_theta"].number_or(theta),
+                                 .stretch = kind == "linear" ? scaling["factor"].number() : 1,
+                                 .window = local ? config["sliding_window"].dimension_or(4096) : INT64_MAX};
+  if (view.theta < 1 || view.stretch < 1) config.refuse("has a rotary theta or factor below 1");
+  return view;
+}
+
+void check_heads(const DecoderConfig& result, const Json& config) {
+  if (result.heads % result.kv_heads != 0) config["num_key_value_heads"].refuse("must divide num_attention_heads");
+  if (result.head_dim % 2 != 0) config["head_dim"].refuse("must be even");
+}
+
+void read_experts(const Json& config, DecoderConfig& result) {
+  const int64_t count = config["num_experts"].dimension_or(config["num_local_experts"].dimension_or(128));
+  result.experts = {.count = count,
+                    .chosen = config["num_experts_per_tok"].dimension_or(8),
+                    .hidden = config["moe_intermediate_size"].dimension_or(768),
+                    .normalizes = config["norm_topk_prob"].boolean_or(false)};
+  if (result.experts.chosen > count) config["num_experts_per_tok"].refuse("must be at most the number of experts");
+  const int64_t step = config["decoder_sparse_step"].dimension_or(1);
+  for (int64_t layer = step - 1; layer < std::ssize(result.layers); layer += step)
+    result.layers_with_experts.insert(layer);
+  if (!config["mlp_only_layers"]) return;
+  for (const Json& layer : config["mlp_only_layers"].items())
+    result.layers_with_experts.erase(layer.integer(0, INT32_MAX));
+}
+
+}  // namespace
+
+DecoderConfig DecoderConfig::read(const Json& whole) {
+  const Json config = whole["text_config"] ? whole["text_config"] : whole;
+  if (const std::string type = whole["model_type"].string(); type != "gemma3" && type != "gemma3_text") {
+    whole["model_type"].refuse(concat("is ", quote(type), ", not gemma3. This is another model's text encoder"));
+  }
+  config["hidden_activation"].require("gelu_pytorch_tanh");
+  config["attention_bias"].require(false);
+  config["use_bidirectional_attention"].require(false);
+  if (config["attn_logit_softcapping"]) config["attn_logit_softcapping"].refuse("is not supported");
+
+  const int64_t width = config["hidden_size"].dimension_or(2304);
+  DecoderConfig result{.vocabulary = config["vocab_size"].dimension_or(262208),
+                       .width = width,
+                       .heads = config["num_attention_heads"].dimension_or(8),
+                       .kv_heads = config["num_key_value_heads"].dimension_or(4),
+                       .head_dim = config["head_dim"].dimension_or(256),
+                       .hidden = config["intermediate_size"].dimension_or(9216),
+                       .eps = static_cast<float>(config["rms_norm_eps"].number_or(1e-6)),
+                       .embedding_scale = static_cast<float>(std::sqrt(width)),
+                       .attention_scale = mutoscope::attention_scale(config["query_pre_attn_scalar"].dimension_or(256)),
+                       .activation = Activation::gelu_tanh,
+                       .is_gemma = true};
+  check_heads(result, config);
+  const int64_t period = config["sliding_window_pattern"].dimension_or(6);
+  const Json kinds = config["layer_types"];
+  for (int64_t layer = 0; layer < config["num_hidden_layers"].dimension_or(26); ++layer) {
+    result.layers.push_back(
+        read_view(config, kinds ? kinds.at(layer).string() == "sliding_attention" : (layer + 1) % period != 0));
+  }
+  return result;
+}
+
+DecoderConfig DecoderConfig::read_qwen(const Json& config) {
+  const std::string type = config["model_type"].string();
+  if (type != "qwen3" && type != "qwen3_moe")
+    config["model_type"].refuse(concat("is ", quote(type), ". A rewriter must be a qwen3 or a qwen3_moe"));
+  if (config["quantization_config"])
+    config["quantization_config"].refuse("is not supported. Use the model's bf16 release");
+  config["hidden_act"].require("silu");
+  config["attention_bias"].require(false);
+  config["use_sliding_window"].require(false);
+  const Json rope = config["rope_parameters"] ? config["rope_parameters"] : config["rope_scaling"];
+  rope["rope_type"].require("default");
+  rope["type"].require("default");
+  const double theta = rope["rope_theta"].number_or(config["rope_theta"].number_or(1e4));
+  if (theta < 1) config.refuse("has a rotary theta below 1");
+
+  const int64_t width = config["hidden_size"].dimension();
+  const int64_t heads = config["num_attention_heads"].dimension();
+  const int64_t head_dim = config["head_dim"].dimension_or(type == "qwen3" ? 128 : std::max<int64_t>(width / heads, 1));
+  DecoderConfig result{.vocabulary = config["vocab_size"].dimension(),
+                       .width = width,
+                       .heads = heads,
+                       .kv_heads = config["num_key_value_heads"].dimension_or(heads),
+                       .head_dim = head_dim,
+                       .hidden = config["intermediate_size"].dimension(),
+                       .eps = static_cast<float>(config["rms_norm_eps"].number_or(1e-6)),
+                       .embedding_scale = 1,
+                       .attention_scale = mutoscope::attention_scale(head_dim),
+                       .activation = Activation::silu,
+                       .is_gemma = false,
+                       .layers = std::vector<View>(config["num_hidden_layers"].dimension(), {theta, 1, INT64_MAX})};
+  check_heads(result, config);
+  if (type == "qwen3_moe") read_experts(config, result);
+  return result;
+}
+
+}  // namespace mutoscope
