@@ -273,8 +273,7 @@ void add_chunk_flags(Flags& flags, Arguments& arguments) {
              arguments.loras.emplace_back(parse_lora(lora)).from_frame = frame;
            })
       ->trigger_on_parse();
-  flags.path("-i,--init-img", request.init_image, "a picture for MAGI-1 to start from");
-  flags.path("--prefix-video", request.prefix_video, "or a video for it to continue");
+  flags.path("--prefix-video", request.prefix_video, "a video for MAGI-1 to continue");
   flags.heading("FlowCache");
   flags.text("--cache-mode", "MODE", request.cache_mode, "none, or flowcache to skip steps that change little");
   flags.number("--cache-threshold", request.cache_threshold, "higher skips more; 0 skips none");
@@ -360,6 +359,8 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   flags.number("-W,--width", request.width, "in pixels");
   flags.number("-H,--height", request.height, "in pixels");
   flags.number("--video-frames", request.frames, "the video's length");
+  flags.path("-i,--init-img", request.init_image, "a picture to start from");
+  flags.path("--end-img", request.end_image, "and one to end on");
   add_sampling_flags(flags, request);
   add_ltx_flags(flags, arguments);
   add_chunk_flags(flags, arguments);

@@ -59,8 +59,10 @@ struct Request {
   std::optional<int64_t> kv_sink;
   std::optional<std::string> kv_positions;  ///< "absolute", or "window" to number frames within the window
   std::vector<PromptChange> prompt_changes;
-  /// For MAGI-1: a picture to start from, or a video to continue.
+  /// Pictures to start from and, where the model can, to end on.
   std::string init_image;
+  std::string end_image;
+  /// A video for MAGI-1 to continue.
   std::string prefix_video;
 
   /// "flowcache" lets a step reuse the last output while the input has changed by less than the threshold. The default
