@@ -15,7 +15,7 @@ import torch
 from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanTransformer3DModel
 from safetensors.torch import load_file, save_file
 
-from tools.bench import ltx_peer
+from tools.bench import ltx_peer, qwen_peer
 
 Work = Callable[[], torch.Tensor]
 
@@ -103,12 +103,13 @@ def peak_bytes() -> int:
 def main() -> None:
     workload, folder = sys.argv[1], Path(sys.argv[2])
     if workload.endswith("model"):
-        {"model": write_model, "ltx-model": ltx_peer.write_model}[workload](folder)
+        {"model": write_model, "ltx-model": ltx_peer.write_model, "qwen-model": qwen_peer.write_model}[workload](folder)
         return
     torch.set_num_threads(int(sys.argv[4]))
     dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[sys.argv[3]]
     makers = {"transformer": transformer, "attention": attention, "vae": vae, "swap": swap}
     makers |= {"ltx-block": ltx_peer.block, "ltx-text": ltx_peer.text, "ltx-vae": ltx_peer.vae}
+    makers |= {"qwen": qwen_peer.decode, "memory": qwen_peer.read_memory}
     work = makers[workload](folder, dtype)
     for _ in sys.stdin:
         start = time.perf_counter()

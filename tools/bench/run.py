@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from tools.bench import long_video
+from tools.bench import long_video, ranks
 from tools.bench.baking import race_cp
 from tools.bench.processes import Run, Worker
 
@@ -25,9 +25,9 @@ PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GL
 
 def folder_of(workload: str) -> Path:
     """The model for a workload, which is written if it is not there yet."""
-    family = "ltx-" if workload.startswith("ltx") else ""
+    family = next((f"{name}-" for name in ("ltx", "qwen") if workload.startswith(name)), "")
     folder = FOLDER / f"{family}model"
-    if not (folder / "model_index.json").exists():
+    if not any((folder / last).exists() for last in ("model_index.json", "tokenizer.json")):
         subprocess.run([sys.executable, "-m", "tools.bench.peer", folder.name, folder], check=True)
     return folder
 
@@ -43,7 +43,7 @@ class Benchmark:
 
     def mutoscope(self, command: str | list[str]) -> dict[str, Any]:
         words = command.split() if isinstance(command, str) else command
-        done = subprocess.run([PROGRAM, *words, *self.flags, "--json"], capture_output=True, text=True)
+        done = subprocess.run([PROGRAM, words[0], *self.flags, *words[1:], "--json"], capture_output=True, text=True)
         if done.returncode != 0:
             sys.exit(done.stderr)
         return dict(json.loads(done.stdout))
@@ -151,10 +151,19 @@ class Benchmark:
     def length(self) -> None:
         long_video.compare_lengths(self.mutoscope, FOLDER, self.rounds)
 
+    def ranks(self) -> None:
+        ranks.race_one_rank(PROGRAM, folder_of("transformer"), self.dtype, self.rounds)
+
+    def qwen(self) -> None:
+        peer, probe = self.peer("qwen", PEER_SPEED), self.peer("memory", PEER_SPEED)
+        ranks.race_decoding(self.mutoscope, folder_of("qwen"), peer, probe, self.rounds)
+        peer.close()
+        probe.close()
+
 
 def main() -> None:
     workloads = ["transformer", "attention", "kernels", "vae", "swap", "branch", "bake"]
-    workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length"]
+    workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length", "ranks", "qwen"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])

@@ -152,7 +152,52 @@ void pack_panels(const Tensor& b, std::byte* panels, DType panel_type, const Ten
   }
 }
 
+// A single row takes as long as reading the panels does. They are used as they lie, and several at once, so that no sum
+// waits for the one before it. The sums are those of multiply_block, in the same order.
+template <int Panels, typename T>
+HWY_INLINE void multiply_row(const float* a, int64_t depth, const T* panels, float* c, bool accumulate) {
+  constexpr int64_t kAhead = 1024 / sizeof(T);
+  std::array<Vector, size_t{Panels} * kVectors> sums;
+  for (Vector& sum : sums) sum = splat(0);
+  for (int64_t k = 0; k < depth; ++k) {
+    const Vector left = splat(a[k]);
+    // The last of a panel's fetches are for the one that takes its place.
+    const int64_t ahead = kAhead + (k * kPanel + kAhead < depth * kPanel ? 0 : (Panels - 1) * depth * kPanel);
+#pragma GCC unroll 4
+    for (int i = 0; i < Panels; ++i) {
+      const T* line = panels + (i * depth + k) * kPanel;
+      prefetch(line + ahead, kPanel);
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j)
+        sums[i * kVectors + j] = hn::MulAdd(left, Whole{j * kLanes}.load(line), sums[i * kVectors + j]);
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < Panels * kVectors; ++i) {
+    const Whole at{i * kLanes};
+    at.store(accumulate ? hn::Add(sums[i], at.load(c)) : sums[i], c);
+  }
+}
+
+template <typename T>
+void multiply_one_row(const Tensor& a, const T* panels, const Tensor& c, bool accumulate) {
+  constexpr int kTogether = 4;
+  for (int64_t k = 0; k < a.size(1); k += kDepthBlock) {
+    const int64_t depth = std::min(kDepthBlock, a.size(1) - k);
+    int64_t n = 0;
+    for (; n + kTogether * kPanel <= c.size(1); n += kTogether * kPanel, panels += kTogether * kPanel * depth)
+      multiply_row<kTogether>(row_as<float>(a) + k, depth, panels, row_as<float>(c) + n, accumulate || k > 0);
+    for (; n < c.size(1); n += kPanel, panels += kPanel * depth)
+      multiply_row<1>(row_as<float>(a) + k, depth, panels, row_as<float>(c) + n, accumulate || k > 0);
+  }
+}
+
 void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate) {
+  if (a.size(0) == 1) {
+    return with_type(panel_type, [&]<typename T>(T*) HWY_ATTR {
+      multiply_one_row(a, reinterpret_cast<const T*>(panels), c, accumulate);
+    });
+  }
   HWY_ALIGN std::array<float, kDepthBlock * kPanel> widened;
   for (int64_t k = 0; k < a.size(1); k += kDepthBlock) {
     const int64_t depth = std::min(kDepthBlock, a.size(1) - k);

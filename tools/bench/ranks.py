@@ -1,0 +1,52 @@
+"""What a second rank gains, and how near decoding a token comes to the speed of memory."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from tools.bench.processes import Worker
+
+TOKENS = 128
+PROBE_BYTES = 2**31
+# What a token reads of two layers in bf16: attention, the router, and 8 experts.
+TOKEN_BYTES = 2 * 2 * 2048 * (2 * 4096 + 2 * 512 + 128 + 8 * 3 * 768)
+
+
+def summary(ratios: list[float]) -> str:
+    return f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def race_one_rank(program: str, model: Path, dtype: str, rounds: int) -> None:
+    flags = f"generate -m {model} --inputs {model}/inputs.safetensors -W 832 -H 480 --video-frames 9 --sigmas 1"
+    flags += f" --cfg-scale 1 --no-decode --backend cpu --type {dtype} -t 1 --json -o {model}/ours.safetensors"
+
+    def seconds(launcher: str) -> float:
+        done = subprocess.run([*launcher.split(), program, *flags.split()], capture_output=True, check=True)
+        return float(json.loads(done.stdout)["seconds"]["denoise"])
+
+    ratios = [seconds("") / seconds("mpirun --allow-run-as-root -n 2") for _ in range(rounds + 1)][1:]
+    print(f"two one-thread ranks against one, a forward of 4,680 tokens: {summary(ratios)}", flush=True)
+
+
+def race_decoding(
+    program: Callable[[list[str]], dict[str, Any]], model: Path, peer: Worker, probe: Worker, rounds: int
+) -> None:
+    def ours() -> float:
+        flags = f"rewrite -m {model} -p a --raw --max-tokens {TOKENS + 1} --temperature 1 --top-k 0 --type bf16"
+        return float(program(flags.split())["seconds"]["decode"]) / TOKENS
+
+    runs = [
+        (peer.run().seconds / TOKENS, PROBE_BYTES / min(probe.run().seconds for _ in range(3)), ours())
+        for _ in range(rounds + 1)
+    ][1:]
+    theirs, bandwidth, own = (median(column) for column in zip(*runs, strict=True))
+    shares = [TOKEN_BYTES / seconds / rate for _, rate, seconds in runs]
+    print(
+        f"a token through two layers of Qwen3-30B-A3B: {summary([slow / fast for slow, _, fast in runs])}; "
+        f"{own * 1000:.1f} ms against {theirs * 1000:.1f} ms; {median(shares):.0%} ({min(shares):.0%} to "
+        f"{max(shares):.0%}) of {bandwidth / 1e9:.1f} GB/s",
+        flush=True,
+    )
