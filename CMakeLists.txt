@@ -48,7 +48,8 @@ set_source_files_properties(src/formats/ffmpeg.cpp
   PROPERTIES COMPILE_DEFINITIONS MUTOSCOPE_BUILD_FFMPEG="${MUTOSCOPE_FFMPEG}")
 set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_NO_DEBUG)
 # Plain loops over elements, which -O2 leaves scalar.
-set_source_files_properties(src/core/dtype.cpp src/adapters/delta.cpp src/adapters/patching.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/adapters/delta.cpp src/adapters/patching.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 include(cmake/embed.cmake)
 embed_folder(mutoscope demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo")
 embed_folder(mutoscope causal_demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo-causal")

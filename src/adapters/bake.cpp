@@ -129,9 +129,9 @@ class Baker {
     const auto is_eight_bit = [this](const auto& entry) {
       return size_of(checkpoint_.tensors.at(entry.first).dtype) == 1;
     };
+    for (const auto& [name, stored] : checkpoint_.tensors) refuse_if_encoded(checkpoint_, name);
     const auto first = std::ranges::find_if(applied_, is_eight_bit);
     if (first == applied_.end()) return;
-    refuse_if_scaled(checkpoint_, first->first);
     options.note(concat("warning: ", quote(first->first), " is fp8, whose rounding loses much of a small delta. ",
                         "An f16 or bf16 checkpoint keeps it"));
   }

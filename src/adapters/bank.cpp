@@ -59,7 +59,7 @@ std::vector<PatchedRows> fuse(const WeightSet& weights, Layout layout, const std
     for (const auto& [entry, strength] : fused)
       std::ranges::copy(entry->patches_on(piece.name, strength), std::back_inserter(patches));
     parts.push_back(
-        PatchedTensor(weights.ops(), weights.checkpoint().tensors.at(piece.name).view(), patches).rows_of(piece));
+        PatchedTensor(weights.ops(), weights.checkpoint().tensors.at(piece.name).values(), patches).rows_of(piece));
   }
   for (const AdapterBank::Bound& one : fused) one.entry->source.drop_pages();
   return parts;
@@ -84,7 +84,8 @@ std::shared_ptr<const AdapterBank::Entry> AdapterBank::prepare(const AdapterFile
     const Declaration& declaration = weight.declaration();
     Entry::Reach& reach = entry->weights.emplace_back(std::ranges::any_of(
         declaration.layout, [&](const Piece& piece) { return entry->match.patches.contains(piece.name); }));
-    if (reach.reaches && mode_ == Mode::side_branch && declaration.form == Declaration::Form::matrix) {
+    if (reach.reaches && (mode_ == Mode::side_branch || weight.stays_quantized()) &&
+        declaration.form == Declaration::Form::matrix) {
       reach.branch = side_branch_of(*entry, declaration, weights_.ops().backend());
       entry->source.drop_pages();
     }

@@ -11,7 +11,8 @@ namespace mutoscope {
 // Binds adapters to one network's weights. It goes by their declared pieces, and knows no model.
 class AdapterBank {
  public:
-  // Whatever the mode, a weight that a side branch can't serve (a bias, or one with a DoRA) is rebuilt.
+  // A quantised weight always takes a side branch, so that nothing is rounded away. Whatever the mode, a weight that a
+  // side branch can't serve (a bias, or one with a DoRA) is rebuilt.
   enum class Mode : uint8_t { fused, side_branch };
 
   // An adapter, made ready for this network.

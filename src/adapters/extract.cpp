@@ -77,8 +77,8 @@ ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int6
   std::vector<OutputLayer> layers;
   for (const auto& [tuned_name, name] : pairs) {
     ops.check_for_stop();
-    refuse_if_scaled(before, name);
-    refuse_if_scaled(after, tuned_name);
+    refuse_if_encoded(before, name);
+    refuse_if_encoded(after, tuned_name);
     const Tensor change = difference(before.tensors.at(name), after.tensors.at(tuned_name), tuned_name);
     before.tensors.at(name).drop_pages();
     after.tensors.at(tuned_name).drop_pages();

@@ -145,15 +145,11 @@ std::string first_few(const std::vector<std::string>& names) {
   return names.size() > kShown ? concat(text, " and ", names.size() - kShown, " more") : text;
 }
 
-void refuse_if_scaled(const Checkpoint& checkpoint, const std::string& tensor) {
-  if (size_of(checkpoint.tensors.at(tensor).dtype) != 1) return;
-  for (const auto& [name, stored] : checkpoint.tensors) {
-    if (name.find("weight_scale") != std::string::npos || name.ends_with("scale_weight") ||
-        stored.dtype == DType::f8_e8m0) {
-      throw InputError(concat(checkpoint.name, ": is scaled fp8 (", quote(name),
-                              "), which is not supported here. Use an f16 or bf16 one"));
-    }
-  }
+void refuse_if_encoded(const Checkpoint& checkpoint, const std::string& tensor) {
+  const StoredTensor& stored = checkpoint.tensors.at(tensor);
+  if (!stored.is_encoded()) return;
+  throw InputError(concat(checkpoint.name, ": is ", stored.scales ? "scaled fp8" : name_of(stored.dtype), " (",
+                          quote(tensor), "), which only `generate` takes. Use an f16 or bf16 one"));
 }
 
 void refuse_unmatched(const AdapterFile& adapter, const std::vector<std::string>& unmatched) {

@@ -56,8 +56,8 @@ class Matcher {
 bool fits(const Delta& delta, const Shape& wanted);
 // "'a', 'b' and 3 more"
 std::string first_few(const std::vector<std::string>& names);
-// The stored values of such an fp8 tensor are not the weights, so whatever reads them calls this first.
-void refuse_if_scaled(const Checkpoint& checkpoint, const std::string& tensor);
+// The tools work on stored values, and call this first.
+void refuse_if_encoded(const Checkpoint& checkpoint, const std::string& tensor);
 void refuse_unmatched(const AdapterFile& adapter, const std::vector<std::string>& unmatched);
 // A note on each kind of thing that was left out.
 std::vector<std::string> notes_on(const AdapterFile& adapter, const Match& match);

@@ -96,10 +96,11 @@ class Gathered {
       for (const auto& [tensor, patches] : match.patches) {
         Group& group = groups[tensor];
         group.shape = matcher.shape_of(tensor);
-        group.base = model->checkpoint().tensors.at(tensor).view();
+        const StoredTensor& base = model->checkpoint().tensors.at(tensor);
+        group.base = base.is_encoded() ? Tensor() : base.view();
         if (group.terms.empty() && !patches[0].partial) group.layer.source = patches[0].change.style;
         for (const Patch& patch : patches) {
-          if (patch.change.delta.depends_on_base()) refuse_if_scaled(model->checkpoint(), tensor);
+          if (patch.change.delta.depends_on_base()) refuse_if_encoded(model->checkpoint(), tensor);
           group.terms.push_back({patch, strength, &adapter});
         }
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/machine.h"
+#include "core/quantized.h"
 
 namespace mutoscope {
 
@@ -22,6 +23,15 @@ int64_t SplitRope::unrotated_pairs(int64_t head, int64_t pairs_per_head) const {
   return std::clamp<int64_t>(padded_again ? pad : pad - index * pairs_per_head, 0, pairs_per_head);
 }
 
+void decode_row(const EncodedPart& part, int64_t row, std::span<float> values) {
+  quantized::decode(part.blocks.row(row), part.dtype, part.skipped, std::ssize(values), values.data());
+  if (part.row_factors) {
+    for (const float factor = part.row_factors.floats()[row]; float& value : values) value *= factor;
+  }
+  if (part.column_factors)
+    std::ranges::transform(values, part.column_factors.floats(), values.begin(), std::multiplies());
+}
+
 int64_t Backend::available_bytes() const { return available_memory(); }
 
 // A frame is widened while it is used.
@@ -38,7 +48,7 @@ void Backend::time(const std::function<void()>& operation, double& seconds) {
 
 Tensor Backend::upload(const Tensor& host, DType dtype) {
   Tensor y = allocate(host.shape(), dtype);
-  if (y.count() > 0) copy(host, y);
+  if (y.count() > 0 && computes()) dtype == DType::u8 ? copy_elements(host, y) : copy(host, y);
   return y;
 }
 

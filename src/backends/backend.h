@@ -38,6 +38,19 @@ struct PatchedRows {
   Tensor down;  // f32 [rank, in]
 };
 
+// A rectangle of a weight, held as it is in its file.
+struct EncodedPart {
+  Tensor blocks;  // u8 [rows, bytes]: whole blocks of `dtype`
+  DType dtype;
+  int64_t skipped;  // elements at the start of each row, which are not part of it
+  // Optional, f32 [rows] and [columns]. The values are multiplied by the one and then by the other.
+  Tensor row_factors;
+  Tensor column_factors;
+};
+
+// For a part on the host.
+void decode_row(const EncodedPart& part, int64_t row, std::span<float> values);
+
 // A further product, such as a LoRA's second half, that is summed with a linear layer's own.
 struct Term {
   Tensor x;              // [tokens, rank]
@@ -172,13 +185,15 @@ class Backend {
   virtual Tensor allocate(Shape shape, DType dtype) = 0;
   // Gives memory that no tensor uses back to the system.
   virtual void trim() {}
-  // Each gives a new contiguous tensor.
+  // Each gives a new contiguous tensor. Bytes stay bytes.
   virtual Tensor upload(const Tensor& host, DType dtype);
   virtual Tensor download(const Tensor& x, DType dtype);
   // These two copy only if the device has memory of its own.
   Tensor to_device(const Tensor& host) { return place() == Place::host ? host : upload(host, host.dtype()); }
   Tensor to_host(const Tensor& x) { return place() == Place::host ? x : download(x, x.dtype()); }
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) = 0;
+  // The same for a matrix that is on the device, contiguous and of its final type.
+  virtual std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) { return pack_matrix(matrix, matrix.dtype()); }
   virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
   // Equal matrices [out, in], as one weight [matrices, out, in].
   virtual std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype);
@@ -187,6 +202,7 @@ class Backend {
   Tensor sum_patched(std::span<const PatchedRows> parts, DType dtype);
 
   virtual void copy(const Tensor& x, const Tensor& y) = 0;
+  virtual void dequantize(const EncodedPart& part, const Tensor& y) = 0;
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& y) = 0;
   virtual void multiply(const Tensor& a, const Tensor& b, const Tensor& y) = 0;
   virtual void resample(const Tensor& x, const Resampling& options, const Tensor& y) = 0;

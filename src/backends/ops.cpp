@@ -116,6 +116,17 @@ Tensor Ops::contiguous(const Tensor& x, DType dtype) {
   return y;
 }
 
+void Ops::dequantize(const EncodedPart& part, const Tensor& y) {
+  const Arguments check("dequantize");
+  check.require(is_quantized(part.dtype) && part.blocks.dtype() == DType::u8, "the part must be quantised");
+  check.rows("y", y, {part.blocks.size(0), -1});
+  const int64_t held = part.blocks.size(1) / size_of(part.dtype) * block_length_of(part.dtype);
+  check.require(part.skipped >= 0 && part.skipped + y.size(1) <= held, "the blocks must cover the columns");
+  check.optional_rows("row_factors", part.row_factors, {y.size(0)});
+  check.optional_rows("column_factors", part.column_factors, {y.size(1)});
+  run("dequantize", y, 0, [&] { backend_->dequantize(part, y); });
+}
+
 void Ops::add(const Tensor& a, const Tensor& b, const Tensor& y) {
   Arguments("add").shape("y", y, a.shape());
   const Tensor addend = b.broadcast(a.shape());

@@ -49,6 +49,8 @@ class Ops {
   Tensor contiguous(const Tensor& x, DType dtype);
   // Contiguous and of the large products' type. It is `x` itself if that will do.
   Tensor operand(const Tensor& x) { return x.dtype() == type_ && x.is_contiguous() ? x : contiguous(x, type_); }
+  // Into y [rows, columns]. The part is quantised, and on the device.
+  void dequantize(const EncodedPart& part, const Tensor& y);
   // `b` is broadcast. `y` may be `a`.
   void add(const Tensor& a, const Tensor& b, const Tensor& y);
   Tensor add(const Tensor& a, const Tensor& b);

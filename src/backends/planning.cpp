@@ -18,6 +18,11 @@ std::unique_ptr<Packed> PlanningBackend::pack_matrix(const Tensor& host, DType d
   return std::make_unique<PackedTensor>(host.shape(), dtype, allocate(host.shape(), dtype));
 }
 
+std::unique_ptr<Packed> PlanningBackend::adopt_matrix(const Tensor& matrix) {
+  if (target_.place() == Place::host) return pack_matrix(matrix, matrix.dtype());
+  return std::make_unique<PackedTensor>(matrix.shape(), matrix.dtype(), matrix);
+}
+
 std::unique_ptr<Packed> PlanningBackend::pack_filter(const Tensor& host, DType dtype) {
   return std::make_unique<PackedTensor>(host.shape(), dtype, allocate(host.shape(), target_.held_filter_type(dtype)));
 }

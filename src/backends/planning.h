@@ -21,9 +21,11 @@ class PlanningBackend final : public Backend {
 
   Tensor allocate(Shape shape, DType dtype) override;
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override;
+  std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) override;
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override;
 
   void copy(const Tensor&, const Tensor&) override {}
+  void dequantize(const EncodedPart&, const Tensor&) override {}
   void add(const Tensor&, const Tensor&, const Tensor&) override {}
   void multiply(const Tensor&, const Tensor&, const Tensor&) override {}
   void resample(const Tensor&, const Resampling&, const Tensor&) override {}

@@ -7,6 +7,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "core/quantized.h"
+
 namespace mutoscope {
 namespace {
 
@@ -16,45 +18,24 @@ struct Description {
   std::string_view name;
   std::string_view stored_name;
   int64_t size;
+  int64_t block_length = 1;
 };
 
 // In the order of DType.
-constexpr std::array<Description, 16> kTypes{{{"f32", "F32", 4},
-                                              {"f16", "F16", 2},
-                                              {"bf16", "BF16", 2},
-                                              {"f64", "F64", 8},
-                                              {"fp8 E4M3", "F8_E4M3", 1},
-                                              {"fp8 E5M2", "F8_E5M2", 1},
-                                              {"fp8 E8M0", "F8_E8M0", 1},
-                                              {"i8", "I8", 1},
-                                              {"i16", "I16", 2},
-                                              {"i32", "I32", 4},
-                                              {"i64", "I64", 8},
-                                              {"u8", "U8", 1},
-                                              {"u16", "U16", 2},
-                                              {"u32", "U32", 4},
-                                              {"u64", "U64", 8},
-                                              {"bool", "BOOL", 1}}};
+constexpr std::array<Description, 26> kTypes{
+    {{"f32", "F32", 4},          {"f16", "F16", 2},          {"bf16", "BF16", 2},        {"f64", "F64", 8},
+     {"fp8 E4M3", "F8_E4M3", 1}, {"fp8 E5M2", "F8_E5M2", 1}, {"fp8 E8M0", "F8_E8M0", 1}, {"i8", "I8", 1},
+     {"i16", "I16", 2},          {"i32", "I32", 4},          {"i64", "I64", 8},          {"u8", "U8", 1},
+     {"u16", "U16", 2},          {"u32", "U32", 4},          {"u64", "U64", 8},          {"bool", "BOOL", 1},
+     {"Q4_0", "Q4_0", 18, 32},   {"Q4_1", "Q4_1", 20, 32},   {"Q5_0", "Q5_0", 22, 32},   {"Q5_1", "Q5_1", 24, 32},
+     {"Q8_0", "Q8_0", 34, 32},   {"Q2_K", "Q2_K", 84, 256},  {"Q3_K", "Q3_K", 110, 256}, {"Q4_K", "Q4_K", 144, 256},
+     {"Q5_K", "Q5_K", 176, 256}, {"Q6_K", "Q6_K", 210, 256}}};
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-// The compiler's own conversion is a slow library call where F16C can't be assumed.
-float from_f16(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t magnitude = (bits & 0x7fffU) << 13;
-  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | magnitude | 0x7f800000U);
-  // Multiplying moves the exponent's bias, and normalises subnormals on the way.
-  return std::bit_cast<float>(sign | magnitude) * 0x1p112F;
-}
-
-// E4M3 has no infinity, and one NaN of each sign.
-float from_e4m3(uint8_t bits) {
-  if ((bits & 0x7f) == 0x7f) return kNan;
-  return std::bit_cast<float>(((bits & 0x80U) << 24) | ((bits & 0x7fU) << 20)) * 0x1p120F;
-}
-
-// E5M2 is the upper byte of an f16.
-float from_e5m2(uint8_t bits) { return from_f16(static_cast<uint16_t>(bits << 8)); }
+using quantized::from_e4m3;
+using quantized::from_e5m2;
+using quantized::from_f16;
 
 // The nearest fp8 with this many bits of fraction and this bias. What is too large becomes `overflow`.
 uint8_t to_fp8(float value, int fraction_bits, int bias, int overflow) {
@@ -95,13 +76,15 @@ void write(const float* from, int64_t count, std::byte* to, int64_t stride, Enco
 
 int64_t size_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)].size; }
 
+int64_t block_length_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)].block_length; }
+
 std::string_view name_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)].name; }
 
 std::string_view stored_name_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)].stored_name; }
 
 std::optional<DType> dtype_from_stored_name(std::string_view name) {
   for (size_t i = 0; i < kTypes.size(); ++i) {
-    if (kTypes[i].stored_name == name) return static_cast<DType>(i);
+    if (kTypes[i].stored_name == name && kTypes[i].block_length == 1) return static_cast<DType>(i);
   }
   return std::nullopt;
 }
@@ -130,6 +113,7 @@ void widen(const std::byte* from, DType dtype, int64_t stride, int64_t count, fl
     case DType::u16: return read<uint16_t>(from, stride, count, to);
     case DType::u32: return read<uint32_t>(from, stride, count, to);
     case DType::u64: return read<uint64_t>(from, stride, count, to);
+    default: throw std::logic_error("widen: not a type of single elements");
   }
 }
 

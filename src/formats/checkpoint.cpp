@@ -4,7 +4,9 @@
 
 #include "core/text.h"
 #include "formats/compressed.h"
+#include "formats/gguf.h"
 #include "formats/json.h"
+#include "formats/scaled_fp8.h"
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
 
@@ -35,13 +37,23 @@ File open_weights(const Folder& folder, const std::string& name) {
   return folder.open(!folder.has(name) && folder.has(compressed) ? compressed : name);
 }
 
-}  // namespace
-
-Checkpoint open_checkpoint(const File& file) {
+Checkpoint open_as_stored(const File& file) {
+  if (is_gguf(file)) {
+    auto [tensors, metadata] = read_gguf(file);
+    return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}, false};
+  }
   if (is_torch_file(file)) return {file.name(), read_torch_file(file), {{file.name(), {}}}, false};
   const bool compressed = is_compressed(file);
   auto [tensors, metadata] = compressed ? read_compressed_safetensors(file) : read_safetensors(file);
   return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}, !compressed};
+}
+
+}  // namespace
+
+Checkpoint open_checkpoint(const File& file) {
+  Checkpoint checkpoint = open_as_stored(file);
+  fold_scales(checkpoint);
+  return checkpoint;
 }
 
 Checkpoint open_shards(const Folder& folder, const File& index) {
@@ -52,7 +64,7 @@ Checkpoint open_shards(const Folder& folder, const File& index) {
     if (shard.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
       entry.refuse(concat("names ", quote(shard), ", which is not a file beside the index"));
     }
-    if (!shards.contains(shard)) shards.emplace(shard, open_checkpoint(open_weights(folder, shard)));
+    if (!shards.contains(shard)) shards.emplace(shard, open_as_stored(open_weights(folder, shard)));
     const auto tensor = shards.at(shard).tensors.find(name);
     if (tensor == shards.at(shard).tensors.end()) {
       throw InputError(
@@ -66,6 +78,7 @@ Checkpoint open_shards(const Folder& folder, const File& index) {
     checkpoint.files.insert(shard.files.begin(), shard.files.end());
     checkpoint.is_plain &= shard.is_plain;
   }
+  fold_scales(checkpoint);
   return checkpoint;
 }
 

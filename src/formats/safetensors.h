@@ -4,27 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "core/tensor.h"
-#include "formats/file.h"
+#include "formats/stored_tensor.h"
 
 namespace mutoscope {
 
 using Metadata = std::map<std::string, std::string>;
 
 constexpr uint64_t kLongestSafetensorsHeader = 100'000'000;  // the format's own limit
-
-// A tensor as it lies in a file.
-struct StoredTensor {
-  File file;
-  Shape shape;
-  DType dtype;
-  size_t offset;
-
-  // Read-only, and perhaps unaligned. Nothing is read until the elements are touched.
-  Tensor view() const { return {file.share(offset), shape, dtype}; }
-  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
-  void drop_pages() const { file.drop_pages(offset, bytes()); }
-};
 
 struct Safetensors {
   std::map<std::string, StoredTensor> tensors;

@@ -55,7 +55,8 @@ void Linear::apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const {
 }
 
 void Linear::multiply(const Tensor& x, Epilogue epilogue, const Tensor& y) const {
-  const Packed& matrix = matrix_->packed();
+  const std::shared_ptr<const Packed> held = hold();
+  const Packed& matrix = *held;
   const Tensor input = x.dtype() == matrix.dtype ? x : ops_->contiguous(x, matrix.dtype);
   for (SideBranch& branch : matrix_->side_branches) {
     const int64_t rank = branch.down->shape[0];

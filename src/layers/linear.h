@@ -32,6 +32,8 @@ class Linear {
   void write_to(const Tensor& y, const Tensor& x) const { apply(x, {}, y); }
   // stream += gate * layer(x)
   void add_to(const Tensor& stream, const Tensor& x, const Tensor& gate = {}) const;
+  // While the result is held, a quantised matrix is decoded only once.
+  std::shared_ptr<const Packed> hold() const { return matrix_->matrix(); }
 
  private:
   void apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const;

@@ -81,6 +81,7 @@ Adapter Bindings::add(const std::string& path, const AdapterOptions& options, in
   };
   for (const Expert expert : file.changes.empty() ? std::vector<Expert>() : recipe_.experts()) {
     WeightSet& network = recipe_.transformer(networks_, expert).weights;
+    is_quantized_ = is_quantized_ || std::ranges::any_of(network.all(), &Weight::stays_quantized);
     registered.entries[expert] = prepare(file, network, banks_.try_emplace(expert, network, mode_).first->second);
   }
   if (!text_part.changes.empty()) {
@@ -122,7 +123,8 @@ std::vector<std::string> Bindings::files() const {
 int64_t Bindings::bytes() const {
   const bool on_host = networks_.ops().backend().place() == Place::host;
   // A side branch holds the factors again, perhaps twice as wide, and with zeros where Q, K and V are fused.
-  const int64_t branches = mode_ == AdapterBank::Mode::side_branch ? 3 * std::ssize(recipe_.experts()) : 0;
+  const int64_t branches =
+      mode_ == AdapterBank::Mode::side_branch || is_quantized_ ? 3 * std::ssize(recipe_.experts()) : 0;
   int64_t total = 0;
   for (const auto& [id, registered] : registered_) {
     total += registered.fusing_bytes;

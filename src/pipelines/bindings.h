@@ -53,6 +53,7 @@ class Bindings {
   const Recipe& recipe_;
   Networks& networks_;
   AdapterBank::Mode mode_;
+  bool is_quantized_ = false;
   std::map<Expert, AdapterBank> banks_;
   std::optional<AdapterBank> text_bank_;
   std::map<uint64_t, Registered> registered_;

@@ -39,6 +39,15 @@ class QwenFolder final : public Folder, public NetworkSource {
   Json generation() const {
     return Json::parse(open(has("generation_config.json") ? "generation_config.json" : "config.json"));
   }
+
+  TokenIds end_tokens() const {
+    const Json listed = (generation()["eos_token_id"] ? generation() : config(""))["eos_token_id"];
+    TokenIds ids;
+    if (!listed) return ids;
+    for (const Json& id : listed.is_list() ? listed.items() : std::vector{listed})
+      ids.push_back(id.integer(0, INT32_MAX));
+    return ids;
+  }
 };
 
 // The defaults beyond the file's are transformers'.
@@ -49,14 +58,6 @@ TokenRule rule_for(const RewriteRequest& request, const Json& defaults) {
                  100.0),
           within<int64_t>("--top-k", request.top_k.value_or(top_k), 0, INT32_MAX),
           within("--top-p", request.top_p.value_or(defaults["top_p"].number_or(1)), 0.0, 1.0)};
-}
-
-TokenIds end_tokens_in(const Json& listed) {
-  if (!listed) return {};
-  TokenIds ids;
-  for (const Json& id : listed.is_list() ? listed.items() : std::vector{listed})
-    ids.push_back(id.integer(0, INT32_MAX));
-  return ids;
 }
 
 class Rewriting {
@@ -160,8 +161,6 @@ class Rewriting {
 
   // Returns each one's logits, if they are wanted.
   std::vector<Tensor> write_tokens() {
-    const TokenIds ends = end_tokens_in(folder_.generation()["eos_token_id"] ? folder_.generation()["eos_token_id"]
-                                                                             : folder_.config("")["eos_token_id"]);
     LanguageModel::Context context = network_.model.start(std::ssize(prompt_) + request_.max_tokens);
     std::mt19937_64 random(request_.seed);
     std::vector<Tensor> trace;
@@ -175,7 +174,7 @@ class Rewriting {
       if (traces()) trace.push_back(logits);
       const double chance = static_cast<double>(random() >> 11) * 0x1p-53;
       tokens.push_back(seat_.ranks().agree(draw(candidates_of(logits.floats(), result_.rule), chance)));
-      has_ended_ = std::ranges::count(ends, tokens.back()) > 0;
+      has_ended_ = std::ranges::count(end_tokens_, tokens.back()) > 0;
       if (tokens.size() == 1) seconds.text = stopwatch.seconds();
     }
     seconds.decode = stopwatch.seconds() - seconds.text;
@@ -219,6 +218,7 @@ class Rewriting {
   std::unordered_map<int64_t, std::string> spellings_;
   int64_t held_bytes_ = 0;
   TokenIds prompt_;
+  TokenIds end_tokens_ = folder_.end_tokens();
   bool has_ended_ = false;
   Rewritten result_;
 };

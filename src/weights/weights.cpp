@@ -11,7 +11,32 @@ namespace {
 constexpr std::string_view kMismatch =
     ". The weights are not those that config.json describes; check that they are for this model";
 
+// GGUF has no way to tell leading axes of size 1 from none.
+bool same_but_for_leading_ones(const Shape& stored, const Shape& wanted) {
+  if (stored.empty() || stored.size() > wanted.size()) return false;
+  Shape padded(wanted.size() - stored.size(), 1);
+  padded.insert(padded.end(), stored.begin(), stored.end());
+  return padded == wanted;
+}
+
+// The piece's rows alone, in f32. It is changed to take all of those.
+Tensor decode_rows_of(const StoredTensor& stored, Piece& piece) {
+  const Tensor rows = Tensor::empty({piece.row_count(), element_count(piece.shape) / piece.shape[0]});
+  for (int64_t row = 0; const auto& [start, count] : piece.rows) {
+    stored.decode_rows(start, rows.slice(0, row, row + count));
+    row += count;
+  }
+  piece.shape = rows.shape();
+  piece.rows = {{0, rows.size(0)}};
+  return rows;
+}
+
 }  // namespace
+
+Weight::Weight(const WeightSet& set, Declaration declaration) : set_(set), declaration_(std::move(declaration)) {
+  if (declaration_.form == Declaration::Form::matrix && !declaration_.transform)
+    quantized_bytes_ = QuantizedMatrix::bytes_for(declaration_.layout, set.checkpoint());
+}
 
 const Tensor& Weight::tensor() {
   load();
@@ -21,6 +46,23 @@ const Tensor& Weight::tensor() {
 const Packed& Weight::packed() {
   load();
   return *packed_;
+}
+
+// An adapter that can't be a side branch is added anew each time, so the memory is still what was planned.
+std::shared_ptr<const Packed> Weight::matrix() {
+  load();
+  if (!quantized_) return packed_;
+  std::shared_ptr<const Packed> matrix = decoded_.lock();
+  if (matrix) return matrix;
+  decoded_ = matrix = builder_ ? pack_matrix() : quantized_->decode(declaration_.dtype);
+  if (builder_) set_.drop_pages(declaration_.layout);
+  return matrix;
+}
+
+std::unique_ptr<Packed> Weight::pack_matrix() const {
+  Backend& backend = set_.ops().backend();
+  return builder_ && !declaration_.transform ? backend.pack_patched(builder_(), declaration_.dtype)
+                                             : backend.pack_matrix(host_values(), declaration_.dtype);
 }
 
 void Weight::load() {
@@ -33,8 +75,12 @@ void Weight::load() {
     case Declaration::Form::filter: packed_ = backend.pack_filter(host_values(), dtype); break;
     case Declaration::Form::stack: packed_ = backend.pack_stack(host_matrices(), dtype); break;
     case Declaration::Form::matrix:
-      packed_ = builder_ && !declaration_.transform ? backend.pack_patched(builder_(), dtype)
-                                                    : backend.pack_matrix(host_values(), dtype);
+      if (stays_quantized()) {
+        quantized_.emplace(set_.ops(), declaration_.layout, set_.checkpoint(),
+                           [this](const Piece& piece) { return read_alone(piece); });
+      } else {
+        packed_ = pack_matrix();
+      }
       break;
   }
   set_.drop_pages(declaration_.layout);
@@ -52,16 +98,20 @@ Tensor Weight::host_values() const {
 std::vector<Tensor> Weight::host_matrices() const {
   if (builder_) throw std::logic_error("a stack takes no adapters");
   std::vector<Tensor> matrices;
-  for (Piece piece : declaration_.layout) {
-    piece.destination = 0;
-    matrices.push_back(set_.read({piece}));
-  }
+  for (const Piece& piece : declaration_.layout) matrices.push_back(read_alone(piece));
   return matrices;
+}
+
+Tensor Weight::read_alone(Piece piece) const {
+  piece.destination = 0;
+  return set_.read({piece});
 }
 
 void Weight::release() {
   tensor_ = {};
   packed_.reset();
+  quantized_.reset();
+  decoded_.reset();
 }
 
 void Weight::build_with(Builder builder) {
@@ -85,13 +135,13 @@ void WeightSet::claim(const Piece& piece) {
     throw InputError(concat(checkpoint_.name, ": the tensor ", quote(piece.name), " is missing", kMismatch));
   }
   const StoredTensor& stored = found->second;
-  if (stored.shape != piece.shape) {
+  if (!same_but_for_leading_ones(stored.shape, piece.shape) || (stored.scales && stored.shape != piece.shape)) {
     stored.file.refuse(concat(quote(piece.name), " has the shape ", to_string(stored.shape), ", not ",
                               to_string(piece.shape), kMismatch));
   }
-  if (!is_compute_type(stored.dtype) && stored.dtype != DType::f64) {
+  if (is_integer(stored.dtype) || stored.dtype == DType::f8_e8m0) {
     stored.file.refuse(concat(quote(piece.name), " is ", name_of(stored.dtype),
-                              ", and quantised weights are not supported. Use an f32, f16 or bf16 checkpoint"));
+                              ", which is not supported. Use an f32, f16, bf16, fp8 or GGUF checkpoint"));
   }
   claimed_.insert(piece.name);
 }
@@ -109,7 +159,13 @@ void WeightSet::refuse_unclaimed(const std::function<bool(std::string_view)>& is
 
 Tensor WeightSet::read(const Layout& layout) const {
   if (!ops_.backend().computes()) return Tensor::placeholder(shape_of(layout));
-  return lay_out(layout, [this](const Piece& piece) { return checkpoint_.tensors.at(piece.name).view(); });
+  Layout pieces = layout;
+  std::map<const Piece*, Tensor> sources;
+  for (Piece& piece : pieces) {
+    const StoredTensor& stored = checkpoint_.tensors.at(piece.name);
+    sources[&piece] = stored.is_encoded() ? decode_rows_of(stored, piece) : stored.view();
+  }
+  return lay_out(pieces, [&sources](const Piece& piece) { return sources.at(&piece); });
 }
 
 Tensor WeightSet::upload_rows(Piece table, std::span<const int64_t> rows) const {
@@ -206,8 +262,11 @@ int64_t WeightSet::loaded_bytes() const {
 
 int64_t WeightSet::staging_bytes() const {
   int64_t largest = 0;
-  for (const Weight& weight : weights_) largest = std::max(largest, element_count(weight.declaration().shape));
-  return 2 * largest * size_of(DType::f32);  // the file's pages and one copy
+  for (const Weight& weight : weights_) {
+    const int64_t in_f32 = element_count(weight.declaration().shape) * size_of(DType::f32);
+    largest = std::max(largest, weight.stays_quantized() ? weight.bytes() : in_f32);
+  }
+  return 2 * largest;  // the file's pages and one copy
 }
 
 Scope Scope::operator/(std::string_view name) const {

@@ -10,7 +10,7 @@
 #include "backends/ops.h"
 #include "formats/checkpoint.h"
 #include "ranks/ranks.h"
-#include "weights/layout.h"
+#include "weights/quantized_matrix.h"
 
 namespace mutoscope {
 
@@ -43,16 +43,21 @@ class Weight {
   // Gives the laid-out rows, in order.
   using Builder = std::function<std::vector<PatchedRows>()>;
 
-  Weight(const WeightSet& set, Declaration declaration) : set_(set), declaration_(std::move(declaration)) {}
+  Weight(const WeightSet& set, Declaration declaration);
 
   const Declaration& declaration() const { return declaration_; }
-  int64_t bytes() const { return element_count(declaration_.shape) * size_of(declaration_.dtype); }
-  bool is_loaded() const { return tensor_ || packed_; }
+  bool stays_quantized() const { return quantized_bytes_.has_value(); }
+  int64_t bytes() const {
+    return quantized_bytes_.value_or(element_count(declaration_.shape) * size_of(declaration_.dtype));
+  }
+  bool is_loaded() const { return tensor_ || packed_ || quantized_; }
 
   // For the plain form.
   const Tensor& tensor();
-  // For the other forms.
+  // For filters and stacks.
   const Packed& packed();
+  // One that stays quantised is decoded here, unless an earlier result is still held.
+  std::shared_ptr<const Packed> matrix();
   void load();
   void release();
   // Releases it, and from now on loads it with `builder` or, if that is empty, straight from the checkpoint.
@@ -62,13 +67,18 @@ class Weight {
 
  private:
   Tensor host_values() const;
+  std::unique_ptr<Packed> pack_matrix() const;
   std::vector<Tensor> host_matrices() const;
+  Tensor read_alone(Piece piece) const;
 
   const WeightSet& set_;
   Declaration declaration_;
   Builder builder_;
   Tensor tensor_;
-  std::unique_ptr<Packed> packed_;
+  std::shared_ptr<const Packed> packed_;
+  std::optional<int64_t> quantized_bytes_;
+  std::optional<QuantizedMatrix> quantized_;
+  std::weak_ptr<const Packed> decoded_;
 };
 
 // The weights of one network. Declaring checks names and shapes against the checkpoint's headers and reads no data, so

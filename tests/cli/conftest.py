@@ -20,6 +20,15 @@ def in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that `auto` is the CPU on every machine
 
+    # Open MPI as root, and on this machine's shared memory alone, which also starts it three times as fast.
+    for name, value in {
+        "ALLOW_RUN_AS_ROOT": "1",
+        "ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "MCA_pml": "ob1",
+        "MCA_btl": "self,sm",
+    }.items():
+        monkeypatch.setenv(f"OMPI_{name}", value)
+
 
 @pytest.fixture
 def model(tmp_path_factory):
@@ -35,7 +44,7 @@ def simulated(tmp_path_factory):
         pytest.skip("the cuda back end is not built; `make test CUDA=1` builds it")
     root = tmp_path_factory.mktemp("simulated")
     shutil.copytree(BUILD / "lib", root / "lib")
-    shutil.copy(module, root / "lib")
+    shutil.copytree(module.parent, root / "lib", dirs_exist_ok=True)
     (root / "lib/libcuda.so.1").symlink_to(module.name)
     (root / "bin").mkdir()
     return shutil.copy(PROGRAM, root / "bin")

@@ -11,26 +11,36 @@ BUILD = PROGRAM.parents[1]
 WAN = ROOT / "tests/cases/wan"
 LTX = ROOT / "tests/cases/ltx2"
 MAGI = ROOT / "tests/cases/magi"
+QWEN = ROOT / "tests/cases/qwen3_moe"
 FOX = ["-p", "a red fox", "-W", "32", "-H", "32", "--video-frames", "5", "--steps", "2"]
 CIRCLE = ["generate", "-p", "a red circle moving left"]
 
 
-def run(*arguments, status=0, program=PROGRAM, **options):
+def launcher(ranks):
+    return ["mpirun", "--oversubscribe", "-n", str(ranks)] if ranks > 1 else []
+
+
+def run(*arguments, status=0, program=PROGRAM, ranks=1, **options):
     done = subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True, errors="replace", timeout=120, **options
+        [*launcher(ranks), program, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=120,
+        **options,
     )
     assert done.returncode == status, done.stderr
     return done
 
 
-def made(*arguments):
+def made(*arguments, **options):
     """The tensors of a run."""
-    run(*arguments, "-o", "made.safetensors")
+    run(*arguments, "-o", "made.safetensors", **options)
     return read_tensors("made.safetensors")
 
 
-def report(*arguments):
-    return json.loads(run(*arguments, "--json").stdout)
+def report(*arguments, **options):
+    return json.loads(run(*arguments, "--json", **options).stdout)
 
 
 def refused(*arguments, **options):
@@ -58,7 +68,7 @@ def read_tensors(path):
         if entry["dtype"] == "BF16":
             values = (np.frombuffer(raw, "<u2").astype("<u4") << 16).view("<f4")
         else:
-            values = np.frombuffer(raw, {"F64": "<f8", "F32": "<f4", "F16": "<f2"}[entry["dtype"]])
+            values = np.frombuffer(raw, {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8"}[entry["dtype"]])
         tensors[name] = values.reshape(entry["shape"]).astype(np.float32)
     return tensors
 

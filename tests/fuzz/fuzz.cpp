@@ -18,7 +18,9 @@
 #include "formats/file.h"
 #include "formats/npz.h"
 #include "mutoscope/pipeline.h"
+#include "pipelines/rewriter.h"
 #include "text/caption.h"
+#include "text/chat.h"
 #include "text/prompt.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
@@ -121,6 +123,8 @@ class Mutator {
   }
 
   std::string damaged(const fs::path& file, const std::string& bytes) {
+    constexpr size_t kGgufHeader = 1100;
+    if (file.extension() == ".gguf") return binary(bytes.substr(0, kGgufHeader)) + bytes.substr(kGgufHeader);
     if (file.extension() == ".json") return json(bytes);
     if (file.extension() == ".safetensors") return safetensors(bytes);
     if (file.extension() != ".zst") return binary(bytes);
@@ -251,6 +255,16 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
                .plan({.prompt = "a fox", .width = 16, .height = 16, .frames = 21, .causal = true, .kv_window = 4});
          }});
   }
+  add_folder("cases/qwen3_moe/moe", [](const fs::path& folder) {
+    rewrite_prompt({.model = folder, .backend = "reference", .max_memory = 200'000'000}, {},
+                   {.prompt = "a cat", .raw = true, .max_tokens = 2}, {});
+    ChatTemplate(Folder(folder)).render("", "");
+  });
+  fs::copy(TESTS_FOLDER "/data/files/types.gguf", scratch);
+  targets.insert(targets.end(), 8, {scratch / "types.gguf", [path = scratch / "types.gguf"] {
+                                      for (const auto& [name, tensor] : open_checkpoint(File::open(path)).tensors)
+                                        convert(tensor.values(), DType::f32);
+                                    }});
   for (const char* tokenizer : {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words",
                                 "data/tokenizers/pairs", "data/tokenizers/spiece"}) {
     add_folder(tokenizer, [&mutator](const fs::path& folder) {

@@ -19,3 +19,10 @@ if(TARGET mutoscope-cuda)
   target_compile_options(mutoscope-gpu-tests PRIVATE -O0)
   gtest_discover_tests(mutoscope-gpu-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endif()
+
+if(TARGET mutoscope-nccl-host)
+  add_library(mutoscope-simulated-nccl SHARED simulated_nccl.cpp)
+  target_link_libraries(mutoscope-simulated-nccl PRIVATE mutoscope-nccl-host mutoscope-simulated-cuda)
+  set_target_properties(mutoscope-simulated-nccl PROPERTIES
+    OUTPUT_NAME mutoscope-nccl LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/simulated")
+endif()

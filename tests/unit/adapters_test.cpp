@@ -76,7 +76,7 @@ Tensor effective(Ops& ops, Weight& weight) {
   for (const SideBranch& branch : weight.side_branches) {
     sum.terms.push_back({scaled(times(identity, *branch.down, {}), branch.strength), branch.up.get()});
   }
-  return times(identity, weight.packed(), sum).permute({1, 0});
+  return times(identity, *weight.matrix(), sum).permute({1, 0});
 }
 
 TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {

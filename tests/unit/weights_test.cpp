@@ -48,12 +48,11 @@ TEST(Layout, PiecesMustFillTheWeight) {
 
 TEST(WeightSet, NamesWhatDoesNotFit) {
   Ops ops = create_ops("reference", "f32", 1);
-  WeightSet weights(ops,
-                    checkpoint_of({{"a.weight", Tensor::zeros({2, 3})}, {"q", Tensor::zeros({4}, DType::f8_e4m3)}}));
+  WeightSet weights(ops, checkpoint_of({{"a.weight", Tensor::zeros({2, 3})}, {"q", Tensor::zeros({4}, DType::i8)}}));
   const Scope root(weights);
   EXPECT_TRUE(is_refused([&] { Linear(root / "a", 3, 2); }, "'a.bias' is missing"));
   EXPECT_TRUE(is_refused([&] { Linear(root / "a", 2, 3); }, "'a.weight' has the shape [2, 3], not [3, 2]"));
-  EXPECT_TRUE(is_refused([&] { (root / "q").plain({4}); }, "'q' is fp8"));
+  EXPECT_TRUE(is_refused([&] { (root / "q").plain({4}); }, "'q' is i8"));
   EXPECT_TRUE(is_refused([&] { weights.refuse_unclaimed([](auto) { return false; }); }, "no place for 'q'"));
   EXPECT_EQ(weights.loaded_bytes(), 0);
 }

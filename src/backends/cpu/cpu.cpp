@@ -99,6 +99,16 @@ class CpuBackend final : public Backend {
 
   void copy(const Tensor& x, const Tensor& y) override { workers_.copy(x, y); }
 
+  void dequantize(const EncodedPart& part, const Tensor& y) override {
+    workers_.run_rows(y, [&](simd::Range rows) {
+      std::vector<float> values(y.size(1));
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        decode_row(part, row, values);
+        simd::convert(reinterpret_cast<std::byte*>(values.data()), DType::f32, y.row(row), y.dtype(), y.size(1));
+      }
+    });
+  }
+
   void add(const Tensor& a, const Tensor& b, const Tensor& y) override {
     workers_.run_rows(y, [&](simd::Range rows) { simd::pair_up(a, simd::Pairing::add, b, y, rows); });
   }

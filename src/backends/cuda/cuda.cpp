@@ -76,9 +76,12 @@ class CudaBackend final : public Backend {
     return std::make_unique<PackedTensor>(host.shape(), dtype, values);
   }
 
+  std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) override {
+    return std::make_unique<PackedTensor>(matrix.shape(), matrix.dtype(), matrix);
+  }
+
   std::unique_ptr<Packed> pack_patched(std::span<const PatchedRows> parts, DType dtype) override {
-    const Tensor sum = sum_patched(parts, dtype);
-    return std::make_unique<PackedTensor>(sum.shape(), dtype, sum);
+    return adopt_matrix(sum_patched(parts, dtype));
   }
 
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {
@@ -86,6 +89,7 @@ class CudaBackend final : public Backend {
   }
 
   void copy(const Tensor& x, const Tensor& y) override { kernels_.copy(x, y); }
+  void dequantize(const EncodedPart& part, const Tensor& y) override { kernels_.dequantize(part, y); }
   void add(const Tensor& a, const Tensor& b, const Tensor& y) override { kernels_.combine(a, {.residual = b}, y); }
   void multiply(const Tensor& a, const Tensor& b, const Tensor& y) override { kernels_.combine(a, {.gate = b}, y); }
 

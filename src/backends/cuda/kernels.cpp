@@ -150,6 +150,19 @@ void Kernels::product(const Tensor& x, const Tensor& matrix, const Tensor& adden
   run(kernel, grid_for({y.row_count(), y.size(2)}, 1), device_.compute());
 }
 
+void Kernels::dequantize(const EncodedPart& part, const Tensor& y) const {
+  const DequantizeKernel kernel{.blocks = rows_of(part.blocks),
+                                .y = rows_of(y),
+                                .width = narrow_size(y.size(1)),
+                                .dtype = part.dtype,
+                                .length_bits = std::countr_zero(static_cast<uint64_t>(block_length_of(part.dtype))),
+                                .block_bytes = narrow_size(size_of(part.dtype)),
+                                .skipped = narrow_size(part.skipped),
+                                .row_factors = part.row_factors ? rows_of(part.row_factors.unsqueeze(1)) : Rows(),
+                                .column_factors = row_of(part.column_factors)};
+  run(kernel, grid_for({y.size(0), vectors_in(y.size(1))}, kVectorsPerThread[0]), device_.compute());
+}
+
 void Kernels::resample(const Tensor& x, const Resampling& options, const Tensor& y) const {
   const ResampleKernel kernel{.x = rows_of(x),
                               .y = rows_of(y),

@@ -22,6 +22,7 @@ class Kernels {
   Tensor contiguous(const Tensor& x, DType dtype) const;
   // x [batch, rows, depth] and matrix [batch, columns, depth], of any strides.
   void product(const Tensor& x, const Tensor& matrix, const Tensor& addend, const Tensor& y) const;
+  void dequantize(const EncodedPart& part, const Tensor& y) const;
   void resample(const Tensor& x, const Resampling& options, const Tensor& y) const;
   // With several rows of scores to each of y, the largest counts.
   void softmax(const Tensor& scores, const Softmax& softmax, const Tensor& y) const;

@@ -8,8 +8,8 @@
 
 namespace mutoscope::cuda {
 
-using Kernel = std::variant<CombineKernel, ScaleShiftKernel, ResampleKernel, ProductKernel, NormKernel, SoftmaxKernel,
-                            SquaresKernel, RmsRopeKernel, SplitRopeKernel>;
+using Kernel = std::variant<CombineKernel, DequantizeKernel, ScaleShiftKernel, ResampleKernel, ProductKernel,
+                            NormKernel, SoftmaxKernel, SquaresKernel, RmsRopeKernel, SplitRopeKernel>;
 
 // Calls `use(body, layout)` with the most that is known about the kernel's layout.
 template <typename Use>

@@ -38,7 +38,7 @@ Tensor Transfers::upload(const Tensor& host, DType dtype) {
   };
   try {
     // The GPU converts far faster than the host does.
-    if (y.count() > 0) send(host, is_compute_type(host.dtype()) ? host.dtype() : DType::f32, y);
+    if (y.count() > 0) send(host, is_compute_type(host.dtype()) || dtype == DType::u8 ? host.dtype() : DType::f32, y);
   } catch (...) {
     hand_over();  // or y would be freed under the pieces on their way
     throw;

@@ -133,6 +133,14 @@ class ReferenceBackend final : public Backend {
 
   void copy(const Tensor& x, const Tensor& y) override { copy_elements(x, y); }
 
+  void dequantize(const EncodedPart& part, const Tensor& y) override {
+    Row row(y.size(1));
+    for (int64_t index = 0; index < y.size(0); ++index) {
+      decode_row(part, index, row);
+      write_row(row, y, index);
+    }
+  }
+
   void add(const Tensor& a, const Tensor& b, const Tensor& y) override { pair_up(a, b, y, std::plus()); }
   void multiply(const Tensor& a, const Tensor& b, const Tensor& y) override { pair_up(a, b, y, std::multiplies()); }
 

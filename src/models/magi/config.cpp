@@ -70,10 +70,6 @@ TransformerConfig TransformerConfig::read(const Json& whole) {
   if (result.head_dim % 8 != 0) config["kv_channels"].refuse("must be a multiple of 8");
   if (in_channels % copies != 0) config["in_channels"].refuse("must be even with half_channel_vae");
   if (!std::isnormal(result.input_scale)) config["x_rescale_factor"].refuse("can't be divided by");
-  if (whole["engine_config"]["fp8_quant"].boolean_or(false)) {
-    whole["engine_config"]["fp8_quant"].refuse(
-        "is set, and fp8 weights are not supported. Use the model without _quant");
-  }
   return result;
 }
 

@@ -82,13 +82,17 @@ std::vector<Tensor> Transformer::forward(std::span<const Chunk> chunks, const Sh
       };
       const Stream& stream = streams[i];
       // The gate comes before the norm.
-      const auto add = [&](const LearnedNorm& norm, const Tensor& gated) {
-        ops_.add(stream.x, ops_.normalize(gated, norm.norm(), DType::f32), stream.x);
+      const auto add = [&](const Tensor& x, const LearnedNorm& norm, const Tensor& gated) {
+        ops_.add(x, ops_.normalize(gated, norm.norm(), DType::f32), x);
       };
       const Tensor gates =
           block.gates(stream.condition, {.activation = Activation::tanh}, DType::f32).reshape({2, config_.width()});
-      add(block.after_attention, block.attention(stream.x, stream.context, stream.angles, recall, gates[0]));
-      add(block.after_feed_forward, block.feed_forward(stream.x, gates[1]));
+      add(stream.x, block.after_attention, block.attention(stream.x, stream.context, stream.angles, recall, gates[0]));
+      for_token_slices(stream.x.size(0),
+                       {&block.first, block.first_gate ? &*block.first_gate : &block.first, &block.second},
+                       [&](const auto& own) {
+                         add(own(stream.x), block.after_feed_forward, block.feed_forward(own(stream.x), gates[1]));
+                       });
     }
     progress(blocks_.done_after(layer));
   });

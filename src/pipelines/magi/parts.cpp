@@ -15,7 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kBaseWeights = "inference_weight";
-constexpr std::string_view kDistilledWeights = "inference_weight.distill";
 constexpr const char* kSpecialTokens = "special_tokens.npz";
 
 bool is_folder(const fs::path& path) {
@@ -32,6 +31,22 @@ bool is_file(const fs::path& path) {
 std::string name_of(const fs::path& folder) {
   std::error_code error;
   return folder.empty() ? "" : (fs::absolute(folder, error) / "").lexically_normal().parent_path().filename();
+}
+
+// Which of the published forms a model's weights have. Each has a folder name of its own.
+struct Form {
+  std::string folder() const { return concat(kBaseWeights, fp8 ? ".fp8" : "", distilled ? ".distill" : ""); }
+  bool is_in(const fs::path& top) const { return is_folder(top / folder()) || name_of(top) == folder(); }
+
+  bool distilled;
+  bool fp8;
+};
+
+std::optional<Form> form_in(const fs::path& top) {
+  for (const Form form : {Form{true, false}, {false, false}, {true, true}, {false, true}}) {
+    if (form.is_in(top)) return form;
+  }
+  return {};
 }
 
 // The first of these that holds a config, or else the first.
@@ -52,15 +67,18 @@ Folder find_part(const fs::path& top, const std::string& name, const Json& confi
 }
 
 // `load` is where the config says that they are.
-fs::path find_weights(const fs::path& top, bool top_is_given, const fs::path& load, std::string_view subfolder) {
+fs::path find_weights(const fs::path& top, bool top_is_given, const fs::path& load, const Form& form) {
+  const std::string subfolder = form.folder();
   std::vector<fs::path> places{top, top / load, top / "ckpt/magi" / load.filename()};
   if (!top_is_given) places.push_back(load);
   for (const fs::path& place : places) {
     if (is_folder(place / subfolder)) return place / subfolder;
   }
-  const std::string_view other = subfolder == kBaseWeights ? kDistilledWeights : kBaseWeights;
-  if (is_folder(top / other) || name_of(top) == other) {
-    throw InputError(concat(top.string(), ": holds ", subfolder == kBaseWeights ? "distilled" : "base",
+  // The tensors themselves say whether they are fp8.
+  const Form other_type{form.distilled, !form.fp8};
+  if (is_folder(top / other_type.folder())) return top / other_type.folder();
+  if (Form{!form.distilled, false}.is_in(top) || Form{!form.distilled, true}.is_in(top)) {
+    throw InputError(concat(top.string(), ": holds ", form.distilled ? "base" : "distilled",
                             " weights, and the config is for the other kind. Use the config of this model"));
   }
   const bool has_weights =
@@ -86,26 +104,23 @@ std::optional<Found> find_parts(const Options& options) {
   fs::path top = has_folder ? fs::path(named) : fs::path(config_file).parent_path();
   if (top.empty()) top = ".";
   Json config = config_file.empty() ? Json::parse("null", "") : Json::parse(File::open(config_file));
-  bool distilled = is_folder(top / kDistilledWeights) || name_of(top) == kDistilledWeights;
+  std::optional<Form> form = form_in(top);
   if (config_file.empty()) {
-    if (is_folder(top / "inference_weight.fp8") || is_folder(top / "inference_weight.fp8.distill"))
-      throw InputError(options.model + ": holds fp8 weights, which are not supported. Use the model without _quant");
-    if (!distilled && !is_folder(top / kBaseWeights) && name_of(top) != kBaseWeights) return std::nullopt;
+    if (!form) return std::nullopt;
   } else {
     if (!config.is_object() || !config["model_config"]) return std::nullopt;
-    distilled = config["engine_config"]["distill"].boolean_or(false);
+    form = {config["engine_config"]["distill"].boolean_or(false),
+            config["engine_config"]["fp8_quant"].boolean_or(false)};
     TransformerConfig::read(config);  // its faults come before those of the weights
   }
 
   const Json paths = config["runtime_config"];
-  const std::string weights =
-      !options.diffusion_model.empty()
-          ? options.diffusion_model
-          : find_weights(top, has_folder, paths["load"].string_or("."), distilled ? kDistilledWeights : kBaseWeights)
-                .string();
+  const std::string weights = !options.diffusion_model.empty()
+                                  ? options.diffusion_model
+                                  : find_weights(top, has_folder, paths["load"].string_or("."), *form).string();
   const Checkpoint checkpoint =
       is_folder(weights) ? open_checkpoint(Folder(weights)) : open_checkpoint(File::open(weights));
-  if (!config) config = published_config(checkpoint, distilled);
+  if (!config) config = published_config(checkpoint, form->distilled);
   if (!config) throw InputError(weights + ": is of neither published size. Give its config with --config");
   const Folder text = options.t5xxl.empty() || !is_folder(options.t5xxl) ? find_part(top, "t5", paths["t5_pretrained"])
                                                                          : first_part({options.t5xxl});

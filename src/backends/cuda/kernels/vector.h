@@ -7,14 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/dtype.h"
+#include "core/quantized.h"
 
 // All code in this folder runs on the GPU, and on the CPU in the tests.
-#ifdef __CUDACC__
-#define MUTOSCOPE_INLINE __host__ __device__ __forceinline__
-#else
-#define MUTOSCOPE_INLINE inline
-#endif
 // An array stays in registers only if its loops are unrolled.
 #ifdef __CUDA_ARCH__
 #define MUTOSCOPE_UNROLL _Pragma("unroll 8")

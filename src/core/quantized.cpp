@@ -1,0 +1,44 @@
+#include "core/quantized.h"
+
+#include <array>
+
+namespace mutoscope::quantized {
+namespace {
+
+// With the type known, and on 16 elements that share their scales, the compiler hoists those and uses vectors.
+template <DType Type>
+[[gnu::flatten]] void decode_as(const uint8_t* blocks, int64_t first, int64_t count, float* __restrict to) {
+  constexpr unsigned kRun = 16;
+  const int64_t length = block_length_of(Type);
+  const int64_t size = size_of(Type);
+  Block block{blocks + first / length * size};
+  for (auto i = static_cast<unsigned>(first % length); count > 0;) {
+    const int64_t taken = i % kRun == 0 && count >= kRun ? kRun : 1;
+    if (taken == kRun) {
+#pragma GCC unroll 16
+      for (unsigned j = 0; j < kRun; ++j) to[j] = element(Type, block, i / kRun % 16 * kRun + j);
+    } else {
+      *to = element(Type, block, i);
+    }
+    to += taken;
+    count -= taken;
+    i += taken;
+    if (i < length) continue;
+    block.bytes += size;
+    i = 0;
+  }
+}
+
+}  // namespace
+
+void decode(const std::byte* blocks, DType dtype, int64_t first, int64_t count, float* to) {
+  if (!is_blocked(dtype)) return widen(blocks + first * size_of(dtype), dtype, 1, count, to);
+  constexpr std::array kDecoders{decode_as<DType::q4_0>, decode_as<DType::q4_1>, decode_as<DType::q5_0>,
+                                 decode_as<DType::q5_1>, decode_as<DType::q8_0>, decode_as<DType::q2_k>,
+                                 decode_as<DType::q3_k>, decode_as<DType::q4_k>, decode_as<DType::q5_k>,
+                                 decode_as<DType::q6_k>};
+  kDecoders.at(static_cast<size_t>(dtype) - static_cast<size_t>(DType::q4_0))(reinterpret_cast<const uint8_t*>(blocks),
+                                                                              first, count, to);
+}
+
+}  // namespace mutoscope::quantized

@@ -1,0 +1,306 @@
+"""Real mpirun jobs."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cases import CASES, check_case, name_of
+from support import (
+    BUILD,
+    CIRCLE,
+    FOX,
+    LTX,
+    MAGI,
+    PROGRAM,
+    QWEN,
+    ROOT,
+    WAN,
+    edit_json,
+    launcher,
+    made,
+    read_tensors,
+    refused,
+    relative_error,
+    report,
+    run,
+    write_sparse,
+)
+
+pytestmark = pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="built without Open MPI")
+
+SHARED_CASES = [path for path in CASES if path.parent.name != "lora"]
+TINY_WAN = ["generate", "-m", WAN / "t2v", *FOX]
+TINY_LTX = [
+    "generate",
+    "-m",
+    LTX / "dev",
+    "-p",
+    "rain",
+    "-W",
+    64,
+    "-H",
+    64,
+    "--video-frames",
+    9,
+    "--steps",
+    2,
+    "--stg-blocks",
+    1,
+]
+TINY_MAGI = ["generate", "-m", MAGI / "base", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
+TINY_MAGI += ["-p", "a fox", "-W", 32, "-H", 32, "--video-frames", 48, "--chunk-frames", 2, "--steps", 8, "--no-decode"]
+
+
+def messages_in(stderr):
+    return [line for line in stderr.splitlines() if line.startswith("mutoscope: ")]
+
+
+def refused_on(ranks, *arguments, **options):
+    before = sorted(Path.cwd().iterdir())
+    (message,) = messages_in(run(*arguments, ranks=ranks, status=2, **options).stderr)
+    assert sorted(Path.cwd().iterdir()) == before
+    return message
+
+
+def assert_same(got, expected):
+    assert got.keys() == expected.keys()
+    for name in expected:
+        assert relative_error(got[name], expected[name]) < 2e-5, name
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("path", SHARED_CASES, ids=name_of)
+def test_case(path, ranks, tmp_path):
+    try:
+        check_case(path, tmp_path, ranks=ranks)
+    except AssertionError as fault:
+        heads = re.search(r"has (\d+) attention heads?, so", str(fault))
+        if not heads or int(heads[1]) >= ranks:
+            raise
+        pytest.skip("the model has fewer heads than ranks")
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "teams"),
+    [
+        (TINY_WAN, 2, 2),
+        (TINY_WAN, 6, 2),
+        (TINY_LTX, 4, 2),
+        (TINY_LTX, 3, 3),
+        (TINY_LTX, 4, 4),
+        (TINY_MAGI, 4, 2),
+        (TINY_MAGI, 3, 3),
+    ],
+)
+def test_guidance_passes_are_shared_out(command, ranks, teams):
+    assert_same(made(*command, "--guidance-ranks", teams, ranks=ranks), made(*command))
+    alone = report(*command, "--dry-run")["plan"]["networks"]["transformer"]["flops"]
+    plans = report(*command, "--dry-run", "--ranks", teams, "--guidance-ranks", teams)["plan"]["ranks"]
+    assert max(plan["networks"]["transformer"]["flops"] for plan in plans) < 0.75 * alone
+
+
+def test_a_team_may_have_no_pass_in_a_second_stage():
+    command = [*TINY_LTX, "--upsampler", LTX.parent / "ltx2_options/upsampler", "--no-decode"]
+    assert_same(made(*command, "--guidance-ranks", 2, ranks=2), made(*command))
+
+
+def test_all_ranks_skip_the_same_steps():
+    command = [*CIRCLE, "--cache-mode", "flowcache", "--cache-threshold", 0.2, "--no-decode", "-o"]
+    alone, shared = report(*command, "a.safetensors"), report(*command, "b.safetensors", ranks=2)
+    assert shared["cache"] == alone["cache"]
+    assert alone["cache"]["reused_steps"] > 0
+    assert_same(read_tensors("b.safetensors"), read_tensors("a.safetensors"))
+
+
+def test_a_random_seed_and_a_piped_prompt_are_rank_0s():
+    done = run(
+        "generate",
+        "--prompt-file",
+        "/dev/stdin",
+        "-s",
+        -1,
+        "--json",
+        "-o",
+        "a.safetensors",
+        ranks=2,
+        input="a red circle moving left",
+    )
+    assert_same(read_tensors("a.safetensors"), made(*CIRCLE, "-s", json.loads(done.stdout)["settings"]["seed"]))
+    assert done.stderr.count("running on the CPU") == 1
+
+
+def test_other_commands_run_once():
+    assert run("--version", ranks=2).stdout == run("--version").stdout
+    inspect = ["lora", "inspect", ROOT / "models/loras/grow.safetensors"]
+    assert run(*inspect, ranks=2).stdout == run(*inspect).stdout
+
+
+def test_a_split_that_can_not_work_is_refused_with_the_counts_that_can():
+    counts = "Use 1 to 4 ranks, or a multiple of 2 up to 8 with --guidance-ranks 2"
+    assert counts in refused_on(5, *TINY_WAN)
+    assert counts in refused(*TINY_WAN, "--dry-run", "--ranks", 5)
+    assert refused_on(3, *TINY_WAN, "--guidance-ranks", 2).endswith("It can be 1")
+    assert "It can be 1, 2 or 4" in refused(*TINY_LTX, "--dry-run", "--ranks", 8, "--guidance-ranks", 8)
+    assert "1 guidance pass " in refused(*TINY_WAN, "--cfg-scale", 1, "--dry-run", "--ranks", 2, "--guidance-ranks", 2)
+    assert "Use 1 to 8 ranks" in refused("rewrite", "-m", QWEN / "moe", "--dry-run", "--ranks", 9)
+    assert "mpirun" in refused(*TINY_WAN, "--ranks", 2)
+    for flag in ("--ranks", "--guidance-ranks"):
+        assert flag in refused(*TINY_WAN, "--dry-run", flag, 0)
+
+
+def test_a_mistake_gets_one_message_whichever_ranks_find_it():
+    assert refused_on(3, *TINY_WAN, "--steps", 0).startswith("mutoscope: --steps")
+    assert "--nonsense" in refused_on(2, "generate", "--nonsense")
+    assert "its folder does not exist" in refused_on(2, *TINY_WAN, "-o", "absent/fox.mp4")
+    for flags, words in (
+        (["-m", "absent"], "no such folder"),
+        (["-s", 1, "-W", 64], "rank 0 has"),
+        (["--backend", "reference"], "--backend"),
+    ):
+        message = refused_on(2, *TINY_WAN, ":", "-n", 1, PROGRAM, *TINY_WAN, *flags)
+        assert message.startswith("mutoscope: rank 2: ")
+        assert words in message
+
+
+def test_another_mpis_launcher_is_refused(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    assert "Open MPI's mpirun" in refused(*CIRCLE)
+
+
+def test_mpi_is_not_loaded_without_a_launcher(monkeypatch):
+    monkeypatch.setenv("LD_DEBUG", "files")
+    assert "libmpi" not in run(*TINY_WAN, "-o", "fox.safetensors").stderr
+
+
+def start_long_video(*flags, program=PROGRAM):
+    """Returns once some chunks are finished, with the ranks' process ids."""
+    command = [program, "generate", "-m", "demo-causal", "-p", "a red circle moving left", "--video-frames", "99993"]
+    job = subprocess.Popen(
+        [*launcher(2), *command, *flags, "-o", "long.safetensors"], stderr=subprocess.PIPE, text=True
+    )
+    deadline = time.monotonic() + 100
+    while not any(path.stat().st_size > 100_000 for path in Path.cwd().glob(".mutoscope-partial-*/output")):
+        assert job.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    ranks = {}
+    for child in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
+        ranks[int(re.findall(rb"OMPI_COMM_WORLD_RANK=(\d+)", Path(f"/proc/{child}/environ").read_bytes())[0])] = int(
+            child
+        )
+    return job, ranks
+
+
+@pytest.mark.parametrize(("rank", "how"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGTERM)])
+def test_when_a_rank_is_killed_all_stop_and_leave_nothing(rank, how):
+    job, ranks = start_long_video()
+    os.kill(ranks[rank], how)
+    stderr = job.communicate(timeout=10)[1]
+    assert job.returncode != 0
+    assert messages_in(stderr) == ([] if rank == 0 else ["mutoscope: a rank was killed, so all have stopped"])
+    assert not any(Path(f"/proc/{process}").exists() for process in ranks.values())
+    assert list(Path.cwd().iterdir()) == []
+
+
+def test_a_rank_that_fails_in_the_middle_stops_the_others(model):
+    path = model / "transformer/diffusion_pytorch_model.safetensors"
+    write_sparse(path, {name: values.shape for name, values in read_tensors(path).items()})
+    with path.open("r+b") as file:
+        file.seek(8 + int.from_bytes(file.read(8), "little"))
+        file.write(b"\xff" * (path.stat().st_size - file.tell()))
+    (message,) = messages_in(run(*TINY_WAN, ":", "-n", 1, PROGRAM, *TINY_WAN, "-m", model, ranks=2, status=1).stderr)
+    assert "NaN" in message
+    assert list(Path.cwd().iterdir()) == []
+
+
+def test_ctrl_c_keeps_the_finished_chunks():
+    job, _ = start_long_video()
+    job.send_signal(signal.SIGINT)
+    (message,) = messages_in(job.communicate(timeout=10)[1])
+    assert "The finished chunks are kept" in message
+    assert len(read_tensors("long.safetensors")["video"]) >= 9
+
+
+def widened(folder):
+    """The tiny Wan with 12 blocks of Wan 1.3B's width, as sparse files."""
+    shutil.copytree(WAN / "two_experts", folder)
+    edit_json(folder / "model_index.json", transformer_2=[None, None], boundary_ratio=None)
+    path = folder / "transformer/diffusion_pytorch_model.safetensors"
+    grown = {40: 1536, 6 * 40: 6 * 1536, 72: 8960}
+    shapes = {
+        re.sub(r"^blocks\.\d+", f"blocks.{layer}", name): [grown.get(size, size) for size in values.shape]
+        for name, values in read_tensors(path).items()
+        for layer in range(12)
+    }
+    write_sparse(path, shapes)
+    edit_json(
+        folder / "transformer/config.json", num_attention_heads=12, attention_head_dim=128, ffn_dim=8960, num_layers=12
+    )
+    return 4 * sum(int(np.prod(shape)) for name, shape in shapes.items() if name.startswith("blocks."))
+
+
+def test_a_rank_holds_only_its_slices_even_while_it_loads(tmp_path):
+    blocks = widened(tmp_path / "wide")
+    command = ["generate", "-m", "wide", *FOX, "--steps", 1, "--cfg-scale", 1, "--no-decode", "--type", "f32"]
+    plans = report(*command, "--dry-run", "--ranks", 4)["plan"]["ranks"]
+    whole = report(*command, "--dry-run")["plan"]["networks"]["transformer"]["weight_bytes"]
+    rest = whole - blocks
+    assert all(plan["networks"]["transformer"]["weight_bytes"] - rest < 0.26 * blocks for plan in plans)
+    program = report(*TINY_WAN, "--no-decode", ranks=4)["peak_bytes"]
+    assert report(*command, ranks=4)["peak_bytes"] - program - rest < 0.3 * blocks
+
+
+def test_the_plan_counts_the_traffic_of_a_ring():
+    config = json.loads((WAN / "t2v/transformer/config.json").read_text())
+    width = config["num_attention_heads"] * config["attention_head_dim"]
+
+    def traffic(frames):
+        plans = report(*TINY_WAN, "--video-frames", frames, "--dry-run", "--ranks", 4)["plan"]["ranks"]
+        return plans[3]["networks"]["transformer"]["traffic_bytes"]
+
+    # Four more tokens, in two steps of two passes. A block sums three results and the squares of two Qs and a K.
+    assert traffic(9) - traffic(5) == 4 * 2 * 2 * config["num_layers"] * (3 * width + 3) * 4 * (2 * 3 / 4)
+    assert "traffic" in run(*TINY_WAN, "--dry-run", "--ranks", 4).stdout
+
+
+@pytest.fixture
+def gpus(simulated, monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU_COUNT", "4")
+    monkeypatch.setenv("SIMULATED_GPU_LOG", "calls")
+    if not (BUILD / "simulated/libmutoscope-nccl.so").exists():
+        pytest.skip("built without NCCL")
+    return {"program": simulated}
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        (TINY_WAN, []),
+        (TINY_LTX, ["--guidance-ranks", 2]),
+        (["rewrite", "-m", QWEN / "moe", "-p", "a cat", "--raw", "--max-tokens", 4], []),
+    ],
+)
+def test_simulated_gpus_exchange_through_nccl(gpus, command, flags):
+    command = [*command, "--type", "f32"]
+    assert_same(made(*command, *flags, "--backend", "cuda", ranks=4, **gpus), made(*command))
+    assert "nccl" in Path("calls").read_text()
+
+
+def test_without_nccl_they_exchange_through_the_host(gpus):
+    root = shutil.copytree(Path(gpus["program"]).parents[1], "copy")
+    Path(root, "lib/libmutoscope-nccl.so").unlink()
+    command = [*TINY_WAN, "--type", "f32"]
+    assert "through the host" in run(*command, "-o", "a.safetensors", ranks=2, program="copy/bin/mutoscope").stderr
+    assert_same(read_tensors("a.safetensors"), made(*command))
+
+
+def test_ranks_do_not_share_a_gpu(gpus, monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU_COUNT", "2")
+    assert "one rank for each GPU" in refused_on(3, *TINY_WAN, **gpus)

@@ -1,0 +1,101 @@
+// A stand-in for NCCL on the simulated GPU, written from its documentation. Ranks exchange through files in the working
+// folder. It is as unkind as a communicator that doesn't block may be: a call takes effect only once it has been
+// polled.
+#include <nccl.h>
+
+#include <atomic>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "core/text.h"
+#include "simulated/gpu.h"
+
+using simulated::require;
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name): NVIDIA's names
+struct ncclComm {
+  std::string folder;
+  int rank;
+  int size;
+  std::function<void()> pending = [] {};
+  int64_t calls = 0;
+  std::shared_ptr<std::atomic<bool>> aborted = std::make_shared<std::atomic<bool>>(false);
+};
+
+namespace {
+
+// `use` gets each rank's bytes in turn.
+ncclResult_t exchange(ncclComm& communicator, cudaStream_t stream, const void* data, size_t bytes,
+                      const std::function<void(int rank, const char* bytes)>& use) {
+  require(!communicator.pending, "NCCL was called while its last call was in progress");
+  require(simulated::is_device_memory(data), "NCCL takes only the GPU's memory");
+  simulated::log("nccl");
+  communicator.calls += 1;
+  const auto work = [=, own = communicator] {
+    const auto path = [&own](int rank) { return mutoscope::concat(own.folder, "/", own.calls, "-", rank); };
+    std::ofstream(path(own.rank) + ".part").write(static_cast<const char*>(data), static_cast<std::streamsize>(bytes));
+    std::filesystem::rename(path(own.rank) + ".part", path(own.rank));
+    std::vector<char> theirs(bytes);
+    for (int rank = 0; rank < own.size; ++rank) {
+      for (; !std::filesystem::exists(path(rank)); std::this_thread::yield()) {
+        if (*own.aborted) return;
+      }
+      require(std::filesystem::file_size(path(rank)) == bytes, "the ranks' calls differ");
+      std::ifstream(path(rank)).read(theirs.data(), static_cast<std::streamsize>(bytes));
+      use(rank, theirs.data());
+    }
+  };
+  communicator.pending = [=] { simulated::enqueue(stream, work); };
+  return ncclInProgress;
+}
+
+}  // namespace
+
+const char* ncclGetErrorString(ncclResult_t /*result*/) { return "a simulated error"; }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  *id = {"nccl-XXXXXX"};
+  return mkdtemp(id->internal) == nullptr ? ncclSystemError : ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  require(config->blocking == 0 && std::filesystem::is_directory(id.internal),
+          "NCCL needs rank 0's id, and must not block");
+  *communicator = new ncclComm{id.internal, rank, size};
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
+  *state = communicator->pending ? ncclInProgress : ncclSuccess;
+  if (communicator->pending) std::exchange(communicator->pending, {})();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  *communicator->aborted = true;
+  delete communicator;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t operation,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  require(type == ncclFloat32 && operation == ncclSum, "only sums of f32 are simulated");
+  return exchange(*communicator, stream, from, count * sizeof(float), [=](int rank, const char* bytes) {
+    auto* sums = static_cast<float*>(to);
+    for (size_t i = 0; i < count; ++i) sums[i] = (rank == 0 ? 0 : sums[i]) + reinterpret_cast<const float*>(bytes)[i];
+  });
+}
+
+ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  require(type == ncclUint8, "only bytes are simulated");
+  return exchange(*communicator, stream, from, count, [=](int rank, const char* bytes) {
+    if (rank == root) std::memcpy(to, bytes, count);
+  });
+}
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
