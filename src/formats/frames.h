@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <stop_token>
@@ -14,6 +16,21 @@ namespace mutoscope {
 // -1..1. A video is first resampled to `fps`, if that is given. A picture is one frame at any rate.
 Tensor read_frames(const std::string& path, int64_t width, int64_t height, std::optional<double> fps,
                    int64_t most_frames, const std::stop_token& stop);
+
+// A picture, or a video's first frame, at its own size and as a viewer shows it: upright, and over white where it is
+// transparent. f32 [height, width, 3] in -1..1.
+Tensor read_picture(const std::string& path, const std::stop_token& stop);
+
+enum class Filter : uint8_t { lanczos, bicubic, bilinear };
+
+// Stretches a picture such as read_picture gives. The result is Pillow's for 8 bits, to the last one.
+Tensor resized(const Tensor& picture, int64_t width, int64_t height, Filter filter);
+
+// A picture's values and its 8-bit levels.
+inline float value_of_level(int level) { return static_cast<float>(level) / 127.5F - 1; }
+inline uint8_t level_of_value(float value) {
+  return static_cast<uint8_t>(std::lrint((std::clamp(value, -1.0F, 1.0F) + 1) * 127.5F));
+}
 
 // The width and height that a viewer shows: upright, and with square pixels.
 std::pair<int64_t, int64_t> picture_size(const std::string& path, const std::stop_token& stop);

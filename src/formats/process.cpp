@@ -111,6 +111,8 @@ void Process::finish() {
   if (WEXITSTATUS(status) != 0) throw RunError(concat(name_, " failed with status ", WEXITSTATUS(status), complaint()));
 }
 
+std::string Process::log() const { return std::string(File::open(concat("/proc/self/fd/", log_.get())).contents()); }
+
 void Process::check_for_stop() const {
   if (stop_.stop_requested()) throw Cancelled("interrupted");
 }

@@ -29,6 +29,8 @@ class Process {
   void write(std::string_view bytes);
   // Ends the input and waits for the program to succeed.
   void finish();
+  // What it has written to its standard error.
+  std::string log() const;
 
  private:
   void check_for_stop() const;

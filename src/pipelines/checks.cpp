@@ -139,7 +139,6 @@ void refuse_flags_but_for(std::initializer_list<Feature> features, const Request
       {Feature::causal, "--kv-positions", request.kv_positions.has_value()},
       {Feature::magi, "--kv-budget", request.kv_budget.has_value()},
       {Feature::magi, "--kv-queries", request.kv_queries.has_value()},
-      {Feature::magi, "--init-img", !request.init_image.empty()},
       {Feature::magi, "--prefix-video", !request.prefix_video.empty()}};
   constexpr std::array kOwners{"", "LTX", "MAGI-1 or a Wan run with --causal", "a Wan run with --causal", "MAGI-1"};
   for (const auto& [feature, flag, given] : flags) {

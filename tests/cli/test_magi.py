@@ -126,6 +126,13 @@ def test_a_picture_starts_the_video_and_gives_its_shape():
     assert not np.array_equal(started["video"][0], made(*DISTILLED)["video"][0])
 
 
+def test_a_clip_gives_its_shape_and_an_end_picture_is_refused():
+    draw("tall.mp4", "50x200", 4)
+    settings = report("generate", "-m", MAGI / "distill", *T5, "--prefix-video", "tall.mp4", "--dry-run")["settings"]
+    assert (settings["width"], settings["height"]) == (16, 64)
+    assert "Leave out --end-img" in refused(*DISTILLED, "--end-img", "tall.mp4", "-o", "end.mp4")
+
+
 def test_a_video_is_continued_and_its_own_frames_are_left_out():
     draw("start.mp4", "64x64", 40)
     done = run(*DISTILLED, "--prefix-video", "start.mp4", "-o", "more.safetensors")

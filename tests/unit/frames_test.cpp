@@ -1,10 +1,13 @@
 #include "formats/frames.h"
 
+#include <array>
 #include <cmath>
 
 #include "core/text.h"
 #include "formats/ffmpeg.h"
 #include "formats/process.h"
+#include "formats/video.h"
+#include "pipelines/pictures.h"
 #include "support.h"
 
 namespace mutoscope {
@@ -14,6 +17,56 @@ using namespace std::string_literals;
 
 // Frame n is a grey of level 20n.
 constexpr std::string_view kRamp = "-f lavfi -i color=s=32x16:r=10:d=1,format=gray,geq=lum=20*N,format=rgb24 ";
+
+// In levels, from a picture to the 8 bits that it should have.
+float largest_error(const Tensor& picture, const Tensor& levels) {
+  if (picture.shape() != levels.shape()) return INFINITY;
+  const std::vector<float> got = values_of(picture);
+  const std::vector<float> wanted = values_of(levels);
+  float largest = 0;
+  for (size_t i = 0; i < got.size(); ++i)
+    largest = std::max(largest, std::abs(static_cast<float>(level_of_value(got[i])) - wanted[i]));
+  return largest;
+}
+
+// Upright bars of these colours, in a picture of levels from 0 to 255.
+constexpr std::array<std::array<float, 3>, 4> kBars{{{200, 30, 40}, {20, 190, 60}, {240, 240, 240}, {16, 16, 90}}};
+
+std::vector<float> bars(int64_t width, int64_t height) {
+  std::vector<float> levels(width * height * 3);
+  for (int64_t i = 0; i < std::ssize(levels); ++i) levels[i] = kBars[i / 3 % width * 4 / width][i % 3];
+  return levels;
+}
+
+// The planes of yuv420p, by the standards' own formulas.
+std::string coded_bars(int64_t width, int64_t height, bool bt709, bool full_range) {
+  const double red = bt709 ? 0.2126 : 0.299;
+  const double blue = bt709 ? 0.0722 : 0.114;
+  const double luma_scale = full_range ? 1 : 219.0 / 255;
+  const double chroma_scale = full_range ? 0.5 : 112.0 / 255;
+  std::string planes;
+  for (const int plane : {0, 1, 2}) {
+    const int64_t side = plane == 0 ? 1 : 2;
+    for (int64_t i = 0; i < width * height / (side * side); ++i) {
+      const auto [r, g, b] = kBars[i * side % width * 4 / width];
+      const double luma = red * r + (1 - red - blue) * g + blue * b;
+      const std::array levels{(full_range ? 0 : 16) + luma_scale * luma, 128 + chroma_scale * (b - luma) / (1 - blue),
+                              128 + chroma_scale * (r - luma) / (1 - red)};
+      planes += static_cast<char>(std::lround(levels[plane]));
+    }
+  }
+  return planes;
+}
+
+// In the middle of each bar.
+float drift_of(const Tensor& picture) {
+  float largest = 0;
+  for (int64_t bar = 0; bar < 4; ++bar) {
+    const Tensor pixel = picture[picture.size(0) / 2][picture.size(1) * (2 * bar + 1) / 8];
+    largest = std::max(largest, largest_error(pixel, Tensor::from(kBars[bar], {3})));
+  }
+  return largest;
+}
 
 class Frames : public testing::Test {
  protected:
@@ -78,6 +131,102 @@ TEST_F(Frames, PlaylistsAndOtherFilesAreRefused) {
        }) {
     EXPECT_TRUE(is_refused([&] { read_frames(path, 8, 8, 24, 1, {}); }, path + ": "));
     EXPECT_TRUE(is_refused([&] { picture_size(path, {}); }, path + ": "));
+    EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": "));
+  }
+}
+
+// Decoders of lossy formats round differently.
+TEST_F(Frames, PicturesAreWhatPillowShows) {
+  const Tensors shown = load_tensors(test_path("data/pictures.safetensors"));
+  ASSERT_EQ(shown.size(), 19);
+  for (const auto& [name, levels] : shown) {
+    const bool exact = name == "lossless.webp" || (name.ends_with(".png") && name != "grey_16.png");
+    EXPECT_LE(largest_error(read_picture(test_path("data/pictures/" + name), {}), levels), exact ? 0 : 3) << name;
+  }
+}
+
+TEST_F(Frames, SixteenBitsOfColourAndAlphaAreRead) {
+  const std::string path = make("-i " + test_path("data/pictures/alpha.png") + " -pix_fmt rgba64be deep.png");
+  EXPECT_LE(largest_error(read_picture(path, {}), load_tensors(test_path("data/pictures.safetensors")).at("alpha.png")),
+            1);
+}
+
+TEST_F(Frames, CutAndHugePicturesAreRefused) {
+  for (const std::string name : {"cut.jpg", "cut.png", "cut.webp"}) {
+    const File whole = File::open(make("-f lavfi -i testsrc=s=128x128 -frames:v 1 -f image2 whole_" + name));
+    const std::string path = folder.write(name, whole.contents().substr(0, whole.contents().size() * 2 / 3));
+    EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": is not a picture"));
+  }
+  for (const char* header : {"P5\n9000 9000\n255\n", "P5\n60000 60000\n255\n"})
+    EXPECT_TRUE(is_refused([&] { read_picture(folder.write("huge", header + std::string(99, 'a')), {}); }, "million"));
+}
+
+TEST_F(Frames, ResizingIsPillows) {
+  const Tensors recorded = load_tensors(test_path("data/resized.safetensors"));
+  const Tensor picture = convert(recorded.at("picture"), DType::f32);
+  for (float& value : picture.floats()) value = value_of_level(static_cast<int>(value));
+  ASSERT_EQ(recorded.size(), 13);
+  for (const auto& [name, levels] : recorded) {
+    Filter filter = name.starts_with("lanczos") ? Filter::lanczos : Filter::bicubic;
+    if (name.starts_with("bilinear")) filter = Filter::bilinear;
+    EXPECT_EQ(largest_error(resized(picture, levels.size(1), levels.size(0), filter), levels), 0) << name;
+  }
+}
+
+TEST_F(Frames, TheVideoFollowsThePicturesShape) {
+  const auto size_for = [](Request request) {
+    follow_picture(request, Tensor::placeholder({4000, 3000, 3}), {.width = 832, .height = 480}, {16, 16, 1024});
+    return Shape{request.width.value_or(0), request.height.value_or(0)};
+  };
+  EXPECT_EQ(size_for({}), (Shape{544, 736}));
+  EXPECT_EQ(size_for({.width = 96}), (Shape{96, 128}));
+  EXPECT_EQ(size_for({.height = 64}), (Shape{48, 64}));
+  EXPECT_EQ(size_for({.width = 33, .height = 20}), (Shape{33, 20}));
+
+  std::vector<std::string> notes;
+  const NoteSink note = [&](const std::string& text) { notes.push_back(text); };
+  EXPECT_EQ(fitted(Tensor::zeros({40, 30, 3}), 16, 22, "near.png", note).shape(), (Shape{22, 16, 3}));
+  fitted(Tensor::zeros({40, 30, 3}), 16, 16, "far.png", note);
+  ASSERT_EQ(notes.size(), 1);
+  EXPECT_TRUE(notes[0].starts_with("far.png is 30x40, and is stretched"));
+}
+
+// The wrong matrix or range would be off by 15 levels or more.
+TEST_F(Frames, AClipsColoursAreAPlayers) {
+  struct Clip {
+    int64_t width;
+    int64_t height;
+    std::string matrix;
+    std::string range;
+    bool tagged;
+  };
+  for (const auto& [width, height, matrix, range, tagged] :
+       {Clip{64, 32, "bt709", "tv", true}, Clip{64, 32, "bt709", "pc", true}, Clip{1280, 32, "smpte170m", "tv", true},
+        Clip{64, 32, "bt470bg", "pc", true}, Clip{720, 576, "smpte170m", "tv", false},
+        Clip{1280, 32, "bt709", "tv", false}, Clip{64, 720, "bt709", "tv", false}}) {
+    const std::string name = concat(width, "x", height, matrix, range, tagged ? "" : "untagged");
+    folder.write("bars.yuv", coded_bars(width, height, matrix == "bt709", range == "pc"));
+    const std::string tags = tagged ? concat(" -vf setparams=colorspace=", matrix, ":range=", range) : "";
+    const std::string path = make(concat("-f rawvideo -pixel_format yuv420p -video_size ", width, "x", height,
+                                         " -i bars.yuv", tags, " -c:v libx264 -qp 0 ", name, ".mp4"));
+    EXPECT_LE(drift_of(read_frames(path, 48, 16, 24, 1, {})[0]), 1) << name;
+    EXPECT_LE(drift_of(read_picture(path, {})), 1) << name;
+  }
+}
+
+TEST_F(Frames, OurOwnClipsDoNotDriftOverGenerations) {
+  for (const char* ending : {".mp4", ".webm"}) {
+    Tensor picture = Tensor::from(bars(128, 32), {32, 128, 3});
+    for (float& value : picture.floats()) value = value_of_level(static_cast<int>(value));
+    for (int generation = 0; generation < 4; ++generation) {
+      const std::string path = concat(folder.path(), "/", generation, ending);
+      VideoWriter writer(path, {128, 32, 1, 24}, {}, {});
+      for (float& value : picture.floats()) value = (value + 1) / 2;
+      writer.write(picture.floats());
+      writer.publish();
+      picture = read_frames(path, 128, 32, 24, 1, {})[0];
+      EXPECT_LE(drift_of(picture), 2) << path;
+    }
   }
 }
 

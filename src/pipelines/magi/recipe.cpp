@@ -9,6 +9,7 @@
 #include "pipelines/magi/coding.h"
 #include "pipelines/magi/parts.h"
 #include "pipelines/magi/sampler.h"
+#include "pipelines/pictures.h"
 #include "pipelines/planner.h"
 #include "pipelines/t5_prompts.h"
 #include "text/caption.h"
@@ -180,7 +181,7 @@ class MagiRecipe final : public Recipe {
     const auto [width, height] = std::pair(request.width.value_or(0), request.height.value_or(0));
     Tensor frames = request.init_image.empty()
                         ? read_frames(path, width, height, settings.coding.fps, kPrefixFrames + 1, {})
-                        : read_frames(path, width, height, std::nullopt, 1, {});
+                        : fitted(read_picture(path, {}), width, height, path, note, Filter::bicubic).unsqueeze(0);
     if (frames.size(0) > kPrefixFrames) {
       note(concat(path, ": the video goes on from its first ", kPrefixFrames, " frames, and the rest are not used"));
       frames = frames.slice(0, 0, kPrefixFrames);

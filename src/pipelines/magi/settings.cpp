@@ -8,6 +8,7 @@
 #include "models/config_reading.h"
 #include "models/magi/tiles.h"
 #include "pipelines/checks.h"
+#include "pipelines/pictures.h"
 
 // What a config leaves out is as in the published ones.
 namespace mutoscope::magi {
@@ -20,23 +21,6 @@ std::vector<double> numbers_or(const Json& list, std::vector<double> fallback) {
   std::vector<double> numbers;
   for (const Json& item : list.items()) numbers.push_back(item.number());
   return numbers;
-}
-
-// With a picture or a video to start from, the default size has its shape and the model's own area.
-void follow_the_picture(const Request& request, int64_t unit, Request& defaults) {
-  const std::string& path = request.init_image.empty() ? request.prefix_video : request.init_image;
-  if (path.empty() || (request.width && request.height)) return;
-  const auto [width, height] = picture_size(path, {});
-  const double aspect = static_cast<double>(width) / static_cast<double>(height);
-  const auto area = static_cast<double>(defaults.width.value_or(1) * defaults.height.value_or(1));
-  double across = std::sqrt(area * aspect);
-  if (request.width) across = static_cast<double>(*request.width);
-  if (request.height) across = static_cast<double>(*request.height) * aspect;
-  const auto on_grid = [unit](double size) {
-    return std::llround(std::clamp(size / static_cast<double>(unit), 1.0, 1024.0)) * unit;
-  };
-  defaults.width = on_grid(across);
-  defaults.height = on_grid(across / aspect);
 }
 
 // In f32 as in the reference, since the sinusoid multiplies each rounding by 1000. The distilled models' twelve steps
@@ -171,16 +155,22 @@ Settings resolve_size(const Request& request, const ModelFolder& model, const No
   refuse_flags_but_for({Feature::chunks, Feature::magi}, request, model);
   if (!request.init_image.empty() && !request.prefix_video.empty())
     throw InputError("--init-img and --prefix-video both say how the video starts. Give one");
+  if (!request.end_image.empty()) throw InputError("MAGI-1 can't end on a given picture. Leave out --end-img");
   const Json config = model.config("transformer");
   const Json runtime = config["runtime_config"];
   Settings settings{.request = request, .transformer = TransformerConfig::read(config), .coding = Coding::read(config)};
-  Request defaults{.width = runtime["video_size_w"].dimension_or(720),
-                   .height = runtime["video_size_h"].dimension_or(720),
-                   .frames = runtime["num_frames"].dimension_or(96),
-                   .fps = settings.coding.fps};
+  const Request defaults{.width = runtime["video_size_w"].dimension_or(720),
+                         .height = runtime["video_size_h"].dimension_or(720),
+                         .frames = runtime["num_frames"].dimension_or(96),
+                         .fps = settings.coding.fps};
   const int64_t unit = kSpaceStride * settings.transformer.patch;
-  follow_the_picture(request, unit, defaults);
-  mutoscope::resolve_size(settings.request, defaults, {unit, unit, 1024, {1, 1, kMostFrames}}, note);
+  const SizeRule rule{unit, unit, 1024, {1, 1, kMostFrames}};
+  const std::string& start = request.init_image.empty() ? request.prefix_video : request.init_image;
+  if (!start.empty() && !(request.width && request.height)) {
+    const auto [width, height] = picture_size(start, {});
+    follow_picture(settings.request, Tensor::placeholder({height, width, 3}), defaults, rule);
+  }
+  mutoscope::resolve_size(settings.request, defaults, rule, note);
   const auto frames =
       within<int64_t>("--chunk-frames", request.chunk_frames.value_or(runtime["chunk_width"].dimension_or(6)), 1, 1024);
   settings.request.chunk_frames = frames;

@@ -1,0 +1,65 @@
+"""Writes small pictures of many kinds, what Pillow shows for each, and what it makes of one at other sizes.
+
+python -m tools.oracles.pictures
+"""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+from safetensors.numpy import save_file
+
+FOLDER = Path("tests/data/pictures")
+SIZES = [(7, 5), (33, 20), (23, 9), (9, 30)]
+
+
+def turned(orientation: int) -> Image.Exif:
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+def write_pictures() -> None:
+    y, x = np.mgrid[:12, :18]
+    levels = np.stack([x * 14, y * 20, 255 - x * 7 - y * 9, np.minimum(x * 20, 255)], -1).astype(np.uint8)
+    levels[:4, 10:16, :3] = (250, 20, 30)
+    clear = Image.fromarray(levels)
+    plain = clear.convert("RGB")
+    for orientation in range(1, 9):
+        plain.save(FOLDER / f"turned_{orientation}.jpg", exif=turned(orientation), quality=90, optimize=True)
+    plain.save(FOLDER / "progressive.jpg", progressive=True, subsampling=0, dpi=(72, 144))
+    plain.convert("L").save(FOLDER / "grey.jpg", optimize=True)
+    plain.convert("CMYK").save(FOLDER / "cmyk.jpg", optimize=True)
+    clear.save(FOLDER / "alpha.png")
+    clear.quantize(16).save(FOLDER / "palette.png")
+    clear.convert("LA").save(FOLDER / "grey_alpha.png")
+    plain.save(FOLDER / "turned.png", exif=turned(6), dpi=(72, 144))
+    Image.fromarray((x * 3800 + y * 50).astype(np.uint16)).save(FOLDER / "grey_16.png")
+    plain.save(FOLDER / "turned.webp", exif=turned(7))
+    clear.save(FOLDER / "alpha.webp")
+    clear.save(FOLDER / "lossless.webp", lossless=True, exif=turned(8))
+
+
+def shown(path: Path) -> np.ndarray:
+    picture = ImageOps.exif_transpose(Image.open(path))
+    if picture.mode == "I;16":  # Pillow would clip it
+        picture = Image.fromarray(np.rint(np.array(picture) / 257).astype(np.uint8))
+    white = Image.new("RGBA", picture.size, "white")
+    return np.array(Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB"))
+
+
+def main() -> None:
+    FOLDER.mkdir(exist_ok=True)
+    write_pictures()
+    save_file({path.name: shown(path) for path in FOLDER.iterdir()}, f"{FOLDER}.safetensors")
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (17, 23, 3), np.uint8))
+    resized = {
+        f"{name} {size}": np.array(noise.resize(size, Image.Resampling[name.upper()]))
+        for name in ("lanczos", "bicubic", "bilinear")
+        for size in SIZES
+    }
+    save_file(resized | {"picture": np.array(noise)}, "tests/data/resized.safetensors")
+
+
+if __name__ == "__main__":
+    main()
