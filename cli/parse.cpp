@@ -239,6 +239,7 @@ void add_ltx_flags(Flags& flags, Arguments& arguments) {
       [&](const std::string& flag, const std::string& text) { request.stg_blocks = numbers_in<int64_t>(flag, text); });
   flags.number("--modality-scale", request.modality_scale, "ties sound and picture together; 1 for none");
   flags.number("--guidance-rescale", request.guidance_rescale, "from 0 to 1; undoes guidance's excess contrast");
+  flags.number("--image-crf", request.image_crf, "how hard -i and --end-img are compressed first; 0 for not at all");
   flags.path("--upsampler", request.upsampler, "sample at half of -W and -H, double the latents, and refine them");
   flags
       .add("--stage-two-lora", "FILE[:S]", "for the refining only: the distilled LoRA",

@@ -77,6 +77,7 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
     settings["prompt_changes"].push_back({{"frame", frame}, {"prompt", prompt}});
   if (!request.init_image.empty()) settings["init_image"] = request.init_image;
   if (!request.end_image.empty()) settings["end_image"] = request.end_image;
+  add("image_crf", request.image_crf);
   if (!request.prefix_video.empty()) settings["prefix_video"] = request.prefix_video;
   add("cache_mode", request.cache_mode);
   add("cache_threshold", request.cache_threshold);

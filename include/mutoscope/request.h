@@ -62,6 +62,8 @@ struct Request {
   /// Pictures to start from and, where the model can, to end on.
   std::string init_image;
   std::string end_image;
+  /// How hard LTX compresses them first, as H.264's constant rate factor. 0 leaves them as they are.
+  std::optional<int64_t> image_crf;
   /// A video for MAGI-1 to continue.
   std::string prefix_video;
 

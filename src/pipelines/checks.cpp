@@ -129,6 +129,7 @@ void refuse_flags_but_for(std::initializer_list<Feature> features, const Request
       {Feature::ltx, "--stg-blocks", !request.stg_blocks.empty()},
       {Feature::ltx, "--modality-scale", request.modality_scale.has_value()},
       {Feature::ltx, "--guidance-rescale", request.guidance_rescale.has_value()},
+      {Feature::ltx, "--image-crf", request.image_crf.has_value()},
       {Feature::ltx, "--upsampler", !request.upsampler.empty()},
       {Feature::ltx, "--stage-two-sigmas", !request.stage_two_sigmas.empty()},
       {Feature::chunks, "--chunk-frames", request.chunk_frames.has_value()},

@@ -60,7 +60,7 @@ def check_bf16(path, out, *extra, **options):
 
 
 def can_run(path):
-    if shutil.which("ffmpeg") or not re.search('"(-i|--prefix-video)"', path.read_text()):
+    if shutil.which("ffmpeg") or not re.search('"(-i|--end-img|--prefix-video)"', path.read_text()):
         return True
     print(f"SKIPPED {name_of(path)}: it needs ffmpeg")
     return False

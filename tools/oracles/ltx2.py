@@ -15,14 +15,18 @@ from diffusers import (
     AutoencoderKLLTX2Audio,
     AutoencoderKLLTX2Video,
     FlowMatchEulerDiscreteScheduler,
+    LTX2ConditionPipeline,
+    LTX2ImageToVideoPipeline,
     LTX2LatentUpsamplePipeline,
     LTX2LatentUpsamplerModel,
     LTX2Pipeline,
     LTX2TextConnectors,
     LTX2VideoTransformer3DModel,
 )
+from diffusers.pipelines.ltx2.pipeline_ltx2_condition import LTX2VideoCondition
 from diffusers.pipelines.ltx2.utils import DISTILLED_SIGMA_VALUES, STAGE_2_DISTILLED_SIGMA_VALUES
 from diffusers.pipelines.ltx2.vocoder import LTX2VocoderWithBWE
+from diffusers.utils import load_image
 from safetensors.torch import load_file, save_file
 from transformers import Gemma3Config, Gemma3ForConditionalGeneration
 
@@ -125,13 +129,14 @@ def write_models() -> None:
 
 def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    for flag in ("-m", "-p", "-n", "--upsampler", "--lora", "--stage-two-lora", "--stg-blocks"):
+    for flag in ("-m", "-p", "-n", "--upsampler", "--lora", "--stage-two-lora", "--stg-blocks", "-i", "--end-img"):
         parser.add_argument(flag, default="")
     for flag in ("--sigmas", "--stage-two-sigmas"):
         parser.add_argument(flag, type=lambda text: [float(word) for word in text.split(",")][:-1])
     for flag in ("-W", "-H", "--video-frames", "--steps", "-s"):
         parser.add_argument(flag, type=int, default=42)
     parser.add_argument("--fps", type=float, default=24)
+    parser.add_argument("--image-crf", type=int)
     parser.add_argument("--no-decode", action="store_true")
     distilled = "distilled" in parser.parse_known_args(words)[0].m
     scales = {"cfg-scale": (3, 1), "audio-cfg-scale": (7, 1), "stg-scale": (1, 0), "modality-scale": (3, 1)}
@@ -156,14 +161,26 @@ def guidance(video: float, audio: float, stg: float, modality: float, rescale: f
     return both | {"guidance_scale": video, "audio_guidance_scale": audio}
 
 
+def pipeline_for(folder: Path, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """Its class, and the arguments that give it the pictures."""
+    pictures = {index: load_image(str(folder / name)) for index, name in ((0, args.i), (-1, args.end_img)) if name}
+    if args.end_img:
+        conditions = [LTX2VideoCondition(picture, index, crf=args.image_crf) for index, picture in pictures.items()]
+        return LTX2ConditionPipeline, {"conditions": conditions}
+    if args.i:
+        return LTX2ImageToVideoPipeline, {"image": pictures[0], "image_crf": args.image_crf}
+    return LTX2Pipeline, {}
+
+
 def run(folder: Path, words: list[str], dtype: torch.dtype) -> dict[str, torch.Tensor]:
     """What diffusers makes of one of our command lines."""
     args = parse(words)
-    pipeline = LTX2Pipeline.from_pretrained(folder / args.m, torch_dtype=dtype)
+    pipeline_class, pictures = pipeline_for(folder, args)
+    pipeline = pipeline_class.from_pretrained(folder / args.m, torch_dtype=dtype)
     fuse(pipeline, folder, args.lora)
     last: dict[str, torch.Tensor] = {}
     common = {"prompt": args.p, "negative_prompt": args.n, "num_frames": args.video_frames, "frame_rate": args.fps}
-    common |= {"generator": torch.Generator("cpu").manual_seed(args.s), "return_dict": False}
+    common |= {"generator": torch.Generator("cpu").manual_seed(args.s), "return_dict": False} | pictures
     common |= {"callback_on_step_end": lambda _pipeline, _step, _time, tensors: last.update(tensors) or tensors}
     blocks = [int(word) for word in args.stg_blocks.split(",") if word] or [28]
     stage = {"num_inference_steps": args.steps, "sigmas": args.sigmas, "spatio_temporal_guidance_blocks": blocks}
@@ -180,7 +197,8 @@ def run(folder: Path, words: list[str], dtype: torch.dtype) -> dict[str, torch.T
     video, audio = pipeline(**common, **stage, width=args.W, height=args.H, output_type=kind)
 
     grid = (args.video_frames // 8 + 1, args.H // 32, args.W // 32)
-    results = {"latents": last["latents"].float().unflatten(1, grid).permute(0, 4, 1, 2, 3).contiguous()}
+    tokens = last["latents"][:, : np.prod(grid)]  # a picture to end on follows them
+    results = {"latents": tokens.float().unflatten(1, grid).permute(0, 4, 1, 2, 3).contiguous()}
     if not args.no_decode:
         results |= {"video": torch.from_numpy(np.ascontiguousarray(video[0])), "audio": audio[0].float().contiguous()}
     return results

@@ -62,18 +62,18 @@ Attention::Attention(const Scope& scope, int64_t width, const Heads& heads, std:
   if (heads.gated) head_gates_ = Linear(scope / "to_gate_logits", width, heads_);
 }
 
-void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Tensor& gate) const {
+void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Gate& gate) const {
   const Tensor qkv = from_input_(x);
   const Tensor q = prepared(part(qkv, 0), q_norm_, rotation);
   finish(stream, x, attend(q, {prepared(part(qkv, 1), k_norm_, rotation), part(qkv, 2)}), gate);
 }
 
-void Attention::bypass(const Tensor& stream, const Tensor& x, const Tensor& gate) const {
+void Attention::bypass(const Tensor& stream, const Tensor& x, const Gate& gate) const {
   finish(stream, x, by_head(ops_->operand(part(from_input_(x), 2))), gate);
 }
 
 void Attention::across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
-                       const Tensor& gate) const {
+                       const Gate& gate) const {
   finish(stream, x, attend(prepared(from_input_(x), q_norm_, rotation), context), gate);
 }
 
@@ -96,12 +96,12 @@ Tensor Attention::attend(const Tensor& q, const KeysAndValues& context) const {
   return ops_->attention(by_head(q), by_head(context.keys), by_head(context.values), {attention_scale(dim_)});
 }
 
-void Attention::finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Tensor& gate) const {
+void Attention::finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Gate& gate) const {
   if (head_gates_) {
     const Tensor gates = (*head_gates_)(x, {.activation = Activation::twice_sigmoid}, DType::f32);  // [tokens, heads]
     ops_->multiply(attended, gates.unsqueeze(2), attended);
   }
-  to_out_.add_to(stream, join_heads(attended), gate);
+  gate.add_to(stream, to_out_, join_heads(attended));
 }
 
 }  // namespace mutoscope::ltx2

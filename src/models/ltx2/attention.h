@@ -25,6 +25,20 @@ class Rotation {
   int64_t heads_ = 0;
 };
 
+// What a layer's result is multiplied by. An empty one stands for 1.
+struct Gate {
+  // stream += gate * layer(x)
+  template <typename Layer>
+  void add_to(const Tensor& stream, const Layer& layer, const Tensor& x) const {
+    if (segments.empty()) return layer.add_to(stream, x, rows);
+    for (const auto& [start, stop, row] : segments)
+      layer.add_to(stream.slice(0, start, stop), x.slice(0, start, stop), rows[row]);
+  }
+
+  Tensor rows;  // [rows, width], or without segments [width] for all tokens
+  std::span<const Segment> segments;
+};
+
 // Q and K are normalised across all heads, and each head's result is gated by the query's own token.
 class Attention {
  public:
@@ -40,11 +54,11 @@ class Attention {
             int64_t inseparable = 1);
 
   // Each does stream += gate * attention, for x [tokens, width].
-  void within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Tensor& gate = {}) const;
+  void within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Gate& gate = {}) const;
   // Spatio-temporal guidance's stand-in for `within`: each token gets its own value.
-  void bypass(const Tensor& stream, const Tensor& x, const Tensor& gate) const;
+  void bypass(const Tensor& stream, const Tensor& x, const Gate& gate) const;
   void across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
-              const Tensor& gate) const;
+              const Gate& gate) const;
 
   KeysAndValues project(const Tensor& context, const Rotation& rotation) const;
 
@@ -53,7 +67,7 @@ class Attention {
   Tensor by_head(const Tensor& x) const { return x.unflatten(1, {heads_.count, dim_}); }
   Tensor prepared(const Tensor& x, const NormAcrossHeads& norm, const Rotation& rotation) const;
   Tensor attend(const Tensor& q, const KeysAndValues& context) const;
-  void finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Tensor& gate) const;
+  void finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Gate& gate) const;
 
   Ops* ops_;
   int64_t dim_;

@@ -48,6 +48,19 @@ bool flag_at(const Json& flags, size_t index, bool fallback) {
   return flags.is_list() ? flags.at(index).boolean() : flags.boolean_or(fallback);
 }
 
+bool is_reflecting(const Json& padding, const char* fallback) {
+  const std::string mode = padding.string_or(fallback);
+  if (mode != "zeros" && mode != "reflect") padding.refuse("must be zeros or reflect");
+  return mode == "reflect";
+}
+
+// Of a VAE's level: in time, and in space.
+std::pair<int64_t, int64_t> factors_of(const Json& kind, bool scales) {
+  const std::string name = kind.string();
+  if (name != "spatiotemporal" && name != "temporal" && name != "spatial") kind.refuse("is unknown");
+  return {scales && name != "spatial" ? 2 : 1, scales && name != "temporal" ? 2 : 1};
+}
+
 VocoderConfig::Generator read_generator(const Json& config, const std::string& prefix) {
   const auto own = [&](const char* key) { return config[prefix + key]; };
   own("act_fn").require("snakebeta");
@@ -133,13 +146,10 @@ VaeConfig VaeConfig::read(const Json& config) {
   config["timestep_conditioning"].require(false);
   require_size(config["patch_size_t"], 1);
   require_size(config["out_channels"], 3);
-  const std::string padding = config["decoder_spatial_padding_mode"].string_or("reflect");
-  if (padding != "zeros" && padding != "reflect")
-    config["decoder_spatial_padding_mode"].refuse("must be zeros or reflect");
   VaeConfig result{.channels = config["latent_channels"].dimension_or(128),
                    .patch = config["patch_size"] ? config["patch_size"].integer(1, 8) : 4,
                    .causal = config["decoder_causal"].boolean_or(true),
-                   .reflects = padding == "reflect",
+                   .reflects = is_reflecting(config["decoder_spatial_padding_mode"], "reflect"),
                    .scaling = static_cast<float>(config["scaling_factor"].number_or(1))};
 
   const Json widths = config["decoder_block_out_channels"];
@@ -148,12 +158,10 @@ VaeConfig VaeConfig::read(const Json& config) {
   const auto resnets_at = [&](size_t index) { return config["decoder_layers_per_block"].at(index).integer(0, 64); };
   result.levels.push_back({1, 1, false, widths.at(count - 1).dimension(), resnets_at(count)});
   for (size_t i = count; i-- > 0;) {
-    const Json kind = config["upsample_type"].at(count - 1 - i);
-    const bool scales = flag_at(config["decoder_spatio_temporal_scaling"], i, true);
-    const bool both = kind.string() == "spatiotemporal";
-    if (!both && kind.string() != "temporal" && kind.string() != "spatial") kind.refuse("is unknown");
-    const Level level{.time_factor = scales && kind.string() != "spatial" ? 2 : 1,
-                      .space_factor = scales && kind.string() != "temporal" ? 2 : 1,
+    const auto [time_factor, space_factor] = factors_of(config["upsample_type"].at(count - 1 - i),
+                                                        flag_at(config["decoder_spatio_temporal_scaling"], i, true));
+    const Level level{.time_factor = time_factor,
+                      .space_factor = space_factor,
                       .residual = flag_at(config["upsample_residual"], i, true),
                       .width = widths.at(i).dimension() / config["upsample_factor"].at(i).integer(1, 8),
                       .resnets = resnets_at(i)};
@@ -169,6 +177,33 @@ VaeConfig VaeConfig::read(const Json& config) {
 
 int64_t VaeConfig::space_stride() const { return patch << std::ranges::count(levels, 2, &Level::space_factor); }
 int64_t VaeConfig::time_stride() const { return int64_t{1} << std::ranges::count(levels, 2, &Level::time_factor); }
+
+VaeEncoderConfig VaeEncoderConfig::read(const Json& config) {
+  const VaeConfig decoder = VaeConfig::read(config);
+  require_size(config["in_channels"], 3);
+  VaeEncoderConfig result{.channels = decoder.channels,
+                          .patch = decoder.patch,
+                          .reflects = is_reflecting(config["encoder_spatial_padding_mode"], "zeros")};
+  const Json widths = config["block_out_channels"];
+  const size_t count = widths.size();
+  if (count == 0 || count > 5) widths.refuse("must have one to five levels");
+  const auto resnets_at = [&](size_t index) { return config["layers_per_block"].at(index).integer(0, 64); };
+  int64_t width = result.channels;
+  for (size_t i = 0; i < count; ++i) {
+    const auto [time_factor, space_factor] =
+        factors_of(config["downsample_type"].at(i), flag_at(config["spatio_temporal_scaling"], i, true));
+    const int64_t block = result.levels.emplace_back(width, resnets_at(i), time_factor, space_factor).block_size();
+    const int64_t next = widths.at(i).dimension();
+    if (block == 1 ? next != width : next % block != 0 || width * block % next != 0)
+      widths.refuse("does not fit downsample_type");
+    width = next;
+  }
+  result.levels.push_back({width, resnets_at(count), 1, 1});
+  if (result.space_stride() != decoder.space_stride()) config["downsample_type"].refuse("does not fit upsample_type");
+  return result;
+}
+
+int64_t VaeEncoderConfig::space_stride() const { return patch << std::ranges::count(levels, 2, &Level::space_factor); }
 
 AudioVaeConfig AudioVaeConfig::read(const Json& config) {
   require_class(config, "AutoencoderKLLTX2Audio");

@@ -89,6 +89,26 @@ struct VaeConfig {
   float scaling;
 };
 
+struct VaeEncoderConfig {
+  struct Level {
+    int64_t width;
+    int64_t resnets;
+    int64_t time_factor;  // of the downsampler after them
+    int64_t space_factor;
+
+    int64_t block_size() const { return time_factor * space_factor * space_factor; }
+  };
+
+  static VaeEncoderConfig read(const Json& config);
+
+  int64_t space_stride() const;
+
+  int64_t channels;
+  int64_t patch;
+  std::vector<Level> levels;  // the middle block comes last
+  bool reflects;
+};
+
 struct AudioVaeConfig {
   static AudioVaeConfig read(const Json& config);
 

@@ -24,6 +24,23 @@ int64_t inseparable_heads(const TransformerConfig& config) {
   return audio / std::gcd(audio, config.streams[kVideo].heads.count);
 }
 
+// Noisy tokens are at the first of two times, and the others at the second.
+std::vector<Segment> segments_of(int64_t tokens, const Span& noisy) {
+  const int64_t stop = noisy.start + noisy.count;
+  std::vector<Segment> segments{{0, noisy.start, 1}, {noisy.start, stop, 0}, {stop, tokens, 1}};
+  std::erase_if(segments, [](const Segment& segment) { return segment.start == segment.stop; });
+  return segments;
+}
+
+// One row for the timestep, and if some tokens are clean, one for 0.
+Tensor sinusoids(Ops& ops, const Tensor& now, bool some_clean) {
+  if (!some_clean) return now;
+  Tensor both = ops.empty({2, kTimeFrequencies}, DType::f32);
+  ops.copy(now[0], both[0]);
+  ops.copy(sinusoid(ops, 0, kTimeFrequencies)[0], both[1]);
+  return both;
+}
+
 }  // namespace
 
 // The passes' residual streams. Each pass rides on the first one's until it first does something else.
@@ -62,7 +79,7 @@ Transformer::Clock::Clock(const Scope& scope, int64_t width, int64_t rows)
       project(scope / "linear", width, rows * width) {}
 
 Tensor Transformer::Clock::rows_of(const Tensor& embedding) const {
-  return project(ops->activate(embedding, Activation::silu), {}, DType::f32).reshape({rows, embedding.size(1)});
+  return project(ops->activate(embedding, Activation::silu), {}, DType::f32).unflatten(1, {rows, embedding.size(1)});
 }
 
 Transformer::Clocks::Clocks(const TransformerConfig& config, const Scope& root, Modality modality)
@@ -106,11 +123,11 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
         const Scope scope = Scope(weights) / "transformer_blocks" / index;
         return Block{{{config, scope, kVideo}, {config, scope, kAudio}}};
       }) {
-  // It marks keyframes, and a run from text has none.
+  // It marks keyframes that are generated, which no run here has.
   weights.refuse_unclaimed([](std::string_view name) { return name == "keyframes_abs_pos_embedding"; });
 }
 
-std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, float timestep,
+std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, float timestep, const Span& noisy,
                                                        const std::vector<Streams>& prompts, const Positions& positions,
                                                        const std::vector<Pass>& passes,
                                                        const std::function<void(double)>& progress) const {
@@ -119,11 +136,14 @@ std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, f
   Streams embedded_time;
   PerModality<Modulation> time;
   clocks_.for_each([&](const Clocks& clocks, int64_t modality) {
-    embedded_time[modality] = clocks.main.embed(now);
+    const int64_t tokens = latents[modality].size(0);
+    const Span own = modality == kVideo ? noisy : Span{0, tokens};
+    embedded_time[modality] = clocks.main.embed(sinusoids(ops_, now, own.count < tokens));
     time[modality] = {.main = clocks.main.rows_of(embedded_time[modality]),
-                      .prompt = clocks.prompt ? clocks.prompt->rows_of(clocks.prompt->embed(now)) : Tensor(),
-                      .exchange = clocks.exchange.rows_of(clocks.exchange.embed(now)),
-                      .exchange_gate = clocks.exchange_gate.rows_of(clocks.exchange_gate.embed(gates_now))};
+                      .prompt = clocks.prompt ? clocks.prompt->rows_of(clocks.prompt->embed(now))[0] : Tensor(),
+                      .exchange = clocks.exchange.rows_of(clocks.exchange.embed(now))[0],
+                      .exchange_gate = clocks.exchange_gate.rows_of(clocks.exchange_gate.embed(gates_now))[0],
+                      .segments = segments_of(tokens, own)};
   });
 
   Branches branches(ops_, passes, {ends_[kVideo].in(latents[kVideo]), ends_[kAudio].in(latents[kAudio])});
@@ -134,11 +154,13 @@ std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, f
 
   std::vector<Streams> velocities(passes.size());
   for (const Modality modality : kModalities) {
-    const Tensor m = ops_.add(ends_[modality].table->tensor(), embedded_time[modality]);
+    const Tensor& table = ends_[modality].table->tensor();
+    const Tensor shift = ops_.add(embedded_time[modality], table[0]);
+    const Tensor scale = ops_.add(embedded_time[modality], table[1]);
     for (size_t pass = 0; pass < passes.size(); ++pass) {
       const Tensor& x = branches.of(pass)[modality];
-      velocities[pass][modality] =
-          ends_[modality].out(ops_.norm_modulate(x, {Norm::Kind::layer, 1e-6F}, m[0], m[1], DType::f32));
+      velocities[pass][modality] = ends_[modality].out(
+          ops_.norm_modulate(x, {Norm::Kind::layer, 1e-6F}, shift, scale, time[modality].segments, DType::f32));
     }
   }
   return velocities;
@@ -152,9 +174,9 @@ void Transformer::run(const Block& block, int64_t index, const PerModality<Modul
   branches.run([index](const Pass& pass) { return pass.bypassed.contains(index); },
                [&](const Streams& x, bool bypasses) {
                  for (const Modality i : kModalities) {
-                   const Tensor h = modulate(x[i], m[i].main[0], m[i].main[1]);
-                   bypasses ? block[i].self.bypass(x[i], h, m[i].main[2])
-                            : block[i].self.within(x[i], h, positions.own[i], m[i].main[2]);
+                   const Tensor h = modulate(x[i], m[i], 0);
+                   bypasses ? block[i].self.bypass(x[i], h, m[i].gate(2))
+                            : block[i].self.within(x[i], h, positions.own[i], m[i].gate(2));
                  }
                });
 
@@ -169,7 +191,7 @@ void Transformer::run(const Block& block, int64_t index, const PerModality<Modul
                      context = block[i].prompt.project(
                          ops_.scale_shift(prompts[prompt][i].unsqueeze(0), rows[1], rows[0], false)[0], {});
                    }
-                   block[i].prompt.across(x[i], modulate(x[i], m[i].main[6], m[i].main[7]), {}, context, m[i].main[8]);
+                   block[i].prompt.across(x[i], modulate(x[i], m[i], 6), {}, context, m[i].gate(8));
                  }
                });
   projected.clear();
@@ -178,7 +200,7 @@ void Transformer::run(const Block& block, int64_t index, const PerModality<Modul
                [&](const Streams& x, bool isolated) {
                  if (!isolated) exchange(block, m, positions, x);
                  for (const Modality i : kModalities) {
-                   block[i].feed_forward.add_to(x[i], modulate(x[i], m[i].main[3], m[i].main[4]), m[i].main[5]);
+                   m[i].gate(5).add_to(x[i], block[i].feed_forward, modulate(x[i], m[i], 3));
                  }
                });
 }
@@ -188,27 +210,30 @@ void Transformer::exchange(const Block& block, const PerModality<Modulation>& m,
                            const Streams& x) const {
   const auto seen_for = [&](Modality listener, Modality i) {
     const int64_t first_row = listener == kVideo ? 0 : 2;
-    return modulate(x[i], m[i].exchange[first_row + 1], m[i].exchange[first_row]);
+    return ops_.norm_modulate(x[i], {Norm::Kind::rms, config_.eps}, m[i].exchange[first_row + 1],
+                              m[i].exchange[first_row], ops_.type());
   };
   PerModality<Attention::KeysAndValues> heard;
   for (const Modality i : kModalities) {
     heard[i] = block[i].other.project(seen_for(i, other_than(i)), positions.shared[other_than(i)]);
   }
   for (const Modality i : kModalities) {
-    block[i].other.across(x[i], seen_for(i, i), positions.shared[i], heard[i], m[i].exchange_gate[0]);
+    block[i].other.across(x[i], seen_for(i, i), positions.shared[i], heard[i], {m[i].exchange_gate[0]});
   }
 }
 
 Transformer::Modulation Transformer::modulation_of(const Half& half, const Modulation& time) const {
   const Tensor& exchange = half.exchange_table->tensor();
-  return {.main = ops_.add(half.table->tensor(), time.main),
+  return {.main = ops_.add(time.main, half.table->tensor()),
           .prompt = time.prompt ? ops_.add(half.prompt_table->tensor(), time.prompt) : half.prompt_table->tensor(),
           .exchange = ops_.add(exchange.slice(0, 0, 4), time.exchange),
-          .exchange_gate = ops_.add(exchange.slice(0, 4, 5), time.exchange_gate)};
+          .exchange_gate = ops_.add(exchange.slice(0, 4, 5), time.exchange_gate),
+          .segments = time.segments};
 }
 
-Tensor Transformer::modulate(const Tensor& x, const Tensor& shift, const Tensor& scale) const {
-  return ops_.norm_modulate(x, {Norm::Kind::rms, config_.eps}, shift, scale, ops_.type());
+Tensor Transformer::modulate(const Tensor& x, const Modulation& m, int64_t row) const {
+  return ops_.norm_modulate(x, {Norm::Kind::rms, config_.eps}, m.main.select(1, row), m.main.select(1, row + 1),
+                            m.segments, ops_.type());
 }
 
 }  // namespace mutoscope::ltx2

@@ -26,16 +26,18 @@ class Transformer {
 
   // Predicts each pass's velocities. They and `latents` are f32 [tokens, channels], and each prompt is [length, width],
   // all on the device. The passes go through a block together, so a streamed block loads once, and a pass costs nothing
-  // until it first differs from the first one. `progress` gets the fraction done.
-  std::vector<Streams> forward(const Streams& latents, float timestep, const std::vector<Streams>& prompts,
-                               const Positions& positions, const std::vector<Pass>& passes,
-                               const std::function<void(double)>& progress) const;
+  // until it first differs from the first one. The video's tokens outside `noisy` are given, and have the timestep 0.
+  // `progress` gets the fraction done.
+  std::vector<Streams> forward(const Streams& latents, float timestep, const Span& noisy,
+                               const std::vector<Streams>& prompts, const Positions& positions,
+                               const std::vector<Pass>& passes, const std::function<void(double)>& progress) const;
   Tensor embed_video(const Tensor& tokens) const { return ends_[kVideo].in(tokens); }
 
  private:
   // Turns a timestep into rows that are added to the blocks' modulation tables.
   struct Clock {
     Clock(const Scope& scope, int64_t width, int64_t rows);
+    // [times, width] to [times, rows, width]
     Tensor rows_of(const Tensor& embedding) const;
 
     Ops* ops;
@@ -53,12 +55,15 @@ class Transformer {
     std::optional<Clock> prompt;
   };
 
-  // All are f32 [rows, width].
+  // All are f32. `main` is [times, rows, width], and the others, which all tokens share, are [rows, width].
   struct Modulation {
+    Gate gate(int64_t row) const { return {main.select(1, row), segments}; }
+
     Tensor main;      // shift, scale and gate for self-attention, the feed-forward and the prompt's attention
     Tensor prompt;    // shift and scale of the prompt itself
     Tensor exchange;  // scale and shift for audio to video, then for video to audio
     Tensor exchange_gate;
+    std::vector<Segment> segments;  // which tokens are at which of the times
   };
 
   // One modality's share of a block.
@@ -90,7 +95,8 @@ class Transformer {
   void exchange(const Block& block, const PerModality<Modulation>& m, const Positions& positions,
                 const Streams& x) const;
   Modulation modulation_of(const Half& half, const Modulation& time) const;
-  Tensor modulate(const Tensor& x, const Tensor& shift, const Tensor& scale) const;
+  // With this row of `m.main` as the shift, and the next as the scale.
+  Tensor modulate(const Tensor& x, const Modulation& m, int64_t row) const;
 
   TransformerConfig config_;
   Ops& ops_;

@@ -5,6 +5,8 @@
 #include "core/noise.h"
 #include "models/ltx2/upsampler.h"
 #include "models/ltx2/vae.h"
+#include "models/ltx2/vae_encoder.h"
+#include "mutoscope/error.h"
 #include "pipelines/planner.h"
 #include "sampling/guidance.h"
 #include "sampling/solver.h"
@@ -19,12 +21,25 @@ using Streams = Transformer::Streams;
 // The sample, each pass's velocity, guidance's sums and the solver's history.
 constexpr int64_t kHostCopiesOfLatents = 12;
 
-Streams to_tokens(const Latents& latents) {
-  const Tensor video = convert(latents.video.permute({1, 2, 3, 0}), DType::f32);
-  const Tensor audio = convert(latents.audio.permute({1, 0, 2}), DType::f32);
-  return {video.reshape({video.row_count(), video.size(3)}),
-          audio.reshape({audio.size(0), audio.size(1) * audio.size(2)})};
+Tensor video_as_tokens(const Tensor& latents) {
+  const Tensor video = convert(latents.permute({1, 2, 3, 0}), DType::f32);
+  return video.reshape({video.row_count(), video.size(3)});
 }
+
+Tensor audio_as_tokens(const Tensor& latents) { return convert(latents.permute({1, 0, 2}), DType::f32).flatten(1); }
+
+// A stage's encoded pictures, where it has them: f32 [tokens, channels] on the host.
+struct GivenFrames {
+  void place_in(const Tensor& tokens) const {
+    if (first) copy_elements(first, tokens.slice(0, 0, first.size(0)));
+    if (last) copy_elements(last, tokens.slice(0, tokens.size(0) - last.size(0), tokens.size(0)));
+  }
+
+  Tensor first;
+  Tensor last;
+};
+
+Network<VaeEncoder>& encoder_of(Networks& networks) { return networks.get<VaeEncoder>("vae_encoder", "vae"); }
 
 // One stage's guided predictions.
 class Denoiser {
@@ -36,7 +51,8 @@ class Denoiser {
         transformer_(network.model),
         stage_(stage),
         rescale_(*settings.request.guidance_rescale),
-        positions_(ops_, settings.transformer, stage.grid, settings.audio[1], *settings.request.fps) {
+        positions_(ops_, settings.transformer, stage.grid, stage.has_keyframe, settings.audio[1],
+                   *settings.request.fps) {
     for (const Prompt& prompt : prompts) prompts_.push_back(upload(prompt.connected, ops_.type()));
   }
 
@@ -55,6 +71,11 @@ class Denoiser {
       guide_clean_sample(velocities[0].floats(), contrasts, rescale_, x[modality].floats(),
                          stage_.schedule.sigmas[step]);
     }
+    if (!guided[kVideo].is_placeholder()) {
+      // The given tokens stay as they are.
+      std::ranges::fill(guided[kVideo].slice(0, 0, stage_.noisy().start).floats(), 0.0F);
+      std::ranges::fill(guided[kVideo].slice(0, stage_.video_tokens(), stage_.tokens()).floats(), 0.0F);
+    }
     return guided;
   }
 
@@ -67,8 +88,8 @@ class Denoiser {
     }
     std::vector<Streams> results;
     if (!own.empty())
-      results = transformer_.forward(upload(x, DType::f32), stage_.schedule.timesteps[step], prompts_, positions_, own,
-                                     progress);
+      results = transformer_.forward(upload(x, DType::f32), stage_.schedule.timesteps[step], stage_.noisy(), prompts_,
+                                     positions_, own, progress);
     std::vector<Tensor> all;
     for (const Modality modality : kModalities) {
       auto next = results.begin();
@@ -106,10 +127,12 @@ class LtxJob final : public Job {
   }
 
   int64_t passes() const override { return std::ssize(settings_.stages[0].passes); }
-  Latents placeholders() const override { return placeholders_of(settings_.stages.back()); }
+  Latents placeholders() const override {
+    return {Tensor::placeholder(settings_.video_of(settings_.stages.back())), Tensor::placeholder(settings_.audio)};
+  }
 
   std::vector<std::string> files() const override {
-    std::vector<std::string> paths = Job::files();
+    std::vector<std::string> paths{settings().inputs, settings().init_image, settings().end_image};
     if (!settings_.upsampler) return paths;
     for (const auto& [path, metadata] : settings_.upsampler->files) paths.push_back(path);
     return paths;
@@ -129,10 +152,22 @@ class LtxJob final : public Job {
       host_bytes += prompt.connected[kVideo].bytes() + prompt.connected[kAudio].bytes();
     planner.record(networks.get<Connectors>("connectors"), planner.take_work(), text_bytes + host_bytes);
 
+    if (settings_.has_pictures()) {
+      for (const Stage& stage : settings_.stages) {
+        for (const Tensor& picture : {stage.first_picture, stage.last_picture}) {
+          if (!picture) continue;
+          encoder_of(networks).weights.load(Planner::ignore);
+          encoder_of(networks).model.encode(Tensor::placeholder(picture.shape()));
+          host_bytes += picture.bytes();
+        }
+      }
+      planner.record(encoder_of(networks), planner.take_work(), host_bytes);
+    }
+
     std::optional<Planner::Usage> upsampling;
     if (settings_.upsampler) {
       const auto upsampler = open_upsampler(networks);
-      upsampled(networks, upsampler->model, to_tokens(placeholders_of(settings_.stages[0]))[kVideo]);
+      upsampled(networks, upsampler->model, placeholders_of(settings_.stages[0])[kVideo]);
       upsampling = planner.measure(*upsampler, planner.take_work(), 0);
       planner.add(*upsampling);
     }
@@ -140,8 +175,7 @@ class LtxJob final : public Job {
     network.weights.load(Planner::ignore);
     Work work;
     for (const Stage& stage : settings_.stages) {
-      Denoiser(network, settings_, stage, traced.prompts_)
-          .velocity(to_tokens(placeholders_of(stage)), 0, Planner::ignore);
+      Denoiser(network, settings_, stage, traced.prompts_).velocity(placeholders_of(stage), 0, Planner::ignore);
       work += planner.take_work() * static_cast<double>(stage.schedule.steps());
     }
     host_bytes += kHostCopiesOfLatents * (placeholders().video.bytes() + placeholders().audio.bytes());
@@ -155,32 +189,81 @@ class LtxJob final : public Job {
     connect(networks, [&](double done) { progress(0.5 + done / 2); });
   }
 
-  // One generator draws all of the noise, in the references' order and shapes.
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
+    const std::vector<GivenFrames> given = encode_pictures(networks, hooks);
     Noise noise(settings().seed);
-    const Latents drawn{noise.normal(settings_.video_of(settings_.stages[0])), noise.normal(settings_.audio)};
-    Streams x = to_tokens({noise_.video ? noise_.video : drawn.video, noise_.audio ? noise_.audio : drawn.audio});
+    Streams x = first_sample(noise);
+    given[0].place_in(x[kVideo]);
     sample(networks, 0, x, hooks);
     if (settings_.upsampler) {
       networks.ops().backend().trim();
       x[kVideo] = upsampled(networks, open_upsampler(networks)->model, x[kVideo]);
       networks.ops().backend().trim();
-      const float sigma = settings_.stages[1].schedule.sigmas[0];
-      for (const Tensor& tokens : x) {
-        const Tensor fresh = noise.normal(tokens.shape());
-        std::ranges::transform(tokens.floats(), fresh.floats(), tokens.floats().begin(),
-                               [sigma](float clean, float added) { return sigma * added + (1 - sigma) * clean; });
-      }
+      x = noised_again(x, noise);
+      given[1].place_in(x[kVideo]);
       sample(networks, 1, x, hooks);
     }
+    const Stage& last = settings_.stages.back();
     const Shape& audio = settings_.audio;
-    return {convert(x[kVideo].unflatten(0, settings_.stages.back().grid).permute({3, 0, 1, 2}), DType::f32),
-            convert(x[kAudio].unflatten(1, {audio[0], audio[2]}).permute({1, 0, 2}), DType::f32)};
+    return {
+        convert(x[kVideo].slice(0, 0, last.video_tokens()).unflatten(0, last.grid).permute({3, 0, 1, 2}), DType::f32),
+        convert(x[kAudio].unflatten(1, {audio[0], audio[2]}).permute({1, 0, 2}), DType::f32)};
   }
 
  private:
-  Latents placeholders_of(const Stage& stage) const {
-    return {Tensor::placeholder(settings_.video_of(stage)), Tensor::placeholder(settings_.audio)};
+  Streams placeholders_of(const Stage& stage) const {
+    return {Tensor::placeholder({stage.tokens(), settings_.channels}), audio_as_tokens(placeholders().audio)};
+  }
+
+  // For each stage.
+  std::vector<GivenFrames> encode_pictures(Networks& networks, const Hooks& hooks) const {
+    if (settings_.has_pictures()) hooks.load(encoder_of(networks));
+    const auto encode = [&](const Tensor& picture) {
+      if (!picture) return Tensor();
+      Tensor latents = encoder_of(networks).model.encode(picture);
+      if (!all_finite(latents)) throw RunError("the VAE's encoder gave NaN or infinity. Its weights may be damaged");
+      return latents;
+    };
+    std::vector<GivenFrames> given(settings_.stages.size());
+    for (size_t i = 0; i < given.size(); ++i)
+      given[i] = {encode(settings_.stages[i].first_picture), encode(settings_.stages[i].last_picture)};
+    networks.ops().backend().trim();
+    return given;
+  }
+
+  // One generator draws all of the noise, in diffusers' order and shapes. Its pipelines differ in when they draw token
+  // by token and when channel by channel.
+  Streams draw(Noise& noise, const Stage& stage, PerModality<bool> by_token) const {
+    const Streams shapes = placeholders_of(stage);
+    const Tensor video = noise.normal(by_token[kVideo] ? shapes[kVideo].shape() : settings_.video_of(stage));
+    const Tensor audio = noise.normal(by_token[kAudio] ? shapes[kAudio].shape() : settings_.audio);
+    return {by_token[kVideo] ? video : video_as_tokens(video), by_token[kAudio] ? audio : audio_as_tokens(audio)};
+  }
+
+  Streams first_sample(Noise& noise) const {
+    const Stage& stage = settings_.stages[0];
+    Streams x = draw(noise, stage, {stage.has_keyframe, stage.has_keyframe});
+    // Only the condition pipeline heeds a first level below 1.
+    if (stage.has_keyframe) {
+      for (float& value : x[kVideo].floats()) value *= stage.schedule.sigmas[0];
+    }
+    if (noise_.video) copy_elements(video_as_tokens(noise_.video), x[kVideo].slice(0, 0, stage.video_tokens()));
+    if (noise_.audio) x[kAudio] = audio_as_tokens(noise_.audio);
+    return x;
+  }
+
+  // The second stage's first sample. A first frame that is held gets no noise.
+  Streams noised_again(const Streams& clean, Noise& noise) const {
+    const Stage& stage = settings_.stages[1];
+    Streams x = draw(noise, stage, {stage.has_keyframe || !stage.holds_first_frame, true});
+    const float sigma = stage.schedule.sigmas[0];
+    for (const Modality i : kModalities) {
+      std::ranges::transform(clean[i].floats(), x[i].floats(), x[i].floats().begin(),
+                             [sigma](float value, float added) { return sigma * added + (1 - sigma) * value; });
+    }
+    if (stage.holds_first_frame)
+      GivenFrames{.first = clean[kVideo].slice(0, 0, stage.frame_tokens())}.place_in(x[kVideo]);
+    return x;
   }
 
   void encode_text(Networks& networks, const ProgressSink& progress) {
@@ -237,7 +320,9 @@ class LtxJob final : public Job {
 
   Tensor upsampled(Networks& networks, const Upsampler& upsampler, const Tensor& tokens) const {
     const LatentScale& scale = networks.get<VaeDecoder>("vae").model.scale();
-    const Tensor large = scale.to_sampler(upsampler(scale.to_vae(tokens).unflatten(0, settings_.stages[0].grid)));
+    const Stage& stage = settings_.stages[0];
+    const Tensor small = scale.to_vae(tokens.slice(0, 0, stage.video_tokens())).unflatten(0, stage.grid);
+    const Tensor large = scale.to_sampler(upsampler(small));
     return large.reshape({large.row_count(), settings_.channels});
   }
 

@@ -5,7 +5,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "pipelines/checks.h"
+#include "pipelines/ltx2/pictures.h"
+#include "pipelines/pictures.h"
 
 namespace mutoscope::ltx2 {
 namespace {
@@ -53,11 +54,11 @@ Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, 
   return {channels / bins, static_cast<int64_t>(length), bins};
 }
 
-Schedule first_schedule(Settings& settings, const Request& defaults, const Shape& grid, const NoteSink& note) {
+Schedule first_schedule(Settings& settings, const Request& defaults, int64_t tokens, const NoteSink& note) {
   Request& request = settings.request;
   SchedulerConfig& scheduler = settings.scheduler;
   if (scheduler.growth) {
-    scheduler.shift = std::clamp(scheduler.growth->shift_at(element_count(grid)), 0.01, 1e30);
+    scheduler.shift = std::clamp(scheduler.growth->shift_at(tokens), 0.01, 1e30);
   } else if (request.sigmas.empty() && !request.flow_shift && either(request.steps, defaults.steps) == defaults.steps) {
     request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
   } else if (request.sigmas.empty()) {
@@ -113,21 +114,32 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, const 
   const Request defaults = defaults_for(!settings.scheduler.growth);
   const Shape& strides = settings.transformer.strides;
   const int64_t unit = strides[1] * (two_stages ? 2 : 1);
-  resolve_size(request, defaults, {unit, unit, kMostUnits, {1, strides[0], kMostUnits}}, note);
+  const SizeRule rule{unit, unit, kMostUnits, {1, strides[0], kMostUnits}};
+  const Pictures pictures = Pictures::read(request);
+  if (const Tensor& shown = pictures.first ? pictures.first : pictures.last)
+    follow_picture(request, shown, defaults, rule);
+  resolve_size(request, defaults, rule, note);
+  if (pictures.last && request.frames == 1)
+    throw InputError(concat("--end-img needs --video-frames of ", strides[0] + 1, " or more"));
   settings.reuse = resolve_reuse(request, kWholeClipReuse).value_or(ReuseRule());
   settings.channels = settings.transformer.streams[kVideo].channels;
   settings.audio = audio_shape_of(model, settings.transformer, request);
 
   const Shape grid{(*request.frames - 1) / strides[0] + 1, *request.height / unit, *request.width / unit};
-  settings.stages.push_back({grid, first_schedule(settings, defaults, grid, note)});
-  resolve_guidance(request, defaults, settings.transformer.layers, settings.stages[0]);
+  const auto add_stage = [&](const Shape& size) -> Stage& {
+    return settings.stages.emplace_back(size, !request.init_image.empty(), !request.end_image.empty());
+  };
+  Stage& first = add_stage(grid);
+  first.schedule = first_schedule(settings, defaults, first.tokens(), note);
+  resolve_guidance(request, defaults, settings.transformer.layers, first);
   if (two_stages) {
     if (request.stage_two_sigmas.empty())
       request.stage_two_sigmas.assign(kDistilledSigmas.end() - 3, kDistilledSigmas.end());
-    settings.stages.push_back({{grid[0], 2 * grid[1], 2 * grid[2]},
-                               given_schedule("--stage-two-sigmas", request.stage_two_sigmas, settings.scheduler)});
+    add_stage({grid[0], 2 * grid[1], 2 * grid[2]}).schedule =
+        given_schedule("--stage-two-sigmas", request.stage_two_sigmas, settings.scheduler);
     settings.upsampler = open_upsampler(request.upsampler);
   }
+  give_to_stages(pictures, settings, note);
   return settings;
 }
 
