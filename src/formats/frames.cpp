@@ -25,6 +25,17 @@ constexpr int64_t kMostPixels = int64_t{8192} * 8192;
 // Left alone, ffmpeg rounds down and repeats each sample of colour, where viewers interpolate.
 constexpr std::string_view kExact = "+accurate_rnd+full_chroma_int";
 
+bool is_jpeg(const File& file) { return file.contents().starts_with("\xff\xd8\xff"); }
+bool is_png(const File& file) { return file.contents().starts_with("\x89PNG"); }
+
+// Phones put previews, gain maps and whole videos after a picture, which ffmpeg would take for more frames, or for
+// damage. Read as one packet, a picture ends where its own data does.
+std::string format_options(const File& file) {
+  const bool still_png = is_png(file) && file.contents().find("acTL") == std::string_view::npos;
+  if (!still_png && !is_jpeg(file)) return concat("-format_whitelist ", kFormats);
+  return concat("-f image2 -pattern_type none -c:v ", still_png ? "png" : "mjpeg");
+}
+
 struct Printed {
   File output;
   std::string log;
@@ -41,9 +52,9 @@ Printed run_ffmpeg(const File& file, std::string_view before_input, std::string_
   if (!output) throw RunError(concat(file.name(), ": can't be decoded: ", system_message(errno)));
 
   // Unlike pipe:0, /dev/stdin can seek, which most MP4 files need.
-  std::istringstream words(concat("-nostdin -xerror -protocol_whitelist file -format_whitelist ", kFormats,
-                                  " -max_pixels ", kMostPixels, " ", before_input, " -i file:/dev/stdin -an -sn -dn ",
-                                  after_input, " pipe:1"));
+  std::istringstream words(concat("-nostdin -xerror -protocol_whitelist file ", format_options(file), " -max_pixels ",
+                                  kMostPixels, " ", before_input, " -i file:/dev/stdin -an -sn -dn ", after_input,
+                                  " pipe:1"));
   std::vector<std::string> command{find_ffmpeg()};
   for (std::string word; words >> word;) command.push_back(word);
   Process decoder(std::move(command), input, output, stop);
@@ -65,9 +76,6 @@ File decode(const File& file, std::string_view filters, int64_t most_frames, std
                     concat("-vf ", filters, ",settb=1,setpts=N -r 1 -frames:v ", most_frames, " ", format), stop)
       .output;
 }
-
-bool is_jpeg(const File& file) { return file.contents().starts_with("\xff\xd8\xff"); }
-bool is_png(const File& file) { return file.contents().starts_with("\x89PNG"); }
 
 // An option for the scale filter. Where a video doesn't say how its colours are coded, ffmpeg assumes BT.601, but
 // players take anything larger than standard definition for BT.709.
@@ -96,8 +104,6 @@ Tensor read_frames(const std::string& path, int64_t width, int64_t height, std::
   if (width < 1 || height < 1 || most_frames < 1 || !(fps.value_or(1) > 0))
     throw std::logic_error("read_frames needs a positive size, rate and count");
   const File file = File::open(path);
-  // Cameras put previews and gain maps after a JPEG, which ffmpeg would take for more frames.
-  if (is_jpeg(file)) most_frames = 1;
   const std::string scale = concat("scale=", width, ":", height, ":flags=bicubic", kExact, guessed_matrix(file, stop));
   const auto read = [&](const std::string& first_filter, int64_t count) {
     return decode(file, first_filter + scale, count, "-pix_fmt rgb24 -f rawvideo", stop);

@@ -26,12 +26,16 @@ bool differs_in_shape(const Tensor& picture, int64_t width, int64_t height) {
   return std::max(stretch, 1 / stretch) > kNoticeable;
 }
 
+void note_if_stretched(const Tensor& picture, int64_t width, int64_t height, const std::string& path,
+                       const NoteSink& note) {
+  if (!differs_in_shape(picture, width, height)) return;
+  note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", and is stretched to the video's ", width, "x",
+              height, ". Crop it, or leave out -W or -H"));
+}
+
 Tensor fitted(const Tensor& picture, int64_t width, int64_t height, const std::string& path, const NoteSink& note,
               Filter filter) {
-  if (differs_in_shape(picture, width, height)) {
-    note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", and is stretched to the video's ", width, "x",
-                height, ". Crop it, or leave out -W or -H"));
-  }
+  note_if_stretched(picture, width, height, path, note);
   return resized(picture, width, height, filter);
 }
 

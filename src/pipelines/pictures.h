@@ -13,6 +13,9 @@ void follow_picture(Request& request, const Tensor& picture, const Request& defa
 // Whether the picture's shape is so far from the video's that a user would see it stretched or cut.
 bool differs_in_shape(const Tensor& picture, int64_t width, int64_t height);
 
+void note_if_stretched(const Tensor& picture, int64_t width, int64_t height, const std::string& path,
+                       const NoteSink& note);
+
 // Stretched to the video's size, as by diffusers' processor, with a note if that shows.
 Tensor fitted(const Tensor& picture, int64_t width, int64_t height, const std::string& path, const NoteSink& note,
               Filter filter = Filter::lanczos);

@@ -4,11 +4,13 @@ import subprocess
 
 import numpy as np
 import pytest
+from outputs import fake_ffmpeg
 from support import (
     FOX,
     LTX,
     WAN,
     edit_json,
+    made,
     read_tensors,
     refused,
     relative_error,
@@ -22,6 +24,7 @@ OPTIONS = LTX.parent / "ltx2_options"
 SIZE = ["-W", 64, "-H", 64, "--video-frames", 9, "--type", "f32"]
 QUICK = ["generate", "-m", LTX / "distilled", *SIZE, "--sigmas", "1,0.5"]
 RAIN = [*QUICK, "-p", "rain"]
+WIDE, TALL = (LTX.parent / "ltx2_pictures" / name for name in ("first.png", "last.png"))
 
 
 @pytest.fixture
@@ -46,9 +49,9 @@ def test_the_sound_is_in_step_with_the_picture(name, codec):
     streams = streams_of(name)
     assert (streams["audio"]["codec_name"], streams["audio"]["sample_rate"]) == (codec, "48000")
     assert float(streams["video"]["start_time"]) == pytest.approx(0, abs=0.01)
-    made, played = read_tensors("clip.safetensors")["audio"], heard(name)
+    sound, played = read_tensors("clip.safetensors")["audio"], heard(name)
     assert played.shape[1] == pytest.approx(25 / 24 * 48000, abs=1024)  # an AAC frame
-    for own, other in zip(made, played, strict=True):
+    for own, other in zip(sound, played, strict=True):
         middle = np.diff(own[10000:30000])
         assert np.correlate(np.diff(other[9000:31000]), middle).argmax() == 1000
 
@@ -197,13 +200,20 @@ def test_the_hot_path_uses_the_fused_kernels():
         (["--upsampler", OPTIONS / "upsampler", "--stage-two-sigmas", "0.4,0.9"], "must fall"),
         (["--upsampler", LTX / "sparse.safetensors"], "not an LTX latent upsampler"),
         (["--upsampler", "missing.safetensors"], "missing.safetensors"),
+        (["-i", "missing.png"], "missing.png"),
+        (["--end-img", LTX / "sparse.safetensors"], "is not a picture"),
+        (["--end-img", TALL, "--video-frames", 1], "--video-frames of 9 or more"),
+        (["--image-crf", 20], "needs --init-img"),
+        (["-i", WIDE, "--image-crf", 52], "--image-crf is 52"),
     ],
 )
 def test_bad_flags_are_refused(flags, words):
     assert words in refused(*RAIN, *flags)
 
 
-@pytest.mark.parametrize("flag", ["--stg-scale", "--audio-cfg-scale", "--guidance-rescale", "--upsampler"])
+@pytest.mark.parametrize(
+    "flag", ["--stg-scale", "--audio-cfg-scale", "--guidance-rescale", "--upsampler", "--image-crf"]
+)
 def test_wan_refuses_ltx_flags(flag):
     assert f"{flag} is for LTX" in refused("generate", "-m", WAN / "t2v", *FOX, flag, 1)
 
@@ -225,6 +235,56 @@ def test_wan_refuses_ltx_flags(flag):
 def test_parts_that_would_give_a_wrong_result_are_refused(ltx, part, changes, words):
     edit_json(ltx / part / "config.json", **changes)
     assert words in refused(*RAIN, "-m", ltx)
+
+
+def test_the_video_follows_the_pictures_shape():
+    def size(*flags):
+        settings = report("generate", "-m", LTX / "distilled", "--dry-run", *flags)["settings"]
+        return settings["width"], settings["height"]
+
+    assert size("-i", TALL, "--end-img", WIDE) == (544, 736)
+    assert size("--end-img", WIDE, "-H", 64) == (96, 64)
+    assert "is 75x51, and is stretched" in run(*RAIN, "-i", WIDE, "--dry-run").stderr
+    assert "only its middle" in run(*RAIN, "--end-img", WIDE, "--dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    "flags", [["--video-frames", 1], ["--sampling-method", "unipc"], ["--cache-mode", "flowcache"]]
+)
+def test_the_first_frame_is_the_pictures_whatever_the_sampling(flags):
+    started = [*RAIN, "-i", WIDE, "--no-decode"]
+    plain, other = made(*started)["latents"], made(*started, "-s", 1, *flags)["latents"]
+    assert relative_error(other[:, :, 0], plain[:, :, 0]) < 1e-6
+
+
+def test_the_encoder_is_planned_only_for_a_picture():
+    assert "vae_encoder" not in report(*RAIN, "--dry-run")["plan"]["networks"]
+    assert report(*RAIN, "-i", WIDE, "--dry-run")["plan"]["networks"]["vae_encoder"]["flops"] > 0
+
+
+def test_a_picture_is_not_overwritten():
+    shutil.copy(WIDE, "still.png")
+    assert "still.png" in refused(*RAIN, "-i", "still.png", "-W", 96, "--video-frames", 1, "-o", "still.png")
+
+
+def test_an_ffmpeg_without_x264_is_found_out(tmp_path_factory):
+    script = f'case "$*" in *libx264*) exit 1;; esac; exec {shutil.which("ffmpeg")} "$@"'
+    environment = fake_ffmpeg(tmp_path_factory.mktemp("bin"), script)
+    assert "--image-crf 0" in refused(*RAIN, "-i", WIDE, env=environment)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"block_out_channels": [8, 8, 8, 24]}, "block_out_channels"),
+        ({"downsample_type": ["conv"] * 4}, "downsample_type"),
+        ({"downsample_type": ["spatial"] * 4}, "does not fit upsample_type"),
+        ({"layers_per_block": [1, 1, 0, 1, 1]}, "encoder.down_blocks.2"),
+    ],
+)
+def test_an_encoder_that_differs_from_its_config_is_refused(ltx, changes, words):
+    edit_json(ltx / "vae/config.json", **changes)
+    assert words in refused(*RAIN, "-m", ltx, "-i", WIDE, "-W", 96)
 
 
 def test_gemma_loads_as_older_transformers_saved_it(ltx):

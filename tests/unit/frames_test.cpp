@@ -151,6 +151,16 @@ TEST_F(Frames, SixteenBitsOfColourAndAlphaAreRead) {
             1);
 }
 
+TEST_F(Frames, WhatFollowsAPictureIsIgnored) {
+  for (const std::string name : {"grey.jpg", "alpha.png"}) {
+    const File plain = File::open(test_path("data/pictures/" + name));
+    const std::string path =
+        folder.write(name, concat(plain.contents(), plain.contents(), "\xff\xd8\xff\xc0", std::string(99, 'a')));
+    EXPECT_EQ(values_of(read_picture(path, {})), values_of(read_picture(plain.name(), {})));
+    EXPECT_EQ(read_frames(path, 8, 8, 24, 9, {}).size(0), 1);
+  }
+}
+
 TEST_F(Frames, CutAndHugePicturesAreRefused) {
   for (const std::string name : {"cut.jpg", "cut.png", "cut.webp"}) {
     const File whole = File::open(make("-f lavfi -i testsrc=s=128x128 -frames:v 1 -f image2 whole_" + name));

@@ -60,7 +60,7 @@ Tensor covering(const Tensor& picture, int64_t width, int64_t height) {
   return result;
 }
 
-void note_if_cut(const Tensor& picture, const std::string& path, int64_t width, int64_t height, const NoteSink& note) {
+void note_if_cut(const Tensor& picture, int64_t width, int64_t height, const std::string& path, const NoteSink& note) {
   if (!picture || !differs_in_shape(picture, width, height)) return;
   note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", so only its middle fits the video's ", width, "x",
               height));
@@ -84,21 +84,21 @@ void give_to_stages(const Pictures& pictures, Settings& settings, const NoteSink
   request.image_crf = crf;
   const Tensor first = compressed(pictures.first, request.init_image, crf);
   const Tensor last = compressed(pictures.last, request.end_image, crf);
+  const auto [width, height] = std::pair(request.width.value_or(0), request.height.value_or(0));
   const int64_t stride = settings.transformer.strides[1];
   if (!last) {
     // A second stage keeps the first frame as the upsampler leaves it.
     Stage& stage = settings.stages[0];
-    stage.first_picture =
-        fitted(first, stage.grid[2] * stride, stage.grid[1] * stride, request.init_image, note, Filter::bilinear);
+    stage.first_picture = resized(first, stage.grid[2] * stride, stage.grid[1] * stride, Filter::bilinear);
+    note_if_stretched(pictures.first, width, height, request.init_image, note);
     return;
   }
   for (Stage& stage : settings.stages) {
     if (first) stage.first_picture = covering(first, stage.grid[2] * stride, stage.grid[1] * stride);
     stage.last_picture = covering(last, stage.grid[2] * stride, stage.grid[1] * stride);
   }
-  const Shape& size = settings.stages.back().last_picture.shape();
-  note_if_cut(pictures.first, request.init_image, size[1], size[0], note);
-  note_if_cut(pictures.last, request.end_image, size[1], size[0], note);
+  note_if_cut(pictures.first, width, height, request.init_image, note);
+  note_if_cut(pictures.last, width, height, request.end_image, note);
 }
 
 }  // namespace mutoscope::ltx2
