@@ -35,14 +35,16 @@ SelfAttention::SelfAttention(const Scope& scope, const AttentionShape& shape)
       q_norm_(scope / "norm_q", heads_.times(dim_), shape.eps),
       k_norm_(scope / "norm_k", heads_.times(dim_), shape.eps) {}
 
-void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gate,
-                           const Recall& recall) const {
+void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gates,
+                           std::span<const Segment> segments, const Recall& recall) const {
   const Tensor qkv = split_heads(to_qkv_(x), heads_.count, dim_);
   q_norm_(qkv[0], rope);
   k_norm_(qkv[1], rope);
   const KeysAndValues own{qkv[1], qkv[2]};
   const auto [keys, values] = recall ? recall(own) : own;
-  to_out_.add_to(stream, join_heads(ops_->attention(qkv[0], keys, values, {attention_scale(dim_)})), gate);
+  const Tensor y = join_heads(ops_->attention(qkv[0], keys, values, {attention_scale(dim_)}));
+  for (const auto& [start, stop, row] : segments)
+    to_out_.add_to(stream.slice(0, start, stop), y.slice(0, start, stop), gates[row]);
 }
 
 CrossAttention::CrossAttention(const Scope& scope, const AttentionShape& shape)
@@ -62,11 +64,13 @@ KeysAndValues CrossAttention::project(const Tensor& context) const {
 }
 
 void CrossAttention::add_to(const Tensor& stream, const Tensor& x, const KeysAndValues& context,
-                            const Tensor& key_bias) const {
+                            const Tensor& key_bias, const KeysAndValues& further) const {
   const Tensor q = split_heads(to_q_(x), heads_.count, dim_)[0];
   q_norm_(q);
-  to_out_.add_to(stream,
-                 join_heads(ops_->attention(q, context.keys, context.values, {attention_scale(dim_), key_bias})));
+  const Tensor y = join_heads(ops_->attention(q, context.keys, context.values, {attention_scale(dim_), key_bias}));
+  if (further.keys)
+    ops_->add(y, join_heads(ops_->attention(q, further.keys, further.values, {attention_scale(dim_)})), y);
+  to_out_.add_to(stream, y);
 }
 
 }  // namespace mutoscope

@@ -38,9 +38,10 @@ class SelfAttention {
 
   SelfAttention(const Scope& scope, const AttentionShape& shape);
 
-  // stream += gate * attention(x), for x [tokens, width] and rope [1, tokens, 1, dim / 2, 2].
-  void add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gate,
-              const Recall& recall = {}) const;
+  // stream += gate * attention(x), for x [tokens, width] and rope [1, tokens, 1, dim / 2, 2]. The segments cover the
+  // tokens, and each has its row of `gates`.
+  void add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gates,
+              std::span<const Segment> segments, const Recall& recall = {}) const;
 
  private:
   Ops* ops_;
@@ -58,8 +59,9 @@ class CrossAttention {
 
   // It stands apart since the context is often the same at every step.
   KeysAndValues project(const Tensor& context) const;
-  // stream += attention(x), with an optional bias [keys] on the scores.
-  void add_to(const Tensor& stream, const Tensor& x, const KeysAndValues& context, const Tensor& key_bias) const;
+  // stream += attention(x), with an optional bias [keys] on the scores. A further context has a softmax of its own.
+  void add_to(const Tensor& stream, const Tensor& x, const KeysAndValues& context, const Tensor& key_bias,
+              const KeysAndValues& further = {}) const;
 
  private:
   Ops* ops_;

@@ -23,6 +23,15 @@ Tensor fold_upsample(const Tensor& filter) {
   return folded;
 }
 
+// [out, in * 3 * 3] to [out, 4 * in * 2 * 2], whose inputs are (row, column, channel) of a block.
+Tensor fold_downsample(const Tensor& filter) {
+  const int64_t out = filter.size(0);
+  const int64_t in = filter.size(1) / 9;
+  const Tensor padded = Tensor::zeros({out, in, 4, 4});
+  copy_elements(filter.unflatten(1, {in, 3, 3}), padded.slice(2, 0, 3).slice(3, 0, 3));
+  return convert(padded.reshape({out, in, 2, 2, 2, 2}).permute({0, 3, 5, 1, 2, 4}), DType::f32).reshape({out, 16 * in});
+}
+
 }  // namespace
 
 CausalConvolution::CausalConvolution(const Scope& scope, int64_t in, int64_t out, const Shape& kernel)
@@ -69,6 +78,25 @@ Tensor UpsampleConvolution::operator()(const Tensor& x) const {
                y.select(3, column).select(1, row));
   }
   return y.reshape({2 * height, 2 * width, out});
+}
+
+DownsampleConvolution::DownsampleConvolution(const Scope& scope, int64_t channels)
+    : ops_(&scope.ops()),
+      filter_(&scope.weights().declare({.layout = {Piece::whole((scope / "weight").name(), {channels, channels, 3, 3})},
+                                        .shape = {channels, 4 * channels, 1, 2, 2},
+                                        .form = Declaration::Form::filter,
+                                        .dtype = ops_->type(),
+                                        .transform = fold_downsample})),
+      bias_(&(scope / "bias").plain({channels})) {}
+
+Tensor DownsampleConvolution::operator()(const Tensor& x) const {
+  const int64_t height = x.size(0) / 2;
+  const int64_t width = x.size(1) / 2;
+  const Tensor blocks = ops_->operand(x.reshape({height, 2, width, 2 * x.size(2)}).permute({0, 2, 1, 3}))
+                            .reshape({height, width, 4 * x.size(2)});
+  const Tensor sums = ops_->convolve({&blocks, 1}, filter_->packed(), {.bias = bias_->tensor(), .padding = 1});
+  // The first row and column are those of the padding above and to the left.
+  return ops_->contiguous(sums.slice(0, 1, height + 1).slice(1, 1, width + 1), DType::f32);
 }
 
 }  // namespace mutoscope

@@ -42,4 +42,18 @@ class UpsampleConvolution {
   Weight* bias_;
 };
 
+// A 3x3 convolution with a stride of 2, and zeros below and to the right. It runs as a 2x2 one over blocks of 2x2 pixels.
+class DownsampleConvolution {
+ public:
+  DownsampleConvolution(const Scope& scope, int64_t channels);
+
+  // Contiguous [2 * height, 2 * width, channels] to [height, width, channels]
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  Ops* ops_;
+  Weight* filter_;
+  Weight* bias_;
+};
+
 }  // namespace mutoscope

@@ -8,7 +8,7 @@ namespace mutoscope {
 std::unique_ptr<Recipe> recipe_for(const ModelFolder& model) {
   if (model.is_magi()) return magi_recipe(model);
   const Json kind = model.index()["_class_name"];
-  if (kind.string() == "WanPipeline") return wan_recipe(model);
+  if (kind.string() == "WanPipeline" || kind.string() == "WanImageToVideoPipeline") return wan_recipe(model);
   if (kind.string() == "LTX2Pipeline") return ltx2_recipe(model);
   kind.refuse(concat("is ", quote(kind.string()),
                      ", not WanPipeline or LTX2Pipeline. Use a Wan or LTX-2.3 text-to-video model"));

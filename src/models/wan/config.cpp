@@ -37,8 +37,10 @@ Json diffusers_config(const Json& original, const Checkpoint& checkpoint, const 
 
 TransformerConfig TransformerConfig::read(const Json& config) {
   require_class(config, "WanTransformer3DModel");
+  const int64_t input_channels = config["in_channels"].dimension_or(16);
   TransformerConfig result{.patch = small_numbers(config["patch_size"], {1, 2, 2}),
-                           .channels = config["in_channels"].dimension_or(16),
+                           .channels = config["out_channels"].dimension_or(input_channels),
+.input_channels = input_channels,
                            .heads = config["num_attention_heads"].dimension_or(40),
                            .head_dim = config["attention_head_dim"].dimension_or(128),
                            .hidden = config["ffn_dim"].dimension_or(13824),
@@ -48,11 +50,18 @@ TransformerConfig TransformerConfig::read(const Json& config) {
                            .time_frequencies = config["freq_dim"].dimension_or(256),
                            .most_positions = std::min<int64_t>(config["rope_max_seq_len"].dimension_or(1024), 4096),
                            .eps = static_cast<float>(config["eps"].number_or(1e-6)),
-                           .cross_attention_norm = config["cross_attn_norm"].boolean_or(true)};
-  if (config["image_dim"] || config["added_kv_proj_dim"] ||
-      config["out_channels"].dimension_or(result.channels) != result.channels) {
-    config.refuse("describes an image-to-video model, which is not supported. Use a text-to-video (T2V or TI2V) one");
+                           .cross_attention_norm = config["cross_attn_norm"].boolean_or(true),
+.image_width = config["image_dim"].dimension_or(0),
+.image_positions = config["pos_embed_seq_len"].dimension_or(0)};
+  const bool takes_pictures = input_channels == 2 * result.channels + kMaskChannels;
+  if (!takes_pictures && (input_channels != result.channels || result.image_width > 0)) {
+    config["in_channels"].refuse(concat("is ", input_channels, ", but text-to-video has ", result.channels,
+                                        " and no image_dim, and image-to-video has ", 2 * result.channels + kMaskChannels,
+                                        ". Use a T2V, I2V, FLF2V or TI2V model"));
   }
+  if (config["added_kv_proj_dim"].dimension_or(0) != (result.image_width > 0 ? result.width() : 0))
+    config["added_kv_proj_dim"].refuse(concat("must be ", result.width(), " if there is an image_dim, and else null"));
+  if (result.image_positions > 0 && result.image_width == 0) config["pos_embed_seq_len"].refuse("needs an image_dim");
   if (result.patch.size() != 3 || result.patch[0] != 1) config["patch_size"].refuse("must be [1, rows, columns]");
   if (result.head_dim % 2 != 0) config["attention_head_dim"].refuse("must be even");
   if (result.time_frequencies % 2 != 0) config["freq_dim"].refuse("must be even");
@@ -93,5 +102,23 @@ VaeConfig VaeConfig::read(const Json& config) {
 }
 
 int64_t VaeConfig::time_stride() const { return int64_t{1} << std::ranges::count(doubles_time, true); }
+
+VaeEncoderConfig VaeEncoderConfig::read(const Json& config) {
+  const VaeConfig vae = VaeConfig::read(config);
+  const int64_t base = config["base_dim"].dimension_or(96);
+  VaeEncoderConfig result{.vae = vae,
+                          .widths = {base},
+                          .halves_time = {vae.doubles_time.rbegin(), vae.doubles_time.rend()},
+                          .resnets_per_level = config["num_res_blocks"] ? config["num_res_blocks"].integer(1, 64) : 2};
+  for (const int64_t multiplier : small_numbers(config["dim_mult"], {1, 2, 4, 4}))
+    result.widths.push_back(base * multiplier);
+  for (size_t level = 0; vae.residual && level + 1 < result.widths.size(); ++level) {
+    int64_t block = 1;  // the inputs behind one output
+    if (level < result.halves_time.size()) block = result.halves_time[level] ? 8 : 4;
+    if (result.widths[level] * block % result.widths[level + 1] != 0)
+      config["dim_mult"].refuse("widens too fast for the shortcuts of is_residual");
+  }
+  return result;
+}
 
 }  // namespace mutoscope::wan

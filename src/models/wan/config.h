@@ -11,15 +11,19 @@ namespace mutoscope::wan {
 // The makers' config.json in diffusers' terms. It lacks the text's width, which the weights give.
 Json diffusers_config(const Json& original, const Checkpoint& checkpoint, const std::string& source);
 
-// Both are read from diffusers' config.json, with diffusers' defaults for what it leaves out.
+// These are read from diffusers' config.json, with diffusers' defaults for what it leaves out.
 
 struct TransformerConfig {
+  // An image-to-video model's input has the latents, a mask of the frames that are given, and those frames encoded.
+  static constexpr int64_t kMaskChannels = 4;
+
   static TransformerConfig read(const Json& config);
 
   int64_t width() const { return heads * head_dim; }
 
   Shape patch;  // frames, rows, columns
-  int64_t channels;
+  int64_t channels;  // of the latents
+  int64_t input_channels;
   int64_t heads;
   int64_t head_dim;
   int64_t hidden;
@@ -30,6 +34,8 @@ struct TransformerConfig {
   int64_t most_positions;    // along any axis
   float eps;
   bool cross_attention_norm;
+  int64_t image_width;      // of CLIP's features, or 0 if it takes none
+  int64_t image_positions;  // FLF2V's, for the tokens of both pictures, or else 0
 };
 
 struct VaeConfig {
@@ -47,6 +53,15 @@ struct VaeConfig {
   int64_t patch;
   std::vector<float> mean;  // of each latent channel
   std::vector<float> deviation;
+};
+
+struct VaeEncoderConfig {
+  static VaeEncoderConfig read(const Json& config);
+
+  VaeConfig vae;
+  std::vector<int64_t> widths;    // its start, then each level's output
+  std::vector<bool> halves_time;  // for each level but the last
+  int64_t resnets_per_level;
 };
 
 }  // namespace mutoscope::wan

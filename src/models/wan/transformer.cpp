@@ -9,6 +9,7 @@ namespace mutoscope::wan {
 namespace {
 
 constexpr double kLongestPeriod = 10000;
+constexpr float kImageEps = 1e-5F;
 
 // [positions, channels / 2, 2] of cos and sin
 std::vector<float> axis_rotations(Span positions, int64_t channels) {
@@ -26,19 +27,32 @@ std::vector<float> axis_rotations(Span positions, int64_t channels) {
 
 }  // namespace
 
+Transformer::ImageEmbedder::ImageEmbedder(const TransformerConfig& config, const Scope& scope)
+    : norm1(LearnedNorm::layer(scope / "norm1", config.image_width, kImageEps)),
+      feed_forward{Linear(scope / "ff.net.0.proj", config.image_width, config.image_width), Activation::gelu_erf,
+                   Linear(scope / "ff.net.2", config.image_width, config.width())},
+      norm2(LearnedNorm::layer(scope / "norm2", config.width(), kImageEps)) {
+  if (const int64_t count = config.image_positions; count > 0)
+    positions = &(scope / "pos_embed").plain({1, count, config.image_width}, {count, config.image_width});
+}
+
 Transformer::Block::Block(const TransformerConfig& config, const Scope& scope)
     : modulation(&(scope / "scale_shift_table").plain({1, 6, config.width()}, {6, config.width()})),
       self_attention(scope / "attn1", {config.heads, config.head_dim, config.eps}),
       cross_attention(scope / "attn2", {config.heads, config.head_dim, config.eps}),
       feed_forward(scope / "ffn", config.width(), config.hidden) {
   if (config.cross_attention_norm) cross_norm = LearnedNorm::layer(scope / "norm2", config.width(), config.eps);
+  if (config.image_width == 0) return;
+  const Share channels = scope.heads(config.heads).times(config.head_dim);
+  image = {Linear(std::vector{scope / "attn2.add_k_proj", scope / "attn2.add_v_proj"}, config.width(), channels),
+           NormAcrossHeads(scope / "attn2.norm_added_k", channels, config.eps)};
 }
 
 Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
       heads_(Scope(weights).heads(config.heads)),
-      patch_embedding_(Scope(weights) / "patch_embedding", config.channels, config.width(),
+      patch_embedding_(Scope(weights) / "patch_embedding", config.input_channels, config.width(),
                        {.keep_f32 = true, .kernel = config.patch}),
       time_embedding_(embedder(Scope(weights) / "condition_embedder.time_embedder", config.time_frequencies,
                                config.width(), Activation::silu, {.keep_f32 = true})),
@@ -50,6 +64,7 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
       head_modulation_(&(Scope(weights) / "scale_shift_table").plain({1, 2, config.width()}, {2, config.width()})),
       head_(Scope(weights) / "proj_out", config.width(), element_count(config.patch) * config.channels,
             {.keep_f32 = true}) {
+  if (config.image_width > 0) image_embedding_.emplace(config, Scope(weights) / "condition_embedder.image_embedder");
   // Early conversions to diffusers left this unused gain in.
   weights.refuse_unclaimed([](std::string_view name) { return name.ends_with(".norm_added_q.weight"); });
 }
@@ -58,28 +73,39 @@ Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& po
                             const std::function<void(double)>& progress, const History* history) const {
   const Tensor x = embed(step.patches);  // f32 [tokens, width]
   blocks_.for_each([&](const Block& block, int64_t i) {
-    const Tensor m = ops_.add(block.modulation->tensor(), step.time_rows);  // shift, scale and gate, twice
+    // Shift, scale and gate, twice, each with a row for each timestep.
+    const Tensor m = ops_.add(step.time_rows, block.modulation->tensor()).permute({1, 0, 2});
     const auto recall = [&](const KeysAndValues& own) {
       return history == nullptr ? own : history->cache.exchange(i, history->access, own);
     };
-    block.self_attention.add_to(x, modulate(x, m[0], m[1], ops_.type()), positions, m[2], recall);
-    block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias);
-    block.feed_forward.add_to(x, modulate(x, m[3], m[4], ops_.type()), m[5]);
+    block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), positions, m[2], step.segments, recall);
+    block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias, block.image ? text.image.at(i) : KeysAndValues());
+    const Tensor h = modulate(x, m[3], m[4], step, ops_.type());
+    for (const auto& [start, stop, row] : step.segments)
+      block.feed_forward.add_to(x.slice(0, start, stop), h.slice(0, start, stop), m[5][row]);
     progress(blocks_.done_after(i));
   });
 
-  const Tensor m = ops_.add(head_modulation_->tensor(), step.time);
-  return head_(modulate(x, m[0], m[1], DType::f32));
+  const Tensor m = head_modulation_->tensor();
+  return head_(modulate(x, ops_.add(step.time, m[0]), ops_.add(step.time, m[1]), step, DType::f32));
 }
 
 KvCache Transformer::make_cache(int64_t slots) const {
   return {ops_, {config_.layers, heads_.count, config_.head_dim, slots, slots}};
 }
 
-Transformer::Step Transformer::prepare_step(const Tensor& latents, float timestep) const {
-  const Tensor time = time_embedding_(sinusoid(ops_, timestep, config_.time_frequencies));
+Transformer::Step Transformer::prepare_step(const Tensor& latents, float timestep, int64_t clean_frames) const {
+  const Tensor patches = patchify(latents);
+  const int64_t clean = patches.size(0) / latents.size(1) * clean_frames;
+  std::vector<Segment> segments;
+  if (clean > 0) segments.push_back({0, clean, 0});
+  if (clean < patches.size(0)) segments.push_back({clean, patches.size(0), std::ssize(segments)});
+  const Tensor waves = ops_.empty({std::ssize(segments), 1, config_.time_frequencies}, DType::f32);
+  for (const Segment& segment : segments)
+    ops_.copy(sinusoid(ops_, segment.start < clean ? 0 : timestep, config_.time_frequencies), waves[segment.row]);
+  const Tensor time = time_embedding_(waves.flatten(0));
   const Tensor time_rows = time_projection_(ops_.activate(time, Activation::silu));
-  return {patchify(latents), time, time_rows.reshape({6, config_.width()})};
+  return {patches, segments, time, time_rows.unflatten(1, {6, config_.width()})};
 }
 
 // All rows of the padding give the same key and value, so a few rows, biased by the log of how many each stands for, do
@@ -100,6 +126,20 @@ Transformer::Text Transformer::prepare_text(const Tensor& embeddings, int64_t pa
   }
   blocks_.for_each([&](const Block& block, int64_t) { text.blocks.push_back(block.cross_attention.project(context)); });
   return text;
+}
+
+std::vector<KeysAndValues> Transformer::prepare_image(const Tensor& features) const {
+  const ImageEmbedder& embedder = image_embedding_.value();
+  const Tensor x = ops_.upload(features);
+  if (embedder.positions != nullptr) ops_.add(x, embedder.positions->tensor(), x);
+  const Tensor context = embedder.norm2(embedder.feed_forward(embedder.norm1(x)));
+  std::vector<KeysAndValues> image;
+  blocks_.for_each([&](const Block& block, int64_t) {
+    const Tensor kv = split_heads(block.image->to_kv(context), heads_.count, config_.head_dim);
+    block.image->k_norm(kv[0]);
+    image.push_back({kv[0], kv[1]});
+  });
+  return image;
 }
 
 Tensor Transformer::prepare_positions(const Shape& latents, int64_t first_frame) const {
@@ -144,9 +184,9 @@ Shape Transformer::grid_of(const Shape& latents) const {
 // To [tokens, (channel, row, column)].
 Tensor Transformer::patchify(const Tensor& latents) const {
   const Shape grid = grid_of(latents.shape());
-  const Tensor cut = latents.reshape({config_.channels, grid[0], grid[1], config_.patch[1], grid[2], config_.patch[2]});
+  const Tensor cut = latents.reshape({latents.size(0), grid[0], grid[1], config_.patch[1], grid[2], config_.patch[2]});
   return ops_.upload(cut.permute({1, 2, 4, 0, 3, 5}))
-      .reshape({element_count(grid), config_.channels * element_count(config_.patch)});
+      .reshape({element_count(grid), latents.size(0) * element_count(config_.patch)});
 }
 
 // From [tokens, (row, column, channel)].
@@ -156,8 +196,8 @@ Tensor Transformer::unpatchify(const Tensor& patches, const Shape& latents) cons
   return ops_.download(cut.permute({5, 0, 1, 3, 2, 4})).reshape(latents);
 }
 
-Tensor Transformer::modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, DType dtype) const {
-  return ops_.norm_modulate(x, {Norm::Kind::layer, config_.eps}, shift, scale, dtype);
+Tensor Transformer::modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, const Step& step, DType dtype) const {
+  return ops_.norm_modulate(x, {Norm::Kind::layer, config_.eps}, shift, scale, step.segments, dtype);
 }
 
 }  // namespace mutoscope::wan

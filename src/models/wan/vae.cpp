@@ -1,38 +1,8 @@
 #include "models/wan/vae.h"
 
-#include "layers/attention.h"
+#include <ranges>
 
 namespace mutoscope::wan {
-namespace {
-
-// The VAE divides by a pixel's length, but by no less than 1e-12, and multiplies by sqrt(channels): an RMS norm.
-LearnedNorm pixel_norm(const Scope& scope, int64_t channels, Shape stored = {1, 1, 1}) {
-  stored.insert(stored.begin(), channels);
-  return LearnedNorm::rms((scope / "gamma").plain(stored, {channels}), scope.ops(),
-                          1e-24F / static_cast<float>(channels));
-}
-
-// [height, width, channels] to [pixels, channels]
-Tensor pixels_of(const Tensor& frame) { return frame.reshape({frame.size(0) * frame.size(1), frame.size(2)}); }
-
-Tensor per_pixel(const Linear& layer, const Tensor& frame) {
-  return layer(pixels_of(frame), {}, DType::f32).unflatten(0, {frame.size(0), frame.size(1)});
-}
-
-}  // namespace
-
-VaeDecoder::Resnet::Resnet(const Scope& scope, int64_t in, int64_t out)
-    : norm1(pixel_norm(scope / "norm1", in)),
-      conv1(scope / "conv1", in, out),
-      norm2(pixel_norm(scope / "norm2", out)),
-      conv2(scope / "conv2", out, out) {
-  if (in != out) shortcut = Linear(scope / "conv_shortcut", in, out, {.kernel = {1, 1, 1}});
-}
-
-Tensor VaeDecoder::Resnet::operator()(const Tensor& x, Stream& stream) const {
-  const Tensor h = norm2(conv1(norm1(x, Activation::silu), stream.history), Activation::silu);
-  return conv2(h, stream.history, shortcut ? per_pixel(*shortcut, x) : x);
-}
 
 VaeDecoder::Level::Level(const VaeConfig& config, const Scope& scope, size_t index) {
   // Wan 2.1's upsamplers halve the channels, and Wan 2.2's keep them.
@@ -48,40 +18,41 @@ VaeDecoder::Level::Level(const VaeConfig& config, const Scope& scope, size_t ind
 }
 
 VaeDecoder::VaeDecoder(const VaeConfig& config, WeightSet& weights)
-    : VaeDecoder(config, Scope(weights), Scope(weights) / "decoder.mid_block") {
+    : config_(config),
+      ops_(weights.ops()),
+      post_quant_(Scope(weights) / "post_quant_conv", config.channels, config.channels, {.keep_f32 = true, .kernel = {1, 1, 1}}),
+      conv_in_(Scope(weights) / "decoder.conv_in", config.channels, config.widths[0]),
+      middle_(Scope(weights) / "decoder.mid_block", config.widths[0]),
+      norm_out_(pixel_norm(Scope(weights) / "decoder.norm_out", config.widths.back())),
+      conv_out_(Scope(weights) / "decoder.conv_out", config.widths.back(), 3 * config.patch * config.patch) {
+  for (size_t i = 0; i + 1 < config.widths.size(); ++i) {
+    levels_.emplace_back(config, Scope(weights) / "decoder.up_blocks" / static_cast<int64_t>(i), i);
+  }
+  // Each convolution reaches one pixel further.
+  for (int64_t after = 1; Level& level : std::views::reverse(levels_)) {
+    level.margin = after + 2 * config.resnets_per_level;
+    after = ceil_div(level.margin + 1, 2);
+  }
   weights.refuse_unclaimed(
       [](std::string_view name) { return name.starts_with("encoder.") || name.starts_with("quant_conv."); });
 }
 
-VaeDecoder::VaeDecoder(const VaeConfig& config, const Scope& root, const Scope& middle)
-    : config_(config),
-      ops_(root.ops()),
-      post_quant_(root / "post_quant_conv", config.channels, config.channels, {.keep_f32 = true, .kernel = {1, 1, 1}}),
-      conv_in_(root / "decoder.conv_in", config.channels, config.widths[0]),
-      before_attention_(middle / "resnets.0", config.widths[0], config.widths[0]),
-      attention_norm_(pixel_norm(middle / "attentions.0.norm", config.widths[0], {1, 1})),
-      attention_qkv_(middle / "attentions.0.to_qkv", config.widths[0], 3 * config.widths[0], {.kernel = {1, 1}}),
-      attention_out_(middle / "attentions.0.proj", config.widths[0], config.widths[0], {.kernel = {1, 1}}),
-      after_attention_(middle / "resnets.1", config.widths[0], config.widths[0]),
-      norm_out_(pixel_norm(root / "decoder.norm_out", config.widths.back())),
-      conv_out_(root / "decoder.conv_out", config.widths.back(), 3 * config.patch * config.patch) {
-  for (size_t i = 0; i + 1 < config.widths.size(); ++i) {
-    levels_.emplace_back(config, root / "decoder.up_blocks" / static_cast<int64_t>(i), i);
-  }
-}
-
+// Every tile repeats the first layers on the whole frame, which is small there.
 void VaeDecoder::decode(const Tensor& latent, Stream& stream, const FrameSink& sink) const {
-  Tensor x = conv_in_(per_pixel(post_quant_, denormalize(latent)), stream.history);
-  x = after_attention_(attend_within_frame(before_attention_(x, stream)), stream);
-  decode_from_level(0, std::move(x), stream, sink);
+  Tensor x = middle_(conv_in_(per_pixel(post_quant_, denormalize(latent)), stream.history), stream.history);
+  const Region region = Region::within(x, stream.tile);
+  decode_from_level(0, std::move(x), region, stream, sink);
   stream.started = true;
 }
 
-void VaeDecoder::decode_from_level(size_t index, Tensor x, Stream& stream, const FrameSink& sink) const {
+void VaeDecoder::decode_from_level(size_t index, Tensor x, Region region, Stream& stream, const FrameSink& sink) const {
   const Level& level = levels_[index];
+  x = region.crop(x, level.margin);
+  if (!x.is_contiguous()) x = ops_.contiguous(x, DType::f32);
   const Tensor input = config_.residual && level.space_upsample ? x : Tensor();
-  for (const Resnet& resnet : level.resnets) x = resnet(x, stream);
-  if (!level.space_upsample) return sink(to_pixels(x, stream));
+  for (const Resnet& resnet : level.resnets) x = resnet(x, stream.history);
+  if (!level.space_upsample)
+    return sink(to_pixels(region.crop(conv_out_(norm_out_(x, Activation::silu), stream.history), 0)));
 
   // Doubling time makes two frames, side by side in the channels. The video's first frame is a still, and stays one.
   const int64_t frames = level.time_upsample ? 2 : 1;
@@ -92,7 +63,7 @@ void VaeDecoder::decode_from_level(size_t index, Tensor x, Stream& stream, const
     Tensor y = (*level.space_upsample)(doubles ? x.slice(2, frame * width, (frame + 1) * width) : x);
     if (frame + 1 == frames) x = {};  // frees it while the later levels run
     if (input) add_shortcut(input, frames, frame, y);
-    decode_from_level(index + 1, std::move(y), stream, sink);
+    decode_from_level(index + 1, std::move(y), region.enlarged(2), stream, sink);
   }
 }
 
@@ -106,13 +77,6 @@ Tensor VaeDecoder::denormalize(const Tensor& latent) const {
       values[i] = normalized[i] * config_.deviation[channel] + config_.mean[channel];
     }
   });
-}
-
-Tensor VaeDecoder::attend_within_frame(const Tensor& x) const {
-  const int64_t width = x.size(2);
-  const Tensor qkv = split_heads(attention_qkv_(attention_norm_(pixels_of(x))), 1, width);
-  attention_out_.add_to(pixels_of(x), join_heads(ops_.attention(qkv[0], qkv[1], qkv[2], {attention_scale(width)})));
-  return x;
 }
 
 // Repeats each of the level's input channels until they fill (channel, frame, row, column) of the upsampled block.
@@ -129,10 +93,10 @@ void VaeDecoder::add_shortcut(const Tensor& input, int64_t frames, int64_t frame
 }
 
 // The last convolution's channels are (colour, column, row) of a patch.
-Tensor VaeDecoder::to_pixels(const Tensor& x, Stream& stream) const {
-  const int64_t patch = config_.patch;
-  const Tensor patches = conv_out_(norm_out_(x, Activation::silu), stream.history).unflatten(2, {3, patch, patch});
-  return ops_.download(patches.permute({0, 4, 1, 3, 2})).reshape({x.size(0) * patch, x.size(1) * patch, 3});
+Tensor VaeDecoder::to_pixels(const Tensor& patches) const {
+  const int64_t side = config_.patch;
+  return ops_.download(patches.unflatten(2, {3, side, side}).permute({0, 4, 1, 3, 2}))
+      .reshape({patches.size(0) * side, patches.size(1) * side, 3});
 }
 
 }  // namespace mutoscope::wan

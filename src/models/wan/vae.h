@@ -4,10 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "layers/convolution.h"
-#include "layers/linear.h"
-#include "layers/norm.h"
+#include "models/region.h"
 #include "models/wan/config.h"
+#include "models/wan/vae_layers.h"
 
 namespace mutoscope::wan {
 
@@ -19,8 +18,9 @@ class VaeDecoder {
   // Gets f32 [height, width, 3] on the host, from about -1 to 1.
   using FrameSink = std::function<void(const Tensor& frame)>;
 
-  // One video's state between latent frames.
+  // The state between latent frames of one tile of a video. A tile comes out as it would in the whole frame.
   struct Stream {
+    Tile tile;  // in latents
     CausalConvolution::History history;
     bool started = false;
   };
@@ -32,41 +32,25 @@ class VaeDecoder {
   void decode(const Tensor& latent, Stream& stream, const FrameSink& sink) const;
 
  private:
-  struct Resnet {
-    Resnet(const Scope& scope, int64_t in, int64_t out);
-    Tensor operator()(const Tensor& x, Stream& stream) const;
-
-    LearnedNorm norm1;
-    CausalConvolution conv1;
-    LearnedNorm norm2;
-    CausalConvolution conv2;
-    std::optional<Linear> shortcut;
-  };
-
   struct Level {
     Level(const VaeConfig& config, const Scope& scope, size_t index);
 
     std::vector<Resnet> resnets;
     std::optional<CausalConvolution> time_upsample;
     std::optional<UpsampleConvolution> space_upsample;
+    int64_t margin = 0;  // how many of its input's pixels beyond a tile it and the later levels reach
   };
 
-  VaeDecoder(const VaeConfig& config, const Scope& root, const Scope& middle);
   Tensor denormalize(const Tensor& latent) const;
-  Tensor attend_within_frame(const Tensor& x) const;
-  void decode_from_level(size_t index, Tensor x, Stream& stream, const FrameSink& sink) const;
+  void decode_from_level(size_t index, Tensor x, Region region, Stream& stream, const FrameSink& sink) const;
   void add_shortcut(const Tensor& input, int64_t frames, int64_t frame, const Tensor& y) const;
-  Tensor to_pixels(const Tensor& x, Stream& stream) const;
+  Tensor to_pixels(const Tensor& patches) const;
 
   VaeConfig config_;
   Ops& ops_;
   Linear post_quant_;
   CausalConvolution conv_in_;
-  Resnet before_attention_;
-  LearnedNorm attention_norm_;
-  Linear attention_qkv_;
-  Linear attention_out_;
-  Resnet after_attention_;
+  MiddleBlock middle_;
   std::vector<Level> levels_;
   LearnedNorm norm_out_;
   CausalConvolution conv_out_;

@@ -1,6 +1,7 @@
 #include "core/noise.h"
 #include "models/wan/transformer.h"
 #include "pipelines/planner.h"
+#include "pipelines/wan/conditioning.h"
 #include "pipelines/wan/jobs.h"
 #include "sampling/guidance.h"
 #include "sampling/solver.h"
@@ -15,21 +16,25 @@ constexpr int64_t kHostCopiesOfLatents = 8;
 class Denoiser {
  public:
   Denoiser(const Network<Transformer>& network, const Settings& settings, std::span<const T5Prompt> prompts,
-           Expert expert)
+           const Condition& condition, Expert expert)
       : weights_(network.weights),
         transformer_(network.model),
+        condition_(condition),
         guidance_(static_cast<float>(settings.guidance_of(expert))),
         passes_(settings.is_guided(expert) ? 2 : 1),
         positions_(transformer_.prepare_positions(settings.latents)) {
+    std::vector<KeysAndValues> image;
     for (size_t pass = 0; pass < passes_; ++pass) {
-      if (weights_.ranks().runs_pass(pass))
-        texts_[pass] = transformer_.prepare_text(prompts[pass].embeddings, prompts[pass].padding);
+      if (!weights_.ranks().runs_pass(pass)) continue;
+      if (condition.features && image.empty()) image = transformer_.prepare_image(condition.features);
+      texts_[pass] = transformer_.prepare_text(prompts[pass].embeddings, prompts[pass].padding);
+      texts_[pass].image = image;
     }
   }
 
   // Progress runs to 1.
   Tensor velocity(const Tensor& latents, float timestep, const ProgressSink& progress) const {
-    const Transformer::Step step = transformer_.prepare_step(latents, timestep);
+    const Transformer::Step step = transformer_.prepare_step(condition_.input_for(latents), timestep, condition_.first_frame ? 1 : 0);
     std::map<size_t, Tensor> patches;
     for (const auto& [pass, text] : texts_) {
       const auto finished = static_cast<double>(patches.size());
@@ -49,6 +54,7 @@ class Denoiser {
  private:
   const WeightSet& weights_;
   const Transformer& transformer_;
+  const Condition& condition_;
   float guidance_;
   size_t passes_;
   Tensor positions_;
@@ -57,12 +63,17 @@ class Denoiser {
 
 class WanJob final : public Job {
  public:
-  WanJob(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise)
-      : variant_(variant), settings_(std::move(settings)), prompts_(std::move(prompts)), noise_(std::move(noise)) {}
+  WanJob(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise, const NoteSink& note)
+      : variant_(variant), settings_(std::move(settings)), prompts_(std::move(prompts)), noise_(std::move(noise)) {
+    if (!settings_.pictures.empty()) conditioner_.emplace(variant, settings_, note);
+  }
 
   const Request& settings() const override { return settings_.request; }
   int64_t steps() const override { return settings_.schedule.steps(); }
   Latents placeholders() const override { return {Tensor::placeholder(settings_.latents)}; }
+  std::vector<std::string> files() const override {
+    return {settings().inputs, settings().init_image, settings().end_image};
+  }
 
   int64_t passes() const override {
     const auto guides = [this](Expert expert) { return settings_.steps_of(expert) > 0 && settings_.is_guided(expert); };
@@ -71,26 +82,33 @@ class WanJob final : public Job {
 
   void plan(Planner& planner) const override {
     const std::vector<T5Prompt> prompts = plan_t5(prompts_, planner);
+    const Condition condition = conditioner_ ? conditioner_->plan(planner) : Condition();
     for (const Expert expert : variant_.experts()) {
       auto& network = planner.networks().get<Transformer>(variant_.transformer_name(expert));
       Work work;
       if (settings_.steps_of(expert) > 0) {
         network.weights.load(Planner::ignore);
-        const Denoiser denoiser(network, settings_, prompts, expert);
+        const Denoiser denoiser(network, settings_, prompts, condition, expert);
         work = planner.take_work();
         denoiser.velocity(placeholders().video, 0, Planner::ignore);
         work += planner.take_work() * static_cast<double>(settings_.steps_of(expert));
       }
-      planner.record(network, work, kHostCopiesOfLatents * f32_bytes(settings_.latents));
+      // Each step joins the condition to a copy of the latents.
+      planner.record(network, work, kHostCopiesOfLatents * f32_bytes(settings_.latents) + 3 * condition.bytes());
     }
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
-    encode_with_t5(prompts_, networks, progress);
+    if (!conditioner_) return encode_with_t5(prompts_, networks, progress);
+    encode_with_t5(prompts_, networks, [&](double done) { progress(done / 2); });
+    condition_ = conditioner_->encode(networks, networks.ranks().leads() ? settings().output : "",
+                                      [&](double done) { progress((1 + done) / 2); });
+    conditioner_.reset();
   }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
     const Tensor latents = noise_ ? convert(noise_, DType::f32) : Noise(settings().seed).normal(settings_.latents);
+    condition_.pin(latents);
     Solver solver(settings_.scheduler, settings_.schedule);
     int64_t step = 0;
     for (const Expert expert : variant_.experts()) {
@@ -105,14 +123,15 @@ class WanJob final : public Job {
         progress(0);
         // New weights outdate the text's keys and values, and the last velocity.
         if (!denoiser || !reuse || changed) {
-          denoiser.emplace(network, settings_, prompts_, expert);
+          denoiser.emplace(network, settings_, prompts_, condition_, expert);
           reuse.emplace(network.weights, settings_.reuse,
                         [&network](const Tensor& x) { return network.model.embed(x); });
         }
-        const bool skips = reuse->skips([&] { return network.model.patchify(latents); }, step, step + 1 == steps());
+        const bool skips = reuse->skips([&] { return network.model.patchify(condition_.input_for(latents)); }, step, step + 1 == steps());
         if (!skips) velocity = denoiser->velocity(latents, settings_.schedule.timesteps[step], progress);
         count_step(hooks.cache, skips);
         solver.step(latents.floats(), velocity.floats());
+        condition_.pin(latents);
         check_latents(latents, step, steps());
       }
     }
@@ -124,12 +143,14 @@ class WanJob final : public Job {
   Settings settings_;
   std::vector<T5Prompt> prompts_;
   Tensor noise_;
+  mutable std::optional<Conditioner> conditioner_;  // planning chooses its tiles
+  Condition condition_;
 };
 
 }  // namespace
 
-std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise) {
-  return std::make_unique<WanJob>(variant, std::move(settings), std::move(prompts), std::move(noise));
+std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise, const NoteSink& note) {
+  return std::make_unique<WanJob>(variant, std::move(settings), std::move(prompts), std::move(noise), note);
 }
 
 }  // namespace mutoscope::wan

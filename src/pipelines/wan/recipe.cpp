@@ -4,9 +4,8 @@
 
 #include "core/text.h"
 #include "models/wan/transformer.h"
-#include "models/wan/vae.h"
 #include "pipelines/inputs.h"
-#include "pipelines/planner.h"
+#include "pipelines/wan/decoding.h"
 #include "pipelines/wan/jobs.h"
 #include "text/prompt.h"
 
@@ -20,62 +19,6 @@ T5Prompt given_prompt(const StoredTensor& stored, const std::string& name, int64
   while (tokens > 0 && std::ranges::all_of(rows[tokens - 1].floats(), [](float value) { return value == 0; })) --tokens;
   return {.embeddings = rows.slice(0, 0, tokens), .padding = rows.size(0) - tokens};
 }
-
-class WanDecoding final : public Decoding {
- public:
-  WanDecoding(VaeConfig config, const Latents& latents)
-      : config_(std::move(config)),
-        latents_(latents.video.shape()),
-        chunk_frames_(latents.chunking.later),
-        is_running_(latents.video.is_placeholder()) {}
-
-  VideoFormat format(double fps) const override {
-    return {.width = latents_[3] * config_.space_stride(),
-            .height = latents_[2] * config_.space_stride(),
-            .frames = (latents_[1] - 1) * config_.time_stride() + 1,
-            .fps = fps};
-  }
-
-  void plan(Planner& planner) override {
-    auto& network = planner.networks().get<VaeDecoder>("vae");
-    network.weights.load(Planner::ignore);
-    Work work;
-    int64_t frame_bytes = 0;
-    {
-      // By the fourth latent frame every convolution has its whole history, and the later ones cost the same.
-      const int64_t traced = std::min<int64_t>(latents_[1], 4);
-      VaeDecoder::Stream stream;
-      for (int64_t i = 1; i <= traced; ++i) {
-        network.model.decode(Tensor::placeholder(latents_).select(1, 0), stream,
-                             [&](const Tensor& frame) { frame_bytes = frame.bytes(); });
-        work += planner.take_work() * static_cast<double>(i < traced ? 1 : latents_[1] - traced + 1);
-      }
-    }
-    const bool by_chunks = chunk_frames_ > 0 && is_running_;
-    planner.record(
-        network, work,
-        (by_chunks ? chunk_frames_ * config_.time_stride() * frame_bytes : f32_bytes(latents_)) + 2 * frame_bytes);
-  }
-
-  void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& /*output*/,
-                     const FrameSink& sink) const override {
-    start_chunks(networks, hooks)(latents.video, sink);
-  }
-
-  ChunkDecoder start_chunks(Networks& networks, const Hooks& hooks) const override {
-    auto& network = networks.get<VaeDecoder>("vae");
-    hooks.load(network);
-    return [&network, stream = VaeDecoder::Stream()](const Tensor& latents, const FrameSink& sink) mutable {
-      for (int64_t i = 0; i < latents.size(1); ++i) network.model.decode(latents.select(1, i), stream, sink);
-    };
-  }
-
- private:
-  VaeConfig config_;
-  Shape latents_;
-  int64_t chunk_frames_;
-  bool is_running_;  // and not decoding a file
-};
 
 class WanRecipe final : public Recipe {
  public:
@@ -110,7 +53,7 @@ class WanRecipe final : public Recipe {
     check_that_parts_fit(request, prompts);
 
     const Shape size = settings.latents;
-    if (!settings.window) return make_job(variant_, std::move(settings), std::move(prompts), given("noise", size));
+    if (!causal) return make_job(variant_, std::move(settings), std::move(prompts), given("noise", size), note);
     const int64_t chunk = settings.window->chunk_frames;
     CausalNoise noise{given("noise", {size[1], size[0], size[2], size[3]})};
     if (inputs.contains("step_noise")) {
@@ -126,7 +69,7 @@ class WanRecipe final : public Recipe {
   Shape video_shape() const override { return {variant_.vae().channels, -1, -1, -1}; }
 
   std::unique_ptr<Decoding> decoding_of(const Latents& latents) const override {
-    return std::make_unique<WanDecoding>(variant_.vae(), latents);
+    return make_decoding(variant_.vae(), latents);
   }
 
  private:
@@ -134,9 +77,9 @@ class WanRecipe final : public Recipe {
     const TransformerConfig first = variant_.transformer(Expert::high_noise);
     const TransformerConfig second = variant_.transformer(Expert::low_noise);
     model_.require_fit(
-        first.channels == second.channels && first.patch == second.patch && first.text_width == second.text_width,
+        first.channels == second.channels && first.patch == second.patch && first.text_width == second.text_width && first.input_channels == second.input_channels && first.image_width == second.image_width && first.image_positions == second.image_positions,
         "transformer and transformer_2", "their inputs differ");
-    if (request.decode) {
+    if (request.decode || !request.init_image.empty()) {
       const int64_t channels = variant_.vae().channels;
       model_.require_fit(channels == first.channels, "transformer and vae",
                          concat("they have ", first.channels, " and ", channels, " latent channels"));

@@ -3,9 +3,16 @@
 #include <algorithm>
 
 #include "pipelines/checks.h"
+#include "pipelines/pictures.h"
 
 namespace mutoscope::wan {
 namespace {
+
+// Only its name tells Wan 2.1's I2V for 480p from that for 720p.
+bool is_for_480p(const Variant& variant) {
+  if (variant.transformer(Expert::high_noise).image_width == 0) return false;
+  return ascii_lowercase(variant.model().checkpoint("transformer").name).find("480p") != std::string::npos;
+}
 
 // A diffusers folder doesn't record these. They are the makers', and the demo's are in its index.
 Request defaults_of(const Variant& variant) {
@@ -16,14 +23,15 @@ Request defaults_of(const Variant& variant) {
     defaults.width = 1280;
     defaults.height = 704;
     defaults.frames = 121;
-  } else if (variant.transformer(Expert::high_noise).width() >= kWidthOf14B) {
+  } else if (variant.transformer(Expert::high_noise).width() >= kWidthOf14B && !is_for_480p(variant)) {
     defaults.width = 1280;
     defaults.height = 720;
   }
+  if (variant.is_i2v() && !variant.is_flf2v()) defaults.steps = 40;
   if (variant.has_two_experts()) {
     defaults.steps = 40;
-    defaults.cfg_scale = 3;
-    defaults.high_noise_cfg_scale = 4;
+    defaults.cfg_scale = variant.is_i2v() ? 3.5 : 3;
+    defaults.high_noise_cfg_scale = variant.is_i2v() ? 3.5 : 4;
     // With no boundary diffusers never changes over.
     defaults.moe_boundary = variant.model().index()["boundary_ratio"].number_or(0);
   }
@@ -61,6 +69,29 @@ Window resolve_window(Request& request, const Variant& variant, int64_t time_str
   return {chunk, frames, sink, positions == "window", time_stride};
 }
 
+void check_pictures(const Request& request, const Variant& variant) {
+  const auto refuse_if = [&variant](bool wrong, std::string_view cause) {
+    if (wrong) throw InputError(concat(variant.model().folder().path(), ": ", cause));
+  };
+  const bool starts = !request.init_image.empty();
+  const bool ends = !request.end_image.empty();
+  if (request.causal) {
+    refuse_if(variant.is_i2v(), "is an image-to-video model, and --causal drives a text-to-video one");
+    refuse_if(starts || ends, "a causal Wan takes no picture. Leave out -i and --end-img, or use an I2V or TI2V model");
+    return;
+  }
+  // Wan 2.1's I2V has a place for one picture's features.
+  const bool can_end =
+      variant.is_flf2v() || (variant.is_i2v() && variant.transformer(Expert::high_noise).image_width == 0);
+  refuse_if(starts && !variant.is_i2v() && !variant.is_ti2v(),
+            "is a text-to-video model, and can't start from a picture. Leave out -i, or use an I2V or TI2V model");
+  refuse_if(ends && !can_end, "can't end on a picture. Leave out --end-img, or use Wan 2.1 FLF2V or Wan 2.2 I2V-A14B");
+  refuse_if(variant.is_flf2v() && !(starts && ends),
+            "is an FLF2V model, which goes from one picture to another. Give both -i and --end-img");
+  refuse_if(variant.is_i2v() && !starts,
+            "is an image-to-video model. Give it a picture to start from with -i, or use a T2V or TI2V model");
+}
+
 // It works without the VAE's folder too.
 void resolve_latents(const Variant& variant, const Request& defaults, const NoteSink& note, Settings& settings) {
   const TransformerConfig config = variant.transformer(Expert::high_noise);
@@ -74,8 +105,14 @@ void resolve_latents(const Variant& variant, const Request& defaults, const Note
     const int64_t step = settings.window.emplace(resolve_window(request, variant, time)).chunk_frames * time;
     frames = {step - time + 1, step, kMostFrames / step};
   }
-  resolve_size(request, defaults, {space * config.patch[2], space * config.patch[1], config.most_positions, frames},
-               note);
+  const SizeRule rule{space * config.patch[2], space * config.patch[1], config.most_positions, frames};
+  for (const std::string& path : {request.init_image, request.end_image}) {
+    if (!path.empty()) settings.pictures.push_back(read_picture(path, {}));
+  }
+  if (!settings.pictures.empty()) follow_picture(request, settings.pictures[0], defaults, rule);
+  resolve_size(request, defaults, rule, note);
+  if (!request.end_image.empty() && request.frames == 1)
+    throw InputError(concat("--end-img needs a frame of its own. Raise --video-frames to ", time + 1, " or more"));
   settings.latents = {config.channels, (*request.frames - 1) / time + 1, *request.height / space,
                       *request.width / space};
 }
@@ -161,6 +198,7 @@ std::string Variant::transformer_name(Expert expert) const {
 Settings resolve_settings(const Request& request, const Variant& variant, const NoteSink& note) {
   Settings settings{.request = request};
   settings.request.causal = request.causal || variant.own_defaults()["causal"];
+  check_pictures(settings.request, variant);
   if (settings.request.causal) return causal_settings(variant, note, std::move(settings));
   variant.has_two_experts() ? refuse_flags_but_for({Feature::experts}, request, variant.model())
                             : refuse_flags_but_for({}, request, variant.model());

@@ -24,6 +24,12 @@ class Variant {
   }
   VaeConfig vae() const { return VaeConfig::read(model_.config("vae")); }
   bool is_ti2v() const { return model_.index()["expand_timesteps"].boolean_or(false); }
+  // Whether it needs a picture, as FLF2V does too. TI2V can do without.
+  bool is_i2v() const {
+    const TransformerConfig config = transformer(Expert::high_noise);
+    return config.input_channels > config.channels;
+  }
+  bool is_flf2v() const { return transformer(Expert::high_noise).image_positions > 0; }
   // The sizes and settings that a demo was trained for.
   Json own_defaults() const { return model_.index()[model_.has_foreign_config() ? "" : "_defaults"]; }
   double default_fps() const { return is_ti2v() ? 24 : 16; }
@@ -64,6 +70,7 @@ struct Settings {
   double high_noise_cfg_scale;
   ReuseRule reuse;
   std::optional<Window> window;
+  std::vector<Tensor> pictures;  // of -i and then --end-img, at their own sizes
 };
 
 Settings resolve_settings(const Request& request, const Variant& variant, const NoteSink& note);
