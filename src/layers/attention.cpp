@@ -63,8 +63,8 @@ KeysAndValues CrossAttention::project(const Tensor& context) const {
   return {kv[0], kv[1]};
 }
 
-void CrossAttention::add_to(const Tensor& stream, const Tensor& x, const KeysAndValues& context,
-                            const Tensor& key_bias, const KeysAndValues& further) const {
+void CrossAttention::add_to(const Tensor& stream, const Tensor& x, const KeysAndValues& context, const Tensor& key_bias,
+                            const KeysAndValues& further) const {
   const Tensor q = split_heads(to_q_(x), heads_.count, dim_)[0];
   q_norm_(q);
   const Tensor y = join_heads(ops_->attention(q, context.keys, context.values, {attention_scale(dim_), key_bias}));

@@ -42,7 +42,8 @@ class UpsampleConvolution {
   Weight* bias_;
 };
 
-// A 3x3 convolution with a stride of 2, and zeros below and to the right. It runs as a 2x2 one over blocks of 2x2 pixels.
+// A 3x3 convolution with a stride of 2, and zeros below and to the right. It runs as a 2x2 one over blocks of 2x2
+// pixels.
 class DownsampleConvolution {
  public:
   DownsampleConvolution(const Scope& scope, int64_t channels);

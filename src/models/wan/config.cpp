@@ -40,7 +40,7 @@ TransformerConfig TransformerConfig::read(const Json& config) {
   const int64_t input_channels = config["in_channels"].dimension_or(16);
   TransformerConfig result{.patch = small_numbers(config["patch_size"], {1, 2, 2}),
                            .channels = config["out_channels"].dimension_or(input_channels),
-.input_channels = input_channels,
+                           .input_channels = input_channels,
                            .heads = config["num_attention_heads"].dimension_or(40),
                            .head_dim = config["attention_head_dim"].dimension_or(128),
                            .hidden = config["ffn_dim"].dimension_or(13824),
@@ -51,13 +51,13 @@ TransformerConfig TransformerConfig::read(const Json& config) {
                            .most_positions = std::min<int64_t>(config["rope_max_seq_len"].dimension_or(1024), 4096),
                            .eps = static_cast<float>(config["eps"].number_or(1e-6)),
                            .cross_attention_norm = config["cross_attn_norm"].boolean_or(true),
-.image_width = config["image_dim"].dimension_or(0),
-.image_positions = config["pos_embed_seq_len"].dimension_or(0)};
+                           .image_width = config["image_dim"].dimension_or(0),
+                           .image_positions = config["pos_embed_seq_len"].dimension_or(0)};
   const bool takes_pictures = input_channels == 2 * result.channels + kMaskChannels;
   if (!takes_pictures && (input_channels != result.channels || result.image_width > 0)) {
     config["in_channels"].refuse(concat("is ", input_channels, ", but text-to-video has ", result.channels,
-                                        " and no image_dim, and image-to-video has ", 2 * result.channels + kMaskChannels,
-                                        ". Use a T2V, I2V, FLF2V or TI2V model"));
+                                        " and no image_dim, and image-to-video has ",
+                                        2 * result.channels + kMaskChannels, ". Use a T2V, I2V, FLF2V or TI2V model"));
   }
   if (config["added_kv_proj_dim"].dimension_or(0) != (result.image_width > 0 ? result.width() : 0))
     config["added_kv_proj_dim"].refuse(concat("must be ", result.width(), " if there is an image_dim, and else null"));

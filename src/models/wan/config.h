@@ -21,7 +21,7 @@ struct TransformerConfig {
 
   int64_t width() const { return heads * head_dim; }
 
-  Shape patch;  // frames, rows, columns
+  Shape patch;       // frames, rows, columns
   int64_t channels;  // of the latents
   int64_t input_channels;
   int64_t heads;

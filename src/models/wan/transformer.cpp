@@ -79,7 +79,8 @@ Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& po
       return history == nullptr ? own : history->cache.exchange(i, history->access, own);
     };
     block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), positions, m[2], step.segments, recall);
-    block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias, block.image ? text.image.at(i) : KeysAndValues());
+    block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias,
+                                 block.image ? text.image.at(i) : KeysAndValues());
     const Tensor h = modulate(x, m[3], m[4], step, ops_.type());
     for (const auto& [start, stop, row] : step.segments)
       block.feed_forward.add_to(x.slice(0, start, stop), h.slice(0, start, stop), m[5][row]);
@@ -196,7 +197,8 @@ Tensor Transformer::unpatchify(const Tensor& patches, const Shape& latents) cons
   return ops_.download(cut.permute({5, 0, 1, 3, 2, 4})).reshape(latents);
 }
 
-Tensor Transformer::modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, const Step& step, DType dtype) const {
+Tensor Transformer::modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, const Step& step,
+                             DType dtype) const {
   return ops_.norm_modulate(x, {Norm::Kind::layer, config_.eps}, shift, scale, step.segments, dtype);
 }
 

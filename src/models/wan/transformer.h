@@ -26,10 +26,10 @@ class Transformer {
 
   // What the passes of one step share.
   struct Step {
-    Tensor patches;    // [tokens, input channels * patch]
+    Tensor patches;                 // [tokens, input channels * patch]
     std::vector<Segment> segments;  // the tokens of each timestep
-    Tensor time;       // [timesteps, width]
-    Tensor time_rows;  // [timesteps, 6, width]
+    Tensor time;                    // [timesteps, width]
+    Tensor time_rows;               // [timesteps, 6, width]
   };
 
   // The earlier frames that a causal run's chunk attends to.

@@ -20,7 +20,8 @@ VaeDecoder::Level::Level(const VaeConfig& config, const Scope& scope, size_t ind
 VaeDecoder::VaeDecoder(const VaeConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
-      post_quant_(Scope(weights) / "post_quant_conv", config.channels, config.channels, {.keep_f32 = true, .kernel = {1, 1, 1}}),
+      post_quant_(Scope(weights) / "post_quant_conv", config.channels, config.channels,
+                  {.keep_f32 = true, .kernel = {1, 1, 1}}),
       conv_in_(Scope(weights) / "decoder.conv_in", config.channels, config.widths[0]),
       middle_(Scope(weights) / "decoder.mid_block", config.widths[0]),
       norm_out_(pixel_norm(Scope(weights) / "decoder.norm_out", config.widths.back())),

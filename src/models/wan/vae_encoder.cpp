@@ -47,7 +47,8 @@ std::vector<VaeEncoder::Level> VaeEncoder::levels_of(const Config& config, const
 
 Tensor VaeEncoder::shrink(const Tensor& frame, const Tile& tile, Stream& stream) const {
   const int64_t stride = config_.vae.space_stride();
-  const Tensor blocks = frame.reshape({frame.size(0) / stride, stride, frame.size(1) / stride, stride, 3}).permute({0, 2, 1, 3, 4});
+  const Tensor blocks =
+      frame.reshape({frame.size(0) / stride, stride, frame.size(1) / stride, stride, 3}).permute({0, 2, 1, 3, 4});
   Region region = Region::within(blocks, tile);
   Tensor x = conv_in_(to_patches(region.crop(blocks, margin_)), stream.history);
   int64_t position = stream.frames++;
@@ -65,7 +66,8 @@ Tensor VaeEncoder::finish(Tensor x, Stream& stream) const {
   return normalize(ops_.download(x.slice(2, 0, config_.vae.channels)));
 }
 
-// From each latent's pixels, [rows, columns, stride, stride, 3], to a frame whose channels are (colour, column, row) of a patch.
+// From each latent's pixels, [rows, columns, stride, stride, 3], to a frame whose channels are (colour, column, row) of
+// a patch.
 Tensor VaeEncoder::to_patches(const Tensor& blocks) const {
   const int64_t patch = config_.vae.patch;
   const int64_t side = blocks.size(2) / patch;
@@ -73,8 +75,8 @@ Tensor VaeEncoder::to_patches(const Tensor& blocks) const {
       .reshape({blocks.size(0) * side, blocks.size(1) * side, 3 * patch * patch});
 }
 
-// `position` counts the frames that have come to this level. Halving time keeps the even ones, and the first is a still,
-// which stays as it is.
+// `position` counts the frames that have come to this level. Halving time keeps the even ones, and the first is a
+// still, which stays as it is.
 Tensor VaeEncoder::run_level(size_t index, Tensor x, int64_t position, Stream& stream) const {
   const Level& level = levels_[index];
   std::vector inputs{config_.vae.residual ? x : Tensor()};

@@ -111,8 +111,8 @@ Condition Conditioner::encode(Networks& networks, const std::string& output, con
   return condition_of(encoded, features);
 }
 
-// The mask has a channel for each of a latent's frames, and is 1 where the frame is given. The first latent's frames are
-// all the first picture.
+// The mask has a channel for each of a latent's frames, and is 1 where the frame is given. The first latent's frames
+// are all the first picture.
 Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& features) const {
   if (pins_first_frame_) return {.first_frame = encoded};
   const Shape shape{TransformerConfig::kMaskChannels, encoded_[1], encoded_[2], encoded_[3]};

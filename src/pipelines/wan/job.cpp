@@ -34,7 +34,8 @@ class Denoiser {
 
   // Progress runs to 1.
   Tensor velocity(const Tensor& latents, float timestep, const ProgressSink& progress) const {
-    const Transformer::Step step = transformer_.prepare_step(condition_.input_for(latents), timestep, condition_.first_frame ? 1 : 0);
+    const Transformer::Step step =
+        transformer_.prepare_step(condition_.input_for(latents), timestep, condition_.first_frame ? 1 : 0);
     std::map<size_t, Tensor> patches;
     for (const auto& [pass, text] : texts_) {
       const auto finished = static_cast<double>(patches.size());
@@ -127,7 +128,8 @@ class WanJob final : public Job {
           reuse.emplace(network.weights, settings_.reuse,
                         [&network](const Tensor& x) { return network.model.embed(x); });
         }
-        const bool skips = reuse->skips([&] { return network.model.patchify(condition_.input_for(latents)); }, step, step + 1 == steps());
+        const bool skips = reuse->skips([&] { return network.model.patchify(condition_.input_for(latents)); }, step,
+                                        step + 1 == steps());
         if (!skips) velocity = denoiser->velocity(latents, settings_.schedule.timesteps[step], progress);
         count_step(hooks.cache, skips);
         solver.step(latents.floats(), velocity.floats());
@@ -149,7 +151,8 @@ class WanJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise, const NoteSink& note) {
+std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise,
+                              const NoteSink& note) {
   return std::make_unique<WanJob>(variant, std::move(settings), std::move(prompts), std::move(noise), note);
 }
 

@@ -6,7 +6,8 @@
 namespace mutoscope::wan {
 
 // `prompts` has the negative one too if there is guidance. `noise` is that of --inputs, if any.
-std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise, const NoteSink& note);
+std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise,
+                              const NoteSink& note);
 
 // Either may be absent.
 struct CausalNoise {

@@ -76,9 +76,10 @@ class WanRecipe final : public Recipe {
   void check_that_parts_fit(const Request& request, const std::vector<T5Prompt>& prompts) const {
     const TransformerConfig first = variant_.transformer(Expert::high_noise);
     const TransformerConfig second = variant_.transformer(Expert::low_noise);
-    model_.require_fit(
-        first.channels == second.channels && first.patch == second.patch && first.text_width == second.text_width && first.input_channels == second.input_channels && first.image_width == second.image_width && first.image_positions == second.image_positions,
-        "transformer and transformer_2", "their inputs differ");
+    model_.require_fit(first.channels == second.channels && first.patch == second.patch &&
+                           first.text_width == second.text_width && first.input_channels == second.input_channels &&
+                           first.image_width == second.image_width && first.image_positions == second.image_positions,
+                       "transformer and transformer_2", "their inputs differ");
     if (request.decode || !request.init_image.empty()) {
       const int64_t channels = variant_.vae().channels;
       model_.require_fit(channels == first.channels, "transformer and vae",
