@@ -78,9 +78,9 @@ def passes(check, path):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(min(8, os.cpu_count())) as pool:
-        checks = [(check_bf16, path) for path in CASES if path in BF16_ERRORS] + [
-            (check_case, path) for path in filter(can_run, CASES)
-        ]
+        runnable = list(filter(can_run, CASES))
+        checks = [(check_bf16, path) for path in runnable if path in BF16_ERRORS]
+        checks += [(check_case, path) for path in runnable]
         results = list(pool.map(lambda both: passes(*both), checks))
     print(f"{sum(results)} passed, {results.count(False)} failed")
     sys.exit(0 if results and all(results) else 1)

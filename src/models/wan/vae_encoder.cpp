@@ -120,8 +120,8 @@ Tensor VaeEncoder::shortcut(const std::vector<Tensor>& inputs, const Shape& outp
 Tensor VaeEncoder::normalize(const Tensor& mean) const {
   Tensor latent = convert(mean.permute({2, 0, 1}), DType::f32);
   for (int64_t channel = 0; !latent.is_placeholder() && channel < latent.size(0); ++channel) {
-    for (float& value : latent[channel].floats())
-      value = (value - config_.vae.mean[channel]) / config_.vae.deviation[channel];
+    const std::span<float> values = latent[channel].floats();
+    for (float& value : values) value = (value - config_.vae.mean[channel]) / config_.vae.deviation[channel];
   }
   return latent;
 }
