@@ -76,8 +76,11 @@ Tensor resized(const Tensor& picture, int64_t width, int64_t height, Filter filt
   const Tensor contiguous = picture.is_contiguous() ? picture : convert(picture, DType::f32);
   Levels levels(picture.count());
   std::ranges::transform(contiguous.floats(), levels.begin(), level_of_value);
-  levels = resampled(levels, picture.size(0), picture.size(1), width, 3, filter);
-  levels = resampled(levels, 1, picture.size(0), height, width * 3, filter);
+  // The order changes the rounding. Pillow 13 starts with the height if that shrinks by far more than the width.
+  const bool height_first = picture.size(0) - height > 2 * std::max<int64_t>(picture.size(1) - width, 0);
+  if (height_first) levels = resampled(levels, 1, picture.size(0), height, picture.size(1) * 3, filter);
+  levels = resampled(levels, height_first ? height : picture.size(0), picture.size(1), width, 3, filter);
+  if (!height_first) levels = resampled(levels, 1, picture.size(0), height, width * 3, filter);
   Tensor result = Tensor::empty({height, width, 3});
   std::ranges::transform(levels, result.floats().begin(), value_of_level);
   return result;

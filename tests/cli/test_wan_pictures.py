@@ -43,8 +43,9 @@ def test_pictures_that_the_model_cannot_take_or_needs(command, words):
 
 
 def test_a_picture_is_not_overwritten():
-    shutil.copy(END[1], "last.png")
-    assert "last.png" in refused(*FLF2V, *QUICK, *START, "--end-img", "last.png", "-W", 32, "-o", "last.png")
+    shutil.copy(START[1], "own.png")
+    for pictures in (["-i", "own.png", "--end-img", START[1]], [*START, "--end-img", "own.png"]):
+        assert "own.png" in refused(*FLF2V, *QUICK, *pictures, "-o", "own.png")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def in_tiles(command, network, tensor):
     whole = json.loads(done.stdout)["plan"]
     assert whole["networks"][network]["tiles"] == 1
     assert "tiles" not in done.stderr
-    budget = whole["peak_bytes"] - whole["networks"][network]["peak_bytes"] // 2
+    budget = whole["peak_bytes"] - whole["networks"][network]["peak_bytes"] * 2 // 5
     done = run(*command, "--max-memory", budget, "--json", "-o", "tight.safetensors")
     result = json.loads(done.stdout)
     assert result["peak_bytes"] <= budget
@@ -130,9 +131,9 @@ def test_encoded_tiles_leave_no_seam(command, tmp_path):
 
 
 def test_a_refusal_gives_the_smallest_budget_that_works():
-    command = [*A14B, *QUICK, *START, "-W", 1280, "-H", 880, "--video-frames", 1, "--steps", 1]
+    command = [*A14B, *QUICK, *START, "-W", 768, "-H", 528, "--video-frames", 1, "--steps", 1]
     needed = report(*command, "--dry-run", "--max-memory", "1MB")["plan"]["peak_bytes"]
-    assert needed < report(*command, "--dry-run")["plan"]["peak_bytes"] - 20e6
+    assert needed < report(*command, "--dry-run")["plan"]["peak_bytes"] - 10e6
     message = refused(*command, "--max-memory", needed - 1)
     assert float(re.search(r"needs ([\d.]+) MB", message)[1]) == pytest.approx(needed / 1e6, abs=1)
     assert report(*command, "--max-memory", needed, "-o", "out.safetensors")["peak_bytes"] <= needed

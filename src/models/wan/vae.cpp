@@ -38,10 +38,12 @@ VaeDecoder::VaeDecoder(const VaeConfig& config, WeightSet& weights)
       [](std::string_view name) { return name.starts_with("encoder.") || name.starts_with("quant_conv."); });
 }
 
-// Every tile repeats the first layers on the whole frame, which is small there.
-void VaeDecoder::decode(const Tensor& latent, Stream& stream, const FrameSink& sink) const {
-  Tensor x = middle_(conv_in_(per_pixel(post_quant_, denormalize(latent)), stream.history), stream.history);
-  const Region region = Region::within(x, stream.tile);
+Tensor VaeDecoder::start(const Tensor& latent, Stream& stream) const {
+  return middle_(conv_in_(per_pixel(post_quant_, denormalize(latent)), stream.history), stream.history);
+}
+
+void VaeDecoder::expand(Tensor x, const Tile& tile, Stream& stream, const FrameSink& sink) const {
+  const Region region = Region::within(x, tile);
   decode_from_level(0, std::move(x), region, stream, sink);
   stream.started = true;
 }

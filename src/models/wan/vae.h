@@ -11,25 +11,28 @@
 namespace mutoscope::wan {
 
 // The decoder of the Wan 2.1 and 2.2 VAEs. Each frame goes all the way through before the next starts, so that only the
-// convolutions' two frames of history are held, however long the video is.
+// convolutions' two frames of history are held, however long the video is. Its second half holds nearly all of that,
+// and can work on a tile.
 class VaeDecoder {
  public:
   using Config = VaeConfig;
   // Gets f32 [height, width, 3] on the host, from about -1 to 1.
   using FrameSink = std::function<void(const Tensor& frame)>;
 
-  // The state between latent frames of one tile of a video. A tile comes out as it would in the whole frame.
+  // One video's state between latent frames, or one tile's.
   struct Stream {
-    Tile tile;  // in latents
     CausalConvolution::History history;
     bool started = false;
   };
 
   VaeDecoder(const VaeConfig& config, WeightSet& weights);
 
-  // Decodes the next latent frame: f32 [channels, height, width] on the host, as the sampler leaves it. The first gives
-  // one frame, and each later one as many as the time stride.
-  void decode(const Tensor& latent, Stream& stream, const FrameSink& sink) const;
+  // From the next latent frame, f32 [channels, height, width] on the host as the sampler leaves it, to features: f32
+  // [height, width, features].
+  Tensor start(const Tensor& latent, Stream& stream) const;
+  // Decodes a tile of the next whole frame of features. The first gives one frame, and each later one as many as the
+  // time stride.
+  void expand(Tensor x, const Tile& tile, Stream& stream, const FrameSink& sink) const;
 
  private:
   struct Level {

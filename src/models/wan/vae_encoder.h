@@ -24,7 +24,7 @@ class VaeEncoder {
   VaeEncoder(const Config& config, WeightSet& weights);
 
   // Takes the next frame, f32 [height, width, 3] in -1..1 on the host. The first, and each that completes a time
-  // stride, gives the features of a tile of latents, f32 [rows, columns, width]. The others give no tensor.
+  // stride, gives the features of a tile of latents, f32 [rows, columns, features]. The others give no tensor.
   Tensor shrink(const Tensor& frame, const Tile& tile, Stream& stream) const;
   // From the next whole frame of features to the mean of its latents, as the sampler has them: f32 [channels, height,
   // width] on the host.

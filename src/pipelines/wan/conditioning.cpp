@@ -4,7 +4,7 @@
 #include "models/wan/clip.h"
 #include "models/wan/vae_encoder.h"
 #include "pipelines/pictures.h"
-#include "pipelines/wan/decoding.h"
+#include "pipelines/wan/vae_plans.h"
 
 namespace mutoscope::wan {
 namespace {
@@ -126,23 +126,16 @@ Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& feature
 Planner::Usage Conditioner::trace_vae(Planner& planner, const Tile& tile, int64_t count) const {
   auto& network = vae_of(planner.networks());
   network.weights.load(Planner::ignore);
-  Work work;
-  {
-    const int64_t traced = std::min(encoded_[1], kTracedLatentFrames);
-    const auto stands_for = [&](int64_t i) { return i < traced ? 1 : encoded_[1] - traced + 1; };
-    VaeEncoder::Stream stream;
-    for (int64_t i = 1; i <= traced; ++i) {
-      Tensor features;
-      while (!features) features = network.model.shrink(Tensor::placeholder(frames_[0].shape()), tile, stream);
-      if (count == 1) network.model.finish(features, stream);
-      work += planner.take_work() * static_cast<double>(count * stands_for(i));
-    }
-    stream = {};
-    for (int64_t i = 1; count > 1 && i <= traced; ++i) {
-      network.model.finish(planner.networks().ops().empty(feature_frame(), DType::f32), stream);
-      work += planner.take_work() * static_cast<double>(stands_for(i));
-    }
-  }
+  Work work = trace_stream<VaeEncoder>(planner, encoded_[1], [&](VaeEncoder::Stream& stream) {
+    Tensor features;
+    while (!features) features = network.model.shrink(Tensor::placeholder(frames_[0].shape()), tile, stream);
+    if (count == 1) network.model.finish(features, stream);
+  });
+  const auto finish = [&](VaeEncoder::Stream& stream) {
+    const Tensor features = planner.networks().ops().empty(feature_frame(), DType::f32);
+    network.model.finish(features, stream);
+  };
+  if (count > 1) work = work * static_cast<double>(count) + trace_stream<VaeEncoder>(planner, encoded_[1], finish);
   const int64_t host_bytes =
       (std::ssize(frames_) + 1) * frames_[0].bytes() + 3 * f32_bytes(encoded_) + f32_bytes(feature_frame());
   return planner.measure(network, work, host_bytes);
@@ -182,7 +175,7 @@ Tensor Conditioner::run_vae(Networks& networks, const std::string& output, const
     });
   }
   VaeEncoder::Stream stream;
-  for (int64_t i = 0; i < encoded_[1]; ++i) finish(networks.ops().backend().to_device(mosaic.frame(i)), i, stream);
+  for (int64_t i = 0; i < encoded_[1]; ++i) finish(networks.ops().upload(mosaic.frame(i)), i, stream);
   return encoded;
 }
 

@@ -3,6 +3,7 @@
 #include "formats/mosaic.h"
 #include "models/wan/vae.h"
 #include "pipelines/tiling.h"
+#include "pipelines/wan/vae_plans.h"
 
 namespace mutoscope::wan {
 namespace {
@@ -38,11 +39,15 @@ class WanDecoding final : public Decoding {
     hooks.load(network);
     const VideoFormat video = format(1);
     const int64_t stride = config_.space_stride();
+    Mosaic features(output, {latents_[1], latents_[2], latents_[3], config_.widths[0]});
+    VaeDecoder::Stream stream;
+    for (int64_t i = 0; i < latents_[1]; ++i)
+      features.place(networks.ops().download(network.model.start(latents.video.select(1, i), stream)), i, 0, 0);
     Mosaic mosaic(output, {video.frames, video.height, video.width, 3});
     for (int64_t done = 0; const Tile& tile : tiles) {
-      VaeDecoder::Stream stream{.tile = tile};
+      stream = {};
       for (int64_t i = 0; i < latents_[1]; ++i) {
-        network.model.decode(latents.video.select(1, i), stream, [&](const Tensor& patch) {
+        network.model.expand(networks.ops().upload(features.frame(i)), tile, stream, [&](const Tensor& patch) {
           mosaic.place(patch, done % video.frames, tile[0].start * stride, tile[1].start * stride);
           hooks.progress(static_cast<double>(done++) / static_cast<double>(tiles.size()));
         });
@@ -57,9 +62,10 @@ class WanDecoding final : public Decoding {
   ChunkDecoder start_chunks(Networks& networks, const Hooks& hooks) const override {
     auto& network = networks.get<VaeDecoder>("vae");
     hooks.load(network);
-    return [&network, stream = VaeDecoder::Stream{.tile = tiling_.tiles()[0]}](const Tensor& latents,
-                                                                               const FrameSink& sink) mutable {
-      for (int64_t i = 0; i < latents.size(1); ++i) network.model.decode(latents.select(1, i), stream, sink);
+    return [&network, whole = tiling_.tiles()[0], stream = VaeDecoder::Stream()](const Tensor& latents,
+                                                                                 const FrameSink& sink) mutable {
+      for (int64_t i = 0; i < latents.size(1); ++i)
+        network.model.expand(network.model.start(latents.select(1, i), stream), whole, stream, sink);
     };
   }
 
@@ -67,19 +73,22 @@ class WanDecoding final : public Decoding {
   Planner::Usage trace(Planner& planner, const Tile& tile, int64_t count) const {
     auto& network = planner.networks().get<VaeDecoder>("vae");
     network.weights.load(Planner::ignore);
-    Work work;
-    {
-      const int64_t traced = std::min(latents_[1], kTracedLatentFrames);
-      VaeDecoder::Stream stream{.tile = tile};
-      for (int64_t i = 1; i <= traced; ++i) {
-        network.model.decode(Tensor::placeholder(latents_).select(1, 0), stream, [](const Tensor&) {});
-        work += planner.take_work() * static_cast<double>(count * (i < traced ? 1 : latents_[1] - traced + 1));
-      }
-    }
+    const Shape features{latents_[2], latents_[3], config_.widths[0]};
+    const auto start = [&](VaeDecoder::Stream& stream) {
+      return network.model.start(Tensor::placeholder(latents_).select(1, 0), stream);
+    };
+    Work work = count > 1 ? trace_stream<VaeDecoder>(planner, latents_[1], start) : Work();
+    work += trace_stream<VaeDecoder>(
+                planner, latents_[1],
+                [&](VaeDecoder::Stream& stream) {
+                  network.model.expand(count > 1 ? planner.networks().ops().empty(features, DType::f32) : start(stream),
+                                       tile, stream, [](const Tensor&) {});
+                }) *
+            static_cast<double>(count);
     const int64_t frame_bytes = f32_bytes({format(1).height, format(1).width, 3});
     const int64_t waiting_bytes =
         chunk_frames_ > 0 ? chunk_frames_ * config_.time_stride() * frame_bytes : f32_bytes(latents_);
-    return planner.measure(network, work, waiting_bytes + 2 * frame_bytes);
+    return planner.measure(network, work, waiting_bytes + 2 * frame_bytes + (count > 1 ? f32_bytes(features) : 0));
   }
 
   VaeConfig config_;
