@@ -7,7 +7,6 @@ import argparse
 import json
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -64,7 +63,7 @@ def write_transformer(folder: Path, **changes: int) -> None:
     randomised(model).save_pretrained(folder)
 
 
-def write_clip(folder: Path, kind: Any, **processing: Any) -> None:
+def write_clip(folder: Path, kind: type, **processing: object) -> None:
     sizes = {"hidden_size": CLIP_WIDTH, "intermediate_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
     model = kind(CLIPVisionConfig(**sizes, image_size=12, patch_size=4, projection_dim=4, hidden_act="gelu"))
     for values in model.parameters():
@@ -151,7 +150,7 @@ def run(words: list[str], dtype: torch.dtype) -> dict[str, torch.Tensor]:
     args = parse(words)
     pipeline = pipeline_of(args, dtype)
 
-    def output(kind: str) -> Any:
+    def output(kind: str) -> torch.Tensor:
         return pipeline(
             image=Image.open(OUT / args.i),
             last_image=Image.open(OUT / args.end_img) if args.end_img else None,
