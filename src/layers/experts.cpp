@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "mutoscope/error.h"
+
 namespace mutoscope {
 namespace {
 
@@ -17,11 +19,13 @@ Weight& stack_of(const Scope& experts, int64_t count, const char* name, const Sh
                                     .dtype = experts.ops().type()});
 }
 
-// The softmax, but for its divisor. NaN can't be sorted, and shows in the experts' results anyway.
-std::vector<float> exponentials(std::span<const float> logits) {
-  std::vector<float> values(logits.size());
-  std::ranges::transform(logits, values.begin(), [largest = std::ranges::max(logits)](float logit) {
-    return std::isnan(logit - largest) ? 0 : std::exp(logit - largest);
+// The softmax, but for its divisor.
+std::vector<float> exponentials(const Tensor& logits) {
+  if (logits.is_placeholder()) return std::vector<float>(logits.count(), 1);
+  if (!all_finite(logits)) throw RunError("the router of the experts gave NaN or infinity. The weights may be damaged");
+  std::vector<float> values(logits.count());
+  std::ranges::transform(logits.floats(), values.begin(), [largest = std::ranges::max(logits.floats())](float logit) {
+    return std::exp(logit - largest);
   });
   return values;
 }
@@ -72,8 +76,7 @@ std::vector<MixtureOfExperts::Route> MixtureOfExperts::route(const Tensor& x) co
   std::vector<int64_t> order(shape_.count);
   const std::span<int64_t> chosen = std::span(order).first(shape_.chosen);
   for (int64_t token = 0; token < x.size(0); ++token) {
-    const std::vector<float> odds =
-        logits.is_placeholder() ? std::vector<float>(shape_.count, 1) : exponentials(logits[token].floats());
+    const std::vector<float> odds = exponentials(logits[token]);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::partial_sort(order, order.begin() + shape_.chosen, {},
                               [&odds](int64_t expert) { return std::pair(-odds[expert], expert); });

@@ -88,7 +88,8 @@ void Seat::check_memory(const Plan& plan, const std::string& ways_to_shrink) con
   const bool on_gpu = ops_.backend().place() == Place::device;
   std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
   if (neighbours_ > 1) holder = concat("each of this machine's ", neighbours_, " ranks can have only ");
-  std::string remedies = has_budget_ ? "Raise --max-memory" : "Close other programs";
+  std::string remedies = has_budget_ ? concat("Raise --max-memory to ", ceil_div(plan.peak_bytes, 1'000'000), "MB")
+                                     : "Close other programs";
   if (!ways_to_shrink.empty()) remedies += ", or " + ways_to_shrink;
   if (ops_.type() == DType::f32) remedies += ", or use --type bf16";
   if (on_gpu) remedies += ", or use --backend cpu";

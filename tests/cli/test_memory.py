@@ -117,3 +117,26 @@ def test_a_longer_clip_takes_no_more_memory_to_decode():
         return report("decode", "in.safetensors", "-m", LTX / "dev", "-o", "out.safetensors")["peak_bytes"]
 
     assert peak(80) < 1.1 * peak(12)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        ["-m", WAN / "two_experts", *FOX, "-W", 256, "-H", 256, "--steps", 2],
+        ["-m", LTX / "dev", "-p", "rain", "-W", 256, "-H", 256, "--video-frames", 9, "--sigmas", 1, "--stg-blocks", 1],
+        ["-m", "demo-causal", "-p", "a red circle moving left", "--video-frames", 21, "--steps", 1],
+    ],
+    ids=["wan", "ltx", "causal"],
+)
+def test_a_refusal_gives_the_smallest_budget_that_works(job):
+    least = int(re.findall(r"--max-memory to (\d+)MB", refused("generate", *job, "--max-memory", "1M"))[0])
+    assert f"to {least}MB" in refused("generate", *job, "--max-memory", f"{least - 1}MB")
+    within(least * 10**6, "generate", *job)
+
+
+def test_feed_forwards_take_tokens_in_slices(tmp_path):
+    model = deepened(WAN / "two_experts", tmp_path / "deep", "blocks", 1, {72: 4000}, ffn_dim=4000)
+    edit_json(model / "model_index.json", transformer_2=[None, None], boundary_ratio=None)
+    command = ["generate", "-m", model, *FOX, "-W", 1024, "-H", 1024, "--video-frames", 21, "--no-decode", "--dry-run"]
+    tokens = 6 * 64 * 64
+    assert report(*command, "--type", "f32")["plan"]["networks"]["transformer"]["peak_bytes"] < tokens * 4000 * 4 * 0.6

@@ -5,7 +5,7 @@
 #include "backends/select.h"
 #include "core/noise.h"
 #include "layers/convolution.h"
-#include "layers/linear.h"
+#include "layers/feed_forward.h"
 #include "support.h"
 
 namespace mutoscope {
@@ -44,6 +44,19 @@ TEST(Layout, PutsEveryElementWhereItsPieceSays) {
 TEST(Layout, PiecesMustFillTheWeight) {
   EXPECT_THROW(shape_of({Piece::whole("a", {2, 3}), Piece::whole("b", {2, 3}, 3)}), std::logic_error);
   EXPECT_THROW(shape_of({Piece::whole("a", {2, 3}), Piece::whole("b", {2, 4}, 2)}), std::logic_error);
+}
+
+TEST(FeedForward, GivesTheSameBitsInSlices) {
+  Ops ops = create_ops("cpu", "f32", 1);
+  Noise noise(1);
+  WeightSet weights(
+      ops, checkpoint_of({{"net.0.proj.weight", noise.normal({7, 3})}, {"net.2.weight", noise.normal({3, 7})}}));
+  const FeedForward layer(Scope(weights), 3, 7, false);
+  const Tensor x = noise.normal({2 * kFeedForwardTokens + 5, 3});
+  const Tensor gate = noise.normal(x.shape());
+  const Tensor stream = convert(x, DType::f32);
+  layer.add_to(stream, x, gate);
+  EXPECT_EQ(values_of(stream), values_of(ops.add(x, ops.multiply(layer(x), gate))));
 }
 
 TEST(WeightSet, NamesWhatDoesNotFit) {

@@ -5,38 +5,16 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-using Tile = VaeDecoder::Tile;
-
 ClipConvolution convolution(const VaeConfig& config, const Scope& scope, int64_t in, int64_t out) {
   using Time = ClipConvolution::Padding::Time;
   return {scope / "conv", in, out, {config.causal ? Time::repeated_and_causal : Time::repeated, config.reflects}};
 }
 
-// The part of the frames that is being computed, and the part that is wanted in the end, in the current level's pixels.
-struct Region {
-  Frames crop(Frames x, int64_t margin) {
-    Tile within;
-    for (size_t axis = 0; axis < 2; ++axis) {
-      const int64_t start = std::max(held[axis].start, wanted[axis].start - margin);
-      const int64_t stop =
-          std::min(held[axis].start + held[axis].count, wanted[axis].start + wanted[axis].count + margin);
-      within[axis] = {start - held[axis].start, stop - start};
-      held[axis] = {start, stop - start};
-    }
-    return each_frame(std::move(x), [rows = within[0], columns = within[1]](const Tensor& frame) {
-      return frame.slice(0, rows.start, rows.start + rows.count).slice(1, columns.start, columns.start + columns.count);
-    });
-  }
-
-  void enlarge(int64_t factor) {
-    for (Tile* tile : {&held, &wanted}) {
-      for (Span& span : *tile) span = {span.start * factor, span.count * factor};
-    }
-  }
-
-  Tile held;
-  Tile wanted;
-};
+Frames cropped(Frames x, Region& region, int64_t margin) {
+  const Region before = region;
+  region.crop(Tensor::placeholder({region.held[0].count, region.held[1].count}), margin);
+  return each_frame(std::move(x), [before, margin](const Tensor& frame) { return Region(before).crop(frame, margin); });
+}
 
 }  // namespace
 
@@ -71,20 +49,20 @@ VaeDecoder::VaeDecoder(const VaeConfig& config, WeightSet& weights)
 
 Frames VaeDecoder::decode(const Tensor& latents, const Tile& tile) const {
   Region region{.held = {{{0, latents.size(1)}, {0, latents.size(2)}}}, .wanted = tile};
-  Frames x = region.crop(frames_of(latents), levels_[0].margin + 1);
+  Frames x = cropped(frames_of(latents), region, levels_[0].margin + 1);
   x = conv_in_(each_frame(std::move(x), [this](const Tensor& frame) { return ops_.upload(frame); }));
   for (const Level& level : levels_) {
     if (level.upsampler) {
-      x = upsample(level, region.crop(std::move(x), ceil_div(level.margin, level.config.space_factor) + 1));
-      region.enlarge(level.config.space_factor);
+      x = upsample(level, cropped(std::move(x), region, ceil_div(level.margin, level.config.space_factor) + 1));
+      region = region.enlarged(level.config.space_factor);
     }
     for (int64_t margin = level.margin; const Resnet& resnet : level.resnets) {
-      auto [input, skipped] = fork(region.crop(std::move(x), margin));
+      auto [input, skipped] = fork(cropped(std::move(x), region, margin));
       x = resnet.second(activated(resnet.first(activated(std::move(input)))), std::move(skipped));
       margin -= 2;
     }
   }
-  x = region.crop(conv_out_(activated(std::move(x))), 0);
+  x = cropped(conv_out_(activated(std::move(x))), region, 0);
   return each_frame(std::move(x), [this](const Tensor& patches) { return to_pixels(patches); });
 }
 

@@ -5,6 +5,7 @@
 #include "layers/clip.h"
 #include "models/ltx2/config.h"
 #include "models/ltx2/latent_scale.h"
+#include "models/region.h"
 
 namespace mutoscope::ltx2 {
 
@@ -13,8 +14,6 @@ namespace mutoscope::ltx2 {
 class VaeDecoder {
  public:
   using Config = VaeConfig;
-  // Rows and columns of latents.
-  using Tile = std::array<Span, 2>;
 
   VaeDecoder(const VaeConfig& config, WeightSet& weights);
 

@@ -7,12 +7,10 @@
 #include "models/ltx2/audio_vae.h"
 #include "models/ltx2/vae.h"
 #include "models/ltx2/vocoder.h"
-#include "pipelines/planner.h"
+#include "pipelines/tiling.h"
 
 namespace mutoscope::ltx2 {
 namespace {
-
-using Tile = VaeDecoder::Tile;
 
 // By then every convolution of the published decoder is at work at once.
 constexpr int64_t kTracedLatentFrames = 20;
@@ -40,11 +38,8 @@ class LtxDecoding final : public Decoding {
 
   void plan(Planner& planner) override {
     if (sound_.channels > 0) plan_sound(planner);
-    // Tiles shrink until one fits.
-    for (tile_side_ = std::max(video_[2], video_[3]);; tile_side_ -= std::max<int64_t>(tile_side_ / 4, 1)) {
-      const Planner::Usage usage = trace_frames(planner);
-      if (planner.fits(usage) || tile_side_ <= kSmallestTile) return planner.add(usage);
-    }
+    tiling_.plan(planner, kSmallestTile,
+                 [&](const Tile& tile, int64_t count) { return trace_frames(planner, tile, count); });
   }
 
   Tensor decode_sound(Networks& networks, const Latents& latents, const Hooks& hooks) const override {
@@ -62,7 +57,7 @@ class LtxDecoding final : public Decoding {
     auto& network = networks.get<VaeDecoder>("vae");
     hooks.load(network);
     const Tensor scaled = network.model.scale().to_vae(latents.video.permute({1, 2, 3, 0}));
-    const std::vector<Tile> all = tiles();
+    const std::vector<Tile> all = tiling_.tiles();
     if (all.size() == 1) {
       const Frames frames = network.model.decode(scaled, all[0]);
       while (const Tensor frame = frames()) sink(frame);
@@ -87,22 +82,6 @@ class LtxDecoding final : public Decoding {
  private:
   int64_t frames_from(int64_t latent_frames) const { return (latent_frames - 1) * vae_.time_stride() + 1; }
 
-  // As even as they can be, and no longer than `tile_side_`.
-  std::vector<Span> spans_along(int64_t size) const {
-    const int64_t count = ceil_div(size, tile_side_);
-    std::vector<Span> spans(count);
-    for (int64_t i = 0; i < count; ++i) spans[i] = {size * i / count, size * (i + 1) / count - size * i / count};
-    return spans;
-  }
-
-  std::vector<Tile> tiles() const {
-    std::vector<Tile> all;
-    for (const Span& rows : spans_along(video_[2])) {
-      for (const Span& columns : spans_along(video_[3])) all.push_back({rows, columns});
-    }
-    return all;
-  }
-
   void plan_sound(Planner& planner) const {
     auto& audio_vae = planner.networks().get<AudioDecoder>("audio_vae");
     auto& vocoder = planner.networks().get<Vocoder>("vocoder");
@@ -114,18 +93,9 @@ class LtxDecoding final : public Decoding {
     planner.record(vocoder, planner.take_work(), f32_bytes(video_) + sound_bytes);
   }
 
-  // With the costliest tile: the largest, with context on as many sides as any has.
-  Planner::Usage trace_frames(Planner& planner) const {
+  Planner::Usage trace_frames(Planner& planner, const Tile& tile, int64_t count) const {
     auto& network = planner.networks().get<VaeDecoder>("vae");
     network.weights.load(Planner::ignore);
-    Tile tile;
-    int64_t count = 1;
-    for (size_t axis = 0; axis < 2; ++axis) {
-      const std::vector<Span> spans = spans_along(video_[2 + axis]);
-      const int64_t length = spans.back().count;
-      tile[axis] = {spans.size() > 2 ? (video_[2 + axis] - length) / 2 : 0, length};
-      count *= std::ssize(spans);
-    }
     const int64_t traced = std::min(video_[1], kTracedLatentFrames);
     for (const Frames frames =
              network.model.decode(Tensor::placeholder({traced, video_[2], video_[3], video_[0]}), tile);
@@ -136,16 +106,14 @@ class LtxDecoding final : public Decoding {
         planner.take_work() * (static_cast<double>(count * video.frames) / static_cast<double>(frames_from(traced)));
     const int64_t host_bytes = 2 * f32_bytes(video_) + 2 * f32_bytes({video.height, video.width, 3}) +
                                f32_bytes({sound_.channels, sound_.samples});
-    Planner::Usage usage = planner.measure(network, work, host_bytes);
-    usage.network.tiles = count;
-    return usage;
+    return planner.measure(network, work, host_bytes);
   }
 
   VaeConfig vae_;
   Shape video_;
   Shape audio_;
   SoundFormat sound_;
-  int64_t tile_side_ = INT32_MAX;  // in latents
+  Tiling tiling_{video_[2], video_[3]};
 };
 
 }  // namespace
