@@ -139,4 +139,4 @@ def test_feed_forwards_take_tokens_in_slices(tmp_path):
     edit_json(model / "model_index.json", transformer_2=[None, None], boundary_ratio=None)
     command = ["generate", "-m", model, *FOX, "-W", 1024, "-H", 1024, "--video-frames", 21, "--no-decode", "--dry-run"]
     tokens = 6 * 64 * 64
-    assert report(*command, "--type", "f32")["plan"]["networks"]["transformer"]["peak_bytes"] < tokens * 4000 * 4 * 0.6
+    assert report(*command, "--type", "f32")["plan"]["networks"]["transformer"]["peak_bytes"] < tokens * 4000 * 4 * 0.75

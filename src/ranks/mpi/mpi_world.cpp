@@ -18,8 +18,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// mpirun kills a rank one second after it has told it to stop.
-constexpr auto kRollCall = 300ms;
+// mpirun kills a rank a quarter of a second after it has told it to stop.
+constexpr auto kRollCall = 100ms;
 // A mistake in the input is found by every rank, and rank 0's own message needs no rank's number.
 constexpr auto kTimeToFindTheSameMistake = 1s;
 constexpr auto kTimeToCleanUp = 8s;
