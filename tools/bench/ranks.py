@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from tools.bench.memory import forward_of
 from tools.bench.processes import Worker
 
 TOKENS = 128
@@ -20,8 +21,7 @@ def summary(ratios: list[float]) -> str:
 
 
 def race_one_rank(program: str, model: Path, dtype: str, rounds: int) -> None:
-    flags = f"generate -m {model} --inputs {model}/inputs.safetensors -W 832 -H 480 --video-frames 9 --sigmas 1"
-    flags += f" --cfg-scale 1 --no-decode --backend cpu --type {dtype} -t 1 --json -o {model}/ours.safetensors"
+    flags = f"{forward_of(model)} --backend cpu --type {dtype} -t 1 --json"
 
     def seconds(launcher: str) -> float:
         done = subprocess.run([*launcher.split(), program, *flags.split()], capture_output=True, check=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from tools.bench import long_video, ranks
+from tools.bench import long_video, memory, ranks
 from tools.bench.baking import race_cp
 from tools.bench.processes import Run, Worker
 
@@ -151,6 +151,12 @@ class Benchmark:
     def length(self) -> None:
         long_video.compare_lengths(self.mutoscope, FOLDER, self.rounds)
 
+    def streaming(self) -> None:
+        memory.time_streaming(self.mutoscope, folder_of("transformer"), self.rounds)
+
+    def quantised(self) -> None:
+        memory.time_quantised(self.mutoscope, folder_of("transformer"), self.rounds)
+
     def ranks(self) -> None:
         ranks.race_one_rank(PROGRAM, folder_of("transformer"), self.dtype, self.rounds)
 
@@ -164,6 +170,7 @@ class Benchmark:
 def main() -> None:
     workloads = ["transformer", "attention", "kernels", "vae", "swap", "branch", "bake"]
     workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length", "ranks", "qwen"]
+    workloads += ["streaming", "quantised"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])
