@@ -107,7 +107,8 @@ def main() -> None:
         return
     torch.set_num_threads(int(sys.argv[4]))
     dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[sys.argv[3]]
-    makers = {"transformer": transformer, "attention": attention, "vae": vae, "swap": swap}
+    makers: dict[str, Callable[[Path, torch.dtype], Work]] = {"transformer": transformer, "attention": attention}
+    makers |= {"vae": vae, "swap": swap}
     makers |= {"ltx-block": ltx_peer.block, "ltx-text": ltx_peer.text, "ltx-vae": ltx_peer.vae}
     makers |= {"qwen": qwen_peer.decode, "memory": qwen_peer.read_memory}
     work = makers[workload](folder, dtype)

@@ -53,4 +53,5 @@ def decode(folder: Path, _: torch.dtype) -> Callable[[], torch.Tensor]:
 
 
 def read_memory(_: Path, __: torch.dtype) -> Callable[[], torch.Tensor]:
-    return torch.ones(PROBE_BYTES // 4).sum
+    values = torch.ones(PROBE_BYTES // 4)
+    return lambda: torch.sum(values)

@@ -4,6 +4,7 @@ python -m tools.oracles.quantized
 """
 
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -18,7 +19,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     writer = gguf.GGUFWriter(DATA / "types.gguf", "wan")
     writer.add_custom_alignment(64)
-    expected = {}
+    expected: dict[str, Any] = {}
 
     def add(name: str, kind: gguf.GGMLQuantizationType) -> None:
         """Random bytes reach every bit of a block. Those that make NaN or infinity are drawn again."""
