@@ -22,6 +22,8 @@ dependencies:
   - libdeflate=1
   - zstd=1.5
   - openmpi=5
+  - libcurl=8
+  - openssl=3
   # tests and linters
   - gtest=1.17
   - python=3.12

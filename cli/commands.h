@@ -36,6 +36,7 @@ struct Arguments {
   bool has_prompt = false;
   std::string prompt_file;
   std::string latents;  // for decode
+  std::string file;     // for info
   std::string filter;   // for bench
   std::vector<LoraArgument> loras;
   std::string lora_folder = ".";
@@ -53,6 +54,7 @@ using Command = int (*)(const Arguments&, const std::stop_token&);
 int generate(const Arguments& typed, const std::stop_token& stop);
 int decode(const Arguments& arguments, const std::stop_token& stop);
 int rewrite(const Arguments& arguments, const std::stop_token& stop);
+int info(const Arguments& arguments, const std::stop_token& stop);
 int selftest(const Arguments& arguments, const std::stop_token& stop);
 int bench(const Arguments& arguments, const std::stop_token& stop);
 int lora_inspect(const Arguments& arguments, const std::stop_token& stop);

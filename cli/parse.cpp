@@ -143,8 +143,8 @@ void add_type_and_json_flags(Flags& flags, Arguments& arguments) {
 }
 
 void add_model_and_output_flags(Flags& flags, Arguments& arguments) {
-  flags.text("-m,--model", "FOLDER", arguments.options.model,
-             "a diffusers or MAGI-1 folder, demo (the default) or demo-causal");
+  flags.text("-m,--model", "MODEL", arguments.options.model,
+             "a folder, owner/name on Hugging Face, demo (the default) or demo-causal");
   flags.path("-o,--output", arguments.request.output,
              ".mp4 (output.mp4 by default), .webm, .gif, frame_%04d.png or .safetensors");
   flags.number("--fps", arguments.request.fps, "frames per second");
@@ -200,7 +200,9 @@ std::vector<CLI::Option*> add_token_flags(Flags& flags, RewriteRequest& request)
 }
 
 void add_rewrite_flags(Flags flags, Arguments& arguments) {
-  flags.path("-m,--model", arguments.options.model, "a Qwen3 or Qwen3-MoE folder")->type_name("FOLDER")->required();
+  flags.path("-m,--model", arguments.options.model, "a Qwen3 or Qwen3-MoE folder, or owner/name")
+      ->type_name("MODEL")
+      ->required();
   add_prompt_flags(flags, arguments);
   flags.flag("--raw", arguments.rewrite.raw, "continue the text as typed, with no instructions and no chat template");
   flags.path("-o,--output", arguments.request.output, "a .safetensors file for the new tokens and their logits");
@@ -367,8 +369,8 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   add_adapter_flags(flags, arguments);
   flags.heading("Rewriting the prompt");
   CLI::Option* rewriter =
-      flags.path("--rewriter", arguments.rewriter, "a Qwen3 or Qwen3-MoE folder that expands it first");
-  for (CLI::Option* option : add_token_flags(flags, arguments.rewrite)) option->needs(rewriter->type_name("FOLDER"));
+      flags.path("--rewriter", arguments.rewriter, "a Qwen3 or Qwen3-MoE folder, or owner/name, that expands it first");
+  for (CLI::Option* option : add_token_flags(flags, arguments.rewrite)) option->needs(rewriter->type_name("MODEL"));
   add_part_flags(flags, arguments.options);
   add_running_flags(flags, arguments);
   add_dry_run_flags(flags, arguments);
@@ -413,6 +415,9 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
                                      ->footer("")
                                      ->require_subcommand(1)),
                     arguments);
+  Flags info_flags = add_command("info", "Say how a video was made, or what a model file is", info);
+  info_flags.path("file", arguments.file, "an output of generate or decode, or a model file")->required();
+  info_flags.flag("--json", arguments.json, "print one JSON object");
   Flags selftest_flags = add_command("selftest", "Check a back end against the reference one", selftest);
   add_device_flags(selftest_flags, arguments);
   Flags bench_flags = add_command("bench", "Time the kernels", bench);
@@ -435,7 +440,8 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
     throw InputError(concat(cause, ". See `mutoscope ", command, "--help`"));
   }
   if (!chosen)
-    throw InputError("a command is needed: generate, decode, rewrite, lora, selftest or bench. See `mutoscope --help`");
+    throw InputError(
+        "a command is needed: generate, decode, rewrite, lora, info, selftest or bench. See `mutoscope --help`");
   return chosen;
 }
 

@@ -37,17 +37,18 @@ void ProgressBar::update(const Progress& progress) {
 
   const double fraction = progress.done / static_cast<double>(progress.total);
   const bool counted = progress.stage == "denoise" || progress.stage == "decode";
-  const bool stays = fraction >= 1 && counted;
+  const bool stays = fraction >= 1 && (counted || progress.stage == "download");
   const bool due = now - last_shown_ >= (on_terminal_ ? 0.1 : 5) || stays;
   if (!due) return;
   last_shown_ = now;
 
   constexpr int kCells = 24;
   const auto filled = static_cast<int>(fraction * kCells);
-  std::string line = concat(std::left, std::setw(8), progress.stage, "[", std::string(filled, '#'),
-                            std::string(kCells - filled, '.'), "] ");
+  std::string line = concat(std::left, std::setw(8), progress.stage, progress.stage.size() < 8 ? "[" : " [",
+                            std::string(filled, '#'), std::string(kCells - filled, '.'), "] ");
   line += counted ? concat(static_cast<int64_t>(progress.done), "/", progress.total)
                   : concat(std::lround(fraction * 100), "%");
+  if (progress.stage == "download") line += " of " + format_bytes(static_cast<double>(progress.total));
   if (fraction >= 1) {
     line += "  took " + format_duration(spent);
   } else if (fraction > 0 && spent > 0) {

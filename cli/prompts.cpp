@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
+#include "pipelines/downloads.h"
 #include "progress.h"
 #include "report.h"
 
@@ -34,6 +35,14 @@ Rewritten rewritten_by(const std::string& model, const Arguments& arguments, Rew
   options.model = model;
   request.only_to_plan = arguments.dry_run;
   ProgressBar bar(arguments.leads());
+  Downloads downloads(bar.observer(stop));
+  downloads.add_network(options.model, "rewriter");
+  const auto check = [&] {
+    RewriteRequest planned = request;
+    planned.only_to_plan = true;
+    rewrite_prompt({.model = options.model, .backend = "reference"}, {}, planned, {.stop = stop});
+  };
+  arguments.dry_run ? downloads.fetch_outlines() : downloads.fetch(check);
   // It has one pass, so all ranks share its weights.
   return rewrite_prompt(options, {arguments.launch.world, arguments.launch.planned_ranks}, request, bar.observer(stop));
 }

@@ -7,6 +7,7 @@
 
 #include "backends/select.h"
 #include "core/text.h"
+#include "pipelines/record.h"
 
 namespace mutoscope::cli {
 namespace {
@@ -30,62 +31,9 @@ std::vector<Plan> ranks_of(const Plan& plan) {
 }
 
 ordered_json settings_of(const Arguments& arguments, const Report& report) {
-  const Request& request = report.settings;
-  ordered_json settings{{"model", arguments.options.model}};
-  const auto add = [&settings](const char* name, const auto& value) {
-    if (value) settings[name] = *value;
-  };
-  const Options& options = arguments.options;
-  for (const auto& [name, path] : {std::pair("diffusion_model", options.diffusion_model),
-                                   {"config", options.config},
-                                   {"vae", options.vae},
-                                   {"t5xxl", options.t5xxl},
-                                   {"tokenizer", options.tokenizer}}) {
-    if (!path.empty()) settings[name] = path;
-  }
-  if (request.steps) {
-    settings["prompt"] = request.prompt;
-    settings["negative_prompt"] = request.negative_prompt;
-    settings["seed"] = request.seed;
-  }
-  add("width", request.width);
-  add("height", request.height);
-  add("frames", request.frames);
-  add("fps", request.fps);
-  add("steps", request.steps);
-  add("high_noise_steps", request.high_noise_steps);
-  add("cfg_scale", request.cfg_scale);
-  add("high_noise_cfg_scale", request.high_noise_cfg_scale);
-  add("flow_shift", request.flow_shift);
-  add("sampling_method", request.sampling_method);
-  if (!request.sigmas.empty()) settings["sigmas"] = request.sigmas;
-  add("audio_cfg_scale", request.audio_cfg_scale);
-  add("stg_scale", request.stg_scale);
-  if (!request.stg_blocks.empty()) settings["stg_blocks"] = request.stg_blocks;
-  add("modality_scale", request.modality_scale);
-  add("guidance_rescale", request.guidance_rescale);
-  if (!request.upsampler.empty()) {
-    settings["upsampler"] = request.upsampler;
-    settings["stage_two_sigmas"] = request.stage_two_sigmas;
-  }
-  if (request.causal) settings["causal"] = true;
-  add("chunk_frames", request.chunk_frames);
-  add("kv_window", request.kv_window);
-  add("kv_sink", request.kv_sink);
-  add("kv_positions", request.kv_positions);
-  for (const auto& [frame, prompt] : request.prompt_changes)
-    settings["prompt_changes"].push_back({{"frame", frame}, {"prompt", prompt}});
-  if (!request.init_image.empty()) settings["init_image"] = request.init_image;
-  if (!request.end_image.empty()) settings["end_image"] = request.end_image;
-  if (!request.prefix_video.empty()) settings["prefix_video"] = request.prefix_video;
-  add("cache_mode", request.cache_mode);
-  add("cache_threshold", request.cache_threshold);
-  add("cache_warmup", request.cache_warmup);
-  add("kv_budget", request.kv_budget);
-  add("kv_queries", request.kv_queries);
+  ordered_json settings = mutoscope::settings_of(arguments.options, report.settings);
   for (const auto& [path, strengths, experts, stages, from_frame] : arguments.loras) {
-    const char* aim = std::array{"both", "high_noise", "low_noise"}[static_cast<size_t>(experts)];
-    settings["loras"].push_back({{"path", path}, {"strengths", strengths}, {"experts", aim}});
+    settings["loras"].push_back({{"path", path}, {"strengths", strengths}, {"experts", name_of(experts)}});
     if (stages == Stages::second) settings["loras"].back()["stage"] = 2;
     if (from_frame) settings["loras"].back()["from_frame"] = *from_frame;
   }

@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "core/text.h"
 #include "formats/safetensors.h"
+#include "pipelines/downloads.h"
 #include "progress.h"
 #include "prompts.h"
 #include "report.h"
@@ -37,6 +38,27 @@ std::vector<LoraArgument> adapters_of(const Arguments& arguments, Request& reque
   }
   std::ranges::move(take_lora_tags(request.prompt, arguments.lora_folder), std::back_inserter(loras));
   return loras;
+}
+
+void check_for_a_prompt(const Arguments& arguments) {
+  if (!arguments.has_prompt && arguments.prompt_file.empty() && !arguments.dry_run &&
+      !has_embeddings(arguments.request.inputs))
+    throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
+}
+
+// Changes each name on Hugging Face into a path, which is valid as long as the result is kept.
+std::unique_ptr<Downloads> download(Arguments& arguments, Request& request, const Observer& observer) {
+  auto downloads = std::make_unique<Downloads>(observer);
+  downloads->add_model(arguments.options, parts_to_generate(request, reads_text(arguments.options, request, observer)));
+  downloads->add_network(request.upsampler, "upsampler");
+  downloads->add_network(arguments.rewriter, "rewriter");
+  for (LoraArgument& lora : arguments.loras) downloads->add_network(lora.path, "adapter");
+  const auto check = [&] {
+    check_for_a_prompt(arguments);
+    check_job(arguments.options, request, observer.stop);
+  };
+  arguments.dry_run ? downloads->fetch_outlines() : downloads->fetch(check);
+  return downloads;
 }
 
 // A --lora-at ends whatever use of the same file came before it.
@@ -93,16 +115,17 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
   Arguments arguments = typed;
   Request request = with_output(with_prompt_and_seed(arguments));
   arguments.loras = adapters_of(typed, request);
-  Pipeline pipeline(arguments.options, arguments.launch);
-  if (!arguments.has_prompt && arguments.prompt_file.empty() && !arguments.dry_run && !has_embeddings(request.inputs)) {
-    throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
-  }
-  pipeline.bind(bindings_of(arguments, pipeline, ProgressBar(arguments.leads()).observer(stop)));
+  Arguments local = arguments;
+  ProgressBar download_bar(arguments.leads());
+  const auto downloads = download(local, request, download_bar.observer(stop));
+  Pipeline pipeline(local.options, arguments.launch);
+  check_for_a_prompt(arguments);
+  pipeline.bind(bindings_of(local, pipeline, ProgressBar(arguments.leads()).observer(stop)));
   if (!arguments.rewriter.empty()) {
     if (has_embeddings(request.inputs))
       throw InputError(request.inputs + ": holds prompt_embeds, so --rewriter would change nothing");
     pipeline.plan(request, {.stop = stop});  // its mistakes are found before the rewriter's long work
-    request.prompt = expanded_prompt(arguments, request, stop);
+    request.prompt = expanded_prompt(local, request, stop);
   }
   const auto job = arguments.dry_run ? &Pipeline::plan : &Pipeline::generate;
   const Report report = (pipeline.*job)(request, ProgressBar(arguments.leads()).observer(stop));
@@ -110,7 +133,12 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
 }
 
 int decode(const Arguments& arguments, const std::stop_token& stop) {
-  Pipeline pipeline(arguments.options);
+  Options local = arguments.options;
+  ProgressBar download_bar;
+  Downloads downloads(download_bar.observer(stop));
+  downloads.add_model(local, parts_to_decode());
+  downloads.fetch([&] { File::open(arguments.latents); });
+  Pipeline pipeline(local);
   const Report report =
       pipeline.decode(arguments.latents, with_output(arguments.request), ProgressBar().observer(stop));
   return print_results(arguments, report);

@@ -8,6 +8,7 @@ from pathlib import Path
 LAYERS = [
     "core",
     "formats",
+    "hub",
     "backends",
     "ranks",
     "weights",
@@ -23,6 +24,7 @@ CONFINED = {"oneapi/": "src/backends/cpu/", "hwy/": "src/backends/cpu/", "omp.h"
 CONFINED |= {"backends/cpu/": "src/backends/cpu/", "backends/reference/": "src/backends/"}
 CONFINED |= dict.fromkeys(["cuda_", "cublas", "cudnn", "backends/cuda/"], "src/backends/cuda/")
 CONFINED |= dict.fromkeys(["mpi.h", "ranks/mpi/"], "src/ranks/mpi/") | {"nccl.h": "src/ranks/nccl/"}
+CONFINED |= dict.fromkeys(["curl/", "openssl/"], "src/hub/curl/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 
 

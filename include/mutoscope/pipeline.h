@@ -54,9 +54,10 @@ struct Sound {
 };
 
 struct Progress {
-  std::string stage;  ///< "text", "load", "denoise" or "decode"; a chunk-by-chunk run decodes within "denoise"
-  double done;        ///< from 0 to `total`
-  int64_t total;      ///< steps or frames, and 1 in the other stages
+  /// "download", "text", "load", "denoise" or "decode". A chunk-by-chunk run decodes within "denoise".
+  std::string stage;
+  double done;    ///< from 0 to `total`
+  int64_t total;  ///< bytes, steps or frames, and 1 in "text" and "load"
 };
 
 /// All are optional, and are called on the caller's thread.
@@ -133,7 +134,10 @@ struct Launch;
 /// output holds those chunks.
 class Pipeline {
  public:
+  /// The model and its parts may be names on Hugging Face, such as "owner/name". All that the model might need is then
+  /// downloaded here, which an observer can follow and stop.
   explicit Pipeline(const Options& options = {});
+  Pipeline(const Options& options, const Observer& observer);
   /// For the command line, which runs on several ranks. `Launch` is not public.
   Pipeline(const Options& options, const Launch& launch);
   Pipeline(Pipeline&&) noexcept;

@@ -6,6 +6,7 @@
 #include <iomanip>
 
 #include "core/text.h"
+#include "formats/comment.h"
 #include "formats/ffmpeg.h"
 #include "mutoscope/error.h"
 
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::string_view kStagedVideo = "video";
 constexpr std::string_view kStagedSound = "sound";
+constexpr std::string_view kStagedMetadata = "metadata";
 
 std::string extension_of(const std::string& path) { return ascii_lowercase(std::filesystem::path(path).extension()); }
 
@@ -47,8 +49,18 @@ std::string stage_sound(const VideoFormat& format, std::span<const float> sound,
   return concat("-f f32le -ar ", rate, " -ac ", channels, " -i ", kStagedSound);
 }
 
+bool is_pictures(const std::string& path) { return extension_of(path) == ".gif" || extension_of(path) == ".png"; }
+
+std::string stage_comment(std::string_view comment, const Staging& staging) {
+  std::ofstream file(concat(staging.folder(), "/", kStagedMetadata));
+  if (!(file << ffmpeg_metadata_of(comment) << std::flush))
+    throw RunError(concat(staging.folder(), ": the metadata can't be written: ", system_message(errno)));
+  return concat("-f ffmetadata -i ", kStagedMetadata, " ");
+}
+
 std::vector<std::string> encoder_command(const std::string& path, const VideoFormat& format,
-                                         std::span<const float> sound, const Staging& staging) {
+                                         std::span<const float> sound, std::string_view comment,
+                                         const Staging& staging) {
   std::string sound_arguments;
   if (format.sound.channels > 0 && VideoWriter::carries_sound(path)) {
     sound_arguments = stage_sound(format, sound, staging) +
@@ -56,7 +68,8 @@ std::vector<std::string> encoder_command(const std::string& path, const VideoFor
   }
   std::istringstream words(concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width,
                                   "x", format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
-                                  sound_arguments, output_arguments(path, format.frames)));
+                                  is_pictures(path) ? "" : stage_comment(comment, staging), sound_arguments,
+                                  is_pictures(path) ? "" : "-map_metadata 1 ", output_arguments(path, format.frames)));
   std::vector<std::string> command{find_ffmpeg()};
   for (std::string word; words >> word;) command.push_back(word);
   return command;
@@ -101,7 +114,7 @@ void VideoWriter::check(const std::string& path, const VideoFormat& format, std:
   // Only a trial shows that this build of ffmpeg has the encoder.
   try {
     const Staging staging(destination_of(path, 0));
-    Process trial(encoder_command(path, tiny, {}, staging), staging.folder(), stop);
+    Process trial(encoder_command(path, tiny, {}, "trial", staging), staging.folder(), stop);
     trial.write(std::string(kSide * kSide * 3, '\0'));
     trial.finish();
   } catch (const RunError& error) {
@@ -121,10 +134,11 @@ bool VideoWriter::carries_sound(const std::string& path) {
 }
 
 VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound,
-                         std::stop_token stop)
+                         std::string comment, std::stop_token stop)
     : path_(path),
+      comment_(std::move(comment)),
       staging_(destination_of(path, 0)),
-      encoder_(encoder_command(path, format, sound, staging_), staging_.folder(), std::move(stop)) {}
+      encoder_(encoder_command(path, format, sound, comment_, staging_), staging_.folder(), std::move(stop)) {}
 
 void VideoWriter::write(std::span<const float> rgb) {
   std::string bytes(rgb.size(), '\0');
@@ -135,7 +149,9 @@ void VideoWriter::write(std::span<const float> rgb) {
 
 void VideoWriter::publish() {
   encoder_.finish();
+  if (extension_of(path_) == ".gif") add_comment(concat(staging_.folder(), "/", kStagedVideo), comment_);
   if (extension_of(path_) != ".png") return staging_.publish(kStagedVideo, path_);
+  for (int64_t frame = 0; frame < written_; ++frame) add_comment(concat(staging_.folder(), "/", frame), comment_);
   for (int64_t frame = 0; frame < written_; ++frame)
     staging_.publish(std::to_string(frame), destination_of(path_, frame));
 }

@@ -39,8 +39,9 @@ class VideoWriter {
   static bool carries_sound(const std::string& path);
 
   // `sound` is [channels, samples]. It starts with the first frame, and is cut or filled with silence to end with the
-  // last.
-  VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound, std::stop_token stop);
+  // last. `comment` goes into the metadata, of every PNG in a sequence.
+  VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound, std::string comment,
+              std::stop_token stop);
 
   // [height, width, 3] in 0..1
   void write(std::span<const float> rgb);
@@ -49,6 +50,7 @@ class VideoWriter {
 
  private:
   std::string path_;
+  std::string comment_;
   int64_t written_ = 0;
   Staging staging_;
   Process encoder_;

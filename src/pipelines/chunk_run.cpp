@@ -18,7 +18,8 @@ class ChunkWriter {
       tensors_.emplace(output.path);
       tensors_->write(header_for(shape_[1], output.video.frames));
     } else {
-      video_.emplace(output.path, output.video, std::span<float>(), std::stop_token());  // it must outlast a stop
+      // It must outlast a stop.
+      video_.emplace(output.path, output.video, std::span<float>(), output.record, std::stop_token());
     }
   }
 

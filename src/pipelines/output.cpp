@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <filesystem>
 #include <iomanip>
+#include <nlohmann/json.hpp>
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "formats/comment.h"
 #include "formats/safetensors.h"
 #include "mutoscope/error.h"
 #include "pipelines/inputs.h"
+#include "pipelines/record.h"
 
 namespace mutoscope {
 namespace {
@@ -19,6 +22,7 @@ constexpr const char* kVersionKey = "mutoscope.version";
 constexpr const char* kVersion = "1";
 constexpr const char* kFpsKey = "mutoscope.fps";
 constexpr const char* kChunksKey = "mutoscope.chunks";
+constexpr const char* kRecordKey = "mutoscope.record";
 constexpr const char* kAudioLatents = "audio_latents";
 
 void settle(const Tensor& decoded, float scale, float offset, float least, const std::string& fault) {
@@ -52,7 +56,8 @@ std::string unused_name(const fs::path& folder, std::string stem) {
 bool holds_tensors(const std::string& path) { return ascii_lowercase(path).ends_with(".safetensors"); }
 
 Metadata metadata_of(const OutputDescription& output) {
-  Metadata metadata{{kVersionKey, kVersion}, {kFpsKey, concat(std::setprecision(10), output.video.fps)}};
+  Metadata metadata{
+      {kVersionKey, kVersion}, {kFpsKey, concat(std::setprecision(10), output.video.fps)}, {kRecordKey, output.record}};
   const auto [first, later] = output.latents.chunking;
   if (output.latents.is_chunked()) metadata[kChunksKey] = concat(first, " ", later);
   return metadata;
@@ -93,7 +98,8 @@ OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound,
       if (tensor) tensors_->write(tensor);
     }
   } else if (!output.path.empty()) {
-    video_.emplace(output.path, output.video, sound ? sound.floats() : std::span<float>(), std::move(stop));
+    video_.emplace(output.path, output.video, sound ? sound.floats() : std::span<float>(), output.record,
+                   std::move(stop));
   }
 }
 
@@ -152,7 +158,19 @@ SavedLatents read_latents(const std::string& path, const Recipe& recipe) {
         later > 1 << 20)
       file.refuse(concat("has a damaged ", kChunksKey, " in its metadata"));
   }
+  if (const auto record = parse_record(metadata.contains(kRecordKey) ? metadata.at(kRecordKey) : ""); !record.is_null())
+    saved.record = record.dump(-1, ' ', true);
   return saved;
+}
+
+std::optional<std::string> read_record(const std::string& path, const std::stop_token& stop) {
+  if (std::error_code error; fs::is_directory(path, error)) return std::nullopt;
+  const File file = File::open(path);
+  if (std::optional<std::string> comment = read_comment(file, stop)) return comment;
+  // A safetensors file starts with the length of its header, in 8 bytes.
+  if (file.contents().substr(0, 9).rfind('{') != 8 || file.contents().starts_with("GGUF")) return std::nullopt;
+  Metadata metadata = read_safetensors(file).metadata;
+  return metadata.contains(kVersionKey) ? std::optional(metadata[kRecordKey]) : std::nullopt;
 }
 
 }  // namespace mutoscope

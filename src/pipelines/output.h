@@ -15,9 +15,10 @@ namespace mutoscope {
 
 // What a run leaves on disk. docs/formats.md describes the safetensors form.
 struct OutputDescription {
-  std::string path;   // empty for nothing
-  Latents latents;    // placeholders until the run has made them
-  VideoFormat video;  // of no frames if the run stops at the latents
+  std::string path;    // empty for nothing
+  Latents latents;     // placeholders until the run has made them
+  VideoFormat video;   // of no frames if the run stops at the latents
+  std::string record;  // of how it was made
 };
 
 bool holds_tensors(const std::string& path);
@@ -56,8 +57,11 @@ std::string rescue_latents(const std::string& output, const Options& options,
 struct SavedLatents {
   Latents latents;
   std::optional<double> fps;
+  std::string record;  // empty if it has none
 };
 
 SavedLatents read_latents(const std::string& path, const Recipe& recipe);
+// What stands in the place of an output's record, which may be empty. Nothing if the file is no video or latents.
+std::optional<std::string> read_record(const std::string& path, const std::stop_token& stop);
 
 }  // namespace mutoscope

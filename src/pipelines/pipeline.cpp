@@ -6,10 +6,13 @@
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "hub/name.h"
 #include "pipelines/bindings.h"
 #include "pipelines/checks.h"
 #include "pipelines/chunk_run.h"
+#include "pipelines/downloads.h"
 #include "pipelines/launch.h"
+#include "pipelines/record.h"
 
 namespace mutoscope {
 namespace {
@@ -88,14 +91,15 @@ class Pipeline::Implementation {
 
   Report decode(const std::string& path, const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
-    const auto [latents, saved_fps] = read_latents(path, *recipe_);
+    const auto [latents, saved_fps, record] = read_latents(path, *recipe_);
     const double fps = checked_fps(request.fps.value_or(saved_fps.value_or(recipe_->default_fps())));
     const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(latents);
-    const OutputDescription output{request.output, latents, decoding->format(fps)};
+    OutputDescription output{request.output, latents, decoding->format(fps)};
     const VideoFormat& video = output.video;
     Report report = report_of(
         {.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
         plan_for(ranks_, nullptr, decoding.get()), decoding.get());
+    output.record = record.empty() ? record_of(options_, report, {}) : record;
     check_memory(report.plan, "");
     check_feasible(report.plan, output, {path}, observer);
     if (latents.audio && saved_fps.value_or(fps) != fps) {
@@ -105,7 +109,9 @@ class Pipeline::Implementation {
     return finish(std::move(report), observer);
   }
 
-  Adapter add_adapter(const std::string& path, const AdapterOptions& options, const Observer& observer) {
+  Adapter add_adapter(const std::string& name, AdapterOptions options, const Observer& observer) {
+    const std::string path = downloaded(name, "adapter", observer);
+    if (options.name.empty()) options.name = hub::name_of_cached(path);
     return bindings_.add(path, options, options_.max_memory.value_or(available_memory()) / 16, notes_to(observer));
   }
 
@@ -132,7 +138,8 @@ class Pipeline::Implementation {
     const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
     Report report = report_of(job.settings(), plan_for(ranks_, &job, decoding.get()), decoding.get());
     const double fps = *report.settings.fps;
-    OutputDescription output{path, job.placeholders(), decoding ? decoding->format(fps) : VideoFormat{.fps = fps}};
+    OutputDescription output{path, job.placeholders(), decoding ? decoding->format(fps) : VideoFormat{.fps = fps},
+                             record_of(options_, report, bindings_.current())};
     check_memory(report.plan, job.ways_to_shrink());
     check_feasible(report.plan, output, job.files(), observer);
     wait_for_all(ranks_.everyone());
@@ -158,7 +165,8 @@ class Pipeline::Implementation {
     return finish(std::move(report), observer);
   }
 
-  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const Observer& observer) {
+  std::unique_ptr<Job> read_job(Request request, bool only_to_plan, const Observer& observer) {
+    request.upsampler = downloaded(request.upsampler, "upsampler", observer);
     std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, notes_to(observer));
     // A pipeline that is kept may hold such a binding for its other jobs.
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
@@ -263,7 +271,7 @@ class Pipeline::Implementation {
   void write_or_rescue(const Decoding* decoding, const OutputDescription& output, const Observer& observer,
                        Report& report) {
     const auto save = [&](const std::string& path) {
-      OutputWriter({path, output.latents, {.fps = output.video.fps}}, {}, {}).publish();
+      OutputWriter({path, output.latents, {.fps = output.video.fps}, output.record}, {}, {}).publish();
     };
     const auto with_rescue = [&](const std::exception& failure) {
       return output.path.empty() ? failure.what()
@@ -331,7 +339,9 @@ class Pipeline::Implementation {
   bool keeps_weights_ = false;  // during the current job
 };
 
-Pipeline::Pipeline(const Options& options) : Pipeline(options, {}) {}
+Pipeline::Pipeline(const Options& options) : Pipeline(options, Observer()) {}
+Pipeline::Pipeline(const Options& options, const Observer& observer)
+    : Pipeline(downloaded(options, observer), Launch()) {}
 Pipeline::Pipeline(const Options& options, const Launch& launch)
     : implementation_(std::make_unique<Implementation>(options, launch)) {}
 Pipeline::Pipeline(Pipeline&&) noexcept = default;

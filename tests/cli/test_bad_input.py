@@ -47,7 +47,7 @@ PARTS = [
         ("--no-such-flag", "--no-such-flag"),
         ("-M img_gen", "vid_gen"),
         ("-m nowhere", "no such folder"),
-        ("-m Wan-AI/Wan2.1-T2V-1.3B-Diffusers", "hf download"),
+        ("-m Wan-AI/Wan2.1-T2V-1.3B-Diffusers", "HF_HUB_OFFLINE is set"),
         ("-m .", "model_index.json"),
         ("--inputs nowhere.safetensors", "no such file"),
         ("-o clip.avi", ".mp4, .webm"),

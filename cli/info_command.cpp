@@ -1,0 +1,73 @@
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "core/text.h"
+#include "pipelines/output.h"
+#include "pipelines/record.h"
+#include "report.h"
+#include "text/unicode.h"
+
+namespace mutoscope::cli {
+namespace {
+
+using nlohmann::ordered_json;
+
+// Someone else's file must not steer the terminal, or forge a line.
+std::string printable(const std::string& text) {
+  std::string shown;
+  for (const auto& [code, bytes] : unicode::characters(text)) {
+    if (code == '\n') {
+      shown += "\\n";
+    } else if (code < ' ' || (code >= 0x7f && code < 0xa0)) {
+      shown += concat("\\u", std::hex, std::setfill('0'), std::setw(4), uint32_t{code});
+    } else {
+      shown += bytes;
+    }
+  }
+  return shown;
+}
+
+void print_line(const std::string& key, const ordered_json& value) {
+  std::cout << std::left << std::setw(21) << printable(key) << ' '
+            << printable(value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
+}
+
+void print_record(const ordered_json& record) {
+  for (const auto& item : record.items()) {
+    if (item.key() == "adapters" && item.value().is_array()) {
+      for (const ordered_json& adapter : item.value()) print_line("adapter", adapter);
+    } else if (item.key() != kRecordVersionKey) {
+      print_line(item.key(), item.value());
+    }
+  }
+}
+
+// DESCRIBE_MODEL: this body is to be `return describe_model(path);`, from pipelines/identify.h.
+std::string description_of(const std::string& path) {
+  throw InputError(path + ": is not a video or latents. Give an .mp4, .webm, .gif, .png or .safetensors output");
+}
+
+}  // namespace
+
+int info(const Arguments& arguments, const std::stop_token& stop) {
+  const std::optional<std::string> text = read_record(arguments.file, stop);
+  if (!text) {
+    const std::string description = description_of(arguments.file);
+    if (arguments.json) print_json({{"description", description}});
+    if (!arguments.json) std::cout << description << '\n';
+    return 0;
+  }
+  const ordered_json record = parse_record(*text);
+  if (record.is_null()) {
+    throw InputError(arguments.file +
+                     ": has no record of how it was made. Another program wrote it, or dropped its metadata");
+  }
+  if (record[kRecordVersionKey] != kRecordVersion)
+    throw InputError(arguments.file + ": was written by a later version of Mutoscope. Upgrade to read it");
+  arguments.json ? print_json(record) : print_record(record);
+  return 0;
+}
+
+}  // namespace mutoscope::cli

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <list>
+
+#include "formats/staging.h"
+#include "pipelines/needed_files.h"
+
+namespace mutoscope {
+
+// Turns names on Hugging Face into local paths. Each string that is added is changed in place by a later fetch, and a
+// local path stays as it is. A path may lead to outlines, which last as long as this object.
+class Downloads {
+ public:
+  explicit Downloads(const Observer& observer);
+
+  void add_model(Options& options, const PartNames& needed);
+  void add_network(std::string& name, std::string_view part);
+
+  // Before a large download the paths lead to outlines, and `check` can refuse the job.
+  void fetch(const std::function<void()>& check = {});
+  // Of weights that are not in the cache, takes the headers alone.
+  void fetch_outlines();
+
+ private:
+  struct Item {
+    std::string& path;
+    hub::Repository& repository;
+    NeededFiles files;
+  };
+  using Wanted = std::set<std::pair<hub::Repository*, std::string>>;
+
+  hub::Repository& repository_of(const hub::Name& name);
+  // All that must come whole.
+  Wanted wanted(bool outlining) const;
+  void download(const Wanted& files);
+  void point_at_files(Item& item, bool outlining);
+
+  Observer observer_;
+  std::map<std::string, hub::Repository> repositories_;
+  std::list<Item> items_;
+  std::list<Staging> outlines_;
+};
+
+// With all of the model's parts on disk.
+Options downloaded(Options options, const Observer& observer);
+std::string downloaded(std::string name, std::string_view part, const Observer& observer);
+
+// Plans it, and so finds its mistakes, without touching a device.
+Plan check_job(Options options, const Request& request, const std::stop_token& stop);
+// Whether the job runs the text encoder, for want of some embeddings.
+bool reads_text(const Options& options, const Request& request, const Observer& observer);
+
+}  // namespace mutoscope

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "mutoscope/pipeline.h"
+
+namespace mutoscope {
+
+// A field of Options that names one part of the model.
+struct PartField {
+  std::string Options::* path;
+  const char* key;  // in reports and records
+  // What it replaces, by diffusers' name. Of two experts, "transformer" is the low-noise and "high_noise" the other.
+  std::string_view part;
+};
+
+constexpr auto kPartFields = std::to_array<PartField>({
+    {&Options::diffusion_model, "diffusion_model", "transformer"},
+    {&Options::config, "config", "config"},
+    {&Options::vae, "vae", "vae"},
+    {&Options::t5xxl, "t5xxl", "text_encoder"},
+    {&Options::tokenizer, "tokenizer", "tokenizer"},
+});
+
+}  // namespace mutoscope
