@@ -151,6 +151,9 @@ void Repository::remember() const {
   try {
     std::error_code ignored;
     fs::create_directories(reference.parent_path(), ignored);
+    // It tells backup programs to leave the cache out.
+    if (const fs::path tag = root_ / "CACHEDIR.TAG"; !fs::exists(tag, ignored))
+      std::ofstream(tag) << "Signature: 8a477f597d28d172789f06886806bc55\n";
     // huggingface_hub takes whatever is in refs for a revision, so it is staged outside.
     const Staging staging(folder());
     if (std::ofstream(staging.folder() + "/ref") << listing_.commit << std::flush) staging.publish("ref", reference);

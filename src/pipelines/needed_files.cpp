@@ -50,7 +50,6 @@ constexpr auto kMakersPlaces = std::to_array<Place>({
 });
 
 constexpr const char* kIndex = "model_index.json";
-constexpr std::string_view kShardIndex = ".index.";
 
 std::string joined(const std::string& folder, const std::string& name) {
   std::string path = (std::filesystem::path(folder) / name).lexically_normal();
@@ -76,7 +75,7 @@ std::string main_weights_among(const std::set<std::string>& names) {
     for (const std::string& name : names) {
       const bool is_usual = name.starts_with("diffusion_pytorch_model") || name.starts_with("adapter_model") ||
                             name.starts_with(ending == ".bin" ? "pytorch_model" : "model");
-      const bool is_index = name.find(concat(ending, kShardIndex)) != std::string::npos && name.ends_with(".json");
+      const bool is_index = name.find(concat(ending, ".index.")) != std::string::npos && name.ends_with(".json");
       const bool is_whole = is_weights(name) && name.find("-of-") == std::string::npos;
       const size_t length = name.size() - (is_index ? std::string_view(".index.json").size() : 0);
       if (is_usual && (is_index || is_whole) && length <= shortest) std::tie(best, shortest) = std::tie(name, length);
@@ -177,28 +176,45 @@ class Chooser {
     const std::string name = main_weights_among(repository_.list(place));
     if (name.empty() && !repository_.has(place)) return false;
     const std::string path = name.empty() ? place : joined(place, name);
-    if (name.find(kShardIndex) == std::string::npos) {
+    if (path.ends_with(".json")) {
+      add_shards(path, to);
+    } else {
       to.insert(path);
-      return true;
-    }
-    files_.small.insert(path);
-    for (const auto& [tensor, entry] : Json::parse(repository_.open(path))["weight_map"].members()) {
-      const std::string shard = (std::filesystem::path(place) / entry.string()).string();
-      if (!repository_.has(shard) && !repository_.has(shard + ".zst")) repository_.refuse_missing(shard);
-      to.insert(repository_.has(shard) ? shard : shard + ".zst");
     }
     return true;
   }
 
+  void add_shards(const std::string& index, std::set<std::string>& to) {
+    files_.small.insert(index);
+    for (const auto& [tensor, entry] : Json::parse(repository_.open(index))["weight_map"].members()) {
+      const std::string shard = std::filesystem::path(index).replace_filename(entry.string());
+      if (!repository_.has(shard) && !repository_.has(shard + ".zst")) repository_.refuse_missing(shard);
+      to.insert(repository_.has(shard) ? shard : shard + ".zst");
+    }
+  }
+
   // The one that is named, or the only weights in the folder that is.
-  NeededFiles one_file() const {
-    const std::string& top = files_.path;
-    if (repository_.has(top) && !holds_weights(top)) return {.path = top, .small = {top}};
+  NeededFiles one_file() {
+    if (!repository_.has(files_.path)) files_.path = only_weights_in(files_.path);
+    const std::filesystem::path path = files_.path;
+    if (files_.path.ends_with(".index.json")) {
+      add_shards(path, files_.weights);
+    } else {
+      (holds_weights(files_.path) ? files_.weights : files_.small).insert(path);
+    }
+    // A file that diffusers or transformers named is read with the config beside it.
+    const std::string name = path.filename();
+    if (name.starts_with("diffusion_pytorch_model") || name.starts_with("model."))
+      add_small(path.parent_path(), {"config.json"});
+    return files_;
+  }
+
+  std::string only_weights_in(const std::string& top) const {
     std::vector<std::string> found;
     for (const auto& [path, entry] : repository_.files()) {
-      if (holds_weights(path) && (top.empty() || path == top || path.starts_with(top + "/"))) found.push_back(path);
+      if (holds_weights(path) && (top.empty() || path.starts_with(top + "/"))) found.push_back(path);
     }
-    if (found.size() == 1) return {.path = found[0], .weights = {found[0]}};
+    if (found.size() == 1) return found[0];
     if (found.empty() && !repository_.is_online()) repository_.refuse_missing(joined(top, "model.safetensors"));
     const std::string name = joined(repository_.name(), top);
     if (found.empty())

@@ -31,7 +31,7 @@ class QwenFolder final : public Folder, public NetworkSource {
     std::error_code error;
     throw InputError(
         concat(path, std::filesystem::is_directory(path, error) ? ": has no config.json" : ": is no folder",
-               ". A rewriter is the folder of a Qwen3 model, as from `hf download Qwen/Qwen3-4B --local-dir FOLDER`"));
+               ". A rewriter is the folder of a Qwen3 model, or its name on Hugging Face, such as Qwen/Qwen3-4B"));
   }
 
   Json config(std::string_view /*name*/) const override { return Json::parse(open("config.json")); }

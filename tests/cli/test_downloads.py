@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from mock_hub import COMMIT, MockHub, entry_of
 from outputs import interrupt
-from support import FOX, LTX, MAGI, PROGRAM, ROOT, WAN, made, read_tensors, report, run, write_tensors
+from support import BUILD, FOX, LTX, MAGI, PROGRAM, ROOT, WAN, made, read_tensors, report, run, write_tensors
 
 TINY = ["generate", *FOX, "-m", "acme/wan"]
 TRANSFORMER = "transformer/diffusion_pytorch_model.safetensors"
@@ -181,6 +181,15 @@ def test_a_dry_run_takes_only_headers_and_keeps_none(hub, has_ranges, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dry_run_reads_the_start_of_an_archive_and_refuses_a_large_pickle(hub):
+    archive = subprocess.check_output(["zstd", "-c", WAN / "t2v" / VAE]) + bytes(20 << 20)
+    hub.put("acme/parts", "vae.safetensors.zst", archive)
+    run(*TINY, "--dry-run", "--vae", "acme/parts/vae.safetensors.zst")
+    assert hub.ranges_of("vae.safetensors.zst") == [f"bytes=0-{(16 << 20) - 1}"]
+    hub.entries["acme/parts"]["t5.pth"] = entry_of("t5.pth", b"") | {"size": 11 * 10**9}
+    assert "without all 11 GB of it" in failure(*TINY, "--dry-run", "--t5xxl", "acme/parts/t5.pth")
+
+
 def test_a_large_download_waits_until_the_job_is_checked(hub):
     spare = {"encoder.spare.weight": np.zeros(63_000_000, np.float32)}
     write_tensors("vae.safetensors", read_tensors(WAN / "t2v" / VAE) | spare)
@@ -195,7 +204,7 @@ def test_a_large_download_waits_until_the_job_is_checked(hub):
 def test_free_space_is_checked_first(hub):
     hub.entries["acme/wan"][VAE]["size"] = 10**15
     assert "needs 1 PB of space" in failure(*TINY)
-    assert hub.fetched() == set()
+    assert weights_fetched(hub) == set()
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])
@@ -260,6 +269,15 @@ def test_processes_share_one_download(hub):
     assert [process.wait(60) for process in processes] == [0, 0, 0]
     assert (len(hub.ranges_of(TRANSFORMER)), len(hub.ranges_of(VAE))) == (2, 1)
     assert_cache_is_sound(hub)
+
+
+def test_ranks_share_one_download(hub):
+    if not shutil.which("mpirun") or not (BUILD / "lib/libmutoscope-mpi.so").exists():
+        pytest.skip("there is no Open MPI")
+    launcher = ["--allow-run-as-root", "--oversubscribe", "-n", 2, PROGRAM]
+    assert run(*launcher, *TINY, "-o", "a.safetensors", program="mpirun").stderr.count("100% of") <= 1
+    assert (len(hub.ranges_of(TRANSFORMER)), len(hub.ranges_of(VAE))) == (1, 1)
+    assert report("info", "a.safetensors")["prompt"] == "a red fox"
 
 
 @pytest.mark.parametrize("source", ["variable", "file"])
