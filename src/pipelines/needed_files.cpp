@@ -95,7 +95,8 @@ class Chooser {
     const std::string& top = files_.path;
     const bool is_diffusers = repository_.has(joined(top, kIndex));
     if (!is_diffusers && !has_makers_layout()) return one_file();
-    add_small(top, {kIndex, "scheduler/scheduler_config.json", "special_tokens.npz"});
+    add_small(top, {kIndex, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json",
+                    "special_tokens.npz"});
     const bool has_two = repository_.has_folder(joined(top, "transformer_2"));
     for (auto [path, part] : is_diffusers ? std::span<const Place>(kDiffusersPlaces) : kMakersPlaces) {
       const std::string place = joined(top, path);

@@ -156,6 +156,16 @@ def test_one_of_magis_models_comes_with_the_shared_parts(hub):
     assert "Name one, or one model's folder" in failure(*job, "-m", "acme/magi")
 
 
+def test_the_files_of_wans_makers_are_known_by_their_names(hub):
+    needed = {"Wan2.1_VAE.pth", "models_t5_umt5-xxl-enc-bf16.pth", "google/umt5-xxl/tokenizer.json"}
+    for expert in ("high_noise_model", "low_noise_model"):
+        needed |= {f"{expert}/config.json", f"{expert}/diffusion_pytorch_model.safetensors"}
+    for path in needed | {"models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth", "assets/logo.png"}:
+        hub.put("acme/makers", path, b"{}")
+    failure(*TINY, "-m", "acme/makers")  # they are no real weights
+    assert hub.fetched() == needed
+
+
 def test_parts_adapters_and_rewriters_have_names_too(hub):
     hub.put("acme/styles", "ink wash/ä#1.safetensors", LORA.read_bytes())
     hub.put_folder("acme/odd", WAN / "t2v_odd_heads")
@@ -166,7 +176,10 @@ def test_parts_adapters_and_rewriters_have_names_too(hub):
         parts = ["--vae", f"acme/odd/{VAE}", "--t5xxl", "acme/odd", "--tokenizer", "acme/odd/tokenizer"]
         assert np.array_equal(made(*local, *parts, "--lora", lora)["video"], expected)
     assert "transformer" not in weights_fetched(hub)
+    hub.put("acme/other", "first.safetensors", LORA.read_bytes())
+    assert "note" not in run(*local, "--dry-run", "--lora", "acme/other").stderr
     rewrite = ["rewrite", "-p", "a cat", "--raw", "--max-tokens", 4, "-m"]
+    assert "accounted for" in run(*rewrite, "acme/qwen", "--dry-run").stdout
     assert run(*rewrite, "acme/qwen").stdout == run(*rewrite, QWEN).stdout
 
 
