@@ -32,7 +32,7 @@ bool is_hexadecimal(std::string_view text, size_t digits) {
 std::string escaped(std::string_view path) {
   std::string text;
   for (const unsigned char c : path) {
-    const bool is_plain = (c < 128 && std::isalnum(c)) || c == '/' || c == '.' || c == '-' || c == '_';
+    const bool is_plain = (c < 128 && std::isalnum(c) != 0) || c == '/' || c == '.' || c == '-' || c == '_';
     text +=
         is_plain ? std::string(1, c) : concat("%", std::uppercase, std::hex, std::setfill('0'), std::setw(2), int{c});
   }

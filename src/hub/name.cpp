@@ -15,7 +15,7 @@ constexpr std::string_view kCachePrefix = "models--";
 // The hub's own rule for either half of a repository's name.
 bool is_word(std::string_view word) {
   const auto is_allowed = [](unsigned char c) {
-    return (c < 128 && std::isalnum(c)) || c == '-' || c == '_' || c == '.';
+    return (c < 128 && std::isalnum(c) != 0) || c == '-' || c == '_' || c == '.';
   };
   return !word.empty() && word.size() <= 96 && std::ranges::all_of(word, is_allowed) && word[0] != '.' &&
          word[0] != '-' && word.find("--") == std::string::npos && word.find("..") == std::string::npos;

@@ -95,7 +95,7 @@ Downloads::Wanted Downloads::wanted(bool outlining) const {
   return whole;
 }
 
-void Downloads::download(const Wanted& files) {
+void Downloads::download(const Wanted& files) const {
   const int64_t total = missing_bytes_of(files);
   if (total > 0)
     observer_.on_note(concat("downloading ", format_bytes(static_cast<double>(total)), " into ", hub::cache_root()));

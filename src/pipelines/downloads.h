@@ -32,7 +32,7 @@ class Downloads {
   hub::Repository& repository_of(const hub::Name& name);
   // All that must come whole.
   Wanted wanted(bool outlining) const;
-  void download(const Wanted& files);
+  void download(const Wanted& files) const;
   void point_at_files(Item& item, bool outlining);
 
   Observer observer_;

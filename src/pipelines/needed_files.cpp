@@ -165,12 +165,11 @@ class Chooser {
 
   bool add_tokenizer(const std::string& folder) {
     add_small(folder, {"tokenizer_config.json", "chat_template.jinja"});
-    for (const char* name : {"tokenizer.json", "spiece.model", "tokenizer.model"}) {
-      if (!repository_.has(joined(folder, name))) continue;
-      files_.small.insert(joined(folder, name));
-      return true;
-    }
-    return false;
+    constexpr std::array kForms{"tokenizer.json", "spiece.model", "tokenizer.model"};
+    const auto* form =
+        std::ranges::find_if(kForms, [&](const char* name) { return repository_.has(joined(folder, name)); });
+    if (form != kForms.end()) add_small(folder, {*form});
+    return form != kForms.end();
   }
 
   bool add_weights(const std::string& place, std::set<std::string>& to) {

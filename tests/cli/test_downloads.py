@@ -161,7 +161,7 @@ def test_the_files_of_wans_makers_are_known_by_their_names(hub):
     for expert in ("high_noise_model", "low_noise_model"):
         needed |= {f"{expert}/config.json", f"{expert}/diffusion_pytorch_model.safetensors"}
     for path in needed | {"models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth", "assets/logo.png"}:
-        hub.put("acme/makers", path, b"{}")
+        hub.put("acme/makers", path, json.dumps({"name": path}).encode())
     failure(*TINY, "-m", "acme/makers")  # they are no real weights
     assert hub.fetched() == needed
 
@@ -177,7 +177,7 @@ def test_parts_adapters_and_rewriters_have_names_too(hub):
         assert np.array_equal(made(*local, *parts, "--lora", lora)["video"], expected)
     assert "transformer" not in weights_fetched(hub)
     hub.put("acme/other", "first.safetensors", LORA.read_bytes())
-    assert "note" not in run(*local, "--dry-run", "--lora", "acme/other").stderr
+    assert "accounted for" in run(*local, "--dry-run", "--lora", "acme/other").stdout
     rewrite = ["rewrite", "-p", "a cat", "--raw", "--max-tokens", 4, "-m"]
     assert "accounted for" in run(*rewrite, "acme/qwen", "--dry-run").stdout
     assert run(*rewrite, "acme/qwen").stdout == run(*rewrite, QWEN).stdout
