@@ -37,7 +37,7 @@ pkg_check_modules(archive_libraries REQUIRED IMPORTED_TARGET libdeflate libzstd)
 find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl))/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl)|hub/curl)/")
 add_library(mutoscope SHARED ${library_sources})
 target_include_directories(mutoscope PUBLIC include src)
 target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Threads
@@ -84,6 +84,18 @@ if(mpi_FOUND)
   add_dependencies(mutoscope-cli mutoscope-mpi)
 else()
   message(NOTICE "Running on several ranks is left out, for want of Open MPI.")
+endif()
+
+# libcurl's own package files ask for the headers of everything that it was built with.
+set(CURL_NO_CURL_CMAKE ON)
+find_package(CURL 7.87 QUIET)
+find_package(OpenSSL QUIET COMPONENTS Crypto)
+if(CURL_FOUND AND OpenSSL_FOUND)
+  add_library(mutoscope-curl SHARED src/hub/curl/curl_web.cpp)
+  target_link_libraries(mutoscope-curl PRIVATE mutoscope CURL::libcurl OpenSSL::Crypto)
+  add_dependencies(mutoscope-cli mutoscope-curl)
+else()
+  message(NOTICE "Downloading models is left out, for want of libcurl and OpenSSL.")
 endif()
 
 include(cmake/cuda.cmake)
