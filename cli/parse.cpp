@@ -151,12 +151,17 @@ void add_model_and_output_flags(Flags& flags, Arguments& arguments) {
 }
 
 void add_part_flags(Flags& flags, Options& options) {
-  flags.heading("Parts, in place of the model's own");
-  flags.path("--diffusion-model", options.diffusion_model, "the transformer's weights: safetensors, or a .pt");
-  flags.path("--config", options.config, "its config, in diffusers' form or the makers'");
-  flags.path("--vae", options.vae, "the VAE's weights or folder");
-  flags.path("--t5xxl", options.t5xxl, "the text encoder's weights or folder");
-  flags.path("--tokenizer", options.tokenizer, "the tokenizer's folder");
+  flags.heading("Parts, in place of the model's own or with no -m");
+  flags.path("--diffusion-model", options.diffusion_model, "the transformer, or the low-noise expert");
+  flags.path("--high-noise-diffusion-model", options.high_noise_diffusion_model, "Wan 2.2's other expert");
+  flags.path("--vae", options.vae, "the video VAE");
+  flags.path("--t5xxl", options.t5xxl, "the text encoder of Wan or MAGI-1");
+  flags.path("--clip_vision", options.clip_vision, "Wan 2.1's image encoder");
+  flags.path("--llm", options.llm, "LTX's text encoder, Gemma 3");
+  flags.path("--embeddings-connectors", options.embeddings_connectors, "LTX's text projection and connectors");
+  flags.path("--audio-vae", options.audio_vae, "LTX's audio VAE and vocoder");
+  flags.path("--tokenizer", options.tokenizer, "its folder or file, if the text encoder has none in it");
+  flags.path("--config", options.config, "sizes that shapes don't tell, in diffusers' form or the makers'");
 }
 
 void add_running_flags(Flags& flags, Arguments& arguments) {
@@ -227,6 +232,14 @@ void add_sampling_flags(Flags& flags, Request& request) {
             });
   flags.number("--moe-boundary", request.moe_boundary, "or at this noise level, from 0 to 1");
   flags.number("--high-noise-cfg-scale", request.high_noise_cfg_scale, "the high-noise expert's guidance");
+  // stable-diffusion.cpp's commands repeat the method.
+  flags
+      .add("--high-noise-sampling-method", "NAME", "",
+           [&](const std::string& flag, const std::string& text) {
+             if (text != request.sampling_method)
+               throw InputError(concat(flag, " must equal --sampling-method, since one solver runs both experts"));
+           })
+      ->group("");
 }
 
 void add_ltx_flags(Flags& flags, Arguments& arguments) {

@@ -40,7 +40,12 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
                                    {"config", options.config},
                                    {"vae", options.vae},
                                    {"t5xxl", options.t5xxl},
-                                   {"tokenizer", options.tokenizer}}) {
+                                   {"tokenizer", options.tokenizer},
+                                   {"high_noise_diffusion_model", options.high_noise_diffusion_model},
+                                   {"clip_vision", options.clip_vision},
+                                   {"audio_vae", options.audio_vae},
+                                   {"llm", options.llm},
+                                   {"embeddings_connectors", options.embeddings_connectors}}) {
     if (!path.empty()) settings[name] = path;
   }
   if (request.steps) {

@@ -17,7 +17,7 @@ namespace mutoscope {
 
 /// Which model to run, and where. Later versions add fields, so set them by name.
 struct Options {
-  std::string model = "demo";    ///< a diffusers or MAGI-1 folder, "demo" or "demo-causal"
+  std::string model = "demo";    ///< a model's folder or single file, "demo" or "demo-causal"
   std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
   std::string type = "auto";     ///< of the large products: "f32", "bf16", or whichever is faster here
   int threads = 0;               ///< 0 for one on each core
@@ -31,12 +31,18 @@ struct Options {
   /// as a side branch, which makes a swap all but free.
   std::string adapter_mode = "auto";
 
-  /// Each replaces one part of `model`. Weights are a file, which takes that part's config, or a folder with its own.
-  std::string diffusion_model;  ///< under diffusers' names or the makers'
-  std::string config;           ///< the transformer's, in diffusers' form or the makers'
+  /// Each replaces one part of `model`, and a transformer that is not the demo's needs no `model`. Weights are a file
+  /// or a folder, under diffusers' names, the makers', ComfyUI's or llama.cpp's.
+  std::string diffusion_model;  ///< of two experts, the low-noise one
+  std::string config;           ///< the transformer's, in diffusers' form or the makers', or one for each part
   std::string vae;
   std::string t5xxl;
-  std::string tokenizer;  ///< a folder
+  std::string tokenizer;  ///< a folder, a tokenizer.json or a SentencePiece model
+  std::string high_noise_diffusion_model;
+  std::string clip_vision;
+  std::string audio_vae;  ///< with the vocoder
+  std::string llm;        ///< LTX's Gemma
+  std::string embeddings_connectors;
 };
 
 struct Frame {

@@ -51,17 +51,15 @@ Tensor given_tensor(const StoredTensor& stored, const std::string& name, const S
 
 TokenIds PromptReader::read(const std::string& text, const std::string& what, int64_t most_tokens, bool only_to_plan,
                             const NoteSink& note) {
-  const Folder folder = model_.part("tokenizer");
-  if (only_to_plan && !Tokenizer::is_in(folder)) return TokenIds(most_tokens);
+  if (only_to_plan && !model_.has_tokenizer()) return TokenIds(most_tokens);
   if (text.size() > kLongestPrompt) throw InputError(concat(what, " is over a megabyte long. Shorten it"));
   if (!unicode::is_valid(text)) throw InputError(concat(what, " is not valid UTF-8. Convert it to that encoding"));
-  if (!tokenizer_) tokenizer_.emplace(folder);
+  if (!tokenizer_) tokenizer_ = model_.read_tokenizer();
   const std::string cleaned = clean_(text);
   if (cleaned.empty() && text.find_first_not_of(" \t\r\n") != std::string::npos)
     note(concat("nothing is left of ", what, " once it is cleaned as the model's captions were"));
   auto [ids, dropped] = tokenizer_->encode(cleaned, most_tokens);
-  if (ids.empty())
-    throw InputError(concat(what, " has no tokens, and ", folder.path(), " adds none. Check tokenizer.json"));
+  if (ids.empty()) throw InputError(concat(what, " has no tokens, and the tokenizer adds none. Check tokenizer.json"));
   if (dropped > 0)
     note(concat(what, " is cut to the model's ", most_tokens, " tokens; the last ", dropped, " are dropped"));
   return ids;

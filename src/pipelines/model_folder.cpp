@@ -3,52 +3,78 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "adapters/names.h"
 #include "core/text.h"
-#include "models/wan/config.h"
 #include "mutoscope/error.h"
 #include "pipelines/demo.h"
 #include "pipelines/magi/parts.h"
+#include "pipelines/parts/given.h"
+#include "pipelines/parts/published.h"
+#include "text/tokenizer.h"
 
 namespace mutoscope {
 namespace {
 
-constexpr std::string_view kIndex = "model_index.json";
+using parts::Component;
+using parts::Config;
+using parts::Contents;
+using parts::Given;
+using parts::Statement;
 
-Folder find_folder(const std::string& model) {
-  if (const std::optional<Folder> demo = built_in_model(model)) return *demo;
+constexpr std::string_view kIndex = "model_index.json";
+constexpr std::string_view kWan = "Wan";
+constexpr std::string_view kLtx = "LTX-2.3";
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::is_directory(path, error);
+}
+
+// Nothing for a single file, or for the makers' folder.
+std::optional<Folder> find_folder(const std::string& model) {
+  if (std::optional<Folder> demo = built_in_model(model)) return demo;
   Folder folder(model);
   if (folder.has(kIndex)) return folder;
-
-  std::error_code error;
-  if (std::filesystem::is_directory(model, error)) {
-    throw InputError(concat(model, ": has no ", kIndex,
-                            ". -m needs the top of a diffusers folder, which holds that file, ",
-                            "or one of MAGI-1's, such as ckpt/magi/4.5B_distill"));
+  if (parts::is_makers_folder(model)) return std::nullopt;
+  if (is_folder(model)) {
+    throw InputError(
+        concat(model, ": has no ", kIndex,
+               ". -m needs the top of a diffusers folder, which holds that file, a folder of Wan's makers, ",
+               "one of MAGI-1's, such as ckpt/magi/4.5B_distill, or a single file"));
   }
-  if (std::filesystem::exists(model, error)) {
-    const File file = File::open(model);
-    file.refuse_failed_download();
-    file.refuse(concat("is a single file. -m needs a diffusers folder, which holds ", kIndex));
-  }
+  if (std::error_code error; std::filesystem::exists(model, error)) return std::nullopt;
   const bool like_hub_id = std::ranges::count(model, '/') == 1 && !model.starts_with('/') && !model.starts_with('.');
   throw InputError(concat(model.empty() ? "-m ''" : model, ": no such folder. ",
                           like_hub_id ? concat("If it is on Hugging Face, get it with `hf download ", model,
                                                " --local-dir FOLDER` and pass that folder")
-                                      : "-m needs a diffusers folder, or demo"));
+                                      : "-m needs a model's folder or file, or demo"));
 }
 
-Checkpoint with_diffusers_names(Checkpoint checkpoint) {
-  const ModelNames names(checkpoint);
-  std::map<std::string, StoredTensor> renamed;
-  for (const auto& [name, tensor] : checkpoint.tensors) {
-    if (!renamed.emplace(names.spell(name, Spelling::diffusers), tensor).second)
-      throw InputError(
-          concat(checkpoint.name, ": holds ", quote(name), " under two names. Use a file with one model in it"));
+// The demo is also what `model` is when nobody has set it. It stays only for parts that could be its own.
+bool displaces_demo(const Folder& demo, const Given& given) {
+  const auto differs = [&](const Component* component, const char* key, const char* tensor) {
+    if (component == nullptr) return false;
+    const Json config = Json::parse((demo / component->kind->part).open("config.json"));
+    return component->kind->family != kWan || parts::size_of(component->weights, tensor, 1) != config[key].dimension();
+  };
+  const Component* transformer = given.find("transformer");
+  if (transformer != nullptr) {
+    return differs(transformer, "text_dim", "condition_embedder.text_embedder.linear_1.weight") ||
+           differs(transformer, "in_channels", "patch_embedding.weight");
   }
-  checkpoint.tensors = std::move(renamed);
-  return checkpoint;
+  return given.find("high_noise") != nullptr || differs(given.find("vae"), "z_dim", "decoder.conv_in.weight");
 }
+
+// Flux's T5 is as wide as Wan's umT5, and either would run in the other's place.
+void check_t5(const Component& t5, bool needs_umt5) {
+  constexpr int64_t kPublishedWidth = 4096;
+  const bool is_umt5 = t5.title().find("umT5") != std::string::npos;
+  if (is_umt5 == needs_umt5 || parts::size_of(t5.weights, "encoder.final_layer_norm.weight", 0) != kPublishedWidth)
+    return;
+  throw InputError(concat(t5.weights.name, ": is ", t5.title(), ". --t5xxl needs ",
+                          needs_umt5 ? "umT5-XXL for Wan" : "T5-XXL 1.1 for MAGI-1"));
+}
+
+Json to_json(const Config& config, const std::string& source) { return Json::parse(config.dump(), source); }
 
 }  // namespace
 
@@ -56,21 +82,13 @@ ModelFolder::ModelFolder(const Options& options)
     : folder_(options.model), index_(Json::parse("null", "")), config_file_(options.config) {
   if (std::optional<magi::Found> found = magi::find_parts(options)) {
     std::tie(folder_, parts_, config_file_) = std::tie(found->folder, found->parts, found->config_file);
+    replace_magi_parts(options);
+  } else if (parts::is_makers_folder(options.model)) {
+    parts_.emplace("tokenizer", Part{folder_ / "google" / "umt5-xxl"});
+    assemble(parts::with_makers_files(options));
   } else {
-    folder_ = find_folder(options.model);
-    index_ = Json::parse(folder_.open(kIndex));
-    if (!index_.is_object()) index_.refuse("must hold an object. Download it again");
-    replace_transformer(options);
+    assemble(options);
   }
-  replace("vae", options.vae);
-  std::error_code error;
-  if (!is_magi() || !std::filesystem::is_directory(options.t5xxl, error)) replace("text_encoder", options.t5xxl);
-  if (options.tokenizer.empty()) return;
-  if (!std::filesystem::is_directory(options.tokenizer, error))
-    throw InputError(options.tokenizer +
-                     ": is no folder. --tokenizer needs the one with tokenizer.json or spiece.model");
-  parts_.insert_or_assign("tokenizer", Part{Folder(options.tokenizer)});
-  mixed_ = true;
 }
 
 bool ModelFolder::has(std::string_view name) const {
@@ -79,19 +97,35 @@ bool ModelFolder::has(std::string_view name) const {
 }
 
 Json ModelFolder::config(std::string_view name) const {
-  const Part found = part_named(name);
+  const Part found = needed_part(name);
   return found.config ? *found.config : Json::parse(found.folder.open("config.json"));
 }
 
 Checkpoint ModelFolder::checkpoint(std::string_view name) const {
-  const Part found = part_named(name);
+  const Part found = needed_part(name);
   return found.checkpoint ? *found.checkpoint : open_checkpoint(found.folder);
+}
+
+Json ModelFolder::scheduler() const {
+  if (is_loose_) needed_part("transformer");
+  return scheduler_ ? *scheduler_ : Json::parse(part("scheduler").open("scheduler_config.json"));
+}
+
+bool ModelFolder::has_tokenizer() const { return tokenizer_ || Tokenizer::is_in(part("tokenizer")); }
+
+Tokenizer ModelFolder::read_tokenizer() const {
+  if (tokenizer_) return std::visit([](const auto& source) { return Tokenizer(source); }, *tokenizer_);
+  if (is_loose_ && !has_tokenizer()) {
+    throw InputError(concat(checkpoint("text_encoder").name, ": has no tokenizer in it. Give ",
+                            family_ == kWan ? "google/umt5-xxl's" : "Gemma 3's", " with --tokenizer"));
+  }
+  return Tokenizer(part("tokenizer"));
 }
 
 std::vector<std::string> ModelFolder::files() const {
   std::vector<std::string> paths{config_file_};
   for (const char* name :
-       {"transformer", "transformer_2", "text_encoder", "connectors", "vae", "audio_vae", "vocoder"}) {
+       {"transformer", "transformer_2", "text_encoder", "image_encoder", "connectors", "vae", "audio_vae", "vocoder"}) {
     const Part found = part_named(name);
     if (found.checkpoint) {
       for (const auto& [path, metadata] : found.checkpoint->files) paths.push_back(path);
@@ -105,9 +139,10 @@ std::vector<std::string> ModelFolder::files() const {
 
 void ModelFolder::require_fit(bool holds, std::string_view parts, const std::string& how) const {
   if (holds) return;
-  throw InputError(concat(
-      folder_.path(), ": its ", parts, " belong to different models: ", how,
-      mixed_ ? ". Give -m the model that the parts which you named belong to" : ". Download the model again, whole"));
+  const char* remedy =
+      mixed_ ? "Give -m the model that the parts which you named belong to" : "Download the model again, whole";
+  throw InputError(concat(folder_.path(), ": its ", parts, " belong to different models: ", how, ". ",
+                          is_loose_ ? "`mutoscope info FILE` says what a file is" : remedy));
 }
 
 ModelFolder::Part ModelFolder::part_named(std::string_view name) const {
@@ -115,29 +150,186 @@ ModelFolder::Part ModelFolder::part_named(std::string_view name) const {
   return found == parts_.end() ? Part{folder_ / name} : found->second;
 }
 
-void ModelFolder::replace(const std::string& name, const std::string& path) {
-  if (path.empty()) return;
-  Part replaced = part_named(name);
-  std::error_code error;
-  const bool is_folder = std::filesystem::is_directory(path, error);
-  if (is_folder && Folder(path).has("config.json")) replaced = {Folder(path)};
-  replaced.checkpoint = is_folder ? open_checkpoint(Folder(path)) : open_checkpoint(File::open(path));
-  parts_.insert_or_assign(name, replaced);
+ModelFolder::Part ModelFolder::needed_part(std::string_view name) const {
+  if (is_loose_ && !parts_.contains(name))
+    throw InputError(concat(folder_.path(), ": comes with no ", parts::needed(name, family_)));
+  return part_named(name);
+}
+
+std::optional<Statement> ModelFolder::own_config(std::string_view name) const {
+  if (!part(name).has("config.json")) return std::nullopt;
+  return Statement::read(part(name).open("config.json"), Statement::Trust::if_it_fits);
+}
+
+void ModelFolder::replace_magi_parts(const Options& options) {
+  family_ = "MAGI-1";
+  if (!options.vae.empty()) {
+    const Contents contents = Contents::read(options.vae);
+    if (!parts::has(contents.whole, "decoder.blocks")) contents.refuse("--vae needs MAGI-1's VAE for this model");
+    const bool has_config = Folder(options.vae).has("config.json");
+    parts_.insert_or_assign("vae", Part{has_config ? Folder(options.vae) : part("vae"), std::nullopt, contents.whole});
+    mixed_ = true;
+  }
+  // The others have been found already.
+  Options rest = options;
+  rest.model = "demo";
+  rest.diffusion_model = rest.config = rest.vae = "";
+  if (is_folder(rest.t5xxl)) rest.t5xxl = "";
+  const Given given = Given::read(rest);
+  check_families(given);
+  if (const Component* t5 = given.find("text_encoder")) install("text_encoder", *t5, given);
+  choose_tokenizer(rest, given);
+}
+
+void ModelFolder::assemble(const Options& options) {
+  Given given = Given::read(options);
+  choose_base(options, given);
+  check_families(given);
+  for (const auto& [name, spare] : given.spares) {
+    if (!has(name)) given.components.emplace(name, spare);
+  }
+  // --config may also describe what stays -m's own.
+  for (const std::string name : {"transformer", "text_encoder", "image_encoder", "vae", "audio_vae", "vocoder"}) {
+    const std::string own = name == "transformer" && has("transformer_2") ? "transformer_2" : name;
+    if (!given.config_of(name) || given.find(name) != nullptr || !has(own)) continue;
+    const Contents contents = Contents::of(checkpoint(own));
+    if (contents.components.empty()) contents.refuse("Download the model again, whole");
+    given.components.emplace(name, contents.components[0]);
+  }
+
+  install_transformers(given);
+  for (const char* name : {"text_encoder", "image_encoder", "vae", "audio_vae", "vocoder"}) {
+    if (const Component* component = given.find(name)) install(name, *component, given);
+  }
+  install_connectors(given);
+  if (const Component* vae = given.find("vae")) check_vae(*vae);
+  choose_tokenizer(options, given);
+  // The makers' own section is for a class that diffusers doesn't have.
+  const std::optional<Statement> scheduler = given.config_of("scheduler");
+  if (scheduler && scheduler->config.value("_class_name", Config()) != "RectifiedFlowScheduler")
+    scheduler_ = to_json(scheduler->config, scheduler->source);
+}
+
+void ModelFolder::choose_base(const Options& options, const Given& given) {
+  const std::optional<Folder> base = find_folder(options.model);
+  is_loose_ = !base || (options.model == "demo" && displaces_demo(*base, given));
+  if (!is_loose_) {
+    folder_ = *base;
+    index_ = Json::parse(folder_.open(kIndex));
+    if (!index_.is_object()) index_.refuse("must hold an object. Download it again");
+    family_ = index_["_class_name"].string().starts_with("LTX") ? kLtx : kWan;
+    return;
+  }
+  const Component* first = given.find("transformer");
+  if (first == nullptr && given.find("high_noise") != nullptr)
+    throw InputError(
+        "--high-noise-diffusion-model gives one expert of two. Give the low-noise one with --diffusion-model");
+  if (first == nullptr) first = given.find("vae");
+  family_ = first->kind->family;
+  if (base) folder_ = Folder(first->weights.name);
+  index_ = to_json({{"_class_name", family_ == kWan ? "WanPipeline" : "LTX2Pipeline"}}, folder_.path());
+}
+
+void ModelFolder::install(const std::string& name, const Component& component, const Given& given) {
+  const Json config = component.config(own_config(name), given.config_of(component.kind->part));
+  parts_.insert_or_assign(name, Part{part(name), config, component.weights});
   mixed_ = true;
 }
 
-// Of two experts, it is the low-noise one.
-void ModelFolder::replace_transformer(const Options& options) {
-  if (options.diffusion_model.empty() && options.config.empty()) return;
-  const std::string name = has("transformer_2") ? "transformer_2" : "transformer";
-  replace(name, options.diffusion_model);
-  Part replaced = part_named(name);
-  foreign_config_ = !options.config.empty() || replaced.folder.path() != (folder_ / name).path();
-  replaced.checkpoint = with_diffusers_names(checkpoint(name));
-  const File file = options.config.empty() ? replaced.folder.open("config.json") : File::open(options.config);
-  const Json given = Json::parse(file);
-  replaced.config = given["dim"] ? wan::diffusers_config(given, *replaced.checkpoint, file.name()) : given;
-  parts_.insert_or_assign(name, replaced);
+// diffusers calls the only transformer or the high-noise one "transformer", and the low-noise one "transformer_2".
+void ModelFolder::install_transformers(const Given& given) {
+  const Component* main = given.find("transformer");
+  const Component* high_noise = given.find("high_noise");
+  if (main == nullptr && high_noise == nullptr) return;
+  if (high_noise != nullptr && !has("transformer_2")) parts_.emplace("transformer_2", Part{folder_ / "transformer"});
+  const std::string name = parts_.contains("transformer_2") || has("transformer_2") ? "transformer_2" : "transformer";
+  const std::optional<Statement> own = own_config(name);
+  const bool resized = main != nullptr && !(own && main->fits(*own));
+  foreign_config_ = resized || given.config_of("transformer");
+  if (main != nullptr) install(name, *main, given);
+  if (high_noise != nullptr) install("transformer", *high_noise, given);
+
+  if (family_ == kLtx) {
+    if (is_loose_)
+      scheduler_ = to_json(parts::ltx_scheduler(parts::is_named_distilled(main->weights.name)), folder_.path());
+    return;
+  }
+  const Json transformer = config(main != nullptr ? name : "transformer");
+  const Config published = parts::wan_index(transformer);
+  Config index = is_loose_ ? Config{{"_class_name", "WanPipeline"}}
+                           : Statement::read(folder_.open(kIndex), Statement::Trust::always).config;
+  if (resized) index["expand_timesteps"] = published.at("expand_timesteps");
+  if (high_noise != nullptr) {
+    index["transformer_2"] = Config::array({"diffusers", "WanTransformer3DModel"});
+    if (resized || index["boundary_ratio"].is_null()) index["boundary_ratio"] = published.at("boundary_ratio");
+  }
+  index_ = to_json(index, is_loose_ ? folder_.path() : (folder_ / kIndex).path());
+  if (is_loose_) scheduler_ = to_json(parts::wan_scheduler(transformer), folder_.path());
+}
+
+// diffusers has as one network what the makers' files have as two, which may come from different files.
+void ModelFolder::install_connectors(const Given& given) {
+  std::vector<Component> halves;
+  for (const char* name : {"connectors", "projection"}) {
+    if (const Component* half = given.find(name)) halves.push_back(*half);
+  }
+  if (halves.size() == 1 && has("connectors")) {
+    for (const Component& own : Contents::of(checkpoint("connectors")).components) {
+      if (own.kind != halves[0].kind) halves.push_back(own);
+    }
+  }
+  if (halves.size() != 2) return;
+  Component& whole = halves[0];
+  whole.kind = &parts::ltx_connectors();
+  whole.weights.tensors.merge(halves[1].weights.tensors);
+  whole.weights.files.merge(halves[1].weights.files);
+  whole.weights.is_plain &= halves[1].weights.is_plain;
+  // The projection's shape tells only the product of Gemma's width and depth.
+  if (const Component* gemma = given.find("text_encoder"); gemma != nullptr && !whole.beside) {
+    whole.beside = Statement{whole.weights.name,
+                             {{"caption_channels", parts::size_of(gemma->weights, "norm.weight", 0)}},
+                             Statement::Trust::if_it_fits};
+  }
+  install("connectors", whole, given);
+}
+
+void ModelFolder::check_families(const Given& given) const {
+  for (const auto& [name, component] : given.components) {
+    if (component.kind == &parts::t5() && family_ != kLtx) {
+      check_t5(component, family_ == kWan);
+    } else if (component.kind->family != family_) {
+      throw InputError(concat(component.weights.name, ": is ", component.title(), ", a part of ",
+                              component.kind->family, ", but ", folder_.path(), " is ", family_, ". ",
+                              name == "text_encoder"
+                                  ? concat("Give its text encoder with ", family_ == kLtx ? "--llm" : "--t5xxl")
+                                  : "Give the parts of one model"));
+    }
+  }
+}
+
+void ModelFolder::check_vae(const Component& vae) const {
+  if (family_ != kWan || !has("transformer")) return;
+  const int64_t wanted = config("transformer")["out_channels"].dimension_or(16);
+  const int64_t channels = config("vae")["z_dim"].dimension();
+  if (channels == wanted) return;
+  throw InputError(concat(vae.weights.name, ": is ", vae.title(), ", with ", channels,
+                          " latent channels, but the transformer has ", wanted, ". Give --vae ",
+                          wanted == 48 ? "the Wan 2.2 VAE, which the 5B needs"
+                                       : "the Wan 2.1 VAE, which all of Wan but the 5B need, A14B too"));
+}
+
+void ModelFolder::choose_tokenizer(const Options& options, const Given& given) {
+  const std::string& encoder = options.llm.empty() ? options.t5xxl : options.llm;
+  if (is_folder(options.tokenizer)) {
+    parts_.insert_or_assign("tokenizer", Part{Folder(options.tokenizer)});
+  } else if (!options.tokenizer.empty()) {
+    tokenizer_ = File::open(options.tokenizer);
+  } else if (given.tokenizer) {
+    tokenizer_ = *given.tokenizer;
+  } else if (Tokenizer::is_in(Folder(encoder))) {
+    parts_.insert_or_assign("tokenizer", Part{Folder(encoder)});
+  }
+  mixed_ = mixed_ || !options.tokenizer.empty();
 }
 
 }  // namespace mutoscope

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "formats/checkpoint.h"
@@ -11,6 +12,14 @@
 #include "mutoscope/pipeline.h"
 
 namespace mutoscope {
+
+class Tokenizer;
+
+namespace parts {
+struct Component;
+struct Given;
+struct Statement;
+}  // namespace parts
 
 // Where networks are read from, by name.
 class NetworkSource {
@@ -21,8 +30,8 @@ class NetworkSource {
   virtual Checkpoint checkpoint(std::string_view name) const = 0;
 };
 
-// Where a model's parts are: in the subfolders of a diffusers folder, unless they are given one by one or the model is
-// MAGI-1. Each is read when it is asked for, so that a job needs only its own parts.
+// A model's parts, under diffusers' names and with diffusers' configs, whatever files they come from. Those in the
+// subfolders of a diffusers folder are read when they are asked for, so that a job needs only its own parts.
 class ModelFolder final : public NetworkSource {
  public:
   struct Part {
@@ -35,6 +44,7 @@ class ModelFolder final : public NetworkSource {
 
   explicit ModelFolder(const Options& options);
 
+  // For a model in loose files, it only has the name of the first.
   const Folder& folder() const { return folder_; }
   bool is_magi() const { return !index_; }
   const Json& index() const { return index_; }
@@ -47,7 +57,9 @@ class ModelFolder final : public NetworkSource {
   bool has(std::string_view name) const;
   Json config(std::string_view name) const override;
   Checkpoint checkpoint(std::string_view name) const override;
-  Json scheduler() const { return Json::parse(part("scheduler").open("scheduler_config.json")); }
+  Json scheduler() const;
+  bool has_tokenizer() const;
+  Tokenizer read_tokenizer() const;
   // The paths of its parts' files.
   std::vector<std::string> files() const;
 
@@ -56,13 +68,27 @@ class ModelFolder final : public NetworkSource {
 
  private:
   Part part_named(std::string_view name) const;
-  void replace(const std::string& name, const std::string& path);
-  void replace_transformer(const Options& options);
+  Part needed_part(std::string_view name) const;
+  std::optional<parts::Statement> own_config(std::string_view name) const;
+
+  void replace_magi_parts(const Options& options);
+  void assemble(const Options& options);
+  void choose_base(const Options& options, const parts::Given& given);
+  void install(const std::string& name, const parts::Component& component, const parts::Given& given);
+  void install_transformers(const parts::Given& given);
+  void install_connectors(const parts::Given& given);
+  void check_families(const parts::Given& given) const;
+  void check_vae(const parts::Component& vae) const;
+  void choose_tokenizer(const Options& options, const parts::Given& given);
 
   Folder folder_;
   Json index_;
   Parts parts_;
+  std::string family_;
+  std::optional<Json> scheduler_;
+  std::optional<std::variant<File, Checkpoint>> tokenizer_;  // in place of that part's folder
   std::string config_file_;
+  bool is_loose_ = false;  // with no diffusers folder behind it
   bool foreign_config_ = false;
   bool mixed_ = false;
 };

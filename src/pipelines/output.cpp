@@ -114,7 +114,8 @@ std::string rescue_latents(const std::string& output, const Options& options,
   std::string model = concat("-m ", std::quoted(options.model));
   for (const auto& [flag, part] : {std::pair("--diffusion-model", options.diffusion_model),
                                    {"--config", options.config},
-                                   {"--vae", options.vae}}) {
+                                   {"--vae", options.vae},
+                                   {"--audio-vae", options.audio_vae}}) {
     if (!part.empty()) model += concat(" ", flag, " ", std::quoted(part));
   }
   for (const fs::path& folder : {failed.parent_path(), fs::temp_directory_path(error), fs::path(cache_folder())}) {

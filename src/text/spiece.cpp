@@ -5,9 +5,11 @@
 #include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 
 #include "core/text.h"
 #include "formats/json.h"
+#include "mutoscope/error.h"
 #include "text/unicode.h"
 
 namespace mutoscope {
@@ -67,16 +69,22 @@ class Fields {
 };
 
 struct Piece {
-  enum class Type : uint8_t { other, unknown, control };
+  // Numbered as SentencePiece and llama.cpp do.
+  enum class Type : uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
+
+  bool is_special() const { return type == Type::unknown || type == Type::control; }
 
   std::string text;
   float score = 0;
-  Type type = Type::other;
+  Type type = Type::normal;
 };
 
 struct Model {
+  std::string name;
   std::vector<Piece> pieces;
-  std::string_view charsmap;
+  std::string charsmap;
+  bool is_bpe = false;
+  bool adds_space = true;  // before a text
 };
 
 // The field numbers here and below are those of sentencepiece_model.proto.
@@ -85,8 +93,8 @@ Piece read_piece(Fields field) {
   while (field.next()) {
     if (field.number == 1) piece.text = field.bytes;
     if (field.number == 2) field.bytes.copy(reinterpret_cast<char*>(&piece.score), sizeof piece.score);
-    if (field.number == 3 && field.integer == 2) piece.type = Piece::Type::unknown;
-    if (field.number == 3 && field.integer == 3) piece.type = Piece::Type::control;
+    if (field.number == 3 && field.integer >= 1 && field.integer <= 6)
+      piece.type = static_cast<Piece::Type>(field.integer);
   }
   field.expect(!piece.text.empty() && unicode::is_valid(piece.text) && std::isfinite(piece.score));
   return piece;
@@ -94,23 +102,67 @@ Piece read_piece(Fields field) {
 
 Model read_model(const File& file) {
   file.refuse_failed_download();
-  Model model;
+  Model model{.name = file.name()};
   bool has_normalizer = false;
   Fields field(file.contents(), file);
   while (field.next()) {
     field.expect(model.pieces.size() < kMostPieces);
     if (field.number == 1) model.pieces.push_back(read_piece({field.bytes, file}));
     for (Fields trainer(field.bytes, file); field.number == 2 && trainer.next();) {
-      if (trainer.number == 3 && trainer.integer != 1)
-        file.refuse("is not a Unigram model, which T5 needs. This is another model's tokenizer");
+      if (trainer.number != 3) continue;
+      if (trainer.integer > 2) file.refuse("is neither a Unigram nor a BPE model. This is another model's tokenizer");
+      model.is_bpe = trainer.integer == 2;
     }
     for (Fields normalizer(field.bytes, file); field.number == 3 && normalizer.next();) {
       if (normalizer.number == 2) model.charsmap = normalizer.bytes;
+      if (normalizer.number == 3) model.adds_space = normalizer.integer != 0;
     }
     has_normalizer |= field.number == 3;
   }
   // The normalizer comes last, so a file that is cut between two pieces lacks it.
   field.expect(has_normalizer && std::ranges::count(model.pieces, Piece::Type::unknown, &Piece::type) == 1);
+  return model;
+}
+
+// "t5" is llama.cpp's word for Unigram, and "llama" for SentencePiece's BPE.
+const Metadata* metadata_with_pieces(const Checkpoint& checkpoint) {
+  for (const auto& [path, metadata] : checkpoint.files) {
+    const auto kind = metadata.find("tokenizer.ggml.model");
+    if (kind != metadata.end() && (kind->second == "t5" || kind->second == "llama")) return &metadata;
+  }
+  return nullptr;
+}
+
+const StoredTensor* tensor_with_model(const Checkpoint& checkpoint) {
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (name.ends_with("spiece_model") && tensor.dtype == DType::u8) return &tensor;
+  }
+  return nullptr;
+}
+
+Model read_model(const Metadata& metadata, const std::string& name) {
+  const auto value = [&](const char* key) {
+    const auto found = metadata.find(concat("tokenizer.ggml.", key));
+    return Json::parse(found == metadata.end() ? "null" : found->second, concat(name, ": tokenizer.ggml.", key));
+  };
+  Model model{.name = name, .is_bpe = metadata.at("tokenizer.ggml.model") == "llama"};
+  model.adds_space = value("add_space_prefix").boolean_or(!model.is_bpe);
+  const Json texts = value("tokens");
+  const Json scores = value("scores");
+  const Json types = value("token_type");
+  if (texts.size() > kMostPieces) texts.refuse("has too many pieces");
+  for (size_t id = 0; id < texts.size(); ++id) {
+    Piece piece{texts.at(id).string(), static_cast<float>(std::clamp(scores.at(id).number(), -1e30, 1e30)),
+                static_cast<Piece::Type>(types.at(id).integer(1, 6))};
+    // llama.cpp writes Gemma's runs of spaces as they are typed.
+    for (size_t at = 0; (at = piece.text.find(' ', at)) != std::string::npos;) piece.text.replace(at, 1, "\u2581");
+    model.pieces.push_back(std::move(piece));
+  }
+  // It also pads the list to the embedding's size.
+  while (!model.pieces.empty() && model.pieces.back().type == Piece::Type::unused) model.pieces.pop_back();
+  if (const Json bytes = value("precompiled_charsmap")) {
+    for (size_t i = 0; i < bytes.size(); ++i) model.charsmap += static_cast<char>(bytes.at(i).integer(-128, 255));
+  }
   return model;
 }
 
@@ -137,7 +189,7 @@ class AddedTokens {
   AddedTokens(const std::vector<Piece>& pieces, bool with_controls) : next_id_(std::ssize(pieces)) {
     for (int64_t id = 0; const Piece& piece : pieces) {
       ids_[piece.text] = id++;
-      if (with_controls && piece.type != Piece::Type::other) add(piece.text, false);
+      if (with_controls && piece.is_special()) add(piece.text, false);
     }
   }
 
@@ -202,6 +254,78 @@ int64_t add_configured_tokens(const Folder& folder, const Json& config, AddedTok
   return end;
 }
 
+int64_t id_of(const Model& model, std::string_view text) {
+  const auto found = std::ranges::find(model.pieces, text, &Piece::text);
+  if (found == model.pieces.end())
+    throw InputError(concat(model.name, ": has no ", text, " among its pieces. This is another model's tokenizer"));
+  return found - model.pieces.begin();
+}
+
+nlohmann::json describe_unigram(const Model& model, const AddedTokens& tokens, int64_t end) {
+  nlohmann::json description = nlohmann::json::parse(R"({
+    "normalizer": {"type": "Precompiled"},
+    "pre_tokenizer": {"type": "Sequence",
+                      "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "\u2581"}]},
+    "post_processor": {"type": "TemplateProcessing", "single": [{"Sequence": {}}, {"SpecialToken": {"id": "end"}}]}
+  })");
+  const std::vector<Piece>& pieces = model.pieces;
+  const auto unknown = std::ranges::find(pieces, Piece::Type::unknown, &Piece::type);
+  description["normalizer"]["precompiled_charsmap"] = base64(model.charsmap);
+  description["post_processor"]["special_tokens"]["end"]["ids"].push_back(end);
+  description["added_tokens"] = tokens.list();
+  description["model"]["unk_id"] = unknown == pieces.end() ? id_of(model, "<unk>") : unknown - pieces.begin();
+  for (const Piece& piece : pieces)
+    description["model"]["vocab"].push_back(nlohmann::json::array({piece.text, piece.score}));
+  return description;
+}
+
+// SentencePiece joins whichever neighbours make the piece of the highest score.
+nlohmann::json merges_of(const std::vector<Piece>& pieces) {
+  constexpr size_t kLongestPiece = 256;
+  std::unordered_map<std::string_view, const Piece*> by_text;
+  std::vector<const Piece*> by_score;
+  for (const Piece& piece : pieces) {
+    if (piece.type != Piece::Type::normal || piece.text.size() > kLongestPiece) continue;
+    by_text.emplace(piece.text, &piece);
+    by_score.push_back(&piece);
+  }
+  std::ranges::stable_sort(by_score, std::greater(), &Piece::score);
+  nlohmann::json merges = nlohmann::json::array();
+  for (const Piece* piece : by_score) {
+    const std::string_view text = piece->text;
+    for (size_t cut = 1; cut < text.size(); ++cut) {
+      if (by_text.contains(text.substr(0, cut)) && by_text.contains(text.substr(cut)))
+        merges.push_back(nlohmann::json::array({text.substr(0, cut), text.substr(cut)}));
+    }
+  }
+  return merges;
+}
+
+nlohmann::json describe_bpe(const Model& model, AddedTokens tokens) {
+  if (model.adds_space || !model.charsmap.empty())
+    throw InputError(model.name + ": rewrites a text as Gemma's does not. This is another model's tokenizer");
+  nlohmann::json description = nlohmann::json::parse(R"({
+    "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},
+    "post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "start"}}, {"Sequence": {}}]},
+    "model": {"type": "BPE", "unk_token": "<unk>", "fuse_unk": true, "byte_fallback": true}
+  })");
+  description["post_processor"]["special_tokens"]["start"]["ids"].push_back(id_of(model, "<bos>"));
+  for (int64_t id = 0; const Piece& piece : model.pieces) {
+    description["model"]["vocab"][piece.text] = id++;
+    if (piece.type == Piece::Type::user_defined) tokens.add(piece.text, true);
+  }
+  description["added_tokens"] = tokens.list();
+  description["model"]["merges"] = merges_of(model.pieces);
+  return description;
+}
+
+File convert_model(const Model& model) {
+  const AddedTokens tokens(model.pieces, true);
+  const nlohmann::json description =
+      model.is_bpe ? describe_bpe(model, tokens) : describe_unigram(model, tokens, id_of(model, "</s>"));
+  return File::in_memory(model.name, description.dump());
+}
+
 }  // namespace
 
 File convert_spiece(const Folder& folder) {
@@ -211,27 +335,30 @@ File convert_spiece(const Folder& folder) {
     config["tokenizer_class"].refuse(
         concat("is ", quote(kind), ", but only T5's can do without tokenizer.json. Add one"));
   const File file = folder.open(kSpieceModel);
-  auto [pieces, charsmap] = read_model(file);
+  Model model = read_model(file);
+  if (model.is_bpe) file.refuse("is not a Unigram model, which T5 needs. This is another model's tokenizer");
   // The sentinels follow the pieces, counting down.
   for (int64_t n = config["extra_ids"] ? config["extra_ids"].integer(0, 1 << 16) : 100; n-- > 0;)
-    pieces.push_back({concat("<extra_id_", n, ">"), 0, Piece::Type::control});
+    model.pieces.push_back({concat("<extra_id_", n, ">"), 0, Piece::Type::control});
   // A config that lists its special tokens overrules the model.
-  AddedTokens tokens(pieces, !config["additional_special_tokens"]);
+  AddedTokens tokens(model.pieces, !config["additional_special_tokens"]);
   const int64_t end = add_configured_tokens(folder, config, tokens);
+  return File::in_memory(file.name(), describe_unigram(model, tokens, end).dump());
+}
 
-  nlohmann::json description = nlohmann::json::parse(R"({
-    "normalizer": {"type": "Precompiled"},
-    "pre_tokenizer": {"type": "Sequence",
-                      "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "\u2581"}]},
-    "post_processor": {"type": "TemplateProcessing", "single": [{"Sequence": {}}, {"SpecialToken": {"id": "end"}}]}
-  })");
-  description["normalizer"]["precompiled_charsmap"] = base64(charsmap);
-  description["post_processor"]["special_tokens"]["end"]["ids"].push_back(end);
-  description["added_tokens"] = tokens.list();
-  description["model"]["unk_id"] = std::ranges::find(pieces, Piece::Type::unknown, &Piece::type) - pieces.begin();
-  for (const Piece& piece : pieces)
-    description["model"]["vocab"].push_back(nlohmann::json::array({piece.text, piece.score}));
-  return File::in_memory(file.name(), description.dump());
+File convert_spiece(const File& file) { return convert_model(read_model(file)); }
+
+bool has_spiece(const Checkpoint& checkpoint) {
+  return tensor_with_model(checkpoint) != nullptr || metadata_with_pieces(checkpoint) != nullptr;
+}
+
+File convert_spiece(const Checkpoint& checkpoint) {
+  const std::string name = checkpoint.name + ": its tokenizer";
+  if (const StoredTensor* tensor = tensor_with_model(checkpoint))
+    return convert_spiece(File::in_memory(name, tensor->file.contents().substr(tensor->offset, tensor->bytes())));
+  const Metadata* metadata = metadata_with_pieces(checkpoint);
+  if (metadata == nullptr) throw InputError(checkpoint.name + ": has no tokenizer in it. Give one with --tokenizer");
+  return convert_model(read_model(*metadata, name));
 }
 
 }  // namespace mutoscope

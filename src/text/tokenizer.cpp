@@ -12,11 +12,10 @@ namespace {
 
 constexpr int64_t kLargestId = int64_t{1} << 31;
 constexpr std::string_view kDescription = "tokenizer.json";
+constexpr std::string_view kGemmaModel = "tokenizer.model";
 // Of memory, for each byte of the description. A converted one has no white space.
 constexpr int64_t kBytesPerByte = 7;
 constexpr int64_t kBytesPerConvertedByte = 11;
-
-bool needs_converting(const Folder& folder) { return !folder.has(kDescription) && folder.has(kSpieceModel); }
 
 // transformers' T5Tokenizer splits at white space first, whatever tokenizer.json says.
 bool is_t5_class(const Folder& folder) {
@@ -31,15 +30,31 @@ std::variant<Unigram, Bpe> read_model(const Json& model) {
 
 }  // namespace
 
-bool Tokenizer::is_in(const Folder& folder) { return folder.has(kDescription) || folder.has(kSpieceModel); }
+bool Tokenizer::is_in(const Folder& folder) {
+  return folder.has(kDescription) || folder.has(kSpieceModel) || folder.has(kGemmaModel);
+}
 
-Tokenizer::Tokenizer(const Folder& folder)
-    : Tokenizer(folder, needs_converting(folder) ? convert_spiece(folder) : folder.open(kDescription)) {}
+bool Tokenizer::is_in(const Checkpoint& checkpoint) { return has_spiece(checkpoint); }
 
-Tokenizer::Tokenizer(const Folder& folder, const File& description)
-    : Tokenizer(Json::parse(description), is_t5_class(folder)) {
+Tokenizer::Tokenizer(const Folder& folder) : Tokenizer(description_in(folder)) {}
+Tokenizer::Tokenizer(const File& file) : Tokenizer(description_in(file)) {}
+Tokenizer::Tokenizer(const Checkpoint& checkpoint) : Tokenizer(Description{convert_spiece(checkpoint), true}) {}
+
+Tokenizer::Description Tokenizer::description_in(const Folder& folder) {
+  if (folder.has(kDescription) || !is_in(folder)) return {folder.open(kDescription), false, is_t5_class(folder)};
+  if (folder.has(kSpieceModel)) return {convert_spiece(folder), true, is_t5_class(folder)};
+  return description_in(folder.open(kGemmaModel));
+}
+
+Tokenizer::Description Tokenizer::description_in(const File& file) {
+  const bool is_json = file.name().ends_with(".json") || file.contents().starts_with('{');
+  return {is_json ? file : convert_spiece(file), !is_json};
+}
+
+Tokenizer::Tokenizer(const Description& description)
+    : Tokenizer(Json::parse(description.file), description.splits_at_spaces) {
   held_bytes_ =
-      (needs_converting(folder) ? kBytesPerConvertedByte : kBytesPerByte) * std::ssize(description.contents());
+      (description.is_converted ? kBytesPerConvertedByte : kBytesPerByte) * std::ssize(description.file.contents());
 }
 
 Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "formats/checkpoint.h"
 #include "formats/folder.h"
 #include "text/bpe.h"
 #include "text/normalizer.h"
@@ -12,7 +13,7 @@
 
 namespace mutoscope {
 
-// Reads a Unigram or BPE tokenizer.json, or T5's spiece.model, and gives the ids that transformers gives.
+// Reads a Unigram or BPE tokenizer.json, or a SentencePiece model, and gives the ids that transformers gives.
 class Tokenizer {
  public:
   struct Encoding {
@@ -21,9 +22,15 @@ class Tokenizer {
   };
 
   static bool is_in(const Folder& folder);
+  static bool is_in(const Checkpoint& checkpoint);
 
-  // The folder holds tokenizer.json or else spiece.model, and perhaps tokenizer_config.json.
+  // The folder holds tokenizer.json, or else T5's spiece.model or Gemma's tokenizer.model, and perhaps
+  // tokenizer_config.json.
   explicit Tokenizer(const Folder& folder);
+  // Any one of those three.
+  explicit Tokenizer(const File& file);
+  // The one in ComfyUI's spiece_model tensor, or in a GGUF file's metadata.
+  explicit Tokenizer(const Checkpoint& checkpoint);
 
   Encoding encode(std::string_view text, int64_t most_tokens) const;
   // For a byte-level BPE: the bytes of every token, by id. Special tokens have none.
@@ -43,7 +50,17 @@ class Tokenizer {
   };
   using Encoder = std::function<void(std::string_view text, bool first)>;
 
-  Tokenizer(const Folder& folder, const File& description);
+  // The text of a tokenizer.json.
+  struct Description {
+    File file;
+    bool is_converted;
+    bool splits_at_spaces = false;
+  };
+
+  static Description description_in(const Folder& folder);
+  static Description description_in(const File& file);
+
+  explicit Tokenizer(const Description& description);
   Tokenizer(const Json& description, bool splits_at_spaces);
   void read_template(const Json& post_processor);
   // Appends the ids of the added tokens in the text, and hands what lies between them to `encode_rest`.

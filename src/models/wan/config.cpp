@@ -19,22 +19,6 @@ std::vector<float> per_channel(const Json& list, int64_t channels) {
 
 }  // namespace
 
-Json diffusers_config(const Json& original, const Checkpoint& checkpoint, const std::string& source) {
-  const int64_t heads = original["num_heads"].dimension_or(16);
-  const int64_t width = original["dim"].dimension();
-  if (width % heads != 0) original["num_heads"].refuse("must divide dim");
-  const auto embedding = checkpoint.tensors.find("condition_embedder.text_embedder.linear_1.weight");
-  const bool has_width = embedding != checkpoint.tensors.end() && embedding->second.shape.size() == 2;
-  return Json::parse(
-      concat(R"({"num_attention_heads": )", heads, R"(, "attention_head_dim": )", width / heads, R"(, "ffn_dim": )",
-             original["ffn_dim"].dimension_or(8192), R"(, "num_layers": )", original["num_layers"].dimension_or(32),
-             R"(, "in_channels": )", original["in_dim"].dimension_or(16), R"(, "out_channels": )",
-             original["out_dim"].dimension_or(16), R"(, "freq_dim": )", original["freq_dim"].dimension_or(256),
-             R"(, "text_dim": )", has_width ? embedding->second.shape[1] : 4096, R"(, "text_len": )",
-             original["text_len"].dimension_or(512), R"(, "eps": )", original["eps"].number_or(1e-6), "}"),
-      source);
-}
-
 TransformerConfig TransformerConfig::read(const Json& config) {
   require_class(config, "WanTransformer3DModel");
   TransformerConfig result{.patch = small_numbers(config["patch_size"], {1, 2, 2}),

@@ -3,13 +3,9 @@
 #include <vector>
 
 #include "core/tensor.h"
-#include "formats/checkpoint.h"
 #include "formats/json.h"
 
 namespace mutoscope::wan {
-
-// The makers' config.json in diffusers' terms. It lacks the text's width, which the weights give.
-Json diffusers_config(const Json& original, const Checkpoint& checkpoint, const std::string& source);
 
 // Both are read from diffusers' config.json, with diffusers' defaults for what it leaves out.
 

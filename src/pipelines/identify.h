@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace mutoscope {
+
+// A few lines, each with its newline, that say what a file of weights or a model's folder is and which flag takes it.
+// Reads the headers alone.
+std::string describe_model(const std::string& path);
+
+}  // namespace mutoscope
