@@ -54,7 +54,8 @@ bool displaces_demo(const Folder& demo, const Given& given) {
   const auto differs = [&](const Component* component, const char* key, const char* tensor) {
     if (component == nullptr) return false;
     const Json config = Json::parse((demo / component->kind->part).open("config.json"));
-    return component->kind->family != kWan || parts::size_of(component->weights, tensor, 1) != config[key].dimension();
+    return component->kind->family != kWan ||
+           parts::length_of(component->weights, tensor, 1) != config[key].dimension();
   };
   const Component* transformer = given.find("transformer");
   if (transformer != nullptr) {
@@ -68,7 +69,7 @@ bool displaces_demo(const Folder& demo, const Given& given) {
 void check_t5(const Component& t5, bool needs_umt5) {
   constexpr int64_t kPublishedWidth = 4096;
   const bool is_umt5 = t5.title().find("umT5") != std::string::npos;
-  if (is_umt5 == needs_umt5 || parts::size_of(t5.weights, "encoder.final_layer_norm.weight", 0) != kPublishedWidth)
+  if (is_umt5 == needs_umt5 || parts::length_of(t5.weights, "encoder.final_layer_norm.weight", 0) != kPublishedWidth)
     return;
   throw InputError(concat(t5.weights.name, ": is ", t5.title(), ". --t5xxl needs ",
                           needs_umt5 ? "umT5-XXL for Wan" : "T5-XXL 1.1 for MAGI-1"));
@@ -287,7 +288,7 @@ void ModelFolder::install_connectors(const Given& given) {
   // The projection's shape tells only the product of Gemma's width and depth.
   if (const Component* gemma = given.find("text_encoder"); gemma != nullptr && !whole.beside) {
     whole.beside = Statement{whole.weights.name,
-                             {{"caption_channels", parts::size_of(gemma->weights, "norm.weight", 0)}},
+                             {{"caption_channels", parts::length_of(gemma->weights, "norm.weight", 0)}},
                              Statement::Trust::if_it_fits};
   }
   install("connectors", whole, given);

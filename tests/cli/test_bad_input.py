@@ -124,7 +124,7 @@ def test_a_config_that_does_not_fit(part, changes, words, model):
 
 def test_parts_of_another_model(model):
     weights = "diffusion_pytorch_model.safetensors"
-    assert "single file" in refused("generate", "-m", model / "vae" / weights, *FOX)
+    assert "is the Wan 2.1 VAE" in refused("generate", "-m", model / "vae" / weights, *FOX)
     shutil.copy(model / "transformer" / weights, model / "vae")
     assert "is missing" in refused("generate", "-m", model, *FOX)
     shutil.copytree(WAN / "ti2v/vae", model / "vae", dirs_exist_ok=True)

@@ -41,6 +41,6 @@ def test_a_checkpoint_may_have_a_prefix(prefix):
 
 
 def test_parts_that_do_not_belong_together_are_refused():
-    assert "Give -m the model" in refused(*FOX, *ORIGINAL)
-    assert "not those that config.json describes" in refused(*TINY, *ORIGINAL[:2])
+    assert "Give umT5 with --t5xxl" in refused(*FOX, *ORIGINAL)
+    assert "Use the config of that model" in refused(*TINY, *ORIGINAL[2:])
     assert "one of the inputs" in refused(*TINY, *ORIGINAL, "-o", ORIGINAL[1])

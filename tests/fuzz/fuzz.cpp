@@ -18,6 +18,8 @@
 #include "formats/file.h"
 #include "formats/npz.h"
 #include "mutoscope/pipeline.h"
+#include "pipelines/identify.h"
+#include "pipelines/parts/component.h"
 #include "text/caption.h"
 #include "text/prompt.h"
 #include "text/tokenizer.h"
@@ -238,6 +240,21 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
     const Request two_chunks{.prompt = "a fox", .width = 16, .height = 16, .frames = 8, .steps = 4, .chunk_frames = 1};
     mutator.below(16) == 0 ? pipeline.generate(two_chunks) : pipeline.plan(two_chunks);
   });
+  // Files with no config, whose sizes are read from their shapes.
+  for (const char* part :
+       {"wan/ti2v/transformer", "wan/ti2v/vae", "wan/ti2v/text_encoder", "ltx2/dev/transformer", "ltx2/dev/connectors",
+        "ltx2/dev/vae", "ltx2/dev/audio_vae", "ltx2/dev/vocoder", "ltx2/dev/text_encoder"}) {
+    const fs::path source = fs::path(TESTS_FOLDER "/cases") / part;
+    const fs::path path = scratch / concat("loose", targets.size(), ".safetensors");
+    fs::copy(open_checkpoint(Folder(source)).files.begin()->first, path);
+    const auto own = parts::Statement::read(File::open(source / "config.json"), parts::Statement::Trust::if_it_fits);
+    targets.push_back({path, [=] {
+                         describe_model(path);
+                         for (const parts::Component& component : parts::Contents::read(path).components) {
+                           if (component.kind->measure != nullptr) component.config(own, std::nullopt);
+                         }
+                       }});
+  }
   const fs::path causal = scratch / "causal";
   fs::create_directory(causal);
   for (const char* name : {"model.pt", "config.json"}) {
@@ -252,7 +269,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
          }});
   }
   for (const char* tokenizer : {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words",
-                                "data/tokenizers/pairs", "data/tokenizers/spiece"}) {
+                                "data/tokenizers/pairs", "data/tokenizers/spiece", "data/tokenizers/gemma"}) {
     add_folder(tokenizer, [&mutator](const fs::path& folder) {
       const Tokenizer reader{Folder(folder)};
       for (int i = 0; i < 10; ++i) {

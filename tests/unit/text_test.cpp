@@ -88,6 +88,28 @@ TEST(Spiece, GivesTheIdsOfTransformers) {
   }
 }
 
+TEST(Spiece, ABpeModelGivesTheIdsOfSentencePiece) {
+  const Tokenizer tokenizer{Folder(test_path("data/tokenizers/gemma"))};
+  const Json cases = Json::parse(File::open(test_path("data/gemma_spiece.json")));
+  ASSERT_GT(cases.size(), 10);
+  for (const Json& one : cases.items()) {
+    TokenIds expected;
+    for (const Json& id : one["ids"].items()) expected.push_back(id.integer(0, 1 << 20));
+    EXPECT_EQ(tokenizer.encode(one["text"].string(), 1 << 20).ids, expected) << one["text"].string();
+  }
+}
+
+TEST(Spiece, GgufMetadataHoldsThePiecesWithTheirSpacesAsTyped) {
+  Metadata metadata{{"tokenizer.ggml.model", "llama"},
+                    {"tokenizer.ggml.tokens", R"(["<unk>", "<bos>", "a", "\u2581", "\u2581a", "  "])"},
+                    {"tokenizer.ggml.scores", "[0, 0, -2, -3, -1, -1000]"},
+                    {"tokenizer.ggml.token_type", "[2, 3, 1, 1, 1, 4]"}};
+  const auto read = [&] { return Tokenizer(Checkpoint{"gemma.gguf", {}, {{"gemma.gguf", metadata}}}); };
+  EXPECT_EQ(read().encode("a a  a?", 16).ids, (TokenIds{1, 2, 4, 5, 2, 0}));
+  metadata["tokenizer.ggml.scores"] = "[0]";
+  EXPECT_TRUE(is_refused(read, "tokenizer.ggml.scores"));
+}
+
 TEST(Spiece, RefusesDamageAndOtherModels) {
   const std::string whole(File::open(test_path("data/tokenizers/spiece/spiece.model")).contents());
   const TemporaryFolder folder;

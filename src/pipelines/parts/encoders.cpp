@@ -61,15 +61,15 @@ Config measure_t5(const Checkpoint& weights, const Config& /*stated*/) {
   const std::string embedding = has(weights, "shared") ? "shared.weight" : "encoder.embed_tokens.weight";
   const std::string attention = "encoder.block.0.layer.0.SelfAttention.";
   const std::string feed_forward = "encoder.block.0.layer.1.DenseReluDense.";
-  const int64_t heads = size_of(weights, attention + "relative_attention_bias.weight", 1);
+  const int64_t heads = length_of(weights, attention + "relative_attention_bias.weight", 1);
   return {{"model_type", is_umt5(weights) ? "umt5" : "t5"},
-          {"vocab_size", size_of(weights, embedding, 0)},
-          {"d_model", size_of(weights, embedding, 1)},
+          {"vocab_size", length_of(weights, embedding, 0)},
+          {"d_model", length_of(weights, embedding, 1)},
           {"num_heads", heads},
-          {"d_kv", size_of(weights, attention + "q.weight", 0) / heads},
-          {"d_ff", size_of(weights, feed_forward + "wo.weight", 1)},
+          {"d_kv", length_of(weights, attention + "q.weight", 0) / heads},
+          {"d_ff", length_of(weights, feed_forward + "wo.weight", 1)},
           {"num_layers", count_of(weights, "encoder.block")},
-          {"relative_attention_num_buckets", size_of(weights, attention + "relative_attention_bias.weight", 0)},
+          {"relative_attention_num_buckets", length_of(weights, attention + "relative_attention_bias.weight", 0)},
           {"feed_forward_proj", has(weights, feed_forward + "wi_0") ? "gated-gelu" : "relu"}};
 }
 
@@ -117,7 +117,7 @@ Config published_gemma(const Checkpoint& weights) {
     }
     return published;
   };
-  return {{"query_pre_attn_scalar", size_of(weights, "layers.0.self_attn.q_norm.weight", 0)},
+  return {{"query_pre_attn_scalar", length_of(weights, "layers.0.self_attn.q_norm.weight", 0)},
           {"sliding_window", std::llround(std::clamp(number("gemma3.attention.sliding_window", 1024), 0.0, 1e9))},
           {"rms_norm_eps", number("gemma3.attention.layer_norm_rms_epsilon", 1e-6)},
           {"rope_theta", number("gemma3.rope.freq_base", 1e6)},
@@ -137,14 +137,14 @@ Config translate_gemma(const Config& given) {
 }
 
 Config measure_gemma(const Checkpoint& weights, const Config& /*stated*/) {
-  const int64_t head_dim = size_of(weights, "layers.0.self_attn.q_norm.weight", 0);
+  const int64_t head_dim = length_of(weights, "layers.0.self_attn.q_norm.weight", 0);
   return {{"model_type", "gemma3_text"},
-          {"vocab_size", size_of(weights, "embed_tokens.weight", 0)},
-          {"hidden_size", size_of(weights, "embed_tokens.weight", 1)},
+          {"vocab_size", length_of(weights, "embed_tokens.weight", 0)},
+          {"hidden_size", length_of(weights, "embed_tokens.weight", 1)},
           {"head_dim", head_dim},
-          {"num_attention_heads", size_of(weights, "layers.0.self_attn.q_proj.weight", 0) / head_dim},
-          {"num_key_value_heads", size_of(weights, "layers.0.self_attn.k_proj.weight", 0) / head_dim},
-          {"intermediate_size", size_of(weights, "layers.0.mlp.up_proj.weight", 0)},
+          {"num_attention_heads", length_of(weights, "layers.0.self_attn.q_proj.weight", 0) / head_dim},
+          {"num_key_value_heads", length_of(weights, "layers.0.self_attn.k_proj.weight", 0) / head_dim},
+          {"intermediate_size", length_of(weights, "layers.0.mlp.up_proj.weight", 0)},
           {"num_hidden_layers", count_of(weights, "layers")}};
 }
 
@@ -182,22 +182,22 @@ void rename_clip(Checkpoint& weights) {
 Config measure_clip(const Checkpoint& weights, const Config& stated) {
   constexpr int64_t kPublishedWidth = 1280;
   const std::string patches = "vision_model.embeddings.patch_embedding.weight";
-  const int64_t width = size_of(weights, patches, 0);
+  const int64_t width = length_of(weights, patches, 0);
   int64_t heads = stated_size(stated, "num_attention_heads");
   if (heads == 0 && width == kPublishedWidth) heads = 16;
   if (heads == 0) refuse_untold(weights, "how many heads it has", R"({"image_encoder": {"num_attention_heads": 4}})");
-  const auto places = static_cast<double>(size_of(weights, "vision_model.embeddings.position_embedding.weight", 0));
+  const auto places = static_cast<double>(length_of(weights, "vision_model.embeddings.position_embedding.weight", 0));
   return {{"model_type", "clip_vision_model"},
           {"hidden_size", width},
           {"num_attention_heads", heads},
-          {"intermediate_size", size_of(weights, "vision_model.encoder.layers.0.mlp.fc1.weight", 0)},
+          {"intermediate_size", length_of(weights, "vision_model.encoder.layers.0.mlp.fc1.weight", 0)},
           {"num_hidden_layers", count_of(weights, "vision_model.encoder.layers")},
-          {"patch_size", size_of(weights, patches, 2)},
-          {"image_size", size_of(weights, patches, 2) * std::llround(std::sqrt(places - 1))}};
+          {"patch_size", length_of(weights, patches, 2)},
+          {"image_size", length_of(weights, patches, 2) * std::llround(std::sqrt(places - 1))}};
 }
 
 std::string sizes_of(const Checkpoint& weights, const std::string& layers, const std::string& norm) {
-  return concat(count_of(weights, layers), " layers, ", size_of(weights, norm, 0), " wide");
+  return concat(count_of(weights, layers), " layers, ", length_of(weights, norm, 0), " wide");
 }
 
 }  // namespace

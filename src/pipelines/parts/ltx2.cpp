@@ -28,10 +28,10 @@ bool is_diffusers(const Config& config, const char* name) { return config.value(
 // Each head has a gate, if there are any.
 void measure_heads(const Checkpoint& weights, const std::string& attention, const std::string& prefix,
                    const Config& stated, Config& config) {
-  const int64_t width = size_of(weights, attention + ".to_q.weight", 0);
+  const int64_t width = length_of(weights, attention + ".to_q.weight", 0);
   const std::string gates = attention + ".to_gate_logits.weight";
   int64_t heads =
-      has(weights, gates) ? size_of(weights, gates, 0) : stated_size(stated, prefix + "num_attention_heads");
+      has(weights, gates) ? length_of(weights, gates, 0) : stated_size(stated, prefix + "num_attention_heads");
   if (heads == 0 && width >= 2048) heads = kPublishedHeads;
   if (heads == 0 || width % heads != 0) refuse_untold(weights, "how many heads it has", "the makers' config");
   config[prefix + "num_attention_heads"] = heads;
@@ -45,8 +45,8 @@ void rename_transformer(Checkpoint& weights) {
 }
 
 std::string transformer_sizes(const Checkpoint& weights) {
-  return concat(count_of(weights, "transformer_blocks"), " layers, ", size_of(weights, "proj_in.weight", 0),
-                " wide for video and ", size_of(weights, "audio_proj_in.weight", 0), " for audio");
+  return concat(count_of(weights, "transformer_blocks"), " layers, ", length_of(weights, "proj_in.weight", 0),
+                " wide for video and ", length_of(weights, "audio_proj_in.weight", 0), " for audio");
 }
 
 Config translate_transformer(const Config& given) {
@@ -76,7 +76,7 @@ Config measure_transformer(const Checkpoint& weights, const Config& stated) {
   for (const std::string stream : {"", "audio_"}) {
     const std::string block = "transformer_blocks.0." + stream;
     measure_heads(weights, block + "attn1", stream, stated, config);
-    config[stream + "in_channels"] = size_of(weights, stream + "proj_in.weight", 1);
+    config[stream + "in_channels"] = length_of(weights, stream + "proj_in.weight", 1);
     config[stream + "gated_attn"] = has(weights, block + "attn1.to_gate_logits");
     config[stream + "ff_bias"] = has(weights, block + "ff.net.2.bias");
     config[stream + "cross_attn_mod"] = has(weights, block + "prompt_scale_shift_table");
@@ -112,7 +112,7 @@ Config translate_connectors(const Config& given) {
 
 // With the projection.
 Config measure_connectors(const Checkpoint& weights, const Config& stated) {
-  const int64_t features = size_of(weights, "video_text_proj_in.weight", 1);
+  const int64_t features = length_of(weights, "video_text_proj_in.weight", 1);
   const int64_t text_width = stated_size(stated, "caption_channels");
   if (text_width == 0 || features % text_width != 0)
     refuse_untold(weights, "how wide its text encoder is", R"({"connectors": {"caption_channels": 32}})");
@@ -125,7 +125,7 @@ Config measure_connectors(const Checkpoint& weights, const Config& stated) {
     const std::string name = stream + "_connector";
     measure_heads(weights, name + ".transformer_blocks.0.attn1", name + "_", stated, config);
     config[name + "_num_layers"] = count_of(weights, name + ".transformer_blocks");
-    config[name + "_num_learnable_registers"] = size_of(weights, name + ".learnable_registers", 0);
+    config[name + "_num_learnable_registers"] = length_of(weights, name + ".learnable_registers", 0);
     config[stream + "_gated_attn"] = has(weights, name + ".transformer_blocks.0.attn1.to_gate_logits");
   }
   return config;
@@ -139,7 +139,7 @@ std::vector<Rule> statistics_rules() {
 
 // The makers number resamplers and runs of resnets in one list, in which they take turns.
 void rename_vae(Checkpoint& weights) {
-  if (has(weights, "decoder.mid_block")) return;
+  if (has(weights, "decoder.up_blocks.0.upsamplers")) return;
   std::vector<Rule> rules = statistics_rules();
   rules.push_back({"res_blocks", "resnets"});
   rules.push_back({"up_blocks.0", "mid_block"});
@@ -189,19 +189,19 @@ void measure_decoder(const Checkpoint& weights, Config& config) {
     if (!config.contains(key)) config[key] = Config::array();
     config[key].insert(config[key].begin(), value);
   };
-  int64_t before = size_of(weights, "decoder.conv_in.conv.weight", 0);
+  int64_t before = length_of(weights, "decoder.conv_in.conv.weight", 0);
   prepend("decoder_layers_per_block", count_of(weights, "decoder.mid_block.resnets"));
   for (int64_t level = 0, levels = count_of(weights, "decoder.up_blocks"); level < levels; ++level) {
     const std::string name = concat("decoder.up_blocks.", level);
     const std::string upsampler = name + ".upsamplers.0.conv.conv.weight";
-    const int64_t width = size_of(weights, name + ".resnets.0.conv2.conv.weight", 0);
+    const int64_t width = length_of(weights, name + ".resnets.0.conv2.conv.weight", 0);
     const int64_t factor = std::max<int64_t>(before / width, 1);
     prepend("decoder_block_out_channels", width * factor);
     prepend("upsample_factor", factor);
     prepend("decoder_layers_per_block", count_of(weights, name + ".resnets"));
     prepend("decoder_spatio_temporal_scaling", has(weights, upsampler));
     config["upsample_type"].push_back(
-        resampler_of(has(weights, upsampler) ? size_of(weights, upsampler, 0) / width : 1));
+        resampler_of(has(weights, upsampler) ? length_of(weights, upsampler, 0) / width : 1));
     before = width;
   }
 }
@@ -211,23 +211,24 @@ void measure_encoder(const Checkpoint& weights, Config& config) {
     const std::string name = concat("encoder.down_blocks.", level);
     const std::string next = level + 1 < levels ? concat("encoder.down_blocks.", level + 1) : "encoder.mid_block";
     const std::string downsampler = name + ".downsamplers.0.conv.conv.weight";
-    const int64_t width = size_of(weights, next + ".resnets.0.conv1.conv.weight", 1);
+    const int64_t width = length_of(weights, next + ".resnets.0.conv1.conv.weight", 1);
     config["block_out_channels"].push_back(width);
     config["down_block_types"].push_back("LTX2VideoDownBlock3D");
     config["layers_per_block"].push_back(count_of(weights, name + ".resnets"));
     config["spatio_temporal_scaling"].push_back(has(weights, downsampler));
     config["downsample_type"].push_back(
-        resampler_of(has(weights, downsampler) ? width / size_of(weights, downsampler, 0) : 1));
+        resampler_of(has(weights, downsampler) ? width / length_of(weights, downsampler, 0) : 1));
   }
   config["layers_per_block"].push_back(count_of(weights, "encoder.mid_block.resnets"));
 }
 
-Config measure_vae(const Checkpoint& weights, const Config& /*stated*/) {
-  const int64_t channels = size_of(weights, "decoder.conv_in.conv.weight", 1);
+Config measure_vae(const Checkpoint& weights, const Config& stated) {
+  const int64_t channels = length_of(weights, "decoder.conv_in.conv.weight", 1);
   if (channels == 128 && count_of(weights, "decoder.up_blocks") == 3) refuse_version(weights, "video VAE");
-  const auto pixels = static_cast<double>(size_of(weights, "decoder.conv_out.conv.weight", 0));
+  const auto pixels = static_cast<double>(length_of(weights, "decoder.conv_out.conv.weight", 0));
   Config config{
       {"_class_name", kVaeClass}, {"latent_channels", channels}, {"patch_size", std::llround(std::sqrt(pixels / 3))}};
+  if (stated.contains("decoder_block_out_channels")) return config;  // diffusers' own lists
   measure_decoder(weights, config);
   if (has(weights, "encoder")) measure_encoder(weights, config);
   return config;
@@ -236,16 +237,17 @@ Config measure_vae(const Checkpoint& weights, const Config& /*stated*/) {
 // The shapes tell all of it.
 Config measure_audio_vae(const Checkpoint& weights, const Config& /*stated*/) {
   constexpr int64_t kStride = 4;
-  const int64_t base = size_of(weights, "decoder.conv_out.conv.weight", 1);
-  const int64_t channels = size_of(weights, "decoder.conv_in.conv.weight", 1);
+  const int64_t base = length_of(weights, "decoder.conv_out.conv.weight", 1);
+  const int64_t channels = length_of(weights, "decoder.conv_in.conv.weight", 1);
   Config config{{"_class_name", "AutoencoderKLLTX2Audio"},
                 {"base_channels", base},
                 {"latent_channels", channels},
-                {"mel_bins", size_of(weights, "latents_mean", 0) / channels * kStride},
-                {"output_channels", size_of(weights, "decoder.conv_out.conv.weight", 0)},
+                {"mel_bins", length_of(weights, "latents_mean", 0) / channels * kStride},
+                {"output_channels", length_of(weights, "decoder.conv_out.conv.weight", 0)},
                 {"num_res_blocks", count_of(weights, "decoder.up.0.block") - 1}};
   for (int64_t level = 0, levels = count_of(weights, "decoder.up"); level < levels; ++level)
-    config["ch_mult"].push_back(size_of(weights, concat("decoder.up.", level, ".block.0.conv2.conv.weight"), 0) / base);
+    config["ch_mult"].push_back(length_of(weights, concat("decoder.up.", level, ".block.0.conv2.conv.weight"), 0) /
+                                base);
   return config;
 }
 
@@ -282,30 +284,30 @@ Config translate_vocoder(const Config& given) {
 
 Config measure_vocoder(const Checkpoint& weights, const Config& stated) {
   Config config{{"_class_name", kVocoderClass},
-                {"filter_length", size_of(weights, "mel_stft.stft_fn.forward_basis", 2)},
-                {"num_mel_channels", size_of(weights, "mel_stft.mel_basis", 0)}};
+                {"filter_length", length_of(weights, "mel_stft.stft_fn.forward_basis", 2)},
+                {"num_mel_channels", length_of(weights, "mel_stft.mel_basis", 0)}};
   for (const auto& [name, prefix] : {Rule{"vocoder", ""}, Rule{"bwe_generator", "bwe_"}}) {
     const int64_t levels = count_of(weights, name + ".upsamplers");
     if (levels == 0 || std::cmp_not_equal(levels, stated.at(prefix + "upsample_factors").size()))
       refuse_untold(weights, "the rates of its upsamplers", "the makers' config");
-    config[prefix + "in_channels"] = size_of(weights, name + ".conv_in.weight", 1);
-    config[prefix + "hidden_channels"] = size_of(weights, name + ".conv_in.weight", 0);
-    config[prefix + "out_channels"] = size_of(weights, name + ".conv_out.weight", 0);
+    config[prefix + "in_channels"] = length_of(weights, name + ".conv_in.weight", 1);
+    config[prefix + "hidden_channels"] = length_of(weights, name + ".conv_in.weight", 0);
+    config[prefix + "out_channels"] = length_of(weights, name + ".conv_out.weight", 0);
     config[prefix + "final_bias"] = has(weights, name + ".conv_out.bias");
-    config[prefix + "antialias_kernel_size"] = size_of(weights, name + ".act_out.upsample.filter", 2);
+    config[prefix + "antialias_kernel_size"] = length_of(weights, name + ".act_out.upsample.filter", 2);
     for (int64_t i = 0; i < levels; ++i)
       config[prefix + "upsample_kernel_sizes"].push_back(
-          size_of(weights, concat(name, ".upsamplers.", i, ".weight"), 2));
+          length_of(weights, concat(name, ".upsamplers.", i, ".weight"), 2));
     for (int64_t i = 0, count = count_of(weights, name + ".resnets") / levels; i < count; ++i) {
       config[prefix + "resnet_kernel_sizes"].push_back(
-          size_of(weights, concat(name, ".resnets.", i, ".convs1.0.weight"), 2));
+          length_of(weights, concat(name, ".resnets.", i, ".convs1.0.weight"), 2));
     }
   }
   return config;
 }
 
 std::string latent_sizes(const Checkpoint& weights) {
-  return concat(size_of(weights, "decoder.conv_in.conv.weight", 1), " latent channels");
+  return concat(length_of(weights, "decoder.conv_in.conv.weight", 1), " latent channels");
 }
 
 }  // namespace
@@ -355,17 +357,17 @@ const Kind& ltx_projection() {
 }
 
 const Kind& ltx_vae() {
-  static const Kind kind{
-      .family = kFamily,
-      .part = "vae",
-      .flag = "--vae",
-      .marks = {"decoder.up_blocks.0.res_blocks.0.conv1.conv.weight", "decoder.mid_block.resnets.0.conv1.conv.weight"},
-      .title = [](const Checkpoint&) { return std::string("LTX's video VAE"); },
-      .sizes = latent_sizes,
-      .rename = rename_vae,
-      .published = published_vae,
-      .translate = translate_vae,
-      .measure = measure_vae};
+  static const Kind kind{.family = kFamily,
+                         .part = "vae",
+                         .flag = "--vae",
+                         .marks = {"decoder.up_blocks.0.res_blocks.0.conv1.conv.weight",
+                                   "decoder.up_blocks.0.upsamplers.0.conv.conv.weight"},
+                         .title = [](const Checkpoint&) { return std::string("LTX's video VAE"); },
+                         .sizes = latent_sizes,
+                         .rename = rename_vae,
+                         .published = published_vae,
+                         .translate = translate_vae,
+                         .measure = measure_vae};
   return kind;
 }
 

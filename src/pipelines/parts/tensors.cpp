@@ -45,7 +45,7 @@ int64_t count_of(const Checkpoint& checkpoint, const std::string& path) {
   return count;
 }
 
-int64_t size_of(const Checkpoint& checkpoint, const std::string& name, size_t axis) {
+int64_t length_of(const Checkpoint& checkpoint, const std::string& name, size_t axis) {
   constexpr int64_t kLargest = int64_t{1} << 30;
   const auto found = checkpoint.tensors.find(name);
   if (found == checkpoint.tensors.end()) {

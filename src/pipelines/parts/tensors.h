@@ -26,6 +26,6 @@ bool has(const Checkpoint& checkpoint, const std::string& path);
 // How many of PATH.0, PATH.1 and so on there are.
 int64_t count_of(const Checkpoint& checkpoint, const std::string& path);
 // It is positive. Refuses a checkpoint that lacks the tensor or the axis.
-int64_t size_of(const Checkpoint& checkpoint, const std::string& name, size_t axis);
+int64_t length_of(const Checkpoint& checkpoint, const std::string& name, size_t axis);
 
 }  // namespace mutoscope::parts

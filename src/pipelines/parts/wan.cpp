@@ -51,11 +51,11 @@ std::string unsupported_task(const Checkpoint& weights) {
 }
 
 int64_t out_channels(const Checkpoint& weights) {
-  return size_of(weights, "proj_out.weight", 0) / size_of(weights, kPatches, 3) / size_of(weights, kPatches, 4);
+  return length_of(weights, "proj_out.weight", 0) / length_of(weights, kPatches, 3) / length_of(weights, kPatches, 4);
 }
 
 std::string transformer_title(const Checkpoint& weights) {
-  const int64_t width = size_of(weights, kPatches, 0);
+  const int64_t width = length_of(weights, kPatches, 0);
   const std::map<int64_t, std::string> published{{1536, " 1.3B"}, {3072, " 5B"}, {5120, " 14B"}};
   const auto titled = [&](const std::string& name) {
     return concat("a ", name, published.contains(width) ? published.at(width) : "", " transformer");
@@ -63,13 +63,13 @@ std::string transformer_title(const Checkpoint& weights) {
   if (const std::string task = unsupported_task(weights); !task.empty()) return titled("Wan " + task);
   if (has(weights, concat(kImageEmbedder, ".pos_embed"))) return titled("Wan 2.1 FLF2V");
   if (has(weights, kImageEmbedder)) return titled("Wan 2.1 I2V");
-  if (size_of(weights, kPatches, 1) > out_channels(weights)) return titled("Wan 2.2 I2V");
+  if (length_of(weights, kPatches, 1) > out_channels(weights)) return titled("Wan 2.2 I2V");
   if (out_channels(weights) == std::ssize(kMean22)) return titled("Wan 2.2 TI2V");
   return titled(width == 1536 ? "Wan 2.1 T2V" : "Wan 2.1 or 2.2 T2V");
 }
 
 std::string transformer_sizes(const Checkpoint& weights) {
-  return concat(count_of(weights, "blocks"), " layers, ", size_of(weights, kPatches, 0), " wide, ",
+  return concat(count_of(weights, "blocks"), " layers, ", length_of(weights, kPatches, 0), " wide, ",
                 out_channels(weights), " latent channels");
 }
 
@@ -86,7 +86,7 @@ Config measure_transformer(const Checkpoint& weights, const Config& stated) {
     throw InputError(concat(weights.name, ": is ", transformer_title(weights),
                             ", which is not supported. Use a T2V, I2V or TI2V one"));
   }
-  const int64_t width = size_of(weights, kPatches, 0);
+  const int64_t width = length_of(weights, kPatches, 0);
   const int64_t head_dim = stated_size(stated, "attention_head_dim");
   int64_t heads = stated_size(stated, "num_attention_heads");
   if (heads == 0 && head_dim > 0) heads = width / head_dim;
@@ -94,19 +94,20 @@ Config measure_transformer(const Checkpoint& weights, const Config& stated) {
   if (heads == 0 || width % heads != 0) refuse_untold(weights, "how many heads it has", R"({"num_heads": 4})");
 
   const auto size_if_there = [&](const std::string& name, size_t axis) {
-    return has(weights, name) ? Config(size_of(weights, name, axis)) : Config();
+    return has(weights, name) ? Config(length_of(weights, name, axis)) : Config();
   };
   return {{"_class_name", "WanTransformer3DModel"},
           {"dim", width},
           {"num_attention_heads", heads},
           {"attention_head_dim", width / heads},
           {"num_layers", count_of(weights, "blocks")},
-          {"ffn_dim", size_of(weights, "blocks.0.ffn.net.0.proj.weight", 0)},
-          {"in_channels", size_of(weights, kPatches, 1)},
+          {"ffn_dim", length_of(weights, "blocks.0.ffn.net.0.proj.weight", 0)},
+          {"in_channels", length_of(weights, kPatches, 1)},
           {"out_channels", out_channels(weights)},
-          {"patch_size", {size_of(weights, kPatches, 2), size_of(weights, kPatches, 3), size_of(weights, kPatches, 4)}},
-          {"text_dim", size_of(weights, "condition_embedder.text_embedder.linear_1.weight", 1)},
-          {"freq_dim", size_of(weights, "condition_embedder.time_embedder.linear_1.weight", 1)},
+          {"patch_size",
+           {length_of(weights, kPatches, 2), length_of(weights, kPatches, 3), length_of(weights, kPatches, 4)}},
+          {"text_dim", length_of(weights, "condition_embedder.text_embedder.linear_1.weight", 1)},
+          {"freq_dim", length_of(weights, "condition_embedder.time_embedder.linear_1.weight", 1)},
           {"cross_attn_norm", has(weights, "blocks.0.norm2")},
           {"image_dim", size_if_there(concat(kImageEmbedder, ".norm1.weight"), 0)},
           {"pos_embed_seq_len", size_if_there(concat(kImageEmbedder, ".pos_embed"), 1)},
@@ -166,7 +167,7 @@ void rename_vae(Checkpoint& weights) {
 }
 
 bool is_residual(const Checkpoint& weights) { return has(weights, "decoder.up_blocks.0.upsampler"); }
-int64_t latent_channels(const Checkpoint& weights) { return size_of(weights, "decoder.conv_in.weight", 1); }
+int64_t latent_channels(const Checkpoint& weights) { return length_of(weights, "decoder.conv_in.weight", 1); }
 
 Config published_vae(const Checkpoint& weights) {
   if (latent_channels(weights) == std::ssize(kMean21))
@@ -179,14 +180,14 @@ Config published_vae(const Checkpoint& weights) {
 Config measure_vae(const Checkpoint& weights, const Config& stated) {
   if (!stated.contains("latents_mean"))
     refuse_untold(weights, "the scale of its latents", R"({"vae": {"latents_mean": [...], "latents_std": [...]}})");
-  const int64_t base = size_of(weights, "decoder.conv_out.weight", 1);
-  const int64_t pixels = size_of(weights, "decoder.conv_out.weight", 0);
+  const int64_t base = length_of(weights, "decoder.conv_out.weight", 1);
+  const int64_t pixels = length_of(weights, "decoder.conv_out.weight", 0);
   const int64_t levels = count_of(weights, "decoder.up_blocks");
   std::vector<int64_t> multipliers;
   std::vector<bool> halves_time;
   for (int64_t level = levels; level-- > 0;) {
     const std::string name = concat("decoder.up_blocks.", level);
-    multipliers.push_back(size_of(weights, name + ".resnets.0.conv2.weight", 0) / base);
+    multipliers.push_back(length_of(weights, name + ".resnets.0.conv2.weight", 0) / base);
     if (level + 1 < levels)
       halves_time.push_back(
           has(weights, name + (is_residual(weights) ? ".upsampler" : ".upsamplers.0") + ".time_conv"));
@@ -201,7 +202,7 @@ Config measure_vae(const Checkpoint& weights, const Config& stated) {
                 {"in_channels", pixels},
                 {"out_channels", pixels},
                 {"patch_size", std::llround(std::sqrt(static_cast<double>(pixels) / 3))}};
-  if (has(weights, "encoder")) config["base_dim"] = size_of(weights, "encoder.conv_in.weight", 0);
+  if (has(weights, "encoder")) config["base_dim"] = length_of(weights, "encoder.conv_in.weight", 0);
   return config;
 }
 
