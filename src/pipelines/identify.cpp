@@ -100,8 +100,8 @@ std::string describe_weights(const std::string& path) {
   if (flag == "--diffusion-model") {
     const bool is_ltx = contents.components[0].kind == &parts::ltx_transformer();
     if (is_ltx)
-      lines.push_back(
-          concat("by its name, it is the ", parts::is_named_distilled(path) ? "distilled" : "dev", " model"));
+      lines.push_back(concat("by its name, it runs as the ",
+                             parts::is_named_distilled(path) == true ? "distilled" : "dev", " model"));
     flag = is_ltx ? "-m or --diffusion-model"
                   : "-m or --diffusion-model, or as a high-noise expert to --high-noise-diffusion-model";
   }

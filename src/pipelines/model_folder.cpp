@@ -14,6 +14,8 @@
 namespace mutoscope {
 namespace {
 
+namespace fs = std::filesystem;
+
 using parts::Component;
 using parts::Config;
 using parts::Contents;
@@ -26,7 +28,7 @@ constexpr std::string_view kLtx = "LTX-2.3";
 
 bool is_folder(const std::string& path) {
   std::error_code error;
-  return std::filesystem::is_directory(path, error);
+  return fs::is_directory(path, error);
 }
 
 // Nothing for a single file, or for the makers' folder.
@@ -41,7 +43,7 @@ std::optional<Folder> find_folder(const std::string& model) {
                ". -m needs the top of a diffusers folder, which holds that file, a folder of Wan's makers, ",
                "one of MAGI-1's, such as ckpt/magi/4.5B_distill, or a single file"));
   }
-  if (std::error_code error; std::filesystem::exists(model, error)) return std::nullopt;
+  if (std::error_code error; fs::exists(model, error)) return std::nullopt;
   const bool like_hub_id = std::ranges::count(model, '/') == 1 && !model.starts_with('/') && !model.starts_with('.');
   throw InputError(concat(model.empty() ? "-m ''" : model, ": no such folder. ",
                           like_hub_id ? concat("If it is on Hugging Face, get it with `hf download ", model,
@@ -75,7 +77,7 @@ void check_t5(const Component& t5, bool needs_umt5) {
                           needs_umt5 ? "umT5-XXL for Wan" : "T5-XXL 1.1 for MAGI-1"));
 }
 
-Json to_json(const Config& config, const std::string& source) { return Json::parse(config.dump(), source); }
+Json json_of(const Config& config, const std::string& source) { return Json::parse(config.dump(), source); }
 
 }  // namespace
 
@@ -208,7 +210,7 @@ void ModelFolder::assemble(const Options& options) {
   // The makers' own section is for a class that diffusers doesn't have.
   const std::optional<Statement> scheduler = given.config_of("scheduler");
   if (scheduler && scheduler->config.value("_class_name", Config()) != "RectifiedFlowScheduler")
-    scheduler_ = to_json(scheduler->config, scheduler->source);
+    scheduler_ = json_of(scheduler->config, scheduler->source);
 }
 
 void ModelFolder::choose_base(const Options& options, const Given& given) {
@@ -228,7 +230,11 @@ void ModelFolder::choose_base(const Options& options, const Given& given) {
   if (first == nullptr) first = given.find("vae");
   family_ = first->kind->family;
   if (base) folder_ = Folder(first->weights.name);
-  index_ = to_json({{"_class_name", family_ == kWan ? "WanPipeline" : "LTX2Pipeline"}}, folder_.path());
+  Config index{{"_class_name", family_ == kWan ? "WanPipeline" : "LTX2Pipeline"}};
+  // Only the 5B has that VAE.
+  if (first->kind == &parts::wan_vae())
+    index["expand_timesteps"] = parts::length_of(first->weights, "decoder.conv_in.weight", 1) == 48;
+  index_ = json_of(index, folder_.path());
 }
 
 void ModelFolder::install(const std::string& name, const Component& component, const Given& given) {
@@ -251,8 +257,10 @@ void ModelFolder::install_transformers(const Given& given) {
   if (high_noise != nullptr) install("transformer", *high_noise, given);
 
   if (family_ == kLtx) {
-    if (is_loose_)
-      scheduler_ = to_json(parts::ltx_scheduler(parts::is_named_distilled(main->weights.name)), folder_.path());
+    const std::optional<bool> distilled = parts::is_named_distilled(main->weights.name);
+    // Only the dev model's scheduler shifts by size.
+    if (is_loose_ || (distilled && *distilled == scheduler()["use_dynamic_shifting"].boolean_or(false)))
+      scheduler_ = json_of(parts::ltx_scheduler(distilled.value_or(false)), main->weights.name);
     return;
   }
   const Json transformer = config(main != nullptr ? name : "transformer");
@@ -264,8 +272,8 @@ void ModelFolder::install_transformers(const Given& given) {
     index["transformer_2"] = Config::array({"diffusers", "WanTransformer3DModel"});
     if (resized || index["boundary_ratio"].is_null()) index["boundary_ratio"] = published.at("boundary_ratio");
   }
-  index_ = to_json(index, is_loose_ ? folder_.path() : (folder_ / kIndex).path());
-  if (is_loose_) scheduler_ = to_json(parts::wan_scheduler(transformer), folder_.path());
+  index_ = json_of(index, is_loose_ ? folder_.path() : (folder_ / kIndex).path());
+  if (is_loose_) scheduler_ = json_of(parts::wan_scheduler(transformer), folder_.path());
 }
 
 // diffusers has as one network what the makers' files have as two, which may come from different files.
@@ -323,6 +331,8 @@ void ModelFolder::choose_tokenizer(const Options& options, const Given& given) {
   const std::string& encoder = options.llm.empty() ? options.t5xxl : options.llm;
   if (is_folder(options.tokenizer)) {
     parts_.insert_or_assign("tokenizer", Part{Folder(options.tokenizer)});
+  } else if (const fs::path path = options.tokenizer; path.filename() == "tokenizer.json") {
+    parts_.insert_or_assign("tokenizer", Part{Folder(fs::absolute(path).parent_path())});  // for the config beside it
   } else if (!options.tokenizer.empty()) {
     tokenizer_ = File::open(options.tokenizer);
   } else if (given.tokenizer) {

@@ -15,6 +15,7 @@ from test_weight_files import write_torch
 WAN_JOB = ["generate", *FOX, "-n", "blurry, 21 <pad>", "--type", "f32"]
 LTX_JOB = ["generate", "-p", "the rain  on the \u00e9t\u00e9\n", "-W", 64, "-H", 64, "--video-frames", 9]
 LTX_JOB += ["--type", "f32", "--sigmas", "1,0.5"]
+SHIFTED = [*WAN_JOB, "--steps", 4, "--flow-shift", 5]  # the tiny folders' shifts are not all the published ones
 T2V = WAN / "t2v"
 
 
@@ -50,8 +51,7 @@ def comfy_wan(model):
 
 @pytest.mark.parametrize("name", ["t2v", "t2v_odd_heads", "ti2v", "two_experts"])
 def test_wan_from_comfy_files_with_no_model(name):
-    flags = ["--steps", 4, *(["--flow-shift", 3] if name == "ti2v" else [])]  # the published 5B has 5
-    assert_same(made(*WAN_JOB, *flags, *comfy_wan(WAN / name)), made(*WAN_JOB, *flags, "-m", WAN / name))
+    assert_same(made(*SHIFTED, *comfy_wan(WAN / name)), made(*SHIFTED, "-m", WAN / name))
 
 
 @pytest.mark.parametrize(("name", "fps", "shift"), [("t2v", 16, 3), ("ti2v", 24, 5)])
@@ -72,7 +72,7 @@ def test_the_makers_folder(name):
     write_torch(top / "models_t5_umt5-xxl-enc-bf16.pth", forms.wan_t5(model / "text_encoder"))
     shutil.copytree(model / "tokenizer", top / "google/umt5-xxl")
     config = write_json("scale.json", {"vae": scale_of(model)})
-    assert_same(made(*WAN_JOB, "-m", top, "--config", config), made(*WAN_JOB, "-m", model))
+    assert_same(made(*SHIFTED, "-m", top, "--config", config), made(*SHIFTED, "-m", model))
 
 
 def test_each_part_overrides_the_models_and_takes_its_config(model):
@@ -95,7 +95,7 @@ def test_a_second_expert_joins_a_model_of_one(model):
         shutil.copytree(two / part, model / part, dirs_exist_ok=True)
     shutil.copytree(two / "transformer_2", model / "transformer", dirs_exist_ok=True)
     flags = ["--high-noise-diffusion-model", two / "transformer"]
-    assert_same(made(*WAN_JOB, "-m", model, *flags), made(*WAN_JOB, "-m", two))
+    assert_same(made(*SHIFTED, "-m", model, *flags), made(*SHIFTED, "-m", two))
 
 
 def test_all_of_wan_in_one_file_with_an_adapter():
@@ -118,10 +118,31 @@ def test_a_command_of_stable_diffusion_cpp_with_gguf_files():
         flags += [flag, save_gguf(f"{part}.gguf", forms.wan_transformer(model / part), {"general.architecture": "wan"})]
     t5 = save_gguf("t5.gguf", forms.llama_t5(model / "text_encoder"), forms.gguf_tokenizer(model / "tokenizer"))
     flags += ["--t5xxl", t5, "--vae", save("vae.safetensors", forms.wan_vae(model / "vae"))]
-    job = [*WAN_JOB, "-M", "vid_gen", "--sampling-method", "euler", "--high-noise-sampling-method", "euler"]
+    job = [*SHIFTED, "-M", "vid_gen", "--sampling-method", "euler", "--high-noise-sampling-method", "euler"]
     job += ["--high-noise-steps", 1, "--high-noise-cfg-scale", 3.5, "--diffusion-fa", "--offload-to-cpu", "-v"]
     assert_same(made(*job, *flags), made(*job, "-m", model))
     assert "must equal --sampling-method" in refused(*job, *flags, "--sampling-method", "unipc")
+
+
+@pytest.mark.parametrize("name", ["i2v", "flf2v", "two_experts"])
+def test_wan_from_a_picture(name):
+    source, model = WAN.parent / "wan_pictures", shutil.copytree(T2V, Path("model"))
+    shutil.copytree(source / name, model, dirs_exist_ok=True)
+    job = [*SHIFTED, "-i", source / "first.png", *(["--end-img", source / "last.png"] if name == "flf2v" else [])]
+    flags = comfy_wan(model)
+    if (clip := model / "image_encoder").exists():
+        if name == "flf2v":
+            shutil.rmtree(model / "image_processor")  # it crops, and the published one stretches
+        assert "--clip_vision" in refused(*job, *flags)
+        flags += [
+            "--config",
+            write_json("tiny.json", {"image_encoder": {"num_attention_heads": config_of(clip)["num_attention_heads"]}}),
+        ]
+        write_torch("clip.pth", forms.wan_clip(clip))
+        comfy = save("clip.safetensors", weights_of(clip))
+        assert_same(made(*job, *flags, "--clip_vision", comfy), made(*job, "-m", model))
+        flags += ["--clip_vision", "clip.pth"]
+    assert_same(made(*job, *flags), made(*job, "-m", model))
 
 
 def test_the_demo_stays_for_its_own_parts():
@@ -176,6 +197,11 @@ def test_ltx_as_one_file_and_as_several(name):
     )
 
 
+def test_ltx_from_a_picture():
+    job = [*LTX_JOB, "-i", WAN.parent / "wan_pictures/first.png"]
+    assert_same(made(*job, *kijai_ltx(LTX / "distilled")), made(*job, "-m", LTX / "distilled"))
+
+
 def test_ltx_from_gguf_files():
     model = LTX / "distilled"
     transformer, projection, _, _ = ltx_parts(model)
@@ -197,6 +223,13 @@ def test_ltx_from_gguf_files():
         write_json("tiny.json", {"text_encoder": {"sliding_window_pattern": 2, "query_pre_attn_scalar": 6}}),
     ]
     assert_same(made(*LTX_JOB, *flags), made(*LTX_JOB, "-m", model))
+
+
+def test_an_ltx_transformers_name_says_how_to_sample():
+    tensors = forms.ltx_transformer(LTX / "dev/transformer")
+    for model, name, steps in [("dev", "x_distilled", 8), ("distilled", "x-dev", 30), ("distilled", "x", 8)]:
+        flags = ["-m", LTX / model, "--diffusion-model", save(f"{name}.safetensors", tensors)]
+        assert report(*LTX_JOB[:-2], *flags, "--dry-run")["settings"]["steps"] == steps
 
 
 def test_ltx_parts_in_place_of_a_folders():

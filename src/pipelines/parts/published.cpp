@@ -27,8 +27,11 @@ Config wan_scheduler(const Json& transformer) {
           {"flow_shift", shift}};
 }
 
-bool is_named_distilled(const std::string& path) {
-  return ascii_lowercase(std::filesystem::path(path).filename()).find("distill") != std::string::npos;
+std::optional<bool> is_named_distilled(const std::string& path) {
+  const std::string name = ascii_lowercase(std::filesystem::path(path).filename());
+  if (name.find("distill") != std::string::npos) return true;
+  return name.find("-dev") != std::string::npos || name.find("_dev") != std::string::npos ? std::optional(false)
+                                                                                          : std::nullopt;
 }
 
 Config ltx_scheduler(bool distilled) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "formats/json.h"
 #include "pipelines/parts/kind.h"
 
@@ -11,8 +13,8 @@ Config wan_index(const Json& transformer);
 // With the shift of diffusers' folder for that model.
 Config wan_scheduler(const Json& transformer);
 
-// Nothing but a file's name tells the distilled transformer from the dev one.
-bool is_named_distilled(const std::string& path);
+// Nothing but a file's name tells the distilled transformer from the dev one, and it may not say.
+std::optional<bool> is_named_distilled(const std::string& path);
 Config ltx_scheduler(bool distilled);
 
 }  // namespace mutoscope::parts
