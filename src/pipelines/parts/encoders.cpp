@@ -75,7 +75,7 @@ Config measure_t5(const Checkpoint& weights, const Config& /*stated*/) {
 
 // Gemma stores a norm's gain less one, and llama.cpp the gain.
 StoredTensor less_one(const StoredTensor& gain) {
-  const Tensor values = convert(gain.view(), DType::f32);
+  const Tensor values = convert(gain.values(), DType::f32);
   const auto fill = [&values](std::byte* to) {
     for (const float value : values.floats()) {
       const float stored = value - 1;
@@ -148,17 +148,26 @@ Config measure_gemma(const Checkpoint& weights, const Config& /*stated*/) {
           {"num_hidden_layers", count_of(weights, "layers")}};
 }
 
+// Of its rows.
+StoredTensor third_of(StoredTensor tensor, int64_t index) {
+  tensor.shape[0] /= 3;
+  tensor.offset += index * tensor.bytes();
+  if (tensor.scales && element_count(tensor.scales->weight.shape) > 1) {
+    Scales scales = *tensor.scales;
+    scales.weight = third_of(scales.weight, index);
+    tensor.scales = std::make_shared<const Scales>(scales);
+  }
+  return tensor;
+}
+
 // Wan's file has Q, K and V as one tensor, and axes of 1 before its embeddings.
 void add_clip_tensor(Checkpoint& weights, const std::string& name, StoredTensor tensor) {
   while (name.starts_with("embeddings.") && tensor.shape.size() > 1 && tensor.shape[0] == 1)
     tensor.shape.erase(tensor.shape.begin());
   const size_t at = name.find("to_qkv");
   if (at == std::string::npos || tensor.shape.empty()) return add_tensor(weights, "vision_model." + name, tensor);
-  tensor.shape[0] /= 3;
-  for (const char* layer : {"q_proj", "k_proj", "v_proj"}) {
-    add_tensor(weights, "vision_model." + std::string(name).replace(at, 6, layer), tensor);
-    tensor.offset += tensor.bytes();
-  }
+  for (int64_t index = 0; const char* layer : {"q_proj", "k_proj", "v_proj"})
+    add_tensor(weights, "vision_model." + std::string(name).replace(at, 6, layer), third_of(tensor, index++));
 }
 
 void rename_clip(Checkpoint& weights) {
