@@ -129,6 +129,7 @@ void refuse_flags_but_for(std::initializer_list<Feature> features, const Request
       {Feature::ltx, "--stg-blocks", !request.stg_blocks.empty()},
       {Feature::ltx, "--modality-scale", request.modality_scale.has_value()},
       {Feature::ltx, "--guidance-rescale", request.guidance_rescale.has_value()},
+      {Feature::ltx, "--image-crf", request.image_crf.has_value()},
       {Feature::ltx, "--upsampler", !request.upsampler.empty()},
       {Feature::ltx, "--stage-two-sigmas", !request.stage_two_sigmas.empty()},
       {Feature::chunks, "--chunk-frames", request.chunk_frames.has_value()},
@@ -139,7 +140,6 @@ void refuse_flags_but_for(std::initializer_list<Feature> features, const Request
       {Feature::causal, "--kv-positions", request.kv_positions.has_value()},
       {Feature::magi, "--kv-budget", request.kv_budget.has_value()},
       {Feature::magi, "--kv-queries", request.kv_queries.has_value()},
-      {Feature::magi, "--init-img", !request.init_image.empty()},
       {Feature::magi, "--prefix-video", !request.prefix_video.empty()}};
   constexpr std::array kOwners{"", "LTX", "MAGI-1 or a Wan run with --causal", "a Wan run with --causal", "MAGI-1"};
   for (const auto& [feature, flag, given] : flags) {

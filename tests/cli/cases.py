@@ -60,7 +60,7 @@ def check_bf16(path, out, *extra, **options):
 
 
 def can_run(path):
-    if shutil.which("ffmpeg") or not re.search('"(-i|--prefix-video)"', path.read_text()):
+    if shutil.which("ffmpeg") or not re.search('"(-i|--end-img|--prefix-video)"', path.read_text()):
         return True
     print(f"SKIPPED {name_of(path)}: it needs ffmpeg")
     return False
@@ -78,9 +78,9 @@ def passes(check, path):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(min(8, os.cpu_count())) as pool:
-        checks = [(check_bf16, path) for path in CASES if path in BF16_ERRORS] + [
-            (check_case, path) for path in filter(can_run, CASES)
-        ]
+        runnable = list(filter(can_run, CASES))
+        checks = [(check_bf16, path) for path in runnable if path in BF16_ERRORS]
+        checks += [(check_case, path) for path in runnable]
         results = list(pool.map(lambda both: passes(*both), checks))
     print(f"{sum(results)} passed, {results.count(False)} failed")
     sys.exit(0 if results and all(results) else 1)

@@ -4,22 +4,22 @@
 #include <optional>
 #include <vector>
 
-#include "layers/convolution.h"
-#include "layers/linear.h"
-#include "layers/norm.h"
+#include "models/region.h"
 #include "models/wan/config.h"
+#include "models/wan/vae_layers.h"
 
 namespace mutoscope::wan {
 
 // The decoder of the Wan 2.1 and 2.2 VAEs. Each frame goes all the way through before the next starts, so that only the
-// convolutions' two frames of history are held, however long the video is.
+// convolutions' two frames of history are held, however long the video is. Its second half holds nearly all of that,
+// and can work on a tile.
 class VaeDecoder {
  public:
   using Config = VaeConfig;
   // Gets f32 [height, width, 3] on the host, from about -1 to 1.
   using FrameSink = std::function<void(const Tensor& frame)>;
 
-  // One video's state between latent frames.
+  // One video's state between latent frames, or one tile's.
   struct Stream {
     CausalConvolution::History history;
     bool started = false;
@@ -27,46 +27,33 @@ class VaeDecoder {
 
   VaeDecoder(const VaeConfig& config, WeightSet& weights);
 
-  // Decodes the next latent frame: f32 [channels, height, width] on the host, as the sampler leaves it. The first gives
-  // one frame, and each later one as many as the time stride.
-  void decode(const Tensor& latent, Stream& stream, const FrameSink& sink) const;
+  // From the next latent frame, f32 [channels, height, width] on the host as the sampler leaves it, to features: f32
+  // [height, width, features].
+  Tensor start(const Tensor& latent, Stream& stream) const;
+  // Decodes a tile of the next whole frame of features. The first gives one frame, and each later one as many as the
+  // time stride.
+  void expand(Tensor x, const Tile& tile, Stream& stream, const FrameSink& sink) const;
 
  private:
-  struct Resnet {
-    Resnet(const Scope& scope, int64_t in, int64_t out);
-    Tensor operator()(const Tensor& x, Stream& stream) const;
-
-    LearnedNorm norm1;
-    CausalConvolution conv1;
-    LearnedNorm norm2;
-    CausalConvolution conv2;
-    std::optional<Linear> shortcut;
-  };
-
   struct Level {
     Level(const VaeConfig& config, const Scope& scope, size_t index);
 
     std::vector<Resnet> resnets;
     std::optional<CausalConvolution> time_upsample;
     std::optional<UpsampleConvolution> space_upsample;
+    int64_t margin = 0;  // how many of its input's pixels beyond a tile it and the later levels reach
   };
 
-  VaeDecoder(const VaeConfig& config, const Scope& root, const Scope& middle);
   Tensor denormalize(const Tensor& latent) const;
-  Tensor attend_within_frame(const Tensor& x) const;
-  void decode_from_level(size_t index, Tensor x, Stream& stream, const FrameSink& sink) const;
+  void decode_from_level(size_t index, Tensor x, Region region, Stream& stream, const FrameSink& sink) const;
   void add_shortcut(const Tensor& input, int64_t frames, int64_t frame, const Tensor& y) const;
-  Tensor to_pixels(const Tensor& x, Stream& stream) const;
+  Tensor to_pixels(const Tensor& patches) const;
 
   VaeConfig config_;
   Ops& ops_;
   Linear post_quant_;
   CausalConvolution conv_in_;
-  Resnet before_attention_;
-  LearnedNorm attention_norm_;
-  Linear attention_qkv_;
-  Linear attention_out_;
-  Resnet after_attention_;
+  MiddleBlock middle_;
   std::vector<Level> levels_;
   LearnedNorm norm_out_;
   CausalConvolution conv_out_;
