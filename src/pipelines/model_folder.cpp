@@ -321,10 +321,10 @@ void ModelFolder::check_vae(const Component& vae) const {
   const int64_t wanted = config("transformer")["out_channels"].dimension_or(16);
   const int64_t channels = config("vae")["z_dim"].dimension();
   if (channels == wanted) return;
+  const char* right = wanted == 48 ? "the Wan 2.2 VAE, which the 5B needs" : "the model's own";
+  if (wanted == 16) right = "the Wan 2.1 VAE, which all of Wan but the 5B need, A14B too";
   throw InputError(concat(vae.weights.name, ": is ", vae.title(), ", with ", channels,
-                          " latent channels, but the transformer has ", wanted, ". Give --vae ",
-                          wanted == 48 ? "the Wan 2.2 VAE, which the 5B needs"
-                                       : "the Wan 2.1 VAE, which all of Wan but the 5B need, A14B too"));
+                          " latent channels, but the transformer has ", wanted, ". Give --vae ", right));
 }
 
 void ModelFolder::choose_tokenizer(const Options& options, const Given& given) {

@@ -16,6 +16,7 @@ constexpr std::string_view kGemmaModel = "tokenizer.model";
 // Of memory, for each byte of the description. A converted one has no white space.
 constexpr int64_t kBytesPerByte = 7;
 constexpr int64_t kBytesPerConvertedByte = 11;
+constexpr int64_t kBytesPerConvertedBpeByte = 16;
 
 // transformers' T5Tokenizer splits at white space first, whatever tokenizer.json says.
 bool is_t5_class(const Folder& folder) {
@@ -53,8 +54,8 @@ Tokenizer::Description Tokenizer::description_in(const File& file) {
 
 Tokenizer::Tokenizer(const Description& description)
     : Tokenizer(Json::parse(description.file), description.splits_at_spaces) {
-  held_bytes_ =
-      (description.is_converted ? kBytesPerConvertedByte : kBytesPerByte) * std::ssize(description.file.contents());
+  const int64_t if_converted = std::holds_alternative<Bpe>(model_) ? kBytesPerConvertedBpeByte : kBytesPerConvertedByte;
+  held_bytes_ = (description.is_converted ? if_converted : kBytesPerByte) * std::ssize(description.file.contents());
 }
 
 Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)

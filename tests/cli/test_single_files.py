@@ -17,6 +17,7 @@ LTX_JOB = ["generate", "-p", "the rain  on the \u00e9t\u00e9\n", "-W", 64, "-H",
 LTX_JOB += ["--type", "f32", "--sigmas", "1,0.5"]
 SHIFTED = [*WAN_JOB, "--steps", 4, "--flow-shift", 5]  # the tiny folders' shifts are not all the published ones
 T2V = WAN / "t2v"
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="pictures are read by ffmpeg")
 
 
 def assert_same(actual, expected):
@@ -125,6 +126,7 @@ def test_a_command_of_stable_diffusion_cpp_with_gguf_files():
 
 
 @pytest.mark.parametrize("name", ["i2v", "flf2v", "two_experts"])
+@needs_ffmpeg
 def test_wan_from_a_picture(name):
     source, model = WAN.parent / "wan_pictures", shutil.copytree(T2V, Path("model"))
     shutil.copytree(source / name, model, dirs_exist_ok=True)
@@ -197,6 +199,7 @@ def test_ltx_as_one_file_and_as_several(name):
     )
 
 
+@needs_ffmpeg
 def test_ltx_from_a_picture():
     job = [*LTX_JOB, "-i", WAN.parent / "wan_pictures/first.png"]
     assert_same(made(*job, *kijai_ltx(LTX / "distilled")), made(*job, "-m", LTX / "distilled"))

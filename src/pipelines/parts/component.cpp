@@ -28,7 +28,7 @@ std::optional<std::string> prefix_of(const Checkpoint& whole, const Kind& kind) 
   std::vector<std::string> prefixes;
   for (const std::string& mark : kind.marks) std::ranges::move(prefixes_of(whole, mark), std::back_inserter(prefixes));
   if (prefixes.size() > 1) {
-    throw InputError(concat(whole.name, ": holds its ", kind.part, " under two names, ", "such as ",
+    throw InputError(concat(whole.name, ": holds its ", kind.part, " under two names, such as ",
                             quote(prefixes[1] + kind.marks[0]), ". Use a file with one model in it"));
   }
   return prefixes.empty() ? std::nullopt : std::optional(prefixes[0]);

@@ -149,9 +149,7 @@ Options with_makers_files(Options options) {
 std::string needed(std::string_view part, std::string_view family) {
   if (part == "text_encoder")
     return family == "Wan" ? "text encoder. Give umT5 with --t5xxl" : "text encoder. Give Gemma 3 with --llm";
-  if (part == "connectors") {
-    return "text projection or no connectors. Give the file that has them with --embeddings-connectors";
-  }
+  if (part == "connectors") return "text projection, or no connectors. Give them with --embeddings-connectors";
   if (part == "vae") return "VAE. Give it with --vae";
   if (part == "audio_vae") return "audio VAE. Give it with --audio-vae";
   if (part == "vocoder") return "vocoder. Give --audio-vae a file with both the audio VAE and the vocoder";

@@ -32,7 +32,7 @@ bool is_makers_folder(const std::string& path);
 // Names that folder's files for the parts that are not given.
 Options with_makers_files(Options options);
 
-// "VAE, which --vae gives", of a part that a model lacks.
+// "VAE. Give it with --vae", of a part that a model lacks.
 std::string needed(std::string_view part, std::string_view family);
 
 }  // namespace mutoscope::parts
