@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "core/text.h"
+#include "pipelines/identify.h"
 #include "pipelines/output.h"
 #include "pipelines/record.h"
 #include "report.h"
@@ -44,19 +45,14 @@ void print_record(const ordered_json& record) {
   }
 }
 
-// DESCRIBE_MODEL: this body is to be `return describe_model(path);`, from pipelines/identify.h.
-std::string description_of(const std::string& path) {
-  throw InputError(path + ": is not a video or latents. Give an .mp4, .webm, .gif, .png or .safetensors output");
-}
-
 }  // namespace
 
 int info(const Arguments& arguments, const std::stop_token& stop) {
   const std::optional<std::string> text = read_record(arguments.file, stop);
   if (!text) {
-    const std::string description = description_of(arguments.file);
+    const std::string description = describe_model(arguments.file);
     if (arguments.json) print_json({{"description", description}});
-    if (!arguments.json) std::cout << description << '\n';
+    if (!arguments.json) std::cout << description;
     return 0;
   }
   const ordered_json record = parse_record(*text);

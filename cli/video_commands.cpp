@@ -124,7 +124,7 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
   if (!arguments.rewriter.empty()) {
     if (has_embeddings(request.inputs))
       throw InputError(request.inputs + ": holds prompt_embeds, so --rewriter would change nothing");
-    pipeline.plan(request, {.stop = stop});  // its mistakes are found before the rewriter's long work
+    if (!arguments.dry_run) pipeline.check(request, {.stop = stop});  // before the rewriter's long work
     request.prompt = expanded_prompt(local, request, stop);
   }
   const auto job = arguments.dry_run ? &Pipeline::plan : &Pipeline::generate;

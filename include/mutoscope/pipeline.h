@@ -152,6 +152,8 @@ class Pipeline {
 
   /// Checks the model and the request, and computes nothing. A job that doesn't fit in memory is no error here.
   Report plan(const Request& request, const Observer& observer = {});
+  /// Throws the InputError that `generate` would, for memory and the output too, and computes nothing.
+  void check(const Request& request, const Observer& observer = {});
   Report generate(const Request& request, const Observer& observer = {});
   /// Makes the video from a safetensors file of `latents`. Of the request, only `output` and `fps` count.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});

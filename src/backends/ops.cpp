@@ -102,7 +102,10 @@ Tensor Ops::constant(Shape shape, float value) const {
 }
 
 Tensor Ops::download(const Tensor& x) const {
-  return backend_->computes() ? backend_->download(x, DType::f32) : Tensor::placeholder(x.shape());
+  if (!backend_->computes()) return Tensor::placeholder(x.shape());
+  Tensor values = backend_->download(x, DType::f32);
+  check_for_stop();  // which may have cut an exchange short
+  return values;
 }
 
 void Ops::copy(const Tensor& x, const Tensor& y) {

@@ -16,9 +16,9 @@ std::optional<StoredTensor> take(Checkpoint& checkpoint, const std::string& laye
 
 void fold_layer(Checkpoint& checkpoint, const std::string& layer, StoredTensor& weight) {
   const std::optional<StoredTensor> scale = take(checkpoint, layer, {"weight_scale", "scale_weight"});
+  const std::optional<StoredTensor> input = take(checkpoint, layer, {"input_scale", "scale_input"});
   if (!scale) return;
   Scales scales{*scale};
-  const std::optional<StoredTensor> input = take(checkpoint, layer, {"input_scale", "scale_input"});
   if (weight.shape.size() == 3 && weight.shape[0] == 1 && input) {  // MAGI-1's
     weight.shape.erase(weight.shape.begin());
     scales.multiplier = input;

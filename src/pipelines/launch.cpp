@@ -27,7 +27,15 @@ std::string divisors_of(int64_t count, int64_t largest) {
 
 void check_same(Group& everyone, const std::string& own, std::string_view remedy) {
   const std::string first = first_ranks_text(everyone, own);
-  if (first != own) throw InputError(concat("it has ", own, ", but rank 0 has ", first, ". ", remedy));
+  if (first != own) {
+    // From the start of the item that differs.
+    const size_t start =
+        own.rfind(',', std::max<int64_t>(std::ranges::mismatch(own, first).in1 - own.begin() - 1, 0)) + 1;
+    const auto item_of = [start](const std::string& all) {
+      return quote(all.substr(start, all.find(',', start + 1) - start));
+    };
+    throw InputError(concat("it has ", item_of(own), " where rank 0 has ", item_of(first), ". ", remedy));
+  }
   wait_for_all(everyone);
 }
 
@@ -61,6 +69,7 @@ Ops Seat::open_device(const Options& options) {
 Ranks Seat::join() {
   within<int64_t>("--ranks", launch_.planned_ranks.value_or(1), 1, kMostRanks);
   within<int64_t>("--guidance-ranks", launch_.teams, 1, kMostRanks);
+  check_same(*world().everyone(), concat("--guidance-ranks ", launch_.teams), "Give all ranks the same arguments");
   const bool divides = world().everyone()->size() % launch_.teams == 0;
   return {world(), ops_.backend(), divides ? static_cast<int>(launch_.teams) : 1};
 }
@@ -98,8 +107,11 @@ void Seat::check_memory(const Plan& plan, const std::string& ways_to_shrink) con
                           bytes(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
 }
 
-void Seat::check_same_job(const std::string& description) const {
-  check_same(ranks_.everyone(), description, "Give all ranks the same arguments and the same files");
+void Seat::check_same_job(const std::string& description, const AnyNetwork& network) const {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : network.weights.checkpoint().tensors) bytes += tensor.bytes();
+  check_same(ranks_.everyone(), concat(description, ",a ", network.name, " of ", bytes, " bytes"),
+             "Give all ranks the same arguments and the same files");
 }
 
 Plan Seat::plan_all(const std::function<Plan(const Ranks&)>& plan_one) const {

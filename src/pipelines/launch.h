@@ -33,8 +33,9 @@ class Seat {
   void check_split(const AnyNetwork& network, int64_t passes) const;
   // Refuses a plan that doesn't fit. `ways_to_shrink` may be empty.
   void check_memory(const Plan& plan, const std::string& ways_to_shrink) const;
-  // Refuses to go on unless every rank describes its job in the same words.
-  void check_same_job(const std::string& description) const;
+  // Refuses to go on unless every rank describes its job in the same items, with commas between them, and has as
+  // large a network.
+  void check_same_job(const std::string& description, const AnyNetwork& network) const;
   // Plans for every rank of the launch, or of the one that is asked about.
   Plan plan_all(const std::function<Plan(const Ranks&)>& plan_one) const;
 

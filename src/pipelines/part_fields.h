@@ -21,6 +21,11 @@ constexpr auto kPartFields = std::to_array<PartField>({
     {&Options::vae, "vae", "vae"},
     {&Options::t5xxl, "t5xxl", "text_encoder"},
     {&Options::tokenizer, "tokenizer", "tokenizer"},
+    {&Options::high_noise_diffusion_model, "high_noise_diffusion_model", "high_noise"},
+    {&Options::llm, "llm", "text_encoder"},
+    {&Options::clip_vision, "clip_vision", "image_encoder"},
+    {&Options::audio_vae, "audio_vae", "audio_vae"},
+    {&Options::embeddings_connectors, "embeddings_connectors", "projection"},  // it may be only half of the connectors
 });
 
 }  // namespace mutoscope

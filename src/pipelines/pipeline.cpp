@@ -29,12 +29,13 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
 
 std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
 
-// What would make ranks' exchanges differ, or their sum mean nothing.
-std::string description_of(const Job& job) {
-  const Request& request = job.settings();
-  return concat("latents ", to_string(job.placeholders().video.shape()), ", ", job.steps(), " steps of ", job.passes(),
-                " passes, the seed ", request.seed, " and a prompt with the hash ",
-                std::hash<std::string>()(request.prompt + request.negative_prompt) % 100000);
+std::string summary_of(const Plan& plan) {
+  std::string text = concat("the plan needs ", bytes(plan.peak_bytes), " of ", bytes(plan.available_bytes), ":");
+  for (const Plan::Network& network : plan.networks) {
+    if (network.peak_bytes > 0)
+      text += concat(text.ends_with(':') ? " " : ", ", network.name, " ", bytes(network.peak_bytes));
+  }
+  return text;
 }
 
 // Marks a pipeline as running a job, and lets that job's stop request reach the operations.
@@ -74,10 +75,19 @@ class Pipeline::Implementation {
     return report_of(job->settings(), plan, decoding_for(*job, {}).get());
   }
 
+  void check(const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
+    const std::unique_ptr<Job> job = read_job(request, false, observer);
+    prepare(*job, decoding_for(*job, ranks_).get(), ranks_.leads() ? request.output : "", observer);
+  }
+
   Report generate(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
     const std::unique_ptr<Job> job = read_job(request, false, observer);
-    seat_.check_same_job(description_of(*job));
+    if (!seat_.is_alone()) {
+      seat_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current()),
+                           recipe_->transformer(networks_, Expert::low_noise));
+    }
     const int64_t writer = ranks_.agree(getpid());
     try {
       Report report = run(*job, ranks_.leads() ? request.output : "", observer);
@@ -134,15 +144,29 @@ class Pipeline::Implementation {
   }
 
  private:
-  Report run(Job& job, const std::string& path, const Observer& observer) {
-    const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
-    Report report = report_of(job.settings(), plan_for(ranks_, &job, decoding.get()), decoding.get());
+  struct Prepared {
+    Report report;
+    OutputDescription output;
+  };
+
+  // Plans, and makes the checks that need the plan.
+  Prepared prepare(const Job& job, Decoding* decoding, const std::string& path, const Observer& observer) {
+    Report report = report_of(job.settings(), plan_for(ranks_, &job, decoding), decoding);
     const double fps = *report.settings.fps;
-    OutputDescription output{path, job.placeholders(), decoding ? decoding->format(fps) : VideoFormat{.fps = fps},
+    OutputDescription output{path, job.placeholders(),
+                             decoding != nullptr ? decoding->format(fps) : VideoFormat{.fps = fps},
                              record_of(options_, report, bindings_.current())};
     check_memory(report.plan, job.ways_to_shrink());
     check_feasible(report.plan, output, job.files(), observer);
     wait_for_all(ranks_.everyone());
+    return {std::move(report), std::move(output)};
+  }
+
+  Report run(Job& job, const std::string& path, const Observer& observer) {
+    const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
+    Prepared prepared = prepare(job, decoding.get(), path, observer);
+    auto& [report, output] = prepared;
+    if (options_.max_memory) notes_to(observer)(summary_of(report.plan));
 
     const Stopwatch text_time;
     if (!keeps_weights_) networks_.release();
@@ -351,6 +375,8 @@ Pipeline::~Pipeline() = default;
 Report Pipeline::plan(const Request& request, const Observer& observer) {
   return implementation_->plan(request, observer);
 }
+
+void Pipeline::check(const Request& request, const Observer& observer) { implementation_->check(request, observer); }
 
 Report Pipeline::generate(const Request& request, const Observer& observer) {
   return implementation_->generate(request, observer);

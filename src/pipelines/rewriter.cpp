@@ -156,7 +156,9 @@ class Rewriting {
       for (const auto& [path, metadata] : network_.weights.checkpoint().files) inputs.push_back(path);
       check_writable(request_.trace, trace_bytes(), inputs);
     }
-    seat_.check_same_job(concat(prompt_.size(), " tokens and at most ", request_.max_tokens, " more"));
+    seat_.check_same_job(
+        concat(prompt_.size(), " tokens and at most ", request_.max_tokens, " more,the prompt ", request_.prompt),
+        network_);
   }
 
   // Returns each one's logits, if they are wanted.

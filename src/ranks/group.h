@@ -1,6 +1,5 @@
 #pragma once
 
-#include <stop_token>
 #include <string>
 
 #include "core/tensor.h"
@@ -31,9 +30,5 @@ class Group {
 // For a group on the host.
 std::string first_ranks_text(Group& group, const std::string& own);
 void wait_for_all(Group& group);
-
-// What the NCCL module exports, as "mutoscope_create_nccl_group": the ranks of `host`, for tensors on their GPUs, with
-// the work queued in this CUDA stream. The caller owns the result.
-using NcclFactory = Group*(Group& host, void* stream, const std::stop_token& stop);
 
 }  // namespace mutoscope

@@ -31,7 +31,7 @@ class ThroughHost final : public Group {
   Backend& backend_;
 };
 
-std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& backend, const std::stop_token& stop) {
+std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& backend, World& world) {
   NcclFactory* factory = nullptr;
   std::string cause = "another rank's can't be loaded";
   try {
@@ -42,7 +42,7 @@ std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& back
   const Tensor without = Tensor::from(std::array{factory == nullptr ? 1.0F : 0.0F}, {1});
   host->sum(without);
   if (factory != nullptr && without.floats()[0] == 0)
-    return std::shared_ptr<Group>(factory(*host, backend.gpu().stream, stop));
+    return std::shared_ptr<Group>(factory(*host, backend.gpu().stream, world));
   backend.note(concat("the GPUs exchange through the host, which is slow, for want of NCCL: ", cause));
   return std::make_shared<ThroughHost>(host, backend);
 }
@@ -69,7 +69,7 @@ Ranks::Ranks(World& world, Backend& backend, int teams) : everyone_(world.everyo
     throw InputError(concat(sharing, " ranks would share one GPU. Start at most one rank for each GPU of a machine, ",
                             "or use --backend cpu"));
   }
-  if (team_size > 1) team_ = on_gpus(team_, backend, world.stop());
+  if (team_size > 1) team_ = on_gpus(team_, backend, world);
 }
 
 int64_t Ranks::agree(int64_t own) const {

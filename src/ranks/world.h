@@ -39,6 +39,8 @@ class World {
 
   // Is requested after a Ctrl-C, or when another rank has failed.
   virtual std::stop_token stop() const { return signalled_; }
+  // Stops all ranks, from any thread, for a failure that no call has met.
+  virtual void fail(const std::string& /*cause*/) {}
   // For rank 0, after a stop: whether the user asked for it. Otherwise a rank is lost, and nothing is to be kept.
   virtual bool was_interrupted() { return true; }
   // From how this rank has ended to what it is to print and exit with. The others wait until rank 0's world is gone.
@@ -53,5 +55,8 @@ class World {
 
 // What the MPI module exports, as "mutoscope_create_world". The caller owns the result.
 using WorldFactory = World*(const std::stop_token& signalled);
+// What the NCCL module exports, as "mutoscope_create_nccl_group": the ranks of `host`, for tensors on their GPUs, with
+// the work queued in this CUDA stream. The caller owns the result.
+using NcclFactory = Group*(Group& host, void* stream, World& world);
 
 }  // namespace mutoscope

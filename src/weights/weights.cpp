@@ -135,13 +135,13 @@ void WeightSet::claim(const Piece& piece) {
     throw InputError(concat(checkpoint_.name, ": the tensor ", quote(piece.name), " is missing", kMismatch));
   }
   const StoredTensor& stored = found->second;
-  if (!same_but_for_leading_ones(stored.shape, piece.shape) || (stored.scales && stored.shape != piece.shape)) {
-    stored.file.refuse(concat(quote(piece.name), " has the shape ", to_string(stored.shape), ", not ",
-                              to_string(piece.shape), kMismatch));
-  }
   if (is_integer(stored.dtype) || stored.dtype == DType::f8_e8m0) {
     stored.file.refuse(concat(quote(piece.name), " is ", name_of(stored.dtype),
                               ", which is not supported. Use an f32, f16, bf16, fp8 or GGUF checkpoint"));
+  }
+  if (!same_but_for_leading_ones(stored.shape, piece.shape) || (stored.scales && stored.shape != piece.shape)) {
+    stored.file.refuse(concat(quote(piece.name), " has the shape ", to_string(stored.shape), ", not ",
+                              to_string(piece.shape), kMismatch));
   }
   claimed_.insert(piece.name);
 }

@@ -32,6 +32,7 @@ from support import (
     run,
     write_sparse,
 )
+from test_memory import deepened
 
 pytestmark = pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="built without Open MPI")
 
@@ -119,6 +120,20 @@ def test_all_ranks_skip_the_same_steps():
     assert_same(read_tensors("b.safetensors"), read_tensors("a.safetensors"))
 
 
+def test_ranks_stream_their_slices_to_the_same_bits(tmp_path):
+    command = [
+        "generate",
+        "-m",
+        deepened(WAN / "two_experts", tmp_path / "deep", "blocks", 8, {72: 30000}, ffn_dim=30000),
+    ]
+    edit_json(tmp_path / "deep/model_index.json", transformer_2=[None, None], boundary_ratio=None)
+    command += [*FOX, "--no-decode", "--type", "f32"]
+    plan = report(*command, "--dry-run", "--max-memory", 1, ranks=2)["plan"]
+    assert plan["networks"]["transformer"]["streamed_bytes"] > 0
+    tight = made(*command, "--max-memory", plan["peak_bytes"], ranks=2)
+    assert np.array_equal(tight["latents"], made(*command, ranks=2)["latents"])
+
+
 def test_a_random_seed_and_a_piped_prompt_are_rank_0s():
     done = run(
         "generate",
@@ -161,7 +176,9 @@ def test_a_mistake_gets_one_message_whichever_ranks_find_it():
     assert "its folder does not exist" in refused_on(2, *TINY_WAN, "-o", "absent/fox.mp4")
     for flags, words in (
         (["-m", "absent"], "no such folder"),
-        (["-s", 1, "-W", 64], "rank 0 has"),
+        (["--flow-shift", 9], "flow_shift"),
+        (["--guidance-ranks", 3], "--guidance-ranks"),
+        (["--cache-mode", "flowcache"], "rank 0 has"),
         (["--backend", "reference"], "--backend"),
     ):
         message = refused_on(2, *TINY_WAN, ":", "-n", 1, PROGRAM, *TINY_WAN, *flags)
@@ -223,6 +240,7 @@ def test_when_a_rank_is_killed_all_stop_and_leave_nothing(rank, how):
 
 
 def test_a_rank_that_fails_in_the_middle_stops_the_others(model):
+    model = model.rename(model.with_name("t2v"))
     path = model / "transformer/diffusion_pytorch_model.safetensors"
     write_sparse(path, {name: values.shape for name, values in read_tensors(path).items()})
     with path.open("r+b") as file:
@@ -318,3 +336,10 @@ def test_without_nccl_they_exchange_through_the_host(gpus):
 def test_ranks_do_not_share_a_gpu(gpus, monkeypatch):
     monkeypatch.setenv("SIMULATED_GPU_COUNT", "2")
     assert "one rank for each GPU" in refused_on(3, *TINY_WAN, **gpus)
+
+
+def test_gpus_that_lose_each_other_stop(gpus, monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU_REFUSES", "network")
+    (message,) = messages_in(run(*TINY_WAN, "-o", "fox.safetensors", ranks=2, status=1, **gpus).stderr)
+    assert "the GPUs can't reach each other" in message
+    assert not list(Path.cwd().glob("fox*"))

@@ -22,6 +22,7 @@ struct ncclComm {
   int rank;
   int size;
   std::function<void()> pending = [] {};
+  std::thread::id caller = std::this_thread::get_id();
   int64_t calls = 0;
   std::shared_ptr<std::atomic<bool>> aborted = std::make_shared<std::atomic<bool>>(false);
 };
@@ -41,7 +42,7 @@ ncclResult_t exchange(ncclComm& communicator, cudaStream_t stream, const void* d
     std::filesystem::rename(path(own.rank) + ".part", path(own.rank));
     std::vector<char> theirs(bytes);
     for (int rank = 0; rank < own.size; ++rank) {
-      for (; !std::filesystem::exists(path(rank)); std::this_thread::yield()) {
+      for (; !std::filesystem::exists(path(rank)) || simulated::refuses("network"); std::this_thread::yield()) {
         if (*own.aborted) return;
       }
       require(std::filesystem::file_size(path(rank)) == bytes, "the ranks' calls differ");
@@ -72,6 +73,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniq
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
   *state = communicator->pending ? ncclInProgress : ncclSuccess;
+  // With "network" among SIMULATED_GPU_REFUSES, nothing arrives, and only this call on another thread shows it.
+  if (std::this_thread::get_id() != communicator->caller) {
+    if (simulated::refuses("network") && communicator->calls > 0) *state = ncclRemoteError;
+    return ncclSuccess;
+  }
   if (communicator->pending) std::exchange(communicator->pending, {})();
   return ncclSuccess;
 }

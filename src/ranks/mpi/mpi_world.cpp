@@ -45,6 +45,16 @@ class MpiWorld final : public World {
   int count_on_this_machine(int number) override { return machine_->split(number)->size(); }
   std::stop_token stop() const override { return stop_.get_token(); }
 
+  void fail(const std::string& cause) override {
+    if (leads()) {
+      const std::scoped_lock lock(mutex_);
+      heard_[0] = {Outcome::failure, cause};
+    } else {
+      send(0, {Outcome::failure, cause});
+    }
+    stop_.request_stop();
+  }
+
   bool was_interrupted() override {
     const auto all_were = [this] {
       return signalled().stop_requested() && std::ssize(heard_) + 1 == everyone_->size() && !first_failure();
@@ -111,7 +121,7 @@ class MpiWorld final : public World {
                         MPI_STATUS_IGNORE);
       });
       const std::scoped_lock lock(mutex_);
-      heard_[envelope.MPI_SOURCE] = {static_cast<Outcome::Status>(envelope.MPI_TAG), message};
+      heard_.try_emplace(envelope.MPI_SOURCE, static_cast<Outcome::Status>(envelope.MPI_TAG), message);
       news_.notify_all();
     }
   }

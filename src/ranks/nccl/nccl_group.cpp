@@ -8,7 +8,7 @@
 
 #include "core/text.h"
 #include "mutoscope/error.h"
-#include "ranks/group.h"
+#include "ranks/world.h"
 
 namespace mutoscope {
 namespace {
@@ -23,20 +23,24 @@ void check(ncclResult_t status) {
 // aborted, which also ends a kernel that waits for a rank that is gone.
 class NcclGroup final : public Group {
  public:
-  NcclGroup(Group& host, void* stream, const std::stop_token& stop)
+  NcclGroup(Group& host, void* stream, World& world)
       : Group(host.rank(), host.size()),
         stream_(static_cast<cudaStream_t>(stream)),
-        on_stop_(stop, [this] { abort(); }) {
+        on_stop_(world.stop(), [this] { abort(); }) {
     ncclUniqueId id{};
     if (rank() == 0) check(ncclGetUniqueId(&id));
     std::memcpy(&id, first_ranks_text(host, {reinterpret_cast<const char*>(&id), sizeof id}).data(), sizeof id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     enqueue([&] { return ncclCommInitRankConfig(&communicator_, size(), id, rank(), &config); });
+    watcher_ = std::jthread([this, &world](const std::stop_token& leaving) { watch(world, leaving); });
   }
 
-  // Its work has been waited for by then, unless the run has failed.
-  ~NcclGroup() override { abort(); }
+  // All ranks must abort together. After a failure here the others don't know yet, so it is left to the process's end.
+  ~NcclGroup() override {
+    watcher_ = {};
+    if (std::uncaught_exceptions() == 0) abort();
+  }
 
   void sum(const Tensor& x) override {
     enqueue([&] { return ncclAllReduce(x.data(), x.data(), x.count(), ncclFloat32, ncclSum, communicator_, stream_); });
@@ -65,6 +69,19 @@ class NcclGroup final : public Group {
     return status;
   }
 
+  // A network's failure is not returned by any call, and leaves the GPU waiting.
+  void watch(World& world, const std::stop_token& leaving) try {
+    for (; !leaving.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+      ncclResult_t state = ncclSuccess;
+      call([&] { return ncclCommGetAsyncError(communicator_, &state); });
+      check(state);
+    }
+  } catch (const RunError& error) {
+    world.fail(error.what());
+  } catch (const Cancelled&) {
+    return;
+  }
+
   void abort() {
     const std::scoped_lock lock(mutex_);
     if (!std::exchange(aborted_, true) && communicator_ != nullptr) ncclCommAbort(communicator_);
@@ -75,12 +92,13 @@ class NcclGroup final : public Group {
   ncclComm_t communicator_ = nullptr;
   bool aborted_ = false;
   std::stop_callback<std::function<void()>> on_stop_;
+  std::jthread watcher_;
 };
 
 }  // namespace
 
-extern "C" Group* mutoscope_create_nccl_group(Group& host, void* stream, const std::stop_token& stop) {
-  return new NcclGroup(host, stream, stop);
+extern "C" Group* mutoscope_create_nccl_group(Group& host, void* stream, World& world) {
+  return new NcclGroup(host, stream, world);
 }
 
 }  // namespace mutoscope

@@ -12,7 +12,7 @@
 //   SIMULATED_GPU_COUNT     how many the machine has
 //   SIMULATED_GPU_BYTES     its memory
 //   SIMULATED_GPU_FREE      what it claims is free, if not the truth
-//   SIMULATED_GPU_REFUSES   any of "driver", "generation", "cudnn", "epilogues", "products" and "launches"
+//   SIMULATED_GPU_REFUSES   any of "driver", "generation", "cudnn", "epilogues", "products", "launches" and "network"
 //   SIMULATED_GPU_LOG       a file that gets a word for each call of note
 namespace simulated {
 
