@@ -249,7 +249,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
        {"wan/ti2v/transformer", "wan/ti2v/vae", "wan/ti2v/text_encoder", "ltx2/dev/transformer", "ltx2/dev/connectors",
         "ltx2/dev/vae", "ltx2/dev/audio_vae", "ltx2/dev/vocoder", "ltx2/dev/text_encoder"}) {
     const fs::path source = fs::path(TESTS_FOLDER "/cases") / part;
-    const fs::path path = scratch / concat("loose", targets.size(), ".safetensors");
+    const fs::path path = scratch / concat(targets.size(), ".loose.safetensors");
     fs::copy(open_checkpoint(Folder(source)).files.begin()->first, path);
     const auto own = parts::Statement::read(File::open(source / "config.json"), parts::Statement::Trust::if_it_fits);
     targets.push_back({path, [=] {
