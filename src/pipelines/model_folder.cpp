@@ -44,11 +44,8 @@ std::optional<Folder> find_folder(const std::string& model) {
                "one of MAGI-1's, such as ckpt/magi/4.5B_distill, or a single file"));
   }
   if (std::error_code error; fs::exists(model, error)) return std::nullopt;
-  const bool like_hub_id = std::ranges::count(model, '/') == 1 && !model.starts_with('/') && !model.starts_with('.');
-  throw InputError(concat(model.empty() ? "-m ''" : model, ": no such folder. ",
-                          like_hub_id ? concat("If it is on Hugging Face, get it with `hf download ", model,
-                                               " --local-dir FOLDER` and pass that folder")
-                                      : "-m needs a model's folder or file, or demo"));
+  throw InputError(concat(model.empty() ? "-m ''" : model,
+                          ": no such folder. -m needs a model's folder or file, its name on Hugging Face, or demo"));
 }
 
 // The demo is also what `model` is when nobody has set it. It stays only for parts that could be its own.

@@ -33,7 +33,9 @@ ordered_json adapter_of(const Binding& binding) {
 }  // namespace
 
 ordered_json settings_of(const Options& options, const Request& request) {
-  ordered_json settings{{"model", options.model}};
+  ordered_json settings = ordered_json::object();
+  // With a transformer given, the default is no part of the job.
+  if (options.diffusion_model.empty() || options.model != Options().model) settings["model"] = options.model;
   const auto add = [&settings](const char* name, const auto& value) {
     if (value) settings[name] = *value;
   };

@@ -230,7 +230,7 @@ TEST_F(Frames, OurOwnClipsDoNotDriftOverGenerations) {
     for (float& value : picture.floats()) value = value_of_level(static_cast<int>(value));
     for (int generation = 0; generation < 4; ++generation) {
       const std::string path = concat(folder.path(), "/", generation, ending);
-      VideoWriter writer(path, {128, 32, 1, 24}, {}, {});
+      VideoWriter writer(path, {128, 32, 1, 24}, {}, "", {});
       for (float& value : picture.floats()) value = (value + 1) / 2;
       writer.write(picture.floats());
       writer.publish();
