@@ -1,5 +1,7 @@
 #include "core/tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -10,6 +12,14 @@
 
 namespace mutoscope {
 namespace {
+
+// Small blocks would settle in the holes that large ones leave in malloc's heap, which then grows with every weight
+// that is loaded. The sanitizer can only guard blocks that it hands out itself.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t kLeastMappedBytes = INT64_MAX;
+#else
+constexpr int64_t kLeastMappedBytes = int64_t{2} << 20;
+#endif
 
 constexpr std::align_val_t kAlignment{64};
 
@@ -59,7 +69,15 @@ Tensor::Tensor(std::shared_ptr<std::byte> memory, Shape shape, DType dtype, Plac
       present_(true) {}
 
 Tensor Tensor::empty(Shape shape, DType dtype) {
-  auto* memory = static_cast<std::byte*>(operator new(element_count(shape) * size_of(dtype), kAlignment));
+  const int64_t bytes = element_count(shape) * size_of(dtype);
+  if (bytes >= kLeastMappedBytes) {
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw std::bad_alloc();
+    madvise(pages, bytes, MADV_HUGEPAGE);
+    return {
+        {static_cast<std::byte*>(pages), [bytes](std::byte* block) { munmap(block, bytes); }}, std::move(shape), dtype};
+  }
+  auto* memory = static_cast<std::byte*>(operator new(bytes, kAlignment));
   return {{memory, [](std::byte* block) { operator delete(block, kAlignment); }}, std::move(shape), dtype};
 }
 

@@ -10,6 +10,9 @@ namespace mutoscope {
 // picture's shape, and if both are open, the area of `defaults`. Only the picture's shape is read.
 void follow_picture(Request& request, const Tensor& picture, const Request& defaults, const SizeRule& rule);
 
+// The most host memory that reading and resizing a request's pictures takes, before any network loads.
+int64_t bytes_to_read_pictures(const Request& request);
+
 // Whether the picture's shape is so far from the video's that a user would see it stretched or cut.
 bool differs_in_shape(const Tensor& picture, int64_t width, int64_t height);
 

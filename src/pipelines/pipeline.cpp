@@ -12,6 +12,7 @@
 #include "pipelines/chunk_run.h"
 #include "pipelines/downloads.h"
 #include "pipelines/launch.h"
+#include "pipelines/pictures.h"
 #include "pipelines/record.h"
 
 namespace mutoscope {
@@ -218,6 +219,11 @@ class Pipeline::Implementation {
     const int64_t free = seat_.free_bytes() + networks_.loaded_bytes() + held;
     Planner planner(networks_, rank, {options_.max_memory.value_or(free), held, options_.max_memory.has_value()});
     const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
+    if (job != nullptr && on_host) {
+      // Photographs can take more than a small model does.
+      const int64_t picture_bytes = bytes_to_read_pictures(job->settings());
+      if (picture_bytes > 0) planner.add({{.name = "pictures", .peak_bytes = picture_bytes}, 0});
+    }
     if (together) {
       decoding->plan(planner);
       planner.hold_last();
@@ -245,6 +251,7 @@ class Pipeline::Implementation {
     const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
     const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
     std::string remedies = reads_text && !ways_to_shrink.empty() ? "shorten the prompt" : ways_to_shrink;
+    if (largest.name == "pictures") remedies = "scale the pictures down";
     if (bindings_.bytes() > largest.peak_bytes / 4)
       remedies += concat(remedies.empty() ? "" : ", or ", "use fewer adapters, which hold ", bytes(bindings_.bytes()));
     seat_.check_memory(plan, remedies);

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,6 +133,19 @@ def test_a_refusal_gives_the_smallest_budget_that_works(job):
     least = int(re.findall(r"--max-memory to (\d+)MB", refused("generate", *job, "--max-memory", "1M"))[0])
     assert f"to {least}MB" in refused("generate", *job, "--max-memory", f"{least - 1}MB")
     within(least * 10**6, "generate", *job)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [["-m", WAN / "ti2v", *FOX, "-i"], ["-m", LTX / "dev", *FOX, "--sigmas", 1, "--video-frames", 9, "--end-img"]],
+    ids=["wan", "ltx"],
+)
+def test_a_large_photograph_counts_against_the_budget(job):
+    Path("photo.pgm").write_bytes(b"P5\n3000 2000\n255\n" + bytes(range(250)) * 24000)
+    command = ["generate", *job, "photo.pgm", "--no-decode"]
+    message = run(*command, "--max-memory", "150MB", status=2).stderr
+    assert "scale the pictures down" in message
+    within(int(re.findall(r"--max-memory to (\d+)MB", message)[0]) * 10**6, *command)
 
 
 def test_feed_forwards_take_tokens_in_slices(tmp_path):

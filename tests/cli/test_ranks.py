@@ -130,7 +130,7 @@ def test_ranks_stream_their_slices_to_the_same_bits(tmp_path):
     command += [*FOX, "--no-decode", "--type", "f32"]
     plan = report(*command, "--dry-run", "--max-memory", 1, ranks=2)["plan"]
     assert plan["networks"]["transformer"]["streamed_bytes"] > 0
-    tight = made(*command, "--max-memory", plan["peak_bytes"], ranks=2)
+    tight = made(*command, "--max-memory", max(rank["peak_bytes"] for rank in plan["ranks"]), ranks=2)
     assert np.array_equal(tight["latents"], made(*command, ranks=2)["latents"])
 
 
@@ -242,7 +242,6 @@ def test_when_a_rank_is_killed_all_stop_and_leave_nothing(rank, how):
 def test_a_rank_that_fails_in_the_middle_stops_the_others(model):
     model = model.rename(model.with_name("t2v"))
     path = model / "transformer/diffusion_pytorch_model.safetensors"
-    write_sparse(path, {name: values.shape for name, values in read_tensors(path).items()})
     with path.open("r+b") as file:
         file.seek(8 + int.from_bytes(file.read(8), "little"))
         file.write(b"\xff" * (path.stat().st_size - file.tell()))
@@ -285,6 +284,8 @@ def test_a_rank_holds_only_its_slices_even_while_it_loads(tmp_path):
     whole = report(*command, "--dry-run")["plan"]["networks"]["transformer"]["weight_bytes"]
     rest = whole - blocks
     assert all(plan["networks"]["transformer"]["weight_bytes"] - rest < 0.26 * blocks for plan in plans)
+    alone = report(*command)
+    assert alone["peak_bytes"] < alone["plan"]["peak_bytes"]
     program = report(*TINY_WAN, "--no-decode", ranks=4)["peak_bytes"]
     assert report(*command, ranks=4)["peak_bytes"] - program - rest < 0.3 * blocks
 
@@ -335,6 +336,7 @@ def test_without_nccl_they_exchange_through_the_host(gpus):
 
 def test_ranks_do_not_share_a_gpu(gpus, monkeypatch):
     monkeypatch.setenv("SIMULATED_GPU_COUNT", "2")
+    monkeypatch.delenv("SIMULATED_GPU_LOG")
     assert "one rank for each GPU" in refused_on(3, *TINY_WAN, **gpus)
 
 
