@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "core/text.h"
+#include "pipelines/demo.h"
 #include "pipelines/identify.h"
 #include "pipelines/output.h"
 #include "pipelines/record.h"
@@ -48,7 +49,8 @@ void print_record(const ordered_json& record) {
 }  // namespace
 
 int info(const Arguments& arguments, const std::stop_token& stop) {
-  const std::optional<std::string> text = read_record(arguments.file, stop);
+  const std::optional<std::string> text =
+      built_in_model(arguments.file) ? std::nullopt : read_record(arguments.file, stop);
   if (!text) {
     const std::string description = describe_model(arguments.file);
     if (arguments.json) print_json({{"description", description}});

@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "core/text.h"
 #include "formats/safetensors.h"
+#include "hub/name.h"
 #include "pipelines/downloads.h"
 #include "progress.h"
 #include "prompts.h"
@@ -46,21 +47,6 @@ void check_for_a_prompt(const Arguments& arguments) {
     throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
 }
 
-// Changes each name on Hugging Face into a path, which is valid as long as the result is kept.
-std::unique_ptr<Downloads> download(Arguments& arguments, Request& request, const Observer& observer) {
-  auto downloads = std::make_unique<Downloads>(observer);
-  downloads->add_model(arguments.options, parts_to_generate(request, reads_text(arguments.options, request, observer)));
-  downloads->add_network(request.upsampler, "upsampler");
-  downloads->add_network(arguments.rewriter, "rewriter");
-  for (LoraArgument& lora : arguments.loras) downloads->add_network(lora.path, "adapter");
-  const auto check = [&] {
-    check_for_a_prompt(arguments);
-    check_job(arguments.options, request, observer.stop);
-  };
-  arguments.dry_run ? downloads->fetch_outlines() : downloads->fetch(check);
-  return downloads;
-}
-
 // A --lora-at ends whatever use of the same file came before it.
 std::vector<Binding> bindings_of(const Arguments& arguments, Pipeline& pipeline, const Observer& observer) {
   std::vector<LoraArgument> loras = arguments.loras;
@@ -77,6 +63,30 @@ std::vector<Binding> bindings_of(const Arguments& arguments, Pipeline& pipeline,
     bindings.push_back({*adapter, strengths, experts, stages, from_frame.value_or(0)});
   }
   return bindings;
+}
+
+// Changes each name on Hugging Face into a path, which is valid as long as the result is kept.
+std::unique_ptr<Downloads> download(Arguments& arguments, Request& request, const Observer& observer) {
+  auto downloads = std::make_unique<Downloads>(observer);
+  downloads->add_model(arguments.options, parts_to_generate(request, reads_text(arguments.options, request, observer)));
+  downloads->add_network(request.upsampler, "upsampler");
+  downloads->add_network(arguments.rewriter, "rewriter");
+  // An outline's factors are all zero, so the adapters that are still to come are left out of the check.
+  std::vector<LoraArgument> at_hand = arguments.loras;
+  std::erase_if(at_hand, [](const LoraArgument& lora) { return hub::name_in(lora.path).has_value(); });
+  for (LoraArgument& lora : arguments.loras) downloads->add_network(lora.path, "adapter");
+  const auto check = [&] {
+    check_for_a_prompt(arguments);
+    Arguments tried = arguments;
+    tried.loras = at_hand;
+    Pipeline pipeline(tried.options, tried.launch);
+    pipeline.bind(bindings_of(tried, pipeline, {.stop = observer.stop}));
+    pipeline.check(request, {.stop = observer.stop});
+  };
+  World* world = arguments.launch.world;
+  arguments.dry_run ? downloads->fetch_outlines()
+                    : downloads->fetch(check, world == nullptr ? nullptr : world->everyone().get());
+  return downloads;
 }
 
 void print_savings(const Report& report) {

@@ -9,6 +9,7 @@
 #include "adapters/keys.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "pipelines/parts/component.h"
 
 namespace mutoscope {
 namespace {
@@ -48,6 +49,16 @@ int64_t fusing_bytes_of(const AdapterFile& adapter) {
   return kCopies * largest * size_of(DType::f32);
 }
 
+// A transformer keeps the reader's own message, which says how to make an adapter of it.
+AdapterFile read_or_identify(const std::string& path, int64_t most_copied) try {
+  return read_adapter(path, most_copied);
+} catch (const InputError& error) {
+  if (std::string_view(error.what()).find("looks like a checkpoint") == std::string_view::npos) throw;
+  const parts::Contents contents = parts::Contents::read(path);
+  if (contents.components.empty() || contents.components[0].kind->part == "transformer") throw;
+  contents.refuse("--lora needs an adapter");
+}
+
 std::string stem_of(const std::string& path) {
   const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
   return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
@@ -66,7 +77,7 @@ Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& net
 Adapter Bindings::add(const std::string& path, const AdapterOptions& options, int64_t most_copied,
                       const NoteSink& note) {
   check_strength(path, options.strength);
-  AdapterFile file = read_adapter(path, most_copied);
+  AdapterFile file = read_or_identify(path, most_copied);
   const AdapterFile text_part = take_text_layers(file, recipe_);
   Registered registered{file.files, file.source, std::max(fusing_bytes_of(file), fusing_bytes_of(text_part))};
   std::set<std::string> weights;

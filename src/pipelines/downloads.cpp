@@ -7,6 +7,7 @@
 #include "hub/environment.h"
 #include "hub/outline.h"
 #include "pipelines/part_fields.h"
+#include "pipelines/parts/component.h"
 
 namespace mutoscope {
 namespace {
@@ -23,6 +24,27 @@ int64_t missing_bytes_of(const Files& files) {
   return bytes;
 }
 
+bool all_agree(Group* ranks, bool own) {
+  if (ranks == nullptr) return own;
+  const Tensor against = Tensor::zeros({1});
+  against.floats()[0] = own ? 0 : 1;
+  ranks->sum(against);
+  return against.floats()[0] == 0;
+}
+
+bool may_hold(hub::Repository& repository, const std::string& path, const PartNames& parts) {
+  if (repository.is_cached(path) || !hub::can_outline(path)) return true;
+  const Staging staging(fs::temp_directory_path() / "outlines");
+  const std::string outline = staging.folder() + "/weights";
+  try {
+    hub::write_outline(repository, path, outline);
+    return std::ranges::any_of(parts::Contents::read(outline).components,
+                               [&](const parts::Component& found) { return parts.contains(found.kind->part); });
+  } catch (const InputError&) {
+    return true;  // it is reported later, under the file's own name
+  }
+}
+
 }  // namespace
 
 Downloads::Downloads(const Observer& observer) : observer_(observer) {
@@ -34,13 +56,22 @@ void Downloads::add_model(Options& options, const PartNames& needed) {
   if (const std::optional<hub::Name> name = hub::name_in(options.model)) {
     hub::Repository& repository = repository_of(*name);
     items_.push_back({options.model, repository, files_of_model(repository, name->path, needed, options)});
+    if (repository.has(items_.back().files.path) && !needed.contains("transformer"))
+      spare_unless_needed(items_.back(), needed);
   }
   for (const auto& [field, key, part] : kPartFields) {
     // The other parts say what sizes the model has, even if they don't run.
     const bool can_go = part == "text_encoder" || part == "tokenizer" || part == "image_encoder";
-    if (can_go && !needed.contains(part) && hub::name_in(options.*field)) (options.*field).clear();
+    const bool is_idle = !needed.contains(part) && hub::name_in(options.*field);
+    if (is_idle && can_go) (options.*field).clear();
     add_network(options.*field, part);
+    if (is_idle && !can_go) spare_unless_needed(items_.back(), needed);
   }
+}
+
+void Downloads::spare_unless_needed(Item& item, const PartNames& needed) {
+  const auto is_needed = [&](const std::string& path) { return may_hold(item.repository, path, needed); };
+  if (std::ranges::none_of(item.files.weights, is_needed)) item.files.headers.merge(item.files.weights);
 }
 
 void Downloads::add_network(std::string& name, std::string_view part) {
@@ -50,11 +81,10 @@ void Downloads::add_network(std::string& name, std::string_view part) {
   items_.push_back({name, repository, files_of_network(repository, found->path, part)});
 }
 
-void Downloads::fetch(const std::function<void()>& check) {
-  if (items_.empty()) return;
+void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
   const int64_t bytes = missing_bytes_of(wanted(false));
-  hub::check_room(bytes);
-  if (check && bytes > kLargeDownload && missing_bytes_of(wanted(true)) <= kLargeDownload) {
+  if (bytes > 0) hub::check_room(bytes);
+  if (check && all_agree(ranks, bytes > kLargeDownload && missing_bytes_of(wanted(true)) <= kLargeDownload)) {
     fetch_outlines();
     check();
   }
@@ -150,12 +180,6 @@ std::string downloaded(std::string name, std::string_view part, const Observer& 
   return name;
 }
 
-Plan check_job(Options options, const Request& request, const std::stop_token& stop) {
-  options.backend = "reference";
-  options.type = "auto";
-  return Pipeline(options).plan(request, {.stop = stop}).plan;
-}
-
 bool reads_text(const Options& options, const Request& request, const Observer& observer) {
   if (request.inputs.empty() || !request.prompt_changes.empty()) return true;
   const Safetensors given = read_safetensors(File::open(request.inputs));
@@ -166,14 +190,16 @@ bool reads_text(const Options& options, const Request& request, const Observer& 
 
   // Only the model knows whether these settings use a negative prompt, so the job is planned without the encoder.
   Options outlined = options;
+  outlined.backend = "reference";  // so as to touch no device
+  outlined.type = "auto";
   Request tried = request;
   Downloads downloads({.stop = observer.stop});
   downloads.add_model(outlined, parts_to_generate(request, false));
   downloads.add_network(tried.upsampler, "upsampler");
   try {
     downloads.fetch_outlines();
-    return std::ranges::count(check_job(outlined, tried, observer.stop).networks, "text_encoder",
-                              &Plan::Network::name) > 0;
+    const Plan plan = Pipeline(outlined).plan(tried, {.stop = observer.stop}).plan;
+    return std::ranges::count(plan.networks, "text_encoder", &Plan::Network::name) > 0;
   } catch (const InputError&) {
     return true;
   }

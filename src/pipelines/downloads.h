@@ -4,6 +4,7 @@
 
 #include "formats/staging.h"
 #include "pipelines/needed_files.h"
+#include "ranks/group.h"
 
 namespace mutoscope {
 
@@ -16,8 +17,9 @@ class Downloads {
   void add_model(Options& options, const PartNames& needed);
   void add_network(std::string& name, std::string_view part);
 
-  // Before a large download the paths lead to outlines, and `check` can refuse the job.
-  void fetch(const std::function<void()>& check = {});
+  // Before a large download the paths lead to outlines, and `check` can refuse the job. Either all of `ranks` check
+  // or none does, so they may do it together.
+  void fetch(const std::function<void()>& check = {}, Group* ranks = nullptr);
   // Of weights that are not in the cache, takes the headers alone.
   void fetch_outlines();
 
@@ -30,6 +32,8 @@ class Downloads {
   using Wanted = std::set<std::pair<hub::Repository*, std::string>>;
 
   hub::Repository& repository_of(const hub::Name& name);
+  // Makes do with the headers of its weights, unless they show that a needed part is in there.
+  static void spare_unless_needed(Item& item, const PartNames& needed);
   // All that must come whole.
   Wanted wanted(bool outlining) const;
   void download(const Wanted& files) const;
@@ -45,8 +49,6 @@ class Downloads {
 Options downloaded(Options options, const Observer& observer);
 std::string downloaded(std::string name, std::string_view part, const Observer& observer);
 
-// Plans it, and so finds its mistakes, without touching a device.
-Plan check_job(Options options, const Request& request, const std::stop_token& stop);
 // Whether the job runs the text encoder, for want of some embeddings.
 bool reads_text(const Options& options, const Request& request, const Observer& observer);
 

@@ -6,6 +6,9 @@
 
 #include "adapters/adapter_file.h"
 #include "core/text.h"
+#include "formats/compressed.h"
+#include "formats/gguf.h"
+#include "formats/torch_file.h"
 #include "mutoscope/error.h"
 #include "pipelines/demo.h"
 #include "pipelines/parts/given.h"
@@ -141,9 +144,28 @@ std::string describe_makers_folder(const std::string& path) {
   return listing(path, "a Wan model, as its makers publish it", lines, "-m");
 }
 
+// By its name too, so that a damaged one gets its reader's message.
+bool is_weights(const File& file) {
+  const auto is_its_ending = [&](std::string_view ending) { return file.name().ends_with(ending); };
+  return std::ranges::any_of(std::array{".safetensors", ".gguf", ".zst", ".index.json"}, is_its_ending) ||
+         std::ranges::any_of(kTorchEndings, is_its_ending) || file.contents().substr(0, 9).rfind('{') == 8 ||
+         is_gguf(file) || is_torch_file(file) || is_compressed(file);
+}
+
+std::string describe_file(const File& file) {
+  if (is_weights(file)) return describe_weights(file.name());
+  file.refuse_failed_download();
+  if (!file.name().ends_with(".model") && !file.name().ends_with("tokenizer.json"))
+    file.refuse("is not a video that Mutoscope made, a file of weights or a tokenizer");
+  const Tokenizer readable(file);
+  return listing(file.name(), "a tokenizer", {}, "--tokenizer");
+}
+
 }  // namespace
 
 std::string describe_model(const std::string& path) {
+  if (std::error_code error; !built_in_model(path) && !std::filesystem::is_directory(path, error))
+    return describe_file(File::open(path));
   const Folder folder = built_in_model(path).value_or(Folder(path));
   if (folder.has("model_index.json")) return describe_diffusers_folder(folder);
   if (folder.has("adapter_config.json")) return describe_adapter(path);

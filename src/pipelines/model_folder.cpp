@@ -74,20 +74,32 @@ void check_t5(const Component& t5, bool needs_umt5) {
                           needs_umt5 ? "umT5-XXL for Wan" : "T5-XXL 1.1 for MAGI-1"));
 }
 
+// A job may have come without the weights that it doesn't run. One that runs them is told what is wrong then.
+std::optional<Contents> if_readable(const ModelFolder& model, std::string_view name) {
+  Checkpoint weights;
+  try {
+    weights = model.checkpoint(name);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  return Contents::of(std::move(weights));
+}
+
 Json json_of(const Config& config, const std::string& source) { return Json::parse(config.dump(), source); }
 
 }  // namespace
 
 ModelFolder::ModelFolder(const Options& options)
     : folder_(options.model), index_(Json::parse("null", "")), config_file_(options.config) {
-  if (std::optional<magi::Found> found = magi::find_parts(options)) {
+  const Options named = parts::with_subfolders(options);
+  if (std::optional<magi::Found> found = magi::find_parts(named)) {
     std::tie(folder_, parts_, config_file_) = std::tie(found->folder, found->parts, found->config_file);
-    replace_magi_parts(options);
+    replace_magi_parts(named);
   } else if (parts::is_makers_folder(options.model)) {
     parts_.emplace("tokenizer", Part{folder_ / "google" / "umt5-xxl"});
-    assemble(parts::with_makers_files(options));
+    assemble(parts::with_makers_files(named));
   } else {
-    assemble(options);
+    assemble(named);
   }
 }
 
@@ -192,9 +204,10 @@ void ModelFolder::assemble(const Options& options) {
   for (const std::string name : {"transformer", "text_encoder", "image_encoder", "vae", "audio_vae", "vocoder"}) {
     const std::string own = name == "transformer" && has("transformer_2") ? "transformer_2" : name;
     if (!given.config_of(name) || given.find(name) != nullptr || !has(own)) continue;
-    const Contents contents = Contents::of(checkpoint(own));
-    if (contents.components.empty()) contents.refuse("Download the model again, whole");
-    given.components.emplace(name, contents.components[0]);
+    const std::optional<Contents> contents = if_readable(*this, own);
+    if (!contents) continue;
+    if (contents->components.empty()) contents->refuse("Download the model again, whole");
+    given.components.emplace(name, contents->components[0]);
   }
 
   install_transformers(given);
@@ -279,8 +292,8 @@ void ModelFolder::install_connectors(const Given& given) {
   for (const char* name : {"connectors", "projection"}) {
     if (const Component* half = given.find(name)) halves.push_back(*half);
   }
-  if (halves.size() == 1 && has("connectors")) {
-    for (const Component& own : Contents::of(checkpoint("connectors")).components) {
+  if (const auto contents = halves.size() == 1 ? if_readable(*this, "connectors") : std::nullopt) {
+    for (const Component& own : contents->components) {
       if (own.kind != halves[0].kind) halves.push_back(own);
     }
   }
@@ -330,6 +343,10 @@ void ModelFolder::choose_tokenizer(const Options& options, const Given& given) {
     parts_.insert_or_assign("tokenizer", Part{Folder(options.tokenizer)});
   } else if (const fs::path path = options.tokenizer; path.filename() == "tokenizer.json") {
     parts_.insert_or_assign("tokenizer", Part{Folder(fs::absolute(path).parent_path())});  // for the config beside it
+  } else if (path.extension() == ".gguf" || path.extension() == ".safetensors") {
+    const Contents contents = Contents::read(options.tokenizer);
+    if (!Tokenizer::is_in(contents.whole)) contents.refuse("It has no tokenizer in it for --tokenizer");
+    tokenizer_ = contents.whole;
   } else if (!options.tokenizer.empty()) {
     tokenizer_ = File::open(options.tokenizer);
   } else if (given.tokenizer) {

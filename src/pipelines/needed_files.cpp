@@ -104,7 +104,8 @@ class Chooser {
       // Sizes and defaults follow from the configs of networks that don't run, too.
       if (needed.contains(part) || (part != "text_encoder" && part != "tokenizer")) add_small(place, {"config.json"});
       const auto replaces = [&](const PartField& field) {
-        return field.part == part && !(options.*field.path).empty();
+        // --audio-vae may hold only the vocoder.
+        return field.part == part && part != "audio_vae" && !(options.*field.path).empty();
       };
       if (std::ranges::any_of(kPartFields, replaces)) continue;
       if (needed.contains(part)) {
@@ -121,7 +122,10 @@ class Chooser {
 
   NeededFiles network(std::string_view part) {
     if (repository_.has(files_.path)) return one_file();
-    if (repository_.has(joined(files_.path, kIndex))) enter_subfolder_of(part);
+    if (const std::string top = files_.path; repository_.has(joined(top, kIndex))) {
+      enter_subfolder_of(part);
+      if (files_.path != top && (part == "text_encoder" || part == "audio_vae")) return with_companion(top, part);
+    }
     const std::string& folder = files_.path;
     if (part == "tokenizer") {
       if (!add_tokenizer(folder)) repository_.refuse_missing(joined(folder, "tokenizer.json"));
@@ -134,6 +138,17 @@ class Chooser {
   }
 
  private:
+  // These two come with a second subfolder, so the path leads to the top.
+  NeededFiles with_companion(const std::string& top, std::string_view part) {
+    network(part);
+    if (part == "text_encoder") add_tokenizer(joined(top, "tokenizer"));
+    if (part == "audio_vae" && add_weights(joined(top, "vocoder"), files_.weights))
+      add_small(joined(top, "vocoder"), {"config.json"});
+    add_small(top, {kIndex});
+    files_.path = top;
+    return files_;
+  }
+
   bool has_makers_layout() const {
     const std::string& top = files_.path;
     return std::ranges::any_of(kMakersPlaces, [&](const Place& place) {
@@ -152,6 +167,7 @@ class Chooser {
     const bool has_two = repository_.has_folder(joined(files_.path, "transformer_2"));
     if (part == "transformer" && has_two) part = "transformer_2";
     if (part == "high_noise") part = "transformer";
+    if (part == "projection") part = "connectors";
     if (part == "upsampler") part = "latent_upsampler";
     if (const std::string folder = joined(files_.path, std::string(part)); repository_.has_folder(folder))
       files_.path = folder;
@@ -240,7 +256,7 @@ PartNames parts_to_decode() { return {"vae", "audio_vae", "vocoder"}; }
 
 PartNames parts_to_generate(const Request& request, bool reads_text) {
   PartNames parts = request.decode ? parts_to_decode() : PartNames();
-  parts.insert({"transformer", "high_noise", "connectors"});
+  parts.insert({"transformer", "high_noise", "connectors", "projection"});
   if (reads_text) parts.insert({"text_encoder", "tokenizer"});
   if (!request.init_image.empty() || !request.end_image.empty()) parts.insert({"image_encoder", "vae"});
   // The upsampler works on latents whose scaling the VAE has undone.

@@ -9,11 +9,13 @@ import subprocess
 import time
 from pathlib import Path
 
+import forms
 import numpy as np
 import pytest
 from mock_hub import COMMIT, MockHub, entry_of
 from outputs import interrupt
 from support import BUILD, FOX, LTX, MAGI, PROGRAM, ROOT, WAN, made, read_tensors, report, run, write_tensors
+from test_single_files import LTX_JOB, assert_same, comfy_wan, kijai_ltx, ltx_parts, scale_of, write_json
 
 TINY = ["generate", *FOX, "-m", "acme/wan"]
 TRANSFORMER = "transformer/diffusion_pytorch_model.safetensors"
@@ -203,15 +205,101 @@ def test_a_dry_run_reads_the_start_of_an_archive_and_refuses_a_large_pickle(hub)
     assert "without all 11 GB of it" in failure(*TINY, "--dry-run", "--t5xxl", "acme/parts/t5.pth")
 
 
-def test_a_large_download_waits_until_the_job_is_checked(hub):
+def make_large(hub, name, model):
     spare = {"encoder.spare.weight": np.zeros(63_000_000, np.float32)}
-    write_tensors("vae.safetensors", read_tensors(WAN / "t2v" / VAE) | spare)
-    hub.put("acme/wan", VAE, Path("vae.safetensors").read_bytes())
+    write_tensors("vae.safetensors", read_tensors(model / VAE) | spare)
+    hub.put(name, VAE, Path("vae.safetensors").read_bytes())
     Path("vae.safetensors").unlink()
-    assert "unipc or euler" in failure(*TINY, "--sampling-method", "dpm")
+
+
+def test_a_large_download_waits_until_the_job_is_checked(hub):
+    make_large(hub, "acme/wan", WAN / "t2v")
+    for flags, words in [
+        (["--sampling-method", "dpm"], "unipc or euler"),
+        (["--max-memory", "1M"], "Raise --max-memory"),
+        (["--lora", "typo.safetensors"], "no such file"),
+        (["--lora", LTX / "comfy.safetensors"], "comfy.safetensors"),
+        (["-o", "nowhere/fox.safetensors"], "nowhere"),
+    ]:
+        assert words in failure(*TINY, *flags)
     assert None not in hub.ranges_of(VAE)
-    assert np.array_equal(made(*TINY)["video"], made(*TINY, "-m", WAN / "t2v")["video"])
+    job = [*TINY, "--lora", LORA]
+    assert_same(made(*job), made(*job, "-m", WAN / "t2v"))
     shutil.rmtree(cache())
+
+
+def test_ranks_check_a_large_download_together(hub):
+    if not shutil.which("mpirun") or not (BUILD / "lib/libmutoscope-mpi.so").exists():
+        pytest.skip("there is no Open MPI")
+    hub.put_folder("acme/ltx", LTX / "distilled")
+    make_large(hub, "acme/ltx", LTX / "distilled")
+    job = [
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "-n",
+        2,
+        PROGRAM,
+        *LTX_JOB,
+        "-m",
+        "acme/ltx",
+        "-o",
+        "a.safetensors",
+    ]
+    assert "Raise --max-memory" in run(*job, "--max-memory", "1M", program="mpirun", status=2).stderr
+    assert None not in hub.ranges_of(VAE)
+    run(*job, program="mpirun")
+    assert hub.ranges_of(VAE).count(None) == 1
+    shutil.rmtree(cache("acme--ltx"))
+
+
+def test_what_describes_an_idle_part_does_not_need_its_weights(hub):
+    run(*TINY, "--config", write_json("scale.json", {"vae": scale_of(WAN / "t2v")}), "--no-decode")
+    assert "vae" not in weights_fetched(hub)
+    model = LTX / "distilled"
+    hub.put_folder("acme/ltx", model)
+    expected = made(*LTX_JOB, "-m", model)
+    shutil.move("made.safetensors", "latents.safetensors")
+    decoded = made("decode", "latents.safetensors", "--type", "f32", "-m", "acme/ltx", *kijai_ltx(model)[:2])
+    assert np.array_equal(decoded["video"], expected["video"])
+    assert "connectors" not in weights_fetched(hub)
+
+
+def test_a_given_vocoder_leaves_the_models_audio_vae(hub):
+    model = LTX / "distilled"
+    hub.put_folder("acme/ltx", model)
+    vocoder = forms.save("vocoder.safetensors", forms.ltx_vocoder(model / "vocoder"))
+    assert_same(made(*LTX_JOB, "-m", "acme/ltx", "--audio-vae", vocoder), made(*LTX_JOB, "-m", model))
+
+
+def test_a_named_file_comes_whole_only_if_a_part_in_it_runs(hub):
+    for name in comfy_wan(WAN / "t2v")[1::2]:
+        hub.put("acme/parts", name, Path(name).read_bytes())
+    run(*TINY, "--no-decode", "--vae", "acme/parts/vae.safetensors", "-o", "latents.safetensors")
+    decode = ["decode", "latents.safetensors", "--type", "f32"]
+    for flag in ("-m", "--diffusion-model"):
+        run(*decode, flag, "acme/parts/transformer.safetensors", "--vae", "vae.safetensors")
+    assert None not in hub.ranges_of("vae.safetensors") + hub.ranges_of("transformer.safetensors")
+
+    model = LTX / "distilled"
+    transformer, _, vae, audio = ltx_parts(model)
+    whole = forms.save("all.safetensors", transformer | forms.under("vae.", vae) | audio, forms.ltx_config(model))
+    hub.put("acme/all", whole, Path(whole).read_bytes())
+    expected = made(*LTX_JOB, "-m", model)
+    shutil.move("made.safetensors", "latents.safetensors")
+    assert np.array_equal(made(*decode, "--diffusion-model", "acme/all")["video"], expected["video"])
+
+
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_part_flag_takes_its_part_of_a_diffusers_model(hub, is_local):
+    hub.put_folder("acme/ltx", LTX / "distilled")
+    wan, ltx = (WAN / "t2v", LTX / "distilled") if is_local else ("acme/wan", "acme/ltx")
+    job = ["generate", *FOX]
+    assert_same(made(*job, *comfy_wan(WAN / "t2v")[:2], "--vae", wan, "--t5xxl", wan), made(*job, "-m", WAN / "t2v"))
+    flags = [*kijai_ltx(LTX / "distilled")[:4], "--audio-vae", ltx, "--llm", ltx, "--embeddings-connectors", ltx]
+    assert_same(made(*LTX_JOB, *flags), made(*LTX_JOB, "-m", LTX / "distilled"))
+    assert "transformer" not in weights_fetched(hub)
+    if is_local:
+        assert "with no 'audio_vae'" in failure(*LTX_JOB, *flags, "--audio-vae", wan)
 
 
 def test_free_space_is_checked_first(hub):

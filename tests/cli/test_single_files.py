@@ -288,8 +288,27 @@ def test_a_wrong_file_is_named_as_what_it_is():
         ([*ltx, "--vae", "audio_vae.safetensors"], "is LTX's audio VAE, which goes to --audio-vae"),
         ([*ltx, "--vae", LTX.parent / "ltx2_options/upsampler"], "which goes to --upsampler"),
         ([*LTX_JOB, "-m", LTX / "dev", "--diffusion-model", "transformer.safetensors"], "a part of Wan"),
+        ([*wan, "--lora", "vae.safetensors"], "is the Wan 2.1 VAE, which goes to --vae. --lora needs"),
+        ([*ltx, "--upsampler", "video_vae.safetensors"], "is LTX's video VAE, which goes to --vae. --upsampler needs"),
+        ([*wan, "--tokenizer", "vae.safetensors"], "It has no tokenizer in it"),
     ]:
         assert words in refused(*command)
+
+
+def test_info_knows_what_is_not_one_file_of_weights():
+    Path("spiece.model").write_bytes(forms.spiece_model(T2V / "tokenizer"))
+    for tokenizer in ("spiece.model", T2V / "tokenizer/tokenizer.json"):
+        assert "It goes to --tokenizer" in run("info", tokenizer).stdout
+    Path("photo.jpg").write_bytes(b"\xff\xd8\xff\xe0\0\x10JFIF" + bytes(100))
+    assert "is not a video that Mutoscope made, a file of weights" in refused("info", "photo.jpg")
+    assert "demo: a diffusers folder" in run("info", "demo").stdout
+    shards = sorted((WAN / "t2v_odd_heads/transformer").glob("*-of-*"))
+    assert {"one shard of several" in run("info", shard).stdout for shard in shards} == {True}
+
+
+def test_the_tokenizer_may_be_that_of_a_text_encoders_file():
+    t5 = save_gguf("t5.gguf", forms.llama_t5(T2V / "text_encoder"), forms.gguf_tokenizer(T2V / "tokenizer"))
+    assert_same(made(*WAN_JOB, "-m", T2V, "--tokenizer", t5), made(*WAN_JOB, "-m", T2V))
 
 
 def test_the_t5_of_other_models_is_not_taken_for_umt5():

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "pipelines/ltx2/pictures.h"
+#include "pipelines/parts/component.h"
 #include "pipelines/pictures.h"
 
 namespace mutoscope::ltx2 {
@@ -138,6 +139,8 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, const 
     add_stage({grid[0], 2 * grid[1], 2 * grid[2]}).schedule =
         given_schedule("--stage-two-sigmas", request.stage_two_sigmas, settings.scheduler);
     settings.upsampler = open_upsampler(request.upsampler);
+    if (const auto contents = parts::Contents::of(*settings.upsampler); !contents.components.empty())
+      contents.refuse("--upsampler needs LTX's latent upsampler");
   }
   give_to_stages(pictures, settings, note);
   return settings;

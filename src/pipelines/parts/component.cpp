@@ -62,7 +62,15 @@ constexpr auto kOthers = std::to_array<Other>({
     {"latents", "saved latents", "`mutoscope decode`"},
 });
 
+// As in model-00002-of-00007.safetensors.
+bool is_one_shard(const Checkpoint& whole) {
+  const std::string name = fs::path(whole.name).filename();
+  return whole.files.contains(whole.name) && name.find("-of-00") != std::string::npos &&
+         name.find("-of-00001") == std::string::npos;
+}
+
 Other other_in(const Checkpoint& whole) {
+  if (is_one_shard(whole)) return {"", "one shard of several, which are named by their folder or their index", ""};
   for (const Other& other : kOthers) {
     if (!prefixes_of(whole, other.mark).empty()) return other;
   }
@@ -182,6 +190,7 @@ Contents Contents::read(const Folder& folder) {
 }
 
 Contents Contents::of(Checkpoint whole) {
+  if (is_one_shard(whole)) return {std::move(whole), {}};
   Checkpoint empty{whole.name, {}, whole.files, whole.is_plain};
   for (auto& [path, metadata] : empty.files)
     std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("tokenizer."); });

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "mutoscope/error.h"
 #include "pipelines/demo.h"
+#include "pipelines/part_fields.h"
 #include "text/tokenizer.h"
 
 namespace mutoscope::parts {
@@ -36,6 +37,18 @@ constexpr auto kSlots = std::to_array<Slot>({
 bool is_file(const std::string& path) {
   std::error_code error;
   return fs::exists(path, error) && !fs::is_directory(path, error);
+}
+
+bool is_diffusers_folder(const std::string& path) { return !path.empty() && Folder(path).has("model_index.json"); }
+
+std::string subfolder_of(const std::string& model, std::string_view part) {
+  const Folder folder(model);
+  if (part == "transformer" && folder.has_folder("transformer_2")) part = "transformer_2";
+  if (part == "high_noise") part = "transformer";
+  if (part == "projection") part = "connectors";
+  if (!folder.has_folder(std::string(part)))
+    throw InputError(concat(model, ": is a diffusers model with no ", quote(part), ". Name one that has that part"));
+  return (folder / part).path();
 }
 
 // The first of its files whose name has these letters.
@@ -104,7 +117,12 @@ Given Given::read(const Options& options) {
   Given given;
   if (!options.config.empty()) given.config = read_config(options.config);
   for (const Slot& slot : kSlots) {
-    if (!(options.*slot.path).empty()) add_slot(given, slot, options.*slot.path);
+    const std::string& path = options.*slot.path;
+    if (slot.path == &Options::audio_vae && is_diffusers_folder(path)) {
+      for (const char* part : {"audio_vae", "vocoder"}) add_slot(given, slot, subfolder_of(path, part));
+    } else if (!path.empty()) {
+      add_slot(given, slot, path);
+    }
   }
   if (built_in_model(options.model) || !is_file(options.model)) return given;
   const Contents contents = Contents::read(options.model);
@@ -121,6 +139,18 @@ const Component* Given::find(const std::string& part) const {
 
 std::optional<Statement> Given::config_of(std::string_view part) const {
   return config ? config->section(part) : std::nullopt;
+}
+
+Options with_subfolders(Options options) {
+  for (const auto& [field, key, part] : kPartFields) {
+    std::string& path = options.*field;
+    if (part == "config" || part == "audio_vae" || !is_diffusers_folder(path)) continue;
+    if (const Folder tokenizer = Folder(path) / "tokenizer";
+        part == "text_encoder" && options.tokenizer.empty() && Tokenizer::is_in(tokenizer))
+      options.tokenizer = tokenizer.path();
+    path = subfolder_of(path, part);
+  }
+  return options;
 }
 
 bool is_makers_folder(const std::string& path) {

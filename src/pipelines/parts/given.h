@@ -27,6 +27,9 @@ struct Given {
   std::optional<Checkpoint> tokenizer;
 };
 
+// Where a part's flag names a whole diffusers model, names that part's subfolder. --audio-vae stays, as it takes two.
+Options with_subfolders(Options options);
+
 // Whether a folder is laid out as Wan's makers publish them.
 bool is_makers_folder(const std::string& path);
 // Names that folder's files for the parts that are not given.
