@@ -223,7 +223,7 @@ def test_a_large_download_waits_until_the_job_is_checked(hub):
     ]:
         assert words in failure(*TINY, *flags)
     assert None not in hub.ranges_of(VAE)
-    job = [*TINY, "--lora", LORA]
+    job = [*TINY, "--lora", LORA.with_name("kohya.safetensors")]
     assert_same(made(*job), made(*job, "-m", WAN / "t2v"))
     shutil.rmtree(cache())
 
