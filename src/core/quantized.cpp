@@ -9,11 +9,11 @@ namespace {
 template <DType Type>
 [[gnu::flatten]] void decode_as(const uint8_t* blocks, int64_t first, int64_t count, float* __restrict to) {
   constexpr unsigned kRun = 16;
-  const int64_t length = block_length_of(Type);
+  const auto length = static_cast<unsigned>(block_length_of(Type));
   const int64_t size = size_of(Type);
   Block block{blocks + first / length * size};
   for (auto i = static_cast<unsigned>(first % length); count > 0;) {
-    const int64_t taken = i % kRun == 0 && count >= kRun ? kRun : 1;
+    const unsigned taken = i % kRun == 0 && count >= int64_t{kRun} ? kRun : 1;
     if (taken == kRun) {
 #pragma GCC unroll 16
       for (unsigned j = 0; j < kRun; ++j) to[j] = element(Type, block, i / kRun % 16 * kRun + j);

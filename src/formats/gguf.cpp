@@ -1,7 +1,6 @@
 #include "formats/gguf.h"
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
@@ -50,7 +49,7 @@ class Reader {
   template <typename Number>
   Number number() {
     Number value{};
-    std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
+    bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 
@@ -85,7 +84,7 @@ class Reader {
     const auto axes = number<uint32_t>();
     if (axes > kMostAxes) refuse(concat(quote(name), " has ", axes, " axes"));
     Shape shape(axes);
-    std::generate(shape.rbegin(), shape.rend(), [this] { return number<int64_t>(); });
+    for (size_t axis = axes; axis > 0; --axis) shape[axis - 1] = number<int64_t>();
     const auto type = number<uint32_t>();
     const std::optional<DType> dtype = type_numbered(type);
     if (!dtype) {

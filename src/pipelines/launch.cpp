@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kMostRanks = 1024;
 
 std::string counted(int64_t count, std::string_view thing) {
-  return concat(count, " ", thing, count == 1 ? "" : thing.ends_with('s') ? "es" : "s");
+  const char* plural = thing.ends_with('s') ? "es" : "s";
+  return concat(count, " ", thing, count == 1 ? "" : plural);
 }
 
 // "1, 2 or 4"

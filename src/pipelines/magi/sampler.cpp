@@ -146,6 +146,7 @@ void Sampler::take_round(int64_t round, const Hooks& hooks) {
 
   // FlowCache, which keeps increments, is for models with one pass.
   std::vector<Tensor> increments;
+  increments.reserve(visits.size());
   for (const auto [index, step] : visits) increments.push_back(chunks_.at(index).increment);
   network_.weights.ranks().sum_over_passes(ops_, increments);
   for (const auto [index, step] : visits) {
