@@ -6,8 +6,8 @@
 
 namespace mutoscope {
 
-// A matrix that stays quantised in memory, and is decoded for each product. That takes about a hundredth of the
-// product's time at a few thousand tokens, and lets every type use the same fast kernels.
+// A matrix that stays quantised in memory, and is decoded for each product. That takes little beside the
+// product itself at a few thousand tokens, and lets every type use the same fast kernels.
 class QuantizedMatrix {
  public:
   // The memory that it would take, or nothing if no piece is quantised or its blocks straddle rows.
