@@ -35,6 +35,10 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(archive_libraries REQUIRED IMPORTED_TARGET libdeflate libzstd)
 find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
+if(MUTOSCOPE_FFMPEG)
+  file(MAKE_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+  file(CREATE_LINK "${MUTOSCOPE_FFMPEG}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ffmpeg" SYMBOLIC)
+endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl)|hub/curl)/")
@@ -44,8 +48,6 @@ target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Thr
                                 PRIVATE Eigen3::Eigen PkgConfig::text_libraries PkgConfig::archive_libraries
                                         ${CMAKE_DL_LIBS})
 target_compile_options(mutoscope PRIVATE -fno-semantic-interposition)
-set_source_files_properties(src/formats/ffmpeg.cpp
-  PROPERTIES COMPILE_DEFINITIONS MUTOSCOPE_BUILD_FFMPEG="${MUTOSCOPE_FFMPEG}")
 set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_NO_DEBUG)
 # Plain loops over elements, which -O2 leaves scalar.
 set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/adapters/delta.cpp src/adapters/patching.cpp
@@ -69,9 +71,9 @@ if(MUTOSCOPE_CPU)
   add_library(mutoscope-cpu SHARED ${cpu_sources})
   target_link_libraries(mutoscope-cpu PUBLIC mutoscope hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
   target_compile_options(mutoscope-cpu PRIVATE -fno-semantic-interposition)
-  # AVX-512, AVX2 and the baseline. Every further target would be compiled for no gain.
+  # AVX-512 with and without VNNI, AVX2 and the baseline. Every further target would be compiled for no gain.
   target_compile_definitions(mutoscope-cpu PUBLIC
-    "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
+    "HWY_DISABLED_TARGETS=~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
   add_dependencies(mutoscope-cli mutoscope-cpu)
 endif()
 

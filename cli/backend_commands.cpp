@@ -4,6 +4,7 @@
 
 #include "backends/benchmark.h"
 #include "backends/conformance.h"
+#include "backends/peaks.h"
 #include "backends/select.h"
 #include "commands.h"
 #include "core/text.h"
@@ -42,24 +43,25 @@ int selftest(const Arguments& arguments, const std::stop_token& stop) {
 int bench(const Arguments& arguments, const std::stop_token& stop) {
   Ops ops = ops_of(arguments.options, stop);
   const std::vector<Measurement> measurements = measure_kernels(ops, arguments.filter);
-  const double peak = ops.backend().peak_flops(ops.type());
+  Peaks peaks(ops.backend());
+  const double peak = peaks[ops.eight_bit().value_or(ops.type())];
   print_notes(ops.backend());
   if (arguments.json) {
     nlohmann::ordered_json kernels = nlohmann::ordered_json::object();
-    for (const auto& [name, seconds, flops, passes, bandwidth] : measurements) {
+    for (const auto& [name, seconds, flops, type, passes, bandwidth] : measurements) {
       kernels[name] = {{"seconds", seconds}, {flops > 0 ? "flops" : "passes", flops > 0 ? flops : passes}};
       if (flops == 0) kernels[name]["bandwidth"] = bandwidth;
     }
     print_json({{"backend", ops.backend().name()},
                 {"device", ops.backend().device()},
-                {"type", name_of(ops.type())},
+                {"type", ops.type_name()},
                 {"peak_flops", peak},
                 {"kernels", kernels}});
     return 0;
   }
-  std::cout << ops.backend().device() << ", " << name_of(ops.type()) << ", peak " << format_flops(peak) << "/s\n"
+  std::cout << ops.backend().device() << ", " << ops.type_name() << ", peak " << format_flops(peak) << "/s\n"
             << std::fixed;
-  for (const auto& [name, seconds, flops, passes, bandwidth] : measurements) {
+  for (const auto& [name, seconds, flops, type, passes, bandwidth] : measurements) {
     std::cout << std::left << std::setw(22) << name << std::right << std::setw(9) << std::setprecision(2)
               << seconds * 1000 << " ms  ";
     if (flops == 0) {
@@ -67,7 +69,7 @@ int bench(const Arguments& arguments, const std::stop_token& stop) {
                 << "/s";
     }
     if (flops > 0) std::cout << format_flops(flops / seconds) << "/s";
-    if (flops > 0 && peak > 0) std::cout << ", " << std::lround(100 * flops / seconds / peak) << "% of peak";
+    if (flops > 0 && peak > 0) std::cout << ", " << std::lround(100 * flops / seconds / peaks[type]) << "% of peak";
     std::cout << '\n';
   }
   return 0;

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "backends/ops.h"
-#include "lora_arguments.h"
 #include "mutoscope/pipeline.h"
+#include "pipelines/lora_arguments.h"
 #include "pipelines/rewriter.h"
 
 namespace mutoscope::cli {

@@ -1,26 +1,18 @@
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "adapters/match.h"
 #include "adapters/tools.h"
-#include "adapters/writer.h"
 #include "commands.h"
 #include "core/text.h"
-#include "pipelines/demo.h"
+#include "pipelines/adapter_tools.h"
 #include "report.h"
 
 namespace mutoscope::cli {
 namespace {
 
 using nlohmann::ordered_json;
-
-std::optional<BaseModel> open_model(const std::string& path) {
-  if (path.empty()) return std::nullopt;
-  const std::optional<Folder> demo = built_in_model(path);
-  return demo ? BaseModel::open(*demo) : BaseModel::open(path);
-}
 
 std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras) {
   if (loras.empty()) throw InputError("no adapter is given. Name at least one file");
@@ -38,20 +30,6 @@ ToolOptions options_of(const Arguments& arguments) {
           [](const std::string& text) { std::cerr << "note: " << text << '\n'; }};
 }
 
-int64_t rank_of(const Arguments& arguments) {
-  const int64_t rank = arguments.tool.rank.value_or(kAnyRank);
-  if (rank < 1) throw InputError(concat("--rank is ", rank, ", but must be at least 1"));
-  return rank;
-}
-
-DType save_dtype_named(const std::string& name) {
-  const std::map<std::string, DType> types{{"float32", DType::f32}, {"fp32", DType::f32},      {"float16", DType::f16},
-                                           {"fp16", DType::f16},    {"bfloat16", DType::bf16}, {"bf16", DType::bf16}};
-  if (const auto type = types.find(ascii_lowercase(name)); type != types.end()) return type->second;
-  throw InputError(
-      concat("--save_dtype ", quote(name), " is unknown. Use float32, fp32, float16, fp16, bfloat16 or bf16"));
-}
-
 void print_written(const Arguments& arguments, const ToolResult& result, std::string_view layers) {
   std::cout << "wrote " << arguments.request.output << " (" << result.tensors << " tensors, " << result.layers << " "
             << layers << ")\n";
@@ -59,38 +37,6 @@ void print_written(const Arguments& arguments, const ToolResult& result, std::st
   std::cout << std::setprecision(3) << "relative error at rank " << *arguments.tool.rank << ": " << result.error;
   if (!result.worst_layer.empty()) std::cout << "; worst " << result.worst_error << ", in " << result.worst_layer;
   std::cout << '\n';
-}
-
-ordered_json describe(const AdapterFile& adapter) {
-  std::map<std::string, int64_t> kinds;
-  std::set<int64_t> ranks;
-  std::set<float> scales;
-  std::set<std::string> types;
-  ordered_json layers = ordered_json::array();
-  for (const auto& [path, leaf, style, delta] : adapter.changes) {
-    const int64_t rank = std::max(delta.first.rank(), delta.second.rank());
-    ++kinds[std::string(delta.kind_name())];
-    if (rank > 0) ranks.insert(rank);
-    if (delta.is_product()) scales.insert(delta.scale);
-    types.emplace(name_of((delta.first.up ? delta.first.up : delta.first.down).dtype()));
-    layers.push_back({{"path", path},
-                      {"tensor", ending_of(leaf).substr(1)},
-                      {"kind", delta.kind_name()},
-                      {"shape", delta.shape()},
-                      {"rank", rank},
-                      {"scale", delta.scale}});
-  }
-  return {{"file", adapter.name},
-          {"dialect", Dialect::of(adapter).name},
-          {"bytes", adapter.source.contents().size()},
-          {"kinds", kinds},
-          {"ranks", ranks},
-          {"scales", scales},
-          {"types", types},
-          {"unknown_keys", adapter.unknown_keys},
-          {"skipped_keys", adapter.skipped_keys},
-          {"metadata", adapter.metadata},
-          {"layers", layers}};
 }
 
 template <typename Value>
@@ -134,7 +80,7 @@ Ops tool_ops(Options options, const std::stop_token& stop) {
 
 int lora_inspect(const Arguments& arguments, const std::stop_token& /*stop*/) {
   ordered_json descriptions = ordered_json::array();
-  for (const std::string& path : arguments.tool.files) descriptions.push_back(describe(read_adapter(path)));
+  for (const std::string& path : arguments.tool.files) descriptions.push_back(describe_adapter(read_adapter(path)));
   if (arguments.json) {
     print_json({{"adapters", descriptions}});
   } else {
@@ -145,25 +91,15 @@ int lora_inspect(const Arguments& arguments, const std::stop_token& /*stop*/) {
 
 int lora_check(const Arguments& arguments, const std::stop_token& /*stop*/) {
   const AdapterFile adapter = read_adapter(arguments.tool.files.at(0));
-  const BaseModel model = *open_model(arguments.tool.model);
+  const BaseModel model = *open_base_model(arguments.tool.model);
   Matcher matcher(model.checkpoint());
   const Match match = matcher.match(adapter, true);
   const bool fits = match.unmatched.empty() || arguments.allow_unmatched;
-  std::vector<std::string> weights;
-  weights.reserve(match.patches.size());
-  for (const auto& [tensor, patches] : match.patches) weights.push_back(tensor);
-  if (arguments.json) {
-    print_json({{"ok", fits},
-                {"file", adapter.name},
-                {"family", matcher.names().family()},
-                {"weights", weights},
-                {"unmatched", match.unmatched},
-                {"skipped", match.skipped}});
-  }
+  if (arguments.json) print_json(describe_match(adapter, matcher, match, arguments.allow_unmatched));
   if (!fits) refuse_unmatched(adapter, match.unmatched);
   for (const std::string& note : notes_on(adapter, match)) options_of(arguments).note(note);
   if (!arguments.json) {
-    std::cout << adapter.name << " fits: it changes " << weights.size() << " of the model's "
+    std::cout << adapter.name << " fits: it changes " << match.patches.size() << " of the model's "
               << model.checkpoint().tensors.size() << " tensors\n";
   }
   return 0;
@@ -176,8 +112,8 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
   for (const std::string& text : tool.files) loras.push_back(parse_lora(text));
   const std::vector<WeightedAdapter> adapters = read_all(loras);
   Ops ops = tool_ops(arguments.options, stop);
-  const ToolResult result =
-      merge(ops, adapters, open_model(tool.model), rank_of(arguments), dtype, options_of(arguments));
+  const ToolResult result = merge(ops, adapters, open_base_model(tool.model), checked_rank(arguments.tool.rank), dtype,
+                                  options_of(arguments));
   print_written(arguments, result, "layers");
   // ai-toolkit reads this last line.
   ordered_json summary{{"ok", true},
@@ -194,7 +130,8 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
 int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
   const std::vector<WeightedAdapter> adapters = read_all(arguments.loras);
   Ops ops = tool_ops(arguments.options, stop);
-  print_written(arguments, bake(ops, *open_model(arguments.tool.model), adapters, options_of(arguments)), "changed");
+  print_written(arguments, bake(ops, *open_base_model(arguments.tool.model), adapters, options_of(arguments)),
+                "changed");
   return 0;
 }
 
@@ -202,16 +139,18 @@ int lora_convert(const Arguments& arguments, const std::stop_token& stop) {
   const ToolArguments& tool = arguments.tool;
   const AdapterFile adapter = read_adapter(tool.files.at(0));
   Ops ops = tool_ops(arguments.options, stop);
-  print_written(arguments, convert_adapter(ops, adapter, open_model(tool.model), tool.dialect, options_of(arguments)),
+  print_written(arguments,
+                convert_adapter(ops, adapter, open_base_model(tool.model), tool.dialect, options_of(arguments)),
                 "layers");
   return 0;
 }
 
 int lora_extract(const Arguments& arguments, const std::stop_token& stop) {
-  const BaseModel base = *open_model(arguments.tool.model);
-  const BaseModel tuned = *open_model(arguments.tool.tuned);
+  const BaseModel base = *open_base_model(arguments.tool.model);
+  const BaseModel tuned = *open_base_model(arguments.tool.tuned);
   Ops ops = tool_ops(arguments.options, stop);
-  print_written(arguments, extract(ops, base, tuned, rank_of(arguments), options_of(arguments)), "layers");
+  print_written(arguments, extract(ops, base, tuned, checked_rank(arguments.tool.rank), options_of(arguments)),
+                "layers");
   return 0;
 }
 

@@ -137,14 +137,23 @@ void add_device_flags(Flags& flags, Arguments& arguments) {
   flags.flag("-v,--verbose", arguments.verbose, "say more");
 }
 
+void add_type_flag(Flags& flags, Arguments& arguments) {
+  flags.text("--type", "TYPE", arguments.options.type,
+             "f32, bf16, int8 or fp8 products; the default is the faster of the first two");
+}
+
 void add_type_and_json_flags(Flags& flags, Arguments& arguments) {
-  flags.text("--type", "TYPE", arguments.options.type, "f32 or bf16 products; the default is the faster here");
+  add_type_flag(flags, arguments);
   flags.flag("--json", arguments.json, "print the results as one JSON object");
 }
 
-void add_model_and_output_flags(Flags& flags, Arguments& arguments) {
-  flags.text("-m,--model", "MODEL", arguments.options.model,
+void add_model_flag(Flags& flags, Options& options) {
+  flags.text("-m,--model", "MODEL", options.model,
              "a folder, owner/name on Hugging Face, demo (the default) or demo-causal");
+}
+
+void add_model_and_output_flags(Flags& flags, Arguments& arguments) {
+  add_model_flag(flags, arguments.options);
   flags.path("-o,--output", arguments.request.output,
              ".mp4 (output.mp4 by default), .webm, .gif, frame_%04d.png or .safetensors");
   flags.number("--fps", arguments.request.fps, "frames per second");
@@ -164,13 +173,21 @@ void add_part_flags(Flags& flags, Options& options) {
   flags.path("--config", options.config, "sizes that shapes don't tell, in diffusers' form or the makers'");
 }
 
+void add_memory_flag(Flags& flags, Options& options) {
+  flags.add("--max-memory", "SIZE", "the most to hold, such as 12G; the default is what is free",
+            [&](const std::string& flag, const std::string& text) { options.max_memory = bytes_in(flag, text); });
+}
+
+void add_teams_flag(Flags& flags, Launch& launch) {
+  flags.add("--guidance-ranks", "N", "under mpirun, split the ranks into N teams that share out the guidance passes",
+            [&](const std::string& flag, const std::string& text) { launch.teams = number_in<int64_t>(flag, text); });
+}
+
 void add_running_flags(Flags& flags, Arguments& arguments) {
   flags.heading("Running");
   add_device_flags(flags, arguments);
   add_type_and_json_flags(flags, arguments);
-  flags.add(
-      "--max-memory", "SIZE", "the most to hold, such as 12G; the default is what is free",
-      [&](const std::string& flag, const std::string& text) { arguments.options.max_memory = bytes_in(flag, text); });
+  add_memory_flag(flags, arguments.options);
   flags.flag("--profile", arguments.profile, "print each operation's time and share of the peak");
   for (const char* name : {"--diffusion-fa", "--offload-to-cpu", "--vae-tiling"}) flags.ignored(name);
 }
@@ -302,14 +319,18 @@ void add_allow_unmatched_flag(Flags& flags, Arguments& arguments) {
   flags.flag("--allow-unmatched", arguments.allow_unmatched, "go on when some tensors fit nothing in the model");
 }
 
+void add_apply_mode_flag(Flags& flags, Options& options) {
+  flags.text("--lora-apply-mode", "MODE", options.adapter_mode,
+             "auto, immediately (fused) or at_runtime (a side branch)");
+}
+
 void add_adapter_flags(Flags& flags, Arguments& arguments) {
   flags.heading("Adapters");
   flags.lora("--lora", arguments.loras, Experts::both, "repeatable; a strength of 1/0.8/0.5 varies by step");
   flags.lora("--high-noise-lora", arguments.loras, Experts::high_noise, "for one expert only");
   flags.lora("--low-noise-lora", arguments.loras, Experts::low_noise, "for the other only");
   flags.text("--lora-model-dir", "FOLDER", arguments.lora_folder, "where a prompt's <lora:name:0.8> is looked for");
-  flags.text("--lora-apply-mode", "MODE", arguments.options.adapter_mode,
-             "auto, immediately (fused) or at_runtime (a side branch)");
+  add_apply_mode_flag(flags, arguments.options);
   add_allow_unmatched_flag(flags, arguments);
 }
 
@@ -388,10 +409,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   add_part_flags(flags, arguments.options);
   add_running_flags(flags, arguments);
   add_dry_run_flags(flags, arguments);
-  flags.add("--guidance-ranks", "N", "under mpirun, split the ranks into N teams that share out the guidance passes",
-            [&](const std::string& flag, const std::string& text) {
-              arguments.launch.teams = number_in<int64_t>(flag, text);
-            });
+  add_teams_flag(flags, arguments.launch);
   flags.flag("--no-decode", request.decode, "stop at the latents", false);
   flags.path("--inputs", request.inputs, "safetensors of noise, prompt_embeds and the like, shaped as in diffusers");
   flags

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "backends/peaks.h"
 #include "backends/select.h"
 #include "core/text.h"
 #include "pipelines/record.h"
@@ -164,15 +165,16 @@ void print_needs(std::ostream& out, const Report& report) {
 
 void print_profile(std::ostream& out, const Arguments& arguments, const Report& report) {
   const Ops ops = create_ops(report.backend, report.type, arguments.options.threads);
-  const double peak_flops = ops.backend().peak_flops(ops.type());
+  Peaks peaks(ops.backend());
   std::vector<Report::Operation> operations = report.operations;
   std::ranges::sort(operations, std::greater(), &Report::Operation::seconds);
   print_row(out, {"operation", "calls", "seconds", "GFLOP/s", "of peak"});
   for (const auto& [name, calls, seconds, flops] : operations) {
     const double rate = flops > 0 ? flops / seconds : 0;
+    const double peak = rate > 0 ? peaks[ops.type_of(name)] : 0;
     print_row(out, {name, std::to_string(calls), concat(std::fixed, std::setprecision(3), seconds),
                     rate > 0 ? concat(std::fixed, std::setprecision(1), rate / 1e9) : "",
-                    rate > 0 && peak_flops > 0 ? concat(std::lround(100 * rate / peak_flops), "%") : ""});
+                    peak > 0 ? concat(std::lround(100 * rate / peak), "%") : ""});
   }
 }
 

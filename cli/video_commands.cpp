@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <filesystem>
 #include <iostream>
 
 #include "commands.h"
@@ -25,14 +24,7 @@ bool has_embeddings(const std::string& inputs) {
 
 // Returns the adapters in use: those of the flags, and then those of the prompt, whose tags are removed.
 std::vector<LoraArgument> adapters_of(const Arguments& arguments, Request& request) {
-  if (request.negative_prompt.find("<lora:") != std::string::npos) {
-    throw InputError(
-        "the negative prompt has a <lora:...> tag. Put it in the prompt, with a negative strength if you mean that");
-  }
-  for (const PromptChange& change : request.prompt_changes) {
-    if (change.prompt.find("<lora:") != std::string::npos)
-      throw InputError("a --prompt-at has a <lora:...> tag. Use --lora-at for that");
-  }
+  refuse_stray_lora_tags(request);
   std::vector<LoraArgument> loras = arguments.loras;
   if (request.upsampler.empty() && std::ranges::count(loras, Stages::second, &LoraArgument::stages) > 0) {
     throw InputError("--stage-two-lora needs --upsampler. For a run of one stage, use --lora");
@@ -47,22 +39,10 @@ void check_for_a_prompt(const Arguments& arguments) {
     throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
 }
 
-// A --lora-at ends whatever use of the same file came before it.
 std::vector<Binding> bindings_of(const Arguments& arguments, Pipeline& pipeline, const Observer& observer) {
-  std::vector<LoraArgument> loras = arguments.loras;
-  std::ranges::stable_sort(loras, {}, &LoraArgument::from_frame);
-  std::vector<Binding> bindings;
-  for (const auto& [path, strengths, experts, stages, from_frame] : loras) {
-    std::optional<Adapter> adapter;
-    for (size_t i = 0; from_frame && i < bindings.size(); ++i) {
-      if (std::error_code error; !std::filesystem::equivalent(loras[i].path, path, error)) continue;
-      adapter = bindings[i].adapter;
-      bindings[i].until_frame = bindings[i].until_frame.value_or(*from_frame);
-    }
-    if (!adapter) adapter = pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer);
-    bindings.push_back({*adapter, strengths, experts, stages, from_frame.value_or(0)});
-  }
-  return bindings;
+  return mutoscope::bindings_of(arguments.loras, [&](const std::string& path) {
+    return pipeline.add_adapter(path, {.allow_unmatched = arguments.allow_unmatched}, observer);
+  });
 }
 
 // Changes each name on Hugging Face into a path, which is valid as long as the result is kept.

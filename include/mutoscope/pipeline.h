@@ -19,7 +19,7 @@ namespace mutoscope {
 struct Options {
   std::string model = "demo";    ///< a model's folder or single file, "demo" or "demo-causal"
   std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
-  std::string type = "auto";     ///< of the large products: "f32", "bf16", or whichever is faster here
+  std::string type = "auto";     ///< of the large products: "f32", "bf16", "int8" or "fp8"; "auto" is never 8 bits
   int threads = 0;               ///< 0 for one on each core
   /// In bytes, of the GPU if there is one. The default is what is free. Blocks stream from the file to stay inside it,
   /// and a job that still needs more is refused.
@@ -27,8 +27,8 @@ struct Options {
   /// Keeps weights in memory from one video to the next, if they fit. Otherwise each network leaves when its work is
   /// done.
   bool keep_loaded = true;
-  /// "immediately" (and "auto") fuses adapters into the weights, which costs nothing per step. "at_runtime" runs them
-  /// as a side branch, which makes a swap all but free.
+  /// "immediately" fuses adapters into the weights, which costs nothing per step. "at_runtime" runs them as a side
+  /// branch, which makes a swap all but free. "auto" fuses unless the weights are quantised.
   std::string adapter_mode = "auto";
 
   /// Each replaces one part of `model`, and a transformer that is not the demo's needs no `model`. Weights are a file
@@ -75,6 +75,9 @@ struct Observer {
   std::stop_token stop;
   /// Comes before the first frame, if the model makes sound.
   std::function<void(const Sound&)> on_sound;
+  /// A rough picture of the video so far, at most 384 pixels a side. It comes after a chunk, or else after some of the
+  /// steps if there is memory to spare, and never changes the result.
+  std::function<void(const Frame&)> on_preview;
 };
 
 /// What a job needs, worked out from the checkpoint's headers.

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "formats/checkpoint.h"
 #include "formats/compressed.h"
+#include "formats/paths.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 
 std::string weights_path_of(const std::string& path) {
   std::error_code error;
-  if (!fs::is_directory(path, error)) return path;
+  if (!is_folder(path)) return path;
   // PEFT's name, and diffusers'.
   for (const char* name :
        {kPeftWeights, "pytorch_lora_weights.safetensors", kOldPeftWeights, "pytorch_lora_weights.bin"}) {

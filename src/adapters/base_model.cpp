@@ -2,13 +2,13 @@
 
 #include <filesystem>
 
+#include "formats/paths.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
 
 BaseModel BaseModel::open(const std::string& path) {
-  std::error_code error;
-  if (std::filesystem::is_directory(path, error)) return open(Folder(path));
+  if (is_folder(path)) return open(Folder(path));
   const File file = File::open(path);
   if (!path.ends_with(".json")) return {.networks = {{"", open_checkpoint(file)}}};
   const Folder folder(std::filesystem::absolute(path).parent_path());

@@ -1,11 +1,17 @@
 #include "backends/backend.h"
 
 #include <algorithm>
+#include <stdexcept>
 
+#include "backends/eight_bit.h"
 #include "core/machine.h"
 #include "core/quantized.h"
 
 namespace mutoscope {
+
+int64_t EightBitMatrix::bytes_for(const Shape& shape) {
+  return shape[0] * (round_up(shape[1], eight_bit::kBlock) + 2 * size_of(DType::f32));
+}
 
 int64_t row_of(std::span<const Segment> segments, int64_t token) {
   const auto segment = std::ranges::upper_bound(segments, token, {}, &Segment::stop);
@@ -56,6 +62,10 @@ Tensor Backend::download(const Tensor& x, DType dtype) {
   Tensor host = Tensor::empty(x.shape(), dtype);
   if (host.count() > 0) copy(x, host);
   return host;
+}
+
+std::unique_ptr<Packed> Backend::pack_eight_bit(const Tensor& /*matrix*/, DType /*format*/, DType /*dtype*/) {
+  throw std::logic_error(name() + " has no 8-bit products");
 }
 
 std::unique_ptr<Packed> Backend::pack_stack(std::span<const Tensor> hosts, DType dtype) {

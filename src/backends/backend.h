@@ -31,6 +31,19 @@ struct PackedTensor final : Packed {
   Tensor values;
 };
 
+// A matrix in 8 bits. Its products round their inputs, which are of `dtype`, to the same format.
+struct EightBitMatrix final : Packed {
+  EightBitMatrix(const Shape& shape, DType dtype, DType format, Tensor values, Tensor scales = {})
+      : Packed(shape, dtype), format(format), values(std::move(values)), scales(std::move(scales)) {}
+
+  // About what one takes.
+  static int64_t bytes_for(const Shape& shape);
+
+  DType format;  // i8 or f8_e4m3
+  Tensor values;
+  Tensor scales;  // f32 [out], unless the back end keeps them among the values
+};
+
 // Consecutive rows of a weight with adapters in it: base + up * down, rounded once. All are on the host.
 struct PatchedRows {
   Tensor base;  // [rows, in]
@@ -83,6 +96,8 @@ struct Resampling {
 struct Softmax {
   float scale;  // positive
   Tensor bias;  // f32, broadcast to [heads, queries, keys], and added after scaling
+  // In an int8 run, the back end may then round both products to 8 bits, which moves the result by a few percent.
+  bool may_round = false;
 };
 
 struct Norm {
@@ -154,6 +169,10 @@ class Backend {
   virtual std::string name() const = 0;
   virtual std::string device() const = 0;
   virtual DType fastest_type() const { return DType::f32; }
+  // Whether it has products of this 8-bit format.
+  virtual bool multiplies(DType /*format*/) const { return false; }
+  // Whether attention with keys like these gains from 8 bits.
+  virtual bool rounds_attention(const Tensor& /*q*/, const Tensor& /*k*/) const { return false; }
   // Measures the most that products of this type could reach, in FLOP/s. 0 if it can't.
   virtual double peak_flops(DType /*type*/) { return 0; }
   // A size at which a tensor is read from memory and not from a cache.
@@ -194,6 +213,8 @@ class Backend {
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) = 0;
   // The same for a matrix that is on the device, contiguous and of its final type.
   virtual std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) { return pack_matrix(matrix, matrix.dtype()); }
+  // The matrix has contiguous rows, and is on the host or the device. The back end `multiplies` the format.
+  virtual std::unique_ptr<Packed> pack_eight_bit(const Tensor& matrix, DType format, DType dtype);
   virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
   // Equal matrices [out, in], as one weight [matrices, out, in].
   virtual std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype);

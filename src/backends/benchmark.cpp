@@ -38,7 +38,9 @@ class Benchmarks {
     if (!wanted(name)) return;
     constexpr int64_t kTokens = 4680;
     const Tensor x = random({kTokens, in});
-    const auto matrix = ops_.backend().pack_matrix(noise_.normal({out, in}), ops_.type());
+    const Tensor weights = noise_.normal({out, in});
+    const auto matrix = ops_.eight_bit() ? ops_.backend().pack_eight_bit(weights, *ops_.eight_bit(), ops_.type())
+                                         : ops_.backend().pack_matrix(weights, ops_.type());
     const Tensor y = ops_.empty({kTokens, out}, ops_.type());
     product(name, [&] { ops_.linear(x, *matrix, {}, y); });
   }
@@ -46,7 +48,7 @@ class Benchmarks {
   void attention() {
     if (!wanted("attention")) return;
     const Tensor qkv = random({3, 4096, kHeads, kDim});
-    product("attention", [&] { ops_.attention(qkv[0], qkv[1], qkv[2], {0.088F}); });
+    product("attention", [&] { ops_.attention(qkv[0], qkv[1], qkv[2], {.scale = 0.088F, .may_round = true}); });
   }
 
   void convolution() {
@@ -118,8 +120,11 @@ class Benchmarks {
   void product(const std::string& name, const Work& work) {
     ops_.take_tallies();
     const double seconds = time_in_turns(ops_.backend(), {work}, 3)[0];
-    const Ops::Tally tally = ops_.take_tallies().begin()->second;
-    results_.push_back({.name = name, .seconds = seconds, .flops = tally.flops / static_cast<double>(tally.calls)});
+    const auto [operation, tally] = *ops_.take_tallies().begin();
+    results_.push_back({.name = name,
+                        .seconds = seconds,
+                        .flops = tally.flops / static_cast<double>(tally.calls),
+                        .type = ops_.type_of(operation)});
   }
 
   void fused(const std::string& name, const Tensor& x, const Work& work) {

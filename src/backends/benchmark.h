@@ -9,8 +9,9 @@ namespace mutoscope {
 
 struct Measurement {
   std::string name;
-  double seconds;    // the median
-  double flops = 0;  // for a product
+  double seconds;           // the median
+  double flops = 0;         // for a product
+  DType type = DType::f32;  // that it multiplies in
   // For a fused kernel: its time over that of a plain pass, which reads and writes as many bytes, taken in turns with
   // it; and that pass's bytes a second, which is the memory's bandwidth.
   double passes = 0;

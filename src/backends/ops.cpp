@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "backends/eight_bit.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -62,6 +63,14 @@ double product(std::initializer_list<int64_t> factors) {
 }
 
 }  // namespace
+
+std::string Ops::type_name() const {
+  return std::string(eight_bit_ ? eight_bit::name_of(*eight_bit_) : name_of(type_));
+}
+
+DType Ops::type_of(std::string_view operation) const {
+  return operation.ends_with("_8bit") ? eight_bit_.value_or(type_) : type_;
+}
 
 void Ops::watch(const std::stop_token& stop) {
   stop_ = stop;
@@ -192,7 +201,10 @@ void Ops::linear(const Tensor& x, const Packed& matrix, Epilogue epilogue, const
                   "a term's matrix must be [out, rank], in the type of the first");
     depth += term.x.size(1);
   }
-  run("linear", y, product({2, x.size(0), depth, out}), [&] { backend_->linear(x, matrix, epilogue, y); });
+  const bool rounds = dynamic_cast<const EightBitMatrix*>(&matrix) != nullptr;
+  check.require(!rounds || in <= eight_bit::kMostDepth, "the rows are too long for 8 bits");
+  run(rounds ? "linear_8bit" : "linear", y, product({2, x.size(0), depth, out}),
+      [&] { backend_->linear(x, matrix, epilogue, y); });
 }
 
 void Ops::grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
@@ -249,7 +261,9 @@ Tensor Ops::attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax
   check.optional_rows("bias", softmax.bias, {-1, -1, -1});
   check.type("bias", softmax.bias, DType::f32);
   Tensor y = empty(q.shape(), q.dtype());
-  run("attention", y, product({4, q.count(), k.size(0)}), [&] { backend_->attention(q, k, v, softmax, y); });
+  softmax.may_round = softmax.may_round && eight_bit_ == DType::i8 && backend_->rounds_attention(q, k);
+  run(softmax.may_round ? "attention_8bit" : "attention", y, product({4, q.count(), k.size(0)}),
+      [&] { backend_->attention(q, k, v, softmax, y); });
   return y;
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -22,11 +23,17 @@ class Ops {
     double traffic = 0;  // bytes sent to other ranks
   };
 
-  // `type` is that of the large products' operands.
-  Ops(std::unique_ptr<Backend> backend, DType type) : backend_(std::move(backend)), type_(type) {}
+  // `type` is that of the large products' operands. With an 8-bit format, the largest round them to that.
+  Ops(std::unique_ptr<Backend> backend, DType type, std::optional<DType> eight_bit = {})
+      : backend_(std::move(backend)), type_(type), eight_bit_(eight_bit) {}
 
   Backend& backend() const { return *backend_; }
   DType type() const { return type_; }
+  std::optional<DType> eight_bit() const { return eight_bit_; }
+  // As --type has it.
+  std::string type_name() const;
+  // The type that an operation of the tallies multiplies in.
+  DType type_of(std::string_view operation) const;
   // Once a stop is requested, operations throw Cancelled.
   void watch(const std::stop_token& stop);
   void check_for_stop() const;
@@ -99,6 +106,7 @@ class Ops {
 
   std::unique_ptr<Backend> backend_;
   DType type_;
+  std::optional<DType> eight_bit_;
   std::stop_token stop_;
   std::map<std::string, Tally> tallies_;
 };

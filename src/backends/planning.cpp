@@ -23,6 +23,11 @@ std::unique_ptr<Packed> PlanningBackend::adopt_matrix(const Tensor& matrix) {
   return std::make_unique<PackedTensor>(matrix.shape(), matrix.dtype(), matrix);
 }
 
+std::unique_ptr<Packed> PlanningBackend::pack_eight_bit(const Tensor& matrix, DType format, DType dtype) {
+  return std::make_unique<EightBitMatrix>(matrix.shape(), dtype, format,
+                                          allocate({EightBitMatrix::bytes_for(matrix.shape())}, DType::u8));
+}
+
 std::unique_ptr<Packed> PlanningBackend::pack_filter(const Tensor& host, DType dtype) {
   return std::make_unique<PackedTensor>(host.shape(), dtype, allocate(host.shape(), target_.held_filter_type(dtype)));
 }

@@ -58,14 +58,22 @@ std::unique_ptr<Backend> create_backend(std::string_view name, int threads, int 
   throw InputError(concat("--backend ", quote(name), " is unknown. Use auto, cpu, cuda or reference"));
 }
 
-Ops create_ops(std::string_view backend, std::string_view type, int threads, int gpu) {
-  if (type != "auto" && type != "f32" && type != "bf16") {
-    throw InputError(concat("--type ", quote(type), " is not supported. Use f32 or bf16"));
+Ops create_ops(std::string_view backend, std::string_view type, int threads, int gpu, std::optional<DType> usual) {
+  if (type != "auto" && type != "f32" && type != "bf16" && type != "int8" && type != "fp8") {
+    throw InputError(concat("--type ", quote(type), " is not supported. Use f32, bf16, int8 or fp8"));
   }
   std::unique_ptr<Backend> created = create_backend(backend, threads, gpu);
-  const DType fastest = created->fastest_type();
-  if (type == "auto") return {std::move(created), fastest};
-  return {std::move(created), type == "bf16" ? DType::bf16 : DType::f32};
+  if (type == "f32" || type == "bf16") return {std::move(created), type == "bf16" ? DType::bf16 : DType::f32};
+  const DType wide = usual.value_or(created->fastest_type());
+  if (type == "auto") return {std::move(created), wide};
+  const DType format = type == "int8" ? DType::i8 : DType::f8_e4m3;
+  if (!created->multiplies(format)) {
+    throw InputError(concat("--type ", type, " can't run on ", created->device(),
+                            format == DType::i8
+                                ? ". Use --type bf16"
+                                : ": it needs an NVIDIA GPU of compute capability 8.9 or later. Use --type int8"));
+  }
+  return {std::move(created), wide, format};
 }
 
 }  // namespace mutoscope

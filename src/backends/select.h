@@ -9,7 +9,9 @@ namespace mutoscope {
 
 // `name` is "auto", "cpu", "cuda" or "reference". 0 threads means one for each usable core.
 std::unique_ptr<Backend> create_backend(std::string_view name, int threads, int gpu = 0);
-// `type` is "auto", "f32" or "bf16".
-Ops create_ops(std::string_view backend, std::string_view type, int threads, int gpu = 0);
+// `type` is "auto", "f32", "bf16", "int8" or "fp8". `usual` is what "auto" means, and what an 8-bit run leaves
+// unrounded layers in; without it, that is the back end's fastest type.
+Ops create_ops(std::string_view backend, std::string_view type, int threads, int gpu = 0,
+               std::optional<DType> usual = {});
 
 }  // namespace mutoscope

@@ -10,13 +10,15 @@
 namespace mutoscope {
 namespace {
 
-std::string module_path(std::string_view name) {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&module_path), &library);
-  return std::filesystem::path(library.dli_fname).replace_filename(concat("libmutoscope-", name, ".so"));
-}
+std::string module_path(std::string_view name) { return beside_library(concat("libmutoscope-", name, ".so")); }
 
 }  // namespace
+
+std::string beside_library(std::string_view name) {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&module_path), &library);
+  return std::filesystem::path(library.dli_fname).replace_filename(name);
+}
 
 bool has_module(std::string_view name) {
   std::error_code error;

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 // Optional hardware and libraries are reached through modules, which lie beside this library and load at run time.
 namespace mutoscope {
 
+// The path of a file in this library's folder.
+std::string beside_library(std::string_view name);
 bool has_module(std::string_view name);
 // Throws an InputError with the cause. A module stays loaded, since its threads and deleters may outlive its objects.
 void* load_symbol(std::string_view module, const char* symbol);

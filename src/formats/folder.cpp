@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/text.h"
+#include "formats/paths.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -36,9 +37,8 @@ std::vector<std::string> Folder::list() const {
 bool Folder::has(std::string_view name) const { return std::ranges::binary_search(list(), name); }
 
 bool Folder::has_folder(std::string_view name) const {
-  std::error_code error;
   const Folder inner = *this / name;
-  return embedded_.empty() ? std::filesystem::is_directory(inner.path_, error) : !inner.list().empty();
+  return embedded_.empty() ? is_folder(inner.path_) : !inner.list().empty();
 }
 
 File Folder::open(std::string_view name) const {

@@ -52,11 +52,9 @@ Printed run_ffmpeg(const File& file, std::string_view before_input, std::string_
   if (!output) throw RunError(concat(file.name(), ": can't be decoded: ", system_message(errno)));
 
   // Unlike pipe:0, /dev/stdin can seek, which most MP4 files need.
-  std::istringstream words(concat("-nostdin -xerror -protocol_whitelist file ", format_options(file), " -max_pixels ",
-                                  kMostPixels, " ", before_input, " -i file:/dev/stdin -an -sn -dn ", after_input,
-                                  " pipe:1"));
-  std::vector<std::string> command{find_ffmpeg()};
-  for (std::string word; words >> word;) command.push_back(word);
+  std::vector<std::string> command = ffmpeg_command(
+      concat("-nostdin -xerror -protocol_whitelist file ", format_options(file), " -max_pixels ", kMostPixels, " ",
+             before_input, " -i file:/dev/stdin -an -sn -dn ", after_input, " pipe:1"));
   Process decoder(std::move(command), input, output, stop);
   try {
     decoder.finish();

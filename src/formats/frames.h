@@ -21,11 +21,6 @@ Tensor read_frames(const std::string& path, int64_t width, int64_t height, std::
 // transparent. f32 [height, width, 3] in -1..1.
 Tensor read_picture(const std::string& path, const std::stop_token& stop);
 
-enum class Filter : uint8_t { lanczos, bicubic, bilinear };
-
-// Stretches a picture such as read_picture gives. The result is Pillow's for 8 bits, to the last one.
-Tensor resized(const Tensor& picture, int64_t width, int64_t height, Filter filter);
-
 // A picture's values and its 8-bit levels.
 inline float value_of_level(int level) { return static_cast<float>(level) / 127.5F - 1; }
 inline uint8_t level_of_value(float value) {

@@ -22,9 +22,8 @@ Descriptor scratch_file() {
 std::string path_of(const Descriptor& file) { return concat("/proc/self/fd/", file.get()); }
 
 Descriptor converted(const Descriptor& input, std::string_view from, std::string_view to, const std::stop_token& stop) {
-  std::istringstream words(concat("-nostdin -loglevel error -xerror ", from, " -i file:/dev/stdin ", to, " pipe:1"));
-  std::vector<std::string> command{find_ffmpeg()};
-  for (std::string word; words >> word;) command.push_back(word);
+  std::vector<std::string> command =
+      ffmpeg_command(concat("-nostdin -loglevel error -xerror ", from, " -i file:/dev/stdin ", to, " pipe:1"));
   Descriptor output = scratch_file();
   Process(std::move(command), input, output, stop).finish();
   return output;

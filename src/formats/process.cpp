@@ -100,6 +100,7 @@ void Process::write(std::string_view bytes) {
 }
 
 void Process::finish() {
+  shutdown(input_.get(), SHUT_WR);  // closing is not enough if this process has forked meanwhile
   input_ = Descriptor();
   int status = 0;
   while (waitpid(id_, &status, WNOHANG) == 0) {

@@ -1,3 +1,5 @@
+#include "formats/resize.h"
+
 #include <numbers>
 #include <stdexcept>
 #include <vector>

@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/paths.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -67,7 +68,7 @@ void check_replaceable(const std::string& destination, std::span<const std::stri
   std::error_code error;
   const fs::path path = resolved(destination);
   if (!fs::exists(path, error)) return;
-  if (!fs::is_regular_file(path, error)) refuse_output(destination, "it is a folder or a device");
+  if (!is_file(path)) refuse_output(destination, "it is a folder or a device");
   if (access(path.c_str(), W_OK) != 0) refuse_output(destination, system_message(errno));
   for (const std::string& input : inputs) {
     if (fs::equivalent(path, input, error)) refuse_output(destination, "it is one of the inputs");
@@ -80,7 +81,7 @@ void check_writable(const std::string& destination, int64_t bytes, std::span<con
   std::error_code error;
   if (destination.ends_with('/')) refuse("it names a folder");
   if (path.filename().native().size() > NAME_MAX) refuse("the name is too long");
-  if (!fs::is_directory(path.parent_path(), error)) refuse("its folder does not exist");
+  if (!is_folder(path.parent_path())) refuse("its folder does not exist");
   check_replaceable(destination, inputs);
   try {
     const Staging trial(destination);
@@ -100,7 +101,7 @@ std::string checked_for_a_folder(const std::string& destination, int64_t bytes) 
   std::error_code error;
   if (!fs::exists(destination, error)) {
     check_writable(destination.substr(0, destination.find_last_not_of('/') + 1), bytes, {});
-  } else if (!fs::is_directory(destination, error) || !fs::is_empty(destination, error)) {
+  } else if (!is_folder(destination) || !fs::is_empty(destination, error)) {
     throw InputError(destination + ": already exists, and this output is a new folder. Remove it or choose another");
   }
   return destination;

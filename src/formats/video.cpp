@@ -66,13 +66,10 @@ std::vector<std::string> encoder_command(const std::string& path, const VideoFor
     sound_arguments = stage_sound(format, sound, staging) +
                       (extension_of(path) == ".mp4" ? " -c:a aac" : " -c:a libopus") + " -b:a 192k ";
   }
-  std::istringstream words(concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width,
-                                  "x", format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
-                                  is_pictures(path) ? "" : stage_comment(comment, staging), sound_arguments,
-                                  is_pictures(path) ? "" : "-map_metadata 1 ", output_arguments(path, format.frames)));
-  std::vector<std::string> command{find_ffmpeg()};
-  for (std::string word; words >> word;) command.push_back(word);
-  return command;
+  return ffmpeg_command(concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width,
+                               "x", format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
+                               is_pictures(path) ? "" : stage_comment(comment, staging), sound_arguments,
+                               is_pictures(path) ? "" : "-map_metadata 1 ", output_arguments(path, format.frames)));
 }
 
 // The file that a frame goes to. It is `path` itself unless that has a PNG's counter.

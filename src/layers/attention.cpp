@@ -42,7 +42,8 @@ void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Tensor& 
   k_norm_(qkv[1], rope);
   const KeysAndValues own{qkv[1], qkv[2]};
   const auto [keys, values] = recall ? recall(own) : own;
-  const Tensor y = join_heads(ops_->attention(qkv[0], keys, values, {attention_scale(dim_)}));
+  const Tensor y =
+      join_heads(ops_->attention(qkv[0], keys, values, {.scale = attention_scale(dim_), .may_round = true}));
   for (const auto& [start, stop, row] : segments)
     to_out_.add_to(stream.slice(0, start, stop), y.slice(0, start, stop), gates[row]);
 }

@@ -36,7 +36,7 @@ MixtureOfExperts::MixtureOfExperts(const Scope& scope, int64_t width, const Expe
     : weights_(&scope.weights()),
       shape_(shape),
       hidden_(scope.channels(shape.hidden)),
-      router_(scope / "gate", width, shape.count, {.bias = false}),
+      router_(scope / "gate", width, shape.count, {.bias = false, .sensitive = true}),
       gate_(&stack_of(scope / "experts", shape.count, "gate_proj", width, hidden_)),
       up_(&stack_of(scope / "experts", shape.count, "up_proj", width, hidden_)),
       down_(&stack_of(scope / "experts", shape.count, "down_proj", hidden_, width)) {}

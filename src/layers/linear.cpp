@@ -20,7 +20,8 @@ Linear::Linear(const std::vector<Scope>& parts, const Share& in, const Share& ou
   matrix_ = &weights.declare({.layout = matrix,
                               .shape = shape_of(matrix),
                               .form = Declaration::Form::matrix,
-                              .dtype = options.keep_f32 ? DType::f32 : ops_->type()});
+                              .dtype = options.keep_f32 ? DType::f32 : ops_->type(),
+                              .sensitive = options.sensitive || options.keep_f32});
   if (options.bias) bias_ = &weights.declare({.layout = bias, .shape = {shape_of(bias)[0]}});
 }
 

@@ -11,6 +11,8 @@ struct LinearOptions {
   bool bias = true;
   // Small layers that everything passes through stay f32, whatever the large products use.
   bool keep_f32 = false;
+  // Gates and routers are little work, and an error in one spreads, so they are never rounded to 8 bits.
+  bool sensitive = false;
   // The axes of a convolution whose kernel is its whole patch, which is a linear layer on the flattened patch.
   Shape kernel;
 };

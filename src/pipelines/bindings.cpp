@@ -14,8 +14,9 @@
 namespace mutoscope {
 namespace {
 
-AdapterBank::Mode mode_named(const std::string& name) {
-  if (name == "at_runtime") return AdapterBank::Mode::side_branch;
+AdapterBank::Mode mode_named(const std::string& name, const Ops& ops) {
+  // A small change is lost in the noise of rounding the weights to 8 bits.
+  if (name == "at_runtime" || (name == "auto" && ops.eight_bit())) return AdapterBank::Mode::side_branch;
   if (name == "auto" || name == "immediately") return AdapterBank::Mode::fused;
   throw InputError(concat("--lora-apply-mode ", quote(name), " is unknown. Use auto, immediately or at_runtime"));
 }
@@ -71,7 +72,7 @@ Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& net
     : model_(model),
       recipe_(recipe),
       networks_(networks),
-      mode_(mode_named(mode)),
+      mode_(mode_named(mode, networks.ops())),
       next_id_((uint64_t{std::random_device()()} << 32) + 1) {}
 
 Adapter Bindings::add(const std::string& path, const AdapterOptions& options, int64_t most_copied,

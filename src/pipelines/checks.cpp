@@ -49,7 +49,8 @@ Schedule resolve_schedule(Request& request, SchedulerConfig& scheduler, const st
   request.sampling_method = name_of(scheduler.method);
   if (!request.sigmas.empty()) {
     Schedule schedule = given_schedule("--sigmas", request.sigmas, scheduler);
-    if (request.steps.value_or(schedule.steps()) != schedule.steps() || request.flow_shift) {
+    const int64_t high = std::clamp<int64_t>(request.high_noise_steps.value_or(0), 0, schedule.steps());
+    if ((request.steps && *request.steps != schedule.steps() - high) || request.flow_shift) {
       note("--sigmas are used as they are, so --steps and --flow-shift are ignored");
     }
     request.flow_shift.reset();

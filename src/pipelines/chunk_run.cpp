@@ -3,6 +3,7 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "formats/mosaic.h"
+#include "pipelines/preview.h"
 
 namespace mutoscope {
 namespace {
@@ -114,6 +115,7 @@ double run_chunks(const Job& job, const Decoding* decoding, Networks& networks, 
     for (int64_t i = 0; observer.on_frame && i < std::ssize(frames); ++i) {
       observer.on_frame({first + i, output.video.width, output.video.height, frames[i].floats()});
     }
+    if (observer.on_preview && !frames.empty()) show_preview(frames.back(), writer.frames() - 1, observer);
     seconds += stopwatch.seconds();
   };
   const auto with_rescue = [&](const std::exception& failure) {

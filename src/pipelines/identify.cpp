@@ -5,9 +5,11 @@
 #include <iomanip>
 
 #include "adapters/adapter_file.h"
+#include "adapters/peft_config.h"
 #include "core/text.h"
 #include "formats/compressed.h"
 #include "formats/gguf.h"
+#include "formats/paths.h"
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
 #include "pipelines/demo.h"
@@ -164,11 +166,10 @@ std::string describe_file(const File& file) {
 }  // namespace
 
 std::string describe_model(const std::string& path) {
-  if (std::error_code error; !built_in_model(path) && !std::filesystem::is_directory(path, error))
-    return describe_file(File::open(path));
+  if (!built_in_model(path) && !is_folder(path)) return describe_file(File::open(path));
   const Folder folder = built_in_model(path).value_or(Folder(path));
   if (folder.has("model_index.json")) return describe_diffusers_folder(folder);
-  if (folder.has("adapter_config.json")) return describe_adapter(path);
+  if (folder.has(kPeftConfig)) return describe_adapter(path);
   if (parts::is_makers_folder(path)) return describe_makers_folder(path);
   std::vector<std::string> lines;
   for (const std::string& name : folder.list()) {

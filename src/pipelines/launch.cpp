@@ -42,10 +42,10 @@ void check_same(Group& everyone, const std::string& own, std::string_view remedy
 
 }  // namespace
 
-Seat::Seat(const Options& options, const Launch& launch)
+Seat::Seat(const Options& options, const Launch& launch, std::optional<DType> usual_type)
     : launch_(launch),
       has_budget_(options.max_memory.has_value()),
-      ops_(open_device(options)),
+      ops_(open_device(options, usual_type)),
       neighbours_(ops_.backend().place() == Place::host ? world().count_on_this_machine(0) : 1),
       ranks_(join()) {
   const int local_ranks = world().count_on_this_machine(0);
@@ -53,12 +53,12 @@ Seat::Seat(const Options& options, const Launch& launch)
 }
 
 // Ranks that the launcher has not bound to cores of their own share out those that they have.
-Ops Seat::open_device(const Options& options) {
+Ops Seat::open_device(const Options& options, std::optional<DType> usual_type) {
   if (options.max_memory && *options.max_memory <= 0) throw InputError("--max-memory must be positive");
   const std::shared_ptr<Group> everyone = world().everyone();
   const int share = std::max(usable_cores() / world().count_on_this_machine(first_usable_cpu()), 1);
-  Ops ops =
-      create_ops(options.backend, options.type, options.threads == 0 ? share : options.threads, world().local_rank());
+  Ops ops = create_ops(options.backend, options.type, options.threads == 0 ? share : options.threads,
+                       world().local_rank(), usual_type);
   check_same(*everyone, concat("the ", ops.backend().name(), " back end"), "Choose one with --backend");
   const int local_ranks = world().count_on_this_machine(0);
   if (everyone->size() > 1 && options.threads == 0 && usable_cores() == 1 && installed_cpus() > 2 * local_ranks)
@@ -101,7 +101,7 @@ void Seat::check_memory(const Plan& plan, const std::string& ways_to_shrink) con
   std::string remedies = has_budget_ ? concat("Raise --max-memory to ", ceil_div(plan.peak_bytes, 1'000'000), "MB")
                                      : "Close other programs";
   if (!ways_to_shrink.empty()) remedies += ", or " + ways_to_shrink;
-  if (ops_.type() == DType::f32) remedies += ", or use --type bf16";
+  if (ops_.type_name() == "f32") remedies += ", or use --type bf16";
   if (on_gpu) remedies += ", or use --backend cpu";
   throw InputError(concat("this job needs ", bytes(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
                           has_budget_ ? "--max-memory is " : holder, bytes(plan.available_bytes), " (",

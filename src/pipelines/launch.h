@@ -17,7 +17,8 @@ struct Launch {
 // One rank's place in a launch: its device, its part of the machine, and the other ranks.
 class Seat {
  public:
-  Seat(const Options& options, const Launch& launch);
+  // `usual_type` is create_ops'.
+  Seat(const Options& options, const Launch& launch, std::optional<DType> usual_type = {});
 
   Ops& ops() { return ops_; }
   const Ops& ops() const { return ops_; }
@@ -41,7 +42,7 @@ class Seat {
 
  private:
   int count() const { return static_cast<int>(launch_.planned_ranks.value_or(ranks_.count())); }
-  Ops open_device(const Options& options);
+  Ops open_device(const Options& options, std::optional<DType> usual_type);
   Ranks join();
 
   Launch launch_;

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/paths.h"
 #include "mutoscope/error.h"
 #include "pipelines/demo.h"
 #include "pipelines/magi/parts.h"
@@ -25,11 +26,6 @@ using parts::Statement;
 constexpr std::string_view kIndex = "model_index.json";
 constexpr std::string_view kWan = "Wan";
 constexpr std::string_view kLtx = "LTX-2.3";
-
-bool is_folder(const std::string& path) {
-  std::error_code error;
-  return fs::is_directory(path, error);
-}
 
 // Nothing for a single file, or for the makers' folder.
 std::optional<Folder> find_folder(const std::string& model) {
@@ -65,7 +61,7 @@ bool displaces_demo(const Folder& demo, const Given& given) {
 }
 
 // Flux's T5 is as wide as Wan's umT5, and either would run in the other's place.
-void check_t5(const Component& t5, bool needs_umt5) {
+void check_kind_of_t5(const Component& t5, bool needs_umt5) {
   constexpr int64_t kPublishedWidth = 4096;
   const bool is_umt5 = t5.title().find("umT5") != std::string::npos;
   if (is_umt5 == needs_umt5 || parts::length_of(t5.weights, "encoder.final_layer_norm.weight", 0) != kPublishedWidth)
@@ -315,7 +311,7 @@ void ModelFolder::install_connectors(const Given& given) {
 void ModelFolder::check_families(const Given& given) const {
   for (const auto& [name, component] : given.components) {
     if (component.kind == &parts::t5() && family_ != kLtx) {
-      check_t5(component, family_ == kWan);
+      check_kind_of_t5(component, family_ == kWan);
     } else if (component.kind->family != family_) {
       throw InputError(concat(component.weights.name, ": is ", component.title(), ", a part of ",
                               component.kind->family, ", but ", folder_.path(), " is ", family_, ". ",

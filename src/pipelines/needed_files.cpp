@@ -165,12 +165,8 @@ class Chooser {
 
   void enter_subfolder_of(std::string_view part) {
     const bool has_two = repository_.has_folder(joined(files_.path, "transformer_2"));
-    if (part == "transformer" && has_two) part = "transformer_2";
-    if (part == "high_noise") part = "transformer";
-    if (part == "projection") part = "connectors";
-    if (part == "upsampler") part = "latent_upsampler";
-    if (const std::string folder = joined(files_.path, std::string(part)); repository_.has_folder(folder))
-      files_.path = folder;
+    const std::string name = part == "upsampler" ? "latent_upsampler" : subfolder_for(part, has_two);
+    if (const std::string folder = joined(files_.path, name); repository_.has_folder(folder)) files_.path = folder;
   }
 
   void add_small(const std::string& folder, std::initializer_list<const char*> names) {

@@ -8,6 +8,7 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "formats/comment.h"
+#include "formats/paths.h"
 #include "formats/safetensors.h"
 #include "mutoscope/error.h"
 #include "pipelines/inputs.h"
@@ -165,7 +166,7 @@ SavedLatents read_latents(const std::string& path, const Recipe& recipe) {
 }
 
 std::optional<std::string> read_record(const std::string& path, const std::stop_token& stop) {
-  if (std::error_code error; fs::is_directory(path, error)) return std::nullopt;
+  if (is_folder(path)) return std::nullopt;
   const File file = File::open(path);
   if (std::optional<std::string> comment = read_comment(file, stop)) return comment;
   // A safetensors file starts with the length of its header, in 8 bytes.

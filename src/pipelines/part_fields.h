@@ -28,4 +28,11 @@ constexpr auto kPartFields = std::to_array<PartField>({
     {&Options::embeddings_connectors, "embeddings_connectors", "projection"},  // it may be only half of the connectors
 });
 
+// Where a diffusers model keeps a part. Of two experts it calls the high-noise one "transformer".
+inline std::string subfolder_for(std::string_view part, bool has_two_experts) {
+  if (part == "transformer" && has_two_experts) return "transformer_2";
+  if (part == "high_noise") return "transformer";
+  return std::string(part == "projection" ? "connectors" : part);
+}
+
 }  // namespace mutoscope

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/frames.h"
+#include "formats/resize.h"
 #include "pipelines/checks.h"
 
 // What every family does with a picture to start from or end on. Pictures are f32 [height, width, 3] in -1..1.

@@ -13,6 +13,7 @@
 #include "pipelines/downloads.h"
 #include "pipelines/launch.h"
 #include "pipelines/pictures.h"
+#include "pipelines/preview.h"
 #include "pipelines/record.h"
 
 namespace mutoscope {
@@ -123,7 +124,8 @@ class Pipeline::Implementation {
   Adapter add_adapter(const std::string& name, AdapterOptions options, const Observer& observer) {
     const std::string path = downloaded(name, "adapter", observer);
     if (options.name.empty()) options.name = hub::name_of_cached(path);
-    return bindings_.add(path, options, options_.max_memory.value_or(available_memory()) / 16, notes_to(observer));
+    const int64_t memory = std::min(options_.max_memory.value_or(INT64_MAX), available_memory());
+    return bindings_.add(path, options, memory / 16, notes_to(observer));
   }
 
   Bindings& bindings() { return bindings_; }
@@ -177,12 +179,14 @@ class Pipeline::Implementation {
 
     const Stopwatch denoise_time;
     const bool chunked = output.latents.is_chunked();
-    const Hooks hooks = hooks_for(observer, progress_to(observer, "denoise", job.steps()), report, !chunked);
+    Hooks hooks = hooks_for(observer, progress_to(observer, "denoise", job.steps()), report, !chunked);
     if (chunked) {
       if (!keeps_weights_) networks_.release();
       report.seconds.decode =
           run_chunks(job, decoding.get(), networks_, hooks, output, observer, options_, seat_.world());
     } else {
+      if (observer.on_preview && decoding)
+        hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, observer);
       output.latents = job.denoise(networks_, hooks);
     }
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
@@ -234,6 +238,8 @@ class Pipeline::Implementation {
     for (const Plan::Network& network : planner.plan().networks)
       left_by_other_jobs -= networks_.loaded_bytes(network.name);
     keeps_weights_ = options_.keep_loaded && left_by_other_jobs <= planner.spare_bytes();
+    spare_bytes_ =
+        keeps_weights_ ? planner.spare_bytes() - left_by_other_jobs : planner.spare_bytes_beside_transformer();
     return planner.plan();
   }
 
@@ -241,7 +247,7 @@ class Pipeline::Implementation {
     return {.settings = settings,
             .backend = ops_.backend().name(),
             .device = ops_.backend().device(),
-            .type = std::string(name_of(ops_.type())),
+            .type = ops_.type_name(),
             .plan = plan,
             .peak_bytes = peak_resident_bytes(),
             .frames = decoding == nullptr ? 0 : decoding->format(1).frames};
@@ -289,7 +295,7 @@ class Pipeline::Implementation {
     const Plan::Network& planned = *std::ranges::find(report.plan.networks, network.name, &Plan::Network::name);
     if (planned.streamed_bytes > 0) {
       notes_to(observer)(concat("the ", network.name, " does not fit in memory, so ", bytes(planned.streamed_bytes),
-                                " of its ", bytes(planned.weight_bytes), " is read from the file at every step"));
+                                " of its ", bytes(planned.weight_bytes), " is loaded again at every step"));
     }
     if (planned.tiles > 1)
       notes_to(observer)(concat("whole frames do not fit in memory, so they are decoded in ", planned.tiles, " tiles"));
@@ -368,6 +374,7 @@ class Pipeline::Implementation {
   Bindings bindings_{model_, *recipe_, networks_, options_.adapter_mode};
   bool running_ = false;
   bool keeps_weights_ = false;  // during the current job
+  int64_t spare_bytes_ = 0;     // while it denoises
 };
 
 Pipeline::Pipeline(const Options& options) : Pipeline(options, Observer()) {}

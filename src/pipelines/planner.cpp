@@ -14,7 +14,7 @@ int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DT
 
 Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budget)
     : budget_(budget),
-      ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type()),
+      ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type(), target.ops().eight_bit()),
       networks_(target.source(), ops_, {ranks.rank(), ranks.count(), ranks.teams()}) {
   plan_.available_bytes = budget.available;
 }
@@ -29,6 +29,14 @@ int64_t Planner::room_bytes() const { return budget_.available - budget_.held - 
 
 // Streaming reads ahead into the system's cache.
 int64_t Planner::target_bytes() const { return room_bytes() - (budget_.chosen ? 0 : budget_.available / 8); }
+
+int64_t Planner::spare_bytes_beside_transformer() const {
+  int64_t peak = 0;
+  for (const Plan::Network& network : plan_.networks) {
+    if (is_transformer(network)) peak = std::max(peak, network.peak_bytes);
+  }
+  return target_bytes() - peak;
+}
 
 Planner::Usage Planner::measure(AnyNetwork& network, const Work& work, int64_t host_bytes, int64_t interlude_bytes) {
   WeightSet& weights = network.weights;

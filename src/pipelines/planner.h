@@ -52,6 +52,8 @@ class Planner {
   const Plan& plan() const { return plan_; }
   // What is left if no network is ever released. It may be negative.
   int64_t spare_bytes() const { return budget_.available - peak_without_weights_ - kept_weight_bytes_; }
+  // What is left while a transformer runs, if the other networks have been released. It may be negative too.
+  int64_t spare_bytes_beside_transformer() const;
 
  private:
   PlanningBackend& backend() const { return dynamic_cast<PlanningBackend&>(ops_.backend()); }
@@ -66,6 +68,8 @@ class Planner {
   int64_t peak_without_weights_ = 0;
   int64_t kept_weight_bytes_ = 0;
 };
+
+inline bool is_transformer(const Plan::Network& network) { return network.name.starts_with("transformer"); }
 
 // Of an f32 tensor.
 int64_t f32_bytes(const Shape& shape);

@@ -42,6 +42,14 @@ struct Moment {
   int64_t frame = 0;  // of the video, at which the step's chunk starts
 };
 
+// Where a sampler is after a step. The tensors are views, [channels, frames, height, width].
+struct Sample {
+  int64_t step;
+  Tensor latents;
+  Tensor velocity;
+  float sigma;  // the noise that is left
+};
+
 struct Hooks {
   // Called before each step. Says whether the expert's weights have changed.
   std::function<bool(const Moment&)> bind;
@@ -51,6 +59,8 @@ struct Hooks {
   // Takes a chunk-by-chunk run's finished latents, which `denoise` then doesn't return.
   std::function<void(const Tensor& chunk)> emit;
   Report::Cache& cache;
+  // Called after each step of a run that is not chunk by chunk.
+  std::function<void(const Sample&)> preview = [](const Sample&) {};
 };
 
 // A request that has been checked against the model.

@@ -1,10 +1,10 @@
 #include "pipelines/rewriter.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <random>
 
 #include "core/machine.h"
+#include "formats/paths.h"
 #include "formats/staging.h"
 #include "pipelines/checks.h"
 #include "pipelines/output.h"
@@ -23,14 +23,15 @@ constexpr std::string_view kInstructions =
     "and add only what fits. Write in the present tense and in the user's language. Reply with the paragraph alone.";
 // Of a prompt that is planned for without a tokenizer.
 constexpr int64_t kTypicalTokens = 256;
+// A token takes as long as reading the weights does, so this is the faster on any hardware.
+constexpr DType kUsualType = DType::bf16;
 
 class QwenFolder final : public Folder, public NetworkSource {
  public:
   explicit QwenFolder(const std::string& path) : Folder(path) {
     if (has("config.json")) return;
-    std::error_code error;
     throw InputError(
-        concat(path, std::filesystem::is_directory(path, error) ? ": has no config.json" : ": is no folder",
+        concat(path, is_folder(path) ? ": has no config.json" : ": is no folder",
                ". A rewriter is the folder of a Qwen3 model, or its name on Hugging Face, such as Qwen/Qwen3-4B"));
   }
 
@@ -63,7 +64,11 @@ TokenRule rule_for(const RewriteRequest& request, const Json& defaults) {
 class Rewriting {
  public:
   Rewriting(const Options& options, const Launch& launch, const RewriteRequest& request, const Observer& observer)
-      : options_(options), request_(request), observer_(observer), folder_(options.model), seat_(options, launch) {
+      : options_(options),
+        request_(request),
+        observer_(observer),
+        folder_(options.model),
+        seat_(options, launch, kUsualType) {
     seat_.ops().watch(observer.stop);
     seat_.check_split(network_, 1);
     result_.rule = rule_for(request, folder_.generation());
@@ -73,7 +78,7 @@ class Rewriting {
   Rewritten run() {
     Report& report = result_.report;
     const Backend& backend = seat_.ops().backend();
-    report = {.backend = backend.name(), .device = backend.device(), .type = std::string(name_of(seat_.ops().type()))};
+    report = {.backend = backend.name(), .device = backend.device(), .type = seat_.ops().type_name()};
     report.plan =
         request_.only_to_plan ? seat_.plan_all([this](const Ranks& rank) { return plan(rank); }) : plan(seat_.ranks());
     if (request_.only_to_plan) return result_;
@@ -227,12 +232,9 @@ class Rewriting {
 
 }  // namespace
 
-// A token takes as long as reading the weights does, so bf16 is the faster on any hardware.
 Rewritten rewrite_prompt(const Options& options, const Launch& launch, const RewriteRequest& request,
                          const Observer& observer) {
-  Options own = options;
-  if (own.type == "auto") own.type = "bf16";
-  return Rewriting(own, launch, request, observer).run();
+  return Rewriting(options, launch, request, observer).run();
 }
 
 }  // namespace mutoscope

@@ -31,6 +31,36 @@ class ThroughHost final : public Group {
   Backend& backend_;
 };
 
+// Giving up a job aborts NCCL's communicator, so the next job makes another.
+class ThroughNccl final : public Group {
+ public:
+  ThroughNccl(NcclFactory* factory, std::shared_ptr<Group> host, void* stream, World& world)
+      : Group(host->rank(), host->size()), factory_(factory), host_(std::move(host)), stream_(stream), world_(world) {
+    connect();
+  }
+
+  void sum(const Tensor& x) override { connected().sum(x); }
+  void broadcast(const Tensor& x) override { connected().broadcast(x); }
+
+ private:
+  void connect() {
+    group_.reset(factory_(*host_, stream_, world_));
+    aborted_by_ = world_.exchange_stop();
+  }
+
+  Group& connected() {
+    if (aborted_by_ != world_.exchange_stop()) connect();
+    return *group_;
+  }
+
+  NcclFactory* factory_;
+  std::shared_ptr<Group> host_;
+  void* stream_;
+  World& world_;
+  std::unique_ptr<Group> group_;
+  std::stop_token aborted_by_;
+};
+
 std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& backend, World& world) {
   NcclFactory* factory = nullptr;
   std::string cause = "another rank's can't be loaded";
@@ -42,7 +72,7 @@ std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& back
   const Tensor without = Tensor::from(std::array{factory == nullptr ? 1.0F : 0.0F}, {1});
   host->sum(without);
   if (factory != nullptr && without.floats()[0] == 0)
-    return std::shared_ptr<Group>(factory(*host, backend.gpu().stream, world));
+    return std::make_shared<ThroughNccl>(factory, host, backend.gpu().stream, world);
   backend.note(concat("the GPUs exchange through the host, which is slow, for want of NCCL: ", cause));
   return std::make_shared<ThroughHost>(host, backend);
 }

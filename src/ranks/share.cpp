@@ -5,12 +5,15 @@
 #include "core/tensor.h"
 
 namespace mutoscope {
+namespace {
 
 Share even_share(int64_t whole, int rank, int ranks) {
   if (whole < ranks) return whole;
   const int64_t start = whole * rank / ranks;
   return {start, whole * (rank + 1) / ranks - start, whole};
 }
+
+}  // namespace
 
 Share channel_share(int64_t whole, int rank, int ranks) {
   constexpr int64_t kLeastUnitsIfUneven = 16;

@@ -28,9 +28,8 @@ struct HeadShare {
   Share keys;
 };
 
-// As even as can be. What is too small to go round is held whole by every rank.
-Share even_share(int64_t whole, int rank, int ranks);
-// The same, but cut at round numbers where that costs little, since products run fastest on those.
+// Nearly even, but cut at round numbers where that costs little, since products run fastest on those. What is too small
+// to go round is held whole by every rank.
 Share channel_share(int64_t whole, int rank, int ranks);
 // With more ranks than key heads, neighbours hold the same one and share out its queries.
 HeadShare head_share(int64_t heads, int64_t key_heads, int rank, int ranks);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -45,6 +46,14 @@ class World {
   virtual bool was_interrupted() { return true; }
   // From how this rank has ended to what it is to print and exit with. The others wait until rank 0's world is gone.
   virtual Outcome conclude(const Outcome& own) { return own; }
+
+  // Runs one of many jobs, on all ranks together; the others sleep here until rank 0 comes. If it throws on any rank,
+  // or rank 0's `cancel` is requested, all give it up and stay ready for the next. Rank 0 then throws the cause. The
+  // others throw only after a stop.
+  using Work = std::function<void(const std::stop_token& give_up)>;
+  virtual void run_job(const Work& work, const std::stop_token& cancel) { work(cancel); }
+  // Is requested after a stop, or when a job is given up. The next job then has a new one.
+  virtual std::stop_token exchange_stop() const { return stop(); }
 
  protected:
   const std::stop_token& signalled() const { return signalled_; }

@@ -19,10 +19,6 @@ double linspace_at(double first, double last, int64_t intervals, int64_t index) 
   return index == 0 ? first : static_cast<double>(index) * ((last - first) / static_cast<double>(intervals)) + first;
 }
 
-void require(const Json& config, const char* key, std::string_view wanted, std::string_view fallback) {
-  if (config[key].string_or(std::string(fallback)) != wanted) config[key].refuse(concat("must be ", wanted));
-}
-
 }  // namespace
 
 std::string_view name_of(Method method) { return method == Method::unipc ? "unipc" : "euler"; }
@@ -53,9 +49,10 @@ SchedulerConfig SchedulerConfig::read(const Json& config) {
   if (kind == "FlowMatchEulerDiscreteScheduler") {
     result.method = Method::euler;
   } else if (kind == "UniPCMultistepScheduler") {
-    require(config, "prediction_type", "flow_prediction", "epsilon");
-    require(config, "solver_type", "bh2", "bh2");
-    require(config, "final_sigmas_type", "zero", "zero");
+    if (config["prediction_type"].string_or("epsilon") != "flow_prediction")
+      config["prediction_type"].refuse("must be flow_prediction");
+    config["solver_type"].require("bh2");
+    config["final_sigmas_type"].require("zero");
     for (const char* key : {"use_flow_sigmas", "predict_x0", "lower_order_final"}) {
       config[key].require(true);
     }

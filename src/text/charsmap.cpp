@@ -2,25 +2,16 @@
 
 #include <cstring>
 
+#include "text/base64.h"
 #include "text/unicode.h"
 
 namespace mutoscope {
 namespace {
 
 std::string decode_base64(const Json& field) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char c : field.string()) {
-    if (c == '=') break;
-    const size_t digit = kDigits.find(c);
-    if (digit == std::string::npos) field.refuse("is not base64");
-    bits = (bits << 6) | static_cast<uint32_t>(digit);
-    count += 6;
-    if (count >= 8) bytes.push_back(static_cast<char>(bits >> (count -= 8)));
-  }
-  return bytes;
+  std::optional<std::string> bytes = from_base64(field.string());
+  if (!bytes) field.refuse("is not base64");
+  return *std::move(bytes);
 }
 
 // The fields of one unit of the trie.

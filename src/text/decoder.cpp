@@ -76,7 +76,8 @@ Decoder::Decoder(const DecoderConfig& config, const Scope& root)
       layers_(weights_, std::ssize(config.layers),
               [&](int64_t index) {
                 return Layer(config, root / "layers" / index, heads_, config.layers_with_experts.contains(index));
-              }),
+              },
+              {.sensitive = config.is_gemma}),
       final_norm_(norm_of(root / "norm", config)) {
   weights_.claim(embedding_);
 }

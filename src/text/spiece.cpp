@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "formats/json.h"
 #include "mutoscope/error.h"
+#include "text/base64.h"
 #include "text/unicode.h"
 
 namespace mutoscope {
@@ -166,19 +167,6 @@ Model read_model(const Metadata& metadata, const std::string& name) {
   return model;
 }
 
-std::string base64(std::string_view bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char c : bytes) {
-    bits = (bits << 8) | static_cast<uint8_t>(c);
-    for (count += 8; count >= 6;) text += kDigits[(bits >> (count -= 6)) & 63];
-  }
-  if (count > 0) text += kDigits[(bits << (6 - count)) & 63];
-  return text;
-}
-
 Json optional_json(const Folder& folder, std::string_view name) {
   return folder.has(name) ? Json::parse(folder.open(name)) : Json::parse("{}", std::string(name));
 }
@@ -270,7 +258,7 @@ nlohmann::json describe_unigram(const Model& model, const AddedTokens& tokens, i
   })");
   const std::vector<Piece>& pieces = model.pieces;
   const auto unknown = std::ranges::find(pieces, Piece::Type::unknown, &Piece::type);
-  description["normalizer"]["precompiled_charsmap"] = base64(model.charsmap);
+  description["normalizer"]["precompiled_charsmap"] = to_base64(model.charsmap);
   description["post_processor"]["special_tokens"]["end"]["ids"].push_back(end);
   description["added_tokens"] = tokens.list();
   description["model"]["unk_id"] = unknown == pieces.end() ? id_of(model, "<unk>") : unknown - pieces.begin();

@@ -36,8 +36,6 @@ class T5Encoder {
 
   T5Encoder(const T5Config& config, WeightSet& weights);
 
-  const T5Config& config() const { return config_; }
-
   // Gives f32 [tokens, width] on the host for each text. Padding would be masked, so none is computed. `progress` gets
   // the fraction done.
   std::vector<Tensor> encode(const std::vector<TokenIds>& texts, const std::function<void(double)>& progress) const;

@@ -6,17 +6,22 @@
 
 namespace mutoscope {
 
+struct BlocksOptions {
+  bool sensitive = false;  // they are never rounded to 8 bits
+};
+
 // Parts of a network that run one after another, and so need not all be in memory: see WeightSet::stream_last.
 template <typename Block>
 class Blocks {
  public:
   // `make(index)` gives a block, and declares its weights.
   template <typename Make>
-  Blocks(WeightSet& weights, int64_t count, const Make& make) : weights_(&weights), first_(weights.block_count()) {
+  Blocks(WeightSet& weights, int64_t count, const Make& make, BlocksOptions options = {})
+      : weights_(&weights), first_(weights.block_count()) {
     for (int64_t index = 0; index < count; ++index) {
       const size_t first_weight = weights.all().size();
       blocks_.push_back(make(index));
-      weights.add_block(first_weight);
+      weights.add_block(first_weight, options.sensitive);
     }
   }
 

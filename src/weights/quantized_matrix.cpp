@@ -59,13 +59,13 @@ QuantizedMatrix::QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoin
   }
 }
 
-std::unique_ptr<Packed> QuantizedMatrix::decode(DType dtype) const {
-  const Tensor matrix = ops_.empty(shape_, dtype);
+Tensor QuantizedMatrix::decode(DType dtype) const {
+  Tensor matrix = ops_.empty(shape_, dtype);
   for (const auto& [rows, columns, encoded, plain] : parts_) {
     const Tensor place = within(within(matrix, 0, rows), 1, columns);
     plain ? ops_.copy(plain, place) : ops_.dequantize(encoded, place);
   }
-  return ops_.backend().adopt_matrix(matrix);
+  return matrix;
 }
 
 }  // namespace mutoscope

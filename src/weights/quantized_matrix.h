@@ -16,7 +16,7 @@ class QuantizedMatrix {
   // `read` gives a piece that is not quantised.
   QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoint& checkpoint, const PieceSource& read);
 
-  std::unique_ptr<Packed> decode(DType dtype) const;
+  Tensor decode(DType dtype) const;
 
  private:
   struct Part {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/eight_bit.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -38,6 +39,21 @@ Weight::Weight(const WeightSet& set, Declaration declaration) : set_(set), decla
     quantized_bytes_ = QuantizedMatrix::bytes_for(declaration_.layout, set.checkpoint());
 }
 
+int64_t Weight::bytes() const {
+  if (quantized_bytes_) return *quantized_bytes_;
+  const Shape& shape = declaration_.shape;
+  return eight_bit_ ? EightBitMatrix::bytes_for(shape) : element_count(shape) * size_of(declaration_.dtype);
+}
+
+// One that is smaller in its file stays so, and is rounded for each product.
+void Weight::round_to(DType format) {
+  const Shape& shape = declaration_.shape;
+  if (declaration_.form != Declaration::Form::matrix || declaration_.sensitive || shape[1] > eight_bit::kMostDepth)
+    return;
+  eight_bit_ = format;
+  if (quantized_bytes_ >= element_count(shape)) quantized_bytes_.reset();
+}
+
 const Tensor& Weight::tensor() {
   load();
   return tensor_;
@@ -54,15 +70,23 @@ std::shared_ptr<const Packed> Weight::matrix() {
   if (!quantized_) return packed_;
   std::shared_ptr<const Packed> matrix = decoded_.lock();
   if (matrix) return matrix;
-  decoded_ = matrix = builder_ ? pack_matrix() : quantized_->decode(declaration_.dtype);
+  decoded_ = matrix = builder_ ? pack_matrix() : decode_matrix();
   if (builder_) set_.drop_pages(declaration_.layout);
   return matrix;
 }
 
 std::unique_ptr<Packed> Weight::pack_matrix() const {
   Backend& backend = set_.ops().backend();
+  if (eight_bit_) return backend.pack_eight_bit(host_values(), *eight_bit_, declaration_.dtype);
   return builder_ && !declaration_.transform ? backend.pack_patched(builder_(), declaration_.dtype)
                                              : backend.pack_matrix(host_values(), declaration_.dtype);
+}
+
+std::unique_ptr<Packed> Weight::decode_matrix() const {
+  Backend& backend = set_.ops().backend();
+  const QuantizedMatrix& matrix = quantized_.value();
+  return eight_bit_ ? backend.pack_eight_bit(matrix.decode(DType::f32), *eight_bit_, declaration_.dtype)
+                    : backend.adopt_matrix(matrix.decode(declaration_.dtype));
 }
 
 void Weight::load() {
@@ -199,6 +223,13 @@ WeightSet::Turn::Turn(WeightSet& weights, int64_t block) : weights_(weights), bl
 
 WeightSet::Turn::~Turn() {
   if (weights_.streams(block_)) weights_.release_block(block_);
+}
+
+void WeightSet::add_block(size_t first_weight, bool sensitive) {
+  blocks_.push_back({first_weight, weights_.size()});
+  const std::optional<DType> format = ops_.eight_bit();
+  if (!format || sensitive) return;
+  for (size_t i = first_weight; i < weights_.size(); ++i) weights_[i].round_to(*format);
 }
 
 int64_t WeightSet::block_bytes(int64_t block) const {

@@ -27,6 +27,8 @@ struct Declaration {
   DType dtype = DType::f32;
   // An optional rewrite of the laid-out values, on the host.
   std::function<Tensor(const Tensor&)> transform;
+  // Keeps a block's matrix in `dtype` in an 8-bit run.
+  bool sensitive = false;
 };
 
 // Adds strength * up(down(x)) to a linear layer's product.
@@ -47,11 +49,11 @@ class Weight {
 
   const Declaration& declaration() const { return declaration_; }
   bool stays_quantized() const { return quantized_bytes_.has_value(); }
-  int64_t bytes() const {
-    return quantized_bytes_.value_or(element_count(declaration_.shape) * size_of(declaration_.dtype));
-  }
+  int64_t bytes() const;
   bool is_loaded() const { return tensor_ || packed_ || quantized_; }
 
+  // From now on it is multiplied in this 8-bit format, if it is a matrix that can be. It is not yet loaded.
+  void round_to(DType format);
   // For the plain form.
   const Tensor& tensor();
   // For filters and stacks.
@@ -68,11 +70,13 @@ class Weight {
  private:
   Tensor host_values() const;
   std::unique_ptr<Packed> pack_matrix() const;
+  std::unique_ptr<Packed> decode_matrix() const;
   std::vector<Tensor> host_matrices() const;
   Tensor read_alone(Piece piece) const;
 
   const WeightSet& set_;
   Declaration declaration_;
+  std::optional<DType> eight_bit_;
   Builder builder_;
   Tensor tensor_;
   std::shared_ptr<const Packed> packed_;
@@ -126,8 +130,9 @@ class WeightSet {
   Tensor upload_rows(Piece table, std::span<const int64_t> rows) const;
   void drop_pages(const Layout& layout) const;
 
-  // The weights from `first_weight` on are a block. Blocks<> calls this.
-  void add_block(size_t first_weight) { blocks_.push_back({first_weight, weights_.size()}); }
+  // The weights from `first_weight` on are a block. Blocks<> calls this. Nearly all arithmetic is in blocks, so an
+  // 8-bit run rounds only their matrices, and leaves the embedders and heads that everything passes through.
+  void add_block(size_t first_weight, bool sensitive);
   int64_t block_count() const { return std::ssize(blocks_); }
   int64_t block_bytes(int64_t block) const;
   // From now on this many blocks are not kept in memory, but loaded from the file for each of their turns.

@@ -4,6 +4,7 @@ import subprocess
 from typing import NamedTuple
 
 import pytest
+from mock_hub import MockHub
 from support import BUILD, PROGRAM, WAN
 
 VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
@@ -70,3 +71,28 @@ def backend(request, monkeypatch):
     program = request.getfixturevalue(request.param)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", VISIBLE_GPUS)
     return Backend("cuda", {"program": program or PROGRAM})
+
+
+@pytest.fixture
+def start_hub(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    hubs = []
+
+    def start(**options):
+        hubs.append(MockHub(**options))
+        hubs[-1].put_folder("acme/wan", WAN / "t2v")
+        return hubs[-1]
+
+    yield start
+    for started in hubs:
+        started.close()
+
+
+@pytest.fixture
+def hub(start_hub, monkeypatch):
+    started = start_hub()
+    monkeypatch.setenv("HF_ENDPOINT", started.url + "/")
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    return started

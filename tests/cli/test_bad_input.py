@@ -41,7 +41,7 @@ PARTS = [
         ("--sigmas 14.6,3,0", "--sigmas"),
         ("--sampling-method dpm", "unipc or euler"),
         ("--high-noise-steps 2", "two experts"),
-        ("--type int4", "f32 or bf16"),
+        ("--type int4", "f32, bf16, int8 or fp8"),
         ("--backend tpu", "'tpu'"),
         ("--threads 100000", "--threads"),
         ("--no-such-flag", "--no-such-flag"),

@@ -15,16 +15,17 @@ def latents(*flags):
 
 
 def test_it_goes_past_1024_latent_frames_and_starts_as_a_short_video_does():
-    long = latents("--kv-window", 6, "--steps", 1, "--video-frames", 4 * 1050 - 3)
+    flags = ["--kv-window", 6, "--steps", 1, "--type", "f32"]
+    long = latents(*flags, "--video-frames", 4 * 1050 - 3)
     assert long.shape[2] == 1050
-    assert np.array_equal(long[:, :, :9], latents("--kv-window", 6, "--steps", 1, "--video-frames", 33))
+    assert np.array_equal(long[:, :, :9], latents(*flags, "--video-frames", 33))
     # Without a sink only distances count, and positions within the window never grow.
-    near = latents("--kv-window", 6, "--steps", 1, "--video-frames", 4 * 1050 - 3, "--kv-positions", "window")
+    near = latents(*flags, "--video-frames", 4 * 1050 - 3, "--kv-positions", "window")
     assert relative_error(long[:, :, 1024:], near[:, :, 1024:]) < 1e-5
 
 
 def test_positions_within_the_window_differ_once_it_has_rolled_past_a_sink():
-    flags = ["--kv-window", 9, "--kv-sink", 3, "--video-frames", 57]
+    flags = ["--kv-window", 9, "--kv-sink", 3, "--video-frames", 57, "--type", "f32"]
     absolute, within = latents(*flags), latents(*flags, "--kv-positions", "window")
     assert np.array_equal(absolute[:, :, :9], within[:, :, :9])
     assert relative_error(absolute[:, :, 9:], within[:, :, 9:]) > 1e-4

@@ -83,6 +83,20 @@ def test_a_step_meets_the_host_only_at_its_ends(simulated, mode):
     assert before_the_first_download.count("attention") == step["attention"]
 
 
+@pytest.mark.parametrize(("kind", "capability"), [("int8", 80), ("fp8", 89), ("fp8", 90)])
+def test_cublas_takes_every_eight_bit_product_of_a_run(simulated, monkeypatch, kind, capability):
+    monkeypatch.setenv("SIMULATED_GPU_SM", str(capability))
+    rounded, plain = (Counter(calls(simulated, *STILL, "--steps", 1, "--type", one)) for one in (kind, "bf16"))
+    assert rounded["own-product"] == 0
+    assert rounded["kernel"] > plain["kernel"]
+    assert (rounded["fused-product"] < plain["fused-product"]) == (capability != 90), "only Hopper's epilogue scales"
+
+
+def test_fp8_is_refused_before_ada(simulated, monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU_SM", "86")
+    assert "compute capability 8.9 or later. Use --type int8" in refused(*STILL, "--type", "fp8", program=simulated)
+
+
 def test_the_vae_runs_on_cudnn(simulated):
     assert "convolution" in calls(simulated, "generate", "-m", WAN / "t2v", *FOX, "-o", "fox.safetensors")
 

@@ -57,7 +57,7 @@ def test_wans_blocks_stream_with_their_adapters(tmp_path, mode):
     assert report(*command, "-o", "roomy.safetensors")["peak_bytes"] > 230e6
     networks, notes = within(180_000_000, *command)
     assert 120e6 < networks["transformer"]["streamed_bytes"] < 230e6
-    assert "is read from the file" in notes
+    assert "is loaded again" in notes
     run(*plain, "-o", "plain.safetensors")
     roomy, tight, without = (read_tensors(f"{name}.safetensors")["latents"] for name in ("roomy", "tight", "plain"))
     assert np.array_equal(tight, roomy)

@@ -37,6 +37,8 @@ from test_memory import deepened
 pytestmark = pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="built without Open MPI")
 
 SHARED_CASES = [path for path in CASES if path.parent.name != "lora"]
+# For assert_same, since the default is bf16 on some processors.
+F32 = ["--type", "f32"]
 TINY_WAN = ["generate", "-m", WAN / "t2v", *FOX]
 TINY_LTX = [
     "generate",
@@ -101,19 +103,26 @@ def test_case(path, ranks, tmp_path):
     ],
 )
 def test_guidance_passes_are_shared_out(command, ranks, teams):
-    assert_same(made(*command, "--guidance-ranks", teams, ranks=ranks), made(*command))
+    assert_same(made(*command, *F32, "--guidance-ranks", teams, ranks=ranks), made(*command, *F32))
     alone = report(*command, "--dry-run")["plan"]["networks"]["transformer"]["flops"]
     plans = report(*command, "--dry-run", "--ranks", teams, "--guidance-ranks", teams)["plan"]["ranks"]
     assert max(plan["networks"]["transformer"]["flops"] for plan in plans) < 0.9 * alone
 
 
+@pytest.mark.parametrize("command", [CIRCLE, TINY_LTX, TINY_MAGI])
+def test_in_bf16_two_ranks_are_as_near_to_f32_as_one(command):
+    exact = made(*command, *F32)["latents"]
+    alone, shared = (relative_error(made(*command, "--type", "bf16", ranks=n)["latents"], exact) for n in (1, 2))
+    assert 0 < shared < 1.5 * alone
+
+
 def test_a_team_may_have_no_pass_in_a_second_stage():
-    command = [*TINY_LTX, "--upsampler", LTX.parent / "ltx2_options/upsampler", "--no-decode"]
+    command = [*TINY_LTX, *F32, "--upsampler", LTX.parent / "ltx2_options/upsampler", "--no-decode"]
     assert_same(made(*command, "--guidance-ranks", 2, ranks=2), made(*command))
 
 
 def test_all_ranks_skip_the_same_steps():
-    command = [*CIRCLE, "--cache-mode", "flowcache", "--cache-threshold", 0.2, "--no-decode", "-o"]
+    command = [*CIRCLE, *F32, "--cache-mode", "flowcache", "--cache-threshold", 0.2, "--no-decode", "-o"]
     alone, shared = report(*command, "a.safetensors"), report(*command, "b.safetensors", ranks=2)
     assert shared["cache"] == alone["cache"]
     assert alone["cache"]["reused_steps"] > 0
@@ -127,7 +136,7 @@ def test_ranks_stream_their_slices_to_the_same_bits(tmp_path):
         deepened(WAN / "two_experts", tmp_path / "deep", "blocks", 8, {72: 30000}, ffn_dim=30000),
     ]
     edit_json(tmp_path / "deep/model_index.json", transformer_2=[None, None], boundary_ratio=None)
-    command += [*FOX, "--no-decode", "--type", "f32"]
+    command += [*FOX, "--no-decode", *F32]
     plan = report(*command, "--dry-run", "--max-memory", 1, ranks=2)["plan"]
     assert plan["networks"]["transformer"]["streamed_bytes"] > 0
     tight = made(*command, "--max-memory", max(rank["peak_bytes"] for rank in plan["ranks"]), ranks=2)
@@ -139,6 +148,7 @@ def test_a_random_seed_and_a_piped_prompt_are_rank_0s():
         "generate",
         "--prompt-file",
         "/dev/stdin",
+        *F32,
         "-s",
         -1,
         "--json",
@@ -147,7 +157,7 @@ def test_a_random_seed_and_a_piped_prompt_are_rank_0s():
         ranks=2,
         input="a red circle moving left",
     )
-    assert_same(read_tensors("a.safetensors"), made(*CIRCLE, "-s", json.loads(done.stdout)["settings"]["seed"]))
+    assert_same(read_tensors("a.safetensors"), made(*CIRCLE, *F32, "-s", json.loads(done.stdout)["settings"]["seed"]))
     assert done.stderr.count("running on the CPU") == 1
 
 
@@ -329,7 +339,7 @@ def test_simulated_gpus_exchange_through_nccl(gpus, command, flags):
 def test_without_nccl_they_exchange_through_the_host(gpus):
     root = shutil.copytree(Path(gpus["program"]).parents[1], "copy")
     Path(root, "lib/libmutoscope-nccl.so").unlink()
-    command = [*TINY_WAN, "--type", "f32"]
+    command = [*TINY_WAN, *F32]
     assert "through the host" in run(*command, "-o", "a.safetensors", ranks=2, program="copy/bin/mutoscope").stderr
     assert_same(read_tensors("a.safetensors"), made(*command))
 

@@ -1,10 +1,13 @@
 // Built twice: against the simulated GPU, and against NVIDIA's libraries, where it is skipped without a GPU.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "backends/conformance.h"
 #include "backends/cuda/cuda.h"
+#include "backends/reference/reference.h"
+#include "backends/reference/rounding.h"
 #include "core/noise.h"
 #include "mutoscope/error.h"
 
@@ -29,7 +32,9 @@ class Gpu : public testing::Test {
     }
   }
 
-  void TearDown() override { unsetenv("SIMULATED_GPU_REFUSES"); }
+  void TearDown() override {
+    for (const char* name : {"SIMULATED_GPU_REFUSES", "SIMULATED_GPU_SM", "SIMULATED_GPU_BYTES"}) unsetenv(name);
+  }
 
   static Ops ops_with(const cuda::Limits& limits) { return {create_cuda_backend({.limits = limits}), DType::bf16}; }
 
@@ -46,11 +51,85 @@ class Gpu : public testing::Test {
     const Tensor host = ops.download(x);
     return {host.floats().begin(), host.floats().end()};
   }
+
+  static std::vector<DType> formats_of(Ops& ops) {
+    return ops.backend().multiplies(DType::f8_e4m3) ? std::vector{DType::i8, DType::f8_e4m3} : std::vector{DType::i8};
+  }
+
+  // Each epilogue that cuBLASLt may take over, and some that it may not, on widths that it can and can't write.
+  static void expect_eight_bit_epilogues(const cuda::Limits& limits) {
+    const auto results_on = [](Ops& ops, DType format, int64_t out, DType type) {
+      Noise noise(4);
+      const Tensor x = ops.upload(noise.normal({45, 128}), DType::bf16);
+      const auto matrix = ops.backend().pack_eight_bit(noise.normal({out, 128}), format, DType::bf16);
+      const auto up = ops.backend().pack_matrix(noise.normal({out, 128}), DType::bf16);
+      const Tensor bias = ops.upload(noise.normal({out}));
+      const Tensor y = ops.upload(noise.normal({45, out}), type);
+      std::vector<std::vector<float>> results;
+      for (const Epilogue& epilogue : {Epilogue{.residual = y},
+                                       {bias},
+                                       {bias, Activation::gelu_tanh},
+                                       {bias, Activation::silu},
+                                       {.bias = bias, .terms = {{x, up.get()}, {x, up.get()}}},
+                                       {.bias = bias, .gate = bias, .residual = y}}) {
+        ops.linear(x, *matrix, epilogue, y);
+        results.push_back(values_of(ops, y));
+      }
+      return results;
+    };
+    Ops ops = ops_with(limits);
+    Ops reference(create_reference_backend(), DType::bf16);
+    for (const DType format : formats_of(ops)) {
+      for (const auto& [out, type] : {std::pair{48, DType::bf16}, {48, DType::f32}, {41, DType::bf16}}) {
+        const auto actual = results_on(ops, format, out, type);
+        for (size_t kind = 0; const std::vector<float>& expected : results_on(reference, format, out, type)) {
+          const float most = std::ranges::max(expected) * (type == DType::f32 ? 1e-3F : 0x1p-6F);
+          for (size_t i = 0; i < expected.size(); ++i) {
+            ASSERT_NEAR(actual[kind][i], expected[i], most)
+                << name_of(format) << " to " << out << " " << name_of(type) << ", epilogue " << kind;
+          }
+          ++kind;
+        }
+      }
+    }
+    EXPECT_EQ(ops.backend().take_notes(), std::vector<std::string>());
+  }
 };
 
 TEST_F(Gpu, Conforms) { EXPECT_EQ(expect_conformance({}), std::vector<std::string>()); }
 
 TEST_F(Gpu, ConformsWhenEverythingIsCutUp) { expect_conformance(kTinyLimits); }
+
+// The last two widths need more than the plain share of shared memory, and more than there is.
+TEST_F(Gpu, RoundsRowsToTheContractsBytes) {
+  Ops ops = ops_with({});
+  for (const DType format : formats_of(ops)) {
+    for (const int64_t width : {3, 192, 5120, 13824, 30001}) {
+      const Tensor host = convert(Noise(width).normal({3, width}), DType::bf16);
+      const auto packed = ops.backend().pack_eight_bit(ops.upload(host, DType::bf16), format, DType::bf16);
+      const auto& matrix = dynamic_cast<const EightBitMatrix&>(*packed);
+      const Tensor values = convert(ops.backend().download(matrix.values, format), DType::f32);
+      for (int64_t row = 0; row < 3; ++row) {
+        const Tensor exact = convert(host[row], DType::f32);
+        const auto [expected, scale] =
+            eight_bit::round_row({exact.floats().begin(), exact.floats().end()}, format, eight_bit::Side::weights);
+        EXPECT_TRUE(std::ranges::equal(values[row].floats(), expected)) << name_of(format) << ", " << width;
+        EXPECT_EQ(values_of(ops, matrix.scales)[row], scale) << name_of(format) << ", " << width;
+      }
+    }
+  }
+}
+
+TEST_F(Gpu, EightBitProductsTakeEveryEpilogue) {
+  expect_eight_bit_epilogues({});
+  expect_eight_bit_epilogues(kTinyLimits);
+}
+
+TEST_F(Gpu, HasAPeakForEachEightBitFormat) {
+  Ops ops = ops_with({});
+  for (const DType format : formats_of(ops)) EXPECT_GT(ops.backend().peak_flops(format), 0);
+  EXPECT_EQ(ops.backend().take_notes(), std::vector<std::string>());
+}
 
 TEST_F(Gpu, ReachesRowsBeyondFourGigabytes) {
   Ops ops = ops_with({});
@@ -127,7 +206,33 @@ TEST_F(Gpu, ConformsWithoutCudnnOrEpiloguesAndSaysSo) {
 
 TEST_F(Gpu, ConformsWithNoLibraryAtAll) {
   setenv("SIMULATED_GPU_REFUSES", "cudnn products", 1);
-  EXPECT_NE(expect_conformance(kTinyLimits).at(0).find("cuBLASLt refused a product"), std::string::npos);
+  const std::vector<std::string> notes = expect_conformance(kTinyLimits);
+  EXPECT_NE(notes.at(0).find("cuBLASLt refused a product"), std::string::npos);
+  EXPECT_TRUE(std::ranges::any_of(
+      notes, [](const std::string& note) { return note.starts_with("cuBLASLt refused an 8-bit product"); }));
+}
+
+TEST_F(Gpu, EachGenerationIsAskedOnlyForTheEightBitProductsThatItHas) {
+  for (const int capability : {80, 86, 89, 100, 120}) {
+    setenv("SIMULATED_GPU_SM", std::to_string(capability).c_str(), 1);
+    EXPECT_EQ(ops_with({}).backend().multiplies(DType::f8_e4m3), capability >= 89);
+    expect_eight_bit_epilogues({});
+  }
+}
+
+TEST_F(Gpu, AnEightBitProductStaysWithinItsScratch) {
+  Ops ops = ops_with({.shared_bytes = 2048, .blocks = 3, .slice_bytes = 20000});
+  const Tensor x = ops.constant({200, 640}, 1);
+  const Tensor y = ops.empty({200, 300}, DType::f32);
+  const auto up = ops.backend().pack_matrix(Noise(1).normal({300, 640}), DType::f32);
+  const auto matrix = ops.backend().pack_eight_bit(Noise(2).normal({300, 640}), DType::i8, DType::f32);
+  const int64_t all = int64_t{24} << 30;
+  setenv("SIMULATED_GPU_BYTES", std::to_string(all).c_str(), 1);
+  const int64_t held = all - ops.backend().available_bytes();
+  setenv("SIMULATED_GPU_BYTES", std::to_string(held + ops.backend().scratch_bytes(200, 640)).c_str(), 1);
+  EXPECT_NO_THROW(ops.linear(x, *matrix, {.terms = {{x, up.get()}}}, y));
+  setenv("SIMULATED_GPU_BYTES", std::to_string(held + 10000).c_str(), 1);
+  EXPECT_THROW(ops.linear(x, *matrix, {.terms = {{x, up.get()}}}, y), RunError);
 }
 #endif
 

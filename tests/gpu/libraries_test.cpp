@@ -119,5 +119,34 @@ TEST(CublasLt, TakesEveryAttribute) {
   EXPECT_EQ(rows, 13824) << "the bias runs along its rows";
 }
 
+TEST(CublasLt, TakesEveryAttributeOfEightBitProducts) {
+  const auto attribute = [](Matmul& matmul, cublasLtMatmulDescAttributes_t name) {
+    int32_t value = -1;
+    EXPECT_EQ(cublasLtMatmulDescGetAttribute(&matmul.operation, name, &value, sizeof value, nullptr),
+              CUBLAS_STATUS_SUCCESS);
+    return value;
+  };
+  const Product integers{on_device({1, 1, 5120}, DType::i8), on_device({1, 13824, 5120}, DType::i8),
+                         on_device({1, 1, 13824}, DType::i32)};
+  ASSERT_TRUE(Matmul::can_describe(integers));
+  Matmul exact(integers, Blas::kWorkspaceBytes);
+  EXPECT_EQ(attribute(exact, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE), CUBLAS_COMPUTE_32I);
+  EXPECT_EQ(attribute(exact, CUBLASLT_MATMUL_DESC_SCALE_TYPE), CUDA_R_32I);
+  EXPECT_EQ(attribute(exact, CUBLASLT_MATMUL_DESC_TRANSA), CUBLAS_OP_T);
+
+  if (cublasLtGetVersion() < 120900) GTEST_SKIP() << "this cuBLASLt has no scales for rows and columns";
+  const Product floats{.x = on_device({1, 4352, 5120}, DType::f8_e4m3),
+                       .matrix = on_device({1, 13824, 5120}, DType::f8_e4m3),
+                       .y = on_device({1, 4352, 13824}, DType::bf16),
+                       .bias = on_device({13824}, DType::bf16),
+                       .activation = Activation::gelu_tanh,
+                       .column_scales = on_device({13824}, DType::f32),
+                       .row_scales = on_device({4352}, DType::f32)};
+  ASSERT_TRUE(Matmul::can_describe(floats));
+  Matmul scaled(floats, Blas::kWorkspaceBytes);
+  EXPECT_NE(attribute(scaled, CUBLASLT_MATMUL_DESC_A_SCALE_MODE), CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F);
+  EXPECT_EQ(attribute(scaled, CUBLASLT_MATMUL_DESC_B_SCALE_MODE), attribute(scaled, CUBLASLT_MATMUL_DESC_A_SCALE_MODE));
+}
+
 }  // namespace
 }  // namespace mutoscope::cuda

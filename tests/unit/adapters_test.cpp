@@ -185,7 +185,7 @@ TEST_P(Swapping, AHandleSaysWhatTheAdapterReaches) {
 }
 
 TEST_P(Swapping, AThousandSwapsAndAnUnbindLeaveTheSameBits) {
-  for (const char* type : {"f32", "bf16"}) {
+  for (const char* type : {"f32", "bf16", "int8"}) {
     Pipeline swapped(options(type));
     const std::array adapters{swapped.add_adapter(file("first")), swapped.add_adapter(file("second"))};
     const std::vector<float> before = pixels(swapped);

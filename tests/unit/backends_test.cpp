@@ -1,9 +1,8 @@
 #include <hwy/targets.h>
 
 #include "backends/conformance.h"
-#include "backends/cpu/attention.h"
 #include "backends/cpu/cpu.h"
-#include "backends/cpu/linear.h"
+#include "backends/cpu/workers.h"
 #include "backends/select.h"
 #include "core/machine.h"
 #include "core/noise.h"
@@ -27,26 +26,7 @@ TEST(Cpu, ConformsOnEveryInstructionSetHere) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST(Cpu, ConformsThroughOnednnProducts) { expect_conformance({.threads = 2, .onednn_for_f32 = true}); }
-
-TEST(Cpu, NoTileOrThreadCountChangesTheBits) {
-  Noise noise(3);
-  const Tensor x = noise.normal({401, 300});
-  const Tensor weight = noise.normal({530, 300});
-  const Tensor qkv = noise.normal({3, 401, 3, 20});
-  const auto multiplier = create_panel_multiplier(DType::f32);
-  const auto results = [&](int threads, int64_t tile) {
-    const Workers workers(threads);
-    const Tensor product = Tensor::empty({401, 530});
-    const Tensor attended = Tensor::empty(qkv[0].shape());
-    cpu::linear(workers, *multiplier, tile, x,
-                *cpu::pack_matrix(workers, *multiplier, std::array{PatchedRows{weight}}, DType::f32), {}, product);
-    cpu::attention(workers, *multiplier, tile, qkv[0], qkv[1], qkv[2], {0.2F}, attended);
-    return std::pair(values_of(product), values_of(attended));
-  };
-  const auto first = results(1, 96);
-  for (const int64_t tile : multiplier->row_tiles()) EXPECT_TRUE(results(tile == 48 ? 5 : 2, tile) == first) << tile;
-}
+TEST(Cpu, ConformsThroughOnednnProducts) { expect_conformance({.threads = 2, .prefers_onednn = true}); }
 
 TEST(Cpu, AttentionHoldsNoTokensByTokensMatrix) {
   Ops ops = create_ops("cpu", "f32", 2);

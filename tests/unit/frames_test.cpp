@@ -1,4 +1,5 @@
 #include "formats/frames.h"
+#include "formats/resize.h"
 
 #include <array>
 #include <cmath>

@@ -40,11 +40,10 @@ class Worker {
 
   void run(size_t turn) {
     if (workload_.starts_with("ltx")) return one_ltx_step();
-    if (workload_ == "step") return denoise({1});
-    if (workload_ == "transformer") return denoise({1, 0.5});
+    if (workload_ == "step") return one_step();
     if (workload_ != "branch") return swap(turn % 2);
     pipeline_.bind(turn % 2 == 0 ? std::vector<Binding>() : std::vector<Binding>{{adapters_[0]}});
-    denoise({1});
+    one_step();
   }
 
  private:
@@ -56,13 +55,13 @@ class Worker {
     std::cout << "{\"seconds\": " << seconds << ", \"flops\": " << flops << "}\n" << std::flush;
   }
 
-  void denoise(const std::vector<double>& sigmas) {
+  void one_step() {
     const Report report = pipeline_.generate({.width = size_[0],
                                               .height = size_[1],
                                               .frames = size_[2],
                                               .cfg_scale = 1,
                                               .sampling_method = "euler",
-                                              .sigmas = sigmas,
+                                              .sigmas = {1},
                                               .inputs = folder_ + "/inputs.safetensors",
                                               .decode = false,
                                               .output = folder_ + "/ours.safetensors"});

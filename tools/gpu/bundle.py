@@ -52,7 +52,7 @@ def main() -> None:
     for source, target in copies.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)
-    subprocess.run(["strip", "--strip-debug", *(bundle / "lib").iterdir(), *(bundle / "bin").iterdir()], check=True)
+    subprocess.run(["strip", "--strip-unneeded", *(bundle / "lib").iterdir(), *(bundle / "bin").iterdir()], check=True)
     shutil.copytree("tests/cases", bundle / "tests/cases")
     if not args.without_diffusers:
         download_diffusers(bundle / "wheels")

@@ -30,7 +30,7 @@ from diffusers.utils import load_image
 from safetensors.torch import load_file, save_file
 from transformers import Gemma3Config, Gemma3ForConditionalGeneration
 
-from tools.oracles.recording import record_bf16_errors, record_case
+from tools.oracles.recording import randomised, record_bf16_errors, record_case
 
 CASES = Path("tests/cases/ltx2")
 OUT = Path("tests/cases/ltx2_options")
@@ -62,16 +62,6 @@ MORE_CASES = {
         ],
     ),
 }
-
-
-def randomised(model: torch.nn.Module) -> torch.nn.Module:
-    """Gains of one and biases of zero would hide mistakes. In bf16 the files are half the size."""
-    for name, values in [*model.named_parameters(), *model.named_buffers()]:
-        if "mel_basis" in name or "latents_std" in name:
-            values.data = 0.5 + torch.rand_like(values)
-        elif "forward_basis" in name or "latents_mean" in name or values.requires_grad and values.dim() == 1:
-            values.data += 0.2 * torch.randn_like(values)
-    return model.bfloat16()
 
 
 def write_models() -> None:

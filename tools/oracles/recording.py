@@ -1,3 +1,5 @@
+"""What the scripts that record cases share."""
+
 import json
 from pathlib import Path
 
@@ -6,6 +8,16 @@ from safetensors.torch import load_file, save_file
 
 CASES = Path("tests/cases")
 BF16_ERRORS = Path("tests/data/diffusers_bf16_errors.json")
+
+
+def randomised(model: torch.nn.Module) -> torch.nn.Module:
+    """Gains of one and biases of zero would hide mistakes. In bf16 the files are half the size."""
+    for name, values in [*model.named_parameters(), *model.named_buffers()]:
+        if "mel_basis" in name or "latents_std" in name:
+            values.data = 0.5 + torch.rand_like(values)
+        elif "forward_basis" in name or "latents_mean" in name or values.requires_grad and values.dim() == 1:
+            values.data += 0.2 * torch.randn_like(values)
+    return model.bfloat16()
 
 
 def record_case(stem: Path, about: str, words: list[str], expected: dict[str, torch.Tensor]) -> None:

@@ -22,8 +22,7 @@ from transformers import (
     UMT5EncoderModel,
 )
 
-from tools.oracles.ltx2 import randomised
-from tools.oracles.recording import record_bf16_errors, record_case
+from tools.oracles.recording import randomised, record_bf16_errors, record_case
 
 T2V = Path("tests/cases/wan/t2v")
 OUT = Path("tests/cases/wan_pictures")

@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cpu/amx.h"
 #include "backends/cpu/attention.h"
 #include "backends/cpu/convolver.h"
 #include "backends/cpu/linear.h"
+#include "backends/cpu/simd/integers.h"
+#include "backends/cpu/winograd.h"
+#include "backends/eight_bit.h"
 #include "backends/tuner.h"
 #include "core/machine.h"
 #include "core/text.h"
@@ -18,43 +22,79 @@ constexpr double kLeastFlopsToTune = 1e10;
 
 constexpr int64_t kTrialColumns = 1024;
 
-bool has_bf16_instructions() {
-  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+bool has_instructions(dnnl::cpu_isa set) {
+  const auto wanted = static_cast<unsigned>(set);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
+// Whose code multiplies a tile.
+enum class Products : uint8_t { vectors, amx, onednn };
+
+// Ours is the faster wherever it has the same instructions as oneDNN's. Our vectors have none for bf16, and have VNNI
+// only with the AVX-512 of Ice Lake and Zen 4 on.
+Products products_for(DType type, const CpuOptions& options) {
+  using Set = dnnl::cpu_isa;
+  if (type == DType::f16 || (type == DType::bf16 && !has_instructions(Set::avx512_core_bf16))) return Products::vectors;
+  if (options.prefers_onednn) return Products::onednn;
+  if (type == DType::f32) return Products::vectors;
+  if (has_instructions(Set::avx512_core_amx) && amx::request()) return Products::amx;
+  const bool vnni = has_instructions(Set::avx2_vnni) || has_instructions(Set::avx512_core_vnni);
+  return type == DType::bf16 || (vnni && !simd::reaches_vnni()) ? Products::onednn : Products::vectors;
+}
+
+std::unique_ptr<Multiplier> create_multiplier(DType type, Products products) {
+  if (products == Products::vectors)
+    return type == DType::i8 ? create_int8_multiplier({}) : create_panel_multiplier(type);
+  auto multiplier = products == Products::amx ? create_amx_multiplier(type) : create_onednn_multiplier(type);
+  return type == DType::i8 ? create_int8_multiplier(std::move(multiplier)) : std::move(multiplier);
 }
 
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options) : workers_(options.threads), tuner_(options.cache_folder, device()) {
-    for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
-      const bool onednn = type == DType::bf16 ? native_bf16_ : type == DType::f32 && options.onednn_for_f32;
-      multipliers_[type] = onednn ? create_onednn_multiplier(type) : create_panel_multiplier(type);
+    for (const DType type : {DType::f32, DType::f16, DType::bf16, DType::i8}) {
+      products_[type] = products_for(type, options);
+      multipliers_[type] = create_multiplier(type, products_[type]);
     }
   }
 
   std::string name() const override { return "cpu"; }
 
   std::string device() const override {
-    return concat(processor_name(), ", ", simd::target_name(), native_bf16_ ? " with bf16, " : ", ", workers_.count(),
+    const char* bf16 = has_instructions(dnnl::cpu_isa::avx512_core_amx) ? " with AMX" : " with bf16";
+    return concat(processor_name(), ", ", simd::target_name(), native_bf16_ ? bf16 : "", ", ", workers_.count(),
                   workers_.count() == 1 ? " thread" : " threads");
   }
 
   DType fastest_type() const override { return native_bf16_ ? DType::bf16 : DType::f32; }
 
+  bool multiplies(DType format) const override { return format == DType::i8; }
+
+  // Rounding the keys and values pays once enough queries share them.
+  // On AMX the products take less time than rounding the softmax would.
+  bool rounds_attention(const Tensor& q, const Tensor& k) const override {
+    return products_.at(DType::i8) != Products::amx && q.size(0) >= 512 && k.size(0) >= 256 &&
+           q.size(2) >= eight_bit::kBlock;
+  }
+
   double peak_flops(DType type) override {
-    if (arithmetic_for(type) == DType::f32) return best_rate([](int) { return simd::spin_multipliers(); });
-    // The bf16 instructions are reached only through oneDNN, so their peak is its rate on a tile that stays in the
-    // cache.
+    if (products_.at(type) == Products::amx) return best_rate([type](int) { return amx::spin_multipliers(type); });
+    if (products_.at(type) == Products::vectors)
+      return best_rate(
+          [type](int) { return type == DType::i8 ? simd::spin_integer_multipliers() : simd::spin_multipliers(); });
+    // For oneDNN's products it is the rate on a tile that stays in the cache.
     constexpr int64_t kSide = 256;
-    constexpr int kRepeats = 200;
-    const Multiplier& multiplier = *multipliers_.at(type);
-    const Tensor operand = Tensor::zeros({kSide, kSide}, type);
-    const Tensor packed = workers_.allocate({multiplier.packed_bytes(kSide, kSide)}, DType::u8);
+    constexpr int kRepeats = 100;
+    const int64_t depth = type == DType::i8 ? 4 * kSide : kSide;
+    const Multiplier* multiplier = multipliers_.at(type).get();
+    const Tensor left = workers_.scratch(kSide, multiplier->operand_width(depth), multiplier->operand_type())[0];
+    multiplier->prepare(Tensor::zeros({kSide, depth}), left);
+    const Tensor packed = workers_.allocate({multiplier->packed_bytes(depth, kSide)}, DType::u8);
     const Tensor sums = workers_.scratch(kSide, kSide, DType::f32);
-    multiplier.pack(operand, packed.data());
+    multiplier->pack(Tensor::zeros({depth, kSide}), packed.data());
     return best_rate([&](int worker) {
-      for (int i = 0; i < kRepeats; ++i) multiplier.multiply(operand, packed.data(), sums[worker], false);
-      return 2.0 * kRepeats * kSide * kSide * kSide;
+      for (int i = 0; i < kRepeats; ++i) multiplier->multiply(left, packed.data(), sums[worker], false);
+      return 2.0 * kRepeats * kSide * kSide * static_cast<double>(depth);
     });
   }
 
@@ -73,6 +113,11 @@ class CpuBackend final : public Backend {
     return copied_rows * width * size_of(DType::f32);
   }
 
+  int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const override {
+    if (uses_winograd(filter.shape, filter.dtype)) return cpu::winograd::scratch_bytes(workers_, frame, filter.shape);
+    return Backend::convolution_scratch_bytes(frame, filter);
+  }
+
   void watch(const std::stop_token& stop) override { workers_.watch(stop); }
 
   Tensor allocate(Shape shape, DType dtype) override { return workers_.allocate(std::move(shape), dtype); }
@@ -89,11 +134,17 @@ class CpuBackend final : public Backend {
     return cpu::pack_matrix(workers_, multiplier, parts, dtype);
   }
 
+  std::unique_ptr<Packed> pack_eight_bit(const Tensor& matrix, DType format, DType dtype) override {
+    const auto packed = cpu::pack_matrix(workers_, *multipliers_.at(format), std::array{PatchedRows{matrix}}, dtype);
+    return std::make_unique<EightBitMatrix>(matrix.shape(), dtype, format, dynamic_cast<PackedTensor&>(*packed).values);
+  }
+
   std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype) override {
     return cpu::pack_stack(workers_, *multipliers_.at(dtype), hosts, dtype);
   }
 
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {
+    if (uses_winograd(host.shape(), dtype)) return cpu::winograd::pack(workers_, host, dtype);
     return convolver_.pack(host, dtype, arithmetic_for(dtype));
   }
 
@@ -126,18 +177,20 @@ class CpuBackend final : public Backend {
   }
 
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override {
-    const Multiplier& multiplier = *multipliers_.at(matrix.dtype);
+    const DType type = dynamic_cast<const EightBitMatrix*>(&matrix) != nullptr ? DType::i8 : matrix.dtype;
+    const Multiplier& multiplier = *multipliers_.at(type);
     const int64_t depth = x.size(1);
     const int64_t tile =
-        row_tile(multiplier, "linear", depth, x.dtype(), x.size(0), 2.0 * static_cast<double>(depth * y.count()), [&] {
+        row_tile(multiplier, "linear", depth, type, x.size(0), 2.0 * static_cast<double>(depth * y.count()), [&] {
           const Tensor left = zeros({trial_rows(), depth}, x.dtype());
-          const std::shared_ptr<Packed> right = pack_matrix(zeros({kTrialColumns, depth}, x.dtype()), x.dtype());
+          const std::shared_ptr<Packed> right = cpu::pack_matrix(
+              workers_, multiplier, std::array{PatchedRows{zeros({kTrialColumns, depth}, x.dtype())}}, x.dtype());
           const Tensor result = zeros({trial_rows(), kTrialColumns}, y.dtype());
           return [=, this, &multiplier](int64_t rows) {
             cpu::linear(workers_, multiplier, rows, left, *right, {}, result);
           };
         });
-    cpu::linear(workers_, multiplier, tile, x, matrix, epilogue, y);
+    cpu::linear(workers_, multiplier, tile, x, matrix, epilogue, y, multipliers_.at(matrix.dtype).get());
   }
 
   void grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
@@ -147,21 +200,23 @@ class CpuBackend final : public Backend {
 
   void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
                 const Tensor& y) override {
+    if (uses_winograd(filter.shape, filter.dtype)) return cpu::winograd::convolve(workers_, frames, filter, options, y);
     convolver_.convolve(frames, filter, options, y);
   }
 
   void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override {
-    const Multiplier& multiplier = *multipliers_.at(arithmetic_for(q.dtype()));
+    const Multiplier& multiplier = *multipliers_.at(softmax.may_round ? DType::i8 : arithmetic_for(q.dtype()));
     const int64_t dim = q.size(2);
-    const int64_t tile = row_tile(
-        multiplier, "attention", dim, q.dtype(), q.size(0), 4.0 * static_cast<double>(k.size(0) * q.count()), [&] {
-          const Tensor queries = zeros({trial_rows(), 1, dim}, q.dtype());
-          const Tensor keys = zeros({4096, 1, dim}, q.dtype());
-          const Tensor result = zeros(queries.shape(), q.dtype());
-          return [=, this, &multiplier](int64_t rows) {
-            cpu::attention(workers_, multiplier, rows, queries, keys, keys, {.scale = 1}, result);
-          };
-        });
+    const int64_t tile = row_tile(multiplier, "attention", dim, softmax.may_round ? DType::i8 : q.dtype(), q.size(0),
+                                  4.0 * static_cast<double>(k.size(0) * q.count()), [&] {
+                                    const Tensor queries = zeros({trial_rows(), 1, dim}, q.dtype());
+                                    const Tensor keys = zeros({4096, 1, dim}, q.dtype());
+                                    const Tensor result = zeros(queries.shape(), q.dtype());
+                                    return [=, this, &multiplier](int64_t rows) {
+                                      cpu::attention(workers_, multiplier, rows, queries, keys, keys,
+                                                     {.scale = 1, .may_round = softmax.may_round}, result);
+                                    };
+                                  });
     cpu::attention(workers_.for_work_of(q.count() * k.size(0)), multiplier, tile, q, k, v, softmax, y);
   }
 
@@ -199,6 +254,10 @@ class CpuBackend final : public Backend {
 
   DType arithmetic_for(DType type) const { return type == DType::bf16 && native_bf16_ ? type : DType::f32; }
 
+  bool uses_winograd(const Shape& filter, DType type) const {
+    return arithmetic_for(type) == DType::f32 && cpu::winograd::suits(filter);
+  }
+
   // Enough for two of the largest tile on every worker.
   int64_t trial_rows() const { return 2 * kTallestRowTile * workers_.count(); }
 
@@ -235,10 +294,11 @@ class CpuBackend final : public Backend {
     return best;
   }
 
-  bool native_bf16_ = has_bf16_instructions();
+  bool native_bf16_ = has_instructions(dnnl::cpu_isa::avx512_core_bf16);
   Workers workers_;
   Tuner tuner_;
   cpu::Convolver convolver_{workers_};
+  std::map<DType, Products> products_;
   std::map<DType, std::unique_ptr<Multiplier>> multipliers_;
 };
 

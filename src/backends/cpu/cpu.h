@@ -10,9 +10,9 @@ namespace mutoscope {
 struct CpuOptions {
   int threads;
   std::string cache_folder;  // for the tuner; empty for none
-  // Sends f32 products through oneDNN, as bf16 ones go on a processor with bf16 instructions. It is slower, and lets
-  // tests reach that code on any processor.
-  bool onednn_for_f32 = false;
+  // Sends products through oneDNN even where our own kernels are faster, so that tests reach that code on any
+  // processor.
+  bool prefers_onednn = false;
 };
 
 std::unique_ptr<Backend> create_cpu_backend(const CpuOptions& options);

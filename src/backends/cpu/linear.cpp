@@ -9,14 +9,21 @@ constexpr int64_t kColumnBlock = 256;
 // A task first copies its rows, and this many blocks make that cost little.
 constexpr int64_t kBlocksPerTask = 6;
 
+const Tensor& values_of(const Packed& matrix) {
+  const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
+  return rounded != nullptr ? rounded->values : dynamic_cast<const PackedTensor&>(matrix).values;
+}
+
 // One of the products that are summed into a tile.
 struct Product {
   Product(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Term& term)
-      : x(term.x),
-        left_sides(workers.scratch(row_tile, x.size(1), multiplier.operand_type())),
-        packed(dynamic_cast<const PackedTensor&>(*term.matrix).values.data()),
+      : multiplier(multiplier),
+        x(term.x),
+        left_sides(workers.scratch(row_tile, multiplier.operand_width(x.size(1)), multiplier.operand_type())),
+        packed(values_of(*term.matrix).data()),
         block_bytes(multiplier.packed_bytes(x.size(1), kColumnBlock)) {}
 
+  const Multiplier& multiplier;
   Tensor x;
   Tensor left_sides;  // each worker's copy of its rows
   const std::byte* packed;
@@ -65,7 +72,7 @@ std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& mu
 }
 
 void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Tensor& x,
-            const Packed& matrix, const Epilogue& epilogue, const Tensor& y) {
+            const Packed& matrix, const Epilogue& epilogue, const Tensor& y, const Multiplier* for_terms) {
   const int64_t tokens = x.size(0);
   const int64_t in = x.size(1);
   const int64_t out = y.size(1);
@@ -80,7 +87,8 @@ void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_ti
   const int64_t row_tiles = ceil_div(tokens, row_tile);
 
   std::vector<Product> products{{workers, multiplier, row_tile, {x, &matrix}}};
-  for (const Term& term : epilogue.terms) products.emplace_back(workers, multiplier, row_tile, term);
+  for (const Term& term : epilogue.terms)
+    products.emplace_back(workers, for_terms != nullptr ? *for_terms : multiplier, row_tile, term);
   const Tensor sum_tiles = workers.scratch(row_tile, kColumnBlock, DType::f32);
   // Neighbouring tasks share their columns, so that the workers share one stream of weights from memory.
   workers.run(row_tiles * column_groups, [&](int64_t task, int worker) {
@@ -88,14 +96,14 @@ void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_ti
     const int64_t rows = std::min(row_tile, tokens - row);
     const auto left_of = [&](const Product& product) { return product.left_sides[worker].slice(0, 0, rows); };
     for (const Product& product : products)
-      simd::copy(product.x.slice(0, row, row + rows), left_of(product), {0, rows});
+      product.multiplier.prepare(product.x.slice(0, row, row + rows), left_of(product));
     const int64_t first_block = task / row_tiles * blocks_per_task;
     for (int64_t block = first_block; block < std::min(first_block + blocks_per_task, blocks); ++block) {
       const int64_t column = block * kColumnBlock;
       const Tensor sums = sum_tiles[worker].slice(0, 0, rows).slice(1, 0, std::min(kColumnBlock, out - column));
       for (const Product& product : products) {
-        multiplier.multiply(left_of(product), product.packed + block * product.block_bytes, sums,
-                            &product != products.data());
+        product.multiplier.multiply(left_of(product), product.packed + block * product.block_bytes, sums,
+                                    &product != products.data());
       }
       simd::finish_product(sums, epilogue, y, row, column);
     }
@@ -129,7 +137,7 @@ void grouped_linear(const Workers& workers, const Multiplier& multiplier, const 
   }
   const int64_t blocks = ceil_div(y.size(1), kColumnBlock);
   const Product product(workers, multiplier, row_tile, {x, &stack});
-  const int64_t matrix_bytes = dynamic_cast<const PackedTensor&>(stack).values.size(1);
+  const int64_t matrix_bytes = values_of(stack).size(1);
   const Tensor sum_tiles = workers.scratch(row_tile, kColumnBlock, DType::f32);
   workers.for_work_of(x.size(1) * y.count()).run(std::ssize(tiles) * blocks, [&](int64_t task, int worker) {
     const auto [start, stop, matrix] = tiles[task / blocks];
@@ -137,7 +145,7 @@ void grouped_linear(const Workers& workers, const Multiplier& multiplier, const 
     const Tensor left = product.left_sides[worker].slice(0, 0, stop - start);
     const Tensor sums =
         sum_tiles[worker].slice(0, 0, stop - start).slice(1, 0, std::min(kColumnBlock, y.size(1) - column));
-    simd::copy(x.slice(0, start, stop), left, {0, stop - start});
+    multiplier.prepare(x.slice(0, start, stop), left);
     multiplier.multiply(left, product.packed + matrix * matrix_bytes + task % blocks * product.block_bytes, sums,
                         false);
     simd::finish_product(sums, epilogue, y, start, column);

@@ -13,8 +13,9 @@ std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& mu
                                     std::span<const PatchedRows> parts, DType dtype);
 
 // A task takes `row_tile` tokens through several blocks of columns, finishing each while it is still in the cache.
+// The epilogue's terms may have a multiplier of their own.
 void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Tensor& x,
-            const Packed& matrix, const Epilogue& epilogue, const Tensor& y);
+            const Packed& matrix, const Epilogue& epilogue, const Tensor& y, const Multiplier* for_terms = nullptr);
 
 std::unique_ptr<Packed> pack_stack(const Workers& workers, const Multiplier& multiplier,
                                    std::span<const Tensor> matrices, DType dtype);

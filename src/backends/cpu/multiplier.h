@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/tensor.h"
+#include "backends/cpu/simd/kernels.h"
 
 namespace mutoscope {
 
@@ -17,8 +17,10 @@ class Multiplier {
   Multiplier& operator=(const Multiplier&) = delete;
   virtual ~Multiplier() = default;
 
-  // What the left side must be converted to.
+  // A left side x [rows, depth] is first prepared as a [rows, operand width] of the operand type.
   virtual DType operand_type() const = 0;
+  virtual int64_t operand_width(int64_t depth) const { return depth; }
+  virtual void prepare(const Tensor& x, const Tensor& a) const { simd::copy(x, a, {0, x.size(0)}); }
   // How many tokens or queries a task may take, the default first. All give the same bits.
   virtual std::vector<int64_t> row_tiles() const = 0;
   // How many keys attention takes at once. It fixes the order of a sum, so it is never tuned.
@@ -33,13 +35,18 @@ class Multiplier {
   // Packs b + left * right, for f32 left [depth, rank] and right [rank, columns].
   virtual void pack_sum(const Tensor& /*b*/, const Tensor& /*left*/, const Tensor& /*right*/,
                         std::byte* /*packed*/) const {}
-  // c = a * b, or c += a * b, for a [rows, depth] and f32 c [rows, columns] from Workers::scratch.
+  // c = a * b, or c += a * b, for a prepared a and f32 c [rows, columns], both from Workers::scratch.
   virtual void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const = 0;
 };
 
 // Our own f32 kernel. The right side is held as `held_type` and widened as it is used.
 std::unique_ptr<Multiplier> create_panel_multiplier(DType held_type);
-// oneDNN's kernels, which reach the processor's bf16 instructions and AMX.
+// oneDNN's kernels, which reach the processor's bf16 instructions and VNNI. With i8, a is u8 and c gets 32-bit
+// integers.
 std::unique_ptr<Multiplier> create_onednn_multiplier(DType type);
+// The same for bf16 and i8 on our own kernel, once amx::request() has succeeded.
+std::unique_ptr<Multiplier> create_amx_multiplier(DType type);
+// Rounds both sides to int8, and scales the sums. They come from `integers`, or without one from our vector kernel.
+std::unique_ptr<Multiplier> create_int8_multiplier(std::unique_ptr<Multiplier> integers);
 
 }  // namespace mutoscope

@@ -7,6 +7,8 @@
 namespace mutoscope {
 
 inline dnnl::memory::data_type onednn_type(DType dtype) {
+  if (dtype == DType::i8) return dnnl::memory::data_type::s8;
+  if (dtype == DType::u8) return dnnl::memory::data_type::u8;
   if (dtype == DType::bf16) return dnnl::memory::data_type::bf16;
   return dtype == DType::f16 ? dnnl::memory::data_type::f16 : dnnl::memory::data_type::f32;
 }
@@ -22,5 +24,9 @@ inline dnnl::primitive_attr onednn_attributes(bool accumulate) {
   }
   return attributes;
 }
+
+// Writes b [depth, columns] as `type` in a layout of oneDNN's, on the calling thread.
+void onednn_pack(const dnnl::engine& engine, const Tensor& b, DType type, const dnnl::memory::desc& layout,
+                 std::byte* packed);
 
 }  // namespace mutoscope

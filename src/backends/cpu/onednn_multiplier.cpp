@@ -18,7 +18,7 @@ class OnednnMultiplier final : public Multiplier {
  public:
   explicit OnednnMultiplier(DType type) : type_(type) {}
 
-  DType operand_type() const override { return type_; }
+  DType operand_type() const override { return type_ == DType::i8 ? DType::u8 : type_; }
   // Only one, since oneDNN may order a sum differently for another number of rows.
   std::vector<int64_t> row_tiles() const override { return {kTypicalRows}; }
   int64_t key_tile() const override { return 512; }
@@ -28,18 +28,7 @@ class OnednnMultiplier final : public Multiplier {
   }
 
   void pack(const Tensor& b, std::byte* packed) const override {
-    const ThreadLimit alone(1);
-    // Converting first leaves oneDNN only the reorders that it has fast code for on every processor.
-    const bool by_rows = b.stride(1) == 1;
-    const Tensor rows = by_rows ? b : b.permute({1, 0});
-    const Tensor dense = Tensor::empty(rows.shape(), type_);
-    simd::copy(rows, dense, {0, rows.size(0)});
-    memory from({b.shape(), onednn_type(type_), by_rows ? memory::format_tag::ab : memory::format_tag::ba}, engine_,
-                dense.data());
-    memory to(packed_layout(b.size(0), b.size(1)), engine_, packed);
-    dnnl::stream stream(engine_);
-    dnnl::reorder(from, to).execute(stream, from, to);
-    stream.wait();
+    onednn_pack(engine_, b, type_, packed_layout(b.size(0), b.size(1)), packed);
   }
 
   void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const override {
@@ -61,17 +50,19 @@ class OnednnMultiplier final : public Multiplier {
     dnnl::matmul primitive;
   };
 
+  memory::data_type sum_type() const { return type_ == DType::i8 ? memory::data_type::s32 : memory::data_type::f32; }
+
   // The layout that oneDNN prefers for a typical number of rows then serves every number.
   memory::desc packed_layout(int64_t depth, int64_t columns) const {
     const ThreadLimit alone(1);
     const std::scoped_lock lock(mutex_);
     memory::desc& layout = layouts_[{depth, columns}];
     if (layout.is_zero()) {
-      layout =
-          dnnl::matmul::primitive_desc(engine_, {{kTypicalRows, depth}, onednn_type(type_), memory::format_tag::ab},
-                                       {{depth, columns}, onednn_type(type_), memory::format_tag::any},
-                                       {{kTypicalRows, columns}, memory::data_type::f32, memory::format_tag::ab})
-              .weights_desc();
+      layout = dnnl::matmul::primitive_desc(
+                   engine_, {{kTypicalRows, depth}, onednn_type(operand_type()), memory::format_tag::ab},
+                   {{depth, columns}, onednn_type(type_), memory::format_tag::any},
+                   {{kTypicalRows, columns}, sum_type(), memory::format_tag::ab})
+                   .weights_desc();
     }
     return layout;
   }
@@ -88,9 +79,9 @@ class OnednnMultiplier final : public Multiplier {
     Product& product = products_[key];
     if (!product.primitive) {
       product.plan = {engine_,
-                      {a.shape(), onednn_type(type_), memory::dims{a.stride(0), 1}},
+                      {a.shape(), onednn_type(operand_type()), memory::dims{a.stride(0), 1}},
                       weights,
-                      {c.shape(), memory::data_type::f32, memory::dims{c.stride(0), 1}},
+                      {c.shape(), sum_type(), memory::dims{c.stride(0), 1}},
                       onednn_attributes(accumulate)};
       product.primitive = dnnl::matmul(product.plan);
     }
@@ -105,6 +96,23 @@ class OnednnMultiplier final : public Multiplier {
 };
 
 }  // namespace
+
+void onednn_pack(const dnnl::engine& engine, const Tensor& b, DType type, const memory::desc& layout,
+                 std::byte* packed) {
+  const ThreadLimit alone(1);
+  // Converting first leaves oneDNN only the reorders that it has fast code for on every processor.
+  const bool by_rows = b.stride(1) == 1;
+  const Tensor rows = by_rows ? b : b.permute({1, 0});
+  const bool is_ready = rows.dtype() == type && rows.is_contiguous();
+  const Tensor dense = is_ready ? rows : Tensor::empty(rows.shape(), type);
+  if (!is_ready) simd::copy(rows, dense, {0, rows.size(0)});
+  memory from({b.shape(), onednn_type(type), by_rows ? memory::format_tag::ab : memory::format_tag::ba}, engine,
+              dense.data());
+  memory to(layout, engine, packed);
+  dnnl::stream stream(engine);
+  dnnl::reorder(from, to).execute(stream, from, to);
+  stream.wait();
+}
 
 std::unique_ptr<Multiplier> create_onednn_multiplier(DType type) { return std::make_unique<OnednnMultiplier>(type); }
 

@@ -1,6 +1,7 @@
 #include "backends/cuda/blas.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/text.h"
 #include "mutoscope/error.h"
@@ -9,14 +10,26 @@ namespace mutoscope::cuda {
 namespace {
 
 constexpr int64_t kBestAlignment = 256;
+// A scale for each row and each column came with cuBLAS 12.9, for compute capability 9.0 alone. 12.8 lacks its name.
+constexpr size_t kOuterVectorsSince = 120900;
+constexpr int32_t kOuterVectors = 3;
+#if CUBLAS_VERSION >= 120900
+static_assert(kOuterVectors == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+#endif
 
 void check(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) throw RunError(concat("cuBLASLt failed: ", cublasLtGetStatusString(status)));
 }
 
 cudaDataType_t type_of(DType dtype) {
-  if (dtype == DType::f32) return CUDA_R_32F;
-  return dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
+  switch (dtype) {
+    case DType::f16: return CUDA_R_16F;
+    case DType::bf16: return CUDA_R_16BF;
+    case DType::f8_e4m3: return CUDA_R_8F_E4M3;
+    case DType::i8: return CUDA_R_8I;
+    case DType::i32: return CUDA_R_32I;
+    default: return CUDA_R_32F;
+  }
 }
 
 // Of a tensor [batch, rows, width]. The stride of an axis of size 1 means nothing.
@@ -56,6 +69,24 @@ uint32_t epilogue_of(const Product& product) {
 
 const Tensor& addend_of(const Product& product) { return product.addend ? product.addend : product.y; }
 
+// Tensor cores take 8 bits only along the depth, in rows of whole 16 bytes. Integers have no epilogue, and fp8 reads
+// the bias of an f32 result as bf16.
+bool suits_eight_bits(const Product& product) {
+  const auto is_whole = [](const Tensor& t) {
+    return has_rows(t) && alignment_of(t) >= 16 && t.size(2) * size_of(t.dtype()) % 16 == 0;
+  };
+  const DType type = product.y.dtype();
+  return is_whole(product.x) && is_whole(product.matrix) && is_whole(product.y) && is_whole(addend_of(product)) &&
+         (product.x.dtype() == DType::i8 ? type == DType::i32 && epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT
+                                         : is_compute_type(type) && (!product.bias || type != DType::f32));
+}
+
+// Alpha or beta, which are of the sums' type.
+int32_t bits_of(bool one, const Product& product) {
+  if (!one) return 0;
+  return product.x.dtype() == DType::i8 ? 1 : std::bit_cast<int32_t>(1.0F);
+}
+
 }  // namespace
 
 // Its GELU uses the hardware's rough tanh, which only a 16-bit result hides. Its ReLU might turn a NaN into 0, and so
@@ -63,7 +94,9 @@ const Tensor& addend_of(const Product& product) { return product.addend ? produc
 bool Matmul::can_describe(const Product& product) {
   const DType type = product.y.dtype();
   return has_rows(product.x) && has_rows(stored(product.matrix)) && has_rows(product.y) &&
-         has_rows(addend_of(product)) && (type == DType::f32 || type == product.x.dtype()) &&
+         has_rows(addend_of(product)) &&
+         (is_compute_type(product.x.dtype()) ? type == DType::f32 || type == product.x.dtype()
+                                             : suits_eight_bits(product)) &&
          addend_of(product).dtype() == type &&
          (product.activation == Activation::none ||
           (product.activation == Activation::gelu_tanh && type != DType::f32));
@@ -82,11 +115,19 @@ Matmul::Matmul(const Product& product, size_t workspace_bytes) : operation(), a(
   describe(addend_of(product), &c);
   describe(product.y, &d);
 
-  // This compute type never cuts f32 operands down to TF32.
-  check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  // This compute type never cuts f32 operands down to TF32. fp8's fast and rough sums stay off, as by default.
+  const DType sums = sum_type_of(product.x.dtype());
+  check(
+      cublasLtMatmulDescInit(&operation, sums == DType::i32 ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F, type_of(sums)));
   set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{has_rows(product.matrix) ? CUBLAS_OP_T : CUBLAS_OP_N});
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(product));
   if (product.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(product.bias.data()));
+  if (product.row_scales) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, kOuterVectors);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, kOuterVectors);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, static_cast<const void*>(product.column_scales.data()));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, static_cast<const void*>(product.row_scales.data()));
+  }
 
   check(cublasLtMatmulPreferenceInit(&preference));
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace_bytes});
@@ -99,7 +140,10 @@ Matmul::Matmul(const Product& product, size_t workspace_bytes) : operation(), a(
 }
 
 Blas::Blas(Device& device, Refusals& refusals)
-    : refusals_(refusals), stream_(device.compute()), workspace_(device.allocate({kWorkspaceBytes}, DType::u8)) {
+    : refusals_(refusals),
+      stream_(device.compute()),
+      has_outer_vectors_(device.capability() == 90 && cublasLtGetVersion() >= kOuterVectorsSince),
+      workspace_(device.allocate({kWorkspaceBytes}, DType::u8)) {
   check(cublasLtCreate(&handle_));
 }
 
@@ -115,16 +159,17 @@ bool Blas::multiply(const Product& product) const {
       handle_, &matmul.operation, &matmul.a, &matmul.b, &matmul.c, &matmul.d, &matmul.preference, 1, &choice, &found);
   const auto refused = [&](cublasStatus_t status) {
     // Misaligned operands are small ones, and their epilogues are not expected to be fused.
-    const bool plain = epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT;
+    const bool plain = epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT && !product.row_scales;
+    const char* kind = is_compute_type(product.x.dtype()) ? "a product" : "an 8-bit product";
     if (plain || std::min({alignment_of(product.x), alignment_of(product.y)}) >= 16) {
-      refusals_.report("cuBLASLt", plain ? "a product" : "an epilogue", product.x, cublasLtGetStatusString(status));
+      refusals_.report("cuBLASLt", plain ? kind : "an epilogue", product.x, cublasLtGetStatusString(status));
     }
     return false;
   };
   if (asked != CUBLAS_STATUS_SUCCESS || found == 0) return refused(asked);
 
-  const float alpha = 1;
-  const float beta = product.addend ? 1 : 0;
+  const int32_t alpha = bits_of(true, product);
+  const int32_t beta = bits_of(static_cast<bool>(product.addend), product);
   const cublasStatus_t status =
       cublasLtMatmul(handle_, &matmul.operation, &alpha, product.matrix.data(), &matmul.a, product.x.data(), &matmul.b,
                      &beta, addend_of(product).data(), &matmul.c, product.y.data(), &matmul.d, &choice.algo,

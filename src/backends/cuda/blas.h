@@ -8,15 +8,20 @@
 
 namespace mutoscope::cuda {
 
-// y = activation(x * transpose(matrix) + addend + bias) for each of a batch, summed in f32.
+// y = activation(x * transpose(matrix) + addend + bias) for each of a batch, summed in f32, or for int8 in i32.
 struct Product {
   Tensor x;       // [batch, rows, depth]
   Tensor matrix;  // [batch, columns, depth], of x's type; either of its last two axes may be the contiguous one
-  Tensor y;       // [batch, rows, columns], f32 or of x's type
+  Tensor y;       // [batch, rows, columns], of the sums' type or of x's; for fp8, of any compute type
   Tensor addend;  // optional, as y is; may be y itself
   Tensor bias;    // optional, [columns] of y's type, aligned to 16 bytes
   Activation activation = Activation::none;
+  // Optional, where Blas `applies_scales`: f32 [columns] and [rows], by which the sums are multiplied first.
+  Tensor column_scales;
+  Tensor row_scales;
 };
+
+constexpr DType sum_type_of(DType operands) { return operands == DType::i8 ? DType::i32 : DType::f32; }
 
 // A product in cuBLASLt's terms. Its matrices are column-major, so it computes transpose(y) = matrix * transpose(x).
 struct Matmul {
@@ -39,12 +44,14 @@ class Blas {
   Blas& operator=(const Blas&) = delete;
   ~Blas();
 
+  bool applies_scales(DType format) const { return format == DType::f8_e4m3 && has_outer_vectors_; }
   // False if cuBLASLt has no kernel for it. Nothing is written then.
   bool multiply(const Product& product) const;
 
  private:
   Refusals& refusals_;
   const Stream& stream_;
+  bool has_outer_vectors_;
   Tensor workspace_;
   cublasLtHandle_t handle_ = nullptr;
 };

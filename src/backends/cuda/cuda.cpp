@@ -24,16 +24,20 @@ class CudaBackend final : public Backend {
   std::string name() const override { return "cuda"; }
   std::string device() const override { return device_->description(); }
   DType fastest_type() const override { return DType::bf16; }
+  bool multiplies(DType format) const override { return format == DType::i8 || device_->capability() >= 89; }
 
   // Its best on a product that fills the GPU. Zeros would draw less power, and so run faster than real data can.
   double peak_flops(DType type) override {
     const auto side = static_cast<int64_t>(std::bit_floor(64U * device_->properties().multiProcessorCount));
-    const Tensor some = upload(Noise(0).normal({side / 16, side}), type);
-    const Tensor x = kernels_.contiguous(some.broadcast({16, side / 16, side}), type).reshape({side, side});
-    const PackedTensor matrix(x.shape(), type, x);
-    const Tensor y = allocate(x.shape(), type);
+    const bool rounds = !is_compute_type(type);
+    if (rounds && !multiplies(type)) return 0;
+    const Tensor some = upload(Noise(0).normal({side / 16, side}), rounds ? DType::bf16 : type);
+    Tensor x = kernels_.contiguous(some.broadcast({16, side / 16, side}), some.dtype()).reshape({side, side});
+    if (rounds) x = dynamic_cast<const EightBitMatrix&>(*pack_eight_bit(x, type, x.dtype())).values;
+    const cuda::Product product{x.unsqueeze(0), x.unsqueeze(0),
+                                allocate({1, side, side}, rounds ? cuda::sum_type_of(type) : type)};
     std::array<double, 10> seconds{};
-    for (double& round : seconds) time([&] { linear(x, matrix, {}, y); }, round);
+    for (double& round : seconds) time([&] { products_.multiply(product); }, round);
     finish();
     return 2.0 * static_cast<double>(side * side * side) / std::ranges::min(seconds);
   }
@@ -48,7 +52,7 @@ class CudaBackend final : public Backend {
 
   int64_t available_bytes() const override { return device_->available_bytes(); }
 
-  // A slice of scores and its weights.
+  // A slice of scores and its weights, or an 8-bit product's slice and the stages of rows too wide for shared memory.
   int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const override { return 2 * limits_.slice_bytes; }
 
   int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const override {
@@ -78,6 +82,21 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) override {
     return std::make_unique<PackedTensor>(matrix.shape(), matrix.dtype(), matrix);
+  }
+
+  // A piece at a time, so that the GPU never holds the whole of a host's matrix unrounded.
+  std::unique_ptr<Packed> pack_eight_bit(const Tensor& matrix, DType format, DType dtype) override {
+    std::unique_ptr<EightBitMatrix> packed = products_.empty_eight_bit(matrix.shape(), format, dtype);
+    const DType exact = is_compute_type(matrix.dtype()) ? matrix.dtype() : DType::f32;
+    const bool on_host = matrix.place() == Place::host;
+    const int64_t most =
+        on_host ? std::max<int64_t>(limits_.staging_bytes / size_of(exact) / matrix.size(1), 1) : matrix.size(0);
+    for (int64_t first = 0; first < matrix.size(0); first += most) {
+      const auto piece = [&](const Tensor& x) { return x.slice(0, first, std::min(first + most, matrix.size(0))); };
+      kernels_.round(on_host ? upload(piece(matrix), exact) : matrix, eight_bit::Side::weights, piece(packed->values),
+                     piece(packed->scales));
+    }
+    return packed;
   }
 
   std::unique_ptr<Packed> pack_patched(std::span<const PatchedRows> parts, DType dtype) override {

@@ -44,6 +44,16 @@ Rows rows_of(const Tensor& tensor) {
 
 Row row_of(const Tensor& tensor) { return rows_of(tensor).first; }
 
+CombineKernel combine_kernel(const Tensor& x, const Epilogue& epilogue, const Tensor& y) {
+  return {.x = rows_of(x),
+          .y = rows_of(y),
+          .width = narrow_size(y.size(-1)),
+          .bias = row_of(epilogue.bias),
+          .activation = epilogue.activation,
+          .gate = rows_of(epilogue.gate),
+          .residual = rows_of(epilogue.residual)};
+}
+
 NormKernel norm_kernel(const Norm& norm, int64_t width) {
   return {.width = narrow_size(width),
           .centers = norm.kind != Norm::Kind::rms,
@@ -61,9 +71,13 @@ Grid Kernels::grid_for(const Work& work, int64_t vectors_per_thread) const {
   const auto threads = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(
       std::clamp<int64_t>(std::max(wanted_threads, std::min<int64_t>(work.vectors, 4)), 1, kMostThreads))));
   const bool staged = work.stage_floats > 0;
-  const int64_t stages_that_fit = staged ? limits_.shared_bytes / (work.stage_floats * size_of(DType::f32)) : INT64_MAX;
+  const int64_t stage_bytes = work.stage_floats * size_of(DType::f32);
+  // Only a single row takes more than the plain share, since that leaves room for fewer blocks.
+  const int64_t stages_that_fit =
+      staged ? std::min<int64_t>(limits_.shared_bytes, kPlainSharedBytes) / stage_bytes : INT64_MAX;
   const int64_t rows_per_block = std::clamp<int64_t>(stages_that_fit, 1, kMostThreads / threads);
-  const int64_t most_blocks = std::min(limits_.blocks, stages_that_fit == 0 ? kMostSpilledBlocks : INT64_MAX);
+  const int64_t most_blocks =
+      std::min(limits_.blocks, stage_bytes > limits_.shared_bytes ? kMostSpilledBlocks : INT64_MAX);
   return {.rows = work.rows,
           .threads_per_row = static_cast<int>(threads),
           .rows_per_block = static_cast<int>(rows_per_block),
@@ -117,13 +131,16 @@ void Kernels::run_tuned(const char* name, Body kernel, const Work& work, const T
 }
 
 void Kernels::combine(const Tensor& x, const Epilogue& epilogue, const Tensor& y) const {
-  const CombineKernel kernel{.x = rows_of(x),
-                             .y = rows_of(y),
-                             .width = narrow_size(y.size(-1)),
-                             .bias = row_of(epilogue.bias),
-                             .activation = epilogue.activation,
-                             .gate = rows_of(epilogue.gate),
-                             .residual = rows_of(epilogue.residual)};
+  run(combine_kernel(x, epilogue, y), grid_for({y.row_count(), vectors_in(y.size(-1))}, kVectorsPerThread[0]),
+      device_.compute());
+}
+
+void Kernels::combine(const Tensor& sums, const Scales& scales, const Tensor& x, const Epilogue& epilogue,
+                      const Tensor& y) const {
+  const ScaledCombineKernel kernel{.sums = rows_of(sums),
+                                   .column_scales = row_of(scales.columns),
+                                   .row_scales = reinterpret_cast<const float*>(scales.rows.data()),
+                                   .rest = combine_kernel(x, epilogue, y)};
   run(kernel, grid_for({y.row_count(), vectors_in(y.size(-1))}, kVectorsPerThread[0]), device_.compute());
 }
 
@@ -140,6 +157,12 @@ Tensor Kernels::contiguous(const Tensor& x, DType dtype) const {
 }
 
 void Kernels::product(const Tensor& x, const Tensor& matrix, const Tensor& addend, const Tensor& y) const {
+  const Grid grid = grid_for({y.row_count(), y.size(2)}, 1);
+  if (!is_compute_type(x.dtype())) {
+    return run(
+        EightBitProductKernel{rows_of(x), rows_of(y), narrow_size(y.size(2)), narrow_size(x.size(2)), rows_of(matrix)},
+        grid, device_.compute());
+  }
   const ProductKernel kernel{.x = rows_of(x),
                              .y = rows_of(y),
                              .width = narrow_size(y.size(2)),
@@ -147,7 +170,22 @@ void Kernels::product(const Tensor& x, const Tensor& matrix, const Tensor& adden
                              .rows_per_matrix = y.size(1),
                              .matrix = rows_of(matrix),
                              .addend = rows_of(addend)};
-  run(kernel, grid_for({y.row_count(), y.size(2)}, 1), device_.compute());
+  run(kernel, grid, device_.compute());
+}
+
+void Kernels::round(const Tensor& x, eight_bit::Side side, const Tensor& y, const Tensor& scales) const {
+  const bool weights = side == eight_bit::Side::weights;
+  const float limit = eight_bit::largest_of(y.dtype());
+  const RoundKernel kernel{.x = rows_of(x),
+                           .y = rows_of(y),
+                           .scales = reinterpret_cast<float*>(scales.data()),
+                           .width = narrow_size(x.size(1)),
+                           .depth = narrow_size(y.size(1)),
+                           .covers_pairs = weights && y.dtype() == DType::i8,
+                           .limit = limit,
+                           .bound_per_scale = weights ? limit * eight_bit::kBlock : limit};
+  run(kernel, grid_for({y.size(0), vectors_in(y.size(1)), RoundKernel::stage_floats(y.size(1))}, kVectorsPerThread[0]),
+      device_.compute());
 }
 
 void Kernels::dequantize(const EncodedPart& part, const Tensor& y) const {

@@ -4,9 +4,16 @@
 #include "backends/cuda/launch.h"
 #include "backends/cuda/limits.h"
 #include "backends/cuda/runtime.h"
+#include "backends/eight_bit.h"
 #include "backends/tuner.h"
 
 namespace mutoscope::cuda {
+
+// What the sums [rows, columns] of a product in 8 bits are multiplied by. Both are f32, contiguous and aligned.
+struct Scales {
+  Tensor columns;
+  Tensor rows;
+};
 
 // Launches our own kernels: it turns tensors into their arguments, and chooses the grid.
 class Kernels {
@@ -16,12 +23,18 @@ class Kernels {
 
   // y = residual + gate * activation(x + bias), with an absent x as zero. The epilogue has no terms.
   void combine(const Tensor& x, const Epilogue& epilogue, const Tensor& y) const;
+  // The same with the scaled sums added to x. They are contiguous, with y's columns padded to whole vectors.
+  void combine(const Tensor& sums, const Scales& scales, const Tensor& x, const Epilogue& epilogue,
+               const Tensor& y) const;
   void copy(const Tensor& x, const Tensor& y) const { copy(x, y, device_.compute()); }
   void copy(const Tensor& x, const Tensor& y, const Stream& stream) const;
   void clear(const Tensor& y) const { combine({}, {}, y); }
   Tensor contiguous(const Tensor& x, DType dtype) const;
-  // x [batch, rows, depth] and matrix [batch, columns, depth], of any strides.
+  // x [batch, rows, depth] and matrix [batch, columns, depth], of any strides. In 8 bits they are contiguous, with a
+  // batch of one and no addend.
   void product(const Tensor& x, const Tensor& matrix, const Tensor& addend, const Tensor& y) const;
+  // x [rows, width] to contiguous y [rows, the width in whole blocks], in y's format, and f32 scales [rows].
+  void round(const Tensor& x, eight_bit::Side side, const Tensor& y, const Tensor& scales) const;
   void dequantize(const EncodedPart& part, const Tensor& y) const;
   void resample(const Tensor& x, const Resampling& options, const Tensor& y) const;
   // With several rows of scores to each of y, the largest counts.

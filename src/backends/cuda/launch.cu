@@ -1,5 +1,6 @@
 // The only code that nvcc compiles, and the only part of a kernel that the tests don't run on the CPU.
 #include "backends/cuda/launch.h"
+#include "backends/cuda/limits.h"
 
 namespace mutoscope::cuda {
 namespace {
@@ -35,6 +36,11 @@ __global__ void __launch_bounds__(kMostThreads, Layout::kMaySpill ? 3 : 4)
 
 cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream) {
   return with_layout(kernel, grid, [&]<typename Body, typename Layout>(const Body& body, Layout) {
+    if (grid.shared_bytes() > kPlainSharedBytes) {
+      const cudaError_t status =
+          cudaFuncSetAttribute(run<Body, Layout>, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes);
+      if (status != cudaSuccess) return status;
+    }
     void* arguments[] = {const_cast<Body*>(&body), const_cast<Grid*>(&grid)};
     return cudaLaunchKernel(run<Body, Layout>, dim3(grid.blocks, grid.column_blocks),
                             dim3(grid.threads_per_row, grid.rows_per_block), arguments, grid.shared_bytes(), stream);

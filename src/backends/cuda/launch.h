@@ -4,12 +4,14 @@
 
 #include <variant>
 
+#include "backends/cuda/kernels/eight_bit.h"
 #include "backends/cuda/kernels/rotations.h"
 
 namespace mutoscope::cuda {
 
 using Kernel = std::variant<CombineKernel, DequantizeKernel, ScaleShiftKernel, ResampleKernel, ProductKernel,
-                            NormKernel, SoftmaxKernel, SquaresKernel, RmsRopeKernel, SplitRopeKernel>;
+                            NormKernel, SoftmaxKernel, SquaresKernel, RmsRopeKernel, SplitRopeKernel, RoundKernel,
+                            ScaledCombineKernel, EightBitProductKernel>;
 
 // Calls `use(body, layout)` with the most that is known about the kernel's layout.
 template <typename Use>

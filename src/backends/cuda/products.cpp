@@ -7,12 +7,31 @@ namespace {
 
 // Elements in 16 bytes of the narrowest type.
 constexpr int64_t kGroup = 8;
+// An 8-bit matrix has rows in multiples of this, so that tensor cores take any count of outputs.
+constexpr int64_t kEightBitRows = 16;
+// A multiple of the library's tiles.
+constexpr int64_t kTileRows = 256;
 
 const Tensor& values_of(const Packed& packed) { return dynamic_cast<const PackedTensor&>(packed).values; }
 
 // Of an operand that may be absent, as a batch of one.
 Tensor rows_between(const Tensor& x, int64_t first, int64_t last) {
   return x ? x.slice(0, first, last).unsqueeze(0) : x;
+}
+
+std::vector<Product> terms_between(const Epilogue& epilogue, int64_t first, int64_t last) {
+  std::vector<Product> parts;
+  parts.reserve(epilogue.terms.size() + 1);
+  for (const Term& term : epilogue.terms) {
+    parts.push_back({rows_between(term.x, first, last), values_of(*term.matrix).unsqueeze(0)});
+  }
+  return parts;
+}
+
+// All but the terms.
+Epilogue rest_between(const Epilogue& epilogue, int64_t first, int64_t last) {
+  return {epilogue.bias, epilogue.activation, rows_between(epilogue.gate, first, last),
+          rows_between(epilogue.residual, first, last)};
 }
 
 }  // namespace
@@ -26,31 +45,70 @@ Tensor Products::aligned_rows(Shape shape, DType dtype) const {
   return device_.allocate(std::move(shape), dtype).slice(-1, 0, width);
 }
 
+Tensor Products::sum_of(std::span<const Product> parts) const {
+  if (parts.empty()) return {};
+  Tensor sums = aligned_rows({1, parts[0].x.size(1), parts[0].matrix.size(1)}, DType::f32);
+  for (const Product& part : parts) multiply({part.x, part.matrix, sums, &part == parts.data() ? Tensor() : sums});
+  return sums;
+}
+
 void Products::linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) const {
+  if (const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix))
+    return eight_bit_linear(x, *rounded, epilogue, y);
   const int64_t widest = std::max({x.stride(0), y.stride(0), y.size(1), int64_t{1}});
   const int64_t most_fused = std::max<int64_t>(limits_.elements / widest, 1);
   const int64_t most_summed = std::clamp<int64_t>(limits_.slice_bytes / size_of(DType::f32) / y.size(1), 1, most_fused);
   bool fuses = true;
   for (int64_t first = 0; first < x.size(0);) {
     const int64_t last = std::min(first + (fuses ? most_fused : most_summed), x.size(0));
-    std::vector<Product> parts;
-    parts.reserve(epilogue.terms.size() + 1);
-    for (const Term& term : epilogue.terms) {
-      parts.push_back({rows_between(term.x, first, last), values_of(*term.matrix).unsqueeze(0)});
-    }
+    std::vector<Product> parts = terms_between(epilogue, first, last);
     parts.push_back({rows_between(x, first, last), values_of(matrix).unsqueeze(0)});
-    const Epilogue rest{epilogue.bias, epilogue.activation, rows_between(epilogue.gate, first, last),
-                        rows_between(epilogue.residual, first, last)};
+    const Epilogue rest = rest_between(epilogue, first, last);
     const Tensor rows = rows_between(y, first, last);
     if (fuses) {
       fuses = try_fused_linear(parts, rest, rows);
       if (!fuses) continue;
     } else {
-      const Tensor sums = aligned_rows(rows.shape(), DType::f32);
-      for (const Product& part : parts) multiply({part.x, part.matrix, sums, &part == parts.data() ? Tensor() : sums});
-      kernels_.combine(sums, rest, rows);
+      kernels_.combine(sum_of(parts), rest, rows);
     }
     first = last;
+  }
+}
+
+// The rows past the matrix's own are never written, and their sums never used.
+std::unique_ptr<EightBitMatrix> Products::empty_eight_bit(const Shape& shape, DType format, DType dtype) const {
+  const int64_t rows = round_up(shape[0], kEightBitRows);
+  return std::make_unique<EightBitMatrix>(shape, dtype, format,
+                                          device_.allocate({rows, round_up(shape[1], eight_bit::kBlock)}, format),
+                                          device_.allocate({rows}, DType::f32));
+}
+
+// A slice holds its rounded tokens, their scales, their sums, and those of the side branches.
+void Products::eight_bit_linear(const Tensor& x, const EightBitMatrix& matrix, const Epilogue& epilogue,
+                                const Tensor& y) const {
+  const int64_t columns = matrix.values.size(0);
+  const int64_t depth = matrix.values.size(1);
+  const int64_t row_bytes = depth + (1 + (epilogue.terms.empty() ? 1 : 2) * columns) * size_of(DType::f32);
+  int64_t most = std::max<int64_t>(
+      std::min(limits_.slice_bytes / row_bytes, limits_.elements / std::max({y.stride(0), columns, depth})), 1);
+  if (most > kTileRows) most -= most % kTileRows;
+  bool fuses = blas_.applies_scales(matrix.format) && columns == y.size(1);
+  for (int64_t first = 0; first < x.size(0); first += most) {
+    const int64_t last = std::min(first + most, x.size(0));
+    const Tensor tokens = device_.allocate({1, last - first, depth}, matrix.format);
+    const Tensor scales = device_.allocate({last - first}, DType::f32);
+    kernels_.round(x.slice(0, first, last), eight_bit::Side::activations, tokens[0], scales);
+    std::vector<Product> parts = terms_between(epilogue, first, last);
+    parts.push_back(
+        {.x = tokens, .matrix = matrix.values.unsqueeze(0), .column_scales = matrix.scales, .row_scales = scales});
+    const Epilogue rest = rest_between(epilogue, first, last);
+    const Tensor rows = rows_between(y, first, last);
+    fuses = fuses && try_fused_linear(parts, rest, rows);
+    if (fuses) continue;
+    const Tensor sums = device_.allocate({1, last - first, columns}, sum_type_of(matrix.format));
+    multiply({tokens, parts.back().matrix, sums});
+    parts.pop_back();
+    kernels_.combine(sums, {matrix.scales, scales}, sum_of(parts), rest, rows);
   }
 }
 
@@ -59,7 +117,11 @@ void Products::linear(const Tensor& x, const Packed& matrix, const Epilogue& epi
 bool Products::try_fused_linear(const std::vector<Product>& parts, const Epilogue& epilogue, const Tensor& y) const {
   const bool has_terms = parts.size() > 1;
   if (epilogue.gate || (epilogue.residual && (has_terms || epilogue.activation != Activation::none))) return false;
-  Product product{parts.back().x, parts.back().matrix, y, has_terms ? y : epilogue.residual, {}, epilogue.activation};
+  Product product = parts.back();
+  product.y = y;
+  product.addend = has_terms ? y : epilogue.residual;
+  product.bias = epilogue.bias;
+  product.activation = epilogue.activation;
   if (!Matmul::can_describe(product)) return false;
   if (epilogue.bias) product.bias = kernels_.contiguous(epilogue.bias, y.dtype());
   for (size_t i = 0; i + 1 < parts.size(); ++i) multiply({parts[i].x, parts[i].matrix, y, i == 0 ? Tensor() : y});

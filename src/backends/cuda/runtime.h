@@ -57,6 +57,8 @@ class Device : public std::enable_shared_from_this<Device> {
   ~Device();
 
   const cudaDeviceProp& properties() const { return properties_; }
+  // 89 for compute capability 8.9.
+  int capability() const { return 10 * properties_.major + properties_.minor; }
   std::string description() const;
   // All operations run in order on this one.
   const Stream& compute() const { return compute_; }

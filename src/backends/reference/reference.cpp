@@ -6,6 +6,8 @@
 #include <limits>
 #include <numbers>
 
+#include "backends/reference/rounding.h"
+
 namespace mutoscope {
 namespace {
 
@@ -115,15 +117,46 @@ void rotate(Row& y, const Row& rope, bool interleaved) {
   }
 }
 
+// Adds x * transpose(matrix) to one token's sums.
+void add_product(const Row& x, const Packed& matrix, const Row& weights, std::vector<double>& sums) {
+  const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
+  if (rounded == nullptr) {
+    for (size_t o = 0; o < sums.size(); ++o) sums[o] += dot(x.data(), &weights[o * x.size()], std::ssize(x));
+    return;
+  }
+  const auto [input, scale] = eight_bit::round_row(x, rounded->format, eight_bit::Side::activations);
+  for (size_t o = 0; const float own_scale : rounded->scales.floats()) {
+    sums[o] += static_cast<float>(dot(input.data(), &weights[o * input.size()], std::ssize(input))) * own_scale * scale;
+    ++o;
+  }
+}
+
+Row weights_of(const Packed& matrix) {
+  const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
+  return read_all(rounded != nullptr ? rounded->values : dynamic_cast<const PackedTensor&>(matrix).values);
+}
+
 class ReferenceBackend final : public Backend {
  public:
   std::string name() const override { return "reference"; }
   std::string device() const override { return "one thread of scalar code"; }
+  bool multiplies(DType /*format*/) const override { return true; }
 
   Tensor allocate(Shape shape, DType dtype) override { return Tensor::empty(std::move(shape), dtype); }
 
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override {
     return std::make_unique<PackedTensor>(host.shape(), dtype, convert(host, dtype));
+  }
+
+  std::unique_ptr<Packed> pack_eight_bit(const Tensor& matrix, DType format, DType dtype) override {
+    const Tensor values = Tensor::empty({matrix.size(0), round_up(matrix.size(1), eight_bit::kBlock)});
+    const Tensor scales = Tensor::empty({matrix.size(0)});
+    for (int64_t o = 0; o < matrix.size(0); ++o) {
+      const auto [row, scale] = eight_bit::round_row(read_row(matrix, o), format, eight_bit::Side::weights);
+      write_row(row, values, o);
+      scales.floats()[o] = scale;
+    }
+    return std::make_unique<EightBitMatrix>(matrix.shape(), dtype, format, values, scales);
   }
 
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {
@@ -167,17 +200,12 @@ class ReferenceBackend final : public Backend {
 
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override {
     const int64_t out = matrix.shape[0];
-    std::vector<std::pair<Tensor, Row>> products{{x, read_all(dynamic_cast<const PackedTensor&>(matrix).values)}};
-    for (const Term& term : epilogue.terms) {
-      products.emplace_back(term.x, read_all(dynamic_cast<const PackedTensor&>(*term.matrix).values));
-    }
+    std::vector<std::pair<Term, Row>> products{{{x, &matrix}, weights_of(matrix)}};
+    for (const Term& term : epilogue.terms) products.emplace_back(term, weights_of(*term.matrix));
     const Row bias = epilogue.bias ? read_row(epilogue.bias) : Row(out, 0);
     for (int64_t token = 0; token < x.size(0); ++token) {
       std::vector<double> sums(bias.begin(), bias.end());
-      for (const auto& [inputs, weights] : products) {
-        const Row input = read_row(inputs, token);
-        for (int64_t o = 0; o < out; ++o) sums[o] += dot(input.data(), &weights[o * input.size()], std::ssize(input));
-      }
+      for (const auto& [term, weights] : products) add_product(read_row(term.x, token), *term.matrix, weights, sums);
       const Row gate = epilogue.gate ? read_row(epilogue.gate, token) : Row(out, 1);
       Row output = epilogue.residual ? read_row(epilogue.residual, token) : Row(out, 0);
       for (int64_t o = 0; o < out; ++o) {

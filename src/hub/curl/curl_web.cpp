@@ -1,5 +1,6 @@
 #include <curl/curl.h>
 #include <openssl/evp.h>
+#include <unistd.h>
 
 #include <array>
 #include <iomanip>
@@ -117,6 +118,17 @@ class CurlWeb final : public Web {
     if (const std::string value = first_variable(variables); !value.empty()) set(option, value.c_str());
   }
 
+  // The libcurl of the archive and the wheel has no certificates of its own.
+  void trust_the_system() {
+    const char* own = nullptr;
+    curl_easy_getinfo(handle_.get(), CURLINFO_CAINFO, &own);
+    if (own == nullptr || access(own, R_OK) == 0) return;
+    for (const char* bundle : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                               "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+      if (access(bundle, R_OK) == 0) return set(CURLOPT_CAINFO, bundle);
+    }
+  }
+
   void prepare(const std::string& url) {
     set(CURLOPT_URL, url.c_str());
     set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -126,6 +138,7 @@ class CurlWeb final : public Web {
     set(CURLOPT_CONNECTTIMEOUT, long{timeout()});
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, long{timeout()});
+    trust_the_system();
     set_from(CURLOPT_CAINFO, {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
     set_from(CURLOPT_CAPATH, {"SSL_CERT_DIR"});
     // libcurl reads the other proxy variables itself, but this one only in lower case.

@@ -59,7 +59,7 @@ Attention::Attention(const Scope& scope, int64_t width, const Heads& heads, std:
       k_norm_(scope / "norm_k", heads_.times(dim_), kEps) {
   if (context_width)
     from_context_ = Linear(std::vector{scope / "to_k", scope / "to_v"}, *context_width, heads_.times(dim_));
-  if (heads.gated) head_gates_ = Linear(scope / "to_gate_logits", width, heads_);
+  if (heads.gated) head_gates_ = Linear(scope / "to_gate_logits", width, heads_, {.sensitive = true});
 }
 
 void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Gate& gate) const {
@@ -93,7 +93,8 @@ Tensor Attention::prepared(const Tensor& x, const NormAcrossHeads& norm, const R
 }
 
 Tensor Attention::attend(const Tensor& q, const KeysAndValues& context) const {
-  return ops_->attention(by_head(q), by_head(context.keys), by_head(context.values), {attention_scale(dim_)});
+  return ops_->attention(by_head(q), by_head(context.keys), by_head(context.values),
+                         {.scale = attention_scale(dim_), .may_round = true});
 }
 
 void Attention::finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Gate& gate) const {

@@ -33,13 +33,16 @@ Connectors::Stack::Stack(const ConnectorsConfig& config, const Scope& root, Moda
                    return projection_part(
                        scope_of(root, modality, "text_proj_in"),
                        {config.stacks[modality].heads.width(), config.text_width * config.text_states}, index);
-                 }),
-      blocks(root.weights(), config.stacks[modality].layers, [&](int64_t index) {
-        const Scope scope = scope_of(root, modality, "connector.transformer_blocks") / index;
-        const Heads& heads = config.stacks[modality].heads;
-        return Block{{scope / "attn1", heads.width(), heads},
-                     FeedForward(scope / "ff", heads.width(), 4 * heads.width())};
-      }) {
+                 },
+                 {.sensitive = true}),
+      blocks(root.weights(), config.stacks[modality].layers,
+             [&](int64_t index) {
+               const Scope scope = scope_of(root, modality, "connector.transformer_blocks") / index;
+               const Heads& heads = config.stacks[modality].heads;
+               return Block{{scope / "attn1", heads.width(), heads},
+                            FeedForward(scope / "ff", heads.width(), 4 * heads.width())};
+             },
+             {.sensitive = true}) {
   if (config.projection_bias)
     bias = &scope_of(root, modality, "text_proj_in.bias").plain({config.stacks[modality].heads.width()});
 }

@@ -118,7 +118,8 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
       ends_{{{config, Scope(weights), kVideo}, {config, Scope(weights), kAudio}}},
-      clocks_(weights, 2, [&](int64_t modality) { return Clocks(config, Scope(weights), kModalities[modality]); }),
+      clocks_(weights, 2, [&](int64_t modality) { return Clocks(config, Scope(weights), kModalities[modality]); },
+              {.sensitive = true}),
       blocks_(weights, config.layers, [&](int64_t index) {
         const Scope scope = Scope(weights) / "transformer_blocks" / index;
         return Block{{{config, scope, kVideo}, {config, scope, kAudio}}};

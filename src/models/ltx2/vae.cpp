@@ -2,6 +2,8 @@
 
 #include <ranges>
 
+#include "models/pixels.h"
+
 namespace mutoscope::ltx2 {
 namespace {
 
@@ -63,7 +65,8 @@ Frames VaeDecoder::decode(const Tensor& latents, const Tile& tile) const {
     }
   }
   x = cropped(conv_out_(activated(std::move(x))), region, 0);
-  return each_frame(std::move(x), [this](const Tensor& patches) { return to_pixels(patches); });
+  return each_frame(std::move(x),
+                    [this](const Tensor& patches) { return pixels_of_patches(ops_, patches, config_.patch); });
 }
 
 Frames VaeDecoder::activated(Frames x) const {
@@ -96,13 +99,6 @@ Frames VaeDecoder::upsample(const Level& level, Frames x) const {
     return ops_.contiguous(own.permute({0, 3, 1, 4, 2}), DType::f32)
         .reshape({own.size(0) * side, own.size(1) * side, width});
   };
-}
-
-// The channels are (colour, column, row) of a patch.
-Tensor VaeDecoder::to_pixels(const Tensor& patches) const {
-  const int64_t side = config_.patch;
-  return ops_.download(patches.unflatten(2, {3, side, side}).permute({0, 4, 1, 3, 2}))
-      .reshape({patches.size(0) * side, patches.size(1) * side, 3});
 }
 
 }  // namespace mutoscope::ltx2

@@ -38,7 +38,6 @@ class VaeDecoder {
 
   Frames activated(Frames x) const;
   Frames upsample(const Level& level, Frames x) const;
-  Tensor to_pixels(const Tensor& patches) const;
 
   VaeConfig config_;
   Ops& ops_;

@@ -57,7 +57,7 @@ Tensor Attention::operator()(const Tensor& x, const Tensor& context, const AxisT
                              const Tensor& gate) const {
   const int64_t tokens = x.size(0);
   const int64_t width = heads_.queries.count * config_.head_dim;
-  const Softmax softmax{attention_scale(config_.head_dim)};
+  const Softmax softmax{.scale = attention_scale(config_.head_dim), .may_round = true};
   const Tensor fused = to_queries_keys_values_(norm_(x));
   const Tensor both = ops_->empty({tokens, 2, heads_.keys.count, heads_.group(), config_.head_dim}, ops_->type());
 

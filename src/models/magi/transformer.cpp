@@ -24,7 +24,7 @@ Linear half_of_first_layer(const TransformerConfig& config, const Scope& scope, 
 }  // namespace
 
 Transformer::Block::Block(const TransformerConfig& config, const Scope& scope)
-    : gates(scope / "ada_modulate_layer.proj.0", config.condition_width, 2 * config.width()),
+    : gates(scope / "ada_modulate_layer.proj.0", config.condition_width, 2 * config.width(), {.sensitive = true}),
       attention(config, scope / "self_attention"),
       after_attention(centred_norm(config, scope / "self_attn_post_norm", config.width())),
       before_feed_forward(LearnedNorm::layer(scope / "mlp.layer_norm", config.width(), config.eps)),

@@ -47,7 +47,8 @@ Vit::Vit(const VaeConfig& config, const Scope& scope)
       positions_(&(scope / "pos_embed")
                       .plain({1, 1 + element_count(config.grid), config.width},
                              {1 + element_count(config.grid), config.width})),
-      blocks_(scope.weights(), config.layers, [&](int64_t i) { return Block(config, scope / "blocks" / i); }),
+      blocks_(scope.weights(), config.layers, [&](int64_t i) { return Block(config, scope / "blocks" / i); },
+              {.sensitive = true}),
       norm_(LearnedNorm::layer(scope / "norm", config.width, kEps)) {}
 
 Tensor Vit::operator()(const Tensor& tokens, const Shape& grid) const {

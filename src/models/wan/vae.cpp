@@ -2,6 +2,8 @@
 
 #include <ranges>
 
+#include "models/pixels.h"
+
 namespace mutoscope::wan {
 
 VaeDecoder::Level::Level(const VaeConfig& config, const Scope& scope, size_t index) {
@@ -55,7 +57,8 @@ void VaeDecoder::decode_from_level(size_t index, Tensor x, Region region, Stream
   const Tensor input = config_.residual && level.space_upsample ? x : Tensor();
   for (const Resnet& resnet : level.resnets) x = resnet(x, stream.history);
   if (!level.space_upsample)
-    return sink(to_pixels(region.crop(conv_out_(norm_out_(x, Activation::silu), stream.history), 0)));
+    return sink(pixels_of_patches(ops_, region.crop(conv_out_(norm_out_(x, Activation::silu), stream.history), 0),
+                                  config_.patch));
 
   // Doubling time makes two frames, side by side in the channels. The video's first frame is a still, and stays one.
   const int64_t frames = level.time_upsample ? 2 : 1;
@@ -93,13 +96,6 @@ void VaeDecoder::add_shortcut(const Tensor& input, int64_t frames, int64_t frame
   const Tensor blocks = repeated.reshape({height, width, out, frames, 2, 2}).select(3, frame);
   const Tensor target = y.reshape({height, 2, width, 2, out});
   ops_.add(target, blocks.permute({0, 3, 1, 4, 2}), target);
-}
-
-// The last convolution's channels are (colour, column, row) of a patch.
-Tensor VaeDecoder::to_pixels(const Tensor& patches) const {
-  const int64_t side = config_.patch;
-  return ops_.download(patches.unflatten(2, {3, side, side}).permute({0, 4, 1, 3, 2}))
-      .reshape({patches.size(0) * side, patches.size(1) * side, 3});
 }
 
 }  // namespace mutoscope::wan

@@ -47,7 +47,6 @@ class VaeDecoder {
   Tensor denormalize(const Tensor& latent) const;
   void decode_from_level(size_t index, Tensor x, Region region, Stream& stream, const FrameSink& sink) const;
   void add_shortcut(const Tensor& input, int64_t frames, int64_t frame, const Tensor& y) const;
-  Tensor to_pixels(const Tensor& patches) const;
 
   VaeConfig config_;
   Ops& ops_;

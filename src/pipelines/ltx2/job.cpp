@@ -26,6 +26,11 @@ Tensor video_as_tokens(const Tensor& latents) {
   return video.reshape({video.row_count(), video.size(3)});
 }
 
+// A view, without a keyframe's tokens.
+Tensor tokens_as_video(const Tensor& tokens, const Stage& stage) {
+  return tokens.slice(0, 0, stage.video_tokens()).unflatten(0, stage.grid).permute({3, 0, 1, 2});
+}
+
 Tensor audio_as_tokens(const Tensor& latents) { return convert(latents.permute({1, 0, 2}), DType::f32).flatten(1); }
 
 // A stage's encoded pictures, where it has them: f32 [tokens, channels] on the host.
@@ -203,11 +208,9 @@ class LtxJob final : public Job {
       given[1].place_in(x[kVideo]);
       sample(networks, 1, x, hooks);
     }
-    const Stage& last = settings_.stages.back();
     const Shape& audio = settings_.audio;
-    return {
-        convert(x[kVideo].slice(0, 0, last.video_tokens()).unflatten(0, last.grid).permute({3, 0, 1, 2}), DType::f32),
-        convert(x[kAudio].unflatten(1, {audio[0], audio[2]}).permute({1, 0, 2}), DType::f32)};
+    return {convert(tokens_as_video(x[kVideo], settings_.stages.back()), DType::f32),
+            convert(x[kAudio].unflatten(1, {audio[0], audio[2]}).permute({1, 0, 2}), DType::f32)};
   }
 
  private:
@@ -309,6 +312,8 @@ class LtxJob final : public Job {
         solvers[modality].step(x[modality].floats(), velocity[modality].floats());
         check_latents(x[modality], earlier + step, steps());
       }
+      hooks.preview({earlier + step, tokens_as_video(x[kVideo], stage), tokens_as_video(velocity[kVideo], stage),
+                     stage.schedule.sigmas[step + 1]});
     }
   }
 

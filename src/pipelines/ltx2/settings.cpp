@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 
+#include "formats/paths.h"
 #include "pipelines/ltx2/pictures.h"
 #include "pipelines/parts/component.h"
 #include "pipelines/pictures.h"
@@ -32,7 +32,7 @@ Request defaults_for(bool distilled) {
 
 // The file, its folder, or the repository that holds that folder.
 Checkpoint open_upsampler(const std::string& path) {
-  if (std::error_code error; !std::filesystem::is_directory(path, error)) return open_checkpoint(File::open(path));
+  if (!is_folder(path)) return open_checkpoint(File::open(path));
   const Folder folder(path);
   return open_checkpoint(folder.has_folder("latent_upsampler") ? folder / "latent_upsampler" : folder);
 }

@@ -5,6 +5,7 @@
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "formats/paths.h"
 #include "models/magi/config.h"
 #include "mutoscope/error.h"
 #include "pipelines/demo.h"
@@ -16,16 +17,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kBaseWeights = "inference_weight";
 constexpr const char* kSpecialTokens = "special_tokens.npz";
-
-bool is_folder(const fs::path& path) {
-  std::error_code error;
-  return fs::is_directory(path, error);
-}
-
-bool is_file(const fs::path& path) {
-  std::error_code error;
-  return fs::is_regular_file(path, error);
-}
 
 // Of a folder, even if it is given as ".".
 std::string name_of(const fs::path& folder) {

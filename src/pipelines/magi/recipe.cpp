@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "formats/frames.h"
 #include "formats/npz.h"
+#include "formats/resize.h"
 #include "mutoscope/error.h"
 #include "pipelines/checks.h"
 #include "pipelines/inputs.h"

@@ -6,6 +6,7 @@
 
 #include "adapters/keys.h"
 #include "core/text.h"
+#include "formats/paths.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope::parts {
@@ -168,7 +169,7 @@ Json Component::config(const std::optional<Statement>& of_model, const std::opti
 }
 
 Contents Contents::read(const std::string& path) {
-  if (std::error_code error; fs::is_directory(path, error)) return read(Folder(path));
+  if (is_folder(path)) return read(Folder(path));
   const File file = File::open(path);
   const std::string name = fs::path(path).filename();
   const Folder folder(fs::path(path).has_parent_path() ? fs::path(path).parent_path() : ".");

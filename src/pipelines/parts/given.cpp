@@ -43,12 +43,10 @@ bool is_diffusers_folder(const std::string& path) { return !path.empty() && Fold
 
 std::string subfolder_of(const std::string& model, std::string_view part) {
   const Folder folder(model);
-  if (part == "transformer" && folder.has_folder("transformer_2")) part = "transformer_2";
-  if (part == "high_noise") part = "transformer";
-  if (part == "projection") part = "connectors";
-  if (!folder.has_folder(std::string(part)))
-    throw InputError(concat(model, ": is a diffusers model with no ", quote(part), ". Name one that has that part"));
-  return (folder / part).path();
+  const std::string name = subfolder_for(part, folder.has_folder("transformer_2"));
+  if (!folder.has_folder(name))
+    throw InputError(concat(model, ": is a diffusers model with no ", quote(name), ". Name one that has that part"));
+  return (folder / name).path();
 }
 
 // The first of its files whose name has these letters.

@@ -14,7 +14,7 @@ using Config = nlohmann::json;
 
 // A kind of network that a file may hold: how to know it, and how to put it into diffusers' terms.
 struct Kind {
-  std::string_view family;  // "Wan", "LTX-2.3", or that of a network which is only named
+  std::string_view family;  // "Wan" or "LTX-2.3"
   std::string_view part;    // its subfolder in a diffusers model
   std::string_view flag;
   // One tensor's name in each spelling. What comes before it in a file is the prefix of the whole network.

@@ -1,7 +1,7 @@
 #include "pipelines/wan/conditioning.h"
 
 #include "formats/mosaic.h"
-#include "models/wan/clip.h"
+#include "models/wan/image_encoder.h"
 #include "models/wan/vae_encoder.h"
 #include "pipelines/pictures.h"
 #include "pipelines/wan/vae_plans.h"

@@ -76,10 +76,7 @@ class WanJob final : public Job {
     return {settings().inputs, settings().init_image, settings().end_image};
   }
 
-  int64_t passes() const override {
-    const auto guides = [this](Expert expert) { return settings_.steps_of(expert) > 0 && settings_.is_guided(expert); };
-    return guides(Expert::high_noise) || guides(Expert::low_noise) ? 2 : 1;
-  }
+  int64_t passes() const override { return settings_.is_guided() ? 2 : 1; }
 
   void plan(Planner& planner) const override {
     const std::vector<T5Prompt> prompts = plan_t5(prompts_, planner);
@@ -135,6 +132,7 @@ class WanJob final : public Job {
         solver.step(latents.floats(), velocity.floats());
         condition_.pin(latents);
         check_latents(latents, step, steps());
+        hooks.preview({step, latents, velocity, settings_.schedule.sigmas[step + 1]});
       }
     }
     return {latents};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <thread>
 
 #include "core/machine.h"
@@ -42,21 +43,33 @@ void Channel::call(const std::function<int()>& function) {
   check(function());
 }
 
-void Channel::complete(const Tensor& memory, const std::function<int(MPI_Request*)>& start) {
+void Channel::start(const Tensor& memory, const Operation& operation) {
+  if (stop_.stop_requested()) throw Cancelled("interrupted");
+  Pending& pending = pending_.emplace_back(memory);
+  call([&] { return operation(&pending.request); });
+}
+
+void Channel::complete(const Tensor& memory, const Operation& operation) {
+  start(memory, operation);
+  complete_the_last();
+}
+
+void Channel::complete_the_rest() {
+  while (!pending_.empty()) complete_the_last();
+}
+
+void Channel::complete_the_last() {
   // Data moves only while MPI is called. A longer wait is for a rank that is busy, and that may need this core.
   constexpr double kEagerSeconds = 0.02;
-  abandoned_.push_back(memory);
-  MPI_Request request = MPI_REQUEST_NULL;
-  call([&] { return start(&request); });
   const Stopwatch waited;
   for (int done = 0;;) {
-    call([&] { return MPI_Test(&request, &done, MPI_STATUS_IGNORE); });
+    call([&] { return MPI_Test(&pending_.back().request, &done, MPI_STATUS_IGNORE); });
     if (done != 0) break;
     if (stop_.stop_requested()) throw Cancelled("interrupted");
     waited.seconds() < kEagerSeconds ? std::this_thread::yield()
                                      : std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
-  abandoned_.pop_back();
+  pending_.pop_back();
 }
 
 std::shared_ptr<MpiGroup> MpiGroup::of(Channel& channel, MPI_Comm communicator) {
@@ -67,19 +80,40 @@ std::shared_ptr<MpiGroup> MpiGroup::of(Channel& channel, MPI_Comm communicator) 
   return std::make_shared<MpiGroup>(channel, communicator, rank, size);
 }
 
-void MpiGroup::sum(const Tensor& x) {
+void MpiGroup::sum(const Tensor& x) { exchange(x, true); }
+
+void MpiGroup::broadcast(const Tensor& x) {
+  if (rank() != 0) std::fill_n(x.reshape({x.count()}).data(), x.bytes(), std::byte());
+  exchange(x, false);
+}
+
+void MpiGroup::exchange(const Tensor& x, bool sums) {
   in_parts(x, [&](std::byte* part, int bytes) {
-    channel_.complete(x, [&](MPI_Request* request) {
-      return MPI_Iallreduce(MPI_IN_PLACE, part, bytes / 4, MPI_FLOAT, MPI_SUM, communicator_, request);
-    });
+    channel_.complete(x, [&](MPI_Request* request) { return reduce(part, {last_.number + 1, bytes, sums}, request); });
   });
 }
 
-void MpiGroup::broadcast(const Tensor& x) {
-  in_parts(x, [&](std::byte* part, int bytes) {
-    channel_.complete(
-        x, [&](MPI_Request* request) { return MPI_Ibcast(part, bytes, MPI_BYTE, 0, communicator_, request); });
+int MpiGroup::reduce(std::byte* data, const Exchange& exchange, MPI_Request* request) {
+  last_ = exchange;
+  return exchange.sums
+             ? MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes / 4, MPI_FLOAT, MPI_SUM, communicator_, request)
+             : MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes, MPI_BYTE, MPI_BOR, communicator_, request);
+}
+
+void MpiGroup::catch_up() {
+  // As one number, so that the largest is the latest.
+  constexpr int64_t kSizes = kMostBytesAtOnce + 1;
+  int64_t code = (last_.number * kSizes + last_.bytes) * 2 + (last_.sums ? 1 : 0);
+  const Tensor codes = Tensor::empty({1}, DType::i64);
+  std::memcpy(codes.data(), &code, sizeof code);
+  channel_.complete(codes, [&](MPI_Request* request) {
+    return MPI_Iallreduce(MPI_IN_PLACE, codes.data(), 1, MPI_INT64_T, MPI_MAX, aside_->communicator_, request);
   });
+  std::memcpy(&code, codes.data(), sizeof code);
+  const Exchange latest{code / 2 / kSizes, static_cast<int>(code / 2 % kSizes), code % 2 == 1};
+  if (latest.number == last_.number) return;
+  const Tensor zeros = Tensor::zeros({ceil_div(latest.bytes, 4)});
+  channel_.start(zeros, [&](MPI_Request* request) { return reduce(zeros.data(), latest, request); });
 }
 
 std::shared_ptr<MpiGroup> MpiGroup::split(int number) {

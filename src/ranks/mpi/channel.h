@@ -23,15 +23,31 @@ class Channel {
   ~Channel() = default;
 
   void call(const std::function<int()>& function);
-  // Starts an operation on this memory, and waits for it. Throws Cancelled after a stop.
-  void complete(const Tensor& memory, const std::function<int(MPI_Request*)>& start);
+  // From now on a wait throws Cancelled after this stop.
+  void watch(std::stop_token stop) { stop_ = std::move(stop); }
+  // Starts an operation on this memory, and doesn't wait for it.
+  using Operation = std::function<int(MPI_Request*)>;
+  void start(const Tensor& memory, const Operation& operation);
+  // Starts one and waits for it.
+  void complete(const Tensor& memory, const Operation& operation);
+  // Waits for all that were given up or only started.
+  void complete_the_rest();
 
  private:
+  struct Pending {
+    Tensor memory;  // MPI may still write to it
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  void complete_the_last();
+
   std::stop_token stop_;
   std::mutex mutex_;
-  std::vector<Tensor> abandoned_;  // MPI may still write to them
+  std::vector<Pending> pending_;
 };
 
+// Every exchange is a reduction, which no member finishes before all have started it. So members that give up are at
+// most one exchange apart.
 class MpiGroup final : public Group {
  public:
   static std::shared_ptr<MpiGroup> of(Channel& channel, MPI_Comm communicator);
@@ -44,11 +60,26 @@ class MpiGroup final : public Group {
   std::shared_ptr<MpiGroup> split(int number);
   std::shared_ptr<MpiGroup> on_this_machine();
 
+  // All members make these two calls together: the first once, and the second when all have left a job. It starts the
+  // exchange that the others gave up waiting for, if this one never came to it.
+  void prepare_to_catch_up() { aside_ = split(0); }
+  void catch_up();
+
  private:
+  struct Exchange {
+    int64_t number = 0;
+    int bytes = 0;
+    bool sums = false;  // floats; otherwise it joins bits
+  };
+
+  void exchange(const Tensor& x, bool sums);
+  int reduce(std::byte* data, const Exchange& exchange, MPI_Request* request);
   std::shared_ptr<MpiGroup> derive(const std::function<int(MPI_Comm*)>& make);
 
   Channel& channel_;
-  MPI_Comm communicator_;  // MPI frees it at the end
+  MPI_Comm communicator_;            // MPI frees it at the end
+  Exchange last_;                    // that this member started
+  std::shared_ptr<MpiGroup> aside_;  // the same members, never out of step
 };
 
 }  // namespace mutoscope::mpi

@@ -1,6 +1,7 @@
 // A rank that fails, or is told to stop, reports that to rank 0. Rank 0 cleans up, prints one message, and only then
 // sends the others its verdict, since the launcher kills all ranks as soon as one exits with a failure. A rank that is
 // killed says nothing, and the launcher tells the rest to stop.
+// A server's job is different: every rank tells every other how its part has ended, and all go on to the next.
 #include <condition_variable>
 #include <map>
 #include <optional>
@@ -24,6 +25,19 @@ constexpr auto kRollCall = 100ms;
 constexpr auto kTimeToFindTheSameMistake = 1s;
 constexpr auto kTimeToCleanUp = 8s;
 
+// A message's tag is an outcome's status, or one of these. The status of a job is added to its end.
+constexpr int kJobStart = 255;
+constexpr int kJobEnd = 256;
+
+Outcome outcome_of(const std::exception_ptr& failure) try {
+  if (failure) std::rethrow_exception(failure);
+  return {};
+} catch (const Cancelled&) {
+  return {Outcome::interrupted};
+} catch (const std::exception& error) {
+  return {Outcome::failure, error.what()};
+}
+
 class MpiWorld final : public World {
  public:
   explicit MpiWorld(const std::stop_token& signalled) : World(signalled) {}
@@ -41,7 +55,7 @@ class MpiWorld final : public World {
 
   std::shared_ptr<Group> everyone() const override { return everyone_; }
   int local_rank() const override { return machine_->rank(); }
-  std::shared_ptr<Group> split(int number) override { return everyone_->split(number); }
+  std::shared_ptr<Group> split(int number) override { return groups_.emplace_back(everyone_->split(number)); }
   int count_on_this_machine(int number) override { return machine_->split(number)->size(); }
   std::stop_token stop() const override { return stop_.get_token(); }
 
@@ -59,6 +73,7 @@ class MpiWorld final : public World {
     const auto all_were = [this] {
       return signalled().stop_requested() && std::ssize(heard_) + 1 == everyone_->size() && !first_failure();
     };
+    if (!stop_.stop_requested()) return false;  // only a job was given up
     std::unique_lock lock(mutex_);
     if (!was_interrupted_) was_interrupted_ = news_.wait_for(lock, kRollCall, all_were);
     return *was_interrupted_;
@@ -70,8 +85,71 @@ class MpiWorld final : public World {
     return outcome;
   }
 
+  std::stop_token exchange_stop() const override { return give_up_.get_token(); }
+
+  void run_job(const Work& work, const std::stop_token& cancel) override {
+    start_job();
+    std::exception_ptr failure;
+    channel_.watch(exchange_stop());
+    try {
+      const std::stop_callback on_cancel(cancel, [this] { give_up(); });
+      work(exchange_stop());
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    channel_.watch(stop());
+    Outcome own = outcome_of(failure);
+    if (!failure && give_up_.stop_requested()) own = {Outcome::interrupted};
+    const std::optional<Outcome> elsewhere = end_job(own);
+    if (!leads()) return;
+    if (elsewhere && own.status != Outcome::failure) throw RunError(elsewhere->message);
+    if (failure) std::rethrow_exception(failure);
+  }
+
  private:
   bool leads() const { return everyone_->rank() == 0; }
+
+  void give_up() {
+    std::unique_lock lock(mutex_);
+    std::stop_source current = give_up_;
+    lock.unlock();
+    current.request_stop();
+  }
+
+  void tell_the_others(int tag, const std::string& message) {
+    for (int other = 0; other < everyone_->size(); ++other) {
+      if (other != everyone_->rank()) send(other, tag, message);
+    }
+  }
+
+  void start_job() {
+    if (leads()) {
+      tell_the_others(kJobStart, "");
+    } else {
+      std::unique_lock lock(mutex_);
+      if (!news_.wait(lock, stop(), [this] { return job_has_started_; })) throw Cancelled("interrupted");
+      job_has_started_ = false;
+    }
+    channel_.watch(stop());
+    if (std::exchange(has_run_a_job_, true)) return;
+    for (const auto& group : groups_) group->prepare_to_catch_up();
+  }
+
+  // Returns once no exchange of the job is left open, with another rank's failure if there was one.
+  std::optional<Outcome> end_job(const Outcome& own) {
+    if (stop_.stop_requested()) throw Cancelled("interrupted");
+    tell_the_others(kJobEnd + own.status, own.message);
+    if (own.status != Outcome::success) give_up();
+    std::unique_lock lock(mutex_);
+    if (!news_.wait(lock, stop(), [this] { return std::ssize(job_ends_) + 1 == everyone_->size(); }))
+      throw Cancelled("interrupted");
+    const std::optional<Outcome> elsewhere = first_failure_in(std::exchange(job_ends_, {}));
+    if (give_up_.stop_requested() && !stop_.stop_requested()) give_up_ = {};
+    lock.unlock();
+    for (const auto& group : groups_) group->catch_up();
+    channel_.complete_the_rest();
+    return elsewhere;
+  }
 
   Outcome judge(const Outcome& own) {
     if (own.status != Outcome::interrupted || was_interrupted()) return own;
@@ -92,19 +170,22 @@ class MpiWorld final : public World {
     return failed ? own : Outcome{Outcome::failure};
   }
 
-  std::optional<Outcome> first_failure() const {
-    for (const auto& [rank, outcome] : heard_) {
-      if (outcome.status != Outcome::interrupted)
+  std::optional<Outcome> first_failure() const { return first_failure_in(heard_); }
+
+  static std::optional<Outcome> first_failure_in(const std::map<int, Outcome>& outcomes) {
+    for (const auto& [rank, outcome] : outcomes) {
+      if (outcome.status != Outcome::interrupted && outcome.status != Outcome::success)
         return {{outcome.status, concat("rank ", rank, ": ", outcome.message)}};
     }
     return {};
   }
 
-  // The status is the tag. A message this short leaves at once, whatever its receiver is doing.
-  void send(int rank, const Outcome& outcome) {
-    const int length = static_cast<int>(std::min<size_t>(outcome.message.size(), 2000));
-    channel_.call(
-        [&] { return MPI_Send(outcome.message.data(), length, MPI_CHAR, rank, outcome.status, MPI_COMM_WORLD); });
+  void send(int rank, const Outcome& outcome) { send(rank, outcome.status, outcome.message); }
+
+  // A message this short leaves at once, whatever its receiver is doing.
+  void send(int rank, int tag, const std::string& message) {
+    const int length = static_cast<int>(std::min<size_t>(message.size(), 2000));
+    channel_.call([&] { return MPI_Send(message.data(), length, MPI_CHAR, rank, tag, MPI_COMM_WORLD); });
   }
 
   void receive() {
@@ -120,10 +201,19 @@ class MpiWorld final : public World {
         return MPI_Recv(message.data(), length, MPI_CHAR, envelope.MPI_SOURCE, envelope.MPI_TAG, MPI_COMM_WORLD,
                         MPI_STATUS_IGNORE);
       });
-      const std::scoped_lock lock(mutex_);
-      heard_.try_emplace(envelope.MPI_SOURCE, static_cast<Outcome::Status>(envelope.MPI_TAG), message);
-      news_.notify_all();
+      hear(envelope.MPI_SOURCE, envelope.MPI_TAG, message);
     }
+  }
+
+  void hear(int rank, int tag, const std::string& message) {
+    if (tag > kJobEnd) give_up();
+    const std::scoped_lock lock(mutex_);
+    if (tag == kJobStart) {
+      job_has_started_ = true;
+    } else {
+      (tag < kJobEnd ? heard_ : job_ends_).try_emplace(rank, static_cast<Outcome::Status>(tag % kJobEnd), message);
+    }
+    news_.notify_all();
   }
 
   void watch(const std::stop_token& leaving) try {
@@ -157,6 +247,12 @@ class MpiWorld final : public World {
   std::map<int, Outcome> heard_;  // by rank
   std::optional<bool> was_interrupted_;
   Outcome::Status verdict_ = Outcome::failure;
+  std::vector<std::shared_ptr<MpiGroup>> groups_{everyone_};  // that a job may use
+  bool has_run_a_job_ = false;
+  bool job_has_started_ = false;
+  std::map<int, Outcome> job_ends_;  // by rank
+  std::stop_source give_up_;         // only the thread that runs jobs replaces it
+  std::stop_callback<std::function<void()>> on_stop_{stop_.get_token(), [this] { give_up(); }};
   std::jthread watcher_{[this](const std::stop_token& leaving) { watch(leaving); }};
 };
 

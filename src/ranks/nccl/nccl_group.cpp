@@ -26,7 +26,7 @@ class NcclGroup final : public Group {
   NcclGroup(Group& host, void* stream, World& world)
       : Group(host.rank(), host.size()),
         stream_(static_cast<cudaStream_t>(stream)),
-        on_stop_(world.stop(), [this] { abort(); }) {
+        on_stop_(world.exchange_stop(), [this] { abort(); }) {
     ncclUniqueId id{};
     if (rank() == 0) check(ncclGetUniqueId(&id));
     std::memcpy(&id, first_ranks_text(host, {reinterpret_cast<const char*>(&id), sizeof id}).data(), sizeof id);

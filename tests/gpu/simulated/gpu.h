@@ -10,6 +10,7 @@
 // and freed memory goes back to the allocator, where ASan watches it. These variables steer it:
 //
 //   SIMULATED_GPU_COUNT     how many the machine has
+//   SIMULATED_GPU_SM        its compute capability, 90 by default
 //   SIMULATED_GPU_BYTES     its memory
 //   SIMULATED_GPU_FREE      what it claims is free, if not the truth
 //   SIMULATED_GPU_REFUSES   any of "driver", "generation", "cudnn", "epilogues", "products", "launches" and "network"
@@ -17,6 +18,7 @@
 namespace simulated {
 
 void enqueue(cudaStream_t stream, std::function<void()> work);
+int capability();
 bool refuses(std::string_view what);
 void log(std::string_view word);
 // What the hardware would answer with a fault or a wrong result ends the process.

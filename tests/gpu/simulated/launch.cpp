@@ -50,9 +50,11 @@ cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream) 
   const int threads = grid.threads_per_row * grid.rows_per_block;
   const bool fits = grid.blocks >= 1 && grid.blocks <= INT32_MAX && grid.column_blocks >= 1 &&
                     grid.column_blocks <= 65535 && threads >= 1 && threads <= kMostThreads &&
-                    grid.shared_bytes() <= 48 << 10;
+                    grid.shared_bytes() <= 99 << 10;
   if (!fits || simulated::refuses("launches")) return cudaErrorInvalidConfiguration;
-  simulated::log(std::holds_alternative<ProductKernel>(kernel) ? "own-product" : "kernel");
+  const bool multiplies =
+      std::holds_alternative<ProductKernel>(kernel) || std::holds_alternative<EightBitProductKernel>(kernel);
+  simulated::log(multiplies ? "own-product" : "kernel");
   simulated::enqueue(stream, [=] {
     with_layout(kernel, grid, [&]<typename Layout>(const auto& body, Layout) { run<Layout>(body, grid); });
   });

@@ -82,6 +82,8 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
   stream->queue->work.push_back(std::move(work));
 }
 
+int capability() { return refuses("generation") ? 70 : static_cast<int>(setting("SIMULATED_GPU_SM", 90)); }
+
 bool refuses(std::string_view what) {
   return mutoscope::environment_variable("SIMULATED_GPU_REFUSES").find(what) != std::string::npos;
 }
@@ -117,7 +119,8 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {.name = "simulated GPU"};
-  properties->major = refuses("generation") ? 7 : 9;
+  properties->major = capability() / 10;
+  properties->minor = capability() % 10;
   properties->totalGlobalMem = capacity();
   properties->pciBusID = device;
   properties->multiProcessorCount = 2;

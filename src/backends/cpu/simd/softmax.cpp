@@ -28,6 +28,15 @@ HWY_INLINE void scale_row(float* row, int64_t count, Vector factor) {
   for_vectors(0, count, [=](auto at) HWY_ATTR { at.store(hn::Mul(at.load(row), factor), row); });
 }
 
+// Cheaper than two exact stores. Ties round up, and a NaN may be lost, which the total still keeps.
+HWY_INLINE void store_weights(Vector first, Vector second, Bf16* target) {
+  const hn::Repartition<uint16_t, Floats> halves;
+  const auto rounded = [&](Vector v) HWY_ATTR {
+    return hn::BitCast(halves, hn::Add(hn::BitCast(Bits(), v), hn::Set(Bits(), 0x8000)));
+  };
+  hn::StoreU(hn::ConcatOdd(halves, rounded(second), rounded(first)), halves, reinterpret_cast<uint16_t*>(target));
+}
+
 void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights) {
   const int64_t queries = scores.size(0);
   const int64_t keys = scores.size(1);
@@ -59,19 +68,32 @@ void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSof
       // While every key so far is masked, any finite offset gives weights of 0.
       const Vector offset = splat(largest[query] == kMinusInfinity ? 0 : largest[query]);
       Vector sum = splat(0);
-      for_vectors(0, keys, [=, &sum](auto at) HWY_ATTR {
+      const auto weigh = [=, &sum](auto at) HWY_ATTR {
         const Vector weight = at.pad(exp2(hn::MulSub(at.load(row), splat(scale), offset)), 0);
         sum = hn::Add(sum, weight);
-        at.store(weight, result);
-      });
+        return weight;
+      };
+      int64_t key = 0;
+      if constexpr (std::is_same_v<T, Bf16>) {
+        for (; key + 2 * kLanes <= keys; key += 2 * kLanes) {
+          const Vector first = weigh(Whole{key});
+          store_weights(first, weigh(Whole{key + kLanes}), result + key);
+        }
+      }
+      for_vectors(key, keys, [=](auto at) HWY_ATTR { at.store(weigh(at), result); });
       total[query] += fold_in_half(Floats(), sum);
     }
   });
 }
 
-void finish_softmax(const RunningSoftmax& state, const Tensor& y) {
+void finish_softmax(const RunningSoftmax& state, const Tensor& centring, const Tensor& y) {
   for (int64_t query = 0; query < y.size(0); ++query) {
-    scale_row(row_as<float>(state.output, query), y.size(1), splat(1 / row_as<float>(state.total)[query]));
+    auto* row = row_as<float>(state.output, query);
+    scale_row(row, y.size(1), splat(1 / row_as<float>(state.total)[query]));
+    if (!centring) continue;
+    for_vectors(0, y.size(1), [=, added = row_as<float>(centring)](auto at) HWY_ATTR {
+      at.store(hn::Sub(at.load(row), at.load(added)), row);
+    });
   }
   simd::copy(state.output, y, {0, y.size(0)});
 }
@@ -113,7 +135,9 @@ void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSof
   HWY_DYNAMIC_DISPATCH(softmax_tile)(scores, softmax, state, weights);
 }
 
-void finish_softmax(const RunningSoftmax& state, const Tensor& y) { HWY_DYNAMIC_DISPATCH(finish_softmax)(state, y); }
+void finish_softmax(const RunningSoftmax& state, const Tensor& centring, const Tensor& y) {
+  HWY_DYNAMIC_DISPATCH(finish_softmax)(state, centring, y);
+}
 
 void add_softmaxes(const Tensor& scores, int64_t group, float scale, const Tensor& sums) {
   HWY_DYNAMIC_DISPATCH(add_softmaxes)(scores, group, scale, sums);

@@ -36,21 +36,25 @@ MUTOSCOPE_INLINE Vector modulated(const Vector& n, const Vector& scale, const Ve
 struct CombineKernel {
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
-    block.each([&](const Thread& thread) {
-      const Row input = x[thread.row];
-      const Row gates = gate[thread.row];
-      const Row residuals = residual[thread.row];
-      const Row output = y[thread.row];
-      thread.prefetch(input, width);
-      thread.prefetch(residuals, width);
-      thread.for_vectors(width, [&](Columns columns) {
-        Vector value = input ? input.load(columns) : all(0);
-        if (bias) value = value + bias.load(columns);
-        value = activated(value, activation);
-        if (gates) value = value * gates.load(columns);
-        if (residuals) value = value + residuals.load(columns);
-        output.store(columns, value);
-      });
+    block.each([&](const Thread& thread) { combine(thread, [](Columns, const Vector& value) { return value; }); });
+  }
+
+  // `start` gives what takes the place of a vector of x.
+  template <typename Start>
+  MUTOSCOPE_INLINE void combine(const Thread& thread, const Start& start) const {
+    const Row input = x[thread.row];
+    const Row gates = gate[thread.row];
+    const Row residuals = residual[thread.row];
+    const Row output = y[thread.row];
+    thread.prefetch(input, width);
+    thread.prefetch(residuals, width);
+    thread.for_vectors(width, [&](Columns columns) {
+      Vector value = start(columns, input ? input.load(columns) : all(0));
+      if (bias) value = value + bias.load(columns);
+      value = activated(value, activation);
+      if (gates) value = value * gates.load(columns);
+      if (residuals) value = value + residuals.load(columns);
+      output.store(columns, value);
     });
   }
 

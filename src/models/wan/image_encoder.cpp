@@ -1,9 +1,10 @@
-#include "models/wan/clip.h"
+#include "models/wan/image_encoder.h"
 
 #include <algorithm>
 
 #include "core/text.h"
 #include "formats/frames.h"
+#include "formats/resize.h"
 #include "layers/attention.h"
 #include "models/config_reading.h"
 #include "mutoscope/error.h"
@@ -116,8 +117,8 @@ ClipEncoder::ClipEncoder(const ClipConfig& config, const Scope& root)
                        {.bias = false, .keep_f32 = true, .kernel = {config.patch, config.patch}}),
       position_embedding_(&(root / "embeddings.position_embedding.weight").plain({config.tokens(), config.width})),
       first_norm_(LearnedNorm::layer(root / "pre_layrnorm", config.width, config.eps)),  // transformers' spelling
-      blocks_(root.weights(), config.layers - 1,
-              [&](int64_t i) { return Block(config, root / "encoder.layers" / i); }) {}
+      blocks_(root.weights(), config.layers - 1, [&](int64_t i) { return Block(config, root / "encoder.layers" / i); },
+              {.sensitive = true}) {}
 
 Tensor ClipEncoder::encode(const std::vector<Tensor>& pictures) const {
   const int64_t count = std::ssize(pictures);

@@ -1,5 +1,6 @@
-#include "lora_arguments.h"
+#include "pipelines/lora_arguments.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <filesystem>
@@ -9,8 +10,10 @@
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
 
-namespace mutoscope::cli {
+namespace mutoscope {
 namespace {
+
+constexpr std::string_view kOpening = "<lora:";
 
 bool exists(const std::string& path) {
   std::error_code error;
@@ -41,29 +44,28 @@ std::vector<double> strengths_in(const std::string& adapter, std::string_view te
   return strengths;
 }
 
+std::string find_in(const std::string& folder, std::string_view name) {
+  std::string path = std::filesystem::path(folder) / name;
+  if (name.empty()) return "";
+  if (exists(path + ".safetensors")) return path + ".safetensors";
+  if (exists(path)) return path;
+  for (const std::string_view ending : kTorchEndings) {
+    if (exists(concat(path, ending))) return concat(path, ending);
+  }
+  return "";
+}
+
 // What lies between "<lora:" and ">".
-LoraArgument resolve_tag(std::string_view tag, const std::string& folder) {
+LoraArgument resolve_tag(std::string_view tag, const LoraFinder& find, std::string_view unknown) {
   constexpr std::string_view kHighNoise = "|high_noise|";
   const bool high = tag.starts_with(kHighNoise);
   if (high) tag.remove_prefix(kHighNoise.size());
-  const auto find = [&folder](std::string_view name) -> std::string {
-    std::string path = std::filesystem::path(folder) / trimmed(name);
-    if (trimmed(name).empty()) return "";
-    if (exists(path + ".safetensors")) return path + ".safetensors";
-    if (exists(path)) return path;
-    for (const std::string_view ending : kTorchEndings) {
-      if (exists(concat(path, ending))) return concat(path, ending);
-    }
-    return "";
-  };
-  LoraArgument lora{.path = find(tag), .experts = high ? Experts::high_noise : Experts::low_noise};
+  LoraArgument lora{.path = find(trimmed(tag)), .experts = high ? Experts::high_noise : Experts::low_noise};
   if (!lora.path.empty()) return lora;
   const size_t colon = tag.rfind(':');
-  lora.path = find(tag.substr(0, colon));
-  if (lora.path.empty()) {
-    throw InputError(concat("the prompt names the LoRA ", quote(tag.substr(0, colon)), ", which is not in ", folder,
-                            ". Give its folder with --lora-model-dir"));
-  }
+  lora.path = find(trimmed(tag.substr(0, colon)));
+  if (lora.path.empty())
+    throw InputError(concat("the prompt names the LoRA ", quote(tag.substr(0, colon)), ", which ", unknown));
   lora.strengths = strengths_in(lora.path, tag.substr(colon + 1));
   return lora;
 }
@@ -95,17 +97,50 @@ std::vector<LoraArgument> parse_lora_list(const std::string& json) {
 }
 
 std::vector<LoraArgument> take_lora_tags(std::string& prompt, const std::string& folder) {
-  constexpr std::string_view kOpening = "<lora:";
+  return take_lora_tags(
+      prompt, [&folder](std::string_view name) { return find_in(folder, name); },
+      concat("is not in ", folder, ". Give its folder with --lora-model-dir"));
+}
+
+std::vector<LoraArgument> take_lora_tags(std::string& prompt, const LoraFinder& find, std::string_view unknown) {
   std::vector<LoraArgument> loras;
   for (size_t start = prompt.find(kOpening); start != std::string::npos; start = prompt.find(kOpening, start)) {
     const size_t end = prompt.find('>', start);
     if (end == std::string::npos)
       throw InputError(concat("the prompt's tag ", quote(prompt.substr(start)), " has no closing >"));
-    loras.push_back(
-        resolve_tag(std::string_view(prompt).substr(start + kOpening.size(), end - start - kOpening.size()), folder));
+    loras.push_back(resolve_tag(std::string_view(prompt).substr(start + kOpening.size(), end - start - kOpening.size()),
+                                find, unknown));
     prompt.erase(start, end + 1 - start);
   }
   return loras;
 }
 
-}  // namespace mutoscope::cli
+void refuse_stray_lora_tags(const Request& request) {
+  if (request.negative_prompt.find(kOpening) != std::string::npos) {
+    throw InputError(
+        "the negative prompt has a <lora:...> tag. Put it in the prompt, with a negative strength if you mean that");
+  }
+  for (const PromptChange& change : request.prompt_changes) {
+    if (change.prompt.find(kOpening) != std::string::npos)
+      throw InputError("a --prompt-at has a <lora:...> tag. Use --lora-at for that");
+  }
+}
+
+std::vector<Binding> bindings_of(std::vector<LoraArgument> loras,
+                                 const std::function<Adapter(const std::string& path)>& add) {
+  std::ranges::stable_sort(loras, {}, &LoraArgument::from_frame);
+  std::vector<Binding> bindings;
+  for (const auto& [path, strengths, experts, stages, from_frame] : loras) {
+    std::optional<Adapter> adapter;
+    for (size_t i = 0; from_frame && i < bindings.size(); ++i) {
+      if (std::error_code error; !std::filesystem::equivalent(loras[i].path, path, error)) continue;
+      adapter = bindings[i].adapter;
+      bindings[i].until_frame = bindings[i].until_frame.value_or(*from_frame);
+    }
+    if (!adapter) adapter = add(path);
+    bindings.push_back({*adapter, strengths, experts, stages, from_frame.value_or(0)});
+  }
+  return bindings;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "backends/ops.h"
+#include "core/noise.h"
+
+namespace mutoscope::conformance {
+
+// One back end and one type, with the same stream of random inputs for every back end.
+struct Trial {
+  Tensor host(const Shape& shape, float scale = 1) {
+    Tensor values = noise.normal(shape);
+    for (float& value : values.floats()) value *= scale;
+    return values;
+  }
+  Tensor random(const Shape& shape, DType dtype) { return ops.upload(host(shape), dtype); }
+  Tensor random(const Shape& shape) { return random(shape, type); }
+  Tensor f32(const Shape& shape) { return random(shape, DType::f32); }
+  // A view whose rows are further apart than they are long.
+  Tensor strided(Shape shape) {
+    const int64_t width = shape.back();
+    shape.back() += 5;
+    return random(shape).slice(-1, 3, 3 + width);
+  }
+
+  Ops& ops;
+  DType type;
+  Noise noise{7};
+};
+
+struct Check {
+  std::string name;
+  bool exact;
+  std::function<Tensor(Trial&)> run;
+  float tolerance = 0;  // if it is above the type's
+};
+
+using Checks = std::vector<Check>;
+
+constexpr std::array kActivations{Activation::none,     Activation::gelu_tanh,     Activation::silu,
+                                  Activation::relu,     Activation::twice_sigmoid, Activation::sine_squared,
+                                  Activation::gelu_erf, Activation::tanh};
+
+void add_elementwise_checks(Checks& checks);
+void add_linear_checks(Checks& checks);
+// Of a format that the back end multiplies in.
+void add_eight_bit_checks(Checks& checks, DType format);
+void add_convolution_checks(Checks& checks);
+void add_attention_checks(Checks& checks);
+void add_fused_checks(Checks& checks);
+
+}  // namespace mutoscope::conformance

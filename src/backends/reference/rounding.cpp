@@ -1,0 +1,46 @@
+#include "backends/reference/rounding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/tensor.h"
+
+namespace mutoscope::eight_bit {
+namespace {
+
+void rotate(std::vector<float>& row) {
+  row.resize(round_up(std::ssize(row), kBlock));
+  for (size_t i = 0; i < row.size(); ++i) row[i] *= (kFlips >> i % kBlock & 1) != 0 ? -1.0F : 1.0F;
+  for (size_t distance = 1; distance < kBlock; distance *= 2) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      if ((i & distance) == 0)
+        row[i + distance] = std::exchange(row[i], row[i] + row[i + distance]) - row[i + distance];
+    }
+  }
+}
+
+float nearest(float value, DType format) {
+  if (format == DType::i8) return std::nearbyint(value);
+  std::byte bits{};
+  narrow(&value, 1, &bits, format, 1);
+  widen(&bits, format, 1, 1, &value);
+  return value;
+}
+
+}  // namespace
+
+RoundedRow round_row(std::vector<float> row, DType format, Side side) {
+  rotate(row);
+  float bound = kLeastBound;
+  const auto cover = [&bound](float value) { bound = std::isnan(value) ? value : std::max(bound, std::abs(value)); };
+  std::ranges::for_each(row, cover);
+  if (format == DType::i8 && side == Side::weights) {
+    for (size_t i = 0; i < row.size(); i += 2) cover(row[i] + row[i + 1]);
+  }
+  const float factor = largest_of(format) / bound;
+  for (float& value : row) value = std::isfinite(bound) ? nearest(value * factor, format) : 0;
+  return {std::move(row), bound / (largest_of(format) * (side == Side::weights ? kBlock : 1))};
+}
+
+}  // namespace mutoscope::eight_bit

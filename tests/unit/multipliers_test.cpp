@@ -1,0 +1,103 @@
+#include <cstring>
+#include <random>
+
+#include "backends/cpu/amx.h"
+#include "backends/cpu/attention.h"
+#include "backends/cpu/linear.h"
+#include "core/noise.h"
+#include "support.h"
+
+namespace mutoscope {
+namespace {
+
+// A linear layer's values and attention's, at sizes that leave a part of a tile on every side.
+auto results_of(const Multiplier& multiplier, int threads, int64_t tile) {
+  const bool rounds = multiplier.operand_type() == DType::u8;
+  Noise noise(3);
+  const Tensor x = noise.normal({801, 700});
+  const Tensor weight = noise.normal({530, 700});
+  const Tensor qkv = noise.normal({3, 601, 3, rounds ? 64 : 20});
+  const Workers workers(threads);
+  const Tensor product = Tensor::empty({801, 530});
+  const Tensor attended = Tensor::empty(qkv[0].shape());
+  cpu::linear(workers, multiplier, tile, x,
+              *cpu::pack_matrix(workers, multiplier, std::array{PatchedRows{weight}}, DType::f32), {}, product);
+  cpu::attention(workers, multiplier, tile, qkv[0], qkv[1], qkv[2], {.scale = 0.2F, .may_round = rounds}, attended);
+  return std::pair(values_of(product), values_of(attended));
+}
+
+void expect_same_bits(const Multiplier& tested, const Multiplier& model) {
+  const auto expected = results_of(model, 1, 7);
+  for (const int64_t tile : tested.row_tiles()) {
+    for (const int threads : {2, 5})
+      EXPECT_TRUE(results_of(tested, threads, tile) == expected) << tile << ", " << threads;
+  }
+}
+
+TEST(Multipliers, NoTileOrThreadCountChangesTheBits) {
+  const auto floats = create_panel_multiplier(DType::f32);
+  expect_same_bits(*floats, *floats);
+}
+
+TEST(Multipliers, NoKernelTileOrThreadCountChangesTheBitsOfInt8) {
+  const auto vectors = create_int8_multiplier({});
+  expect_same_bits(*vectors, *vectors);
+  expect_same_bits(*create_int8_multiplier(create_onednn_multiplier(DType::i8)), *vectors);
+}
+
+class Amx : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!amx::request()) GTEST_SKIP() << "this processor has no AMX, or the system withholds it";
+  }
+};
+
+// All its bits are set, which is NaN, and so are those between its rows and in a row after the last.
+Tensor poisoned_scratch(int64_t rows, int64_t columns, DType type) {
+  const Tensor tile = Workers(1).scratch(rows + 1, columns, type)[0];
+  std::memset(tile.data(), 0xff, (rows + 1) * tile.stride(0) * size_of(type));
+  return tile.slice(0, 0, rows);
+}
+
+// a * b, and then that added to itself.
+Tensor twice_the_product(const Multiplier& multiplier, const Tensor& a, const Tensor& b) {
+  const Tensor left = poisoned_scratch(a.size(0), multiplier.operand_width(a.size(1)), multiplier.operand_type());
+  const Tensor packed = Tensor::empty({multiplier.packed_bytes(b.size(0), b.size(1))}, DType::u8);
+  std::memset(packed.data(), 0xff, packed.bytes());
+  Tensor sums = poisoned_scratch(a.size(0), b.size(1), DType::f32);
+  multiplier.prepare(a, left);
+  multiplier.pack(b, packed.data());
+  for (const bool accumulate : {false, true}) multiplier.multiply(left, packed.data(), sums, accumulate);
+  EXPECT_EQ(sums.data()[a.size(0) * sums.stride(0) * size_of(DType::f32)], std::byte{0xff});
+  return sums;
+}
+
+TEST_F(Amx, ProductsOfAnyShapeMatchTheVectorKernels) {
+  const auto bf16 = create_amx_multiplier(DType::bf16);
+  const auto int8 = create_int8_multiplier(create_amx_multiplier(DType::i8));
+  const auto plain_bf16 = create_panel_multiplier(DType::bf16);
+  const auto plain_int8 = create_int8_multiplier({});
+  Noise noise(1);
+  std::mt19937 random(1);
+  const auto draw = [&](int64_t height, int64_t width) {
+    return Workers(1).copy_of(noise.normal({height, width}), DType::bf16);
+  };
+  for (int64_t rows = 1; rows <= 100; ++rows) {
+    const int64_t depth = std::uniform_int_distribution<int64_t>(1, rows % 3 == 0 ? 2200 : 70)(random);
+    const int64_t columns = std::uniform_int_distribution<int64_t>(1, 130)(random);
+    SCOPED_TRACE(testing::Message() << rows << " x " << depth << " x " << columns);
+    const Tensor a = draw(rows, depth);
+    const Tensor b = random() % 2 == 0 ? draw(depth, columns) : draw(columns, depth).permute({1, 0});
+    EXPECT_LT(relative_error(twice_the_product(*bf16, a, b), twice_the_product(*plain_bf16, a, b)), 2e-6);
+    EXPECT_TRUE(values_of(twice_the_product(*int8, a, b)) == values_of(twice_the_product(*plain_int8, a, b)));
+  }
+}
+
+TEST_F(Amx, NoTileOrThreadCountChangesTheBits) {
+  const auto bf16 = create_amx_multiplier(DType::bf16);
+  expect_same_bits(*bf16, *bf16);
+  expect_same_bits(*create_int8_multiplier(create_amx_multiplier(DType::i8)), *create_int8_multiplier({}));
+}
+
+}  // namespace
+}  // namespace mutoscope
