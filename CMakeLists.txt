@@ -100,6 +100,7 @@ else()
   message(NOTICE "Downloading models is left out, for want of libcurl and OpenSSL.")
 endif()
 
+add_subdirectory(server)
 include(cmake/cuda.cmake)
 
 add_executable(mutoscope-worker tools/bench/worker.cpp)

@@ -1,4 +1,5 @@
 # Everything that building, testing and linting need. `make` installs it in .deps/env.
+# pip's build installs only what comes before the tests' section.
 name: mutoscope
 channels:
   - conda-forge
@@ -10,6 +11,7 @@ dependencies:
   - ninja=1
   - ccache=4
   - pkg-config
+  - patchelf
   # libraries and programs
   - onednn=3.13=omp*
   - libhwy=1.4
@@ -24,13 +26,24 @@ dependencies:
   - openmpi=5
   - libcurl=8
   - openssl=3
+  - cpp-httplib=0.43
+  - libsqlite=3
   # tests and linters
   - gtest=1.17
   - python=3.12
   - numpy=2
+  - nanobind=2.12
   - pytest
+  - openai=2  # the server's tests are its users
   - clang-format=22
   - clang-tools=22
   - clang-22  # the built-in headers that clang-tidy needs
   - ruff=0.16
   - mypy=1
+  # the page's linters, and the browser that tests it
+  - biome=2.4
+  - typescript=5
+  - firefox
+  - gtk3  # Firefox needs it even with no window
+  - geckodriver
+  - selenium=4

@@ -4,6 +4,7 @@
 #include <stop_token>
 #include <string>
 
+#include "../server/serve.h"
 #include "backends/ops.h"
 #include "mutoscope/pipeline.h"
 #include "pipelines/lora_arguments.h"
@@ -42,6 +43,7 @@ struct Arguments {
   std::string lora_folder = ".";
   bool allow_unmatched = false;
   ToolArguments tool;
+  server::Config server;
   bool dry_run = false;
   bool json = false;
   bool profile = false;
@@ -54,6 +56,7 @@ using Command = int (*)(const Arguments&, const std::stop_token&);
 int generate(const Arguments& typed, const std::stop_token& stop);
 int decode(const Arguments& arguments, const std::stop_token& stop);
 int rewrite(const Arguments& arguments, const std::stop_token& stop);
+int serve(const Arguments& arguments, const std::stop_token& stop);
 int info(const Arguments& arguments, const std::stop_token& stop);
 int selftest(const Arguments& arguments, const std::stop_token& stop);
 int bench(const Arguments& arguments, const std::stop_token& stop);

@@ -63,7 +63,7 @@ int run(int argc, char** argv, mutoscope::World& world) {
   namespace cli = mutoscope::cli;
   cli::Arguments arguments{.launch = {&world}};
   const auto command = cli::parse(argc, argv, arguments);
-  const bool is_shared = command == cli::generate || command == cli::rewrite;
+  const bool is_shared = command == cli::generate || command == cli::rewrite || command == cli::serve;
   return command && (is_shared || arguments.leads()) ? (*command)(arguments, world.stop()) : 0;
 }
 

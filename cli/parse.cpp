@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "core/text.h"
+#include "pipelines/checks.h"
 
 namespace mutoscope::cli {
 namespace {
@@ -47,6 +48,16 @@ int64_t bytes_in(const std::string& flag, const std::string& text) {
   const double bytes =
       number_in<double>(flag, text.substr(0, digits)) * std::pow(ending == "b" ? 1000.0 : 1024.0, power);
   return static_cast<int64_t>(std::min(bytes, 0x1p62));
+}
+
+int64_t seconds_in(const std::string& flag, const std::string& text) {
+  constexpr std::array<int64_t, 4> kSeconds{1, 60, 3600, 86400};
+  const size_t unit = text.size() < 2 ? std::string::npos : std::string_view("smhd").find(text.back());
+  if (unit == std::string::npos || text.find_first_not_of("0123456789") != text.size() - 1)
+    throw InputError(concat(flag, " ", quote(text), " is not a time such as 90s, 30m, 12h or 7d"));
+  const int count = number_in<int>(flag, text.substr(0, text.size() - 1));
+  if (count == 0) throw InputError(flag + " is 0, so no video could be fetched. Leave it out to keep them all");
+  return count * kSeconds[unit];
 }
 
 uint64_t seed_in(const std::string& flag, const std::string& text) {
@@ -421,6 +432,44 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
       ->group("");
 }
 
+void add_serve_flags(Flags flags, Arguments& arguments) {
+  server::Config& config = arguments.server;
+  const auto count = [&flags](const char* name, int64_t& target, int64_t least, int64_t most, const char* help) {
+    flags.add(name, "N", concat(help, "; ", target, " by default").c_str(),
+              [&target, least, most](const std::string& flag, const std::string& text) {
+                target = within(flag.c_str(), number_in<int64_t>(flag, text), least, most);
+              });
+  };
+  add_model_flag(flags, arguments.options);
+  flags.path("--listen-ip", config.ip, "127.0.0.1 by default, which is this machine alone")->type_name("ADDRESS");
+  count("--listen-port", config.port, 0, 65535, "0 takes any that is free");
+  flags.path("--data-dir", config.data_folder, "for jobs and videos; ~/.local/share/mutoscope by default")
+      ->type_name("FOLDER");
+  flags.add("--api-key", "KEY", "asked for on every route but /health; or set MUTOSCOPE_API_KEY",
+            [&config](const std::string& flag, const std::string& text) {
+              if (text.empty()) throw InputError(flag + " is empty. Give it a key, or leave it out");
+              config.api_key = text;
+            });
+  flags.add("--expire-after", "TIME", "delete finished jobs after 12h or 7d, say; by default they stay",
+            [&config](const std::string& flag, const std::string& text) { config.lifetime = seconds_in(flag, text); });
+  flags.heading("Limits");
+  count("--max-queue", config.limits.queue, 1, INT32_MAX, "jobs that may wait");
+  count("--max-pixels", config.limits.pixels, 1, INT32_MAX, "width times height");
+  count("--max-frames", config.limits.frames, 1, INT32_MAX, "in one video");
+  count("--max-steps", config.limits.steps, 1, INT32_MAX, "in one job");
+  flags.heading("Adapters");
+  flags.path("--lora-model-dir", config.lora_folder, "holds those that jobs may name")->type_name("FOLDER");
+  add_apply_mode_flag(flags, arguments.options);
+  add_allow_unmatched_flag(flags, arguments);
+  add_part_flags(flags, arguments.options);
+  flags.path("--upsampler", arguments.request.upsampler, "LTX's latent upsampler, with which every job has two stages");
+  flags.heading("Running");
+  add_device_flags(flags, arguments);
+  add_type_flag(flags, arguments);
+  add_memory_flag(flags, arguments.options);
+  add_teams_flag(flags, arguments.launch);
+}
+
 }  // namespace
 
 std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
@@ -443,6 +492,8 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   add_part_flags(decode_flags, arguments.options);
   add_running_flags(decode_flags, arguments);
   add_rewrite_flags(add_command("rewrite", "Expand a short prompt with a language model", rewrite), arguments);
+  add_serve_flags(add_command("serve", "Keep a model loaded, behind a web page and OpenAI's video API", serve),
+                  arguments);
   add_lora_commands(commands_of(*app.add_subcommand("lora", "Inspect, check, merge, bake, convert or extract adapters")
                                      ->footer("")
                                      ->require_subcommand(1)),
@@ -473,7 +524,7 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   }
   if (!chosen)
     throw InputError(
-        "a command is needed: generate, decode, rewrite, lora, info, selftest or bench. See `mutoscope --help`");
+        "a command is needed: generate, decode, rewrite, serve, lora, info, selftest or bench. See `mutoscope --help`");
   return chosen;
 }
 

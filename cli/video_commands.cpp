@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "commands.h"
+#include "core/module.h"
 #include "core/text.h"
 #include "formats/safetensors.h"
 #include "hub/name.h"
@@ -132,6 +133,19 @@ int decode(const Arguments& arguments, const std::stop_token& stop) {
   const Report report =
       pipeline.decode(arguments.latents, with_output(arguments.request), ProgressBar().observer(stop));
   return print_results(arguments, report);
+}
+
+int serve(const Arguments& arguments, const std::stop_token& stop) {
+  if (!has_module("server"))
+    throw InputError("this build has no server. Install cpp-httplib and SQLite, and build it again");
+  server::Config config = arguments.server;
+  config.options = arguments.options;
+  config.launch = arguments.launch;
+  config.upsampler = arguments.request.upsampler;
+  config.allow_unmatched = arguments.allow_unmatched;
+  config.verbose = arguments.verbose;
+  load_function<server::Entry>("server", "mutoscope_serve")(config, ProgressBar(arguments.leads()).observer(stop));
+  return 0;
 }
 
 }  // namespace mutoscope::cli

@@ -25,6 +25,8 @@ CONFINED |= {"backends/cpu/": "src/backends/cpu/", "backends/reference/": "src/b
 CONFINED |= dict.fromkeys(["cuda_", "cublas", "cudnn", "backends/cuda/"], "src/backends/cuda/")
 CONFINED |= dict.fromkeys(["mpi.h", "ranks/mpi/"], "src/ranks/mpi/") | {"nccl.h": "src/ranks/nccl/"}
 CONFINED |= dict.fromkeys(["curl/", "openssl/"], "src/hub/curl/")
+CONFINED |= {"httplib.h": "server/http.cpp", "sqlite3.h": "server/database.cpp", "../cli/": "cli/"}
+FOLDERS = ("include", "src", "cli", "server")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 
 
@@ -42,7 +44,7 @@ def is_allowed(path: Path, header: str) -> bool:
 
 
 def faults(root: Path) -> Iterator[str]:
-    for file in sorted(file for top in ("include", "src", "cli") for file in (root / top).rglob("*.*")):
+    for file in sorted(file for top in FOLDERS for file in (root / top).rglob("*.*")):
         path = file.relative_to(root)
         if path.parts[0] == "src" and path.parts[1] not in LAYERS:
             yield f"{path}: is in no known layer"

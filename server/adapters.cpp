@@ -1,0 +1,128 @@
+#include "adapters.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "adapters/peft_config.h"
+#include "core/text.h"
+#include "formats/torch_file.h"
+
+namespace mutoscope::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMostSpare = 16;
+
+// An adapter's own, or those in a PEFT folder.
+std::vector<fs::path> files_of(const fs::path& path) {
+  std::vector<fs::path> files{path};
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) files.push_back(entry);
+  return files;
+}
+
+// Once links are followed.
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  std::error_code error;
+  const fs::path relative = fs::canonical(path, error).lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+bool has_an_adapters_ending(const fs::path& path) {
+  return path.extension() == ".safetensors" || std::ranges::count(kTorchEndings, path.extension().string()) > 0;
+}
+
+}  // namespace
+
+AdapterList::AdapterList(const std::string& folder) {
+  std::error_code error;
+  const fs::path top = fs::canonical(folder, error);
+  for (fs::recursive_directory_iterator entry(top, fs::directory_options::skip_permission_denied, error);
+       entry != fs::recursive_directory_iterator(); entry.increment(error)) {
+    const fs::path& path = entry->path();
+    const bool is_hidden = path.filename().string().starts_with('.');
+    const bool is_peft = fs::exists(path / kPeftConfig, error);
+    if (is_hidden || is_peft) entry.disable_recursion_pending();
+    if (is_hidden || !(is_peft || (has_an_adapters_ending(path) && entry->is_regular_file(error)))) continue;
+    if (!std::ranges::all_of(files_of(path), [&top](const fs::path& file) { return is_inside(file, top); })) continue;
+    fs::path name = path.lexically_relative(top);
+    if (!is_peft) name.replace_extension();
+    // Of several with one name, the same one must win each time: the last in the alphabet, which is a safetensors file.
+    paths_[name] = std::max(paths_[name], path.string());
+  }
+}
+
+std::vector<std::string> AdapterList::names() const {
+  const auto keys = std::views::keys(paths_);
+  return {keys.begin(), keys.end()};
+}
+
+std::string AdapterList::find(std::string_view name) const {
+  if (paths_.contains(std::string(name))) return std::string(name);
+  const auto found = paths_.find(std::string(name.substr(0, name.rfind('.'))));
+  return found != paths_.end() && found->second.ends_with(name) ? found->first : "";
+}
+
+const std::string& AdapterList::path_of(const std::string& name) const {
+  const std::string listed = find(name);
+  if (listed.empty()) throw InputError(concat("the LoRA ", quote(name), " ", kUnknown));
+  return paths_.at(listed);
+}
+
+void AdapterCache::bind(std::vector<LoraArgument> loras, const Observer& observer) try {
+  const AdapterList list(loras.empty() ? "" : config_.lora_folder);
+  std::map<std::string, std::string> names;
+  for (LoraArgument& lora : loras) {
+    const std::string& path = list.path_of(lora.path);
+    names[path] = std::exchange(lora.path, path);
+  }
+  pipeline_.bind(bindings_of(loras, [&](const std::string& path) {
+    const Entry& entry = registered(names.at(path), path, observer.stop);
+    if (observer.on_note) std::ranges::for_each(entry.notes, observer.on_note);
+    return entry.adapter;
+  }));
+  trim();
+} catch (const Error&) {
+  trim();
+  throw;
+}
+
+const AdapterCache::Entry& AdapterCache::registered(const std::string& name, const std::string& path,
+                                                    const std::stop_token& stop) {
+  Entry entry{.version = path, .bytes = 0};
+  for (const fs::path& file : files_of(path)) {
+    struct stat facts{};
+    stat(file.c_str(), &facts);
+    entry.version +=
+        concat(" ", facts.st_ino, " ", facts.st_size, " ", facts.st_ctim.tv_sec, ".", facts.st_ctim.tv_nsec);
+    entry.bytes += facts.st_size;
+  }
+  if (const auto known = std::ranges::find(entries_, entry.version, &Entry::version); known != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, known);
+    return entries_.front();
+  }
+  const auto keep_note = [&entry](const std::string& note) { entry.notes.push_back(note); };
+  entry.adapter = pipeline_.add_adapter(path, {.name = name, .allow_unmatched = config_.allow_unmatched},
+                                        {.on_note = keep_note, .stop = stop});
+  return entries_.emplace_front(std::move(entry));
+}
+
+void AdapterCache::trim() {
+  const std::vector<Binding> bound = pipeline_.bindings();
+  int64_t bytes = 0;
+  size_t count = 0;
+  entries_.remove_if([&](const Entry& entry) {
+    if (std::ranges::any_of(bound, [&entry](const Binding& one) { return one.adapter.id == entry.adapter.id; }))
+      return false;
+    bytes += entry.bytes;
+    if (++count <= kMostSpare && bytes <= spare_bytes_) return false;
+    pipeline_.remove_adapter(entry.adapter);
+    return true;
+  });
+}
+
+}  // namespace mutoscope::server

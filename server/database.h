@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "mutoscope/error.h"
+
+struct sqlite3;
+
+namespace mutoscope::server {
+
+class DiskFull : public RunError {
+ public:
+  using RunError::RunError;
+};
+
+// An SQLite file, for one thread at a time. A failure throws a RunError that names it.
+class Database {
+ public:
+  using Value = std::variant<std::monostate, int64_t, std::string>;
+  using Row = std::vector<Value>;
+
+  explicit Database(std::string path);
+
+  // One statement, with a value for each question mark.
+  std::vector<Row> run(const std::string& sql, const Row& values = {});
+  // The first column of its first row.
+  int64_t number(const std::string& sql, const Row& values = {}) {
+    return std::get<int64_t>(run(sql, values).at(0).at(0));
+  }
+
+ private:
+  void check(int status) const;
+
+  std::string path_;
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+};
+
+}  // namespace mutoscope::server

@@ -1,0 +1,130 @@
+#include "fields.h"
+
+#include "core/text.h"
+#include "text/base64.h"
+
+namespace mutoscope::server {
+namespace {
+
+// A value in memory takes many times the bytes that it came in.
+constexpr int kMostValues = 10'000;
+constexpr int kDeepest = 8;
+constexpr size_t kMostTextBytes = size_t{128} << 10;
+
+// Each upload's field, and the setting that its file becomes.
+constexpr auto kUploads = std::to_array<std::pair<const char*, const char*>>(
+    {{"input_reference", "init_image"}, {"end_image", "end_image"}, {"prefix_video", "prefix_video"}});
+
+const char* setting_for_upload(std::string_view field) {
+  for (const auto& [name, setting] : kUploads) {
+    if (field == name) return setting;
+  }
+  return nullptr;
+}
+
+ordered_json parse_object(std::string_view body) {
+  int values = 0;
+  const auto bound = [&values](int depth, ordered_json::parse_event_t, ordered_json&) {
+    if (depth > kDeepest || ++values > kMostValues)
+      throw Refusal(400, "invalid_json", "the body has too many values, or nests them too deeply");
+    return true;
+  };
+  ordered_json object = ordered_json::parse(body, bound, false);
+  if (object.is_object()) return object;
+  throw Refusal(400, "invalid_json", R"(the body must be a JSON object in UTF-8, such as {"prompt": "a red fox"})");
+}
+
+bool is_utf8(std::string_view text) try {
+  return !ordered_json(text).dump().empty();
+} catch (const ordered_json::type_error&) {
+  return false;
+}
+
+// OpenAI's clients send a list of objects by columns: every `loras[][name]`, and then every `loras[][strength]`.
+// With a value missing, nothing says whose it is.
+void add_column(ordered_json& list, const std::string& field, std::string_view key, const ordered_json& column) {
+  const bool is_inner_list = key.ends_with("][");
+  const ordered_json cells = is_inner_list ? ordered_json::array({column}) : column;
+  if (is_inner_list) key.remove_suffix(2);
+  if (!list.is_null() && (list.size() != cells.size() || !list.is_array() || !list[0].is_object())) {
+    refuse_field(field, concat("in a form, each of ", field,
+                               " must have the same keys, and only a lone one may hold a list. Send ", field,
+                               " as JSON text instead"));
+  }
+  for (size_t i = 0; i < cells.size(); ++i) list[i][std::string(key)] = cells[i];
+}
+
+// Forms spell structure in their names: `sigmas[]`, `input_reference[image_url]` and `loras[][name]`.
+void add_texts(ordered_json& values, const std::string& name, const ordered_json& texts) {
+  const std::string field = name.substr(0, name.find('['));
+  const std::string_view rest = std::string_view(name).substr(field.size());
+  ordered_json& value = values[field];
+  if (rest.starts_with("[][") && rest.ends_with(']'))
+    return add_column(value, field, rest.substr(3, rest.size() - 4), texts);
+  if (!value.is_null() || (texts.size() > 1 && rest != "[]"))
+    refuse_field(field, concat(quote(field), " is given twice. Give it once"));
+  if (rest.empty()) {
+    value = texts[0];
+  } else if (rest == "[]") {
+    value = texts;
+  } else {
+    value[std::string(rest.substr(1, rest.size() - 2))] = texts[0];
+  }
+}
+
+Fields read_form(const std::vector<FormPart>& form) {
+  Fields fields;
+  std::map<std::string, ordered_json> texts;
+  for (const auto& [name, content, is_file] : form) {
+    const std::string field(name);
+    if (const char* setting = setting_for_upload(name); setting != nullptr && is_file) {
+      if (!fields.uploads.emplace(setting, content).second)
+        refuse_field(field, field + " is given twice. Give it once");
+    } else if (!is_utf8(content)) {
+      refuse_field(field, concat(quote(field), " is not UTF-8 text",
+                                 setting == nullptr ? "" : ". Upload it as a file, with a file's name"));
+    } else if (!content.empty() || name.ends_with("prompt") ||
+               name.ends_with(']')) {  // a browser sends blank fields too
+      texts[field].push_back(content);
+    }
+  }
+  for (const auto& [name, list] : texts) add_texts(fields.values, name, list);
+  return fields;
+}
+
+// The server fetches nothing, so the only URL that it takes is one that holds the bytes.
+std::string bytes_in(const std::string& field, const ordered_json& value) {
+  constexpr std::string_view kMark = ";base64,";
+  const ordered_json& url = value.size() == 1 && value.contains("image_url") ? value["image_url"] : value;
+  const std::string_view text = url.is_string() ? std::string_view(url.get_ref<const std::string&>()) : "";
+  const size_t mark = text.find(kMark);
+  if (text.starts_with("data:") && mark != std::string_view::npos) {
+    if (std::optional<std::string> bytes = from_base64(text.substr(mark + kMark.size()))) return std::move(*bytes);
+  }
+  refuse_field(
+      field,
+      field + " must be an uploaded file or a data: URL in base64. The server opens no path and fetches no address");
+}
+
+}  // namespace
+
+Fields read_fields(const HttpRequest& request) {
+  const std::string type = ascii_lowercase(request.header("content-type"));
+  const bool is_form = type.starts_with("multipart/form-data");
+  if (!is_form && !type.starts_with("application/json"))
+    throw Refusal(415, "unsupported_media_type", "the Content-Type must be application/json or multipart/form-data");
+  Fields fields = is_form ? read_form(request.form) : Fields{.values = parse_object(request.body)};
+  for (const auto& [field, setting] : kUploads) {
+    const auto value = fields.values.find(field);
+    if (value == fields.values.end()) continue;
+    if (!value->is_null() && !fields.uploads.emplace(setting, bytes_in(field, *value)).second)
+      refuse_field(field, concat(field, " is given twice. Give it once"));
+    fields.values.erase(value);
+  }
+  for (const auto& [field, value] : fields.values.items()) {
+    if (text_of(value).size() > kMostTextBytes) refuse_field(field, concat(quote(field), " is too long. Shorten it"));
+  }
+  return fields;
+}
+
+}  // namespace mutoscope::server

@@ -1,0 +1,232 @@
+#include "intake.h"
+
+#include <charconv>
+#include <cmath>
+
+#include "core/text.h"
+#include "formats/frames.h"
+#include "pipelines/record.h"
+#include "queue.h"
+#include "thumbnail.h"
+#include "wording.h"
+
+namespace mutoscope::server {
+namespace {
+
+constexpr int64_t kMostPromptBytes = 32'000;
+constexpr int64_t kMostAdapters = 16;
+constexpr int64_t kMostPromptChanges = 64;
+constexpr int64_t kSpareAdapterBytes = int64_t{32} << 20;
+
+// It takes no GPU. How much memory there is depends on what is loaded, so that is judged when a job runs.
+Options for_planning(Options options) {
+  options.backend = "reference";
+  options.type = "f32";
+  options.max_memory = int64_t{1} << 60;
+  options.adapter_mode = "immediately";
+  return options;
+}
+
+// With the keys in order, so that equal models have equal texts.
+std::string names_of(const Config& config) {
+  const nlohmann::json names = public_settings_of(config.options, {.upsampler = config.upsampler});
+  return text_of(names);
+}
+
+void check_limit(const std::string& field, std::string_view what, double amount, int64_t most,
+                 std::string_view flag = "") {
+  if (amount <= static_cast<double>(most)) return;
+  throw Refusal(
+      400, "limit_exceeded",
+      concat("the job would have ", std::setprecision(15), amount, " ", what, ", but this server takes at most ", most,
+             ". Ask for fewer", flag.empty() ? "" : ", or start it with a higher ", flag),
+      field);
+}
+
+// Of whatever is set.
+void check_limits(const Request& request, const Limits& limits) {
+  const auto given = [](const std::optional<int64_t>& count) { return static_cast<double>(count.value_or(1)); };
+  const auto length = [](const auto& sequence) { return static_cast<double>(sequence.size()); };
+  check_limit("size", "pixels in a frame", given(request.width) * given(request.height), limits.pixels, "--max-pixels");
+  check_limit("frames", "frames", given(request.frames), limits.frames, "--max-frames");
+  const double steps = given(request.steps) + static_cast<double>(request.high_noise_steps.value_or(0));
+  check_limit("steps", "steps", steps, limits.steps, "--max-steps");
+  check_limit("sigmas", "steps", length(request.sigmas) - 1, limits.steps, "--max-steps");
+  check_limit("stage_two_sigmas", "steps", length(request.stage_two_sigmas) - 1, limits.steps, "--max-steps");
+  check_limit("prompt", "bytes in its prompt", length(request.prompt), kMostPromptBytes);
+  check_limit("negative_prompt", "bytes in its negative prompt", length(request.negative_prompt), kMostPromptBytes);
+  check_limit("prompt_changes", "changes of prompt", length(request.prompt_changes), kMostPromptChanges);
+}
+
+// Planning scales the pictures to the video's size, so a side that follows their shape must be bounded before that.
+void check_implied_size(const Request& request, const Limits& limits) {
+  if (request.width.has_value() == request.height.has_value()) return;
+  for (const std::string& path : {request.init_image, request.prefix_video, request.end_image}) {
+    if (path.empty()) continue;
+    const auto [width, height] = picture_size(path, {});
+    const double scale = request.width ? static_cast<double>(*request.width) / static_cast<double>(width)
+                                       : static_cast<double>(*request.height) / static_cast<double>(height);
+    const double pixels = std::round(static_cast<double>(width * height) * scale * scale);
+    return check_limit("size", "pixels in a frame", pixels, limits.pixels, "--max-pixels");
+  }
+}
+
+// Blames the field for what `read` throws.
+void as_field(const std::string& field, const std::function<void()>& read) try {
+  read();
+} catch (const InputError& error) {
+  refuse_field(field, error.what());
+}
+
+std::string string_in(const std::string& field, const ordered_json& value) {
+  if (!value.is_string()) refuse_field(field, field + " must be text");
+  return value.get<std::string>();
+}
+
+void read_size(const std::string& size, Request& request) {
+  int64_t width = 0;
+  int64_t height = 0;
+  const char* end = size.data() + size.size();
+  const char* times = std::from_chars(size.data(), end, width).ptr;
+  if (times == end || *times != 'x' || std::from_chars(times + 1, end, height).ptr != end || width < 1 || height < 1)
+    refuse_field("size", concat("size ", quote(size), " is not a width and a height such as 1280x720"));
+  if (request.width.value_or(width) != width || request.height.value_or(height) != height)
+    refuse_field("size", "size disagrees with width or height. Give the one or the others");
+  request.width = width;
+  request.height = height;
+}
+
+void read_seconds(double seconds, double fps, Request& request) {
+  if (request.frames) refuse_field("seconds", "seconds and frames both give the video's length. Give one");
+  if (seconds <= 0) refuse_field("seconds", "seconds must be more than 0");
+  request.frames = std::llround(std::clamp(seconds * fps, 1.0, 1e15));
+}
+
+}  // namespace
+
+Intake::Intake(const Config& config, const Store& store, const std::string& scratch_id, const Trial& trial)
+    : config_(config),
+      store_(store),
+      model_(names_of(config)),
+      planner_(for_planning(config.options), Launch()),
+      adapters_(planner_, config, kSpareAdapterBytes) {
+  const std::shared_ptr<void> cleanup(nullptr, [&](void*) { store.remove_files(scratch_id); });
+  find_defaults(scratch_id, trial);
+}
+
+// Some models need one picture, and some two. The trial also finds a missing tokenizer or ffmpeg.
+void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
+  constexpr int64_t kSide = 64;
+  store_.write_file(scratch_id, "picture", thumbnail_of({0, kSide, kSide, std::vector<float>(kSide * kSide * 3)}));
+  const std::string picture = store_.folder_of(scratch_id) + "/picture";
+  Request request{.upsampler = config_.upsampler, .output = concat(store_.folder_of(scratch_id), "/", kVideoFile)};
+  const auto lacks_a_picture = [&] {
+    try {
+      planner_.plan(request);
+      return false;
+    } catch (const InputError& error) {
+      return std::string_view(error.what()).find(" -i") != std::string_view::npos;
+    }
+  };
+  if (lacks_a_picture()) request.init_image = picture;
+  if (!request.init_image.empty() && lacks_a_picture()) request.end_image = picture;
+  planner_.check(request);
+  trial(request);
+  defaults_ = postable_settings(planner_.plan(request).settings);
+  if (request.init_image.empty()) return;
+  // The size follows the picture.
+  defaults_.erase("width");
+  defaults_.erase("height");
+}
+
+// Programs that were written for OpenAI name its models.
+void Intake::check_model(const std::string& name) const {
+  const std::string id = model_id(model_);
+  if (name == id || name == id.substr(0, id.find('@')) || name.starts_with("sora-")) return;
+  throw Refusal(404, "model_not_found", concat("this server has the model ", id, ", and not ", quote(name)), "model");
+}
+
+Request Intake::read_request(const ordered_json& values) const {
+  const auto has = [&values](const std::string& field) { return values.contains(field) && !values[field].is_null(); };
+  Request request;
+  for (const auto& item : values.items()) {
+    const std::string& field = item.key();
+    if (field == "model" || field == "size" || field == "seconds" || field == "loras") continue;
+    if (!is_a_setting(field) || names_a_file(field)) {
+      throw Refusal(400, "unknown_parameter",
+                    concat(quote(field), " is no field of a job. ",
+                           field == "init_image" ? "Upload the picture as input_reference" : "Leave it out"),
+                    field);
+    }
+    if (has(field)) as_field(field, [&] { read_setting(request, field, item.value()); });
+  }
+  if (!has("prompt")) throw Refusal(400, "missing_required_parameter", "a prompt is needed", "prompt");
+  if (has("model")) check_model(string_in("model", values["model"]));
+  if (has("size")) read_size(string_in("size", values["size"]), request);
+  if (has("seconds")) {
+    const double fps = request.fps.value_or(defaults_["fps"].get<double>());
+    as_field("seconds", [&] { read_seconds(number_in("seconds", values["seconds"]), fps, request); });
+  }
+  return request;
+}
+
+// Those of `loras`, and then those of the prompt, whose tags are removed.
+std::vector<LoraArgument> Intake::read_adapters(const ordered_json& values, Request& request) const {
+  const AdapterList list(config_.lora_folder);
+  std::vector<LoraArgument> loras;
+  as_field("loras", [&] {
+    if (values.contains("loras") && !values["loras"].is_null()) loras = read_loras(values["loras"]);
+    for (LoraArgument& lora : loras) {
+      list.path_of(lora.path);
+      lora.path = list.find(lora.path);
+      if (lora.stages == Stages::second && config_.upsampler.empty())
+        throw InputError("there is no stage 2, since the server was started with no --upsampler");
+    }
+  });
+  as_field("prompt", [&] {
+    const auto find = [&list](std::string_view name) { return list.find(name); };
+    std::ranges::move(take_lora_tags(request.prompt, find, AdapterList::kUnknown), std::back_inserter(loras));
+  });
+  check_limit("loras", "adapters", static_cast<double>(loras.size()), kMostAdapters);
+  return loras;
+}
+
+Video Intake::accept(const Fields& fields, const std::string& id) try {
+  Request request = read_request(fields.values);
+  check_limits(request, config_.limits);
+  refuse_stray_lora_tags(request);
+  const std::vector<LoraArgument> loras = read_adapters(fields.values, request);
+  Video video{.id = id, .model = model_, .created_at = unix_time(), .loras = written_loras(loras)};
+  request.upsampler = config_.upsampler;
+  for (const auto& [setting, bytes] : fields.uploads) {
+    store_.write_file(id, setting, bytes);
+    read_setting(request, setting, concat(store_.folder_of(id), "/", setting));
+    video.uploads.push_back(setting);
+  }
+  check_implied_size(request, config_.limits);
+
+  const auto worded = [&](const std::string& text) { return for_clients(text, config_, store_.folder_of(id)); };
+  const Observer observer{.on_note = [&](const std::string& note) { video.notes.push_back(worded(note)); }};
+  const std::scoped_lock lock(mutex_);
+  // Adapters that stayed bound would be held twice, here and by the worker.
+  const std::shared_ptr<void> unbind(nullptr, [this](void*) { adapters_.bind({}, {}); });
+  try {
+    adapters_.bind(loras, observer);
+  } catch (const InputError& error) {
+    refuse_field("loras", worded(error.what()));
+  }
+  const Report report = planner_.plan(request, observer);
+  // The nearest size that the model makes, in whole chunks, can be far more than was asked for.
+  check_limits(report.settings, config_.limits);
+  check_limit("frames", "frames", static_cast<double>(report.frames), config_.limits.frames, "--max-frames");
+  video.settings = postable_settings(report.settings);
+  video.frames = report.frames;
+  return video;
+} catch (const InputError& error) {
+  const std::string message = for_clients(error.what(), config_, store_.folder_of(id));
+  // Most messages start with what is at fault.
+  const std::string first_word = message.substr(0, message.find_first_of(" :"));
+  refuse_field(is_a_setting(first_word) || first_word == "input_reference" ? first_word : "", message);
+}
+
+}  // namespace mutoscope::server

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <mutex>
+
+#include "adapters.h"
+#include "fields.h"
+#include "store.h"
+
+namespace mutoscope::server {
+
+// Turns what a client has posted into a checked job with every default filled in. It plans on a pipeline of its own,
+// which never loads a weight, so it need not wait for the job that is running.
+class Intake {
+ public:
+  // Gets a job with the default settings, whose pictures last as long as the call.
+  using Trial = std::function<void(const Request& usual)>;
+
+  // Throws an InputError if the model could run no job at all.
+  Intake(const Config& config, const Store& store, const std::string& scratch_id, const Trial& trial);
+
+  // As in Video::model.
+  const std::string& model() const { return model_; }
+  // The settings of a job that gives none.
+  const ordered_json& defaults() const { return defaults_; }
+  // Throws a Refusal unless a client may mean our model by this name.
+  void check_model(const std::string& name) const;
+
+  // For any thread. The uploads are on the disk when it returns. Throws a Refusal, and may then leave files behind.
+  Video accept(const Fields& fields, const std::string& id);
+
+ private:
+  void find_defaults(const std::string& scratch_id, const Trial& trial);
+  Request read_request(const ordered_json& values) const;
+  std::vector<LoraArgument> read_adapters(const ordered_json& values, Request& request) const;
+
+  const Config& config_;
+  const Store& store_;
+  std::string model_;
+  std::mutex mutex_;
+  Pipeline planner_;
+  AdapterCache adapters_;
+  ordered_json defaults_;
+};
+
+}  // namespace mutoscope::server

@@ -1,0 +1,178 @@
+#include "queue.h"
+
+#include "log.h"
+#include "refusal.h"
+
+namespace mutoscope::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A job that takes the server down would otherwise do so after every restart.
+constexpr int64_t kMostStarts = 3;
+
+constexpr auto kNever = [] { return false; };
+
+}  // namespace
+
+int64_t unix_time() {
+  return std::chrono::duration_cast<std::chrono::seconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+Queue::Queue(Store& store, std::string model, const Config& config)
+    : store_(store), model_(std::move(model)), most_waiting_(config.limits.queue) {
+  recover();
+  if (config.lifetime)
+    expirer_ =
+        std::jthread([this, lifetime = *config.lifetime](const std::stop_token& stop) { expire(lifetime, stop); });
+}
+
+void Queue::recover() {
+  for (Video& video : store_.select("status = ?", {kInProgress})) {
+    video.status = kQueued;
+    if (video.starts >= kMostStarts) {
+      video.status = kFailed;
+      video.completed_at = unix_time();
+      video.error_code = "server_died";
+      video.error_message = concat("the server died ", video.starts,
+                                   " times while it ran this job, perhaps for want of memory. Make a smaller video");
+      log_line(video.id, " failed: ", video.error_message);
+    }
+    store_.keep_only(video.id, video.uploads);
+    store_.update(video);
+  }
+  if (const int64_t others = store_.count("status = ? AND model != ?", {kQueued, model_}); others > 0)
+    log_line("note: jobs for another model wait until that is served again, or they are deleted: ", others);
+}
+
+std::string Queue::new_id() {
+  const Lock lock(mutex_);
+  return store_.new_id();
+}
+
+void Queue::refuse_if_full() {
+  if (store_.count("status = ? AND model = ?", {kQueued, model_}) < most_waiting_) return;
+  throw Refusal(429, "queue_full",
+                concat("the queue is full, at its limit of ", most_waiting_, ". Try again when a job is done"));
+}
+
+void Queue::check_for_room() {
+  const Lock lock(mutex_);
+  refuse_if_full();
+}
+
+void Queue::add(const Video& video) {
+  const Lock lock(mutex_);
+  refuse_if_full();
+  store_.insert(video);
+  added_.notify_all();
+}
+
+Video Queue::as_of_now(Video video) const {
+  if (is_running(video.id)) video.progress = running_->progress;
+  if (video.status == kQueued && video.model != model_)
+    video.notes.push_back(concat("it waits for a server with the model that it was sent to, ", video.model));
+  return video;
+}
+
+std::optional<Video> Queue::find(const std::string& id) {
+  const Lock lock(mutex_);
+  std::vector<Video> found = store_.select("id = ?", {id});
+  return found.empty() ? std::nullopt : std::optional(as_of_now(std::move(found[0])));
+}
+
+std::vector<Video> Queue::list(const std::string& after, int64_t most, bool oldest_first) {
+  const Lock lock(mutex_);
+  const std::string beyond_all = "~";
+  std::vector<Video> videos =
+      oldest_first ? store_.select("id > ? ORDER BY id LIMIT ?", {after, most})
+                   : store_.select("id < ? ORDER BY id DESC LIMIT ?", {after.empty() ? beyond_all : after, most});
+  for (Video& video : videos) video = as_of_now(std::move(video));
+  return videos;
+}
+
+std::string Queue::preview(const std::string& id) {
+  const Lock lock(mutex_);
+  return is_running(id) && !running_->is_deleted ? running_->preview : "";
+}
+
+bool Queue::remove(const std::string& id) {
+  const Lock lock(mutex_);
+  if (store_.count("id = ?", {id}) == 0) return false;
+  // The files go first, since on a full disk even deleting a row needs room.
+  if (!is_running(id)) store_.remove_files(id);
+  store_.erase(id);
+  if (is_running(id)) {
+    running_->is_deleted = true;
+    running_->cancel.request_stop();
+  }
+  return true;
+}
+
+int64_t Queue::count(const char* status) {
+  const Lock lock(mutex_);
+  return store_.count("status = ?", {status});
+}
+
+void Queue::persist(Lock& lock, const std::stop_token& stop, const std::function<void()>& change) {
+  for (bool has_told = false;; has_told = true) {
+    try {
+      return change();
+    } catch (const RunError& error) {
+      if (!has_told) log_line(error.what(), ". The jobs wait until it can be written");
+    }
+    added_.wait_for(lock, stop, 1s, kNever);
+    if (stop.stop_requested()) return;
+  }
+}
+
+std::optional<Queue::Turn> Queue::take(const std::stop_token& stop) {
+  Lock lock(mutex_);
+  std::optional<Turn> turn;
+  const auto start_the_next = [&] {
+    for (Video& video : store_.select("status = ? AND model = ? ORDER BY id LIMIT 1", {kQueued, model_})) {
+      video.status = kInProgress;
+      video.starts += 1;
+      store_.update(video);
+      turn.emplace(std::move(video));
+      running_.emplace(turn->video.id, turn->cancel);
+    }
+  };
+  added_.wait(lock, stop, [&] {
+    if (!stop.stop_requested()) persist(lock, stop, start_the_next);
+    return turn.has_value();
+  });
+  return turn;
+}
+
+void Queue::show_progress(int percent) {
+  const Lock lock(mutex_);
+  running_->progress = std::max(running_->progress, percent);
+}
+
+void Queue::show_preview(std::string picture) {
+  const Lock lock(mutex_);
+  running_->preview = std::move(picture);
+}
+
+void Queue::end_turn(const Video& video, const std::stop_token& stop) {
+  Lock lock(mutex_);
+  persist(lock, stop, [&] { running_->is_deleted ? store_.remove_files(video.id) : store_.update(video); });
+  running_.reset();
+}
+
+void Queue::expire(int64_t lifetime, const std::stop_token& stop) {
+  Lock lock(mutex_);
+  while (!stop.stop_requested()) {
+    persist(lock, stop, [&] {
+      // A few at a time, so that clients get their turn.
+      for (const Video& video : store_.select("completed_at < ? LIMIT 100", {unix_time() - lifetime})) {
+        store_.remove_files(video.id);
+        store_.erase(video.id);
+      }
+    });
+    added_.wait_for(lock, stop, 1s, kNever);
+  }
+}
+
+}  // namespace mutoscope::server

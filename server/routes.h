@@ -1,0 +1,33 @@
+#pragma once
+
+#include "intake.h"
+#include "metrics.h"
+#include "queue.h"
+
+namespace mutoscope::server {
+
+// What the server answers at each address.
+struct Routes {
+  // They must not outlive this.
+  HttpHandlers handlers() const;
+
+  const Config& config;
+  const Store& store;
+  Queue& queue;
+  Intake& intake;
+  Metrics& metrics;
+  int64_t started_at = unix_time();
+
+ private:
+  HttpReply route(const HttpRequest& request) const;
+  HttpReply create(const HttpRequest& request) const;
+  HttpReply list(const HttpRequest& request) const;
+  HttpReply about_video(const HttpRequest& request, const std::string& id) const;
+  HttpReply content(const HttpRequest& request, const std::string& id) const;
+  HttpReply loras() const;
+  HttpReply measurements() const;
+  ordered_json model() const;
+  Video find(const std::string& id) const;
+};
+
+}  // namespace mutoscope::server

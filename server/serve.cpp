@@ -1,0 +1,59 @@
+#include "serve.h"
+
+#include <filesystem>
+
+#include "core/machine.h"
+#include "guard.h"
+#include "log.h"
+#include "pipelines/downloads.h"
+#include "routes.h"
+#include "worker.h"
+
+namespace mutoscope::server {
+namespace {
+
+// Any job may bring a picture, so all parts are fetched.
+void download(Config& config, const Observer& observer) {
+  Downloads downloads(observer);
+  downloads.add_model(config.options, parts_to_generate({.init_image = "any"}, true));
+  downloads.add_network(config.upsampler, "upsampler");
+  downloads.fetch({}, config.launch.world->everyone().get());
+}
+
+void follow(Config& config, const Observer& observer) {
+  download(config, observer);
+  Worker(config).follow(observer.stop);
+}
+
+// What can be refused at once comes before the download.
+void lead(Config& config, const Observer& observer) {
+  if (config.api_key.empty()) config.api_key = environment_variable("MUTOSCOPE_API_KEY");
+  if (std::error_code error; !config.lora_folder.empty() && !std::filesystem::is_directory(config.lora_folder, error))
+    throw InputError(config.lora_folder + ": is no folder. Give --lora-model-dir the one that holds your adapters");
+  Listener listener(config.ip, static_cast<int>(config.port));
+  Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
+  download(config, observer);
+  Worker worker(config);
+  Intake intake(config, store, store.new_id(), [&worker](const Request& usual) { worker.log_notes(usual); });
+  Queue queue(store, intake.model(), config);
+  Metrics metrics;
+  const Routes routes{config, store, queue, intake, metrics};
+
+  if (config.api_key.empty() && !is_loopback(config.ip))
+    log_line("warning: whoever can reach ", config.ip, " can make, watch and delete videos. Set --api-key");
+  log_line("note: the weights load during the first job, since its size decides how many of them fit in memory");
+  const std::shared_ptr<void> listening = listener.start(routes.handlers());
+  std::cout << "listening on " << listener.url() << '\n' << std::flush;
+  worker.lead(queue, store, metrics, observer.stop);
+  throw Cancelled("interrupted. Unfinished jobs are kept for the next start");
+}
+
+}  // namespace
+
+extern "C" void mutoscope_serve(const Config& given, const Observer& observer) {
+  Config config = given;
+  config.options.keep_loaded = true;
+  config.launch.world->everyone()->rank() == 0 ? lead(config, observer) : follow(config, observer);
+}
+
+}  // namespace mutoscope::server

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "pipelines/launch.h"
+
+// `mutoscope serve`, which docs/server.md describes.
+namespace mutoscope::server {
+
+struct Limits {
+  int64_t queue = 64;
+  int64_t pixels = int64_t{1920} * 1088;
+  int64_t frames = 1000;
+  int64_t steps = 200;
+};
+
+struct Config {
+  Options options;
+  Launch launch;
+  std::string upsampler;
+  std::string lora_folder;  // empty for no adapters
+  bool allow_unmatched = false;
+  std::string ip = "127.0.0.1";
+  int64_t port = 1234;
+  std::string data_folder;
+  std::string api_key;
+  std::optional<int64_t> lifetime;  // of a finished job, in seconds
+  Limits limits;
+  bool verbose = false;
+};
+
+// What the server module exports, as "mutoscope_serve". All ranks call it. The observer follows the model's download,
+// and its stop ends the server with Cancelled.
+using Entry = void(const Config& config, const Observer& observer);
+
+}  // namespace mutoscope::server

@@ -1,0 +1,224 @@
+#include "store.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <chrono>
+#include <filesystem>
+#include <iomanip>
+#include <random>
+
+#include "core/machine.h"
+#include "core/text.h"
+
+namespace mutoscope::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kApplicationId = 0x4d75746f;  // "Muto"
+constexpr int64_t kSchemaVersion = 1;
+constexpr const char* kSchema = R"(CREATE TABLE videos (
+  id TEXT PRIMARY KEY,
+  model TEXT NOT NULL,
+  created_at INTEGER NOT NULL,
+  settings TEXT NOT NULL,
+  loras TEXT NOT NULL,
+  uploads TEXT NOT NULL,
+  status TEXT NOT NULL,
+  completed_at INTEGER,
+  starts INTEGER NOT NULL,
+  notes TEXT NOT NULL,
+  error_code TEXT NOT NULL,
+  error_message TEXT NOT NULL,
+  frames INTEGER NOT NULL
+) STRICT)";
+constexpr std::string_view kJobColumns = "id, model, created_at, settings, loras, uploads, frames";
+constexpr std::string_view kStateColumns = "status, completed_at, starts, notes, error_code, error_message";
+
+constexpr std::string_view kIdPrefix = "video_";
+constexpr int kTimeDigits = 14;
+
+[[noreturn]] void fail_to_write(const std::string& path, int error = errno) {
+  const std::string message = concat(path, ": can't be written: ", system_message(error));
+  if (error == ENOSPC || error == EDQUOT || error == EFBIG) throw DiskFull(message);
+  throw RunError(message);
+}
+
+void sync_path(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file || fsync(file.get()) != 0) fail_to_write(path);
+}
+
+void make_folder(const std::string& path) {
+  if (std::error_code error; !fs::create_directory(path, error) && error) fail_to_write(path, error.value());
+}
+
+// Prompts and videos are private, so a new folder is the user's alone.
+Descriptor locked(const std::string& folder) {
+  std::error_code error;
+  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
+  Descriptor lock(open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (lock && flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno == EWOULDBLOCK)
+    throw InputError(folder + ": another server is using it. Stop that one, or choose another --data-dir");
+  throw InputError(concat(folder, ": can't be written: ", error ? error.message() : system_message(errno),
+                          ". Choose another --data-dir"));
+}
+
+Database::Row state_of(const Video& video) {
+  return {video.status,     video.completed_at ? Database::Value(*video.completed_at) : Database::Value(),
+          video.starts,     text_of(video.notes),
+          video.error_code, video.error_message};
+}
+
+Video video_of(const Database::Row& row) {
+  const auto text = [&row](size_t column) { return std::get<std::string>(row[column]); };
+  const auto* completed_at = std::get_if<int64_t>(&row[8]);
+  return {.id = text(0),
+          .status = text(7),
+          .model = text(1),
+          .created_at = std::get<int64_t>(row[2]),
+          .completed_at = completed_at != nullptr ? std::optional(*completed_at) : std::nullopt,
+          .starts = std::get<int64_t>(row[9]),
+          .settings = ordered_json::parse(text(3)),
+          .loras = ordered_json::parse(text(4)),
+          .frames = std::get<int64_t>(row[6]),
+          .uploads = ordered_json::parse(text(5)).get<std::vector<std::string>>(),
+          .notes = ordered_json::parse(text(10)).get<std::vector<std::string>>(),
+          .error_code = text(11),
+          .error_message = text(12)};
+}
+
+}  // namespace
+
+Store::Store(const std::string& folder) : folder_(fs::absolute(folder).lexically_normal()), lock_(locked(folder_)) {
+  if (folder_.ends_with('/')) folder_.pop_back();
+  try {
+    open_schema();
+    remove_orphans();
+  } catch (const DiskFull& error) {
+    throw InputError(concat(error.what(), ". Make room on its disk, or choose another --data-dir"));
+  } catch (const RunError& error) {
+    throw InputError(concat(error.what(), ". Restore it from a backup, or choose another --data-dir. The videos in ",
+                            folder_, "/videos are left as they are"));
+  }
+  const Database::Row last = database_->run("SELECT ifnull(substr(max(id), ?, ?), '') FROM videos",
+                                            {std::ssize(kIdPrefix) + 1, int64_t{kTimeDigits}})[0];
+  const auto& digits = std::get<std::string>(last[0]);
+  std::from_chars(digits.data(), digits.data() + digits.size(), last_time_, 16);
+}
+
+void Store::open_schema() {
+  const std::string path = folder_ + "/jobs.sqlite";
+  Database& database = database_.emplace(path);
+  const int64_t version = database.number("PRAGMA user_version");
+  const bool is_new = version == 0 && database.number("SELECT count(*) FROM sqlite_schema") == 0;
+  if (!is_new && database.number("PRAGMA application_id") != kApplicationId)
+    throw InputError(path + ": is another program's database. Choose another --data-dir");
+  if (version > kSchemaVersion)
+    throw InputError(path + ": was written by a later version of Mutoscope. Upgrade, or choose another --data-dir");
+  // With no rows, all of them would be taken for orphans.
+  if (std::error_code error; is_new && fs::exists(folder_of(""), error) && !fs::is_empty(folder_of(""), error))
+    throw RunError(path + ": is missing or empty, though there are videos");
+  if (database.run("PRAGMA integrity_check(1)")[0][0] != Database::Value("ok")) throw RunError(path + ": is damaged");
+  database.run("PRAGMA journal_mode = WAL");
+  database.run("PRAGMA synchronous = FULL");
+  database.run("PRAGMA secure_delete = ON");
+  if (is_new) {
+    for (const std::string& statement :
+         std::vector<std::string>{"BEGIN", kSchema, "CREATE INDEX videos_by_status ON videos (status, id)",
+                                  "CREATE INDEX videos_by_completion ON videos (completed_at)",
+                                  concat("PRAGMA application_id = ", kApplicationId),
+                                  concat("PRAGMA user_version = ", kSchemaVersion), "COMMIT"})
+      database.run(statement);
+  }
+  make_folder(folder_of(""));
+  sync_path(folder_);
+}
+
+void Store::remove_orphans() {
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_of(""), error)) {
+    const std::string id = entry.path().filename();
+    if (id.starts_with(kIdPrefix) && count("id = ?", {id}) == 0) remove_files(id);
+  }
+}
+
+std::string Store::new_id() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  last_time_ = std::max<int64_t>(last_time_ + 1, std::chrono::duration_cast<std::chrono::microseconds>(now).count());
+  std::random_device random;
+  return concat(kIdPrefix, std::hex, std::setfill('0'), std::setw(kTimeDigits), last_time_, std::setw(8), random(),
+                std::setw(8), random());
+}
+
+void Store::insert(const Video& video) {
+  Database::Row row{
+      video.id,    video.model, video.created_at, text_of(video.settings), text_of(video.loras), text_of(video.uploads),
+      video.frames};
+  std::ranges::copy(state_of(video), std::back_inserter(row));
+  database_->run(
+      concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns, ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)"), row);
+}
+
+void Store::update(const Video& video) {
+  Database::Row row = state_of(video);
+  row.emplace_back(video.id);
+  database_->run(concat("UPDATE videos SET (", kStateColumns, ") = (?,?,?,?,?,?) WHERE id = ?"), row);
+}
+
+void Store::erase(const std::string& id) { database_->run("DELETE FROM videos WHERE id = ?", {id}); }
+
+std::vector<Video> Store::select(const std::string& clauses, const Database::Row& values) {
+  std::vector<Video> videos;
+  for (const Database::Row& row :
+       database_->run(concat("SELECT ", kJobColumns, ", ", kStateColumns, " FROM videos WHERE ", clauses), values))
+    videos.push_back(video_of(row));
+  return videos;
+}
+
+int64_t Store::count(const std::string& condition, const Database::Row& values) {
+  return database_->number("SELECT count(*) FROM videos WHERE " + condition, values);
+}
+
+void Store::write_file(const std::string& id, const std::string& name, std::string_view contents) const {
+  make_folder(folder_of(id));
+  const std::string path = concat(folder_of(id), "/", name);
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file) fail_to_write(path);
+  while (!contents.empty()) {
+    const ssize_t written = write(file.get(), contents.data(), contents.size());
+    if (written < 0 && errno != EINTR) fail_to_write(path);
+    if (written > 0) contents.remove_prefix(written);
+  }
+  sync_file(id, name);
+}
+
+void Store::sync_file(const std::string& id, const std::string& name) const {
+  for (const std::string& path : {concat(folder_of(id), "/", name), folder_of(id), folder_of("")}) sync_path(path);
+}
+
+void Store::keep_only(const std::string& id, const std::vector<std::string>& names) const {
+  make_folder(folder_of(id));
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_of(id), ignored)) {
+    if (std::ranges::count(names, entry.path().filename().string()) == 0) fs::remove_all(entry, ignored);
+  }
+}
+
+// What can't be removed now is an orphan at the next start.
+void Store::remove_files(const std::string& id) const {
+  std::error_code ignored;
+  if (id.starts_with(kIdPrefix) && id.find('/') == std::string::npos) fs::remove_all(folder_of(id), ignored);
+}
+
+std::string default_data_folder() {
+  if (const std::string data = environment_variable("XDG_DATA_HOME"); !data.empty()) return data + "/mutoscope";
+  if (const std::string home = environment_variable("HOME"); !home.empty()) return home + "/.local/share/mutoscope";
+  throw InputError("there is no home folder to keep the jobs in. Name a folder with --data-dir");
+}
+
+}  // namespace mutoscope::server

@@ -1,0 +1,128 @@
+#include "video.h"
+
+#include <cmath>
+
+#include "core/text.h"
+#include "pipelines/record.h"
+
+namespace mutoscope::server {
+namespace {
+
+std::vector<double> strengths_in(const ordered_json& value) {
+  constexpr const char* kName = "a strength in loras";
+  if (value.is_number()) return {value.get<double>()};
+  std::vector<double> strengths;
+  for (const ordered_json& one :
+       list_in(kName, value.is_string() || value.is_array() ? value : ordered_json::array({value})))
+    strengths.push_back(number_in(kName, one));
+  if (strengths.empty()) throw InputError("a list of strengths in loras is empty. Give one for each step");
+  return strengths;
+}
+
+Experts experts_in(const ordered_json& value) {
+  for (const Experts experts : {Experts::both, Experts::high_noise, Experts::low_noise}) {
+    if (value == name_of(experts)) return experts;
+  }
+  throw InputError("experts in loras must be both, high_noise or low_noise");
+}
+
+LoraArgument read_lora(const ordered_json& object) {
+  if (!object.contains("name") || !object["name"].is_string())
+    throw InputError(R"(each of loras needs a name, as in {"name": "ink", "strength": 0.8})");
+  if (object.contains("strength") && object.contains("strengths"))
+    throw InputError("one of loras has both strength and strengths. Give one");
+  LoraArgument lora{.path = object["name"].get<std::string>()};
+  for (const auto& [key, value] : object.items()) {
+    if (key == "name" || value.is_null()) continue;
+    if (key == "strength" || key == "strengths") {
+      lora.strengths = strengths_in(value);
+    } else if (key == "experts") {
+      lora.experts = experts_in(value);
+    } else if (key == "from_frame") {
+      lora.from_frame = whole_number_in("from_frame in loras", value);
+    } else if (key == "stage") {
+      const int64_t stage = whole_number_in("stage in loras", value);
+      if (stage != 1 && stage != 2) throw InputError("stage in loras must be 1 or 2");
+      lora.stages = stage == 1 ? Stages::first : Stages::second;
+    } else {
+      throw InputError(concat(quote(key), " in loras is unknown. Use name, strength, experts, stage or from_frame"));
+    }
+  }
+  return lora;
+}
+
+}  // namespace
+
+std::string model_id(const std::string& model) {
+  const ordered_json names = ordered_json::parse(model);
+  return names.value("diffusion_model", names.value("model", ""));
+}
+
+ordered_json object_of(const Video& video, std::optional<int64_t> lifetime) {
+  const ordered_json& settings = video.settings;
+  const double seconds = static_cast<double>(video.frames) / settings.at("fps").get<double>();
+  ordered_json object{{"id", video.id},
+                      {"object", "video"},
+                      {"model", model_id(video.model)},
+                      {"status", video.status},
+                      {"progress", video.status == kCompleted ? 100 : video.progress},
+                      {"created_at", video.created_at},
+                      {"completed_at", nullptr},
+                      {"expires_at", nullptr},
+                      {"prompt", settings.at("prompt")},
+                      {"size", settings.at("width").dump() + "x" + settings.at("height").dump()},
+                      {"seconds", concat(std::round(seconds * 100) / 100)},
+                      {"remixed_from_video_id", nullptr},
+                      {"error", nullptr},
+                      {"settings", settings},
+                      {"loras", video.loras},
+                      {"notes", video.notes}};
+  if (video.completed_at) object["completed_at"] = *video.completed_at;
+  if (video.completed_at && lifetime) object["expires_at"] = *video.completed_at + *lifetime;
+  if (video.status == kFailed) object["error"] = {{"code", video.error_code}, {"message", video.error_message}};
+  return object;
+}
+
+ordered_json postable_settings(const Request& request) {
+  const ordered_json all = settings_of({}, request);
+  ordered_json settings = ordered_json::object();
+  for (const auto& [name, value] : all.items()) {
+    if (name != "model" && !names_a_file(name)) settings[name] = value;
+  }
+  return settings;
+}
+
+Request request_of(const ordered_json& settings, const std::vector<std::string>& uploads, const std::string& folder) {
+  Request request{.output = concat(folder, "/", kVideoFile)};
+  for (const auto& [name, value] : settings.items()) {
+    if (names_a_file(name) || !read_setting(request, name, value))
+      throw InputError(concat("the job has a setting ", quote(name), " that this version doesn't know. Upgrade"));
+  }
+  for (const std::string& name : uploads) read_setting(request, name, concat(folder, "/", name));
+  return request;
+}
+
+std::vector<LoraArgument> read_loras(const ordered_json& list) {
+  std::vector<LoraArgument> loras;
+  for (const ordered_json& object : list_in("loras", list)) loras.push_back(read_lora(object));
+  return loras;
+}
+
+ordered_json written_loras(const std::vector<LoraArgument>& loras) {
+  ordered_json list = ordered_json::array();
+  for (const auto& [name, strengths, experts, stages, from_frame] : loras) {
+    ordered_json object{{"name", name}, {"strength", strengths}};
+    if (strengths.size() == 1) object["strength"] = strengths[0];
+    if (experts != Experts::both) object["experts"] = name_of(experts);
+    if (stages != Stages::both) object["stage"] = stages == Stages::first ? 1 : 2;
+    if (from_frame) object["from_frame"] = *from_frame;
+    list.push_back(std::move(object));
+  }
+  return list;
+}
+
+std::string text_of(const ordered_json& value) {
+  return value.dump(-1, ' ', false, ordered_json::error_handler_t::replace);
+}
+
+}  // namespace mutoscope::server

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pipelines/lora_arguments.h"
+
+namespace mutoscope::server {
+
+using nlohmann::ordered_json;
+
+constexpr const char* kQueued = "queued";
+constexpr const char* kInProgress = "in_progress";
+constexpr const char* kCompleted = "completed";
+constexpr const char* kFailed = "failed";
+
+// In a job's folder, beside its uploads.
+constexpr const char* kVideoFile = "video.mp4";
+constexpr const char* kThumbnailFile = "thumbnail.png";
+
+// A job, and what became of it.
+struct Video {
+  std::string id;
+  std::string status = kQueued;
+  std::string model;  // JSON text, with the names of the model and its parts
+  int64_t created_at = 0;
+  std::optional<int64_t> completed_at;
+  int64_t starts = 0;
+  ordered_json settings;
+  ordered_json loras;
+  int64_t frames = 0;                // in the video, which for MAGI-1 may be more than the settings ask for
+  std::vector<std::string> uploads;  // each is the name of a setting, and of its file
+  std::vector<std::string> notes;
+  std::string error_code;
+  std::string error_message;
+  int progress = 0;  // in per cent, and not stored
+};
+
+// The name that clients know a model by, from Video::model.
+std::string model_id(const std::string& model);
+// OpenAI's video object, with our additions.
+ordered_json object_of(const Video& video, std::optional<int64_t> lifetime);
+// A job's fields that name no file, which is what a client may post.
+ordered_json postable_settings(const Request& request);
+// With the uploads and the output in `folder`.
+Request request_of(const ordered_json& settings, const std::vector<std::string>& uploads, const std::string& folder);
+// In the server an adapter's `path` is its name in the folder.
+std::vector<LoraArgument> read_loras(const ordered_json& list);
+ordered_json written_loras(const std::vector<LoraArgument>& loras);
+
+// What is not UTF-8 in it is replaced.
+std::string text_of(const ordered_json& value);
+
+}  // namespace mutoscope::server

@@ -1,0 +1,120 @@
+#include "worker.h"
+
+#include "core/machine.h"
+#include "log.h"
+#include "thumbnail.h"
+#include "wording.h"
+
+namespace mutoscope::server {
+namespace {
+
+// Spare adapters count against a job's memory, so under a budget there are none.
+int64_t spare_adapter_bytes(const Options& options) {
+  return options.max_memory ? 0 : std::min(available_memory() / 16, int64_t{1} << 30);
+}
+
+// Rough shares. A stage that is not here leaves the figure where it is.
+int percent_of(const Progress& progress) {
+  const double part = progress.done / static_cast<double>(std::max<int64_t>(progress.total, 1));
+  if (progress.stage == "text") return static_cast<int>(5 * part);
+  if (progress.stage == "denoise") return static_cast<int>(5 + 85 * part);
+  return progress.stage == "decode" ? static_cast<int>(90 + 9 * part) : 0;
+}
+
+}  // namespace
+
+Worker::Worker(const Config& config)
+    : config_(config),
+      world_(*config.launch.world),
+      pipeline_(config.options, config.launch),
+      adapters_(pipeline_, config, spare_adapter_bytes(config.options)) {}
+
+void Worker::log_notes(const Request& usual) try {
+  pipeline_.plan(usual, {.on_note = [](const std::string& note) { log_line("note: ", note); }});
+} catch (const InputError& error) {
+  log_line("warning: a job with the default settings would fail: ", error.what());
+}
+
+void Worker::lead(Queue& queue, const Store& store, Metrics& metrics, const std::stop_token& stop) {
+  while (std::optional<Queue::Turn> turn = queue.take(stop)) {
+    Video& video = turn->video;
+    const std::stop_callback on_stop(stop, [&turn] { turn->cancel.request_stop(); });
+    const Stopwatch stopwatch;
+    Report report;
+    const auto fail = [&](const char* code, const std::string& message) {
+      log_line(video.id, " failed: ", message);
+      video.status = kFailed;
+      video.error_code = code;
+      video.error_message = for_clients(message, config_, store.folder_of(video.id));
+    };
+    try {
+      report = make(video, queue, store, turn->cancel.get_token());
+      video.status = kCompleted;
+      log_line(video.id, " completed in ", std::fixed, std::setprecision(1), stopwatch.seconds(), " s");
+    } catch (const Cancelled&) {
+      log_line(video.id, stop.stop_requested() ? " will run again at the next start" : " was cancelled");
+    } catch (const InputError& error) {
+      fail("invalid_job", error.what());
+    } catch (const std::bad_alloc&) {
+      fail("generation_failed", "out of memory. Make a smaller or shorter video");
+    } catch (const std::exception& error) {
+      fail("generation_failed", error.what());
+    }
+    const bool has_ended = video.status != kInProgress;
+    if (has_ended) video.completed_at = unix_time();
+    // The user's stop is not held against the job. The loss of a rank may be its doing.
+    if (!has_ended && stop.stop_requested() && world_.was_interrupted()) video.starts -= 1;
+    metrics.count_job(has_ended ? video.status : "cancelled", report);
+    queue.end_turn(video, stop);
+  }
+}
+
+void Worker::follow(const std::stop_token& stop) {
+  while (!stop.stop_requested()) run_together("", {});
+  throw Cancelled("interrupted");
+}
+
+Report Worker::make(Video& video, Queue& queue, const Store& store, const std::stop_token& cancel) {
+  store.keep_only(video.id, video.uploads);
+  const std::string folder = store.folder_of(video.id);
+  std::string thumbnail;
+  const Observer observer{
+      .on_frame =
+          [&](const Frame& frame) {
+            if (frame.index == 0 || frame.index == video.frames / 2) thumbnail = thumbnail_of(frame);
+          },
+      .on_progress = [&queue](const Progress& progress) { queue.show_progress(percent_of(progress)); },
+      .on_note =
+          [&](const std::string& text) {
+            const std::string note = for_clients(text, config_, folder);
+            if (std::ranges::count(video.notes, note) > 0) return;
+            log_line(video.id, " note: ", text);
+            video.notes.push_back(note);
+          },
+      .stop = cancel,
+      .on_preview = [&queue](const Frame& frame) { queue.show_preview(thumbnail_of(frame)); }};
+  const ordered_json job{
+      {"settings", video.settings}, {"loras", video.loras}, {"uploads", video.uploads}, {"folder", folder}};
+  Report report = run_together(text_of(job), observer);
+  store.write_file(video.id, kThumbnailFile, thumbnail);
+  store.sync_file(video.id, kVideoFile);
+  return report;
+}
+
+Report Worker::run_together(const std::string& job, Observer observer) {
+  Report report;
+  const std::stop_token cancel = observer.stop;
+  const auto work = [&](const std::stop_token& give_up) {
+    observer.stop = give_up;
+    const ordered_json shared = ordered_json::parse(first_ranks_text(*world_.everyone(), job));
+    Request request = request_of(shared["settings"], shared["uploads"].get<std::vector<std::string>>(),
+                                 shared["folder"].get<std::string>());
+    request.upsampler = config_.upsampler;
+    adapters_.bind(read_loras(shared["loras"]), observer);
+    report = pipeline_.generate(request, observer);
+  };
+  world_.run_job(work, cancel);
+  return report;
+}
+
+}  // namespace mutoscope::server
