@@ -110,3 +110,6 @@ if(MUTOSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+add_subdirectory(python)
+include(cmake/install.cmake)

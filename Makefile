@@ -15,16 +15,18 @@ TOOLS := .deps/env.done $(if $(filter 1,$(CUDA)),.deps/cuda.done)
 CONFIGURED := build/configured-cuda-$(CUDA)
 
 export PATH := $(ENV)/bin:$(PATH)
+# With these two, pip's builds find this one's objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_COMPILERCHECK ?= content
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
 	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" $(or $(CUDA_FLAGS_$(CUDA)),$(error CUDA must be 1, 0 or auto))
 # g++ knows where the environment's headers and omp.h are, and clang-tidy must be told.
 TIDY = clang-tidy --quiet -p build --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
-CXX_FILES = $(shell find include src cli tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CXX_FILES = $(shell find include src cli server python examples tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo test sanitize fuzz gpu-bundle lint format bench peers trained-t5 clean
+.PHONY: all demo test package wheel test-install sanitize fuzz gpu-bundle lint format bench peers trained-t5 clean
 .NOTPARALLEL:
 
 all: $(CONFIGURED)
@@ -37,6 +39,17 @@ test: $(CONFIGURED)
 	cmake --build build -j $(JOBS)
 	MUTOSCOPE_TRAINED_T5="$(TRAINED_T5)" ctest --test-dir build --output-on-failure -j $(JOBS)
 	python -m pytest
+
+package: all
+	python -m tools.packaging.archive build "$(ENV)" build/dist
+
+wheel: $(TOOLS)
+	python -m pip wheel --no-deps --wheel-dir build/dist \
+	  $(patsubst -D%,--config-settings=cmake.define.%,$(CUDA_FLAGS_$(CUDA))) .
+
+# Uses the archive, a wheel and pip's build of the last commit from outside the checkout.
+test-install: package
+	python -m pytest tests/install
 
 # Runs the GPU's kernels on the CPU, under ASan and UBSan. It needs a toolkit's headers.
 sanitize: $(TOOLS)
@@ -62,12 +75,15 @@ lint: $(CONFIGURED)
 	ruff check
 	ruff format --check
 	mypy
+	biome check --error-on-warnings server/page
+	CONDA_PREFIX="$(ENV)" tsc
 	python tools/check_layers.py
 	grep -o '"file": ".*"' build/compile_commands.json | cut -d '"' -f 4 | grep -v '/build/' | sort -u | xargs -P $(JOBS) -n 1 $(TIDY)
 
 format: .deps/env.done
 	clang-format -i $(CXX_FILES)
 	ruff format
+	biome format --write server/page
 
 bench: all peers
 	cmake --build build -j $(JOBS) --target mutoscope-worker

@@ -1,0 +1,196 @@
+import math
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Literal, Unpack
+
+import numpy as np
+
+from . import _native
+from ._calls import Call, Floats, Gate, OnNote, OnProgress, Run
+from ._errors import InputError
+from ._keywords import Options, Settings, StrPath, checked, path_text
+
+# In the order of the enumerations in include/mutoscope/adapter.h.
+EXPERTS = ("both", "high_noise", "low_noise")
+STAGES = ("both", "first", "second")
+
+
+@dataclass(frozen=True, eq=False)
+class Sound:
+    """`samples` is [channels, length] in -1..1, and starts with the first frame. `rate` is in samples a second."""
+
+    samples: Floats = field(repr=False)
+    rate: int
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    """`frames` is [frames, height, width, 3] in 0..1. `sound` is None unless the model makes it."""
+
+    frames: Floats = field(repr=False)
+    fps: float
+    sound: Sound | None
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """From `Pipeline.add_adapter`. `weights` are the tensors that it changes; `skipped` its layers that change none."""
+
+    name: str
+    weights: tuple[str, ...] = field(repr=False)
+    skipped: tuple[str, ...] = field(repr=False)
+    _handle: _native.Adapter = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """An adapter in use. A sequence gives a strength for each step, the last one holding.
+
+    `experts` is for Wan 2.2, `stages` for LTX, and the range of frames for a video that is made chunk by chunk.
+    """
+
+    adapter: Adapter
+    strength: float | Sequence[float] = 1.0
+    _: KW_ONLY
+    experts: Literal["both", "high_noise", "low_noise"] = "both"
+    stages: Literal["both", "first", "second"] = "both"
+    from_frame: int = 0
+    until_frame: int | None = None
+
+
+class Pipeline:
+    """A model, ready to make videos: a folder, a single file, a name on Hugging Face, "demo" or "demo-causal".
+
+    Callbacks run on the caller's thread, and an exception in one stops the work and passes through. Without `on_note`,
+    notes are warnings of the logger "mutoscope". Calls from several threads take turns.
+    """
+
+    def __init__(
+        self,
+        model: StrPath = "demo",
+        *,
+        on_progress: OnProgress | None = None,
+        on_note: OnNote | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        fields = _native.Options(checked(options, Options.__annotations__) | {"model": path_text(model)})
+        self._gate = Gate()
+        self._native = Run(
+            lambda call: _native.Pipeline(fields, call.observer()), on_note=on_note, on_progress=on_progress
+        ).result()
+
+    def generate(
+        self,
+        prompt: str,
+        *,
+        on_progress: OnProgress | None = None,
+        on_note: OnNote | None = None,
+        **settings: Unpack[Settings],
+    ) -> Video:
+        """Makes a video in memory, and writes it to `output` too if that is given."""
+        request = request_of(prompt, settings)
+
+        def work(call: Call) -> Video:
+            plan = self._native.plan(request, call.observer())
+            frames = room_for((plan.frames, plan.height, plan.width, 3))
+            sounds: list[Sound] = []
+            self._native.generate(
+                request,
+                call.observer(),
+                frames.__setitem__,
+                lambda samples, rate: sounds.append(Sound(samples.copy(), rate)),
+            )
+            return Video(frames, plan.fps, sounds[0] if sounds else None)
+
+        return Run(work, self._gate, "video", on_note, on_progress).result()
+
+    def frames(
+        self,
+        prompt: str,
+        *,
+        on_sound: Callable[[Sound], object] | None = None,
+        on_progress: OnProgress | None = None,
+        on_note: OnNote | None = None,
+        **settings: Unpack[Settings],
+    ) -> Generator[Floats, None, None]:
+        """Yields each frame, [height, width, 3] in 0..1, and keeps none. `on_sound` comes before the first.
+
+        Work is done only while a frame is waited for. Closing the iterator, or dropping it, stops the run.
+        """
+        request = request_of(prompt, settings)
+
+        def work(call: Call) -> None:
+            def hand_on(samples: Floats, rate: int) -> None:
+                if on_sound:
+                    call.pause_for(partial(on_sound, Sound(samples.copy(), rate)))
+
+            self._native.generate(request, call.observer(), lambda _, frame: call.pause_for(frame.copy()), hand_on)
+
+        return Run(work, self._gate, "iterator", on_note, on_progress).frames()
+
+    def add_adapter(
+        self,
+        path: StrPath,
+        *,
+        allow_unmatched: bool = False,
+        on_progress: OnProgress | None = None,
+        on_note: OnNote | None = None,
+    ) -> Adapter:
+        """Reads and checks a LoRA: a file, a PEFT folder or a name on Hugging Face. It does nothing until bound."""
+        text = path_text(path)
+        run = Run(
+            lambda call: self._native.add_adapter(text, allow_unmatched, call.observer()),
+            self._gate,
+            "adapters",
+            on_note,
+            on_progress,
+        )
+        handle = run.result()
+        return Adapter(handle.name, tuple(handle.weights), tuple(handle.skipped), handle)
+
+    def bind(self, *bindings: Adapter | Binding) -> None:
+        """Makes these the only adapters in use, so `bind()` restores the model's exact bits.
+
+        If it fails, the pipeline is as it was. From a callback or a loop over frames, it takes effect at the next step.
+        """
+        handles = [handle_of_binding(one if isinstance(one, Binding) else Binding(one)) for one in bindings]
+        Run(lambda _: self._native.bind(handles), self._gate, "adapters").result()
+
+    def remove_adapter(self, adapter: Adapter) -> None:
+        """Unbinds it and frees its memory."""
+        handle = handle_of(adapter)
+        Run(lambda _: self._native.remove_adapter(handle), self._gate, "adapters").result()
+
+
+def request_of(prompt: str, settings: Settings) -> _native.Request:
+    request = _native.Request(checked(settings, Settings.__annotations__) | {"prompt": prompt})
+    changes = [text for _, text in settings.get("prompt_changes") or ()]
+    if any("<lora:" in str(text) for text in (prompt, settings.get("negative_prompt"), *changes)):
+        raise InputError("a prompt has a <lora:...> tag, which would be read as words. Use add_adapter() and bind()")
+    return request
+
+
+def room_for(shape: tuple[int, ...]) -> Floats:
+    size = 4 * math.prod(shape)
+    if size > _native.available_memory():
+        raise InputError(f"the frames would take {size / 1e9:.1f} GB, which is more than is free. Use frames()")
+    return np.empty(shape, np.float32)
+
+
+def handle_of(adapter: object) -> _native.Adapter:
+    if not isinstance(adapter, Adapter):
+        raise TypeError(f"{adapter!r} is no Adapter. Get one from add_adapter()")
+    return adapter._handle
+
+
+def handle_of_binding(binding: Binding) -> _native.Binding:
+    adapter = handle_of(binding.adapter)
+    for value, choices in ((binding.experts, EXPERTS), (binding.stages, STAGES)):
+        if value not in choices:
+            raise InputError(f"{adapter.name}: {value!r} is unknown. Use one of {', '.join(choices)}")
+    strengths = np.array(binding.strength, float).ravel().tolist()
+    if not strengths:
+        raise InputError(f"{adapter.name}: its list of strengths is empty")
+    experts, stages = EXPERTS.index(binding.experts), STAGES.index(binding.stages)
+    return _native.Binding(adapter, strengths, experts, stages, binding.from_frame, binding.until_frame)

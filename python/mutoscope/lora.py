@@ -1,0 +1,98 @@
+"""The tools of `mutoscope lora`. They need no pipeline, so they serve any model, and none overwrites an input."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from . import _native
+from ._calls import OnNote, Run
+from ._keywords import StrPath, path_text
+
+__all__ = ["Written", "bake", "check", "convert", "extract", "inspect", "merge"]
+
+_Weighted: TypeAlias = Iterable[StrPath | tuple[StrPath, float]]
+
+
+@dataclass(frozen=True)
+class Written:
+    """How many layers were written or changed, the tensors in the output, and the error from limiting the rank."""
+
+    layers: int
+    tensors: int
+    relative_error: float
+
+
+def inspect(path: StrPath) -> dict[str, Any]:
+    """What an adapter holds, as in `mutoscope lora inspect --json`."""
+    return _read(lambda: _native.inspect(path_text(path)))
+
+
+def check(path: StrPath, *, model: StrPath, allow_unmatched: bool = False) -> dict[str, Any]:
+    """How an adapter lands on a model, as in `mutoscope lora check --json`. Raises InputError if it doesn't fit."""
+    return _read(lambda: _native.check(path_text(path), path_text(model), allow_unmatched))
+
+
+def merge(
+    adapters: _Weighted,
+    *,
+    output: StrPath,
+    model: StrPath | None = None,
+    rank: int | None = None,
+    save_dtype: Literal["fp32", "fp16", "bf16"] = "bf16",
+    allow_unmatched: bool = False,
+    on_note: OnNote | None = None,
+) -> Written:
+    """Adds adapters, each a path or a (path, strength), up into one: exactly, unless `rank` limits it."""
+    paths = _weighted(adapters), path_text(output), path_text(model or "")
+    return _write(lambda observer: _native.merge(*paths, rank, save_dtype, allow_unmatched, observer), on_note)
+
+
+def bake(
+    adapters: _Weighted,
+    *,
+    output: StrPath,
+    model: StrPath,
+    allow_unmatched: bool = False,
+    on_note: OnNote | None = None,
+) -> Written:
+    """Writes a checkpoint with adapters, each a path or a (path, strength), in its weights."""
+    paths = _weighted(adapters), path_text(output), path_text(model)
+    return _write(lambda observer: _native.bake(*paths, allow_unmatched, observer), on_note)
+
+
+def convert(
+    path: StrPath,
+    *,
+    output: StrPath,
+    to: Literal["comfy", "kohya", "diffusers", "peft"],
+    model: StrPath | None = None,
+    allow_unmatched: bool = False,
+    on_note: OnNote | None = None,
+) -> Written:
+    """Writes an adapter in another tool's dialect. Names are translated only with `model`."""
+    paths = path_text(path), path_text(output), path_text(model or "")
+    return _write(lambda observer: _native.convert(*paths, to, allow_unmatched, observer), on_note)
+
+
+def extract(*, base: StrPath, tuned: StrPath, output: StrPath, rank: int, on_note: OnNote | None = None) -> Written:
+    """Makes an adapter from the difference of two checkpoints."""
+    paths = path_text(base), path_text(tuned), path_text(output)
+    return _write(lambda observer: _native.extract(*paths, rank, observer), on_note)
+
+
+def _weighted(adapters: _Weighted) -> list[tuple[str, float]]:
+    if isinstance(adapters, str | os.PathLike):
+        raise TypeError(f"adapters must be a list, as in [{adapters!r}]")
+    pairs = [(one, 1.0) if isinstance(one, str | os.PathLike) else one for one in adapters]
+    return [(path_text(path), strength) for path, strength in pairs]
+
+
+def _read(tool: Callable[[], str]) -> dict[str, Any]:
+    return dict(json.loads(Run(lambda _: tool()).result()))
+
+
+def _write(tool: Callable[[_native.Observer], _native.ToolResult], on_note: OnNote | None) -> Written:
+    result = Run(lambda call: tool(call.observer()), on_note=on_note).result()
+    return Written(result.layers, result.tensors, result.error)

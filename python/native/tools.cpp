@@ -1,0 +1,102 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "backends/select.h"
+#include "core/text.h"
+#include "mutoscope/pipeline.h"
+#include "native.h"
+#include "pipelines/adapter_tools.h"
+
+namespace mutoscope::python {
+namespace {
+
+using namespace nb::literals;
+using WeightedPaths = std::vector<std::pair<Text, double>>;
+
+std::string text_of(const nlohmann::ordered_json& object) {
+  return object.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+}
+
+BaseModel required_model(const Text& path) {
+  if (path.bytes.empty()) throw InputError("the model's path is empty");
+  return *open_base_model(path.bytes);
+}
+
+std::vector<WeightedAdapter> read_all(const WeightedPaths& paths) {
+  if (paths.empty()) throw InputError("no adapter is given. Name at least one file");
+  std::vector<WeightedAdapter> adapters;
+  for (const auto& [path, strength] : paths) {
+    if (!(std::abs(strength) <= 1e30))
+      throw InputError(concat(path.bytes, ": the strength ", strength, " is not a finite number"));
+    adapters.push_back({read_adapter(path.bytes), static_cast<float>(strength)});
+  }
+  return adapters;
+}
+
+Ops ops_for(const Observer& observer) {
+  Ops ops = create_ops("cpu", "auto", 0);
+  ops.watch(observer.stop);
+  return ops;
+}
+
+ToolOptions options_of(const Text& output, bool allow_unmatched, const Observer& observer) {
+  if (output.bytes.empty()) throw InputError("the output's path is empty");
+  return {.output = output.bytes, .allow_unmatched = allow_unmatched, .note = observer.on_note};
+}
+
+std::string inspect_file(const Text& path) { return text_of(describe_adapter(read_adapter(path.bytes))); }
+
+std::string check_file(const Text& path, const Text& model, bool allow_unmatched) {
+  const AdapterFile adapter = read_adapter(path.bytes);
+  const BaseModel base = required_model(model);
+  Matcher matcher(base.checkpoint());
+  const Match match = matcher.match(adapter, true);
+  if (!allow_unmatched && !match.unmatched.empty()) refuse_unmatched(adapter, match.unmatched);
+  return text_of(describe_match(adapter, matcher, match, allow_unmatched));
+}
+
+ToolResult merge_files(const WeightedPaths& paths, const Text& output, const Text& model, std::optional<int64_t> rank,
+                       const std::string& save_dtype, bool allow_unmatched, const Observer& observer) {
+  Ops ops = ops_for(observer);
+  return merge(ops, read_all(paths), open_base_model(model.bytes), checked_rank(rank), save_dtype_named(save_dtype),
+               options_of(output, allow_unmatched, observer));
+}
+
+ToolResult bake_files(const WeightedPaths& paths, const Text& output, const Text& model, bool allow_unmatched,
+                      const Observer& observer) {
+  Ops ops = ops_for(observer);
+  return bake(ops, required_model(model), read_all(paths), options_of(output, allow_unmatched, observer));
+}
+
+ToolResult convert_file(const Text& path, const Text& output, const Text& model, const std::string& dialect,
+                        bool allow_unmatched, const Observer& observer) {
+  Ops ops = ops_for(observer);
+  return convert_adapter(ops, read_adapter(path.bytes), open_base_model(model.bytes), dialect,
+                         options_of(output, allow_unmatched, observer));
+}
+
+ToolResult extract_file(const Text& base, const Text& tuned, const Text& output, int64_t rank,
+                        const Observer& observer) {
+  Ops ops = ops_for(observer);
+  return extract(ops, required_model(base), required_model(tuned), checked_rank(rank),
+                 options_of(output, false, observer));
+}
+
+}  // namespace
+
+void define_tools(nb::module_& module) {
+  nb::class_<ToolResult>(module, "ToolResult")
+      .def_ro("layers", &ToolResult::layers)
+      .def_ro("tensors", &ToolResult::tensors)
+      .def_ro("error", &ToolResult::error);
+  module.def("inspect", &inspect_file, "path"_a, WithoutGil());
+  module.def("check", &check_file, "path"_a, "model"_a, "allow_unmatched"_a, WithoutGil());
+  module.def("merge", &merge_files, "paths"_a, "output"_a, "model"_a, "rank"_a.none(), "save_dtype"_a,
+             "allow_unmatched"_a, "observer"_a, WithoutGil());
+  module.def("bake", &bake_files, "paths"_a, "output"_a, "model"_a, "allow_unmatched"_a, "observer"_a, WithoutGil());
+  module.def("convert", &convert_file, "path"_a, "output"_a, "model"_a, "dialect"_a, "allow_unmatched"_a, "observer"_a,
+             WithoutGil());
+  module.def("extract", &extract_file, "base"_a, "tuned"_a, "output"_a, "rank"_a, "observer"_a, WithoutGil());
+}
+
+}  // namespace mutoscope::python
