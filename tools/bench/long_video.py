@@ -1,7 +1,6 @@
 """What FlowCache saves and costs, and how a run grows with its length."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -11,9 +10,7 @@ from matplotlib.figure import Figure
 from safetensors.numpy import load_file, save_file
 
 from tools.bench.magi import TEXT_WIDTH, shapes_of
-
-# Runs a command line, and gives its JSON report.
-Program = Callable[[list[str]], dict[str, Any]]
+from tools.bench.processes import Program
 
 PROMPTS = ["a red circle moving left", "a green square moving up", "a blue triangle moving right"]
 # The causal demo takes the published models' 4 steps, since its own 8 would flatter reuse.
@@ -76,10 +73,15 @@ def write_one_layer(folder: Path) -> None:
     )
 
 
-def magi_command(folder: Path, side: int, chunks: int) -> str:
+def magi_model(folder: Path) -> Path:
     model = folder / "magi"
     if not (model / "config.json").exists():
         write_one_layer(model)
+    return model
+
+
+def magi_command(folder: Path, side: int, chunks: int) -> str:
+    model = magi_model(folder)
     return (
         f"generate -m {model} --inputs {model}/inputs.safetensors -W {side} -H {side} --video-frames {24 * chunks} "
         f"--steps 4 --cache-mode flowcache --cache-threshold 0 --kv-budget 5 --no-decode -o {folder}/long.safetensors"

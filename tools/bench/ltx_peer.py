@@ -10,9 +10,9 @@ from diffusers import AutoencoderKLLTX2Video, LTX2Pipeline, LTX2TextConnectors, 
 from safetensors.torch import load_file, save_file
 from transformers import Gemma3Config, Gemma3ForConditionalGeneration
 
+from tools.bench.clip import PROMPT
+
 TINY = Path("tests/cases/ltx2/distilled")
-# The worker has the same.
-PROMPT = "a red fox runs across the snow while the camera follows it from behind the trees"
 BLOCK_SIZE = {"width": 768, "height": 512, "num_frames": 25}
 
 

@@ -27,3 +27,16 @@ def shapes_of(layers: int, width: int, hidden: int, channels: int, halves: int) 
     shapes |= {f"{name}.weight": shape for name, shape in (plain | biased).items()}
     shapes |= {f"{name}.bias": shape[:1] for name, shape in biased.items()}
     return shapes | {f"{name}.{leaf}": (size,) for name, size in norms.items() for leaf in ("weight", "bias")}
+
+
+def decoder_shapes_of(layers: int, width: int, positions: int) -> dict[str, tuple[int, ...]]:
+    """The VAE's decoder, with its norms inside attention, and no final projection."""
+    biased: dict[str, tuple[int, ...]] = {"proj_in": (width, 16), "norm": (width,)}
+    biased["last_layer"] = (3, width // (4 * 8 * 8), 3, 3, 3)
+    block = {"attn.qkv": (3 * width, width), "attn.proj": (width, width), "norm2": (width,)}
+    block |= {"mlp.fc1": (4 * width, width), "mlp.fc2": (width, 4 * width)}
+    biased |= {f"blocks.{layer}.{name}": shape for layer in range(layers) for name, shape in block.items()}
+    shapes: dict[str, tuple[int, ...]] = {"cls_token": (1, 1, width), "pos_embed": (1, 1 + positions, width)}
+    shapes |= {f"{name}.weight": shape for name, shape in biased.items()}
+    shapes |= {f"{name}.bias": shape[:1] for name, shape in biased.items()}
+    return {f"decoder.{name}": shape for name, shape in shapes.items()}

@@ -1,14 +1,12 @@
 """What it costs a forward to stream its blocks, or to keep them quantised."""
 
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import gguf
 from safetensors.numpy import load_file
 
-Program = Callable[[str], dict[str, Any]]
+from tools.bench.processes import Program
 
 
 def forward_of(model: Path) -> str:

@@ -18,6 +18,7 @@ from safetensors.torch import load_file, save_file
 from tools.bench import ltx_peer, qwen_peer
 
 Work = Callable[[], torch.Tensor]
+TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 
 def write_adapter(model: torch.nn.Module, path: Path) -> None:
@@ -49,18 +50,17 @@ def write_model(folder: Path) -> None:
     (folder / "model_index.json").write_text(json.dumps({"_class_name": "WanPipeline"}))
 
 
-def transformer(folder: Path, dtype: torch.dtype) -> Work:
-    model = WanTransformer3DModel.from_pretrained(folder / "transformer", torch_dtype=dtype)
+def forward(folder: Path, dtype: torch.dtype) -> Work:
+    model = WanTransformer3DModel.from_pretrained(folder / "transformer", dtype=dtype)
     inputs = load_file(folder / "inputs.safetensors")
-    noise, text = inputs["noise"], inputs["prompt_embeds"].to(dtype)
+    noise, text = inputs["noise"].to(dtype), inputs["prompt_embeds"].to(dtype)
+    return lambda: model(noise, torch.tensor([1000]), text).sample
 
-    def two_euler_steps() -> torch.Tensor:
-        x = noise
-        for timestep in (1000, 500):
-            x = x - 0.5 * model(x.to(dtype), torch.tensor([timestep]), text).sample
-        return x
 
-    return two_euler_steps
+def compiled_forward(folder: Path, dtype: torch.dtype) -> Work:
+    """Freezing lets the compiler pack the weights once."""
+    work: Work = torch.compile(forward(folder, dtype), options={"freezing": True})
+    return work
 
 
 def attention(_: Path, dtype: torch.dtype) -> Work:
@@ -68,11 +68,16 @@ def attention(_: Path, dtype: torch.dtype) -> Work:
     return lambda: torch.nn.functional.scaled_dot_product_attention(q, k, v)
 
 
-def vae(folder: Path, dtype: torch.dtype) -> Work:
-    model = AutoencoderKLWan.from_pretrained(folder / "vae", torch_dtype=dtype)
-    for weight in model.parameters():  # channels last is PyTorch's faster layout on a CPU
+def put_channels_last(model: torch.nn.Module) -> None:
+    """It is PyTorch's faster layout on a CPU."""
+    for weight in model.parameters():
         layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(weight.dim(), torch.contiguous_format)
         weight.data = weight.data.contiguous(memory_format=layout)
+
+
+def vae(folder: Path, dtype: torch.dtype) -> Work:
+    model = AutoencoderKLWan.from_pretrained(folder / "vae", torch_dtype=dtype)
+    put_channels_last(model)
     mean, deviation = (torch.tensor(model.config[key]).view(1, -1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
     latents = (load_file(folder / "latents.safetensors")["latents"] * deviation + mean).to(dtype)
     return lambda: model.decode(latents).sample[0].permute(1, 2, 3, 0) / 2 + 0.5
@@ -106,9 +111,9 @@ def main() -> None:
         {"model": write_model, "ltx-model": ltx_peer.write_model, "qwen-model": qwen_peer.write_model}[workload](folder)
         return
     torch.set_num_threads(int(sys.argv[4]))
-    dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[sys.argv[3]]
-    makers: dict[str, Callable[[Path, torch.dtype], Work]] = {"transformer": transformer, "attention": attention}
-    makers |= {"vae": vae, "swap": swap}
+    dtype = TYPES[sys.argv[3]]
+    makers: dict[str, Callable[[Path, torch.dtype], Work]] = {"forward": forward, "attention": attention}
+    makers |= {"compiled-forward": compiled_forward, "vae": vae, "swap": swap}
     makers |= {"ltx-block": ltx_peer.block, "ltx-text": ltx_peer.text, "ltx-vae": ltx_peer.vae}
     makers |= {"qwen": qwen_peer.decode, "memory": qwen_peer.read_memory}
     work = makers[workload](folder, dtype)

@@ -1,7 +1,29 @@
+"""What the workloads share for running our program and its peers."""
+
 import json
 import os
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+# With these a peer reuses its large buffers, on huge pages, and doesn't fault them in afresh for every operation.
+PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# Runs one of our command lines, whole or in words, and gives its JSON report.
+Program = Callable[[str | list[str]], dict[str, Any]]
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+    frames: int
+
+    def flags(self) -> str:
+        return f"-W {self.width} -H {self.height} --video-frames {self.frames}"
+
+    def tokens(self) -> int:
+        """In Wan 2.1."""
+        return (self.frames // 4 + 1) * (self.height // 16) * (self.width // 16)
 
 
 @dataclass

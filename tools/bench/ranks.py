@@ -2,22 +2,17 @@
 
 import json
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any
 
+from tools.bench.figures import summary
 from tools.bench.memory import forward_of
-from tools.bench.processes import Worker
+from tools.bench.processes import Program, Worker
 
 TOKENS = 128
 PROBE_BYTES = 2**31
 # What a token reads of two layers in bf16: attention, the router, and 8 experts.
 TOKEN_BYTES = 2 * 2 * 2048 * (2 * 4096 + 2 * 512 + 128 + 8 * 3 * 768)
-
-
-def summary(ratios: list[float]) -> str:
-    return f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def race_one_rank(program: str, model: Path, dtype: str, rounds: int) -> None:
@@ -31,9 +26,7 @@ def race_one_rank(program: str, model: Path, dtype: str, rounds: int) -> None:
     print(f"two one-thread ranks against one, a forward of 4,680 tokens: {summary(ratios)}", flush=True)
 
 
-def race_decoding(
-    program: Callable[[list[str]], dict[str, Any]], model: Path, peer: Worker, probe: Worker, rounds: int
-) -> None:
+def race_decoding(program: Program, model: Path, peer: Worker, probe: Worker, rounds: int) -> None:
     def ours() -> float:
         flags = f"rewrite -m {model} -p a --raw --max-tokens {TOKENS + 1} --temperature 1 --top-k 0 --type bf16"
         return float(program(flags.split())["seconds"]["decode"]) / TOKENS

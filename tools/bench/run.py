@@ -1,26 +1,38 @@
-"""Times this program and diffusers in turns, with the same threads and type. Run it on an idle machine."""
+"""Times this program and its peers in turns, with the same threads. Run it on an idle machine."""
 
 import argparse
 import json
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
 from safetensors.numpy import load_file
 
-from tools.bench import long_video, memory, ranks
+from tools.bench import chart, forward, long_video, memory, profiles, ranks
 from tools.bench.baking import race_cp
-from tools.bench.processes import Run, Worker
+from tools.bench.clip import MODEL_BYTES, STEPS, Clip
+from tools.bench.figures import difference, summary
+from tools.bench.processes import PEER_SPEED, Run, Size, Worker
+from tools.bench.sdcpp import StableDiffusionCpp
 
 PROGRAM = "build/bin/mutoscope"
 FOLDER = Path("build/bench")
-# With these PyTorch reuses its large buffers, on huge pages, and doesn't fault them in afresh for every operation.
-PEER_SPEED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# Each is the real size, and then the one for --tiny.
+SIZES = {
+    "forward": (Size(832, 480, 9), Size(128, 128, 5)),
+    "probe": (Size(512, 512, 1), Size(64, 64, 1)),
+    "clip": (Size(256, 256, 17), Size(32, 32, 5)),
+    "growth": (Size(512, 512, 1), Size(64, 64, 1)),
+    "wan": (Size(256, 256, 9), Size(32, 32, 5)),
+    "ltx": (Size(384, 256, 17), Size(32, 32, 9)),
+    "magi": (Size(256, 256, 48), Size(32, 32, 24)),
+}
 
 
 def folder_of(workload: str) -> Path:
@@ -32,12 +44,24 @@ def folder_of(workload: str) -> Path:
     return folder
 
 
+def whole_model(kind: str, folder: Path, *arguments: str) -> Path:
+    """One of models.py's, which is written if it is not there yet."""
+    if not (folder / "model_index.json").exists():
+        subprocess.run([sys.executable, "-m", "tools.bench.models", kind, folder, *arguments], check=True)
+    return folder
+
+
 class Benchmark:
-    def __init__(self, dtype: str, threads: int, rounds: int) -> None:
-        self.flags = ["--backend", "cpu", "--type", dtype, "--threads", str(threads)]
-        self.rounds = rounds
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.flags = ["--backend", "cpu", "--type", args.type, "--threads", str(args.threads)]
+        self.rounds = rounds = args.rounds
+        self.sizes = {name: sizes[args.tiny] for name, sizes in SIZES.items()}
+        self.outputs = FOLDER / "tiny" if args.tiny else FOLDER
+        self.outputs.mkdir(parents=True, exist_ok=True)
         machine = self.mutoscope("bench --only nothing")
         self.dtype, self.peak = machine["type"], machine["peak_flops"]
+        self.types = {f"Mutoscope, {dtype}": dtype for dtype in (self.dtype, args.also) if dtype != "none"}
         self.threads = re.findall(r"(\d+) thread", machine["device"])[0]
         print(f"{machine['device']}; {self.dtype}; peak {self.peak / 1e9:.0f} GFLOP/s; medians of {rounds}", flush=True)
 
@@ -46,6 +70,8 @@ class Benchmark:
         done = subprocess.run([PROGRAM, words[0], *self.flags, *words[1:], "--json"], capture_output=True, text=True)
         if done.returncode != 0:
             sys.exit(done.stderr)
+        if "--profile" in words:
+            print(done.stderr, end="", flush=True)
         return dict(json.loads(done.stdout))
 
     def ours(self, workload: str) -> Worker:
@@ -64,23 +90,94 @@ class Benchmark:
         peer.close()
         ratios = [theirs / run.seconds for theirs, run in rounds]
         seconds, last = median(run.seconds for _, run in rounds), rounds[-1][1]
-        line = f"{title}: {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); {seconds:.3f} s against "
+        line = f"{title}: {summary(ratios)}; {seconds:.3f} s against "
         line += f"{median(theirs for theirs, _ in rounds):.3f} s"
         if last.flops:
             line += f"; {last.flops / seconds / self.peak:.0%} of peak"
         if result:
             expected = load_file(folder_of(workload) / "peer.safetensors")["result"]
-            error = np.linalg.norm(
-                load_file(folder_of(workload) / "ours.safetensors")[result] - expected
-            ) / np.linalg.norm(expected)
+            error = difference(load_file(folder_of(workload) / "ours.safetensors")[result], expected)
             line += f"; results differ by {error:.0e}"
         print(line, flush=True)
         return last
 
-    def transformer(self) -> None:
-        worker = self.ours("transformer")
-        self.race("transformer", "two forwards, 4,680 tokens", worker.run, "latents")
-        worker.close()
+    @cached_property
+    def peer_type(self) -> str:
+        """PyTorch's faster one here."""
+        rates = json.loads(subprocess.check_output([sys.executable, "-m", "tools.bench.probe", self.threads]))
+        print("PyTorch's products:", ", ".join(f"{name} {rate / 1e9:.0f} GFLOP/s" for name, rate in rates.items()))
+        return str(max(rates, key=rates.get))
+
+    def shallow_wan(self) -> Path:
+        return whole_model("forward", FOLDER / f"forward-{self.args.layers}", str(self.args.layers))
+
+    def forward(self) -> None:
+        model, size = self.shallow_wan(), self.sizes["forward"]
+        forward.write_inputs(model, size)
+        peers: dict[str, Callable[[], float]] = {}
+        if self.args.sdcpp:
+            sdcpp = StableDiffusionCpp(self.args.sdcpp, model, self.threads)
+            fastest = sdcpp.fastest_type(self.sizes["probe"])
+            peers[f"stable-diffusion.cpp, {fastest}"] = lambda: sdcpp.seconds(size, fastest)
+            # On a CPU its plain attention can be the faster.
+            peers[f"stable-diffusion.cpp, {fastest}, no flash"] = lambda: sdcpp.seconds(size, fastest, False)
+        else:
+            print("stable-diffusion.cpp: skipped, since --sdcpp doesn't give the path of its sd-cli", flush=True)
+        eager, compiled = (
+            Worker(
+                [sys.executable, "-m", "tools.bench.peer", kind, str(model), self.peer_type, self.threads], PEER_SPEED
+            )
+            for kind in ("forward", "compiled-forward")
+        )
+        if not self.args.tiny:  # compiling takes a minute
+            peers[f"diffusers, {self.peer_type}, compiled"] = lambda: compiled.run().seconds
+        peers[f"diffusers, {self.peer_type}"] = lambda: eager.run().seconds
+        ours = {
+            name: Worker([f"{PROGRAM}-worker", "step", str(model), "cpu", dtype, self.threads, *map(str, size)], {})
+            for name, dtype in self.types.items()
+        }
+        times = forward.race(self.mutoscope, model, size, ours, peers, self.rounds)
+        for worker in (eager, compiled, *ours.values()):
+            worker.close()
+        title = f"A forward at Wan 1.3B's width: {self.args.layers} layers, {size.tokens():,} tokens"
+        chart.save(self.outputs / "results.json", "forward", title, times)
+
+    def clip(self) -> None:
+        """There is no round to warm up, since each run is a fresh process."""
+        kind, folder = ("tiny-clip", self.outputs / "model") if self.args.tiny else ("clip", self.args.clip_model)
+        if kind == "clip" and not folder.exists() and shutil.disk_usage(folder.parent).free < MODEL_BYTES:
+            print(f"a clip: skipped for want of {MODEL_BYTES / 1e9:.0f} GB of disk")
+            return
+        size = self.sizes["clip"]
+        clip, peer = Clip(whole_model(kind, folder), size, self.outputs), f"diffusers, {self.peer_type}"
+        results: dict[str, list[dict[str, Any]]] = {name: [] for name in (peer, *self.types)}
+        for _ in range(self.args.clip_rounds):
+            results[peer].append(clip.peer(peer, self.peer_type, self.threads))
+            for name, dtype in self.types.items():
+                results[name].append(clip.ours(name, self.mutoscope, dtype))
+        for name in self.types:
+            clip.compare(results, name, peer)
+        title = f"A whole clip of Wan 1.3B: {size.width} × {size.height} × {size.frames}, {STEPS} steps"
+        chart.save(self.outputs / "results.json", "clip", title, results)
+
+    def growth(self) -> None:
+        small = self.sizes["growth"]
+        for dtype in self.types.values():
+            # 37 frames are ten latent frames.
+            forward.grow(self.mutoscope, self.shallow_wan(), (small, small._replace(frames=37)), dtype, self.rounds)
+
+    def profile(self, family: str, title: str, flags: str) -> None:
+        profiles.print_profile(self.mutoscope, title, f"{flags} {self.sizes[family].flags()}", self.outputs)
+
+    def wan_profile(self) -> None:
+        self.profile("wan", f"Wan 1.3B, {self.args.layers} layers", f"-m {self.shallow_wan()} --steps 4")
+
+    def ltx_profile(self) -> None:
+        model = whole_model("ltx", FOLDER / "ltx-with-sound", str(folder_of("ltx")))
+        self.profile("ltx", "LTX-2.3, one block", f"-m {model}")
+
+    def magi_profile(self) -> None:
+        self.profile("magi", "MAGI-1 4.5B, one layer", profiles.magi_flags(FOLDER, self.shallow_wan()))
 
     def attention(self) -> None:
         def ours() -> Run:
@@ -168,17 +265,25 @@ class Benchmark:
 
 
 def main() -> None:
-    workloads = ["transformer", "attention", "kernels", "vae", "swap", "branch", "bake"]
+    workloads = ["forward", "attention", "kernels", "vae", "swap", "branch", "bake"]
     workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length", "ranks", "qwen"]
-    workloads += ["streaming", "quantised"]
+    workloads += ["streaming", "quantised", "growth", "clip", "wan-profile", "ltx-profile", "magi-profile"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=5)
+    wan = parser.add_argument_group("for forward, growth, clip and the profiles")
+    wan.add_argument("--also", default="int8", choices=["int8", "bf16", "none"], help="a second type of ours")
+    wan.add_argument("--sdcpp", type=Path, help="stable-diffusion.cpp's sd-cli, for forward")
+    wan.add_argument("--layers", type=int, default=2, help="of Wan, but for the clip")
+    wan.add_argument("--clip-model", type=Path, default=FOLDER / "clip-model", help="a folder for 18 GB, which is kept")
+    wan.add_argument("--clip-rounds", type=int, default=3, help="each takes some ten minutes")
+    wan.add_argument("--tiny", action="store_true", help="sizes that only show that the benchmark works")
     args = parser.parse_args()
-    FOLDER.mkdir(exist_ok=True)
-    benchmark = Benchmark(args.type, args.threads, args.rounds)
+    if args.sdcpp and not shutil.which(args.sdcpp):
+        parser.error(f"--sdcpp: {args.sdcpp} is not a program")
+    benchmark = Benchmark(args)
     for workload in args.workloads or workloads:
         getattr(benchmark, workload.replace("-", "_"))()
 
