@@ -1,9 +1,11 @@
 #include <cstring>
+#include <functional>
 #include <random>
 
 #include "backends/cpu/amx.h"
 #include "backends/cpu/attention.h"
 #include "backends/cpu/linear.h"
+#include "backends/cpu/pairs.h"
 #include "core/noise.h"
 #include "support.h"
 
@@ -42,15 +44,8 @@ TEST(Multipliers, NoTileOrThreadCountChangesTheBits) {
 TEST(Multipliers, NoKernelTileOrThreadCountChangesTheBitsOfInt8) {
   const auto vectors = create_int8_multiplier({});
   expect_same_bits(*vectors, *vectors);
-  expect_same_bits(*create_int8_multiplier(create_onednn_multiplier(DType::i8)), *vectors);
+  expect_same_bits(*create_int8_multiplier(create_onednn_multiplier()), *vectors);
 }
-
-class Amx : public testing::Test {
- protected:
-  void SetUp() override {
-    if (!amx::request()) GTEST_SKIP() << "this processor has no AMX, or the system withholds it";
-  }
-};
 
 // All its bits are set, which is NaN, and so are those between its rows and in a row after the last.
 Tensor poisoned_scratch(int64_t rows, int64_t columns, DType type) {
@@ -72,11 +67,8 @@ Tensor twice_the_product(const Multiplier& multiplier, const Tensor& a, const Te
   return sums;
 }
 
-TEST_F(Amx, ProductsOfAnyShapeMatchTheVectorKernels) {
-  const auto bf16 = create_amx_multiplier(DType::bf16);
-  const auto int8 = create_int8_multiplier(create_amx_multiplier(DType::i8));
-  const auto plain_bf16 = create_panel_multiplier(DType::bf16);
-  const auto plain_int8 = create_int8_multiplier({});
+// Calls `check` with bf16 a and b of every height up to 100, and of random depths, widths and layouts.
+void for_many_shapes(const std::function<void(const Tensor& a, const Tensor& b)>& check) {
   Noise noise(1);
   std::mt19937 random(1);
   const auto draw = [&](int64_t height, int64_t width) {
@@ -87,10 +79,45 @@ TEST_F(Amx, ProductsOfAnyShapeMatchTheVectorKernels) {
     const int64_t columns = std::uniform_int_distribution<int64_t>(1, 130)(random);
     SCOPED_TRACE(testing::Message() << rows << " x " << depth << " x " << columns);
     const Tensor a = draw(rows, depth);
-    const Tensor b = random() % 2 == 0 ? draw(depth, columns) : draw(columns, depth).permute({1, 0});
-    EXPECT_LT(relative_error(twice_the_product(*bf16, a, b), twice_the_product(*plain_bf16, a, b)), 2e-6);
-    EXPECT_TRUE(values_of(twice_the_product(*int8, a, b)) == values_of(twice_the_product(*plain_int8, a, b)));
+    check(a, random() % 2 == 0 ? draw(depth, columns) : draw(columns, depth).permute({1, 0}));
   }
+}
+
+void expect_bf16_products(const Multiplier& tested) {
+  const auto plain = create_panel_multiplier(DType::bf16);
+  for_many_shapes([&](const Tensor& a, const Tensor& b) {
+    EXPECT_LT(relative_error(twice_the_product(tested, a, b), twice_the_product(*plain, a, b)), 2e-6);
+  });
+}
+
+class Pairs : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!pairs::is_supported()) GTEST_SKIP() << "this processor has no AVX-512 for bf16";
+  }
+};
+
+TEST_F(Pairs, ProductsOfAnyShapeMatchTheVectorKernel) { expect_bf16_products(*create_pair_multiplier()); }
+
+TEST_F(Pairs, NoTileOrThreadCountChangesTheBits) {
+  const auto bf16 = create_pair_multiplier();
+  expect_same_bits(*bf16, *bf16);
+}
+
+class Amx : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!amx::request()) GTEST_SKIP() << "this processor has no AMX, or the system withholds it";
+  }
+};
+
+TEST_F(Amx, ProductsOfAnyShapeMatchTheVectorKernels) {
+  expect_bf16_products(*create_amx_multiplier(DType::bf16));
+  const auto int8 = create_int8_multiplier(create_amx_multiplier(DType::i8));
+  const auto plain = create_int8_multiplier({});
+  for_many_shapes([&](const Tensor& a, const Tensor& b) {
+    EXPECT_TRUE(values_of(twice_the_product(*int8, a, b)) == values_of(twice_the_product(*plain, a, b)));
+  });
 }
 
 TEST_F(Amx, NoTileOrThreadCountChangesTheBits) {

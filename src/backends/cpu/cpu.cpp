@@ -7,6 +7,7 @@
 #include "backends/cpu/attention.h"
 #include "backends/cpu/convolver.h"
 #include "backends/cpu/linear.h"
+#include "backends/cpu/pairs.h"
 #include "backends/cpu/simd/integers.h"
 #include "backends/cpu/winograd.h"
 #include "backends/eight_bit.h"
@@ -28,25 +29,27 @@ bool has_instructions(dnnl::cpu_isa set) {
 }
 
 // Whose code multiplies a tile.
-enum class Products : uint8_t { vectors, amx, onednn };
+enum class Products : uint8_t { vectors, pairs, amx, onednn };
 
-// Ours is the faster wherever it has the same instructions as oneDNN's. Our vectors have none for bf16, and have VNNI
-// only with the AVX-512 of Ice Lake and Zen 4 on.
+// Ours is the faster wherever it has the same instructions as oneDNN's. Our vectors have VNNI only with the AVX-512 of
+// Ice Lake and Zen 4 on.
 Products products_for(DType type, const CpuOptions& options) {
   using Set = dnnl::cpu_isa;
-  if (type == DType::f16 || (type == DType::bf16 && !has_instructions(Set::avx512_core_bf16))) return Products::vectors;
-  if (options.prefers_onednn) return Products::onednn;
-  if (type == DType::f32) return Products::vectors;
+  if (type == DType::f32 || type == DType::f16) return Products::vectors;
+  if (type == DType::i8 && options.prefers_onednn) return Products::onednn;
   if (has_instructions(Set::avx512_core_amx) && amx::request()) return Products::amx;
+  if (type == DType::bf16) return has_instructions(Set::avx512_core_bf16) ? Products::pairs : Products::vectors;
   const bool vnni = has_instructions(Set::avx2_vnni) || has_instructions(Set::avx512_core_vnni);
-  return type == DType::bf16 || (vnni && !simd::reaches_vnni()) ? Products::onednn : Products::vectors;
+  return vnni && !simd::reaches_vnni() ? Products::onednn : Products::vectors;
 }
 
 std::unique_ptr<Multiplier> create_multiplier(DType type, Products products) {
-  if (products == Products::vectors)
-    return type == DType::i8 ? create_int8_multiplier({}) : create_panel_multiplier(type);
-  auto multiplier = products == Products::amx ? create_amx_multiplier(type) : create_onednn_multiplier(type);
-  return type == DType::i8 ? create_int8_multiplier(std::move(multiplier)) : std::move(multiplier);
+  if (type == DType::i8) {
+    if (products == Products::amx) return create_int8_multiplier(create_amx_multiplier(type));
+    return create_int8_multiplier(products == Products::onednn ? create_onednn_multiplier() : nullptr);
+  }
+  if (products == Products::amx) return create_amx_multiplier(type);
+  return products == Products::pairs ? create_pair_multiplier() : create_panel_multiplier(type);
 }
 
 class CpuBackend final : public Backend {
@@ -79,22 +82,23 @@ class CpuBackend final : public Backend {
 
   double peak_flops(DType type) override {
     if (products_.at(type) == Products::amx) return best_rate([type](int) { return amx::spin_multipliers(type); });
+    if (products_.at(type) == Products::pairs) return best_rate([](int) { return pairs::spin_multipliers(); });
     if (products_.at(type) == Products::vectors)
       return best_rate(
           [type](int) { return type == DType::i8 ? simd::spin_integer_multipliers() : simd::spin_multipliers(); });
     // For oneDNN's products it is the rate on a tile that stays in the cache.
     constexpr int64_t kSide = 256;
     constexpr int kRepeats = 100;
-    const int64_t depth = type == DType::i8 ? 4 * kSide : kSide;
+    constexpr int64_t kDepth = 1024;
     const Multiplier* multiplier = multipliers_.at(type).get();
-    const Tensor left = workers_.scratch(kSide, multiplier->operand_width(depth), multiplier->operand_type())[0];
-    multiplier->prepare(Tensor::zeros({kSide, depth}), left);
-    const Tensor packed = workers_.allocate({multiplier->packed_bytes(depth, kSide)}, DType::u8);
+    const Tensor left = workers_.scratch(kSide, multiplier->operand_width(kDepth), multiplier->operand_type())[0];
+    multiplier->prepare(Tensor::zeros({kSide, kDepth}), left);
+    const Tensor packed = workers_.allocate({multiplier->packed_bytes(kDepth, kSide)}, DType::u8);
     const Tensor sums = workers_.scratch(kSide, kSide, DType::f32);
-    multiplier->pack(Tensor::zeros({depth, kSide}), packed.data());
+    multiplier->pack(Tensor::zeros({kDepth, kSide}), packed.data());
     return best_rate([&](int worker) {
       for (int i = 0; i < kRepeats; ++i) multiplier->multiply(left, packed.data(), sums[worker], false);
-      return 2.0 * kRepeats * kSide * kSide * static_cast<double>(depth);
+      return 2.0 * kRepeats * kSide * kSide * kDepth;
     });
   }
 

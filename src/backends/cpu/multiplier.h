@@ -41,10 +41,11 @@ class Multiplier {
 
 // Our own f32 kernel. The right side is held as `held_type` and widened as it is used.
 std::unique_ptr<Multiplier> create_panel_multiplier(DType held_type);
-// oneDNN's kernels, which reach the processor's bf16 instructions and VNNI. With i8, a is u8 and c gets 32-bit
-// integers.
-std::unique_ptr<Multiplier> create_onednn_multiplier(DType type);
-// The same for bf16 and i8 on our own kernel, once amx::request() has succeeded.
+// Our own kernel for AVX-512's bf16 instruction, where pairs::is_supported().
+std::unique_ptr<Multiplier> create_pair_multiplier();
+// oneDNN's kernels for i8, which reach every kind of VNNI. a is u8, and c gets 32-bit integers.
+std::unique_ptr<Multiplier> create_onednn_multiplier();
+// Our own kernel for bf16, and for i8 as above, once amx::request() has succeeded.
 std::unique_ptr<Multiplier> create_amx_multiplier(DType type);
 // Rounds both sides to int8, and scales the sums. They come from `integers`, or without one from our vector kernel.
 std::unique_ptr<Multiplier> create_int8_multiplier(std::unique_ptr<Multiplier> integers);

@@ -8,7 +8,6 @@ namespace mutoscope {
 
 inline dnnl::memory::data_type onednn_type(DType dtype) {
   if (dtype == DType::i8) return dnnl::memory::data_type::s8;
-  if (dtype == DType::u8) return dnnl::memory::data_type::u8;
   if (dtype == DType::bf16) return dnnl::memory::data_type::bf16;
   return dtype == DType::f16 ? dnnl::memory::data_type::f16 : dnnl::memory::data_type::f32;
 }

@@ -16,10 +16,7 @@ constexpr int64_t kTypicalRows = 192;
 
 class OnednnMultiplier final : public Multiplier {
  public:
-  explicit OnednnMultiplier(DType type) : type_(type) {}
-
-  DType operand_type() const override { return type_ == DType::i8 ? DType::u8 : type_; }
-  // Only one, since oneDNN may order a sum differently for another number of rows.
+  DType operand_type() const override { return DType::u8; }
   std::vector<int64_t> row_tiles() const override { return {kTypicalRows}; }
   int64_t key_tile() const override { return 512; }
 
@@ -28,7 +25,7 @@ class OnednnMultiplier final : public Multiplier {
   }
 
   void pack(const Tensor& b, std::byte* packed) const override {
-    onednn_pack(engine_, b, type_, packed_layout(b.size(0), b.size(1)), packed);
+    onednn_pack(engine_, b, DType::i8, packed_layout(b.size(0), b.size(1)), packed);
   }
 
   void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const override {
@@ -50,19 +47,17 @@ class OnednnMultiplier final : public Multiplier {
     dnnl::matmul primitive;
   };
 
-  memory::data_type sum_type() const { return type_ == DType::i8 ? memory::data_type::s32 : memory::data_type::f32; }
-
   // The layout that oneDNN prefers for a typical number of rows then serves every number.
   memory::desc packed_layout(int64_t depth, int64_t columns) const {
     const ThreadLimit alone(1);
     const std::scoped_lock lock(mutex_);
     memory::desc& layout = layouts_[{depth, columns}];
     if (layout.is_zero()) {
-      layout = dnnl::matmul::primitive_desc(
-                   engine_, {{kTypicalRows, depth}, onednn_type(operand_type()), memory::format_tag::ab},
-                   {{depth, columns}, onednn_type(type_), memory::format_tag::any},
-                   {{kTypicalRows, columns}, sum_type(), memory::format_tag::ab})
-                   .weights_desc();
+      layout =
+          dnnl::matmul::primitive_desc(engine_, {{kTypicalRows, depth}, memory::data_type::u8, memory::format_tag::ab},
+                                       {{depth, columns}, memory::data_type::s8, memory::format_tag::any},
+                                       {{kTypicalRows, columns}, memory::data_type::s32, memory::format_tag::ab})
+              .weights_desc();
     }
     return layout;
   }
@@ -79,16 +74,15 @@ class OnednnMultiplier final : public Multiplier {
     Product& product = products_[key];
     if (!product.primitive) {
       product.plan = {engine_,
-                      {a.shape(), onednn_type(operand_type()), memory::dims{a.stride(0), 1}},
+                      {a.shape(), memory::data_type::u8, memory::dims{a.stride(0), 1}},
                       weights,
-                      {c.shape(), sum_type(), memory::dims{c.stride(0), 1}},
+                      {c.shape(), memory::data_type::s32, memory::dims{c.stride(0), 1}},
                       onednn_attributes(accumulate)};
       product.primitive = dnnl::matmul(product.plan);
     }
     return product;
   }
 
-  DType type_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   mutable std::shared_mutex mutex_;
   mutable std::map<std::array<int64_t, 2>, memory::desc> layouts_;
@@ -114,6 +108,6 @@ void onednn_pack(const dnnl::engine& engine, const Tensor& b, DType type, const 
   stream.wait();
 }
 
-std::unique_ptr<Multiplier> create_onednn_multiplier(DType type) { return std::make_unique<OnednnMultiplier>(type); }
+std::unique_ptr<Multiplier> create_onednn_multiplier() { return std::make_unique<OnednnMultiplier>(); }
 
 }  // namespace mutoscope

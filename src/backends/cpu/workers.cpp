@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "backends/cpu/amx.h"
+#include "backends/cpu/pairs.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -60,7 +61,8 @@ Tensor Workers::allocate(Shape shape, DType dtype) const {
 
 Tensor Workers::scratch(int64_t rows, int64_t columns, DType dtype) const {
   const int64_t line = 64 / size_of(dtype);
-  const int64_t odd_lines = ceil_div(round_up(columns, std::max(simd::panel_columns(), amx::kPanel)), line) | 1;
+  const int64_t panel = std::max({simd::panel_columns(), amx::kPanel, pairs::kPanel});
+  const int64_t odd_lines = ceil_div(round_up(columns, panel), line) | 1;
   return allocate({count_, rows, odd_lines * line}, dtype).slice(2, 0, columns);
 }
 
