@@ -148,7 +148,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {
-    if (uses_winograd(host.shape(), dtype)) return cpu::winograd::pack(workers_, host, dtype);
+    if (uses_winograd(host.shape(), dtype)) return cpu::winograd::pack(workers_, host, dtype, arithmetic_for(dtype));
     return convolver_.pack(host, dtype, arithmetic_for(dtype));
   }
 
@@ -258,8 +258,9 @@ class CpuBackend final : public Backend {
 
   DType arithmetic_for(DType type) const { return type == DType::bf16 && native_bf16_ ? type : DType::f32; }
 
+  // A quarter of the products in f32 take less time than all of them in bf16, except on AMX.
   bool uses_winograd(const Shape& filter, DType type) const {
-    return arithmetic_for(type) == DType::f32 && cpu::winograd::suits(filter);
+    return products_.at(type) != Products::amx && cpu::winograd::suits(filter);
   }
 
   // Enough for two of the largest tile on every worker.

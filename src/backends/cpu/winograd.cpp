@@ -168,14 +168,14 @@ int64_t scratch_bytes(const Workers& workers, const Tensor& frame, const Shape& 
   return most * size_of(DType::f32);
 }
 
-// As f32 [taps, groups of output channels, in, rows * columns, 16].
-std::unique_ptr<Packed> pack(const Workers& workers, const Tensor& host, DType dtype) {
+// As [taps, groups of output channels, in, rows * columns, 16].
+std::unique_ptr<Packed> pack(const Workers& workers, const Tensor& host, DType dtype, DType held_type) {
   const int64_t out = host.size(0);
   const int64_t in = host.size(1);
   const int64_t taps = host.size(2);
   const int64_t area = host.size(3) * host.size(4);
   const Tensor rows = host.reshape({out, in * taps * area});
-  const Tensor packed = workers.allocate({taps, ceil_div(out, kChannelGroup), in, area, kChannelGroup}, DType::f32);
+  const Tensor packed = workers.allocate({taps, ceil_div(out, kChannelGroup), in, area, kChannelGroup}, held_type);
   workers.run(packed.size(1), [&](int64_t group, int) {
     const auto [begin, end] = part_of(out, kChannelGroup, group);
     Tensor kernels = rows.slice(0, begin, end);
@@ -184,7 +184,10 @@ std::unique_ptr<Packed> pack(const Workers& workers, const Tensor& host, DType d
       simd::copy(kernels, converted, {0, end - begin});
       kernels = converted;
     }
-    interleave(kernels.unflatten(1, {in, taps, area}), packed.select(1, group));
+    const Tensor interleaved = workers.allocate({taps, in, area, kChannelGroup}, DType::f32);
+    interleave(kernels.unflatten(1, {in, taps, area}), interleaved);
+    for (int64_t tap = 0; tap < taps; ++tap)
+      simd::convert(interleaved[tap].data(), DType::f32, packed[tap][group].data(), held_type, interleaved.stride(0));
   });
   return std::make_unique<PackedTensor>(host.shape(), dtype, packed);
 }

@@ -11,7 +11,8 @@ bool suits(const Shape& filter);
 // The most that `convolve` allocates for such a frame, whatever the padding.
 int64_t scratch_bytes(const Workers& workers, const Tensor& frame, const Shape& filter);
 
-std::unique_ptr<Packed> pack(const Workers& workers, const Tensor& host, DType dtype);
+// The values are rounded to `dtype`, and kept as `held_type`.
+std::unique_ptr<Packed> pack(const Workers& workers, const Tensor& host, DType dtype, DType held_type);
 void convolve(const Workers& workers, std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
               const Tensor& y);
 

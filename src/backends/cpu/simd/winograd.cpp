@@ -124,8 +124,8 @@ void transform_patches(const Tensor& frame, const PatchGrid& grid, Range patches
   with_type(frame.dtype(), [&]<typename T>(T*) HWY_ATTR { transform_patches_of<T>(frame, grid, patches, points); });
 }
 
-template <int Side>
-HWY_INLINE void transform_kernel(const float* kernel, float* target, int64_t point_stride) {
+template <int Side, typename T>
+HWY_INLINE void transform_kernel(const T* kernel, float* target, int64_t point_stride) {
   std::array<Line, Side> columns;
 #pragma GCC unroll 3
   for (int64_t column = 0; column < Side; ++column) {
@@ -139,15 +139,16 @@ HWY_INLINE void transform_kernel(const float* kernel, float* target, int64_t poi
   }
 }
 
-void transform_kernels(const Tensor& kernels, const Tensor& panels) {
+template <typename T>
+void transform_kernels_of(const Tensor& kernels, const Tensor& panels) {
   const int64_t panel = simd::panel_columns();
   const int64_t depth = kernels.size(1);
   const int64_t area = kernels.size(2);
   const int64_t point_stride = panels.stride(0);
   // The last panel is filled up with repeats of the last group: what lay there might be slow to multiply.
   for (int64_t group = 0; group * kChannelGroup < round_up(kernels.size(0) * kChannelGroup, panel); ++group) {
-    const float* kernel =
-        reinterpret_cast<const float*>(kernels.data()) + std::min(group, kernels.size(0) - 1) * kernels.stride(0);
+    const T* kernel =
+        reinterpret_cast<const T*>(kernels.data()) + std::min(group, kernels.size(0) - 1) * kernels.stride(0);
     std::array<float*, kChannelGroup / kLanes> targets{};
     for (int64_t column = group * kChannelGroup; float*& target : targets) {
       target = row_as<float>(panels) + column / panel * depth * panel + column % panel;
@@ -163,6 +164,10 @@ void transform_kernels(const Tensor& kernels, const Tensor& panels) {
       }
     }
   }
+}
+
+void transform_kernels(const Tensor& kernels, const Tensor& panels) {
+  with_type(kernels.dtype(), [&]<typename T>(T*) HWY_ATTR { transform_kernels_of<T>(kernels, panels); });
 }
 
 void finish_patches(const Tensor& sums, const PatchGrid& grid, Range patches, const Tensor& bias,

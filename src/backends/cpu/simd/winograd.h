@@ -29,7 +29,7 @@ struct PatchGrid {
 
 // From `frame` [height, width, channels] to f32 `points` [36, patches, channels].
 void transform_patches(const Tensor& frame, const PatchGrid& grid, Range patches, const Tensor& points);
-// From f32 `kernels` [groups, channels, side * side, 16] to `panels` [36, floats]. Each of its rows becomes a right
+// From `kernels` [groups, channels, side * side, 16] to `panels` [36, floats]. Each of its rows becomes a right
 // side [channels, groups * 16] for multiply_panels.
 void transform_kernels(const Tensor& kernels, const Tensor& panels);
 // From f32 `sums` [36, patches, channels] to those patches' pixels of y [height, width, channels]. `bias` [channels]
