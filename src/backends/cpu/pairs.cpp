@@ -1,6 +1,6 @@
 #include "backends/cpu/pairs.h"
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 
 #include <immintrin.h>
 
