@@ -1,79 +1,12 @@
 #include <CLI/CLI.hpp>
-#include <charconv>
-#include <cmath>
-#include <random>
 
 #include "commands.h"
 #include "core/text.h"
 #include "pipelines/checks.h"
+#include "values.h"
 
 namespace mutoscope::cli {
 namespace {
-
-// Strict, and decimal: CLI11's own conversion reads 010 as 8, and an empty word as 0.
-template <typename Number>
-Number number_in(const std::string& flag, std::string_view text) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc::result_out_of_range) throw InputError(concat(flag, " ", quote(text), " is too large"));
-  if (error != std::errc() || end != text.end()) {
-    throw InputError(concat(flag, " ", quote(text), " is not a ",
-                            std::is_integral_v<Number> ? "whole number" : "number such as 2.5"));
-  }
-  return value;
-}
-
-template <typename Number = double>
-std::vector<Number> numbers_in(const std::string& flag, std::string text) {
-  for (char& c : text) c = c == ',' || c == '[' || c == ']' ? ' ' : c;
-  std::vector<Number> numbers;
-  std::istringstream words(text);
-  for (std::string word; words >> word;) numbers.push_back(number_in<Number>(flag, word));
-  if (numbers.empty())
-    throw InputError(concat(flag, " needs numbers, as in ", std::is_integral_v<Number> ? "28,29" : "1,0.75,0.4,0"));
-  return numbers;
-}
-
-// "12G" and "12GiB" are powers of two, and "12GB" is a power of ten.
-int64_t bytes_in(const std::string& flag, const std::string& text) {
-  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-  std::string unit = ascii_lowercase(text.substr(digits));
-  std::erase(unit, ' ');
-  const size_t power = unit.empty() || unit == "b" ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
-  const std::string ending = power == 0 ? unit : unit.substr(1);
-  const bool known_unit = ending.empty() || ending == "b" || (ending == "ib" && power > 0);
-  if (digits == 0 || !known_unit) {
-    throw InputError(concat(flag, " ", quote(text), " is not a size such as 12G, 12GB or 500MiB"));
-  }
-  const double bytes =
-      number_in<double>(flag, text.substr(0, digits)) * std::pow(ending == "b" ? 1000.0 : 1024.0, power);
-  return static_cast<int64_t>(std::min(bytes, 0x1p62));
-}
-
-int64_t seconds_in(const std::string& flag, const std::string& text) {
-  constexpr std::array<int64_t, 4> kSeconds{1, 60, 3600, 86400};
-  const size_t unit = text.size() < 2 ? std::string::npos : std::string_view("smhd").find(text.back());
-  if (unit == std::string::npos || text.find_first_not_of("0123456789") != text.size() - 1)
-    throw InputError(concat(flag, " ", quote(text), " is not a time such as 90s, 30m, 12h or 7d"));
-  const int count = number_in<int>(flag, text.substr(0, text.size() - 1));
-  if (count == 0) throw InputError(flag + " is 0, so no video could be fetched. Leave it out to keep them all");
-  return count * kSeconds[unit];
-}
-
-uint64_t seed_in(const std::string& flag, const std::string& text) {
-  if (!text.starts_with('-')) return number_in<uint64_t>(flag, text);
-  return number_in<int64_t>(flag, text) == 0 ? 0 : std::random_device()();
-}
-
-// FRAME:REST
-std::pair<int64_t, std::string> frame_and_rest_in(const std::string& flag, const std::string& text,
-                                                  const char* example) {
-  const size_t colon = text.find(':');
-  if (colon == std::string::npos || colon == 0 || text.find_first_not_of("0123456789") != colon)
-    throw InputError(
-        concat(flag, " ", quote(text), " must start with a frame's number and a colon, as in 48:", example));
-  return {number_in<int64_t>(flag, text.substr(0, colon)), text.substr(colon + 1)};
-}
 
 // Adds one command's flags, under headings.
 class Flags {
