@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "core/machine.h"
+#include "mpirun_output.h"
 
 namespace {
 
@@ -76,6 +77,7 @@ int main(int argc, char** argv) {
   // By default OpenMP's idle threads spin for milliseconds, and beside one busy program that makes small operations ten
   // times as slow. It reads this when the cpu module loads.
   if (mutoscope::environment_variable("OMP_WAIT_POLICY").empty()) setenv("GOMP_SPINCOUNT", "300", 0);
+  mutoscope::cli::StdoutAfterStderr ordered_output;
   std::unique_ptr<mutoscope::World> world;
   Outcome outcome = outcome_of([&] {
     world = mutoscope::World::join(Interruption().token());

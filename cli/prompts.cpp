@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
+#include "mpirun_output.h"
 #include "pipelines/downloads.h"
 #include "progress.h"
 #include "report.h"
@@ -72,6 +73,7 @@ std::string expanded_prompt(const Arguments& arguments, const Request& request, 
   std::ostream& out = arguments.json ? std::cerr : std::cout;
   if (arguments.leads() && arguments.dry_run) print_needs(out, result.report);
   if (arguments.leads()) out << result.text << '\n' << std::flush;
+  if (!arguments.json) let_mpirun_read_stdout();
   return arguments.dry_run ? request.prompt : result.text;
 }
 

@@ -1,0 +1,50 @@
+#include "mpirun_output.h"
+
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <iostream>
+#include <thread>
+
+#include "core/machine.h"
+
+namespace mutoscope::cli {
+namespace {
+
+constexpr double kPatience = 3;  // seconds; a script between mpirun and the program may never read
+
+bool under_mpirun() { return !environment_variable("OMPI_COMM_WORLD_SIZE").empty(); }
+
+bool has_unread_bytes(int descriptor) {
+  struct stat status{};
+  int count = 0;
+  return fstat(descriptor, &status) == 0 && S_ISFIFO(status.st_mode) && ioctl(descriptor, FIONREAD, &count) == 0 &&
+         count > 0;
+}
+
+}  // namespace
+
+StdoutAfterStderr::StdoutAfterStderr() {
+  if (!under_mpirun()) return;
+  std::cout.tie(&tied_);
+  std::cerr.tie(nullptr);  // or each of its writes, from any thread, would flush std::cout and so wait too
+}
+
+StdoutAfterStderr::~StdoutAfterStderr() { std::cout.tie(nullptr); }
+
+int StdoutAfterStderr::sync() {
+  const Stopwatch waited;
+  while (!gave_up_ && has_unread_bytes(STDERR_FILENO)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    gave_up_ = waited.seconds() > kPatience;
+  }
+  return 0;
+}
+
+void let_mpirun_read_stdout() {
+  if (under_mpirun()) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+}
+
+}  // namespace mutoscope::cli
