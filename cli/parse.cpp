@@ -342,6 +342,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   flags.number("--video-frames", request.frames, "the video's length");
   flags.path("-i,--init-img", request.init_image, "a picture to start from");
   flags.path("--end-img", request.end_image, "and one to end on");
+  flags.text("--fit", "HOW", request.fit, "crop (the default), pad or stretch a picture of another shape");
   add_sampling_flags(flags, request);
   add_ltx_flags(flags, arguments);
   add_chunk_flags(flags, arguments);

@@ -54,7 +54,8 @@ void check_limits(const Request& request, const Limits& limits) {
   check_limit("sigmas", "steps", length(request.sigmas) - 1, limits.steps, "--max-steps");
   check_limit("stage_two_sigmas", "steps", length(request.stage_two_sigmas) - 1, limits.steps, "--max-steps");
   check_limit("prompt", "bytes in its prompt", length(request.prompt), kMostPromptBytes);
-  check_limit("negative_prompt", "bytes in its negative prompt", length(request.negative_prompt), kMostPromptBytes);
+  check_limit("negative_prompt", "bytes in its negative prompt", length(request.negative_prompt.value_or("")),
+              kMostPromptBytes);
   check_limit("prompt_changes", "changes of prompt", length(request.prompt_changes), kMostPromptChanges);
 }
 

@@ -43,6 +43,7 @@ struct Options {
   std::string audio_vae;  ///< with the vocoder
   std::string llm;        ///< LTX's Gemma
   std::string embeddings_connectors;
+  std::string special_tokens;  ///< MAGI-1's special_tokens.npz, for quality and duration
 };
 
 struct Frame {
@@ -133,6 +134,8 @@ struct Report {
   int64_t peak_bytes = 0;  ///< the most that the process has held
   int64_t frames = 0;      ///< in the video, which for MAGI-1 may be more than `settings` asks for
   Cache cache;
+  /// One line that says what the model was taken for, and the main settings.
+  std::string summary;
 };
 
 struct Launch;

@@ -17,7 +17,8 @@ struct PromptChange {
 /// name. Each field is a flag of `mutoscope generate`, and messages call it by that flag.
 struct Request {
   std::string prompt;  ///< UTF-8
-  std::string negative_prompt;
+  /// Unset takes the model's own, and "" is none.
+  std::optional<std::string> negative_prompt;
 
   /// A size that the model can't make goes to the nearest that it can, with a note.
   std::optional<int64_t> width;
@@ -62,7 +63,9 @@ struct Request {
   /// Pictures to start from and, where the model can, to end on.
   std::string init_image;
   std::string end_image;
-  /// How hard LTX compresses them first, as H.264's constant rate factor. 0 leaves them as they are.
+  /// How a picture or clip of another shape than the video's is fitted: "crop" (the default), "pad" or "stretch".
+  std::optional<std::string> fit;
+  /// How hard LTX compresses pictures first, as H.264's constant rate factor. 0 leaves them as they are.
   std::optional<int64_t> image_crf;
   /// A video for MAGI-1 to continue.
   std::string prefix_video;

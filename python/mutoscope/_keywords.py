@@ -30,12 +30,13 @@ class Options(TypedDict, total=False):
     tokenizer: StrPath | None
     clip_vision: StrPath | None
     embeddings_connectors: StrPath | None
+    special_tokens: StrPath | None
 
 
 class Settings(TypedDict, total=False):
     """One video. Whatever is left out, or None, takes the model's own default."""
 
-    negative_prompt: str
+    negative_prompt: str | None
     width: int | None
     height: int | None
     frames: int | None
@@ -54,6 +55,7 @@ class Settings(TypedDict, total=False):
 
     init_image: StrPath | None
     end_image: StrPath | None
+    fit: Literal["crop", "pad", "stretch"] | None
     image_crf: int | None
     prefix_video: StrPath | None
     inputs: StrPath | None

@@ -16,7 +16,7 @@ void for_each_field(Options& options, const auto& visit) {
 #define FIELD(name) visit(#name, options.name)
   FIELD(model), FIELD(backend), FIELD(type), FIELD(threads), FIELD(max_memory), FIELD(keep_loaded), FIELD(adapter_mode);
   FIELD(diffusion_model), FIELD(config), FIELD(vae), FIELD(t5xxl), FIELD(tokenizer), FIELD(high_noise_diffusion_model);
-  FIELD(clip_vision), FIELD(audio_vae), FIELD(llm), FIELD(embeddings_connectors);
+  FIELD(clip_vision), FIELD(audio_vae), FIELD(llm), FIELD(embeddings_connectors), FIELD(special_tokens);
 #undef FIELD
 }
 
@@ -28,7 +28,7 @@ void for_each_field(Request& request, const auto& visit) {
   FIELD(audio_cfg_scale), FIELD(stg_scale), FIELD(stg_blocks), FIELD(modality_scale), FIELD(guidance_rescale);
   FIELD(upsampler), FIELD(stage_two_sigmas);
   FIELD(causal), FIELD(chunk_frames), FIELD(kv_window), FIELD(kv_sink), FIELD(kv_positions), FIELD(prompt_changes);
-  FIELD(init_image), FIELD(end_image), FIELD(image_crf), FIELD(prefix_video);
+  FIELD(init_image), FIELD(end_image), FIELD(fit), FIELD(image_crf), FIELD(prefix_video);
   FIELD(cache_mode), FIELD(cache_threshold), FIELD(cache_warmup), FIELD(kv_budget), FIELD(kv_queries);
   FIELD(inputs), FIELD(output);
 #undef FIELD

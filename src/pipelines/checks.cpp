@@ -113,7 +113,7 @@ size_t prompt_at(const Request& request, int64_t frame) {
 void refuse_guidance(Request& request, std::string_view model, const NoteSink& note) {
   if (within("--cfg-scale", request.cfg_scale.value_or(1), 0.0, 1e30) > 1)
     throw InputError(concat(model, " has its guidance built in. Leave out --cfg-scale"));
-  if (!request.negative_prompt.empty()) note(concat(model, " has no use for a negative prompt"));
+  if (!request.negative_prompt.value_or("").empty()) note(concat(model, " has no use for a negative prompt"));
   request.cfg_scale = 1;
 }
 

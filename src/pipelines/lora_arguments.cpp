@@ -116,7 +116,7 @@ std::vector<LoraArgument> take_lora_tags(std::string& prompt, const LoraFinder& 
 }
 
 void refuse_stray_lora_tags(const Request& request) {
-  if (request.negative_prompt.find(kOpening) != std::string::npos) {
+  if (request.negative_prompt.value_or("").find(kOpening) != std::string::npos) {
     throw InputError(
         "the negative prompt has a <lora:...> tag. Put it in the prompt, with a negative strength if you mean that");
   }

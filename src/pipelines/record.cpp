@@ -67,6 +67,7 @@ void for_each_setting(AnyRequest& request, const Visit& visit) {
   visit("prompt_changes", request.prompt_changes);
   visit("init_image", request.init_image);
   visit("end_image", request.end_image);
+  visit("fit", request.fit);
   visit("image_crf", request.image_crf);
   visit("prefix_video", request.prefix_video);
   visit("cache_mode", request.cache_mode);

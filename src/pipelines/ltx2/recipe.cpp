@@ -126,7 +126,7 @@ class LtxRecipe final : public Recipe {
     };
     std::vector prompts{read_prompt(request.prompt, "the prompt", "prompt")};
     if (settings.has_negative_prompt())
-      prompts.push_back(read_prompt(request.negative_prompt, "the negative prompt", "negative_prompt"));
+      prompts.push_back(read_prompt(request.negative_prompt.value_or(""), "the negative prompt", "negative_prompt"));
     return make_job(std::move(settings), std::move(prompts), given);
   }
 

@@ -48,7 +48,7 @@ void resolve_guidance(const Json& runtime, const NoteSink& note, Settings& setti
   const int64_t passes = runtime["cfg_number"].dimension();
   if (passes == 1) return refuse_guidance(request, "the distilled MAGI-1", note);
   if (passes != 3) runtime["cfg_number"].refuse("must be 1 or 3");
-  if (!request.negative_prompt.empty()) note("MAGI-1 has no use for a negative prompt");
+  if (!request.negative_prompt.value_or("").empty()) note("MAGI-1 has no use for a negative prompt");
   const std::vector<double> times = numbers_or(runtime["cfg_t_range"], {0, 0.0217, 0.1, 0.3, 0.999});
   const std::vector<double> history = numbers_or(runtime["prev_chunk_scales"], {1.5, 1.5, 1.5, 1, 1});
   const std::vector<double> text = numbers_or(runtime["text_scales"], {7.5, 7.5, 7.5, 0, 0});

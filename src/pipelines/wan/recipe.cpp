@@ -47,7 +47,8 @@ class WanRecipe final : public Recipe {
     };
     std::vector prompts{read_prompt(request.prompt, "the prompt", "prompt_embeds")};
     if (settings.is_guided())
-      prompts.push_back(read_prompt(request.negative_prompt, "the negative prompt", "negative_prompt_embeds"));
+      prompts.push_back(
+          read_prompt(request.negative_prompt.value_or(""), "the negative prompt", "negative_prompt_embeds"));
     for (const auto& [frame, text] : settings.request.prompt_changes)
       prompts.push_back(read_prompt(text, concat("the prompt at frame ", frame), ""));
     check_that_parts_fit(request, prompts);
