@@ -50,8 +50,8 @@ target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Thr
 target_compile_options(mutoscope PRIVATE -fno-semantic-interposition)
 set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_NO_DEBUG)
 # Plain loops over elements, which -O2 leaves scalar.
-set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/adapters/delta.cpp src/adapters/patching.cpp
-  PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/core/encoded.cpp src/adapters/delta.cpp
+  src/adapters/patching.cpp PROPERTIES COMPILE_OPTIONS -O3)
 include(cmake/embed.cmake)
 embed_folder(mutoscope demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo")
 embed_folder(mutoscope causal_demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo-causal")

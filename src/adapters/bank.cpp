@@ -11,7 +11,7 @@ namespace mutoscope {
 struct AdapterBank::Entry {
   struct Reach {
     bool reaches = false;
-    SideBranch branch;  // empty if it can only be fused
+    std::shared_ptr<SideFactors> factors;  // null if it can only be fused
   };
 
   std::vector<Applied> patches_on(const std::string& tensor, float strength) const {
@@ -22,6 +22,12 @@ struct AdapterBank::Entry {
     return applied;
   }
 
+  void release() const {
+    for (const Reach& reach : weights) {
+      if (reach.factors) reach.factors->release();
+    }
+  }
+
   Match match;
   File source;
   std::vector<Reach> weights;
@@ -29,26 +35,35 @@ struct AdapterBank::Entry {
 
 namespace {
 
+// Adds what a piece takes of a patch: its columns of down, and the rows of up that the two have in common.
+void add_tiles(const Piece& piece, const Patch& patch, SideFactors::Outline& outline) {
+  const Delta& delta = patch.change.delta;
+  const int64_t first_rank = std::ssize(outline.scales);
+  const Span ranks{0, delta.first.rank()};
+  for (int64_t column = 0; const Span& columns : piece.columns) {
+    outline.down.push_back({block_of(as_matrix(delta.first.down), ranks, columns), first_rank, column});
+    column += columns.count;
+  }
+  for (int64_t row = piece.destination; const Span& rows : piece.rows) {
+    const int64_t start = std::max(rows.start, patch.first_row);
+    const int64_t stop = std::min(rows.stop(), patch.first_row + patch.rows.count);
+    const Span own{patch.rows.start + start - patch.first_row, stop - start};
+    if (start < stop)
+      outline.up.push_back({block_of(as_matrix(delta.first.up), own, ranks), row + start - rows.start, first_rank});
+    row += rows.count;
+  }
+  outline.scales.insert(outline.scales.end(), ranks.count, delta.scale);
+}
+
 // The pieces' downs are stacked, and each up fills its own piece's rows, so that Q, K and V keep their own ranks.
-SideBranch side_branch_of(const AdapterBank::Entry& entry, const Declaration& weight, Backend& backend) {
-  std::vector<std::pair<const Piece*, Factors>> parts;
-  int64_t rank = 0;
+std::shared_ptr<SideFactors> side_factors_of(const AdapterBank::Entry& entry, const Declaration& weight, Ops& ops) {
+  SideFactors::Outline outline{entry.source};
   for (const Piece& piece : weight.layout) {
     const std::vector<Applied> patches = entry.patches_on(piece.name, 1);
-    if (!all_plain(patches)) return {};
-    if (patches.empty()) continue;
-    rank += parts.emplace_back(&piece, through_piece(stack(patches, piece.shape), piece)).second.rank();
+    if (!all_plain(patches)) return nullptr;
+    for (const Applied& applied : patches) add_tiles(piece, *applied.patch, outline);
   }
-  const Tensor up = Tensor::zeros({weight.shape[0], rank});
-  const Tensor down = Tensor::empty({rank, weight.shape[1]});
-  for (int64_t first = 0; const auto& [piece, factors] : parts) {
-    const int64_t last = first + factors.rank();
-    copy_elements(factors.up,
-                  up.slice(0, piece->destination, piece->destination + piece->row_count()).slice(1, first, last));
-    copy_elements(factors.down, down.slice(0, first, last));
-    first = last;
-  }
-  return {.down = backend.pack_matrix(down, weight.dtype), .up = backend.pack_matrix(up, weight.dtype)};
+  return std::make_shared<SideFactors>(ops, weight.shape, std::move(outline));
 }
 
 std::vector<PatchedRows> fuse(const WeightSet& weights, Layout layout, const std::vector<AdapterBank::Bound>& fused) {
@@ -85,9 +100,8 @@ std::shared_ptr<const AdapterBank::Entry> AdapterBank::prepare(const AdapterFile
     Entry::Reach& reach = entry->weights.emplace_back(std::ranges::any_of(
         declaration.layout, [&](const Piece& piece) { return entry->match.patches.contains(piece.name); }));
     if (reach.reaches && (mode_ == Mode::side_branch || weight.stays_quantized()) &&
-        declaration.form == Declaration::Form::matrix) {
-      reach.branch = side_branch_of(*entry, declaration, weights_.ops().backend());
-      entry->source.drop_pages();
+        declaration.form == Declaration::Form::matrix && !declaration.transform) {
+      reach.factors = side_factors_of(*entry, declaration, weights_.ops());
     }
   }
   return entry;
@@ -102,8 +116,30 @@ bool AdapterBank::bind(std::vector<Bound> bound) {
     attach(bound_);  // what is missing loads when it is next used
     throw;
   }
+  for (const Bound& old : bound_) {
+    if (std::ranges::count(bound, old.entry, &Bound::entry) == 0) old.entry->release();
+  }
   bound_ = std::move(bound);
   return true;
+}
+
+void AdapterBank::rest() {
+  for (const Bound& one : bound_) one.entry->release();
+}
+
+AdapterBank::Cost AdapterBank::cost_of(const Entry& entry) const {
+  // The checkpoint's values, their copy, the change, the sum, and what is packed of it.
+  constexpr int64_t kCopiesInRebuilding = 5;
+  Cost cost;
+  for (size_t i = 0; i < entry.weights.size(); ++i) {
+    const auto& [reaches, factors] = entry.weights[i];
+    const Weight& weight = weights_.all()[i];
+    if (factors) cost.resident += factors->bytes();
+    if (!reaches || factors || !weight.stays_quantized()) continue;
+    const int64_t in_f32 = element_count(weight.declaration().shape) * size_of(DType::f32);
+    cost.passing = std::max(cost.passing, kCopiesInRebuilding * in_f32);
+  }
+  return cost;
 }
 
 std::vector<Weight*> AdapterBank::attach(const std::vector<Bound>& bound) {
@@ -116,9 +152,8 @@ std::vector<Weight*> AdapterBank::attach(const std::vector<Bound>& bound) {
                          [i](const Bound& one) { return one.entry->weights[i].reaches; });
     // A DoRA sees the weight as earlier adapters left it, so if one is fused, all are.
     weight.side_branches.clear();
-    if (std::ranges::all_of(fused, [i](const Bound& one) { return one.entry->weights[i].branch.up != nullptr; })) {
-      for (const auto& [entry, strength] : fused)
-        weight.side_branches.emplace_back(entry->weights[i].branch).strength = strength;
+    if (std::ranges::all_of(fused, [i](const Bound& one) { return one.entry->weights[i].factors != nullptr; })) {
+      for (const auto& [entry, strength] : fused) weight.side_branches.push_back({entry->weights[i].factors, strength});
       fused.clear();
     }
     if (fused == fused_[i]) continue;

@@ -24,13 +24,22 @@ class AdapterBank {
     bool operator==(const Bound&) const = default;
   };
 
+  // The memory that an adapter takes while it is bound and its network runs, beyond a copy of its file.
+  struct Cost {
+    int64_t resident = 0;  // its side branches
+    int64_t passing = 0;   // while a quantised weight is rebuilt for one product
+  };
+
   AdapterBank(WeightSet& weights, Mode mode);
 
-  // Does all the checking, and changes no weight.
+  // Does all the checking. It changes no weight, and reads no factor.
   std::shared_ptr<const Entry> prepare(const AdapterFile& adapter, Match match) const;
   // Makes these the bound adapters, in this order, and says whether that is a change. A fused weight is always rebuilt
   // from the checkpoint, so unbinding restores its exact bits. If this throws, what was bound before still is.
   bool bind(std::vector<Bound> bound);
+  // Frees the side branches, which come back when the network next runs.
+  void rest();
+  Cost cost_of(const Entry& entry) const;
 
  private:
   // Returns the weights that were loaded and must be again.

@@ -5,7 +5,6 @@
 
 #include "backends/eight_bit.h"
 #include "core/machine.h"
-#include "core/quantized.h"
 
 namespace mutoscope {
 
@@ -29,13 +28,10 @@ int64_t SplitRope::unrotated_pairs(int64_t head, int64_t pairs_per_head) const {
   return std::clamp<int64_t>(padded_again ? pad : pad - index * pairs_per_head, 0, pairs_per_head);
 }
 
-void decode_row(const EncodedPart& part, int64_t row, std::span<float> values) {
-  quantized::decode(part.blocks.row(row), part.dtype, part.skipped, std::ssize(values), values.data());
-  if (part.row_factors) {
-    for (const float factor = part.row_factors.floats()[row]; float& value : values) value *= factor;
-  }
-  if (part.column_factors)
-    std::ranges::transform(values, part.column_factors.floats(), values.begin(), std::multiplies());
+Shape shape_of(std::span<const EncodedPart> parts) {
+  int64_t rows = 0;
+  for (const EncodedPart& part : parts) rows += part.rows();
+  return {rows, parts[0].codes_in_a_row()};
 }
 
 int64_t Backend::available_bytes() const { return available_memory(); }
@@ -65,6 +61,10 @@ Tensor Backend::download(const Tensor& x, DType dtype) {
 }
 
 std::unique_ptr<Packed> Backend::pack_eight_bit(const Tensor& /*matrix*/, DType /*format*/, DType /*dtype*/) {
+  throw std::logic_error(name() + " has no 8-bit products");
+}
+
+std::unique_ptr<EightBitMatrix> Backend::pack_integers(std::span<const EncodedPart> /*parts*/, DType /*dtype*/) {
   throw std::logic_error(name() + " has no 8-bit products");
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -9,7 +10,7 @@
 #include <vector>
 
 #include "backends/activation.h"
-#include "core/tensor.h"
+#include "core/encoded.h"
 
 namespace mutoscope {
 
@@ -42,6 +43,15 @@ struct EightBitMatrix final : Packed {
   DType format;  // i8 or f8_e4m3
   Tensor values;
   Tensor scales;  // f32 [out], unless the back end keeps them among the values
+
+  // How the input meets integers that are a file's own.
+  struct Stored {
+    int64_t rotation;
+    // A rank's share may start or end within a rotation. The input then lies after `skipped` zeros in `width` columns.
+    int64_t skipped;
+    int64_t width;
+  };
+  std::optional<Stored> stored;
 };
 
 // Consecutive rows of a weight with adapters in it: base + up * down, rounded once. All are on the host.
@@ -51,18 +61,8 @@ struct PatchedRows {
   Tensor down;  // f32 [rank, in]
 };
 
-// A rectangle of a weight, held as it is in its file.
-struct EncodedPart {
-  Tensor blocks;  // u8 [rows, bytes]: whole blocks of `dtype`
-  DType dtype;
-  int64_t skipped;  // elements at the start of each row, which are not part of it
-  // Optional, f32 [rows] and [columns]. The values are multiplied by the one and then by the other.
-  Tensor row_factors;
-  Tensor column_factors;
-};
-
-// For a part on the host.
-void decode_row(const EncodedPart& part, int64_t row, std::span<float> values);
+// [all their rows, the codes in a row]
+Shape shape_of(std::span<const EncodedPart> parts);
 
 // A further product, such as a LoRA's second half, that is summed with a linear layer's own.
 struct Term {
@@ -215,6 +215,8 @@ class Backend {
   virtual std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) { return pack_matrix(matrix, matrix.dtype()); }
   // The matrix has contiguous rows, and is on the host or the device. The back end `multiplies` the format.
   virtual std::unique_ptr<Packed> pack_eight_bit(const Tensor& matrix, DType format, DType dtype);
+  // Stacks the rows of parts on the device, whose integers are not rounded again. Its shape has all of their columns.
+  virtual std::unique_ptr<EightBitMatrix> pack_integers(std::span<const EncodedPart> parts, DType dtype);
   virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
   // Equal matrices [out, in], as one weight [matrices, out, in].
   virtual std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype);

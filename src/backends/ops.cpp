@@ -52,6 +52,17 @@ class Arguments {
     optional_rows("bias", norm.bias, {width});
   }
 
+  void part(const EncodedPart& part, int64_t columns) const {
+    require((is_quantized(part.dtype) || part.dtype == DType::i8) && part.codes.dtype() == DType::u8,
+            "the part must be quantised");
+    const int64_t codes = part.codes_in_a_row();
+    require(part.skipped >= 0 && part.skipped + columns <= codes, "the codes must cover the columns");
+    require(codes % part.group == 0 && codes % part.rotation == 0, "the codes must be whole groups and rotations");
+    optional_rows("levels", part.levels, {part.top_bits ? 64 : 16});
+    optional_rows("row_factors", part.row_factors, {part.rows()});
+    optional_rows("column_factors", part.column_factors, {columns});
+  }
+
  private:
   const char* operation_;
 };
@@ -122,6 +133,19 @@ void Ops::copy(const Tensor& x, const Tensor& y) {
   run("copy", y, 0, [&] { backend_->copy(x, y); });
 }
 
+void Ops::clear(const Tensor& y) {
+  if (!zero_) zero_ = constant({1}, 0);
+  copy(zero_.broadcast(y.shape()), y);
+}
+
+Tensor Ops::between_zeros(const Tensor& x, int64_t skipped, int64_t width) {
+  Tensor wide = empty({x.size(0), width}, x.dtype());
+  clear(wide.slice(1, 0, skipped));
+  copy(x, wide.slice(1, skipped, skipped + x.size(1)));
+  clear(wide.slice(1, skipped + x.size(1), width));
+  return wide;
+}
+
 Tensor Ops::contiguous(const Tensor& x, DType dtype) {
   Tensor y = empty(x.shape(), dtype);
   copy(x, y);
@@ -130,13 +154,26 @@ Tensor Ops::contiguous(const Tensor& x, DType dtype) {
 
 void Ops::dequantize(const EncodedPart& part, const Tensor& y) {
   const Arguments check("dequantize");
-  check.require(is_quantized(part.dtype) && part.blocks.dtype() == DType::u8, "the part must be quantised");
-  check.rows("y", y, {part.blocks.size(0), -1});
-  const int64_t held = part.blocks.size(1) / size_of(part.dtype) * block_length_of(part.dtype);
-  check.require(part.skipped >= 0 && part.skipped + y.size(1) <= held, "the blocks must cover the columns");
-  check.optional_rows("row_factors", part.row_factors, {y.size(0)});
-  check.optional_rows("column_factors", part.column_factors, {y.size(1)});
+  check.rows("y", y, {part.rows(), -1});
+  check.part(part, y.size(1));
   run("dequantize", y, 0, [&] { backend_->dequantize(part, y); });
+}
+
+std::unique_ptr<Packed> Ops::pack_integers(std::span<const EncodedPart> parts, int64_t columns, DType dtype) {
+  const Arguments check("pack_integers");
+  const EightBitMatrix::Stored stored{parts[0].rotation, parts[0].skipped, parts[0].codes_in_a_row()};
+  for (const EncodedPart& part : parts) {
+    check.part(part, columns);
+    check.require(part.is_integer() && part.row_factors && !part.column_factors,
+                  "a part must be int8 with row factors");
+    check.require(
+        part.rotation == stored.rotation && part.skipped == stored.skipped && part.codes_in_a_row() == stored.width,
+        "the parts must be rotated alike");
+  }
+  std::unique_ptr<EightBitMatrix> matrix = backend_->pack_integers(parts, dtype);
+  matrix->shape[1] = columns;
+  matrix->stored = stored;
+  return matrix;
 }
 
 void Ops::add(const Tensor& a, const Tensor& b, const Tensor& y) {
@@ -201,10 +238,12 @@ void Ops::linear(const Tensor& x, const Packed& matrix, Epilogue epilogue, const
                   "a term's matrix must be [out, rank], in the type of the first");
     depth += term.x.size(1);
   }
-  const bool rounds = dynamic_cast<const EightBitMatrix*>(&matrix) != nullptr;
-  check.require(!rounds || in <= eight_bit::kMostDepth, "the rows are too long for 8 bits");
-  run(rounds ? "linear_8bit" : "linear", y, product({2, x.size(0), depth, out}),
-      [&] { backend_->linear(x, matrix, epilogue, y); });
+  const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
+  check.require(rounded == nullptr || in <= eight_bit::kMostDepth, "the rows are too long for 8 bits");
+  const auto stored = rounded != nullptr ? rounded->stored : std::nullopt;
+  const Tensor input = stored && stored->width > in ? between_zeros(x, stored->skipped, stored->width) : x;
+  run(rounded != nullptr ? "linear_8bit" : "linear", y, product({2, x.size(0), depth, out}),
+      [&] { backend_->linear(input, matrix, epilogue, y); });
 }
 
 void Ops::grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,

@@ -53,11 +53,14 @@ class Ops {
 
   // Converts the type if need be.
   void copy(const Tensor& x, const Tensor& y);
+  void clear(const Tensor& y);
   Tensor contiguous(const Tensor& x, DType dtype);
   // Contiguous and of the large products' type. It is `x` itself if that will do.
   Tensor operand(const Tensor& x) { return x.dtype() == type_ && x.is_contiguous() ? x : contiguous(x, type_); }
   // Into y [rows, columns]. The part is quantised, and on the device.
   void dequantize(const EncodedPart& part, const Tensor& y);
+  // A matrix [all the parts' rows, columns] of their own integers, for inputs of `dtype`. They are rotated alike.
+  std::unique_ptr<Packed> pack_integers(std::span<const EncodedPart> parts, int64_t columns, DType dtype);
   // `b` is broadcast. `y` may be `a`.
   void add(const Tensor& a, const Tensor& b, const Tensor& y);
   Tensor add(const Tensor& a, const Tensor& b);
@@ -102,11 +105,13 @@ class Ops {
   void split_rope(const Tensor& x, const SplitRope& options);
 
  private:
+  Tensor between_zeros(const Tensor& x, int64_t skipped, int64_t width);
   void run(const char* name, const Tensor& result, double flops, const std::function<void()>& operation);
 
   std::unique_ptr<Backend> backend_;
   DType type_;
   std::optional<DType> eight_bit_;
+  Tensor zero_;  // on the device, once it is needed
   std::stop_token stop_;
   std::map<std::string, Tally> tallies_;
 };

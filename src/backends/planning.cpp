@@ -28,6 +28,12 @@ std::unique_ptr<Packed> PlanningBackend::pack_eight_bit(const Tensor& matrix, DT
                                           allocate({EightBitMatrix::bytes_for(matrix.shape())}, DType::u8));
 }
 
+std::unique_ptr<EightBitMatrix> PlanningBackend::pack_integers(std::span<const EncodedPart> parts, DType dtype) {
+  const Shape shape = shape_of(parts);
+  return std::make_unique<EightBitMatrix>(shape, dtype, DType::i8,
+                                          allocate({EightBitMatrix::bytes_for(shape)}, DType::u8));
+}
+
 std::unique_ptr<Packed> PlanningBackend::pack_filter(const Tensor& host, DType dtype) {
   return std::make_unique<PackedTensor>(host.shape(), dtype, allocate(host.shape(), target_.held_filter_type(dtype)));
 }

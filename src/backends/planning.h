@@ -23,6 +23,7 @@ class PlanningBackend final : public Backend {
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override;
   std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) override;
   std::unique_ptr<Packed> pack_eight_bit(const Tensor& matrix, DType format, DType dtype) override;
+  std::unique_ptr<EightBitMatrix> pack_integers(std::span<const EncodedPart> parts, DType dtype) override;
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override;
 
   void copy(const Tensor&, const Tensor&) override {}

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <stdexcept>
 
 #include "core/quantized.h"
@@ -22,19 +21,42 @@ struct Description {
 };
 
 // In the order of DType.
-constexpr std::array<Description, 26> kTypes{
-    {{"f32", "F32", 4},          {"f16", "F16", 2},          {"bf16", "BF16", 2},        {"f64", "F64", 8},
-     {"fp8 E4M3", "F8_E4M3", 1}, {"fp8 E5M2", "F8_E5M2", 1}, {"fp8 E8M0", "F8_E8M0", 1}, {"i8", "I8", 1},
-     {"i16", "I16", 2},          {"i32", "I32", 4},          {"i64", "I64", 8},          {"u8", "U8", 1},
-     {"u16", "U16", 2},          {"u32", "U32", 4},          {"u64", "U64", 8},          {"bool", "BOOL", 1},
-     {"Q4_0", "Q4_0", 18, 32},   {"Q4_1", "Q4_1", 20, 32},   {"Q5_0", "Q5_0", 22, 32},   {"Q5_1", "Q5_1", 24, 32},
-     {"Q8_0", "Q8_0", 34, 32},   {"Q2_K", "Q2_K", 84, 256},  {"Q3_K", "Q3_K", 110, 256}, {"Q4_K", "Q4_K", 144, 256},
-     {"Q5_K", "Q5_K", 176, 256}, {"Q6_K", "Q6_K", 210, 256}}};
-
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr std::array<Description, 32> kTypes{{{"f32", "F32", 4},
+                                              {"f16", "F16", 2},
+                                              {"bf16", "BF16", 2},
+                                              {"f64", "F64", 8},
+                                              {"fp8 E4M3", "F8_E4M3", 1},
+                                              {"fp8 E5M2", "F8_E5M2", 1},
+                                              {"fp8 E8M0", "F8_E8M0", 1},
+                                              {"i8", "I8", 1},
+                                              {"i16", "I16", 2},
+                                              {"i32", "I32", 4},
+                                              {"i64", "I64", 8},
+                                              {"u8", "U8", 1},
+                                              {"u16", "U16", 2},
+                                              {"u32", "U32", 4},
+                                              {"u64", "U64", 8},
+                                              {"bool", "BOOL", 1},
+                                              {"Q4_0", "Q4_0", 18, 32},
+                                              {"Q4_1", "Q4_1", 20, 32},
+                                              {"Q5_0", "Q5_0", 22, 32},
+                                              {"Q5_1", "Q5_1", 24, 32},
+                                              {"Q8_0", "Q8_0", 34, 32},
+                                              {"Q2_K", "Q2_K", 84, 256},
+                                              {"Q3_K", "Q3_K", 110, 256},
+                                              {"Q4_K", "Q4_K", 144, 256},
+                                              {"Q5_K", "Q5_K", 176, 256},
+                                              {"Q6_K", "Q6_K", 210, 256},
+                                              {"IQ4_NL", "IQ4_NL", 18, 32},
+                                              {"IQ4_XS", "IQ4_XS", 136, 256},
+                                              {"fp4", "", 1, 2},
+                                              {"i4", "", 1, 2},
+                                              {"u4", "", 1, 2},
+                                              {"u6", "", 3, 4}}};
 
 using quantized::from_e4m3;
 using quantized::from_e5m2;
+using quantized::from_e8m0;
 using quantized::from_f16;
 
 // The nearest fp8 with this many bits of fraction and this bias. What is too large becomes `overflow`.
@@ -47,8 +69,6 @@ uint8_t to_fp8(float value, int fraction_bits, int bias, int overflow) {
   const int magnitude = std::min(((exponent + bias - 1) << fraction_bits) + steps, overflow);
   return static_cast<uint8_t>(magnitude | (std::signbit(value) ? 0x80 : 0));
 }
-
-float from_e8m0(uint8_t bits) { return bits == 0xff ? kNan : std::ldexp(1.0F, bits - 127); }
 
 template <typename Stored>
 float cast(Stored value) {

@@ -8,7 +8,8 @@
 
 namespace mutoscope {
 
-// Every type that a safetensors file can hold, and then GGUF's quantised ones. Back ends compute with the first three.
+// Every type that a safetensors file can hold, then GGUF's quantised ones, and then ComfyUI's codes of under 8 bits.
+// Back ends compute with the first three.
 enum class DType : uint8_t {
   f32,
   f16,
@@ -35,7 +36,13 @@ enum class DType : uint8_t {
   q3_k,
   q4_k,
   q5_k,
-  q6_k
+  q6_k,
+  iq4_nl,
+  iq4_xs,
+  e2m1,  // two to a byte, the first in the high nibble
+  i4,    // these three have the first in the low nibble
+  u4,
+  u6
 };
 
 // Of an element or, for a blocked type, of a block.
@@ -54,7 +61,7 @@ constexpr bool is_compute_type(DType dtype) {
 
 constexpr bool is_integer(DType dtype) { return dtype >= DType::i8 && dtype <= DType::boolean; }
 
-// Its elements share scales, so no Tensor has this type: see core/quantized.h.
+// Its elements share scales or bytes, so no Tensor has this type: see core/quantized.h.
 constexpr bool is_blocked(DType dtype) { return dtype >= DType::q4_0; }
 
 constexpr bool is_quantized(DType dtype) {

@@ -20,6 +20,13 @@ std::string to_string(const Shape& shape);
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
+struct Span {
+  int64_t start;
+  int64_t count;
+
+  int64_t stop() const { return start + count; }
+};
+
 // Memory on a device is not the host's to read. A back end that works in the host's memory has none.
 enum class Place : uint8_t { host, device };
 
@@ -85,6 +92,10 @@ class Tensor {
   Place place_ = Place::host;
   bool present_ = false;
 };
+
+inline Tensor block_of(const Tensor& matrix, Span rows, Span columns) {
+  return matrix.slice(0, rows.start, rows.stop()).slice(1, columns.start, columns.stop());
+}
 
 // These work on host tensors of any strides, in plain scalar code.
 void copy_elements(const Tensor& from, const Tensor& to);

@@ -6,7 +6,7 @@
 #include "formats/compressed.h"
 #include "formats/gguf.h"
 #include "formats/json.h"
-#include "formats/scaled_fp8.h"
+#include "formats/quantized_layers.h"
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
 

@@ -9,7 +9,7 @@
 namespace mutoscope {
 
 // The tensors of one network, from one file or from shards, in safetensors, perhaps compressed by zstd, in GGUF, or as
-// torch.save writes them. The scales of fp8 weights are part of those, and no tensors of their own.
+// torch.save writes them. The scales of quantised weights are part of those, and no tensors of their own.
 struct Checkpoint {
   std::string name;  // what messages call it
   std::map<std::string, StoredTensor> tensors;

@@ -16,11 +16,19 @@ constexpr uint32_t kArray = 9;
 constexpr uint64_t kMostValues = 1 << 23;
 
 std::optional<DType> type_numbered(uint32_t number) {
-  const std::map<uint32_t, DType> types{
-      {0, DType::f32},  {1, DType::f16},   {2, DType::q4_0},  {3, DType::q4_1},  {6, DType::q5_0},  {7, DType::q5_1},
-      {8, DType::q8_0}, {10, DType::q2_k}, {11, DType::q3_k}, {12, DType::q4_k}, {13, DType::q5_k}, {14, DType::q6_k},
-      {24, DType::i8},  {25, DType::i16},  {26, DType::i32},  {27, DType::i64},  {28, DType::f64},  {30, DType::bf16}};
+  const std::map<uint32_t, DType> types{{0, DType::f32},     {1, DType::f16},     {2, DType::q4_0},  {3, DType::q4_1},
+                                        {6, DType::q5_0},    {7, DType::q5_1},    {8, DType::q8_0},  {10, DType::q2_k},
+                                        {11, DType::q3_k},   {12, DType::q4_k},   {13, DType::q5_k}, {14, DType::q6_k},
+                                        {20, DType::iq4_nl}, {23, DType::iq4_xs}, {24, DType::i8},   {25, DType::i16},
+                                        {26, DType::i32},    {27, DType::i64},    {28, DType::f64},  {30, DType::bf16}};
   return types.contains(number) ? std::optional(types.at(number)) : std::nullopt;
+}
+
+std::string name_of_unread_type(uint32_t number) {
+  const std::map<uint32_t, std::string> names{
+      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {21, "IQ3_S"},
+      {22, "IQ2_S"}, {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {39, "MXFP4"},   {40, "NVFP4"}, {41, "Q1_0"}};
+  return names.contains(number) ? names.at(number) : std::to_string(number);
 }
 
 // -1 if that is absurd.
@@ -88,8 +96,8 @@ class Reader {
     const auto type = number<uint32_t>();
     const std::optional<DType> dtype = type_numbered(type);
     if (!dtype) {
-      file_.refuse(concat(quote(name), " has GGUF's type ", type, ", which is not supported (the IQ types are not). ",
-                          "Use a Q2_K to Q6_K, Q4_0 to Q8_0, F16 or BF16 file"));
+      file_.refuse(concat(quote(name), " has GGUF's type ", name_of_unread_type(type), ", which is not supported. ",
+                          "Use a Q2_K to Q6_K, Q4_0 to Q8_0, IQ4_NL, IQ4_XS, F16 or BF16 file"));
     }
     if (checked_count(shape) < 0 || (shape.empty() ? 1 : shape.back()) % block_length_of(*dtype) != 0)
       refuse(concat(quote(name), " is ", name_of(*dtype), " with the shape ", to_string(shape)));

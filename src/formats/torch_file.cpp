@@ -94,8 +94,8 @@ const Value* state_dict_in(const Value& root, const File& file) {
     if (found != nullptr && holds_tensors(*found)) return found;
     known += concat(known.empty() ? "" : ", ", key);
   }
-  file.refuse(concat("has no named tensors at its top level, nor under ", known,
-                     count > 0 ? concat(". Its first key is ", quote(root.items[0]->text)) : "",
+  file.refuse(concat("is a torch pickle with no state dict in it: it has no named tensors at its top level, nor under ",
+                     known, count > 0 ? concat(". Its first key is ", quote(root.items[0]->text)) : "",
                      ". Save the state dict alone"));
 }
 

@@ -9,16 +9,6 @@
 namespace mutoscope {
 namespace {
 
-Weight& stack_of(const Scope& experts, int64_t count, const char* name, const Share& in, const Share& out) {
-  Layout layout;
-  for (int64_t expert = 0; expert < count; ++expert)
-    layout.push_back(Piece::shared((experts / expert / name / "weight").name(), out, in, expert * out.count));
-  return experts.weights().declare({.layout = layout,
-                                    .shape = {count, out.count, in.count},
-                                    .form = Declaration::Form::stack,
-                                    .dtype = experts.ops().type()});
-}
-
 // The softmax, but for its divisor.
 std::vector<float> exponentials(const Tensor& logits) {
   if (logits.is_placeholder()) return std::vector<float>(logits.count(), 1);
@@ -32,14 +22,50 @@ std::vector<float> exponentials(const Tensor& logits) {
 
 }  // namespace
 
+ExpertMatrices::ExpertMatrices(const Scope& experts, int64_t count, const char* name, const Share& in, const Share& out)
+    : ops_(&experts.ops()), out_(out.count) {
+  WeightSet& weights = experts.weights();
+  Layout layout;
+  for (int64_t expert = 0; expert < count; ++expert) {
+    layout.push_back(Piece::shared((experts / expert / name / "weight").name(), out, in, expert * out.count));
+    weights.claim(layout.back());
+  }
+  if (!weights.checkpoint().tensors.at(layout[0].name).is_quantized()) {
+    stack_ = &weights.declare({layout, {count, out.count, in.count}, Declaration::Form::stack, ops_->type()});
+    return;
+  }
+  for (Piece& piece : layout) {
+    piece.destination = 0;
+    quantized_.push_back(&weights.declare({.layout = {piece},
+                                           .shape = {out.count, in.count},
+                                           .form = Declaration::Form::matrix,
+                                           .dtype = ops_->type(),
+                                           .sensitive = true}));
+  }
+}
+
+Tensor ExpertMatrices::operator()(const Tensor& x, Groups groups, const Epilogue& epilogue, DType dtype) const {
+  Tensor y = ops_->empty({x.size(0), out_}, dtype);
+  if (stack_ != nullptr) {
+    ops_->grouped_linear(x, stack_->packed(), groups, epilogue, y);
+    return y;
+  }
+  for (const Segment& group : groups) {
+    const auto rows_of = [&group](const Tensor& all) { return all ? all.slice(0, group.start, group.stop) : all; };
+    ops_->linear(rows_of(x), *quantized_[group.row]->matrix(),
+                 {.activation = epilogue.activation, .gate = rows_of(epilogue.gate)}, rows_of(y));
+  }
+  return y;
+}
+
 MixtureOfExperts::MixtureOfExperts(const Scope& scope, int64_t width, const ExpertsShape& shape)
     : weights_(&scope.weights()),
       shape_(shape),
       hidden_(scope.channels(shape.hidden)),
       router_(scope / "gate", width, shape.count, {.bias = false, .sensitive = true}),
-      gate_(&stack_of(scope / "experts", shape.count, "gate_proj", width, hidden_)),
-      up_(&stack_of(scope / "experts", shape.count, "up_proj", width, hidden_)),
-      down_(&stack_of(scope / "experts", shape.count, "down_proj", hidden_, width)) {}
+      gate_(scope / "experts", shape.count, "gate_proj", width, hidden_),
+      up_(scope / "experts", shape.count, "up_proj", width, hidden_),
+      down_(scope / "experts", shape.count, "down_proj", hidden_, width) {}
 
 Tensor MixtureOfExperts::operator()(const Tensor& x) const {
   Ops& ops = weights_->ops();
@@ -53,13 +79,8 @@ Tensor MixtureOfExperts::operator()(const Tensor& x) const {
     ops.copy(x[routes[row].token], inputs[row]);
   }
 
-  const auto product = [&](const Tensor& input, Weight& stack, const Epilogue& epilogue, DType dtype) {
-    Tensor y = ops.empty({rows, stack.declaration().shape[1]}, dtype);
-    ops.grouped_linear(input, stack.packed(), groups, epilogue, y);
-    return y;
-  };
-  const Epilogue swiglu{.activation = Activation::silu, .gate = product(inputs, *up_, {}, ops.type())};
-  const Tensor outputs = product(product(inputs, *gate_, swiglu, ops.type()), *down_, {}, DType::f32);
+  const Epilogue swiglu{.activation = Activation::silu, .gate = up_(inputs, groups, {}, ops.type())};
+  const Tensor outputs = down_(gate_(inputs, groups, swiglu, ops.type()), groups, {}, DType::f32);
 
   const Tensor weights = ops.table(
       {rows, 1}, [&](std::span<float> values) { std::ranges::transform(routes, values.begin(), &Route::weight); });

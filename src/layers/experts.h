@@ -11,6 +11,22 @@ struct ExpertsShape {
   bool normalizes;  // the chosen ones' weights to a sum of 1
 };
 
+// The same matrix of every expert. Plain ones are one weight, whose groups are multiplied at once. Quantised ones stay
+// so, and only those that some token has chosen are decoded.
+class ExpertMatrices {
+ public:
+  ExpertMatrices(const Scope& experts, int64_t count, const char* name, const Share& in, const Share& out);
+
+  // x [rows, in] to [rows, out]. The epilogue has only an activation and a gate.
+  Tensor operator()(const Tensor& x, Groups groups, const Epilogue& epilogue, DType dtype) const;
+
+ private:
+  Ops* ops_;
+  int64_t out_;
+  Weight* stack_ = nullptr;
+  std::vector<Weight*> quantized_;
+};
+
 // A mixture of SwiGLU feed-forwards, under transformers' names. Every rank holds the same hidden channels of each.
 class MixtureOfExperts {
  public:
@@ -33,9 +49,9 @@ class MixtureOfExperts {
   ExpertsShape shape_;
   Share hidden_;
   Linear router_;
-  Weight* gate_;
-  Weight* up_;
-  Weight* down_;
+  ExpertMatrices gate_;
+  ExpertMatrices up_;
+  ExpertMatrices down_;
 };
 
 }  // namespace mutoscope

@@ -59,12 +59,12 @@ void Linear::multiply(const Tensor& x, Epilogue epilogue, const Tensor& y) const
   const std::shared_ptr<const Packed> held = hold();
   const Packed& matrix = *held;
   const Tensor input = x.dtype() == matrix.dtype ? x : ops_->contiguous(x, matrix.dtype);
-  for (SideBranch& branch : matrix_->side_branches) {
-    const int64_t rank = branch.down->shape[0];
-    if (!branch.gate) branch.gate = ops_->constant({rank}, branch.strength);
-    const Tensor narrow = ops_->empty({x.size(0), rank}, matrix.dtype);
-    ops_->linear(input, *branch.down, {.gate = branch.gate}, narrow);
-    epilogue.terms.push_back({narrow, branch.up.get()});
+  std::vector<std::unique_ptr<Packed>> ups;
+  for (auto& [factors, strength, gate] : matrix_->side_branches) {
+    if (!gate) gate = factors->gate(strength);
+    const Tensor narrow = ops_->empty({x.size(0), factors->rank()}, matrix.dtype);
+    ops_->linear(input, *factors->down(matrix.dtype), {.gate = gate}, narrow);
+    epilogue.terms.push_back({narrow, ups.emplace_back(factors->up(matrix.dtype)).get()});
   }
   ops_->linear(input, matrix, std::move(epilogue), y);
 }

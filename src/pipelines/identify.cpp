@@ -33,13 +33,14 @@ std::string short_count(double count) {
 
 // "1.42B parameters in bf16 and f32, 2.8 GB", with the commonest type first.
 std::string storage_of(const Checkpoint& weights) {
-  std::map<std::string_view, double> by_type;
+  std::map<std::string, double> by_type;
   double parameters = 0;
   double bytes = 0;
   for (const auto& [name, tensor] : weights.tensors) {
-    by_type[name_of(tensor.dtype)] += static_cast<double>(element_count(tensor.shape));
+    by_type[tensor.format_name()] += static_cast<double>(element_count(tensor.shape));
     parameters += static_cast<double>(element_count(tensor.shape));
-    bytes += static_cast<double>(tensor.bytes());
+    bytes += static_cast<double>(tensor.bytes() +
+                                 (tensor.scales && tensor.scales->groups ? tensor.scales->groups->bytes() : 0));
   }
   std::vector<std::pair<std::string_view, double>> types(by_type.begin(), by_type.end());
   std::ranges::stable_sort(types, std::greater(), [](const auto& type) { return type.second; });

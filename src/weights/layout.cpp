@@ -14,10 +14,6 @@ int64_t total_of(const std::vector<Span>& runs) {
   return count;
 }
 
-Tensor block_of(const Tensor& matrix, const Span& rows, const Span& columns) {
-  return matrix.slice(0, rows.start, rows.start + rows.count).slice(1, columns.start, columns.start + columns.count);
-}
-
 bool is_aligned(const Tensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) == 0;
 }

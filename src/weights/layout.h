@@ -9,11 +9,6 @@
 
 namespace mutoscope {
 
-struct Span {
-  int64_t start;
-  int64_t count;
-};
-
 // Part of one checkpoint tensor, and where it goes in a resident weight. Tensors count as matrices: the first axis
 // gives the rows and all the others the columns, so a bias takes the same rows as its matrix.
 struct Piece {

@@ -1,71 +1,87 @@
 #include "weights/quantized_matrix.h"
 
+#include <algorithm>
+
 namespace mutoscope {
 namespace {
 
-// The bytes of the whole blocks that cover some columns.
-Span bytes_over(const Span& columns, DType dtype) {
-  const int64_t first = columns.start / block_length_of(dtype);
-  const int64_t end = ceil_div(columns.start + columns.count, block_length_of(dtype));
-  return {first * size_of(dtype), (end - first) * size_of(dtype)};
+bool rounds_input_alike(const EncodedPart& a, const EncodedPart& b) {
+  return a.rotation == b.rotation && a.skipped == b.skipped && a.codes_in_a_row() == b.codes_in_a_row();
 }
 
-Tensor within(const Tensor& tensor, int axis, const Span& span) {
-  return tensor.slice(axis, span.start, span.start + span.count);
+EncodedPart on_device(EncodedPart part, Ops& ops, QuantizedMatrix::Life life) {
+  const bool borrows = life == QuantizedMatrix::Life::brief && ops.backend().place() == Place::host;
+  for (Tensor* held :
+       {&part.codes, &part.top_bits, &part.levels, &part.group_scales, &part.row_factors, &part.column_factors}) {
+    if (*held && !borrows) *held = ops.upload(*held, held->dtype());
+  }
+  return part;
 }
 
 }  // namespace
 
-std::optional<int64_t> QuantizedMatrix::bytes_for(const Layout& layout, const Checkpoint& checkpoint) {
-  int64_t bytes = 0;
-  bool any = false;
-  for (const Piece& piece : layout) {
-    const DType stored = checkpoint.tensors.at(piece.name).dtype;
-    if (element_count(piece.shape) / piece.shape[0] % block_length_of(stored) != 0) return {};
-    any = any || is_quantized(stored);
-    for (const Span& columns : piece.columns)
-      bytes += piece.row_count() * bytes_over(columns, is_quantized(stored) ? stored : DType::f32).count;
-  }
-  return any ? std::optional(bytes) : std::nullopt;
-}
-
-QuantizedMatrix::QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoint& checkpoint, const PieceSource& read)
-    : ops_(ops), shape_(shape_of(layout)) {
-  const bool computes = ops.backend().computes();
+std::optional<QuantizedMatrix::Outline> QuantizedMatrix::outline(const Layout& layout, const Checkpoint& checkpoint) {
+  Outline outline;
+  std::optional<EncodedPart> first;
   for (const Piece& piece : layout) {
     const StoredTensor& stored = checkpoint.tensors.at(piece.name);
-    if (!is_quantized(stored.dtype)) {
+    if (!stored.scales && element_count(piece.shape) / piece.shape[0] % block_length_of(stored.dtype) != 0) return {};
+    outline.holds_integers &= stored.holds_integers();
+    if (!stored.is_quantized()) {
+      outline.bytes += piece.row_count() * piece.column_count() * size_of(DType::f32);
+      continue;
+    }
+    outline.has_small_codes |= size_of(stored.dtype) < block_length_of(stored.dtype);
+    for (const Span& rows : piece.rows) {
+      for (const Span& columns : piece.columns) {
+        const EncodedPart part = stored.planned_part(rows, columns);
+        if (!first) first = part;
+        outline.bytes += part.bytes();
+        outline.multiplies_as_stored &=
+            piece.columns.size() == 1 && !part.column_factors && rounds_input_alike(part, *first);
+      }
+    }
+  }
+  outline.multiplies_as_stored &= outline.holds_integers;
+  return first ? std::optional(outline) : std::nullopt;
+}
+
+QuantizedMatrix::QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoint& checkpoint, const PieceSource& read,
+                                 Life life)
+    : ops_(ops), shape_(shape_of(layout)) {
+  for (const Piece& piece : layout) {
+    const StoredTensor& stored = checkpoint.tensors.at(piece.name);
+    if (!stored.is_quantized()) {
       parts_.push_back({.rows = {piece.destination, piece.row_count()},
                         .columns = {0, shape_[1]},
                         .plain = ops.upload(read(piece))});
       continue;
     }
-    const Tensor blocks(computes ? stored.file.share(stored.offset) : nullptr,
-                        {piece.shape[0], stored.bytes() / piece.shape[0]}, DType::u8);
-    const auto [by_row, by_column] = computes ? stored.factors() : std::pair<Tensor, Tensor>();
     for (int64_t row = piece.destination; const Span& rows : piece.rows) {
       for (int64_t column = 0; const Span& columns : piece.columns) {
-        const Tensor own = within(within(blocks, 0, rows), 1, bytes_over(columns, stored.dtype));
-        parts_.push_back(
-            {.rows = {row, rows.count},
-             .columns = {column, columns.count},
-             .encoded = {ops.upload(own, DType::u8), stored.dtype, columns.start % block_length_of(stored.dtype),
-                         by_row ? ops.upload(within(by_row, 0, rows)) : Tensor(),
-                         by_column ? ops.upload(within(by_column, 0, columns)) : Tensor()}});
+        EncodedPart part = ops.backend().computes() ? stored.part(rows, columns) : stored.planned_part(rows, columns);
+        parts_.push_back({{row, rows.count}, {column, columns.count}, on_device(std::move(part), ops, life)});
         column += columns.count;
       }
       row += rows.count;
     }
   }
+  std::ranges::stable_sort(parts_, {}, [](const Part& part) { return part.rows.start; });
 }
 
 Tensor QuantizedMatrix::decode(DType dtype) const {
   Tensor matrix = ops_.empty(shape_, dtype);
   for (const auto& [rows, columns, encoded, plain] : parts_) {
-    const Tensor place = within(within(matrix, 0, rows), 1, columns);
+    const Tensor place = block_of(matrix, rows, columns);
     plain ? ops_.copy(plain, place) : ops_.dequantize(encoded, place);
   }
   return matrix;
+}
+
+std::unique_ptr<Packed> QuantizedMatrix::pack_integers(DType dtype) const {
+  std::vector<EncodedPart> rows(parts_.size());
+  std::ranges::transform(parts_, rows.begin(), &Part::encoded);
+  return ops_.pack_integers(rows, shape_[1], dtype);
 }
 
 }  // namespace mutoscope

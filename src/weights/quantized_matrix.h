@@ -10,13 +10,26 @@ namespace mutoscope {
 // product itself at a few thousand tokens, and lets every type use the same fast kernels.
 class QuantizedMatrix {
  public:
-  // The memory that it would take, or nothing if no piece is quantised or its blocks straddle rows.
-  static std::optional<int64_t> bytes_for(const Layout& layout, const Checkpoint& checkpoint);
+  // What the headers tell of one.
+  struct Outline {
+    int64_t bytes = 0;
+    bool has_small_codes = false;  // some are of under 8 bits
+    bool holds_integers = true;    // in all its pieces
+    // Its pieces are also rotated alike, and each is one run of columns, so one rounding of the input serves them all.
+    bool multiplies_as_stored = true;
+  };
+  // A matrix that is packed at once, and then dropped, needs no copy of its file on the host.
+  enum class Life : uint8_t { kept, brief };
+
+  // Nothing if no piece is quantised, or if its blocks straddle rows.
+  static std::optional<Outline> outline(const Layout& layout, const Checkpoint& checkpoint);
 
   // `read` gives a piece that is not quantised.
-  QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoint& checkpoint, const PieceSource& read);
+  QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoint& checkpoint, const PieceSource& read, Life life);
 
   Tensor decode(DType dtype) const;
+  // For one that multiplies as it is stored. `dtype` is that of its inputs.
+  std::unique_ptr<Packed> pack_integers(DType dtype) const;
 
  private:
   struct Part {
@@ -28,7 +41,7 @@ class QuantizedMatrix {
 
   Ops& ops_;
   Shape shape_;
-  std::vector<Part> parts_;
+  std::vector<Part> parts_;  // by their rows
 };
 
 }  // namespace mutoscope

@@ -36,22 +36,29 @@ Tensor decode_rows_of(const StoredTensor& stored, Piece& piece) {
 
 Weight::Weight(const WeightSet& set, Declaration declaration) : set_(set), declaration_(std::move(declaration)) {
   if (declaration_.form == Declaration::Form::matrix && !declaration_.transform)
-    quantized_bytes_ = QuantizedMatrix::bytes_for(declaration_.layout, set.checkpoint());
+    outline_ = QuantizedMatrix::outline(declaration_.layout, set.checkpoint());
+  if (outline_) holding_ = Holding::encoded;
 }
 
 int64_t Weight::bytes() const {
-  if (quantized_bytes_) return *quantized_bytes_;
+  if (outline_ && holding_ != Holding::packed) return outline_->bytes;
   const Shape& shape = declaration_.shape;
   return eight_bit_ ? EightBitMatrix::bytes_for(shape) : element_count(shape) * size_of(declaration_.dtype);
 }
 
-// One that is smaller in its file stays so, and is rounded for each product.
 void Weight::round_to(DType format) {
   const Shape& shape = declaration_.shape;
   if (declaration_.form != Declaration::Form::matrix || declaration_.sensitive || shape[1] > eight_bit::kMostDepth)
     return;
+  if (outline_ && outline_->holds_integers && format == DType::i8) {
+    // A file's integers are never rounded again. Those that can't be multiplied as they are stay in the wide type.
+    multiplies_as_stored_ = outline_->multiplies_as_stored;
+    if (multiplies_as_stored_ && !outline_->has_small_codes) holding_ = Holding::integers;
+    return;
+  }
   eight_bit_ = format;
-  if (quantized_bytes_ >= element_count(shape)) quantized_bytes_.reset();
+  // One that is smaller in its file stays so, and is rounded for each product.
+  if (outline_ && outline_->bytes >= element_count(shape)) holding_ = Holding::packed;
 }
 
 const Tensor& Weight::tensor() {
@@ -70,23 +77,30 @@ std::shared_ptr<const Packed> Weight::matrix() {
   if (!quantized_) return packed_;
   std::shared_ptr<const Packed> matrix = decoded_.lock();
   if (matrix) return matrix;
-  decoded_ = matrix = builder_ ? pack_matrix() : decode_matrix();
+  decoded_ = matrix = builder_ ? pack_matrix() : unpack(*quantized_);
   if (builder_) set_.drop_pages(declaration_.layout);
   return matrix;
 }
 
 std::unique_ptr<Packed> Weight::pack_matrix() const {
+  // The back end decodes far faster than the host's plain code.
+  if (outline_ && !builder_) return unpack(read_quantized(QuantizedMatrix::Life::brief));
   Backend& backend = set_.ops().backend();
   if (eight_bit_) return backend.pack_eight_bit(host_values(), *eight_bit_, declaration_.dtype);
   return builder_ && !declaration_.transform ? backend.pack_patched(builder_(), declaration_.dtype)
                                              : backend.pack_matrix(host_values(), declaration_.dtype);
 }
 
-std::unique_ptr<Packed> Weight::decode_matrix() const {
+std::unique_ptr<Packed> Weight::unpack(const QuantizedMatrix& matrix) const {
+  if (multiplies_as_stored_) return matrix.pack_integers(declaration_.dtype);
   Backend& backend = set_.ops().backend();
-  const QuantizedMatrix& matrix = quantized_.value();
   return eight_bit_ ? backend.pack_eight_bit(matrix.decode(DType::f32), *eight_bit_, declaration_.dtype)
                     : backend.adopt_matrix(matrix.decode(declaration_.dtype));
+}
+
+QuantizedMatrix Weight::read_quantized(QuantizedMatrix::Life life) const {
+  return {set_.ops(), declaration_.layout, set_.checkpoint(), [this](const Piece& piece) { return read_alone(piece); },
+          life};
 }
 
 void Weight::load() {
@@ -99,9 +113,8 @@ void Weight::load() {
     case Declaration::Form::filter: packed_ = backend.pack_filter(host_values(), dtype); break;
     case Declaration::Form::stack: packed_ = backend.pack_stack(host_matrices(), dtype); break;
     case Declaration::Form::matrix:
-      if (stays_quantized()) {
-        quantized_.emplace(set_.ops(), declaration_.layout, set_.checkpoint(),
-                           [this](const Piece& piece) { return read_alone(piece); });
+      if (holding_ == Holding::encoded || (holding_ == Holding::integers && builder_)) {
+        quantized_.emplace(read_quantized(QuantizedMatrix::Life::kept));
       } else {
         packed_ = pack_matrix();
       }
@@ -158,11 +171,14 @@ void WeightSet::claim(const Piece& piece) {
   if (found == checkpoint_.tensors.end()) {
     throw InputError(concat(checkpoint_.name, ": the tensor ", quote(piece.name), " is missing", kMismatch));
   }
-  const StoredTensor& stored = found->second;
-  if (is_integer(stored.dtype) || stored.dtype == DType::f8_e8m0) {
-    stored.file.refuse(concat(quote(piece.name), " is ", name_of(stored.dtype),
-                              ", which is not supported. Use an f32, f16, bf16, fp8 or GGUF checkpoint"));
+  StoredTensor& stored = found->second;
+  if ((is_integer(stored.dtype) && !stored.is_quantized()) || stored.dtype == DType::f8_e8m0) {
+    stored.file.refuse(
+        concat(quote(piece.name), " is ", name_of(stored.dtype),
+               " with no scale, which is not supported. Use a bf16, fp8, int8 ConvRot, nvfp4 or GGUF file"));
   }
+  // Only the model knows how much of a padded matrix is its own.
+  if (stored.is_padded_from(piece.shape)) stored.shape = piece.shape;
   if (!same_but_for_leading_ones(stored.shape, piece.shape) || (stored.scales && stored.shape != piece.shape)) {
     stored.file.refuse(concat(quote(piece.name), " has the shape ", to_string(stored.shape), ", not ",
                               to_string(piece.shape), kMismatch));

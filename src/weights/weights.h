@@ -11,6 +11,7 @@
 #include "formats/checkpoint.h"
 #include "ranks/ranks.h"
 #include "weights/quantized_matrix.h"
+#include "weights/side_branch.h"
 
 namespace mutoscope {
 
@@ -31,14 +32,6 @@ struct Declaration {
   bool sensitive = false;
 };
 
-// Adds strength * up(down(x)) to a linear layer's product.
-struct SideBranch {
-  std::shared_ptr<const Packed> down;  // [rank, in]
-  std::shared_ptr<const Packed> up;    // [out, rank]
-  float strength = 1;
-  Tensor gate;  // [rank] of the strength, which the first use puts on the device
-};
-
 // It loads from the checkpoint when it is first used, and again after each release.
 class Weight {
  public:
@@ -48,7 +41,8 @@ class Weight {
   Weight(const WeightSet& set, Declaration declaration);
 
   const Declaration& declaration() const { return declaration_; }
-  bool stays_quantized() const { return quantized_bytes_.has_value(); }
+  // Whether it is held as its file has it, and so can take no adapter into itself.
+  bool stays_quantized() const { return holding_ != Holding::packed; }
   int64_t bytes() const;
   bool is_loaded() const { return tensor_ || packed_ || quantized_; }
 
@@ -68,19 +62,28 @@ class Weight {
   std::vector<SideBranch> side_branches;
 
  private:
+  enum class Holding : uint8_t {
+    packed,    // in its declared type, or rounded to 8 bits once
+    encoded,   // as in its file, and unpacked for each product
+    integers,  // its file's own, packed once
+  };
+
   Tensor host_values() const;
+  QuantizedMatrix read_quantized(QuantizedMatrix::Life life) const;
   std::unique_ptr<Packed> pack_matrix() const;
-  std::unique_ptr<Packed> decode_matrix() const;
+  std::unique_ptr<Packed> unpack(const QuantizedMatrix& matrix) const;
   std::vector<Tensor> host_matrices() const;
   Tensor read_alone(Piece piece) const;
 
   const WeightSet& set_;
   Declaration declaration_;
+  std::optional<QuantizedMatrix::Outline> outline_;  // if its file has it quantised
+  Holding holding_ = Holding::packed;
   std::optional<DType> eight_bit_;
+  bool multiplies_as_stored_ = false;
   Builder builder_;
   Tensor tensor_;
   std::shared_ptr<const Packed> packed_;
-  std::optional<int64_t> quantized_bytes_;
   std::optional<QuantizedMatrix> quantized_;
   std::weak_ptr<const Packed> decoded_;
 };

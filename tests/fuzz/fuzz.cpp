@@ -125,7 +125,7 @@ class Mutator {
   }
 
   std::string damaged(const fs::path& file, const std::string& bytes) {
-    constexpr size_t kGgufHeader = 1100;
+    constexpr size_t kGgufHeader = 1200;
     if (file.extension() == ".gguf") return binary(bytes.substr(0, kGgufHeader)) + bytes.substr(kGgufHeader);
     if (file.extension() == ".json") return json(bytes);
     if (file.extension() == ".safetensors") return safetensors(bytes);
@@ -161,6 +161,10 @@ struct Target {
   fs::path file;
   std::function<void()> read;
 };
+
+void decode_all(const fs::path& path) {
+  for (const auto& [name, tensor] : open_checkpoint(File::open(path)).tensors) convert(tensor.values(), DType::f32);
+}
 
 constexpr std::array kAdapterCases{"dialect_comfy_reshape_weight",
                                    "dialect_comfy_set_weight",
@@ -278,10 +282,11 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
     ChatTemplate(Folder(folder)).render("", "");
   });
   fs::copy(TESTS_FOLDER "/data/files/types.gguf", scratch);
-  targets.insert(targets.end(), 8, {scratch / "types.gguf", [path = scratch / "types.gguf"] {
-                                      for (const auto& [name, tensor] : open_checkpoint(File::open(path)).tensors)
-                                        convert(tensor.values(), DType::f32);
-                                    }});
+  targets.insert(targets.end(), 8, {scratch / "types.gguf", [path = scratch / "types.gguf"] { decode_all(path); }});
+  for (const char* name : {"mixed.safetensors", "gemma_fp4_mixed.safetensors"}) {
+    fs::copy(fs::path(TESTS_FOLDER "/cases/comfy") / name, scratch);
+    targets.insert(targets.end(), 3, {scratch / name, [path = scratch / name] { decode_all(path); }});
+  }
   for (const char* tokenizer : {"data/tokenizers/compiled", "data/tokenizers/fallback", "data/tokenizers/words",
                                 "data/tokenizers/pairs", "data/tokenizers/spiece", "data/tokenizers/gemma"}) {
     add_folder(tokenizer, [&mutator](const fs::path& folder) {

@@ -73,8 +73,10 @@ Tensor effective(Ops& ops, Weight& weight) {
   const Tensor identity = Tensor::zeros({in, in});
   for (int64_t i = 0; i < in; ++i) identity.floats()[i * in + i] = 1;
   Epilogue sum;
-  for (const SideBranch& branch : weight.side_branches) {
-    sum.terms.push_back({scaled(times(identity, *branch.down, {}), branch.strength), branch.up.get()});
+  std::vector<std::unique_ptr<Packed>> ups;
+  for (const auto& [factors, strength, gate] : weight.side_branches) {
+    sum.terms.push_back({times(identity, *factors->down(DType::f32), {.gate = factors->gate(strength)}),
+                         ups.emplace_back(factors->up(DType::f32)).get()});
   }
   return times(identity, *weight.matrix(), sum).permute({1, 0});
 }

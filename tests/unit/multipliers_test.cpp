@@ -42,9 +42,9 @@ TEST(Multipliers, NoTileOrThreadCountChangesTheBits) {
 }
 
 TEST(Multipliers, NoKernelTileOrThreadCountChangesTheBitsOfInt8) {
-  const auto vectors = create_int8_multiplier({});
+  const auto vectors = std::make_unique<Int8Multiplier>(nullptr);
   expect_same_bits(*vectors, *vectors);
-  expect_same_bits(*create_int8_multiplier(create_onednn_multiplier()), *vectors);
+  expect_same_bits(Int8Multiplier(create_onednn_multiplier()), *vectors);
 }
 
 // All its bits are set, which is NaN, and so are those between its rows and in a row after the last.
@@ -113,8 +113,8 @@ class Amx : public testing::Test {
 
 TEST_F(Amx, ProductsOfAnyShapeMatchTheVectorKernels) {
   expect_bf16_products(*create_amx_multiplier(DType::bf16));
-  const auto int8 = create_int8_multiplier(create_amx_multiplier(DType::i8));
-  const auto plain = create_int8_multiplier({});
+  const auto int8 = std::make_unique<Int8Multiplier>(create_amx_multiplier(DType::i8));
+  const auto plain = std::make_unique<Int8Multiplier>(nullptr);
   for_many_shapes([&](const Tensor& a, const Tensor& b) {
     EXPECT_TRUE(values_of(twice_the_product(*int8, a, b)) == values_of(twice_the_product(*plain, a, b)));
   });
@@ -123,7 +123,7 @@ TEST_F(Amx, ProductsOfAnyShapeMatchTheVectorKernels) {
 TEST_F(Amx, NoTileOrThreadCountChangesTheBits) {
   const auto bf16 = create_amx_multiplier(DType::bf16);
   expect_same_bits(*bf16, *bf16);
-  expect_same_bits(*create_int8_multiplier(create_amx_multiplier(DType::i8)), *create_int8_multiplier({}));
+  expect_same_bits(Int8Multiplier(create_amx_multiplier(DType::i8)), Int8Multiplier(nullptr));
 }
 
 }  // namespace

@@ -12,7 +12,8 @@ import torch
 from safetensors.numpy import save_file
 
 DATA = Path("tests/data/files")
-TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "F16", "BF16", "F32"]
+TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+TYPES += ["F16", "BF16", "F32"]
 
 
 def main() -> None:
@@ -25,7 +26,7 @@ def main() -> None:
         """Random bytes reach every bit of a block. Those that make NaN or infinity are drawn again."""
         while name not in expected or not np.isfinite(expected[name]).all():
             blocks = rng.integers(0, 256, gguf.quant_shape_to_byte_shape((2, 512), kind), np.uint8)
-            blocks &= 0xFF if kind.name.startswith("Q") else 0xBF
+            blocks &= 0xFF if "Q" in kind.name else 0xBF
             expected[name] = gguf.dequantize(blocks, kind).astype(np.float32)
         writer.add_tensor(name, blocks, raw_dtype=kind)
 

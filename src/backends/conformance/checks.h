@@ -49,6 +49,8 @@ void add_elementwise_checks(Checks& checks);
 void add_linear_checks(Checks& checks);
 // Of a format that the back end multiplies in.
 void add_eight_bit_checks(Checks& checks, DType format);
+// Of quantised weights. Their own integers are multiplied too if the back end has int8.
+void add_encoded_checks(Checks& checks, bool multiplies_integers);
 void add_convolution_checks(Checks& checks);
 void add_attention_checks(Checks& checks);
 void add_fused_checks(Checks& checks);

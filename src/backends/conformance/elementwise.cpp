@@ -1,5 +1,4 @@
 #include <bit>
-#include <cstring>
 #include <limits>
 
 #include "backends/conformance/checks.h"
@@ -32,18 +31,6 @@ void add_elementwise_checks(Checks& checks) {
   for (const int64_t width : {5, 300}) {
     checks.push_back({concat("sum_squares of ", width), true,
                       [=](Trial& t) { return t.ops.sum_squares(t.strided({2, 70, width})); }});
-  }
-  for (auto dtype = DType::f8_e4m3; dtype <= DType::q6_k; dtype = static_cast<DType>(static_cast<int>(dtype) + 1)) {
-    if (!is_quantized(dtype)) continue;
-    checks.push_back({concat("dequantize ", name_of(dtype)), true, [dtype](Trial& t) {
-                        // Any bits will do, and a float's are random enough.
-                        const int64_t bytes = 768 / block_length_of(dtype) * size_of(dtype);
-                        const Tensor blocks = Tensor::empty({5, bytes}, DType::u8);
-                        std::memcpy(blocks.data(), t.host({5, bytes}).data(), blocks.bytes());
-                        Tensor y = t.strided({5, 501});
-                        t.ops.dequantize({t.ops.upload(blocks, DType::u8), dtype, 43, t.f32({5}), t.f32({501})}, y);
-                        return y;
-                      }});
   }
   checks.push_back({"add, broadcasting", true, [](Trial& t) {
                       const Tensor a = t.strided({3, 700, 37});

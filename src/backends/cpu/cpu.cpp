@@ -28,6 +28,10 @@ bool has_instructions(dnnl::cpu_isa set) {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
+bool has_vnni() {
+  return has_instructions(dnnl::cpu_isa::avx2_vnni) || has_instructions(dnnl::cpu_isa::avx512_core_vnni);
+}
+
 // Whose code multiplies a tile.
 enum class Products : uint8_t { vectors, pairs, amx, onednn };
 
@@ -39,15 +43,17 @@ Products products_for(DType type, const CpuOptions& options) {
   if (type == DType::i8 && options.prefers_onednn) return Products::onednn;
   if (has_instructions(Set::avx512_core_amx) && amx::request()) return Products::amx;
   if (type == DType::bf16) return has_instructions(Set::avx512_core_bf16) ? Products::pairs : Products::vectors;
-  const bool vnni = has_instructions(Set::avx2_vnni) || has_instructions(Set::avx512_core_vnni);
-  return vnni && !simd::reaches_vnni() ? Products::onednn : Products::vectors;
+  return has_vnni() && !simd::reaches_vnni() ? Products::onednn : Products::vectors;
+}
+
+// Null for our vector kernel.
+std::shared_ptr<const Multiplier> create_integer_kernel(Products products) {
+  if (products == Products::amx) return create_amx_multiplier(DType::i8);
+  return products == Products::onednn ? create_onednn_multiplier() : nullptr;
 }
 
 std::unique_ptr<Multiplier> create_multiplier(DType type, Products products) {
-  if (type == DType::i8) {
-    if (products == Products::amx) return create_int8_multiplier(create_amx_multiplier(type));
-    return create_int8_multiplier(products == Products::onednn ? create_onednn_multiplier() : nullptr);
-  }
+  if (type == DType::i8) return std::make_unique<Int8Multiplier>(create_integer_kernel(products));
   if (products == Products::amx) return create_amx_multiplier(type);
   return products == Products::pairs ? create_pair_multiplier() : create_panel_multiplier(type);
 }
@@ -59,6 +65,8 @@ class CpuBackend final : public Backend {
       products_[type] = products_for(type, options);
       multipliers_[type] = create_multiplier(type, products_[type]);
     }
+    // Without VNNI, oneDNN's sums of a file's own integers would saturate.
+    if (has_vnni()) stored_kernel_ = create_integer_kernel(products_[DType::i8]);
   }
 
   std::string name() const override { return "cpu"; }
@@ -143,6 +151,12 @@ class CpuBackend final : public Backend {
     return std::make_unique<EightBitMatrix>(matrix.shape(), dtype, format, dynamic_cast<PackedTensor&>(*packed).values);
   }
 
+  std::unique_ptr<EightBitMatrix> pack_integers(std::span<const EncodedPart> parts, DType dtype) override {
+    const StoredInt8Multiplier multiplier(stored_kernel_, parts[0].rotation);
+    return std::make_unique<EightBitMatrix>(shape_of(parts), dtype, DType::i8,
+                                            cpu::pack_integers(workers_, multiplier, parts));
+  }
+
   std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype) override {
     return cpu::pack_stack(workers_, *multipliers_.at(dtype), hosts, dtype);
   }
@@ -156,10 +170,10 @@ class CpuBackend final : public Backend {
 
   void dequantize(const EncodedPart& part, const Tensor& y) override {
     workers_.run_rows(y, [&](simd::Range rows) {
-      std::vector<float> values(y.size(1));
+      std::vector<float> values(part.codes_in_a_row());
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        decode_row(part, row, values);
-        simd::convert(reinterpret_cast<std::byte*>(values.data()), DType::f32, y.row(row), y.dtype(), y.size(1));
+        const std::span<float> own = decode_row(part, row, y.size(1), values, simd::convrot);
+        simd::convert(reinterpret_cast<std::byte*>(own.data()), DType::f32, y.row(row), y.dtype(), y.size(1));
       }
     });
   }
@@ -181,7 +195,8 @@ class CpuBackend final : public Backend {
   }
 
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override {
-    const DType type = dynamic_cast<const EightBitMatrix*>(&matrix) != nullptr ? DType::i8 : matrix.dtype;
+    const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
+    const DType type = rounded != nullptr ? DType::i8 : matrix.dtype;
     const Multiplier& multiplier = *multipliers_.at(type);
     const int64_t depth = x.size(1);
     const int64_t tile =
@@ -194,7 +209,10 @@ class CpuBackend final : public Backend {
             cpu::linear(workers_, multiplier, rows, left, *right, {}, result);
           };
         });
-    cpu::linear(workers_, multiplier, tile, x, matrix, epilogue, y, multipliers_.at(matrix.dtype).get());
+    std::optional<StoredInt8Multiplier> stored;
+    if (rounded != nullptr && rounded->stored) stored.emplace(stored_kernel_, rounded->stored->rotation);
+    cpu::linear(workers_, stored ? *stored : multiplier, tile, x, matrix, epilogue, y,
+                multipliers_.at(matrix.dtype).get());
   }
 
   void grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
@@ -305,6 +323,7 @@ class CpuBackend final : public Backend {
   cpu::Convolver convolver_{workers_};
   std::map<DType, Products> products_;
   std::map<DType, std::unique_ptr<Multiplier>> multipliers_;
+  std::shared_ptr<const Multiplier> stored_kernel_;
 };
 
 }  // namespace

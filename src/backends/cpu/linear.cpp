@@ -1,6 +1,9 @@
 #include "backends/cpu/linear.h"
 
 #include <algorithm>
+#include <cstring>
+
+#include "backends/eight_bit.h"
 
 namespace mutoscope::cpu {
 namespace {
@@ -12,6 +15,24 @@ constexpr int64_t kBlocksPerTask = 6;
 const Tensor& values_of(const Packed& matrix) {
   const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
   return rounded != nullptr ? rounded->values : dynamic_cast<const PackedTensor&>(matrix).values;
+}
+
+// Room for a matrix [out, in], in blocks of columns.
+Tensor allocate_blocks(const Workers& workers, const Multiplier& multiplier, int64_t out, int64_t in) {
+  const int64_t whole_blocks = (out - 1) / kColumnBlock;
+  const int64_t last_bytes = multiplier.packed_bytes(in, out - whole_blocks * kColumnBlock);
+  return workers.allocate({whole_blocks * multiplier.packed_bytes(in, kColumnBlock) + last_bytes}, DType::u8);
+}
+
+// `values` is scratch for one row of codes.
+void write_integers(const EncodedPart& part, int64_t row, std::span<float> values, std::span<int8_t> integers) {
+  if (part.dtype == DType::i8) {
+    std::memcpy(integers.data(), part.codes.row(row), values.size());
+  } else {
+    decode_codes(part, row, values);
+    std::ranges::transform(values, integers.begin(), [](float value) { return static_cast<int8_t>(value); });
+  }
+  std::ranges::fill(integers.subspan(values.size()), 0);
 }
 
 // One of the products that are summed into a tile.
@@ -61,14 +82,40 @@ std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& mu
   }
   const int64_t in = parts[0].base.size(1);
   const int64_t block_bytes = multiplier.packed_bytes(in, kColumnBlock);
-  const int64_t last_bytes = multiplier.packed_bytes(in, blocks.back().base.size(1));
-  const Tensor packed = workers.allocate({(std::ssize(blocks) - 1) * block_bytes + last_bytes}, DType::u8);
+  const Tensor packed = allocate_blocks(workers, multiplier, out, in);
   workers.run(std::ssize(blocks), [&](int64_t index, int) {
     const auto& [base, left, right] = blocks[index];
     std::byte* target = packed.data() + index * block_bytes;
     left ? multiplier.pack_sum(base, left, right, target) : multiplier.pack(base, target);
   });
   return std::make_unique<PackedTensor>(Shape{out, in}, dtype, packed);
+}
+
+Tensor pack_integers(const Workers& workers, const StoredInt8Multiplier& multiplier,
+                     std::span<const EncodedPart> parts) {
+  std::vector<std::pair<const EncodedPart*, int64_t>> sources;  // of each row
+  std::vector<float> factors;
+  for (const EncodedPart& part : parts) {
+    for (int64_t row = 0; row < part.rows(); ++row) sources.emplace_back(&part, row);
+    std::ranges::copy(part.row_factors.floats(), std::back_inserter(factors));
+  }
+  const int64_t out = std::ssize(sources);
+  const int64_t in = parts[0].codes_in_a_row();
+  const int64_t depth = round_up(in, eight_bit::kBlock);
+  Tensor packed = allocate_blocks(workers, multiplier, out, in);
+  const Tensor gathered = workers.allocate({workers.count(), kColumnBlock, depth}, DType::i8);
+  workers.run(ceil_div(out, kColumnBlock), [&](int64_t block, int worker) {
+    const int64_t first = block * kColumnBlock;
+    const Tensor rows = gathered[worker].slice(0, 0, std::min(kColumnBlock, out - first));
+    std::vector<float> values(in);
+    for (int64_t i = 0; i < rows.size(0); ++i) {
+      const auto [part, row] = sources[first + i];
+      write_integers(*part, row, values, {reinterpret_cast<int8_t*>(rows.row(i)), static_cast<size_t>(depth)});
+    }
+    multiplier.pack_stored(rows, std::span(factors).subspan(first, rows.size(0)),
+                           packed.data() + block * multiplier.packed_bytes(in, kColumnBlock));
+  });
+  return packed;
 }
 
 void linear(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Tensor& x,

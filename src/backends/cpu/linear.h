@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "backends/cpu/multiplier.h"
+#include "backends/cpu/int8_multiplier.h"
 #include "backends/cpu/workers.h"
 
 namespace mutoscope::cpu {
@@ -11,6 +11,10 @@ bool can_pack_directly(const Multiplier& multiplier, std::span<const PatchedRows
 // Each base has contiguous rows or contiguous columns.
 std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier,
                                     std::span<const PatchedRows> parts, DType dtype);
+
+// The bytes of a matrix of these parts' own integers, in the same blocks.
+Tensor pack_integers(const Workers& workers, const StoredInt8Multiplier& multiplier,
+                     std::span<const EncodedPart> parts);
 
 // A task takes `row_tile` tokens through several blocks of columns, finishing each while it is still in the cache.
 // The epilogue's terms may have a multiplier of their own.

@@ -47,7 +47,5 @@ std::unique_ptr<Multiplier> create_pair_multiplier();
 std::unique_ptr<Multiplier> create_onednn_multiplier();
 // Our own kernel for bf16, and for i8 as above, once amx::request() has succeeded.
 std::unique_ptr<Multiplier> create_amx_multiplier(DType type);
-// Rounds both sides to int8, and scales the sums. They come from `integers`, or without one from our vector kernel.
-std::unique_ptr<Multiplier> create_int8_multiplier(std::unique_ptr<Multiplier> integers);
 
 }  // namespace mutoscope

@@ -99,6 +99,16 @@ class CudaBackend final : public Backend {
     return packed;
   }
 
+  std::unique_ptr<EightBitMatrix> pack_integers(std::span<const EncodedPart> parts, DType dtype) override {
+    std::unique_ptr<EightBitMatrix> packed = products_.empty_eight_bit(shape_of(parts), DType::i8, dtype);
+    for (int64_t first = 0; const EncodedPart& part : parts) {
+      kernels_.write_integers(part, packed->values.slice(0, first, first + part.rows()));
+      kernels_.copy(part.row_factors, packed->scales.slice(0, first, first + part.rows()));
+      first += part.rows();
+    }
+    return packed;
+  }
+
   std::unique_ptr<Packed> pack_patched(std::span<const PatchedRows> parts, DType dtype) override {
     return adopt_matrix(sum_patched(parts, dtype));
   }

@@ -63,6 +63,31 @@ NormKernel norm_kernel(const Norm& norm, int64_t width) {
           .bias = row_of(norm.bias)};
 }
 
+RoundKernel round_kernel(const Tensor& x, eight_bit::Side side, const Tensor& y, const Tensor& scales) {
+  const bool weights = side == eight_bit::Side::weights;
+  const float limit = eight_bit::largest_of(y.dtype());
+  return {.x = rows_of(x),
+          .y = rows_of(y),
+          .scales = reinterpret_cast<float*>(scales.data()),
+          .width = narrow_size(x.size(1)),
+          .depth = narrow_size(y.size(1)),
+          .covers_pairs = weights && y.dtype() == DType::i8,
+          .limit = limit,
+          .bound_per_scale = weights ? limit * eight_bit::kBlock : limit};
+}
+
+Codes codes_of(const EncodedPart& part) {
+  return {.codes = rows_of(part.codes),
+          .dtype = part.dtype,
+          .length_bits = std::countr_zero(static_cast<uint64_t>(block_length_of(part.dtype))),
+          .block_bytes = narrow_size(size_of(part.dtype)),
+          .top_bits = rows_of(part.top_bits),
+          .levels = row_of(part.levels),
+          .group_scales = rows_of(part.group_scales),
+          .scale_type = part.scale_type,
+          .group = narrow_size(part.group)};
+}
+
 }  // namespace
 
 Grid Kernels::grid_for(const Work& work, int64_t vectors_per_thread) const {
@@ -173,32 +198,35 @@ void Kernels::product(const Tensor& x, const Tensor& matrix, const Tensor& adden
   run(kernel, grid, device_.compute());
 }
 
+Grid Kernels::rounding_grid(const Tensor& y) const {
+  return grid_for({y.size(0), vectors_in(y.size(1)), RoundKernel::stage_floats(y.size(1))}, kVectorsPerThread[0]);
+}
+
 void Kernels::round(const Tensor& x, eight_bit::Side side, const Tensor& y, const Tensor& scales) const {
-  const bool weights = side == eight_bit::Side::weights;
-  const float limit = eight_bit::largest_of(y.dtype());
-  const RoundKernel kernel{.x = rows_of(x),
-                           .y = rows_of(y),
-                           .scales = reinterpret_cast<float*>(scales.data()),
-                           .width = narrow_size(x.size(1)),
-                           .depth = narrow_size(y.size(1)),
-                           .covers_pairs = weights && y.dtype() == DType::i8,
-                           .limit = limit,
-                           .bound_per_scale = weights ? limit * eight_bit::kBlock : limit};
-  run(kernel, grid_for({y.size(0), vectors_in(y.size(1)), RoundKernel::stage_floats(y.size(1))}, kVectorsPerThread[0]),
-      device_.compute());
+  run(round_kernel(x, side, y, scales), rounding_grid(y), device_.compute());
+}
+
+void Kernels::round_for_stored(const Tensor& x, int64_t rotation, const Tensor& y, const Tensor& scales) const {
+  run(RoundForStoredKernel{round_kernel(x, eight_bit::Side::activations, y, scales), narrow_size(rotation)},
+      rounding_grid(y), device_.compute());
+}
+
+void Kernels::write_integers(const EncodedPart& part, const Tensor& y) const {
+  run(IntegersKernel{codes_of(part), rows_of(y), narrow_size(part.codes_in_a_row()), narrow_size(y.size(1))},
+      grid_for({y.size(0), vectors_in(y.size(1))}, kVectorsPerThread[0]), device_.compute());
 }
 
 void Kernels::dequantize(const EncodedPart& part, const Tensor& y) const {
-  const DequantizeKernel kernel{.blocks = rows_of(part.blocks),
+  const DequantizeKernel kernel{.codes = codes_of(part),
                                 .y = rows_of(y),
                                 .width = narrow_size(y.size(1)),
-                                .dtype = part.dtype,
-                                .length_bits = std::countr_zero(static_cast<uint64_t>(block_length_of(part.dtype))),
-                                .block_bytes = narrow_size(size_of(part.dtype)),
+                                .covered = narrow_size(part.codes_in_a_row()),
+                                .rotation = narrow_size(part.rotation),
                                 .skipped = narrow_size(part.skipped),
                                 .row_factors = part.row_factors ? rows_of(part.row_factors.unsqueeze(1)) : Rows(),
                                 .column_factors = row_of(part.column_factors)};
-  run(kernel, grid_for({y.size(0), vectors_in(y.size(1))}, kVectorsPerThread[0]), device_.compute());
+  const int64_t stage_floats = part.rotation > 1 ? Stage::floats_for(kernel.covered) : 0;
+  run(kernel, grid_for({y.size(0), vectors_in(y.size(1)), stage_floats}, kVectorsPerThread[0]), device_.compute());
 }
 
 void Kernels::resample(const Tensor& x, const Resampling& options, const Tensor& y) const {

@@ -35,6 +35,10 @@ class Kernels {
   void product(const Tensor& x, const Tensor& matrix, const Tensor& addend, const Tensor& y) const;
   // x [rows, width] to contiguous y [rows, the width in whole blocks], in y's format, and f32 scales [rows].
   void round(const Tensor& x, eight_bit::Side side, const Tensor& y, const Tensor& scales) const;
+  // The same for tokens that meet a file's own integers.
+  void round_for_stored(const Tensor& x, int64_t rotation, const Tensor& y, const Tensor& scales) const;
+  // A part's int8 values, to contiguous y [rows, its codes in whole blocks].
+  void write_integers(const EncodedPart& part, const Tensor& y) const;
   void dequantize(const EncodedPart& part, const Tensor& y) const;
   void resample(const Tensor& x, const Resampling& options, const Tensor& y) const;
   // With several rows of scores to each of y, the largest counts.
@@ -56,6 +60,7 @@ class Kernels {
   };
 
   Grid grid_for(const Work& work, int64_t vectors_per_thread) const;
+  Grid rounding_grid(const Tensor& y) const;
   void run(const Kernel& kernel, Grid grid, const Stream& stream) const;
   // Sets the kernel's x and y.
   template <typename Body>

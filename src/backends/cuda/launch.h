@@ -4,14 +4,14 @@
 
 #include <variant>
 
-#include "backends/cuda/kernels/eight_bit.h"
+#include "backends/cuda/kernels/encoded.h"
 #include "backends/cuda/kernels/rotations.h"
 
 namespace mutoscope::cuda {
 
 using Kernel = std::variant<CombineKernel, DequantizeKernel, ScaleShiftKernel, ResampleKernel, ProductKernel,
                             NormKernel, SoftmaxKernel, SquaresKernel, RmsRopeKernel, SplitRopeKernel, RoundKernel,
-                            ScaledCombineKernel, EightBitProductKernel>;
+                            ScaledCombineKernel, EightBitProductKernel, IntegersKernel, RoundForStoredKernel>;
 
 // Calls `use(body, layout)` with the most that is known about the kernel's layout.
 template <typename Use>

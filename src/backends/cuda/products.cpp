@@ -97,7 +97,11 @@ void Products::eight_bit_linear(const Tensor& x, const EightBitMatrix& matrix, c
     const int64_t last = std::min(first + most, x.size(0));
     const Tensor tokens = device_.allocate({1, last - first, depth}, matrix.format);
     const Tensor scales = device_.allocate({last - first}, DType::f32);
-    kernels_.round(x.slice(0, first, last), eight_bit::Side::activations, tokens[0], scales);
+    if (matrix.stored) {
+      kernels_.round_for_stored(x.slice(0, first, last), matrix.stored->rotation, tokens[0], scales);
+    } else {
+      kernels_.round(x.slice(0, first, last), eight_bit::Side::activations, tokens[0], scales);
+    }
     std::vector<Product> parts = terms_between(epilogue, first, last);
     parts.push_back(
         {.x = tokens, .matrix = matrix.values.unsqueeze(0), .column_scales = matrix.scales, .row_scales = scales});

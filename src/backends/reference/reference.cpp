@@ -124,7 +124,8 @@ void add_product(const Row& x, const Packed& matrix, const Row& weights, std::ve
     for (size_t o = 0; o < sums.size(); ++o) sums[o] += dot(x.data(), &weights[o * x.size()], std::ssize(x));
     return;
   }
-  const auto [input, scale] = eight_bit::round_row(x, rounded->format, eight_bit::Side::activations);
+  const auto [input, scale] = rounded->stored ? eight_bit::round_for_stored(x, rounded->stored->rotation)
+                                              : eight_bit::round_row(x, rounded->format, eight_bit::Side::activations);
   for (size_t o = 0; const float own_scale : rounded->scales.floats()) {
     sums[o] += static_cast<float>(dot(input.data(), &weights[o * input.size()], std::ssize(input))) * own_scale * scale;
     ++o;
@@ -159,6 +160,19 @@ class ReferenceBackend final : public Backend {
     return std::make_unique<EightBitMatrix>(matrix.shape(), dtype, format, values, scales);
   }
 
+  std::unique_ptr<EightBitMatrix> pack_integers(std::span<const EncodedPart> parts, DType dtype) override {
+    const Shape shape = shape_of(parts);
+    const Tensor values = Tensor::zeros({shape[0], round_up(shape[1], eight_bit::kBlock)});
+    const Tensor scales = Tensor::empty({shape[0]});
+    for (int64_t o = 0; const EncodedPart& part : parts) {
+      for (int64_t row = 0; row < part.rows(); ++row, ++o) {
+        decode_codes(part, row, values[o].floats().first(shape[1]));
+        scales.floats()[o] = part.row_factors.floats()[row];
+      }
+    }
+    return std::make_unique<EightBitMatrix>(shape, dtype, DType::i8, values, scales);
+  }
+
   std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) override {
     // [taps, out, rows, columns, in]
     return std::make_unique<PackedTensor>(host.shape(), dtype, convert(host.permute({2, 0, 3, 4, 1}), dtype));
@@ -167,10 +181,10 @@ class ReferenceBackend final : public Backend {
   void copy(const Tensor& x, const Tensor& y) override { copy_elements(x, y); }
 
   void dequantize(const EncodedPart& part, const Tensor& y) override {
-    Row row(y.size(1));
+    Row values(part.codes_in_a_row());
     for (int64_t index = 0; index < y.size(0); ++index) {
-      decode_row(part, index, row);
-      write_row(row, y, index);
+      const std::span<const float> own = decode_row(part, index, y.size(1), values);
+      write_row({own.begin(), own.end()}, y, index);
     }
   }
 

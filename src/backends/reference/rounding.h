@@ -13,5 +13,7 @@ struct RoundedRow {
 
 // The contract in plain code.
 RoundedRow round_row(std::vector<float> row, DType format, Side side);
+// A token, for a file's own integers.
+RoundedRow round_for_stored(std::vector<float> row, int64_t rotation);
 
 }  // namespace mutoscope::eight_bit

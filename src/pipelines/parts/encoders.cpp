@@ -148,26 +148,16 @@ Config measure_gemma(const Checkpoint& weights, const Config& /*stated*/) {
           {"num_hidden_layers", count_of(weights, "layers")}};
 }
 
-// Of its rows.
-StoredTensor third_of(StoredTensor tensor, int64_t index) {
-  tensor.shape[0] /= 3;
-  tensor.offset += index * tensor.bytes();
-  if (tensor.scales && element_count(tensor.scales->weight.shape) > 1) {
-    Scales scales = *tensor.scales;
-    scales.weight = third_of(scales.weight, index);
-    tensor.scales = std::make_shared<const Scales>(scales);
-  }
-  return tensor;
-}
-
 // Wan's file has Q, K and V as one tensor, and axes of 1 before its embeddings.
 void add_clip_tensor(Checkpoint& weights, const std::string& name, StoredTensor tensor) {
   while (name.starts_with("embeddings.") && tensor.shape.size() > 1 && tensor.shape[0] == 1)
     tensor.shape.erase(tensor.shape.begin());
   const size_t at = name.find("to_qkv");
   if (at == std::string::npos || tensor.shape.empty()) return add_tensor(weights, "vision_model." + name, tensor);
+  const int64_t rows = tensor.shape[0] / 3;
   for (int64_t index = 0; const char* layer : {"q_proj", "k_proj", "v_proj"})
-    add_tensor(weights, "vision_model." + std::string(name).replace(at, 6, layer), third_of(tensor, index++));
+    add_tensor(weights, "vision_model." + std::string(name).replace(at, 6, layer),
+               tensor.slice({rows * index++, rows}));
 }
 
 void rename_clip(Checkpoint& weights) {

@@ -25,15 +25,7 @@ void transpose_to_panel(const float* columns, int64_t depth, float* panel) {
   for (int64_t i = 0; i < depth; i += 4) {
     for (int64_t j = 0; j < kPanel; j += 4) {
       const auto column = [&](int64_t n) HWY_ATTR { return hn::LoadU(four, columns + (j + n) * kDepthBlock + i); };
-      const auto early_even = hn::InterleaveLower(four, column(0), column(2));
-      const auto early_odd = hn::InterleaveLower(four, column(1), column(3));
-      const auto late_even = hn::InterleaveUpper(four, column(0), column(2));
-      const auto late_odd = hn::InterleaveUpper(four, column(1), column(3));
-      float* square = panel + i * kPanel + j;
-      hn::StoreU(hn::InterleaveLower(four, early_even, early_odd), four, square);
-      hn::StoreU(hn::InterleaveUpper(four, early_even, early_odd), four, square + kPanel);
-      hn::StoreU(hn::InterleaveLower(four, late_even, late_odd), four, square + 2 * kPanel);
-      hn::StoreU(hn::InterleaveUpper(four, late_even, late_odd), four, square + 3 * kPanel);
+      store_transposed(four, {column(0), column(1), column(2), column(3)}, panel + i * kPanel + j, kPanel);
     }
   }
 }

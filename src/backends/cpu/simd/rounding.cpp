@@ -74,6 +74,101 @@ HWY_NOINLINE float rotate(const float* row, int64_t count, float* turned, const 
   return std::bit_cast<float>(hn::ReduceMax(Integers(), bound));
 }
 
+// The next two are quantized::convrot_butterfly, on four vectors and on each four neighbours within one.
+HWY_INLINE void convrot_vectors(Vector& a, Vector& b, Vector& c, Vector& d) {
+  const Vector first_sum = hn::Add(a, b);
+  const Vector first_difference = hn::Sub(a, b);
+  const Vector second_sum = hn::Add(c, d);
+  const Vector second_difference = hn::Sub(c, d);
+  a = hn::Add(first_sum, second_difference);
+  b = hn::Sub(first_sum, second_difference);
+  c = hn::Add(second_sum, first_difference);
+  d = hn::Sub(second_sum, first_difference);
+}
+
+HWY_INLINE Vector convrot_neighbours(Vector v) {
+  static constexpr std::array kSigns = signs_of(0xaaaa);
+  const Vector signs = Whole{0}.load(kSigns.data());
+  v = hn::MulAdd(v, signs, hn::Reverse2(Floats(), v));
+  return hn::MulAdd(hn::Per4LaneBlockShuffle<1, 1, 3, 3>(v), signs, hn::DupEven(v));
+}
+
+// The same at a distance of 4, on the 16 channels from `v` on. The vectors' blocks of four lanes are a, b, c and d.
+HWY_INLINE void convrot_quads(Vector* v) {
+  if constexpr (kLanes == 4) {
+    convrot_vectors(v[0], v[1], v[2], v[3]);
+  } else if constexpr (kLanes == 8) {
+    const Vector a_c = hn::ConcatLowerLower(Floats(), v[1], v[0]);
+    const Vector b_d = hn::ConcatUpperUpper(Floats(), v[1], v[0]);
+    const Vector sums = hn::Add(a_c, b_d);
+    const Vector differences = hn::SwapAdjacentBlocks(hn::Sub(a_c, b_d));
+    const Vector added = hn::Add(sums, differences);
+    const Vector subtracted = hn::Sub(sums, differences);
+    v[0] = hn::ConcatLowerLower(Floats(), subtracted, added);
+    v[1] = hn::ConcatUpperUpper(Floats(), subtracted, added);
+  } else {
+    static constexpr std::array kSigns = signs_of(0xf0f0);
+    static constexpr std::array<int32_t, 16> kSums{0, 1, 2, 3, 0, 1, 2, 3, 8, 9, 10, 11, 8, 9, 10, 11};
+    static constexpr std::array<int32_t, 16> kDifferences{12, 13, 14, 15, 12, 13, 14, 15, 4, 5, 6, 7, 4, 5, 6, 7};
+    const Vector signs = Whole{0}.load(kSigns.data());
+    const Vector mixed = hn::MulAdd(v[0], signs, hn::SwapAdjacentBlocks(v[0]));
+    v[0] = hn::MulAdd(hn::TableLookupLanes(mixed, hn::SetTableIndices(Floats(), kDifferences.data())), signs,
+                      hn::TableLookupLanes(mixed, hn::SetTableIndices(Floats(), kSums.data())));
+  }
+}
+
+// Distances 1, 4 and 16 stay in the registers. `turned` may be `row`. `next` is as for `rotate`.
+HWY_NOINLINE void convrot_into(const float* row, std::span<float> turned, int64_t group, const std::byte* next,
+                               int64_t next_bytes) {
+  if (group < kBlock) {
+    if (row != turned.data()) std::copy_n(row, turned.size(), turned.begin());
+    return mutoscope::convrot(turned, group);
+  }
+  constexpr int64_t kQuarter = kVectors / 4;
+  const int64_t count = std::ssize(turned);
+  for (int64_t start = 0; start < count; start += kBlock) {
+    prefetch(next + start * next_bytes, kBlock * next_bytes);
+    std::array<Vector, kVectors> v;
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kVectors; ++i) v[i] = convrot_neighbours(Whole{start + i * kLanes}.load(row));
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kVectors; i += kQuarter) convrot_quads(&v[i]);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kQuarter; ++i)
+      convrot_vectors(v[i], v[i + kQuarter], v[i + 2 * kQuarter], v[i + 3 * kQuarter]);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kVectors; ++i) Whole{start + i * kLanes}.store(v[i], turned.data());
+  }
+  for (int64_t distance = kBlock; distance < group; distance *= 4) {
+    for (float* run = turned.data(); run < turned.data() + count; run += 4 * distance) {
+      for (float* first = run; first < run + distance; first += kLanes) {
+        std::array<Vector, 4> v;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < 4; ++i) v[i] = Whole{i * distance}.load(first);
+        convrot_vectors(v[0], v[1], v[2], v[3]);
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < 4; ++i) Whole{i * distance}.store(v[i], first);
+      }
+    }
+  }
+}
+
+void convrot(std::span<float> row, int64_t group) {
+  convrot_into(row.data(), row, group, reinterpret_cast<const std::byte*>(row.data()), 0);
+}
+
+// It covers each sum of a pair too. The row is whole blocks.
+HWY_INLINE float bound_of_pairs(std::span<const float> row) {
+  auto bound = magnitude(splat(eight_bit::kLeastBound));
+  for (int64_t i = 0; i < std::ssize(row); i += 2 * kLanes) {
+    const Vector first = Whole{i}.load(row.data());
+    const Vector second = Whole{i + kLanes}.load(row.data());
+    const Vector pairs = hn::Add(hn::OddEven(second, first), hn::Reverse2(Floats(), hn::OddEven(first, second)));
+    bound = hn::Max(bound, hn::Max(hn::Max(magnitude(first), magnitude(second)), magnitude(pairs)));
+  }
+  return std::bit_cast<float>(hn::ReduceMax(Integers(), bound));
+}
+
 // Writes the nearest integers, plus 128 for activations, and returns their sum for weights.
 template <Side kSide>
 HWY_INLINE int32_t round_row(std::span<const float> turned, float bound, std::byte* bytes) {
@@ -117,6 +212,25 @@ void round_activations(const Tensor& x, const Tensor& y) {
   }
 }
 
+void round_for_stored(const Tensor& x, int64_t rotation, const Tensor& y, bool swapped) {
+  const int64_t depth = x.size(1);
+  std::vector<float> turned(round_up(depth, kBlock));
+  FloatRows rows(x);
+  std::byte* bytes = y.data();
+  for (int64_t i = 0; i < x.size(0); ++i, bytes += y.stride(0)) {
+    convrot_into(rows[i], std::span(turned).first(depth), rotation, x.row(i + 1), size_of(x.dtype()));
+    const float bound = bound_of_pairs(turned);
+    const float scale = scale_for(bound, kLargest);
+    std::memcpy(bytes + turned.size(), &scale, sizeof scale);
+    if (swapped) {
+      const int32_t offset = 128 * round_row<Side::weights>(turned, bound, bytes);
+      std::memcpy(bytes + turned.size() + sizeof scale, &offset, sizeof offset);
+    } else {
+      round_row<Side::activations>(turned, bound, bytes);
+    }
+  }
+}
+
 void round_weights(const Tensor& x, const Tensor& y, const ColumnScales& scales) {
   std::vector<float> turned(y.size(1));
   FloatRows rows(x);
@@ -136,6 +250,14 @@ namespace mutoscope::simd {
 
 HWY_EXPORT(round_activations);
 HWY_EXPORT(round_weights);
+HWY_EXPORT(round_for_stored);
+HWY_EXPORT(convrot);
+
+void round_for_stored(const Tensor& x, int64_t rotation, const Tensor& y, bool swapped) {
+  HWY_DYNAMIC_DISPATCH(round_for_stored)(x, rotation, y, swapped);
+}
+
+void convrot(std::span<float> row, int64_t group) { HWY_DYNAMIC_DISPATCH(convrot)(row, group); }
 
 void round_activations(const Tensor& x, const Tensor& y) { HWY_DYNAMIC_DISPATCH(round_activations)(x, y); }
 

@@ -10,6 +10,12 @@ namespace mutoscope::simd {
 // x [rows, depth] to u8 y [rows, padded depth + 4]: each row's values plus 128, and then its f32 scale.
 void round_activations(const Tensor& x, const Tensor& y);
 
+// The same for a file's own integers, with their rotation. With `swapped` sides the values have no 128 added, and the
+// scale is followed by what the weights' 128 adds to a sum, in 32 bits.
+void round_for_stored(const Tensor& x, int64_t rotation, const Tensor& y, bool swapped);
+// As in core/encoded.h, with the same bits.
+void convrot(std::span<float> row, int64_t group);
+
 // What turns each column of a product's integer sums into values.
 struct ColumnScales {
   float* factors;

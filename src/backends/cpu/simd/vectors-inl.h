@@ -152,6 +152,19 @@ HWY_INLINE void prefetch(const T* start, int64_t count) {
   for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(start + i);
 }
 
+// Writes four columns of four as rows that are `stride` elements apart.
+template <typename Four, typename T>
+HWY_INLINE void store_transposed(Four four, const std::array<hn::Vec<Four>, 4>& columns, T* square, int64_t stride) {
+  const auto early_even = hn::InterleaveLower(four, columns[0], columns[2]);
+  const auto early_odd = hn::InterleaveLower(four, columns[1], columns[3]);
+  const auto late_even = hn::InterleaveUpper(four, columns[0], columns[2]);
+  const auto late_odd = hn::InterleaveUpper(four, columns[1], columns[3]);
+  hn::StoreU(hn::InterleaveLower(four, early_even, early_odd), four, square);
+  hn::StoreU(hn::InterleaveUpper(four, early_even, early_odd), four, square + stride);
+  hn::StoreU(hn::InterleaveLower(four, late_even, late_odd), four, square + 2 * stride);
+  hn::StoreU(hn::InterleaveUpper(four, late_even, late_odd), four, square + 3 * stride);
+}
+
 // Reads a tensor's rows as f32, in place where they already are. A row stays valid until another is read.
 class FloatRows {
  public:

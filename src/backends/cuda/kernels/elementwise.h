@@ -67,35 +67,6 @@ struct CombineKernel {
   Rows residual;
 };
 
-struct DequantizeKernel {
-  template <typename Block>
-  MUTOSCOPE_INLINE void operator()(const Block& block) const {
-    block.each([&](const Thread& thread) {
-      const auto* row = reinterpret_cast<const uint8_t*>(blocks[thread.row].data);
-      const float factor = row_factors.first ? row_factors[thread.row][0] : 1;
-      thread.for_vectors(width, [&](Columns columns) {
-        Vector value = vector_of([&](int i) {
-          const int at = skipped + columns.first + i;
-          const quantized::Block own{row + int64_t{at >> length_bits} * block_bytes};
-          return i < columns.count ? quantized::element(dtype, own, at & ((1 << length_bits) - 1)) * factor : 0;
-        });
-        if (column_factors) value = value * column_factors.load(columns);
-        y[thread.row].store(columns, value);
-      });
-    });
-  }
-
-  Rows blocks;
-  Rows y;
-  int width;
-  DType dtype;
-  int length_bits;  // a block has 2 to this power elements
-  int block_bytes;
-  int skipped;
-  Rows row_factors;
-  Row column_factors;
-};
-
 struct ScaleShiftKernel {
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
