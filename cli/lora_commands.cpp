@@ -20,7 +20,7 @@ std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras) {
   for (const LoraArgument& lora : loras) {
     if (lora.strengths.size() > 1)
       throw InputError(lora.path + ": a strength for each step means something only to `generate`. Give one");
-    adapters.push_back({read_adapter(lora.path), static_cast<float>(lora.strengths[0])});
+    adapters.push_back({read_adapter(lora.path), static_cast<float>(lora.strengths[0]), lora.experts});
   }
   return adapters;
 }
@@ -54,6 +54,7 @@ void print_description(const ordered_json& description, bool with_layers) {
   };
   std::cout << description["file"].get<std::string>() << '\n';
   line("dialect", description["dialect"]);
+  line("family", description["family"]);
   for (const auto& kind : description["kinds"].items()) line("layers", concat(kind.value().dump(), " ", kind.key()));
   line("ranks", listed<int64_t>(description["ranks"]));
   line("scales", listed<float>(description["scales"]));
@@ -92,16 +93,19 @@ int lora_inspect(const Arguments& arguments, const std::stop_token& /*stop*/) {
 int lora_check(const Arguments& arguments, const std::stop_token& /*stop*/) {
   const AdapterFile adapter = read_adapter(arguments.tool.files.at(0));
   const BaseModel model = *open_base_model(arguments.tool.model);
-  Matcher matcher(model.checkpoint());
-  const Match match = matcher.match(adapter, true);
-  const bool fits = match.unmatched.empty() || arguments.allow_unmatched;
+  ModelMatcher matcher = model.matcher();
+  ModelMatch match = matcher.match(adapter);
+  match.leave_out_text_tables(adapter, arguments.allow_unmatched);
   if (arguments.json) print_json(describe_match(adapter, matcher, match, arguments.allow_unmatched));
-  if (!fits) refuse_unmatched(adapter, match.unmatched);
-  for (const std::string& note : notes_on(adapter, match)) options_of(arguments).note(note);
-  if (!arguments.json) {
-    std::cout << adapter.name << " fits: it changes " << match.patches.size() << " of the model's "
-              << model.checkpoint().tensors.size() << " tensors\n";
+  if (!arguments.allow_unmatched) match.refuse_unmatched(adapter);
+  for (const std::string& note : match.notes(adapter)) options_of(arguments).note(note);
+  if (arguments.json) return 0;
+  std::cout << adapter.name << " fits: it changes ";
+  for (const char* separator = ""; const auto& [kind, own] : match.networks) {
+    std::cout << std::exchange(separator, ", ") << own.patches.size() << " of "
+              << model.find(kind)->checkpoint.tensors.size() << " tensors in " << name_of(kind);
   }
+  std::cout << '\n';
   return 0;
 }
 

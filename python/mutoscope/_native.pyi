@@ -89,7 +89,13 @@ def merge(
     observer: Observer,
 ) -> ToolResult: ...
 def bake(
-    paths: Sequence[tuple[str, float]], output: str, model: str, allow_unmatched: bool, observer: Observer
+    paths: Sequence[tuple[str, float]],
+    high_noise: Sequence[tuple[str, float]],
+    low_noise: Sequence[tuple[str, float]],
+    output: str,
+    model: str,
+    allow_unmatched: bool,
+    observer: Observer,
 ) -> ToolResult: ...
 def convert(
     path: str, output: str, model: str, dialect: str, allow_unmatched: bool, observer: Observer

@@ -50,15 +50,20 @@ def merge(
 
 
 def bake(
-    adapters: _Weighted,
+    adapters: _Weighted = (),
     *,
     output: StrPath,
     model: StrPath,
+    high_noise: _Weighted = (),
+    low_noise: _Weighted = (),
     allow_unmatched: bool = False,
     on_note: OnNote | None = None,
 ) -> Written:
-    """Writes a checkpoint with adapters, each a path or a (path, strength), in its weights."""
-    paths = _weighted(adapters), path_text(output), path_text(model)
+    """Writes a checkpoint with adapters, each a path or a (path, strength), in its weights.
+
+    `high_noise` and `low_noise` are further adapters, for one of Wan 2.2's experts alone.
+    """
+    paths = _weighted(adapters), _weighted(high_noise), _weighted(low_noise), path_text(output), path_text(model)
     return _write(lambda observer: _native.bake(*paths, allow_unmatched, observer), on_note)
 
 
@@ -71,7 +76,7 @@ def convert(
     allow_unmatched: bool = False,
     on_note: OnNote | None = None,
 ) -> Written:
-    """Writes an adapter in another tool's dialect. Names are translated only with `model`."""
+    """Writes an adapter in another tool's dialect. Wan's and LTX's names are translated with no `model`."""
     paths = path_text(path), path_text(output), path_text(model or "")
     return _write(lambda observer: _native.convert(*paths, to, allow_unmatched, observer), on_note)
 

@@ -49,9 +49,10 @@ std::string inspect_file(const Text& path) { return text_of(describe_adapter(rea
 std::string check_file(const Text& path, const Text& model, bool allow_unmatched) {
   const AdapterFile adapter = read_adapter(path.bytes);
   const BaseModel base = required_model(model);
-  Matcher matcher(base.checkpoint());
-  const Match match = matcher.match(adapter, true);
-  if (!allow_unmatched && !match.unmatched.empty()) refuse_unmatched(adapter, match.unmatched);
+  ModelMatcher matcher = base.matcher();
+  ModelMatch match = matcher.match(adapter);
+  match.leave_out_text_tables(adapter, allow_unmatched);
+  if (!allow_unmatched) match.refuse_unmatched(adapter);
   return text_of(describe_match(adapter, matcher, match, allow_unmatched));
 }
 
@@ -62,10 +63,15 @@ ToolResult merge_files(const WeightedPaths& paths, const Text& output, const Tex
                options_of(output, allow_unmatched, observer));
 }
 
-ToolResult bake_files(const WeightedPaths& paths, const Text& output, const Text& model, bool allow_unmatched,
-                      const Observer& observer) {
+ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_noise, const WeightedPaths& low_noise,
+                      const Text& output, const Text& model, bool allow_unmatched, const Observer& observer) {
+  WeightedPaths all = paths;
+  for (const WeightedPaths* aimed : {&high_noise, &low_noise}) all.insert(all.end(), aimed->begin(), aimed->end());
+  std::vector<WeightedAdapter> adapters = read_all(all);
+  for (size_t i = paths.size(); i < all.size(); ++i)
+    adapters[i].experts = i < paths.size() + high_noise.size() ? Experts::high_noise : Experts::low_noise;
   Ops ops = ops_for(observer);
-  return bake(ops, required_model(model), read_all(paths), options_of(output, allow_unmatched, observer));
+  return bake(ops, required_model(model), adapters, options_of(output, allow_unmatched, observer));
 }
 
 ToolResult convert_file(const Text& path, const Text& output, const Text& model, const std::string& dialect,
@@ -93,7 +99,8 @@ void define_tools(nb::module_& module) {
   module.def("check", &check_file, "path"_a, "model"_a, "allow_unmatched"_a, WithoutGil());
   module.def("merge", &merge_files, "paths"_a, "output"_a, "model"_a, "rank"_a.none(), "save_dtype"_a,
              "allow_unmatched"_a, "observer"_a, WithoutGil());
-  module.def("bake", &bake_files, "paths"_a, "output"_a, "model"_a, "allow_unmatched"_a, "observer"_a, WithoutGil());
+  module.def("bake", &bake_files, "paths"_a, "high_noise"_a, "low_noise"_a, "output"_a, "model"_a, "allow_unmatched"_a,
+             "observer"_a, WithoutGil());
   module.def("convert", &convert_file, "path"_a, "output"_a, "model"_a, "dialect"_a, "allow_unmatched"_a, "observer"_a,
              WithoutGil());
   module.def("extract", &extract_file, "base"_a, "tuned"_a, "output"_a, "rank"_a, "observer"_a, WithoutGil());

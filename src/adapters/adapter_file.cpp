@@ -1,7 +1,6 @@
 #include "adapters/adapter_file.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 
 #include "adapters/layer_reader.h"
@@ -27,25 +26,6 @@ std::string weights_path_of(const std::string& path) {
   throw InputError(concat(path, ": is a folder with no ", kPeftWeights, ". Name an adapter's file, or a PEFT folder"));
 }
 
-PeftConfig read_config(const std::string& weights, AdapterFile& adapter) try {
-  std::error_code error;
-  const fs::path beside = fs::path(weights).replace_filename(kPeftConfig);
-  const fs::path name = fs::path(weights).filename();
-  if ((name == kPeftWeights || name == kOldPeftWeights) && fs::exists(fs::symlink_status(beside, error))) {
-    adapter.is_peft_folder = true;
-    adapter.files.push_back(beside);
-    const File file = File::open(beside);
-    file.refuse_failed_download();
-    return {file.contents(), file.name()};
-  }
-  const auto entry = adapter.metadata.find(kPeftMetadataKey);
-  return entry == adapter.metadata.end() ? PeftConfig()
-                                         : PeftConfig(entry->second, concat(weights, ", ", kPeftMetadataKey));
-} catch (const InputError& error) {
-  throw InputError(
-      concat(adapter.name, ": has a broken ", adapter.is_peft_folder ? kPeftConfig : "config", ": ", error.what()));
-}
-
 // Models have tensors named x.up.weight and x.alpha too, but among many others.
 bool looks_like_a_checkpoint(const std::vector<Key>& keys, size_t unknown_count) {
   const auto could_be_a_models = [](const Key& key) {
@@ -54,11 +34,18 @@ bool looks_like_a_checkpoint(const std::vector<Key>& keys, size_t unknown_count)
   return std::ranges::all_of(keys, could_be_a_models) && (keys.empty() || unknown_count > keys.size() / 2);
 }
 
-}  // namespace
-
-std::string_view ending_of(Leaf leaf) {
-  return std::array{".weight", ".bias", ".modulation"}[static_cast<size_t>(leaf)];
+// diffusers and DiffSynth-Studio number only the low-noise expert, so the layers beside its own are the other's.
+void name_high_noise_expert(std::vector<Change>& changes) {
+  const auto names = [&changes](NetworkKind network) {
+    return std::ranges::any_of(changes, [network](const Change& change) { return change.style.network == network; });
+  };
+  if (!names(NetworkKind::low_noise) || names(NetworkKind::high_noise)) return;
+  for (Change& change : changes) {
+    if (change.style.network == NetworkKind::transformer) change.style.network = NetworkKind::high_noise;
+  }
 }
+
+}  // namespace
 
 AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
   File file = File::open(weights_path_of(path));
@@ -66,7 +53,7 @@ AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
   Checkpoint contents = open_checkpoint(file);
   if (std::ssize(file.contents()) <= most_copied) contents = open_checkpoint(file = file.copy());
   AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.files.at(file.name()), .source = file};
-  const PeftConfig config = read_config(file.name(), adapter);
+  const StatedScale scale(adapter);
 
   std::vector<Key> keys;
   std::vector<Tensor> tensors;
@@ -90,7 +77,7 @@ AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
 
   std::map<std::string, LayerReader> layers;
   for (size_t i = 0; i < keys.size(); ++i) {
-    layers.try_emplace(keys[i].prefix + keys[i].path, file, config).first->second.add(keys[i], tensors[i]);
+    layers.try_emplace(keys[i].layer, file, scale, keys[i].layer).first->second.add(keys[i], tensors[i]);
   }
   // An alpha whose other keys are of an unknown kind is unknown with them.
   std::erase_if(layers, [&](const auto& entry) {
@@ -106,6 +93,7 @@ AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
     file.drop_pages();
   }
   if (adapter.changes.empty()) file.refuse("has no adapter keys of a known kind");
+  name_high_noise_expert(adapter.changes);
   return adapter;
 }
 

@@ -4,20 +4,18 @@
 #include <vector>
 
 #include "adapters/delta.h"
+#include "adapters/names.h"
+#include "adapters/prefixes.h"
 #include "formats/safetensors.h"
 
 namespace mutoscope {
 
-// Which of a layer's tensors.
-enum class Leaf : uint8_t { weight, bias, modulation };
-
-// ".weight"
-std::string_view ending_of(Leaf leaf);
-
 // How an adapter spells one layer's keys.
 struct KeyStyle {
+  std::string spelled;  // all that comes before the suffix
   std::string prefix;
   std::string path;
+  NetworkKind network = NetworkKind::transformer;
   // The suffixes of its factors; empty if it has none.
   std::string down;
   std::string up;

@@ -1,15 +1,10 @@
 #include <algorithm>
-#include <array>
 #include <filesystem>
-#include <future>
 
-#include "adapters/patching.h"
+#include "adapters/baker.h"
 #include "adapters/tools.h"
-#include "backends/select.h"
-#include "core/machine.h"
 #include "core/text.h"
 #include "formats/compressed.h"
-#include "formats/staging.h"
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
 
@@ -18,185 +13,116 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Large enough for the product and the write to be efficient, and small enough to stay in the cache between them.
-constexpr int64_t kChunkBytes = int64_t{2} << 20;
-// No smaller change can take a finite f16 to infinity.
-constexpr float kHarmlessChange = 15;
+// By the index of their source in the model.
+using Bakers = std::map<size_t, Baker>;
 
-void copy_bytes(Ops& ops, const File& file, size_t offset, size_t length, OutputFile& output) {
-  for (size_t done = 0; done < length; done += kChunkBytes) {
-    ops.check_for_stop();
-    const size_t count = std::min<size_t>(kChunkBytes, length - done);
-    output.write(file.contents().substr(offset + done, count));
-    file.drop_pages(offset + done, count);
-  }
+// The experts share the text networks, so a file that is given for each of them changes those once.
+bool repeats_text_layers(const WeightedAdapter& one, const std::vector<WeightedAdapter>& adapters) {
+  return one.experts == Experts::low_noise && std::ranges::any_of(adapters, [&one](const WeightedAdapter& other) {
+           return other.experts == Experts::high_noise && other.adapter.files == one.adapter.files;
+         });
 }
 
-// Threads that each compute a chunk and write it in its turn, so that computing and writing overlap and no core waits
-// at a barrier for one that is in the kernel.
-class Lanes {
- public:
-  Lanes(const std::string& backend, int threads) {
-    constexpr int kMostUseful = 4;  // the writes are serial
-    for (int i = std::min(threads > 0 ? threads : usable_cores(), kMostUseful); i > 0; --i)
-      backends_.push_back(create_backend(backend, 1));
-  }
-
-  void write_in_order(int64_t chunks, OutputFile& output,
-                      const std::function<Tensor(int64_t, Backend&)>& compute) const {
-    // A failure passes from each turn to the next, and so reaches the last.
-    std::vector<std::vector<std::promise<void>>> written(std::min<size_t>(backends_.size(), chunks));
-    std::vector<std::future<void>> turns;
-    turns.reserve(chunks);
-    for (int64_t chunk = 0; chunk < chunks; ++chunk)
-      turns.push_back(written[chunk % written.size()].emplace_back().get_future());
-    std::vector<std::future<void>> lanes;
-    lanes.reserve(written.size());
-    for (size_t lane = 0; lane < written.size(); ++lane) {
-      lanes.push_back(std::async(std::launch::async, [&, lane] {
-        std::vector<std::promise<void>>& own = written[lane];
-        size_t done = 0;
-        try {
-          for (; done < own.size(); ++done) {
-            const auto chunk = static_cast<int64_t>(lane + done * written.size());
-            const Tensor rows = compute(chunk, *backends_[lane]);
-            if (chunk > 0) turns[chunk - 1].get();
-            output.write(rows);
-            own[done].set_value();
-          }
-        } catch (...) {
-          for (; done < own.size(); ++done) own[done].set_exception(std::current_exception());
-        }
-      }));
-    }
-    turns.back().get();
-  }
-
- private:
-  std::vector<std::unique_ptr<Backend>> backends_;
-};
-
-// One checkpoint with the adapters matched to it.
-class Baker {
- public:
-  Baker(Ops& ops, const Checkpoint& checkpoint, const std::vector<WeightedAdapter>& adapters,
-        const ToolOptions& options)
-      : ops_(ops), checkpoint_(checkpoint), matcher_(checkpoint), lanes_(ops.backend().name(), options.threads) {
-    matches_.reserve(adapters.size());
-    for (const auto& [adapter, strength] : adapters) {
-      // One at strength 0 is checked like any other, but grows no tensor.
-      const Match& match =
-          matches_.emplace_back(strength == 0 ? Matcher(matcher_).match(adapter, true) : matcher_.match(adapter, true));
-      if (strength == 0) continue;
+// The patches on each source that has any.
+std::map<size_t, Baker::Patches> patches_of(const BaseModel& model, const std::vector<WeightedAdapter>& adapters,
+                                            const std::vector<ModelMatch>& matches) {
+  std::map<size_t, Baker::Patches> all;
+  for (size_t i = 0; i < adapters.size(); ++i) {
+    for (const auto& [kind, match] : matches[i].networks) {
+      if (adapters[i].strength == 0 || (!is_a_transformer(kind) && repeats_text_layers(adapters[i], adapters)))
+        continue;
+      const BaseModel::Network& network = *model.find(kind);
       for (const auto& [tensor, patches] : match.patches) {
-        for (const Patch& patch : patches) applied_[tensor].push_back({&patch, strength});
+        if (!network.stored_names.empty() && !network.stored_names.contains(tensor))
+          throw InputError(concat(model.name, ": holds ", quote(tensor), " in a form that can't be baked"));
+        const std::string& name = network.stored_names.empty() ? tensor : network.stored_names.at(tensor);
+        for (const Patch& patch : patches) all[network.source][name].push_back({&patch, adapters[i].strength});
       }
     }
-    report_unmatched(adapters, matches_, options);
-    check_eight_bit_tensors(options);
   }
-
-  int64_t changed_count() const { return std::ssize(applied_); }
-
-  // Writes the tensors of one of the checkpoint's files or, if `source` is empty, of all, in their stored order.
-  void write(const std::string& source, const std::string& destination) const {
-    std::vector<TensorEntry> entries;
-    for (const auto& [name, stored] : checkpoint_.tensors) {
-      if (source.empty() || stored.file.name() == source)
-        entries.push_back({name, matcher_.shape_of(name), stored.dtype});
-    }
-    std::ranges::sort(entries, {}, [this](const TensorEntry& entry) {
-      const StoredTensor& stored = checkpoint_.tensors.at(entry.name);
-      return std::tie(stored.file.name(), stored.offset);
-    });
-    OutputFile output(destination);
-    Metadata metadata = source.empty() ? checkpoint_.files.begin()->second : checkpoint_.files.at(source);
-    if (!checkpoint_.is_plain && metadata.empty()) metadata.emplace("format", "pt");  // transformers asks for it
-    output.write(safetensors_header(entries, metadata));
-    for (const TensorEntry& entry : entries) {
-      const StoredTensor& stored = checkpoint_.tensors.at(entry.name);
-      if (applied_.contains(entry.name)) {
-        write_patched(entry, stored, output);
-      } else {
-        copy_bytes(ops_, stored.file, stored.offset, stored.bytes(), output);
-      }
-    }
-    output.publish();
-  }
-
- private:
-  void check_eight_bit_tensors(const ToolOptions& options) const {
-    const auto is_eight_bit = [this](const auto& entry) {
-      return size_of(checkpoint_.tensors.at(entry.first).dtype) == 1;
-    };
-    for (const auto& [name, stored] : checkpoint_.tensors) refuse_if_encoded(checkpoint_, name);
-    const auto first = std::ranges::find_if(applied_, is_eight_bit);
-    if (first == applied_.end()) return;
-    options.note(concat("warning: ", quote(first->first), " is fp8, whose rounding loses much of a small delta. ",
-                        "An f16 or bf16 checkpoint keeps it"));
-  }
-
-  void write_patched(const TensorEntry& entry, const StoredTensor& stored, OutputFile& output) const {
-    const PatchedTensor patched(ops_, stored.view(), applied_.at(entry.name));
-    const Shape matrix = matrix_shape(entry.shape);
-    const bool direct = is_compute_type(entry.dtype);
-    const bool harmless = direct && patched.largest_change() <= kHarmlessChange;
-    const int64_t chunk_rows = ceil_div(kChunkBytes, matrix[1] * size_of(entry.dtype));
-    lanes_.write_in_order(ceil_div(matrix[0], chunk_rows), output, [&](int64_t chunk, Backend& backend) {
-      ops_.check_for_stop();
-      Piece piece = Piece::whole(entry.name, matrix);
-      piece.rows = {{chunk * chunk_rows, std::min(chunk_rows, matrix[0] - chunk * chunk_rows)}};
-      Tensor rows =
-          backend.to_host(backend.sum_patched(std::array{patched.rows_of(piece)}, direct ? entry.dtype : DType::f32));
-      if (!direct) rows = convert(rows, entry.dtype);
-      if (!harmless && !all_finite(rows)) {
-        throw InputError(concat(checkpoint_.name, ": ", quote(entry.name), " would hold NaN or infinity in ",
-                                name_of(entry.dtype), ". Lower the strength"));
-      }
-      return rows;
-    });
-    stored.drop_pages();
-  }
-
-  Ops& ops_;
-  const Checkpoint& checkpoint_;
-  Matcher matcher_;
-  Lanes lanes_;
-  std::vector<Match> matches_;
-  std::map<std::string, std::vector<Applied>> applied_;
-};
+  return all;
+}
 
 struct Copy {
   File file;
-  fs::path name;  // within the output folder
+  fs::path name;       // within the output folder
+  const Baker* baker;  // if it is the index of that one's shards
 };
 
-// All but the weights of the networks that are baked, whose other variants would be left without the adapters.
-void list_other_files(const BaseModel& model, const Folder& folder, const fs::path& within, std::vector<Copy>& copies) {
-  const auto network = std::ranges::find(model.networks, within.string(), &BaseModel::Network::subfolder);
-  const bool is_baked = network != model.networks.end();
+// All except the weights that are baked, and their other variants, which would be left without the adapters.
+void list_other_files(const BaseModel& model, const Bakers& bakers, const Folder& folder, const fs::path& within,
+                      std::vector<Copy>& copies) {
+  constexpr int64_t kDeepest = 5;  // since links can make loops
+  const auto owner = std::ranges::find_if(bakers, [&](const auto& entry) {
+    return model.sources[entry.first].has_own_folder && model.sources[entry.first].subfolder == within.string();
+  });
+  const bool is_baked = owner != bakers.end();
+  const bool has_loose_parts = model.has_loose_parts && std::distance(within.begin(), within.end()) < kDeepest;
   for (const std::string& name : folder.list()) {
     if (name.starts_with('.')) continue;
-    if (is_baked && !network->checkpoint.is_plain && name.find(".index.") != std::string::npos) continue;
     if (folder.has_folder(name)) {
-      if (within.empty() && !is_baked) list_other_files(model, folder / name, name, copies);
-    } else if (name.ends_with(".json") || (!is_baked && !within.empty())) {
-      copies.push_back({folder.open(name), within / name});
+      if (has_loose_parts || (within.empty() && !is_baked))
+        list_other_files(model, bakers, folder / name, within / name, copies);
+      continue;
     }
+    const bool is_index = is_baked && name.find(".index.") != std::string::npos;
+    if (is_index && !model.sources[owner->first].checkpoint.is_plain) continue;
+    const bool is_weights = (is_baked && (name.starts_with("diffusion_pytorch_model") || name.starts_with("model") ||
+                                          name.starts_with("pytorch_model"))) ||
+                            std::ranges::any_of(bakers, [&](const auto& entry) {
+                              return model.sources[entry.first].checkpoint.files.contains((folder / name).path());
+                            });
+    if (name.ends_with(".json") || (!is_weights && (has_loose_parts || (!is_baked && !within.empty()))))
+      copies.push_back({folder.open(name), within / name, is_index ? &owner->second : nullptr});
   }
 }
 
 // Pickled or compressed shards become one file, since their index names files that are not written.
-void write_network(const Baker& baker, const BaseModel::Network& network, const OutputFolder& folder) {
-  for (const auto& [source, metadata] : network.checkpoint.files) {
-    const fs::path name = fs::path(source).filename();
-    if (!network.checkpoint.is_plain) {
-      const fs::path whole =
-          name.string().starts_with("diffusion_") ? "diffusion_pytorch_model.safetensors" : "model.safetensors";
-      return baker.write("", folder.place_for(network.subfolder / whole));
+void write_source(const Baker& baker, const BaseModel::Source& source, const OutputFolder& folder) {
+  for (const auto& [path, metadata] : source.checkpoint.files) {
+    fs::path name = fs::path(path).filename();
+    if (source.checkpoint.is_plain) {
+      baker.write(path, folder.place_for(source.subfolder / name));
+      continue;
     }
-    baker.write(source, folder.place_for(network.subfolder / name));
+    if (source.has_own_folder) name = name.string().starts_with("diffusion_") ? "diffusion_pytorch_model" : "model";
+    return baker.write("", folder.place_for(source.subfolder / name.replace_extension(".safetensors")));
   }
+}
+
+void write_folder(Ops& ops, const BaseModel& model, const Folder& top, const Bakers& bakers, const std::string& path) {
+  int64_t bytes = 0;
+  for (const auto& [index, baker] : bakers) {
+    if (const BaseModel::Source& source = model.sources[index]; source.subfolder.starts_with("..")) {
+      throw InputError(concat(source.checkpoint.name, ": would change too, but lies outside ", model.name,
+                              ". Name a folder that holds both"));
+    }
+    bytes += baker.bytes();
+  }
+  std::vector<Copy> copies;
+  list_other_files(model, bakers, top, "", copies);
+  for (const Copy& copy : copies) bytes += std::ssize(copy.file.contents());
+  const OutputFolder folder(path, bytes);
+  for (const auto& [index, baker] : bakers) write_source(baker, model.sources[index], folder);
+  for (const auto& [file, name, baker] : copies) {
+    OutputFile output(folder.place_for(name));
+    if (baker != nullptr) {
+      output.write(baker->updated_index(file));
+    } else {
+      copy_bytes(ops, file, 0, file.contents().size(), output);
+    }
+    output.publish();
+  }
+  folder.publish();
+}
+
+void refuse_one_file(const BaseModel& model, const Bakers& bakers) {
+  std::vector<std::string> names;
+  for (const auto& [index, baker] : bakers) names.push_back(model.sources[index].checkpoint.name);
+  const bool are_experts = bakers.contains(0) && bakers.contains(1) && model.find(NetworkKind::high_noise) != nullptr;
+  throw InputError(concat(model.name, are_experts ? ": has two transformers. Name one's folder, or bake to a folder"
+                                                  : concat(": the adapters change ", first_few(names),
+                                                           ", which one file can't replace. Bake to a folder")));
 }
 
 }  // namespace
@@ -206,35 +132,41 @@ ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdap
   if (const std::string ending = fs::path(options.output).extension();
       std::ranges::count(kTorchEndings, ending) > 0 || ending == kCompressedEnding)
     throw InputError(options.output + ": a baked model is written as safetensors. End its name in .safetensors");
-  std::vector<std::unique_ptr<Baker>> bakers;
+  ModelMatcher matcher = model.matcher();
+  std::vector<ModelMatch> matches;
+  matches.reserve(adapters.size());
+  // One at strength 0 is checked like any other, but grows no tensor.
+  for (const auto& [adapter, strength, aim] : adapters)
+    matches.push_back(strength == 0 ? ModelMatcher(matcher).match(adapter, aim) : matcher.match(adapter, aim));
+  report_unmatched(adapters, matches, options);
+
+  // A folder's other networks are copied as they are. If nothing changes, the transformers are still written.
+  std::map<size_t, Baker::Patches> patches = patches_of(model, adapters, matches);
+  for (const bool is_unchanged = patches.empty(); const BaseModel::Network& network : model.networks) {
+    if (is_unchanged && is_a_transformer(network.kind)) patches[network.source];
+  }
+  Bakers bakers;
   ToolResult result;
-  int64_t bytes = 0;
-  for (const BaseModel::Network& network : model.networks) {
-    result.layers +=
-        bakers.emplace_back(std::make_unique<Baker>(ops, network.checkpoint, adapters, options))->changed_count();
-    result.tensors += std::ssize(network.checkpoint.tensors);
-    for (const auto& [name, stored] : network.checkpoint.tensors) bytes += stored.bytes();
+  int64_t widened = 0;
+  for (auto& [index, own] : patches) {
+    const Baker& baker =
+        bakers.try_emplace(index, ops, model.sources[index].checkpoint, std::move(own), options.threads).first->second;
+    result.layers += baker.changed_count();
+    result.tensors += baker.tensor_count();
+    widened += baker.widened_count();
   }
 
-  if (!model.folder || options.output.ends_with(".safetensors")) {
-    if (bakers.size() > 1)
-      throw InputError(concat(model.folder->path(), ": has two transformers. Name one's folder, or bake to a folder"));
-    check_writable(options.output, bytes, files_of(adapters, model));
-    bakers[0]->write("", options.output);
-    return result;
+  if (model.folder && !options.output.ends_with(".safetensors")) {
+    write_folder(ops, model, *model.folder, bakers, options.output);
+  } else {
+    if (bakers.size() > 1) refuse_one_file(model, bakers);
+    const auto& [index, baker] = *bakers.begin();
+    check_writable(options.output, baker.bytes(), files_of(adapters, model));
+    baker.write("", options.output);
+    if (index > 0) options.note(concat(options.output, " takes the place of ", model.sources[index].checkpoint.name));
   }
-
-  std::vector<Copy> copies;
-  list_other_files(model, *model.folder, "", copies);
-  for (const Copy& copy : copies) bytes += std::ssize(copy.file.contents());
-  OutputFolder folder(options.output, bytes);
-  for (size_t i = 0; i < bakers.size(); ++i) write_network(*bakers[i], model.networks[i], folder);
-  for (const auto& [file, name] : copies) {
-    OutputFile output(folder.place_for(name));
-    copy_bytes(ops, file, 0, file.contents().size(), output);
-    output.publish();
-  }
-  folder.publish();
+  if (widened > 0)
+    options.note(concat("quantised tensors would lose much of the change, so ", widened, " are widened to f16"));
   return result;
 }
 

@@ -11,9 +11,21 @@
 namespace mutoscope {
 namespace {
 
-const Checkpoint& only_checkpoint(const BaseModel& model) {
-  if (model.networks.size() > 1) throw InputError(model.folder->path() + ": has two transformers. Name one's folder");
-  return model.checkpoint();
+// A text encoder's tensors go by their bare paths, and those that no prompt passes through are left out.
+Checkpoint tensors_of(const BaseModel& model, const BaseModel::Network& network) {
+  Checkpoint own = network.checkpoint;
+  if (network.kind == NetworkKind::text_encoder) {
+    for (const auto& [name, stored] : std::exchange(own.tensors, {})) {
+      const std::string path = name == "encoder.embed_tokens.weight" ? "shared.weight" : bare_path(name);
+      if (is_t5_path(path) || is_gemma_path(path)) own.tensors.emplace(path, stored);
+    }
+  } else if (is_a_transformer(network.kind)) {
+    for (const BaseModel::Network& other : model.networks) {
+      if (other.source != network.source) continue;
+      for (const auto& [name, stored_name] : other.stored_names) own.tensors.erase(stored_name);
+    }
+  }
+  return own;
 }
 
 // The base's name for each of the tuned checkpoint's tensors, which may have another prefix or spelling.
@@ -22,8 +34,9 @@ std::map<std::string, std::string> pair_up(const Checkpoint& base, const ModelNa
   std::map<std::string, std::string> pairs;
   std::vector<std::string> strangers;
   for (const auto& [name, stored] : tuned.tensors) {
-    const std::vector<std::string> found =
-        base.tensors.contains(name) ? std::vector{name} : names.find(without_prefix(name));
+    std::vector<std::string> found =
+        base.tensors.contains(name) ? std::vector{name} : names.find(split_prefix(name).path);
+    if (found.empty()) found = names.find(bare_path(name));
     if (found.size() != 1) {
       strangers.push_back(name);
       continue;
@@ -46,44 +59,61 @@ std::map<std::string, std::string> pair_up(const Checkpoint& base, const ModelNa
 
 // f32, or absent if nothing changed.
 Tensor difference(const StoredTensor& base, const StoredTensor& tuned, const std::string& name) {
-  if (base.dtype == tuned.dtype && std::memcmp(base.view().data(), tuned.view().data(), base.bytes()) == 0) return {};
-  for (const StoredTensor* stored : {&base, &tuned}) {
-    if (is_integer(stored->dtype)) {
-      stored->file.refuse(
-          concat(quote(name), " changed but is ", name_of(stored->dtype), ". Use f32, f16 or bf16 checkpoints"));
-    }
-    if (!all_finite(stored->view())) stored->file.refuse(concat(quote(name), " holds NaN or infinity"));
+  const Tensor before = base.values();
+  const Tensor after = tuned.values();
+  if (before.dtype() == after.dtype() && std::memcmp(before.data(), after.data(), before.bytes()) == 0) return {};
+  for (const auto& [values, file] : {std::pair(before, base.file), std::pair(after, tuned.file)}) {
+    if (is_integer(values.dtype()))
+      file.refuse(
+          concat(quote(name), " changed but is ", name_of(values.dtype()), ". Use f32, f16 or bf16 checkpoints"));
+    if (!all_finite(values)) file.refuse(concat(quote(name), " holds NaN or infinity"));
   }
-  Tensor change = convert(tuned.view(), DType::f32);
-  std::ranges::transform(change.floats(), convert(base.view(), DType::f32).floats(), change.floats().begin(),
-                         std::minus());
+  Tensor change = convert(after, DType::f32);
+  std::ranges::transform(change.floats(), convert(before, DType::f32).floats(), change.floats().begin(), std::minus());
   return std::ranges::any_of(change.floats(), [](float value) { return value != 0; }) ? change : Tensor();
 }
 
-}  // namespace
+// One network of both models.
+struct Comparison {
+  NetworkKind kind;
+  Checkpoint before;
+  Checkpoint after;
+  std::map<std::string, std::string> pairs;
+};
 
-ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int64_t most_rank,
-                   const ToolOptions& options) {
-  const Checkpoint& before = only_checkpoint(base);
-  const Checkpoint& after = only_checkpoint(tuned);
-  const ModelNames names(before);
-  const auto pairs = pair_up(before, names, after, options);
-  std::vector<std::string> inputs = base.files();
-  std::ranges::copy(tuned.files(), std::back_inserter(inputs));
-  check_adapter_output(options.output, false, inputs);
+std::vector<Comparison> comparisons_of(const BaseModel& base, const BaseModel& tuned, const ToolOptions& options) {
+  if (const bool in_base = base.find(NetworkKind::high_noise) != nullptr;
+      in_base != (tuned.find(NetworkKind::high_noise) != nullptr)) {
+    throw InputError(concat((in_base ? base : tuned).name, ": has two transformers, but ",
+                            (in_base ? tuned : base).name, " has one. Name one's folder"));
+  }
+  std::vector<Comparison> comparisons;
+  for (const BaseModel::Network& network : base.networks) {
+    const BaseModel::Network* other = tuned.find(network.kind);
+    if (other == nullptr) continue;
+    Comparison one{network.kind, tensors_of(base, network), tensors_of(tuned, *other), {}};
+    if (one.before.tensors.empty() || one.after.tensors.empty()) continue;
+    one.pairs = pair_up(one.before, ModelNames(one.before), one.after, options);
+    comparisons.push_back(std::move(one));
+  }
+  if (comparisons.empty()) throw InputError(concat(tuned.name, ": no name matches the model ", base.name));
+  return comparisons;
+}
 
-  const Dialect dialect = Dialect::named("comfy");
-  ErrorTally errors;
-  std::vector<OutputLayer> layers;
-  for (const auto& [tuned_name, name] : pairs) {
+void add_layers(Ops& ops, const Comparison& network, int64_t most_rank, ErrorTally& errors,
+                std::vector<OutputLayer>& layers) {
+  const ModelNames names(network.before);
+  for (const auto& [tuned_name, name] : network.pairs) {
     ops.check_for_stop();
-    refuse_if_encoded(before, name);
-    refuse_if_encoded(after, tuned_name);
-    const Tensor change = difference(before.tensors.at(name), after.tensors.at(tuned_name), tuned_name);
-    before.tensors.at(name).drop_pages();
-    after.tensors.at(tuned_name).drop_pages();
+    const StoredTensor& before = network.before.tensors.at(name);
+    const StoredTensor& after = network.after.tensors.at(tuned_name);
+    const Tensor change = difference(before, after, tuned_name);
+    before.drop_pages();
+    after.drop_pages();
     if (!change) continue;
-    Delta& delta = layers.emplace_back(OutputLayer::for_tensor(names.spell(name, dialect.spelling))).delta;
+    const std::string spelled =
+        network.kind == NetworkKind::text_encoder ? "text_encoder." + name : names.spell(name, Spelling::original);
+    Delta& delta = layers.emplace_back(OutputLayer::for_tensor(spelled, network.kind)).delta;
     const Tensor matrix = as_matrix(change);
     if (name.ends_with(".weight") && std::min(matrix.size(0), matrix.size(1)) > 1) {
       delta.first = errors.take(truncate_matrix(ops, matrix, most_rank), name, change.shape());
@@ -91,10 +121,24 @@ ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int6
       delta = {.kind = Delta::Kind::whole, .first = {.down = change}};
     }
   }
+}
+
+}  // namespace
+
+ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int64_t most_rank,
+                   const ToolOptions& options) {
+  const std::vector<Comparison> networks = comparisons_of(base, tuned, options);
+  std::vector<std::string> inputs = base.files();
+  std::ranges::copy(tuned.files(), std::back_inserter(inputs));
+  check_adapter_output(options.output, false, inputs);
+
+  ErrorTally errors;
+  std::vector<OutputLayer> layers;
+  for (const Comparison& network : networks) add_layers(ops, network, most_rank, errors, layers);
   if (layers.empty())
-    throw InputError(concat(after.name, ": is the same as ", before.name, ", so there is nothing to extract"));
+    throw InputError(concat(tuned.name, ": is the same as ", base.name, ", so there is nothing to extract"));
   return errors.result(std::ssize(layers),
-                       write_adapter(options.output, dialect, layers, DType::f32, {{"format", "pt"}}));
+                       write_adapter(options.output, Dialect::named("comfy"), layers, DType::f32, {{"format", "pt"}}));
 }
 
 }  // namespace mutoscope

@@ -6,11 +6,6 @@
 namespace mutoscope {
 namespace {
 
-// Where one starts another, the longer comes first.
-constexpr auto kPrefixes = std::to_array<std::string_view>(
-    {"model.diffusion_model.", "diffusion_model.", "transformer.", "unet.", "base_model.model.", "model.",
-     "lora_unet__", "lora_unet_", "lora_transformer_", "lycoris_"});
-
 struct Suffix {
   std::string_view text;
   Role role;
@@ -36,6 +31,8 @@ constexpr auto kSuffixes = std::to_array<Suffix>({
     {".lora_embedding_A", Role::embedding_down, true},
     {".lora_embedding_B", Role::embedding_up, true},
     {".alpha", Role::alpha},
+    {".lora_alpha", Role::alpha, true},
+    {".lora_rank", Role::rank, true},
     {".dora_scale", Role::magnitude},
     {".lora_magnitude_vector", Role::magnitude, true},
     {".hada_w1_a", Role::hada_1a, true},
@@ -90,35 +87,12 @@ std::optional<Key> parse_key(std::string_view key) {
 
   if (suffix->unsupported_kind == "GLoRA" && !key.ends_with(".weight")) return std::nullopt;  // models have a b1 too
   stem.remove_suffix(suffix->text.size());
-  const std::string_view path = without_prefix(stem);
-  return Key{.prefix = std::string(stem.substr(0, stem.size() - path.size())),
-             .path = std::string(path),
+  return Key{.layer = std::string(stem),
              .suffix = std::string(key.substr(stem.size())),
              .role = is_bias ? Role::up_bias : suffix->role,
              .unsupported_kind = suffix->unsupported_kind};
 }
 
-std::string_view without_prefix(std::string_view name) {
-  for (const std::string_view prefix : kPrefixes) {
-    if (name.starts_with(prefix)) return name.substr(prefix.size());
-  }
-  return name;
-}
-
-bool hides_dots(std::string_view prefix, std::string_view path) {
-  return prefix.ends_with('_') || path.starts_with("lora_te");
-}
-
-bool is_text_encoder_layer(std::string_view prefix, std::string_view path) {
-  return prefix.empty() && (path.starts_with("lora_te") || path.starts_with("text_encoder"));
-}
-
 std::string_view suffix_of(Role role) { return std::ranges::find(kSuffixes, role, &Suffix::role)->text; }
-
-std::string underscored(std::string_view path) {
-  std::string result(path);
-  std::ranges::replace(result, '.', '_');
-  return result;
-}
 
 }  // namespace mutoscope

@@ -16,6 +16,7 @@ enum class Role : uint8_t {
   embedding_up,
   up_bias,
   alpha,
+  rank,
   magnitude,
   hada_1a,
   hada_1b,
@@ -38,10 +39,9 @@ enum class Role : uint8_t {
   unsupported,
 };
 
-// A key is a prefix, a path and a suffix. The longest prefix and suffix that fit win.
+// A key is a layer's name and a suffix. The longest suffix that fits wins.
 struct Key {
-  std::string prefix;
-  std::string path;
+  std::string layer;
   std::string suffix;
   Role role;
   std::string_view unsupported_kind;  // "OFT"
@@ -49,14 +49,7 @@ struct Key {
 
 // Nothing if the suffix is unknown.
 std::optional<Key> parse_key(std::string_view key);
-// Checkpoints carry the same prefixes.
-std::string_view without_prefix(std::string_view name);
-// Whether the paths after this prefix have underscores where their dots were.
-bool hides_dots(std::string_view prefix, std::string_view path);
-bool is_text_encoder_layer(std::string_view prefix, std::string_view path);
 // The suffix that ComfyUI reads for a role.
 std::string_view suffix_of(Role role);
-// Paths are compared in this form, since trainers turn dots into underscores and no one can turn them back.
-std::string underscored(std::string_view path);
 
 }  // namespace mutoscope

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "adapters/match.h"
 #include "core/text.h"
@@ -36,9 +37,13 @@ Tensor transposed(const Tensor& matrix) {
 
 }  // namespace
 
+LayerReader::LayerReader(const File& file, const StatedScale& stated, const std::string& layer)
+    : file_(file), stated_(stated) {
+  const LayerName name = split_prefix(layer);
+  style_ = {layer, name.prefix, name.path, name.network};
+}
+
 void LayerReader::add(const Key& key, const Tensor& tensor) {
-  style_.prefix = key.prefix;
-  style_.path = key.path;
   if (key.role == Role::down) style_.down = key.suffix;
   if (key.role == Role::up) style_.up = key.suffix;
   if (key.role == Role::alpha) style_.has_alpha = true;
@@ -46,7 +51,7 @@ void LayerReader::add(const Key& key, const Tensor& tensor) {
   if (!tensors_.emplace(key.role, tensor).second)
     refuse(concat("has ", quote(key.suffix), " and another key for the same part"));
   if (tensor.count() == 0) refuse(concat("has an empty ", quote(key.suffix)));
-  if (is_integer(tensor.dtype()) && key.role != Role::alpha && key.role != Role::new_shape) {
+  if (is_integer(tensor.dtype()) && key.role != Role::alpha && key.role != Role::rank && key.role != Role::new_shape) {
     refuse(concat("has ", quote(key.suffix), " as ", name_of(tensor.dtype()),
                   ", and quantised adapters are not supported"));
   }
@@ -78,11 +83,11 @@ void LayerReader::check_values() const {
   for (const auto& [role, tensor] : tensors_) {
     if (!all_finite(tensor)) refuse("holds NaN or infinity. Its training diverged; use an earlier save");
   }
-  if (!std::isfinite(scale(1))) refuse("has an alpha that is infinity in f32");
+  if (has(Role::alpha) && !std::isfinite(number(Role::alpha))) refuse("has an alpha that is infinity in f32");
 }
 
 void LayerReader::refuse(std::string_view cause) const {
-  file_.refuse(concat("the layer ", quote(style_.prefix + style_.path), " ", cause));
+  file_.refuse(concat("the layer ", quote(style_.spelled), " ", cause));
 }
 
 const Tensor& LayerReader::factor(Role role) const {
@@ -130,11 +135,18 @@ Factors LayerReader::lycoris_pair(Role up, Role down, Role core) const {
   return through_core(transposed(as_matrix(factor(up))), factor(core), factor(down));
 }
 
+float LayerReader::number(Role role) const {
+  if (tensors_.at(role).count() != 1) refuse(concat("has more than one number for its ", suffix_of(role).substr(1)));
+  return convert(tensors_.at(role), DType::f32).floats()[0];
+}
+
 float LayerReader::scale(int64_t rank) const {
-  if (!has(Role::alpha)) return static_cast<float>(config_.scale(style_.path, rank));
-  if (tensors_.at(Role::alpha).count() != 1) refuse("has an alpha of more than one number");
-  const Tensor alpha = convert(tensors_.at(Role::alpha), DType::f32);
-  return alpha.floats()[0] == 0 ? 1 : alpha.floats()[0] / static_cast<float>(rank);
+  if (has(Role::rank) && number(Role::rank) != static_cast<float>(rank))
+    refuse(concat("has a lora_rank of ", number(Role::rank), ", but factors of rank ", rank));
+  if (has(Role::alpha)) return number(Role::alpha) == 0 ? 1 : number(Role::alpha) / static_cast<float>(rank);
+  const double stated = stated_.of(style_, rank);
+  if (std::abs(stated) > std::numeric_limits<float>::max()) refuse("has an alpha that is infinity in f32");
+  return static_cast<float>(stated);
 }
 
 std::vector<Delta> LayerReader::products() const {
@@ -143,7 +155,7 @@ std::vector<Delta> LayerReader::products() const {
   if (has_any(Role::hada_1a, Role::hada_2t)) deltas.push_back(hadamard());
   if (has_any(Role::lokr_1, Role::lokr_2t)) deltas.push_back(kronecker());
   for (Delta& delta : deltas) {
-    if (config_.fan_in_fan_out()) transpose(delta, Delta::Transposed::fan_in_fan_out);
+    if (stated_.fan_in_fan_out(style_)) transpose(delta, Delta::Transposed::fan_in_fan_out);
   }
   if (has_any(Role::embedding_down, Role::embedding_up)) {
     const Factors factors = pair(factor(Role::embedding_up), factor(Role::embedding_down));

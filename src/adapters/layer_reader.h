@@ -5,14 +5,14 @@
 
 #include "adapters/adapter_file.h"
 #include "adapters/keys.h"
-#include "adapters/peft_config.h"
+#include "adapters/stated_scale.h"
 
 namespace mutoscope {
 
 // Collects one layer's tensors, and works out the changes that they stand for. Refusals name the file and the layer.
 class LayerReader {
  public:
-  LayerReader(const File& file, const PeftConfig& config) : file_(file), config_(config) {}
+  LayerReader(const File& file, const StatedScale& stated, const std::string& layer);
 
   void add(const Key& key, const Tensor& tensor);
   bool has_only_alpha() const { return tensors_.size() == 1 && has(Role::alpha); }
@@ -27,6 +27,7 @@ class LayerReader {
   Factors pair(const Tensor& up, const Tensor& down) const;
   Factors through_core(const Tensor& up, const Tensor& core, const Tensor& down) const;
   Factors lycoris_pair(Role up, Role down, Role core) const;
+  float number(Role role) const;
   float scale(int64_t rank) const;
 
   std::vector<Delta> products() const;
@@ -38,7 +39,7 @@ class LayerReader {
   Shape padded_shape() const;
 
   const File& file_;
-  const PeftConfig& config_;
+  const StatedScale& stated_;
   KeyStyle style_;
   bool magnitude_is_pefts_ = false;
   std::map<Role, Tensor> tensors_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "adapters/keys.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -12,6 +11,8 @@ namespace {
 
 constexpr std::array<std::array<std::string_view, 3>, 2> kSplitNames{{{"to_q", "to_k", "to_v"}, {"q", "k", "v"}}};
 constexpr std::array<std::string_view, 2> kFusedNames{"to_qkv", "qkv"};
+// T5's table of tokens has both names, and a file may hold either or both.
+constexpr std::array<std::string_view, 2> kTiedNames{"shared", "encoder.embed_tokens"};
 
 // The path up to and with the separator before `last`, or nothing if it ends otherwise.
 std::string parent_before(const std::string& path, std::string_view last) {
@@ -21,10 +22,6 @@ std::string parent_before(const std::string& path, std::string_view last) {
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
-}
-
-void add_once(std::vector<std::string>& names, const std::string& name) {
-  if (names.empty() || names.back() != name) names.push_back(name);
 }
 
 }  // namespace
@@ -39,22 +36,10 @@ bool fits(const Delta& delta, const Shape& wanted) {
          (flattened || without_ones(own) == without_ones(wanted));
 }
 
-Match Matcher::match(const AdapterFile& adapter, bool allow_unmatched) {
-  Match match{.skipped = adapter.skipped_keys};
-  for (const Change& change : adapter.changes) {
-    const std::vector<Target> targets = targets_of(adapter, change);
-    for (const Target& target : targets) match.patches[target.tensor].push_back(place(adapter, change, target));
-    if (!targets.empty()) continue;
-    add_once(names_.is_optional(change.path) ? match.skipped : match.unmatched,
-             change.style.prefix + change.style.path);
-  }
-  match.unmatched.insert(match.unmatched.end(), adapter.unknown_keys.begin(), adapter.unknown_keys.end());
-  if (match.patches.empty()) {
-    throw InputError(concat(adapter.name, ": no name matches the model ", checkpoint_.name, ". Its layers, such as ",
-                            quote(adapter.changes.at(0).path), ", are another model's"));
-  }
-  if (!allow_unmatched) refuse_unmatched(adapter, match.unmatched);
-  return match;
+bool Matcher::place(const AdapterFile& adapter, const Change& change, Match& match) {
+  const std::vector<Target> targets = targets_of(adapter, change);
+  for (const Target& target : targets) match.patches[target.tensor].push_back(patch_for(adapter, change, target));
+  return !targets.empty();
 }
 
 const Shape& Matcher::shape_of(const std::string& tensor) const {
@@ -63,23 +48,25 @@ const Shape& Matcher::shape_of(const std::string& tensor) const {
 
 // Empty if there is no such tensor.
 std::string Matcher::find(const AdapterFile& adapter, const std::string& path, Leaf leaf) const {
-  std::vector<std::string> layers{path};
-  if (!parent_before(path, "to_out").empty()) layers.push_back(path + ".0");
-  for (const std::string& layer : layers) {
-    std::vector<std::string> found = names_.find(concat(layer, ending_of(leaf)));
-    if (found.empty() && leaf == Leaf::weight) found = names_.find(layer);  // a table, named in full
-    if (found.size() > 1)
-      throw InputError(concat(adapter.name, ": the layer ", quote(path), " could be any of ", first_few(found)));
-    if (!found.empty()) return found[0];
-  }
-  return "";
+  const std::vector<std::string> found = names_.find(path, leaf);
+  if (found.size() > 1)
+    throw InputError(concat(adapter.name, ": the layer ", quote(path), " could be any of ", first_few(found)));
+  return found.empty() ? "" : found[0];
 }
 
 std::vector<Matcher::Target> Matcher::targets_of(const AdapterFile& adapter, const Change& change) const {
-  const std::string& path = change.path;
-  if (is_text_encoder_layer(change.style.prefix, path)) return {};
-  // With its prefix first, in case the checkpoint holds several networks.
-  for (const std::string& whole : {change.style.prefix + change.style.path, change.style.path, path}) {
+  const KeyStyle& style = change.style;
+  if (style.network == NetworkKind::text_encoder && std::ranges::count(kTiedNames, change.path) > 0) {
+    std::vector<Target> tables;
+    for (const std::string_view name : kTiedNames) {
+      if (const std::string table = find(adapter, std::string(name), change.leaf); !table.empty())
+        tables.push_back({table});
+    }
+    return tables;
+  }
+  // The whole name comes first, in case the checkpoint holds several networks.
+  const std::string path = bare_path(style.prefix + change.path);
+  for (const std::string& whole : {style.spelled, style.path, change.path, path}) {
     if (const std::string tensor = find(adapter, whole, change.leaf); !tensor.empty()) return {{tensor}};
   }
   for (const auto& split : kSplitNames) {
@@ -103,10 +90,10 @@ std::vector<Matcher::Target> Matcher::targets_of(const AdapterFile& adapter, con
   return {};
 }
 
-Patch Matcher::place(const AdapterFile& adapter, const Change& change, const Target& target) {
+Patch Matcher::patch_for(const AdapterFile& adapter, const Change& change, const Target& target) {
   const Delta& delta = change.delta;
   const auto refuse = [&](const std::string& cause) {
-    throw InputError(concat(adapter.name, ": the layer ", quote(change.style.prefix + change.style.path), " ", cause));
+    throw InputError(concat(adapter.name, ": the layer ", quote(change.style.spelled), " ", cause));
   };
   const Shape stored = shape_of(target.tensor);
   const Shape& shape = delta.padded_shape.empty() ? stored : delta.padded_shape;
@@ -126,8 +113,8 @@ Patch Matcher::place(const AdapterFile& adapter, const Change& change, const Tar
     refuse(concat("has a DoRA magnitude of shape ", to_string(delta.magnitude.shape()), " for a weight of ",
                   to_string(shape)));
   }
-  if (is_integer(checkpoint_.tensors.at(target.tensor).dtype))
-    refuse("lands on a quantised tensor, which is not supported");
+  if (const StoredTensor& base = checkpoint_.tensors.at(target.tensor); is_integer(base.dtype) && !base.is_encoded())
+    refuse("lands on a quantised tensor whose packing is not supported");
   if (target.third_of_delta >= 0 && delta.magnitude && !delta.magnitude_by_rows) {
     refuse("is a DoRA over the columns of a fused QKV, which can't be cut to fit this model's separate Q, K and V");
   }
@@ -143,34 +130,6 @@ std::string first_few(const std::vector<std::string>& names) {
   std::string text;
   for (size_t i = 0; i < std::min(names.size(), kShown); ++i) text += (i > 0 ? ", " : "") + quote(names[i]);
   return names.size() > kShown ? concat(text, " and ", names.size() - kShown, " more") : text;
-}
-
-void refuse_if_encoded(const Checkpoint& checkpoint, const std::string& tensor) {
-  const StoredTensor& stored = checkpoint.tensors.at(tensor);
-  if (!stored.is_encoded()) return;
-  throw InputError(concat(checkpoint.name, ": is ", stored.scales ? "scaled fp8" : name_of(stored.dtype), " (",
-                          quote(tensor), "), which only `generate` takes. Use an f16 or bf16 one"));
-}
-
-void refuse_unmatched(const AdapterFile& adapter, const std::vector<std::string>& unmatched) {
-  if (unmatched.empty()) return;
-  throw InputError(concat(adapter.name, ": has ", unmatched.size(), unmatched.size() == 1 ? " layer" : " layers",
-                          " that the model lacks: ", first_few(unmatched),
-                          ". Pass --allow-unmatched to go on without them"));
-}
-
-std::vector<std::string> notes_on(const AdapterFile& adapter, const Match& match) {
-  std::vector<std::string> notes;
-  if (!match.unmatched.empty()) {
-    notes.push_back(concat(adapter.name, ": warning: leaving out ", match.unmatched.size(),
-                           " unmatched: ", first_few(match.unmatched)));
-  }
-  if (!match.skipped.empty()) {
-    notes.push_back(
-        concat(adapter.name, ": skipping ", match.skipped.size(),
-               " bundled embeddings or image-to-video layers, which don't apply: ", first_few(match.skipped)));
-  }
-  return notes;
 }
 
 }  // namespace mutoscope

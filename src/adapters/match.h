@@ -21,8 +21,6 @@ struct Patch {
 // How an adapter lands on a checkpoint.
 struct Match {
   std::map<std::string, std::vector<Patch>> patches;  // by tensor, in order
-  std::vector<std::string> unmatched;                 // layers and keys that fit nothing
-  std::vector<std::string> skipped;                   // and those that are expected not to
 };
 
 // Matches adapters, in the order in which they apply, to one checkpoint, which must outlive it.
@@ -31,8 +29,9 @@ class Matcher {
   explicit Matcher(const Checkpoint& checkpoint) : checkpoint_(checkpoint), names_(checkpoint) {}
 
   const ModelNames& names() const { return names_; }
-  // Throws an InputError if nothing matches or a shape differs, or if anything is unmatched and that is not allowed.
-  Match match(const AdapterFile& adapter, bool allow_unmatched);
+  // Adds one of the adapter's changes to `match`, or returns false if the checkpoint has no such layer. Throws an
+  // InputError if the shapes differ.
+  bool place(const AdapterFile& adapter, const Change& change, Match& match);
   // With what reshape_weight has made of it so far.
   const Shape& shape_of(const std::string& tensor) const;
 
@@ -46,7 +45,7 @@ class Matcher {
 
   std::string find(const AdapterFile& adapter, const std::string& path, Leaf leaf) const;
   std::vector<Target> targets_of(const AdapterFile& adapter, const Change& change) const;
-  Patch place(const AdapterFile& adapter, const Change& change, const Target& target);
+  Patch patch_for(const AdapterFile& adapter, const Change& change, const Target& target);
 
   const Checkpoint& checkpoint_;
   ModelNames names_;
@@ -56,10 +55,5 @@ class Matcher {
 bool fits(const Delta& delta, const Shape& wanted);
 // "'a', 'b' and 3 more"
 std::string first_few(const std::vector<std::string>& names);
-// The tools work on stored values, and call this first.
-void refuse_if_encoded(const Checkpoint& checkpoint, const std::string& tensor);
-void refuse_unmatched(const AdapterFile& adapter, const std::vector<std::string>& unmatched);
-// A note on each kind of thing that was left out.
-std::vector<std::string> notes_on(const AdapterFile& adapter, const Match& match);
 
 }  // namespace mutoscope

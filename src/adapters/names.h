@@ -6,26 +6,31 @@
 #include <string_view>
 #include <vector>
 
+#include "adapters/families.h"
 #include "formats/checkpoint.h"
 
 namespace mutoscope {
 
-// A family's makers and diffusers name the same tensors differently.
-enum class Spelling : uint8_t { original, diffusers };
+// Which of a layer's tensors.
+enum class Leaf : uint8_t { weight, bias, modulation };
 
-struct Family;
+// ".weight"
+std::string_view ending_of(Leaf leaf);
 
 // Finds a checkpoint's tensors by the paths that adapters use. The names alone tell the family, and a checkpoint of no
 // known family is found by its own names.
 class ModelNames {
  public:
   explicit ModelNames(const Checkpoint& checkpoint);
+  explicit ModelNames(const std::vector<std::string>& names);
 
-  // "Wan", "LTX", or nothing.
-  std::string_view family() const;
+  // It is null if the names tell none.
+  const Family* family() const { return family_; }
   // The tensors whose whole name is `path` in either spelling, with dots and underscores counted as equal. There are
   // several only if nothing tells them apart.
   std::vector<std::string> find(std::string_view path) const;
+  // The same for one of a layer's tensors.
+  std::vector<std::string> find(const std::string& layer, Leaf leaf) const;
   // A tensor's name as adapters give it.
   std::string spell(const std::string& name, Spelling spelling) const;
   // Whether this is a layer that only other models of the family have, so that an adapter may well carry it to no

@@ -10,41 +10,41 @@
 
 namespace mutoscope {
 
-PeftConfig::PeftConfig(std::string_view json, const std::string& source) {
+std::optional<PeftConfig> PeftConfig::read(std::string_view json, const std::string& source,
+                                           const std::string& section) {
   const Json config = Json::parse(json, source);
   if (!config.is_object()) config.refuse("must be an object");
-  // diffusers puts the network's name before each key.
-  const auto key = [&config](const std::string& name) {
-    for (const char* network : {"transformer.", "unet."}) {
-      if (config[network + name]) return network + name;
-    }
-    return name;
-  };
   // PEFT's LoHa and LoKr call it alpha.
-  if (const Json alpha = config[config[key("lora_alpha")] ? key("lora_alpha") : key("alpha")]) alpha_ = alpha.number();
-  rank_stabilized_ = config[key("use_rslora")].boolean_or(false);
-  fan_in_fan_out_ = config[key("fan_in_fan_out")].boolean_or(false);
+  const Json alpha = config[section + "lora_alpha"] ? config[section + "lora_alpha"] : config[section + "alpha"];
+  const Json patterns = config[section + "alpha_pattern"];
+  const Json transposed = config[section + "fan_in_fan_out"];
+  if (!alpha && !patterns && !transposed) return std::nullopt;
 
-  const Json patterns = config[key("alpha_pattern")];
-  if (!patterns) return;
+  PeftConfig result;
+  if (alpha) result.alpha_ = alpha.number();
+  result.rank_stabilized_ = config[section + "use_rslora"].boolean_or(false);
+  result.fan_in_fan_out_ = transposed.boolean_or(false);
+  if (!patterns) return result;
   if (!patterns.is_object()) patterns.refuse("must be an object");
   // Json sorts keys, and here the file's order matters.
-  const auto ordered = nlohmann::ordered_json::parse(json).at(key("alpha_pattern"));
+  const auto ordered = nlohmann::ordered_json::parse(json).at(section + "alpha_pattern");
   for (const auto& pattern : ordered.items()) {
-    const double alpha = patterns[pattern.key()].number();
+    const double own = patterns[pattern.key()].number();
     try {
-      alpha_patterns_.emplace_back(Regex(concat("\\A(?:.*\\.)?(?:", pattern.key(), ")\\z")), alpha);
+      result.alpha_patterns_.emplace_back(Regex(concat("\\A(?:.*\\.)?(?:", pattern.key(), ")\\z")), own);
     } catch (const InputError& error) {
       patterns.refuse(concat("is broken: ", error.what()));
     }
   }
+  return result;
 }
 
-double PeftConfig::scale(const std::string& path, int64_t rank) const {
-  const auto match =
-      std::ranges::find_if(alpha_patterns_, [&](const auto& pattern) { return pattern.first.is_in(path); });
+std::optional<double> PeftConfig::scale(const std::vector<std::string>& paths, int64_t rank) const {
+  const auto match = std::ranges::find_if(alpha_patterns_, [&](const auto& pattern) {
+    return std::ranges::any_of(paths, [&](const std::string& path) { return pattern.first.is_in(path); });
+  });
   const std::optional<double> alpha = match == alpha_patterns_.end() ? alpha_ : match->second;
-  if (!alpha) return 1;
+  if (!alpha) return std::nullopt;
   return *alpha / (rank_stabilized_ ? std::sqrt(rank) : static_cast<double>(rank));
 }
 

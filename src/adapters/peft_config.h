@@ -12,17 +12,15 @@ namespace mutoscope {
 constexpr const char* kPeftWeights = "adapter_model.safetensors";
 constexpr const char* kOldPeftWeights = "adapter_model.bin";
 constexpr const char* kPeftConfig = "adapter_config.json";
-// Where diffusers keeps the config in a file's metadata.
-constexpr const char* kPeftMetadataKey = "lora_adapter_metadata";
 
 // What of PEFT's config decides an adapter's meaning. The ranks are in the shapes.
 class PeftConfig {
  public:
-  PeftConfig() = default;
-  PeftConfig(std::string_view json, const std::string& source);
+  // Reads the keys that start with `section`, such as "transformer.". Nothing if the config has none of them.
+  static std::optional<PeftConfig> read(std::string_view json, const std::string& source, const std::string& section);
 
-  // For a layer with no alpha tensor.
-  double scale(const std::string& path, int64_t rank) const;
+  // For a layer with no alpha tensor, which the patterns may know by any of `paths`. Nothing if no alpha is stated.
+  std::optional<double> scale(const std::vector<std::string>& paths, int64_t rank) const;
   bool fan_in_fan_out() const { return fan_in_fan_out_; }
 
  private:

@@ -4,12 +4,12 @@
 
 namespace mutoscope {
 
-void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<Match>& matches,
+void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<ModelMatch>& matches,
                       const ToolOptions& options) {
   for (size_t i = 0; i < adapters.size() && !options.allow_unmatched; ++i)
-    refuse_unmatched(adapters[i].adapter, matches[i].unmatched);
+    matches[i].refuse_unmatched(adapters[i].adapter);
   for (size_t i = 0; i < adapters.size(); ++i)
-    std::ranges::for_each(notes_on(adapters[i].adapter, matches[i]), options.note);
+    std::ranges::for_each(matches[i].notes(adapters[i].adapter), options.note);
 }
 
 std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model) {

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "adapters/base_model.h"
-#include "adapters/match.h"
 
 // The adapter tools. They need no pipeline, so they serve any model. Each checks all of its input first,
 // and its output appears whole or not at all. docs/adapters.md describes them.
@@ -16,6 +15,7 @@ namespace mutoscope {
 struct WeightedAdapter {
   AdapterFile adapter;
   float strength = 1;
+  Experts experts = Experts::both;  // for baking
 };
 
 struct ToolOptions {
@@ -47,7 +47,7 @@ ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int6
                    const ToolOptions& options);
 
 // Refuses or notes what fits nothing. It comes after all are matched, since a wrong shape is the likelier cause.
-void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<Match>& matches,
+void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<ModelMatch>& matches,
                       const ToolOptions& options);
 // The paths that an output must not overwrite.
 std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model);

@@ -1,6 +1,7 @@
 #include "adapters/writer.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -15,8 +16,37 @@ namespace {
 
 using Kind = Delta::Kind;
 
-bool is_of_text_encoder(const OutputLayer& layer) {
-  return layer.source && is_text_encoder_layer(layer.source->prefix, layer.source->path);
+// A merge keeps its first input's prefix if it is one of these, and drops any other wrappers.
+constexpr auto kUsualPrefixes = std::to_array<std::string_view>(
+    {"", "model.diffusion_model.", "diffusion_model.", "transformer.", "unet.", "base_model.model.", "model.",
+     "lora_unet__", "lora_unet_", "lora_transformer_", "lycoris_"});
+
+// Encoders other than T5 and Gemma keep the names that they came with.
+std::string text_encoder_stem(const Dialect& dialect, const OutputLayer& layer, const std::string& path) {
+  const std::string inner = text_encoder_path(path);
+  if (!is_t5_path(inner) && !is_gemma_path(inner)) return path;
+  const std::string own = concat(is_gemma_path(inner) ? "model." : "", inner);
+  if (!dialect.holds_every_kind) return "text_encoder." + own;
+  const std::string source = layer.source ? layer.source->path : "";
+  const size_t end_of_name = source.starts_with("text_encoders.") ? source.find(".transformer.") : std::string::npos;
+  return concat(end_of_name == std::string::npos ? "text_encoders" : source.substr(0, end_of_name), ".transformer.",
+                own);
+}
+
+// All of a layer's keys start with this.
+std::string stem_of(const Dialect& dialect, const OutputLayer& layer, std::string path) {
+  switch (layer.network) {
+    case NetworkKind::text_encoder: return text_encoder_stem(dialect, layer, path);
+    case NetworkKind::connectors:
+      path = bare_path(path);
+      if (path.find("aggregate_embed") != std::string::npos) return "text_embedding_projection." + path;
+      if (dialect.spelling == Spelling::diffusers) return "connectors." + path;
+      break;
+    case NetworkKind::high_noise: path.insert(0, "transformer_1."); break;  // as ai-toolkit names them
+    case NetworkKind::low_noise: path.insert(0, "transformer_2."); break;
+    case NetworkKind::transformer: break;
+  }
+  return dialect.prefix + (dialect.is_underscored() ? underscored(path) : path);
 }
 
 // The dialects of old diffusers and XLabs name an attention's processor, so their paths can't be made up.
@@ -71,8 +101,7 @@ class Keys {
     std::string path = names_processors(dialect_) && layer.source ? layer.source->path : layer.path;
     // Only a whole delta has a suffix for the other tensors of a layer. Anything else names them in full.
     if (layer.leaf != Leaf::weight && layer.delta.kind != Kind::whole) path += ending_of(layer.leaf);
-    stem_ = concat(is_of_text_encoder(layer) ? "" : dialect_.prefix,
-                   dialect_.is_underscored() && !is_of_text_encoder(layer) ? underscored(path) : path);
+    stem_ = stem_of(dialect_, layer, path);
     const Delta& delta = layer.delta;
     switch (delta.kind) {
       case Kind::low_rank: add_pair(delta); break;
@@ -187,6 +216,17 @@ nlohmann::json peft_config_for(const Dialect& dialect, std::span<const OutputLay
           {"fan_in_fan_out", stores_transposed(dialect, layers)}};
 }
 
+// The outermost wrapper tells who wrote the file.
+const char* dialect_name_of(const KeyStyle& style) {
+  if (hides_dots(style.prefix, style.path)) return "kohya";
+  const std::string whole = style.prefix + style.path;
+  if (whole.starts_with("base_model.model.")) return "peft";
+  if (whole.starts_with("transformer.")) return "diffusers";
+  const bool is_comfy = style.prefix.find("diffusion_model.") != std::string::npos || whole.starts_with("pipe.") ||
+                        whole.starts_with("text_encoders.") || whole.starts_with("text_embedding_projection.");
+  return is_comfy ? "comfy" : "diffusers";
+}
+
 std::string dump(const nlohmann::json& json, int indent) {
   return json.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -219,13 +259,12 @@ Dialect Dialect::named(std::string_view name) {
 
 Dialect Dialect::of(const AdapterFile& adapter) {
   const auto typicality = [](const Change& change) {
-    return std::pair(!is_text_encoder_layer(change.style.prefix, change.style.path), !change.style.down.empty());
+    return std::pair(is_a_transformer(change.style.network), !change.style.down.empty());
   };
   const KeyStyle& style = std::ranges::max_element(adapter.changes, {}, typicality)->style;
-  const bool is_comfy = style.prefix.ends_with("diffusion_model.");
-  Dialect dialect = named(hides_dots(style.prefix, style.path) ? "kohya" : "diffusers");
-  if (is_comfy || style.prefix == "base_model.model.") dialect = named(is_comfy ? "comfy" : "peft");
-  if (!is_text_encoder_layer(style.prefix, style.path)) dialect.prefix = style.prefix;
+  Dialect dialect = named(dialect_name_of(style));
+  if (is_a_transformer(style.network) && std::ranges::count(kUsualPrefixes, style.prefix) > 0)
+    dialect.prefix = style.prefix;
   if (!style.down.empty()) {
     dialect.down = style.down;
     dialect.up = style.up;
@@ -237,11 +276,11 @@ Dialect Dialect::of(const AdapterFile& adapter) {
   return dialect;
 }
 
-OutputLayer OutputLayer::for_tensor(const std::string& name) {
+OutputLayer OutputLayer::for_tensor(const std::string& name, NetworkKind network) {
   for (const Leaf leaf : {Leaf::weight, Leaf::bias, Leaf::modulation}) {
-    if (name.ends_with(ending_of(leaf))) return {name.substr(0, name.rfind('.')), leaf};
+    if (name.ends_with(ending_of(leaf))) return {name.substr(0, name.rfind('.')), leaf, network};
   }
-  return {name, Leaf::weight};
+  return {name, Leaf::weight, network};
 }
 
 std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> layers) {
@@ -255,13 +294,17 @@ std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> lay
     }
     if (names_processors(dialect) && (!layer.source || layer.source->down != dialect.down))
       return name + " has no processor";
-    if (dialect.holds_every_kind || (up_biases && layer.leaf == Leaf::bias)) continue;
+    if (dialect.holds_every_kind) continue;
+    if (layer.network == NetworkKind::high_noise || layer.network == NetworkKind::low_noise)
+      return concat("names Wan 2.2's experts, which the ", dialect.name, " dialect can't. Use comfy or kohya");
+    if (layer.network != NetworkKind::transformer && dialect.name == "peft")
+      return concat(name, " is not the transformer's, and a PEFT adapter is for one network. Use diffusers or comfy");
+    if (up_biases && layer.leaf == Leaf::bias) continue;
     // PEFT's DoRA is by outputs, and for all layers or none.
     const bool by_outputs = delta.magnitude_by_rows != (transposes || delta.transposed == Delta::Transposed::embedding);
     const bool magnitude_fits = static_cast<bool>(delta.magnitude) == static_cast<bool>(first_pair(layers).magnitude) &&
                                 (!delta.magnitude || by_outputs);
-    if (delta.kind != Kind::low_rank || !delta.padded_shape.empty() || !magnitude_fits ||
-        (dialect.is_folder && is_of_text_encoder(layer))) {
+    if (delta.kind != Kind::low_rank || !delta.padded_shape.empty() || !magnitude_fits) {
       return concat(name, " (", delta.kind_name(), ") has no form in the ", dialect.name,
                     " dialect. Use comfy or kohya",
                     delta.is_product() ? ", or make a plain LoRA of it first with `lora merge`" : "");
@@ -285,10 +328,9 @@ void check_adapter_output(const std::string& path, bool is_folder, std::span<con
 }
 
 int64_t write_adapter(const std::string& path, const Dialect& dialect, std::span<const OutputLayer> layers,
-                      std::optional<DType> dtype, Metadata metadata) {
+                      std::optional<DType> dtype, const Metadata& metadata) {
   Keys keys(dialect, dtype, stores_transposed(dialect, layers));
   for (const OutputLayer& layer : layers) keys.add(layer);
-  metadata.erase(kPeftMetadataKey);
   if (dialect.is_folder) {
     OutputFolder folder(path, 0);
     write_tensors(folder.place_for(kPeftWeights), keys.tensors(), metadata);

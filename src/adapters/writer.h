@@ -33,10 +33,11 @@ struct Dialect {
 // One change to be written.
 struct OutputLayer {
   // For a checkpoint's tensor, spelled as adapters do.
-  static OutputLayer for_tensor(const std::string& name);
+  static OutputLayer for_tensor(const std::string& name, NetworkKind network);
 
-  std::string path;
+  std::string path;  // a text encoder's starts with a name for that, such as "text_encoder."
   Leaf leaf = Leaf::weight;
+  NetworkKind network = NetworkKind::transformer;
   bool dots_known = true;
   std::optional<KeyStyle> source;  // how an input spelled it
   Delta delta;
@@ -51,6 +52,6 @@ void check_adapter_output(const std::string& path, bool is_folder, std::span<con
 // Folds each scale into the up factor, so that the scale that any reader finds is 1. Without `dtype`, tensors keep
 // their own. Returns the number of keys.
 int64_t write_adapter(const std::string& path, const Dialect& dialect, std::span<const OutputLayer> layers,
-                      std::optional<DType> dtype, Metadata metadata);
+                      std::optional<DType> dtype, const Metadata& metadata);
 
 }  // namespace mutoscope

@@ -3,20 +3,20 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "adapters/known_family.h"
 #include "adapters/writer.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
-#include "pipelines/demo.h"
 
 namespace mutoscope {
 
 using nlohmann::ordered_json;
 
-std::optional<BaseModel> open_base_model(const std::string& path) {
-  if (path.empty()) return std::nullopt;
-  const std::optional<Folder> demo = built_in_model(path);
-  return demo ? BaseModel::open(*demo) : BaseModel::open(path);
-}
+namespace {
+
+std::string_view name_or_nothing(const Family* family) { return family == nullptr ? "" : family->name; }
+
+}  // namespace
 
 int64_t checked_rank(std::optional<int64_t> rank) {
   if (rank && *rank < 1) throw InputError(concat("--rank is ", *rank, ", but must be at least 1"));
@@ -44,6 +44,7 @@ ordered_json describe_adapter(const AdapterFile& adapter) {
     if (delta.is_product()) scales.insert(delta.scale);
     types.emplace(name_of((delta.first.up ? delta.first.up : delta.first.down).dtype()));
     layers.push_back({{"path", path},
+                      {"network", name_of(style.network)},
                       {"tensor", ending_of(leaf).substr(1)},
                       {"kind", delta.kind_name()},
                       {"shape", delta.shape()},
@@ -52,6 +53,7 @@ ordered_json describe_adapter(const AdapterFile& adapter) {
   }
   return {{"file", adapter.name},
           {"dialect", Dialect::of(adapter).name},
+          {"family", name_or_nothing(family_of(adapter))},
           {"bytes", adapter.source.contents().size()},
           {"kinds", kinds},
           {"ranks", ranks},
@@ -63,14 +65,18 @@ ordered_json describe_adapter(const AdapterFile& adapter) {
           {"layers", layers}};
 }
 
-ordered_json describe_match(const AdapterFile& adapter, const Matcher& matcher, const Match& match,
+ordered_json describe_match(const AdapterFile& adapter, const ModelMatcher& matcher, const ModelMatch& match,
                             bool allow_unmatched) {
-  std::vector<std::string> weights;
-  weights.reserve(match.patches.size());
-  for (const auto& [tensor, patches] : match.patches) weights.push_back(tensor);
+  std::set<std::string> weights;
+  ordered_json networks = ordered_json::object();
+  for (const auto& [kind, own] : match.networks) {
+    networks[std::string(name_of(kind))] = own.patches.size();
+    for (const auto& [tensor, patches] : own.patches) weights.insert(tensor);
+  }
   return {{"ok", match.unmatched.empty() || allow_unmatched},
           {"file", adapter.name},
-          {"family", matcher.names().family()},
+          {"family", name_or_nothing(matcher.family())},
+          {"networks", networks},
           {"weights", weights},
           {"unmatched", match.unmatched},
           {"skipped", match.skipped}};

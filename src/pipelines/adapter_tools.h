@@ -5,19 +5,18 @@
 #include <string>
 
 #include "adapters/tools.h"
+#include "pipelines/tool_model.h"
 
 // What the command line and the Python package share in front of the adapter tools.
 namespace mutoscope {
 
-// A path, or the name of a built-in model. Nothing if it is empty.
-std::optional<BaseModel> open_base_model(const std::string& path);
 // kAnyRank if there is none.
 int64_t checked_rank(std::optional<int64_t> rank);
 DType save_dtype_named(const std::string& name);
 
 // The objects of `lora inspect --json` and `lora check --json`.
 nlohmann::ordered_json describe_adapter(const AdapterFile& adapter);
-nlohmann::ordered_json describe_match(const AdapterFile& adapter, const Matcher& matcher, const Match& match,
+nlohmann::ordered_json describe_match(const AdapterFile& adapter, const ModelMatcher& matcher, const ModelMatch& match,
                                       bool allow_unmatched);
 
 }  // namespace mutoscope

@@ -4,12 +4,15 @@
 #include <cmath>
 #include <filesystem>
 #include <random>
-#include <set>
+#include <ranges>
 
-#include "adapters/keys.h"
+#include "adapters/model_match.h"
 #include "core/text.h"
+#include "models/ltx2/connectors.h"
 #include "mutoscope/error.h"
 #include "pipelines/parts/component.h"
+#include "text/decoder.h"
+#include "text/t5.h"
 
 namespace mutoscope {
 namespace {
@@ -26,17 +29,11 @@ void check_strength(const std::string& adapter, double strength) {
     throw InputError(concat(adapter, ": the strength ", strength, " is not a finite number"));
 }
 
-// Moves the layers that belong to the text network into an adapter of their own.
-AdapterFile take_text_layers(AdapterFile& whole, const Recipe& recipe) {
-  AdapterFile part{.name = whole.name, .source = whole.source};
-  std::erase_if(whole.changes, [&](const Change& change) {
-    const std::optional<std::string> layer = recipe.text_layer(underscored(change.path));
-    if (layer) part.changes.emplace_back(change).path = *layer;
-    return layer.has_value();
-  });
-  if (whole.changes.empty())
-    std::tie(part.unknown_keys, part.skipped_keys) = std::tie(whole.unknown_keys, whole.skipped_keys);
-  return part;
+// Jobs open it under the same name.
+AnyNetwork& text_encoder_of(const ModelFolder& model, Networks& networks) {
+  if (model.config("text_encoder")["model_type"].string_or("").ends_with("t5"))
+    return networks.get<T5Encoder>("text_encoder");
+  return networks.get<Decoder>("text_encoder");
 }
 
 // A layer's factors are mapped, scaled, stacked and packed, and Q, K and V are rebuilt together.
@@ -78,31 +75,29 @@ Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& net
 Adapter Bindings::add(const std::string& path, const AdapterOptions& options, int64_t most_copied,
                       const NoteSink& note) {
   check_strength(path, options.strength);
-  AdapterFile file = read_or_identify(path, most_copied);
-  const AdapterFile text_part = take_text_layers(file, recipe_);
-  Registered registered{file.files, file.source, std::max(fusing_bytes_of(file), fusing_bytes_of(text_part))};
+  const AdapterFile file = read_or_identify(path, most_copied);
+  const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
+  ModelMatcher matcher(model_.folder().path());
+  for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());
+  ModelMatch match = matcher.match(file);
+  match.leave_out_text_tables(file, options.allow_unmatched);
+  if (!options.allow_unmatched) match.refuse_unmatched(file);
+
+  Registered registered{file.files, file.source, fusing_bytes_of(file), networks_named_by(file)};
   std::set<std::string> weights;
-  std::set<std::string> skipped;
-  std::set<std::string> notes;
-  const auto prepare = [&](const AdapterFile& part, const WeightSet& network, const AdapterBank& bank) {
-    Match match = Matcher(network.checkpoint()).match(part, options.allow_unmatched);
-    for (const auto& [tensor, patches] : match.patches) weights.insert(tensor);
-    for (const auto* names : {&match.unmatched, &match.skipped}) skipped.insert(names->begin(), names->end());
-    for (const std::string& text : notes_on(part, match)) notes.insert(text);
-    return bank.prepare(part, std::move(match));
-  };
-  for (const Expert expert : file.changes.empty() ? std::vector<Expert>() : recipe_.experts()) {
-    WeightSet& network = recipe_.transformer(networks_, expert).weights;
+  for (auto& [kind, own] : match.networks) {
+    WeightSet& network = *networks.at(kind);
+    for (const auto& [tensor, patches] : own.patches) weights.insert(tensor);
     is_quantized_ = is_quantized_ || std::ranges::any_of(network.all(), &Weight::stays_quantized);
-    registered.entries[expert] = prepare(file, network, banks_.try_emplace(expert, network, mode_).first->second);
+    // A text network is loaded anew for every prompt, so a side branch would save nothing but 8-bit rounding.
+    const bool keeps_mode = is_a_transformer(kind) || networks_.ops().eight_bit();
+    const AdapterBank& bank =
+        banks_.try_emplace(kind, network, keeps_mode ? mode_ : AdapterBank::Mode::fused).first->second;
+    registered.entries[kind] = bank.prepare(file, std::move(own));
   }
-  if (!text_part.changes.empty()) {
-    WeightSet& network = recipe_.text_network(networks_)->weights;
-    // Its weights are loaded anew for every prompt, so a side branch would save nothing.
-    if (!text_bank_) text_bank_.emplace(network, AdapterBank::Mode::fused);
-    registered.text_entry = prepare(text_part, network, *text_bank_);
-  }
-  std::ranges::for_each(notes, note);
+  std::set<std::string> skipped(match.skipped.begin(), match.skipped.end());
+  skipped.insert(match.unmatched.begin(), match.unmatched.end());
+  std::ranges::for_each(match.notes(file), note);
   registered_.emplace(next_id_, std::move(registered));
   return {.id = next_id_++,
           .name = options.name.empty() ? stem_of(path) : options.name,
@@ -163,47 +158,84 @@ void Bindings::choose(std::vector<Binding> bindings) {
     if (binding.from_frame < 0 || binding.until_frame.value_or(binding.from_frame) < binding.from_frame)
       throw InputError(binding.adapter.name +
                        ": its frames must start at 0 or later, and end no earlier than they start");
-    if (binding.experts == Experts::high_noise && recipe_.experts().size() == 1) {
-      throw InputError(concat(binding.adapter.name, ": is aimed at the high-noise expert, but ", model_.folder().path(),
-                              " has one transformer. Use --lora"));
-    }
+    check_aim(binding.adapter.name, registered_.at(binding.adapter.id).named, binding.experts, model_.folder().path(),
+              recipe_.experts().size() > 1);
   }
   current_ = std::move(bindings);
 }
 
 bool Bindings::apply(const Moment& moment) {
-  const Expert expert = moment.expert;
-  if (!banks_.contains(expert)) return false;
-  const Experts other = expert == Expert::high_noise ? Experts::low_noise : Experts::high_noise;
+  const NetworkKind kind = kind_of(moment.expert);
+  if (!banks_.contains(kind)) return false;
   std::vector<AdapterBank::Bound> bound;
   for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame] : current_) {
     if (moment.frame < from_frame || (until_frame && moment.frame >= *until_frame)) continue;
-    if (aim == other || stages == (moment.second_stage_step ? Stages::first : Stages::second)) continue;
-    if (registered_.at(adapter.id).entries.empty()) continue;
+    if (!is_aimed_at(aim, kind) || stages == (moment.second_stage_step ? Stages::first : Stages::second)) continue;
+    if (!registered_.at(adapter.id).entries.contains(kind)) continue;
     const int64_t step = stages == Stages::second ? *moment.second_stage_step : moment.step;
     const double strength = strengths[std::min(step, std::ssize(strengths) - 1)];
-    bound.push_back({registered_.at(adapter.id).entries.at(expert), static_cast<float>(strength)});
+    bound.push_back({registered_.at(adapter.id).entries.at(kind), static_cast<float>(strength)});
   }
-  return banks_.at(expert).bind(std::move(bound));
+  return banks_.at(kind).bind(std::move(bound));
 }
 
 void Bindings::apply_to_text(const NoteSink& note) {
-  if (!text_bank_) return;
-  std::vector<AdapterBank::Bound> bound;
-  for (const Binding& binding : current_) {
-    const auto& entry = registered_.at(binding.adapter.id).text_entry;
-    if (entry && binding.stages == Stages::second) {
-      note(concat(binding.adapter.name,
-                  ": its text layers are not used, since the prompt is read before the second stage"));
-    } else if (entry) {
-      bound.push_back({entry, static_cast<float>(binding.strengths[0])});
+  const std::vector<const Binding*> bindings = text_bindings(note);
+  for (auto& [kind, bank] : banks_) {
+    if (is_a_transformer(kind)) continue;
+    std::vector<AdapterBank::Bound> bound;
+    for (const Binding* binding : bindings) {
+      const auto& entries = registered_.at(binding->adapter.id).entries;
+      if (entries.contains(kind)) bound.push_back({entries.at(kind), static_cast<float>(binding->strengths[0])});
     }
+    bank.bind(std::move(bound));
   }
-  text_bank_->bind(std::move(bound));
 }
 
 void Bindings::apply_to_all() {
   for (const Expert expert : recipe_.experts()) apply({expert, 0});
+}
+
+NetworkKind Bindings::kind_of(Expert expert) const {
+  if (recipe_.experts().size() == 1) return NetworkKind::transformer;
+  return expert == Expert::high_noise ? NetworkKind::high_noise : NetworkKind::low_noise;
+}
+
+// The others stay unopened, since a job may have come without the networks that it doesn't run.
+std::map<NetworkKind, WeightSet*> Bindings::networks_for(const AdapterFile& adapter) {
+  const std::set<NetworkKind> named = networks_named_by(adapter);
+  std::map<NetworkKind, WeightSet*> networks;
+  if (std::ranges::any_of(named, is_a_transformer)) {
+    for (const Expert expert : recipe_.experts())
+      networks[kind_of(expert)] = &recipe_.transformer(networks_, expert).weights;
+  }
+  if (named.contains(NetworkKind::connectors) && model_.has("connectors"))
+    networks[NetworkKind::connectors] = &networks_.get<ltx2::Connectors>("connectors").weights;
+  const auto names_encoder = [](const Change& change) { return text_encoder_path(change.path) != change.path; };
+  if (std::ranges::any_of(adapter.changes, names_encoder) && model_.has("text_encoder"))
+    networks[NetworkKind::text_encoder] = &text_encoder_of(model_, networks_).weights;
+  return networks;
+}
+
+std::vector<const Binding*> Bindings::text_bindings(const NoteSink& note) const {
+  std::vector<const Binding*> bindings;
+  for (const Binding& binding : current_) {
+    const Registered& registered = registered_.at(binding.adapter.id);
+    if (std::ranges::all_of(std::views::keys(registered.entries), is_a_transformer)) continue;
+    if (binding.stages == Stages::second || binding.from_frame > 0) {
+      note(concat(binding.adapter.name, ": its text layers are not used",
+                  binding.from_frame > 0 ? concat(" for frame ", binding.from_frame) : "",
+                  ", since the prompt is read before the ", binding.from_frame > 0 ? "first step" : "second stage"));
+      continue;
+    }
+    // The experts share the prompt, so a file that is given for each of them changes it once.
+    const auto is_for_high_noise = [&](const Binding& other) {
+      return other.experts == Experts::high_noise && registered_.at(other.adapter.id).files == registered.files;
+    };
+    if (binding.experts == Experts::low_noise && std::ranges::any_of(current_, is_for_high_noise)) continue;
+    if (binding.until_frame != 0) bindings.push_back(&binding);
+  }
+  return bindings;
 }
 
 void Bindings::check_registered(const Adapter& adapter) const {

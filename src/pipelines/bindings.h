@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,11 +43,16 @@ class Bindings {
   struct Registered {
     std::vector<std::string> files;
     File source;
-    int64_t fusing_bytes;  // held while one weight is rebuilt
-    std::map<Expert, std::shared_ptr<const AdapterBank::Entry>> entries;
-    std::shared_ptr<const AdapterBank::Entry> text_entry;  // if it reaches the recipe's text network
+    int64_t fusing_bytes;         // held while one weight is rebuilt
+    std::set<NetworkKind> named;  // by its keys
+    std::map<NetworkKind, std::shared_ptr<const AdapterBank::Entry>> entries;
   };
 
+  NetworkKind kind_of(Expert expert) const;
+  // Those of the model's networks that the adapter may change.
+  std::map<NetworkKind, WeightSet*> networks_for(const AdapterFile& adapter);
+  // The bindings whose layers change the connectors and the text encoder.
+  std::vector<const Binding*> text_bindings(const NoteSink& note) const;
   void check_registered(const Adapter& adapter) const;
 
   const ModelFolder& model_;
@@ -54,8 +60,7 @@ class Bindings {
   Networks& networks_;
   AdapterBank::Mode mode_;
   bool is_quantized_ = false;
-  std::map<Expert, AdapterBank> banks_;
-  std::optional<AdapterBank> text_bank_;
+  std::map<NetworkKind, AdapterBank> banks_;
   std::map<uint64_t, Registered> registered_;
   uint64_t next_id_;
   std::vector<Binding> current_;

@@ -164,16 +164,15 @@ def test_the_first_alpha_pattern_in_the_files_order_wins(base):
 
 def test_bake_keeps_names_types_metadata_and_untouched_bits():
     odd = np.array([0x7FC1, 0x8000, 0xFFFF], "<u2")  # NaN payloads and a negative zero
-    ones = {"F16": np.ones((12, 8), "<f2"), "F8_E4M3": np.full((12, 8), 0x38, "u1"), "F64": np.ones((12, 8))}
+    ones = {"F16": np.ones((12, 8), "<f2"), "F64": np.ones((12, 8))}
     write_tensors("pair", PAIR)
-    for dtype, three in {"F16": np.float16(3), "F8_E4M3": np.uint8(0x44), "F64": np.float64(3)}.items():
+    for dtype, three in {"F16": np.float16(3), "F64": np.float64(3)}.items():
         write_raw(
             "base",
             {"odd": ("BF16", odd), "a.to_out.0.weight": (dtype, ones[dtype]), "ids": ("I64", np.arange(3))},
             {"k": "v"},
         )
-        done = run("lora", "bake", "-m", "base", "--lora", "pair", "-o", "out")
-        assert ("warning" in done.stderr) == (dtype == "F8_E4M3")
+        run("lora", "bake", "-m", "base", "--lora", "pair", "-o", "out")
         header, data = read_header("out")
         assert header == read_header("base")[0]
         assert data == odd.tobytes() + three.tobytes() * 96 + np.arange(3).tobytes()
@@ -181,15 +180,10 @@ def test_bake_keeps_names_types_metadata_and_untouched_bits():
         assert read_header("out") == read_header("base")
 
 
-def test_bake_refuses_what_would_overflow_or_is_scaled():
+def test_bake_refuses_what_would_overflow():
     write_tensors("pair", PAIR)
     write_raw("half", {"a.to_out.0.weight": ("F16", np.ones((12, 8), "<f2"))})
     assert "infinity in f16" in refused("lora", "bake", "-m", "half", "--lora", "pair:1e5", "-o", "out")
-    write_raw(
-        "fp8",
-        {"a.to_out.0.weight": ("F8_E4M3", np.ones((12, 8), "u1")), "a.to_out.0.weight_scale": ("F32", np.float32(2))},
-    )
-    assert "scaled fp8" in refused("lora", "bake", "-m", "fp8", "--lora", "pair", "-o", "out")
 
 
 def test_a_tensor_of_many_chunks_bakes_whole():
@@ -369,10 +363,12 @@ def test_dora_over_a_flattened_convolutions_inputs(base):
     assert "[6, 4, 3, 3]" in refused("lora", "check", "dora", "-m", "base")
 
 
-def test_dora_is_not_merged_against_scaled_fp8():
-    write_raw("fp8", {"a.weight": ("F8_E4M3", np.ones((4, 4), "u1")), "a.scale_weight": ("F32", np.float32(2))})
+def test_dora_is_merged_against_the_values_of_scaled_fp8():
+    write_raw("fp8", {"a.weight": ("F8_E4M3", np.full((4, 4), 0x38, "u1")), "a.scale_weight": ("F32", np.float32(2))})
     write_tensors("dora", random_pair("a", 4, 4) | {"a.dora_scale": np.ones(4)})
-    assert "scaled fp8" in refused("lora", "merge", "dora", "-m", "fp8", "-o", "out")
+    write_tensors("base", {"a.weight": np.full((4, 4), 2)})
+    run("lora", "merge", "dora", "-m", "fp8", "--save_dtype", "fp32", "-o", "out")
+    assert_same_bake("out", "dora")
 
 
 def test_a_rank_limit_covers_a_matrixs_whole_delta(base):

@@ -131,7 +131,10 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
         }
       }
       const AdapterFile adapter = read_adapter(folder.write("adapter", serialize(tensors)), INT64_MAX);
-      bound.push_back({bank.prepare(adapter, Matcher(weights.checkpoint()).match(adapter, false)), strength});
+      Matcher matcher(weights.checkpoint());
+      Match match;
+      for (const Change& change : adapter.changes) EXPECT_TRUE(matcher.place(adapter, change, match));
+      bound.push_back({bank.prepare(adapter, match), strength});
     }
     bank.bind(bound);
     for (Weight& weight : weights.all()) {

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "adapters/patching.h"
+#include "adapters/tools.h"
+#include "adapters/writer.h"
+
+namespace mutoscope {
+
+// All the changes to one tensor.
+struct ChangeGroup {
+  struct Term {
+    Patch patch;
+    float strength;
+    const AdapterFile* adapter;
+  };
+
+  std::vector<Applied> applied() const;
+  bool is_table() const;
+  // With no delta yet.
+  OutputLayer layer_in(Spelling spelling) const;
+
+  OutputLayer layer;  // as an input has it
+  // The tensor's name in each Spelling. They are empty unless the model or the family is known.
+  std::array<std::string, 2> names;
+  Shape shape;
+  const StoredTensor* base = nullptr;  // null without a model
+  std::vector<Term> terms;
+};
+
+// Adapters' changes, by the tensor that they land on. The adapters and the model must outlive it.
+struct Gathered {
+  // Two experts share their groups, unless a key names one of them or `by_expert` is set.
+  static Gathered of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model,
+                     bool by_expert, const ToolOptions& options);
+
+  // The one that most of the adapter's paths have.
+  Spelling spelling_of(const AdapterFile& adapter) const;
+
+  std::map<std::pair<NetworkKind, std::string>, ChangeGroup> groups;
+  const Family* family = nullptr;
+  std::string warning;  // for when the output has been written
+};
+
+std::vector<const AdapterFile*> adapters_in(const std::vector<WeightedAdapter>& adapters);
+
+}  // namespace mutoscope

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "adapters/match.h"
+#include "mutoscope/adapter.h"
+
+// Which of a model's networks each layer of an adapter changes. `generate` and all the tools decide it here.
+namespace mutoscope {
+
+struct ModelMatch {
+  // What is left out for these reasons, in a note each.
+  std::vector<std::string> notes(const AdapterFile& adapter) const;
+  void refuse_unmatched(const AdapterFile& adapter) const;
+  // A text encoder reads its embedding tables straight from the file, so changes to them can only be baked. This
+  // refuses those changes, or counts them as unmatched if that is allowed.
+  void leave_out_text_tables(const AdapterFile& adapter, bool allow_unmatched);
+
+  std::map<NetworkKind, Match> networks;  // those that it changes
+  std::vector<std::string> unmatched;     // layers and keys that fit nothing
+  std::vector<std::string> skipped;       // and those that are expected not to
+};
+
+// Matches adapters, in the order in which they apply.
+class ModelMatcher {
+ public:
+  // `model` is what messages call it.
+  explicit ModelMatcher(std::string model) : model_(std::move(model)) {}
+
+  // The checkpoint must outlive the matcher.
+  void add(NetworkKind network, const Checkpoint& checkpoint) { matchers_.try_emplace(network, checkpoint); }
+  const Matcher& of(NetworkKind network) const { return matchers_.at(network); }
+  bool has_two_experts() const { return matchers_.contains(NetworkKind::high_noise); }
+  // Of the transformer. It is null if the names tell none.
+  const Family* family() const;
+
+  // Throws an InputError if nothing matches, or if a shape differs.
+  ModelMatch match(const AdapterFile& adapter, Experts aim = Experts::both);
+
+ private:
+  std::vector<NetworkKind> networks_for(const Change& change) const;
+
+  std::string model_;
+  std::map<NetworkKind, Matcher> matchers_;
+};
+
+// Those that its keys name.
+std::set<NetworkKind> networks_named_by(const AdapterFile& adapter);
+bool is_aimed_at(Experts aim, NetworkKind network);
+// Refuses an adapter that is aimed at an expert which the model lacks, or for which it has no layers.
+void check_aim(const std::string& adapter, const std::set<NetworkKind>& named, Experts aim, const std::string& model,
+               bool has_two_experts);
+
+}  // namespace mutoscope

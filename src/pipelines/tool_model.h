@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "adapters/base_model.h"
+
+namespace mutoscope {
+
+// Opens the adapter tools' -m, and finds the networks in it by the same code as `generate`. It is a path or the name of
+// a built-in model. Nothing if it is empty.
+std::optional<BaseModel> open_base_model(const std::string& path);
+
+}  // namespace mutoscope
