@@ -76,14 +76,19 @@ std::vector<OutputLayer> layers_of(const Gathered& gathered, const std::vector<D
   return layers;
 }
 
-// diffusers tells the spelling by the prefix, and refuses most alpha tensors. With the scales in the factors, only
-// kohya's readers still need those.
+// diffusers reads a known family's file only under the prefixes of these three, and tells the spelling by the prefix.
+// It also refuses most alpha tensors, which only kohya's readers need once the scales are in the factors.
 Dialect dialect_for_merge(Dialect dialect, const Gathered& gathered, const AdapterFile& first) {
   dialect.spelling = gathered.spelling_of(first);
   for (const char* name : {"comfy", "kohya", "diffusers"}) {
     if (const Dialect plain = Dialect::named(name); plain.prefix == dialect.prefix) dialect.spelling = plain.spelling;
   }
-  if (gathered.family != nullptr || dialect.prefix == "transformer.") dialect.alphas = dialect.is_underscored();
+  if (gathered.family != nullptr && !dialect.is_underscored()) {
+    if (!dialect.is_folder && (dialect.prefix != "diffusion_model." || dialect.down != ".lora_down.weight"))
+      dialect = Dialect::named(dialect.spelling == Spelling::original ? "comfy" : "diffusers");
+    dialect.alphas = false;
+  }
+  dialect.alphas = dialect.alphas && dialect.prefix != "transformer.";
   return dialect;
 }
 
@@ -121,8 +126,9 @@ ToolResult merge(Ops& ops, const std::vector<WeightedAdapter>& adapters, const s
                          });
   const Gathered gathered = Gathered::of(adapters, model, by_expert, options);
   const AdapterFile& first = adapters.at(0).adapter;
-  Dialect dialect = dialect_for_merge(Dialect::of(first), gathered, first);
+  Dialect dialect = Dialect::of(first);
   dialect.is_folder = dialect.is_folder && !std::filesystem::path(options.output).has_extension();
+  dialect = dialect_for_merge(dialect, gathered, first);
   check_adapter_output(options.output, dialect.is_folder, files_of(adapters, model));
 
   ErrorTally errors;

@@ -151,6 +151,16 @@ def test_the_two_spellings_merge_into_one_that_diffusers_reads():
 
 
 @pytest.mark.parametrize(
+    ("layer", "merged"),
+    [(Q, f"diffusion_model.{Q}"), ("base_model.model.blocks.0.attn1.to_q", "transformer.blocks.0.attn1.to_q")],
+)
+def test_a_known_family_is_merged_under_a_prefix_that_diffusers_reads(layer, merged):
+    write_tensors("named", {key.replace(".weight", ".default.weight"): t for key, t in pair(layer).items()})
+    run("lora", "merge", "named", "-o", "merged")
+    assert read_tensors("merged").keys() == pair(merged).keys()
+
+
+@pytest.mark.parametrize(
     ("layer", "words"),
     [
         ("diffusion_model.transformer_blocks.0.attn1.to_q", "is for LTX"),

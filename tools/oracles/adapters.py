@@ -12,12 +12,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from diffusers import UNet2DConditionModel, WanPipeline
+from diffusers import LTX2Pipeline, UNet2DConditionModel, WanPipeline
 from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file, save_file
 
 MODEL = "tests/cases/wan/t2v_odd_heads"
+LTX = "tests/cases/ltx2/distilled"
 Deltas = dict[str, torch.Tensor]
 
 
@@ -60,13 +61,53 @@ def check_wan(scratch: Path) -> None:
 
     for dialect in ("comfy", "kohya", "diffusers", "peft"):
         output = scratch / (dialect if dialect == "peft" else f"{dialect}.safetensors")
-        lora("convert", scratch / "merged", "--to", dialect, "-m", MODEL, "-o", output)
+        lora("convert", scratch / "merged", "--to", dialect, "-o", output)
         pipeline = WanPipeline.from_pretrained(MODEL)
         if dialect == "peft":
             compare("Wan, in PEFT", through_peft(pipeline.transformer, output), expected)
         else:
             pipeline.load_lora_weights(scratch, weight_name=output.name)
             compare(f"Wan, {dialect} in diffusers", loaded_deltas(pipeline.transformer), expected)
+
+
+def check_without_a_model(family: type[WanPipeline] | type[LTX2Pipeline], model: str, scratch: Path) -> None:
+    """An adapter on every linear layer goes through each dialect, and is merged with its diffusers form."""
+    torch.manual_seed(0)
+    scratch.mkdir()
+    pipeline = family.from_pretrained(model, dtype=torch.float32)
+    networks = [name for name in ("transformer", "connectors") if name in pipeline.components]
+    tensors: Deltas = {}
+    expected: Deltas = {}
+    for network in networks:
+        for i, (name, layer) in enumerate(pipeline.components[network].named_modules(prefix=network)):
+            if not isinstance(layer, torch.nn.Linear):
+                continue
+            rank = 2 + i % 3
+            up, down = torch.randn(layer.out_features, rank), torch.randn(rank, layer.in_features)
+            tensors |= {f"{name}.lora_B.weight": up, f"{name}.lora_A.weight": down}
+            expected[name] = 5 / rank * up @ down
+    save_file(tensors, scratch / "own", {"lora_alpha": "5"})
+
+    def check(title: str, *command: object, wanted: Deltas = expected) -> None:
+        lora(*command, "-o", scratch / "out.safetensors")
+        pipeline.load_lora_weights(scratch, weight_name="out.safetensors")
+        got = {
+            f"{network}.{name}": delta
+            for network in networks
+            for name, delta in loaded_deltas(pipeline.components[network]).items()
+        }
+        pipeline.unload_lora_weights()
+        compare(f"{family.__name__}, {title}", got, wanted)
+
+    for dialect in ("comfy", "kohya"):
+        lora("convert", scratch / "own", "--to", dialect, "-o", scratch / dialect)
+        check(f"from {dialect}", "convert", scratch / dialect, "--to", "diffusers")
+        check(
+            f"merged with {dialect}", "merge", f"{scratch}/own:0.25", f"{scratch}/{dialect}:0.75", "--save_dtype=fp32"
+        )
+    # In ComfyUI's dialect, diffusers knows the text projection but not the connectors' blocks.
+    reached = {name: delta for name, delta in expected.items() if "_connector." not in name}
+    check("merged as comfy", "merge", f"{scratch}/comfy:2", f"{scratch}/own:-1", "--save_dtype=fp32", wanted=reached)
 
 
 def check_sd15(path: Path, scratch: Path) -> None:
@@ -103,5 +144,7 @@ def check_sd15(path: Path, scratch: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         check_wan(Path(first))
+        check_without_a_model(WanPipeline, MODEL, Path(first, "wan"))
+        check_without_a_model(LTX2Pipeline, LTX, Path(first, "ltx"))
         if len(sys.argv) > 1:
             check_sd15(Path(sys.argv[1]), Path(second))
