@@ -3,10 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from adapters import write_adapter
+from forms import weights_of
 from interpreter import GROW
 from support import WAN, read_tensors, report, run
 
-from mutoscope import InputError, lora
+from mutoscope import InputError, Pipeline, lora
 
 
 def assert_same_as(*command):
@@ -37,6 +39,32 @@ def test_bake_and_extract():
     tuned = Path("made.safetensors").rename("tuned.safetensors")
     assert lora.extract(base="demo", tuned=tuned, rank=8, output="made.safetensors").layers == written.layers
     assert_same_as("extract", "--base", "demo", "--tuned", tuned, "--rank", 8)
+
+
+def test_bake_into_one_expert():
+    model = WAN / "two_experts"
+    write_adapter("style", "lora", weights_of(model / "transformer"))
+    for keyword, flag in [("high_noise", "--high-noise-lora"), ("low_noise", "--low-noise-lora")]:
+        lora.bake(model=model, output="made.safetensors", **{keyword: [("style", 0.5)]})
+        assert_same_as("bake", "-m", model, flag, "style:0.5")
+
+
+def test_each_job_reads_its_prompt_with_the_adapters_then_bound():
+    model = WAN / "t2v"
+    layers = {name: w for name, w in weights_of(model / "text_encoder").items() if ".wo." in name}
+    write_adapter("text", "lora", layers, prefix="text_encoders.umt5xxl.transformer.")
+    pipeline = Pipeline(model)
+
+    def frames():
+        return pipeline.generate("a red fox", width=32, height=32, frames=5, steps=2).frames
+
+    plain = frames()
+    adapter = pipeline.add_adapter("text")
+    assert set(adapter.weights) == set(layers)
+    pipeline.bind(adapter)
+    assert not np.array_equal(frames(), plain)
+    pipeline.bind()
+    assert np.array_equal(frames(), plain)
 
 
 @pytest.mark.parametrize(
