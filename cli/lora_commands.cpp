@@ -132,6 +132,7 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
 }
 
 int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
+  if (arguments.loras.empty()) throw InputError("--lora is required. See `mutoscope lora bake --help`");
   const std::vector<WeightedAdapter> adapters = read_all(arguments.loras);
   Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments, bake(ops, *open_base_model(arguments.tool.model), adapters, options_of(arguments)),

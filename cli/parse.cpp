@@ -318,7 +318,9 @@ void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
 
   Flags bake = add_writing_command("bake", "Write a checkpoint with adapters in its weights", lora_bake);
   bake.path("-m,--model", tool.model, kModelHelp)->required();
-  bake.lora("--lora", arguments.loras, Experts::both, "repeatable")->required();
+  bake.lora("--lora", arguments.loras, Experts::both, "repeatable");
+  bake.lora("--high-noise-lora", arguments.loras, Experts::high_noise, "for one expert only");
+  bake.lora("--low-noise-lora", arguments.loras, Experts::low_noise, "for the other only");
 
   Flags convert = add_writing_command("convert", "Write an adapter in another tool's dialect", lora_convert);
   add_one_file(convert);

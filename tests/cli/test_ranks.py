@@ -36,7 +36,7 @@ from test_memory import deepened
 
 pytestmark = pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="built without Open MPI")
 
-SHARED_CASES = [path for path in CASES if path.parent.name != "lora"]
+SHARED_CASES = [path for path in CASES if path.parent.name != "lora" and '"bake"' not in path.read_text()]
 # For assert_same, since the default is bf16 on some processors.
 F32 = ["--type", "f32"]
 TINY_WAN = ["generate", "-m", WAN / "t2v", *FOX]

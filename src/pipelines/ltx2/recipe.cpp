@@ -75,35 +75,12 @@ Tensor given_noise(const Inputs& inputs, const std::string& name, const Shape& s
   return given_tensor(stored, name, {element_count(grid), shape[0]}).unflatten(0, grid).permute({3, 0, 1, 2});
 }
 
-// diffusers' name for a layer of the connectors, from its own or from Lightricks'.
-std::optional<std::string> connector_layer(std::string path) {
-  const auto rename = [&path](std::string_view from, std::string_view to) {
-    if (const size_t at = path.find(from); at != std::string::npos) path.replace(at, from.size(), to);
-  };
-  rename("connectors_", "");
-  rename("text_embedding_projection_", "");
-  rename("_aggregate_embed", "_text_proj_in");
-  rename("_embeddings_connector_", "_connector_");
-  rename("transformer_1d_blocks", "transformer_blocks");
-  rename("_q_norm", "_norm_q");
-  rename("_k_norm", "_norm_k");
-  for (const char* start : {"video_connector_", "audio_connector_", "video_text_proj_in", "audio_text_proj_in"}) {
-    if (path.starts_with(start)) return path;
-  }
-  return std::nullopt;
-}
-
 class LtxRecipe final : public Recipe {
  public:
   explicit LtxRecipe(const ModelFolder& model) : model_(model) {}
 
   AnyNetwork& transformer(Networks& networks, Expert /*expert*/) const override {
     return networks.get<Transformer>("transformer");
-  }
-
-  AnyNetwork* text_network(Networks& networks) const override { return &networks.get<Connectors>("connectors"); }
-  std::optional<std::string> text_layer(const std::string& underscored) const override {
-    return connector_layer(underscored);
   }
 
   std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) override {
