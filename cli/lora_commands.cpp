@@ -20,7 +20,7 @@ std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras) {
   for (const LoraArgument& lora : loras) {
     if (lora.strengths.size() > 1)
       throw InputError(lora.path + ": a strength for each step means something only to `generate`. Give one");
-    adapters.push_back({read_adapter(lora.path), static_cast<float>(lora.strengths[0]), lora.experts});
+    adapters.push_back({read_adapter(lora.path), static_cast<float>(lora.strengths[0]), aim_of(lora.experts)});
   }
   return adapters;
 }

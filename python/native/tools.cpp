@@ -69,7 +69,7 @@ ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_nois
   for (const WeightedPaths* aimed : {&high_noise, &low_noise}) all.insert(all.end(), aimed->begin(), aimed->end());
   std::vector<WeightedAdapter> adapters = read_all(all);
   for (size_t i = paths.size(); i < all.size(); ++i)
-    adapters[i].experts = i < paths.size() + high_noise.size() ? Experts::high_noise : Experts::low_noise;
+    adapters[i].aim = i < paths.size() + high_noise.size() ? NetworkKind::high_noise : NetworkKind::low_noise;
   Ops ops = ops_for(observer);
   return bake(ops, required_model(model), adapters, options_of(output, allow_unmatched, observer));
 }

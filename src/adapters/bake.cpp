@@ -18,8 +18,8 @@ using Bakers = std::map<size_t, Baker>;
 
 // The experts share the text networks, so a file that is given for each of them changes those once.
 bool repeats_text_layers(const WeightedAdapter& one, const std::vector<WeightedAdapter>& adapters) {
-  return one.experts == Experts::low_noise && std::ranges::any_of(adapters, [&one](const WeightedAdapter& other) {
-           return other.experts == Experts::high_noise && other.adapter.files == one.adapter.files;
+  return one.aim == NetworkKind::low_noise && std::ranges::any_of(adapters, [&one](const WeightedAdapter& other) {
+           return other.aim == NetworkKind::high_noise && other.adapter.files == one.adapter.files;
          });
 }
 

@@ -71,7 +71,7 @@ const Family* ModelMatcher::family() const {
   return matchers_.empty() ? nullptr : matchers_.begin()->second.names().family();
 }
 
-ModelMatch ModelMatcher::match(const AdapterFile& adapter, Experts aim) {
+ModelMatch ModelMatcher::match(const AdapterFile& adapter, NetworkKind aim) {
   const std::set<NetworkKind> named = networks_named_by(adapter);
   check_aim(adapter.name, named, aim, model_, has_two_experts());
   if (named.contains(NetworkKind::high_noise) && named.contains(NetworkKind::low_noise) && !has_two_experts()) {
@@ -122,21 +122,21 @@ std::set<NetworkKind> networks_named_by(const AdapterFile& adapter) {
   return named;
 }
 
-bool is_aimed_at(Experts aim, NetworkKind network) {
-  return aim == Experts::both ||
-         network != (aim == Experts::high_noise ? NetworkKind::low_noise : NetworkKind::high_noise);
+bool is_aimed_at(NetworkKind aim, NetworkKind network) {
+  return aim == NetworkKind::transformer ||
+         network != (aim == NetworkKind::high_noise ? NetworkKind::low_noise : NetworkKind::high_noise);
 }
 
-void check_aim(const std::string& adapter, const std::set<NetworkKind>& named, Experts aim, const std::string& model,
-               bool has_two_experts) {
+void check_aim(const std::string& adapter, const std::set<NetworkKind>& named, NetworkKind aim,
+               const std::string& model, bool has_two_experts) {
   if (!has_two_experts) {
-    if (aim != Experts::high_noise) return;
+    if (aim != NetworkKind::high_noise) return;
     throw InputError(
         concat(adapter, ": is aimed at the high-noise expert, but ", model, " has one transformer. Use --lora"));
   }
   const auto is_reached = [aim](NetworkKind network) { return is_a_transformer(network) && is_aimed_at(aim, network); };
   if (std::ranges::none_of(named, is_a_transformer) || std::ranges::any_of(named, is_reached)) return;
-  throw InputError(concat(adapter, ": is aimed at the ", aim == Experts::high_noise ? "high" : "low",
+  throw InputError(concat(adapter, ": is aimed at the ", aim == NetworkKind::high_noise ? "high" : "low",
                           "-noise expert, but its keys name the other. Use --lora"));
 }
 

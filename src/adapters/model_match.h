@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "adapters/match.h"
-#include "mutoscope/adapter.h"
 
 // Which of a model's networks each layer of an adapter changes. `generate` and all the tools decide it here.
 namespace mutoscope {
@@ -38,7 +37,7 @@ class ModelMatcher {
   const Family* family() const;
 
   // Throws an InputError if nothing matches, or if a shape differs.
-  ModelMatch match(const AdapterFile& adapter, Experts aim = Experts::both);
+  ModelMatch match(const AdapterFile& adapter, NetworkKind aim = NetworkKind::transformer);
 
  private:
   std::vector<NetworkKind> networks_for(const Change& change) const;
@@ -49,9 +48,10 @@ class ModelMatcher {
 
 // Those that its keys name.
 std::set<NetworkKind> networks_named_by(const AdapterFile& adapter);
-bool is_aimed_at(Experts aim, NetworkKind network);
+// An aim is one of the experts, or `transformer` for both.
+bool is_aimed_at(NetworkKind aim, NetworkKind network);
 // Refuses an adapter that is aimed at an expert which the model lacks, or for which it has no layers.
-void check_aim(const std::string& adapter, const std::set<NetworkKind>& named, Experts aim, const std::string& model,
-               bool has_two_experts);
+void check_aim(const std::string& adapter, const std::set<NetworkKind>& named, NetworkKind aim,
+               const std::string& model, bool has_two_experts);
 
 }  // namespace mutoscope

@@ -15,7 +15,7 @@ namespace mutoscope {
 struct WeightedAdapter {
   AdapterFile adapter;
   float strength = 1;
-  Experts experts = Experts::both;  // for baking
+  NetworkKind aim = NetworkKind::transformer;  // one expert or both, for baking
 };
 
 struct ToolOptions {

@@ -18,6 +18,11 @@ std::string_view name_or_nothing(const Family* family) { return family == nullpt
 
 }  // namespace
 
+NetworkKind aim_of(Experts experts) {
+  if (experts == Experts::both) return NetworkKind::transformer;
+  return experts == Experts::high_noise ? NetworkKind::high_noise : NetworkKind::low_noise;
+}
+
 int64_t checked_rank(std::optional<int64_t> rank) {
   if (rank && *rank < 1) throw InputError(concat("--rank is ", *rank, ", but must be at least 1"));
   return rank.value_or(kAnyRank);

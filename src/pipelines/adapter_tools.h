@@ -5,11 +5,13 @@
 #include <string>
 
 #include "adapters/tools.h"
+#include "mutoscope/adapter.h"
 #include "pipelines/tool_model.h"
 
 // What the command line and the Python package share in front of the adapter tools.
 namespace mutoscope {
 
+NetworkKind aim_of(Experts experts);
 // kAnyRank if there is none.
 int64_t checked_rank(std::optional<int64_t> rank);
 DType save_dtype_named(const std::string& name);

@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "models/ltx2/connectors.h"
 #include "mutoscope/error.h"
+#include "pipelines/adapter_tools.h"
 #include "pipelines/parts/component.h"
 #include "text/decoder.h"
 #include "text/t5.h"
@@ -158,8 +159,8 @@ void Bindings::choose(std::vector<Binding> bindings) {
     if (binding.from_frame < 0 || binding.until_frame.value_or(binding.from_frame) < binding.from_frame)
       throw InputError(binding.adapter.name +
                        ": its frames must start at 0 or later, and end no earlier than they start");
-    check_aim(binding.adapter.name, registered_.at(binding.adapter.id).named, binding.experts, model_.folder().path(),
-              recipe_.experts().size() > 1);
+    check_aim(binding.adapter.name, registered_.at(binding.adapter.id).named, aim_of(binding.experts),
+              model_.folder().path(), recipe_.experts().size() > 1);
   }
   current_ = std::move(bindings);
 }
@@ -170,7 +171,8 @@ bool Bindings::apply(const Moment& moment) {
   std::vector<AdapterBank::Bound> bound;
   for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame] : current_) {
     if (moment.frame < from_frame || (until_frame && moment.frame >= *until_frame)) continue;
-    if (!is_aimed_at(aim, kind) || stages == (moment.second_stage_step ? Stages::first : Stages::second)) continue;
+    if (!is_aimed_at(aim_of(aim), kind) || stages == (moment.second_stage_step ? Stages::first : Stages::second))
+      continue;
     if (!registered_.at(adapter.id).entries.contains(kind)) continue;
     const int64_t step = stages == Stages::second ? *moment.second_stage_step : moment.step;
     const double strength = strengths[std::min(step, std::ssize(strengths) - 1)];
