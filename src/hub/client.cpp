@@ -19,6 +19,9 @@ constexpr int kMostRedirects = 10;
 constexpr int kMostPages = 200;
 constexpr int kTriesForAFile = 6;  // in a row that bring nothing
 constexpr int64_t kLongestWait = 600;
+// The hub's storage may answer 400 to one request for more than 50 GB, but serves such a file in ranges.
+constexpr int64_t kLargestPlainFile = 50'000'000'000;
+constexpr int64_t kLongestRange = 1'000'000'000;
 constexpr size_t kLongestPage = size_t{32} << 20;
 constexpr int64_t kLargestFile = int64_t{1} << 50;
 constexpr size_t kSha1Digits = 40;
@@ -65,6 +68,12 @@ std::string cause_of(const Reply& reply) {
   if (reply.status == 429) return "HTTP 429, too many requests";
   const std::string message = reply.header("x-error-message");
   return concat("HTTP ", reply.status, message.empty() ? "" : ", " + quote(message));
+}
+
+// The value of a Range header, which is empty for the whole file.
+std::string range_of(int64_t from, int64_t until, int64_t size) {
+  if (until < size) return concat(from, "-", until - 1);
+  return from == 0 ? "" : concat(from, "-");
 }
 
 // The hub hides a large file's checksum from those who may not read it.
@@ -129,11 +138,11 @@ Listing Client::list(int tries) {
 
 void Client::read(const Listing& listing, const std::string& path, int64_t from, int64_t until, const Sink& sink) {
   const std::string url = concat(endpoint_, "/", name_.repository, "/resolve/", listing.commit, "/", escaped(path));
-  const std::string last = until < listing.files.at(path).size ? std::to_string(until - 1) : "";
+  const int64_t size = listing.files.at(path).size;
   for (int failures = 0; from < until;) {
     const int64_t before = from;
     std::optional<int64_t> position;  // in the file, of the next byte to arrive
-    const std::string range = from == 0 && last.empty() ? "" : concat(from, "-", last);
+    const std::string range = range_of(from, std::min(until, from + kLongestRange), size);
     const Reply reply = get(url, range, [&](const Reply& head, std::string_view bytes) {
       // A server that knows no ranges sends the file from its start.
       if (!position) position = head.status == 206 ? number_after(head.header("content-range"), "bytes ") : 0;
@@ -145,13 +154,17 @@ void Client::read(const Listing& listing, const std::string& path, int64_t from,
       return *position <= until;
     });
     if (from == until) return;
+    failures = from > before ? 0 : failures + 1;
+    if (failures == 0 && reply.failure.empty()) continue;  // one range has come whole
+    // The signed address that the hub redirects to expires, and each request gets a new one.
+    if (failures == 1 && reply.status == 403 && !reply.failure.empty()) continue;
+    if (reply.status == 400 && size > kLargestPlainFile) refuse_as_too_large(path);
     refuse_if_denied(reply);
     if ((reply.status == 401 || reply.status == 403) && reply.failure.empty()) {
       throw InputError(concat(name_.repository, "/", path, ": access is refused (", cause_of(reply),
                               "). If the repository is gated, accept its terms at ", endpoint_, "/", name_.repository,
                               ", and ", kLogIn));
     }
-    failures = from > before ? 0 : failures + 1;
     if (!wait_to_retry(reply, failures, kTriesForAFile)) {
       throw RunError(concat(name_.repository, "/", path, ": can't be downloaded (", cause_of(reply),
                             "). Run the command again, and it goes on from where it stopped"));
@@ -167,9 +180,16 @@ std::unique_ptr<Digest> Client::digest_for(const Entry& entry) const {
 }
 
 void Client::refuse_as_gated() const {
+  refuse_if_token_was_dropped();
   throw InputError(concat(name_.repository, ": is gated. Accept its terms at ", endpoint_, "/", name_.repository,
                           token_.empty() ? concat(", and ", kLogIn)
                                          : " as the owner of your token, and let the token read gated repositories"));
+}
+
+void Client::refuse_as_too_large(const std::string& path) const {
+  throw InputError(concat(name_.repository, "/", path, ": is over 50 GB, and ", endpoint_,
+                          " serves it only through Xet. Get it with `hf download ", name_.repository, " ", path,
+                          " --revision ", name_.revision, "`, which fills the same cache, and run the command again"));
 }
 
 Client::Page Client::get_page(const std::string& url, int tries) {
@@ -205,6 +225,10 @@ Reply Client::get(std::string url, const std::string& range, const Web::BodySink
       return head.is_success() ? sink(head, bytes) : (ignored += bytes.size()) < kLongestPage;
     };
     Reply reply = web_->get(url, headers, take, watcher_.stop);
+    if (reply.status == 401 && !token_.empty() && is_ours(url)) {
+      replace_token(reply);
+      continue;
+    }
     if (reply.status >= 400 && !is_ours(url)) reply.failure = cause_of(reply) + " from the server that it redirects to";
     if (reply.redirect.empty()) return reply;
     url = reply.redirect;
@@ -217,12 +241,28 @@ bool Client::is_ours(const std::string& url) const {
   return url.starts_with(endpoint_.substr(0, endpoint_.find('/', endpoint_.find("//") + 2)) + "/");
 }
 
+// The hub answers 401 to an expired or revoked token even for a public repository, and has several wordings for it.
+void Client::replace_token(const Reply& refusal) {
+  // `hf` renews the saved token, which it may have done during a long download.
+  if (std::string saved = token(); !saved.empty() && saved != token_) {
+    token_ = std::move(saved);
+    return;
+  }
+  token_.clear();
+  token_fault_ = concat(endpoint_, " does not accept the token (", cause_of(refusal), "), which may have expired");
+  watcher_.note(concat(token_fault_, ", so ", name_.repository, " is asked for without it"));
+}
+
 void Client::refuse_if_denied(const Reply& reply) const {
   if (reply.header("x-error-code") == "GatedRepo") refuse_as_gated();
-  if (reply.status == 401 && reply.header("x-error-message").starts_with("Invalid credentials")) {
-    throw InputError(concat(name_.repository, ": ", endpoint_, " does not accept the token. Make a new one at ",
-                            endpoint_, "/settings/tokens for HF_TOKEN or `hf auth login`"));
-  }
+  if (reply.status == 401 && reply.failure.empty()) refuse_if_token_was_dropped();
+}
+
+void Client::refuse_if_token_was_dropped() const {
+  if (token_fault_.empty()) return;
+  throw InputError(concat(name_.repository, ": is gated, private or misspelled, and ", token_fault_,
+                          ". Put a new one from ", endpoint_,
+                          "/settings/tokens in HF_TOKEN, or unset that and run `hf auth login`"));
 }
 
 bool Client::wait_to_retry(const Reply& reply, int failures, int tries) const {

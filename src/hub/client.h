@@ -53,7 +53,11 @@ class Client {
   Page get_page(const std::string& url, int tries);
   Reply get(std::string url, const std::string& range, const Web::BodySink& sink);
   bool is_ours(const std::string& url) const;
+  // Takes a newer token if there is one, and otherwise goes on with none.
+  void replace_token(const Reply& refusal);
   void refuse_if_denied(const Reply& reply) const;
+  void refuse_if_token_was_dropped() const;
+  [[noreturn]] void refuse_as_too_large(const std::string& path) const;
   // Says false, at once, if another try would be in vain.
   bool wait_to_retry(const Reply& reply, int failures, int tries) const;
 
@@ -61,6 +65,7 @@ class Client {
   Watcher watcher_;
   std::string endpoint_;
   std::string token_;
+  std::string token_fault_;  // why the token is no longer sent
   std::unique_ptr<Web> web_;
 };
 

@@ -23,9 +23,9 @@ bool is_word(std::string_view word) {
 
 bool is_like_a_file(const std::string& name) {
   const std::string ending = ascii_lowercase(fs::path(name).extension());
-  return std::ranges::any_of(
-      std::initializer_list<std::string_view>{".safetensors", ".gguf", ".pt", ".pth", ".bin", ".ckpt", ".zst", ".json"},
-      [&](std::string_view known) { return ending == known; });
+  return std::ranges::any_of(std::initializer_list<std::string_view>{".safetensors", ".gguf", ".pt", ".pth", ".bin",
+                                                                     ".ckpt", ".zst", ".json", ".npz"},
+                             [&](std::string_view known) { return ending == known; });
 }
 
 // A broken link, or a place that may not be looked into, counts too.

@@ -48,6 +48,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = hub.faults[path].pop(0) if hub.faults[path] else None
         if isinstance(fault, tuple):
             self.answer(*fault)
+        elif (self.headers["Authorization"] or "").removeprefix("Bearer ") in hub.expired:
+            self.answer(401, {"X-Error-Message": 'User Access Token "laptop" is expired'})
         elif repository not in hub.files:
             self.answer(401, {"X-Error-Code": "RepoNotFound"})
         elif revision not in ("main", hub.commit):
@@ -70,7 +72,8 @@ class Handler(BaseHTTPRequestHandler):
         status, headers = 200, {}
         if self.headers["Range"] and self.server.has_ranges:
             first, last = self.headers["Range"].removeprefix("bytes=").split("-")
-            first, last = int(first), int(last or len(data) - 1)
+            first = int(first)
+            last = min(int(last or len(data)), len(data) - 1, first + self.server.longest_range - 1)
             status, headers = 206, {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
             data = data[first : last + 1]
         if fault == "damage":
@@ -93,6 +96,8 @@ class MockHub(ThreadingHTTPServer):
         self.faults = defaultdict(list)
         self.released = threading.Event()  # ends a hang
         self.has_ranges = True
+        self.longest_range = 10**12  # it answers a longer one in part
+        self.expired = set()  # tokens
         self.token = None  # that opens the gate, if there is one
         self.storage = None  # another hub, which large files are redirected to
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -14,6 +15,14 @@ from downloads import TINY, TRANSFORMER, VAE, assert_cache_is_sound, cache, fail
 from mock_hub import COMMIT, entry_of
 from outputs import interrupt
 from support import BUILD, PROGRAM, WAN, report, run
+
+
+def partial_of(hub, path):
+    return cache() / "blobs" / (hub.entries["acme/wan"][path]["lfs"]["oid"] + ".incomplete")
+
+
+def has_bytes(path):
+    return path.exists() and path.stat().st_size > 0
 
 
 def test_free_space_is_checked_first(hub):
@@ -70,7 +79,7 @@ def test_a_truncated_file_in_the_cache_is_replaced(hub):
 def test_ctrl_c_keeps_what_has_come(hub):
     hub.faults[VAE] = ["hang"]
     half = len(hub.files["acme/wan"][VAE]) // 2
-    partial = cache() / "blobs" / (hub.entries["acme/wan"][VAE]["lfs"]["oid"] + ".incomplete")
+    partial = partial_of(hub, VAE)
     interrupt(TINY, lambda _: partial.exists() and partial.stat().st_size == half)
     assert not (cache() / "refs").exists()
     run(*TINY)
@@ -118,12 +127,66 @@ def test_a_renamed_repository_keeps_the_token(hub, monkeypatch):
     assert_cache_is_sound(hub)
 
 
+def test_an_expired_token_stops_only_what_needs_one(hub, monkeypatch):
+    hub.expired.add("hf_made_up")
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    assert run(*TINY).stderr.count("does not accept the token (HTTP 401, 'User Access Token") == 1
+    assert_cache_is_sound(hub)
+    shutil.rmtree(cache())
+    hub.token = "hf_newer"
+    for model in ("acme/wan", "acme/private"):
+        assert re.search(r"does not accept the token .* Put a new one", failure(*TINY, "-m", model))
+
+
+def test_a_token_that_is_renewed_during_a_download_is_taken_up(hub):
+    saved = Path(os.environ["HF_HOME"], "token")
+    hub.token = "hf_made_up"
+    saved.write_text(hub.token)
+    hub.faults[VAE] = ["hang"]
+    with subprocess.Popen([PROGRAM, *TINY], stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not has_bytes(partial_of(hub, VAE)):
+            time.sleep(0.01)
+        hub.expired.add(hub.token)
+        hub.token = "hf_newer"
+        saved.write_text(hub.token)
+        hub.released.set()
+        assert "does not accept" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 0
+    assert_cache_is_sound(hub)
+
+
+def test_an_expired_signed_address_is_asked_for_again(hub, start_hub):
+    hub.storage = start_hub()
+    hub.storage.faults[VAE] = ["cut", (403,), "cut", (403,)]
+    run(*TINY)
+    assert len(hub.ranges_of(VAE)) == 5
+    assert_cache_is_sound(hub)
+    shutil.rmtree(cache())
+    hub.storage.faults[VAE] = [(403,)] * 2
+    assert "HTTP 403 from the server that it redirects to" in failure(*TINY, status=1)
+
+
+def test_a_large_file_is_asked_for_in_ranges(hub):
+    if shutil.disk_usage(os.environ["HF_HOME"]).free < 2e9:
+        pytest.skip("the download would be refused for want of 2 GB of disk")
+    hub.put("acme/ink", "ink.pt", bytes(3000))
+    hub.entries["acme/ink"]["ink.pt"]["size"] = 10**9 + 2500
+    hub.longest_range = 1000
+    hub.faults["ink.pt"] = [None, None, None, (404,)]
+    failure(*TINY, "--lora", "acme/ink", status=1)
+    assert hub.ranges_of("ink.pt") == [f"bytes={at}-{at + 10**9 - 1}" for at in (0, 1000, 2000)] + ["bytes=3000-"]
+
+
+def test_a_file_that_only_xet_serves_is_refused_with_the_command_that_gets_it(hub):
+    hub.entries["acme/wan"][VAE]["size"] = 60 * 10**9
+    hub.faults[VAE] = [(400,)]
+    assert f"Get it with `hf download acme/wan {VAE} --revision main`" in failure(*TINY, "--dry-run")
+
+
 def test_refusals_say_what_to_do(hub):
     assert "Check the name. If the repository is private, put a token" in failure(*TINY, "-m", "acme/other")
     assert "no branch, tag or commit 'v2'" in failure(*TINY, "-m", "acme/wan@v2")
     assert "has no 'ink.safetensors'" in failure(*TINY, "--lora", "acme/wan/ink.safetensors")
-    hub.faults["api"] = [(401, {"X-Error-Message": "Invalid credentials in Authorization header"})]
-    assert "does not accept the token" in failure(*TINY)
     hub.faults["api"] = [(200, {}, b"<html>Log in to this network</html>")]
     assert "does not answer as Hugging Face does" in failure(*TINY)
     hub.faults[VAE] = [(302, {"Location": f"/acme/wan/resolve/{COMMIT}/{VAE}"})] * 11
