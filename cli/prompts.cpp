@@ -14,10 +14,19 @@
 namespace mutoscope::cli {
 namespace {
 
+// Some tokenizers keep a carriage return, so the same words saved on Windows would give another video.
+std::string with_unix_line_ends(std::string_view text) {
+  std::string lines;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!text.substr(i).starts_with("\r\n")) lines += text[i] == '\r' ? '\n' : text[i];
+  }
+  return lines;
+}
+
 // Read as a stream, so that it may be a pipe, and only as far as shows that it is too long.
 std::string read_prompt_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string text(size_t{2} << 20, '\0');
+  std::string text(size_t{3} << 20, '\0');
   if (file) file.read(text.data(), std::ssize(text));
   if (!file.is_open() || file.bad()) throw InputError(concat(path, ": can't be read: ", system_message(errno)));
   text.resize(file.gcount());
@@ -27,7 +36,7 @@ std::string read_prompt_file(const std::string& path) {
   if (without_byte_order_mark(text).find_first_not_of(" \t\r\n") == std::string::npos) {
     throw InputError(path + ": is empty. Write the prompt in it, or pass -p \"\" if you mean none");
   }
-  return std::string(without_byte_order_mark(text));
+  return with_unix_line_ends(without_byte_order_mark(text));
 }
 
 Rewritten rewritten_by(const std::string& model, const Arguments& arguments, RewriteRequest request,

@@ -22,7 +22,7 @@ def last_file_of(output):
 
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_every_output_records_its_run(output):
-    prompt = HOSTILE + " 狐" * 60_000
+    prompt = HOSTILE.replace("\r", "") + " 狐" * 60_000
     Path("prompt.txt").write_text(prompt)
     flags = ["--prompt-file", "prompt.txt", "-n", HOSTILE, "-s", 2**64 - 1, "--lora", f"{LORA}:1/-0.25"]
     settings = report(*TINY, *flags, "-o", output)["settings"]
