@@ -23,6 +23,8 @@ dependencies:
   - libutf8proc=2
   - libdeflate=1
   - zstd=1.5
+  - libexif=0.6
+  - libheif=1
   - openmpi=5
   - libcurl=8
   - openssl=3

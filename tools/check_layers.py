@@ -25,6 +25,7 @@ CONFINED |= {"backends/cpu/": "src/backends/cpu/", "backends/reference/": "src/b
 CONFINED |= dict.fromkeys(["cuda_", "cublas", "cudnn", "backends/cuda/"], "src/backends/cuda/")
 CONFINED |= dict.fromkeys(["mpi.h", "ranks/mpi/"], "src/ranks/mpi/") | {"nccl.h": "src/ranks/nccl/"}
 CONFINED |= dict.fromkeys(["curl/", "openssl/"], "src/hub/curl/")
+CONFINED |= {"libheif/": "src/formats/libheif/", "libexif/": "src/formats/exif.cpp"}
 CONFINED |= {"httplib.h": "server/http.cpp", "sqlite3.h": "server/database.cpp", "../cli/": "cli/"}
 FOLDERS = ("include", "src", "cli", "server")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)

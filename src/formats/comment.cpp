@@ -1,12 +1,9 @@
 #include "formats/comment.h"
 
-#include <fcntl.h>
 #include <libdeflate.h>
-#include <sys/mman.h>
-
-#include <cerrno>
 
 #include "core/text.h"
+#include "formats/chunks.h"
 #include "formats/ffmpeg.h"
 #include "formats/process.h"
 #include "formats/staging.h"
@@ -15,22 +12,12 @@
 namespace mutoscope {
 namespace {
 
-constexpr std::string_view kPng = "\x89PNG\r\n\x1a\n";
 constexpr size_t kPngHeaderBytes = 33;
-constexpr std::string_view kPngComment("tEXtComment\0", 12);
+constexpr std::string_view kPngComment("Comment\0", 8);
 constexpr std::string_view kGif = "GIF8";
 constexpr std::string_view kGifComment = "!\xfe";
 constexpr std::string_view kGifLooping = "!\xff";
 constexpr std::string_view kMatroska = "\x1a\x45\xdf\xa3";
-
-// A damaged file may be shorter than it says.
-std::string_view from(std::string_view bytes, size_t start) { return bytes.substr(std::min(start, bytes.size())); }
-
-size_t big_endian_in(std::string_view bytes) {
-  size_t number = 0;
-  for (const unsigned char byte : bytes) number = number << 8 | byte;
-  return number;
-}
 
 std::string big_endian(size_t number) {
   std::string bytes;
@@ -40,18 +27,8 @@ std::string big_endian(size_t number) {
 
 // A chunk is its length, its type, its data and a checksum.
 std::string png_chunk_of(std::string_view comment) {
-  const std::string chunk = concat(kPngComment, comment);
+  const std::string chunk = concat("tEXt", kPngComment, comment);
   return big_endian(chunk.size() - 4) + chunk + big_endian(libdeflate_crc32(0, chunk.data(), chunk.size()));
-}
-
-std::string png_comment_in(std::string_view bytes) {
-  for (bytes = from(bytes, kPng.size()); !bytes.empty();) {
-    const size_t length = big_endian_in(bytes.substr(0, 4));
-    const std::string_view chunk = from(bytes, 4).substr(0, 4 + length);
-    if (chunk.starts_with(kPngComment)) return std::string(chunk.substr(kPngComment.size()));
-    bytes = from(bytes, length + 12);
-  }
-  return "";
 }
 
 // An extension is two bytes, and then blocks that each start with their length, up to an empty one.
@@ -66,19 +43,19 @@ std::string gif_extension_of(std::string_view comment) {
 
 std::string take_gif_extension(std::string_view& bytes) {
   std::string data;
-  for (bytes = from(bytes, 2); !bytes.empty() && bytes[0] != 0;) {
+  for (bytes = bytes_from(bytes, 2); !bytes.empty() && bytes[0] != 0;) {
     const size_t length = big_endian_in(bytes.substr(0, 1));
     data += bytes.substr(1, length);
-    bytes = from(bytes, 1 + length);
+    bytes = bytes_from(bytes, 1 + length);
   }
-  bytes = from(bytes, 1);
+  bytes = bytes_from(bytes, 1);
   return data;
 }
 
 // What follows the header, the palette and the request to loop, which viewers expect to come first.
 std::string_view gif_body_of(std::string_view bytes) {
-  const size_t flags = big_endian_in(from(bytes, 10).substr(0, 1));
-  bytes = from(bytes, 13 + (flags & 0x80 ? size_t{6} << (flags & 7) : 0));
+  const size_t flags = big_endian_in(bytes_from(bytes, 10).substr(0, 1));
+  bytes = bytes_from(bytes, 13 + (flags & 0x80 ? size_t{6} << (flags & 7) : 0));
   while (bytes.starts_with(kGifLooping)) take_gif_extension(bytes);
   return bytes;
 }
@@ -95,18 +72,16 @@ std::string comment_in_ffmpeg_metadata(std::string_view text) {
 
 // ffmpeg gets the file as its standard input, and never sees the name.
 std::string read_through_ffmpeg(const File& file, const char* format, const std::stop_token& stop) {
-  const Descriptor input(open(file.name().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  const Descriptor output(memfd_create("metadata", MFD_CLOEXEC));
-  if (!input || !output) file.refuse("can't be read: " + system_message(errno));
-  Process reader({find_ffmpeg(), "-nostdin", "-loglevel", "error", "-protocol_whitelist", "file", "-f", format, "-i",
-                  "file:/dev/stdin", "-f", "ffmetadata", "pipe:1"},
-                 input, output, stop);
+  const std::string arguments = concat("-nostdin -loglevel error -protocol_whitelist file -f ", format,
+                                       " -i file:/dev/stdin -f ffmetadata pipe:1");
+  File metadata;
   try {
-    reader.finish();
+    first_working_ffmpeg(
+        [&](const std::string& ffmpeg) { metadata = output_of(command_of(ffmpeg, arguments), file, stop); });
   } catch (const RunError& error) {
     file.refuse(concat("is not a video that can be read: ", error.what()));
   }
-  return comment_in_ffmpeg_metadata(File::open(concat("/proc/self/fd/", output.get())).contents());
+  return comment_in_ffmpeg_metadata(metadata.contents());
 }
 
 }  // namespace
@@ -123,11 +98,10 @@ std::string ffmpeg_metadata_of(std::string_view comment) {
 void add_comment(const std::string& path, std::string_view comment) {
   const File file = File::open(path);
   const std::string_view bytes = file.contents();
-  const bool is_png = bytes.starts_with(kPng);
-  const std::string_view body = is_png ? from(bytes, kPngHeaderBytes) : gif_body_of(bytes);
+  const std::string_view body = is_png(bytes) ? bytes_from(bytes, kPngHeaderBytes) : gif_body_of(bytes);
   OutputFile output(path);
   output.write(bytes.substr(0, bytes.size() - body.size()));
-  output.write(is_png ? png_chunk_of(comment) : gif_extension_of(comment));
+  output.write(is_png(bytes) ? png_chunk_of(comment) : gif_extension_of(comment));
   constexpr size_t kStep = size_t{4} << 20;  // a long GIF is never held whole
   for (size_t at = bytes.size() - body.size(); at < bytes.size(); at += kStep) {
     output.write(bytes.substr(at, kStep));
@@ -138,9 +112,9 @@ void add_comment(const std::string& path, std::string_view comment) {
 
 std::optional<std::string> read_comment(const File& file, const std::stop_token& stop) {
   const std::string_view bytes = file.contents();
-  if (bytes.starts_with(kPng)) return png_comment_in(bytes);
+  if (is_png(bytes)) return std::string(png_chunk(bytes, "tEXt", kPngComment).value_or(""));
   if (bytes.starts_with(kMatroska)) return read_through_ffmpeg(file, "matroska", stop);
-  if (from(bytes, 4).starts_with("ftyp")) return read_through_ffmpeg(file, "mov", stop);
+  if (bytes_from(bytes, 4).starts_with("ftyp")) return read_through_ffmpeg(file, "mov", stop);
   if (!bytes.starts_with(kGif)) return std::nullopt;
   std::string_view body = gif_body_of(bytes);
   return body.starts_with(kGifComment) ? take_gif_extension(body) : "";

@@ -9,12 +9,13 @@
 #include <utility>
 
 #include "core/tensor.h"
+#include "formats/resize.h"
 
 namespace mutoscope {
 
-// The first frames of a picture or a video, upright and stretched to this size, as f32 [frames, height, width, 3] in
+// The first frames of a picture or a video, upright and fitted to this size, as f32 [frames, height, width, 3] in
 // -1..1. A video is first resampled to `fps`, if that is given. A picture is one frame at any rate.
-Tensor read_frames(const std::string& path, int64_t width, int64_t height, std::optional<double> fps,
+Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
                    int64_t most_frames, const std::stop_token& stop);
 
 // A picture, or a video's first frame, at its own size and as a viewer shows it: upright, and over white where it is

@@ -22,10 +22,13 @@ Descriptor scratch_file() {
 std::string path_of(const Descriptor& file) { return concat("/proc/self/fd/", file.get()); }
 
 Descriptor converted(const Descriptor& input, std::string_view from, std::string_view to, const std::stop_token& stop) {
-  std::vector<std::string> command =
-      ffmpeg_command(concat("-nostdin -loglevel error -xerror ", from, " -i file:/dev/stdin ", to, " pipe:1"));
-  Descriptor output = scratch_file();
-  Process(std::move(command), input, output, stop).finish();
+  const std::string arguments =
+      concat("-nostdin -loglevel error -xerror ", from, " -i file:/dev/stdin ", to, " pipe:1");
+  Descriptor output;
+  first_working_ffmpeg([&](const std::string& ffmpeg) {
+    output = scratch_file();
+    Process(command_of(ffmpeg, arguments), input, output, stop).finish();
+  });
   return output;
 }
 

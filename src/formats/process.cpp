@@ -1,5 +1,6 @@
 #include "formats/process.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -49,14 +50,24 @@ int spawn(pid_t& id, std::vector<std::string>& command, const std::string& folde
 
 }  // namespace
 
-std::string find_program(std::string_view name) {
+std::vector<std::string> find_programs(std::string_view name) {
+  std::vector<std::string> programs;
   std::istringstream folders(name.find('/') == std::string::npos ? environment_variable("PATH") : ".");
   for (std::string folder; std::getline(folders, folder, ':');) {
     std::error_code error;
     const std::filesystem::path path = std::filesystem::absolute(std::filesystem::path(folder) / name, error);
-    if (std::filesystem::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0) return path;
+    if (std::filesystem::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0) programs.push_back(path);
   }
-  return "";
+  return programs;
+}
+
+File output_of(std::vector<std::string> command, const File& input, const std::stop_token& stop) {
+  const Descriptor source(open(input.name().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!source) input.refuse("can't be read: " + system_message(errno));
+  const Descriptor output(memfd_create("output", MFD_CLOEXEC));
+  if (!output) throw RunError("there is no room for its output: " + system_message(errno));
+  Process(std::move(command), source, output, stop).finish();
+  return File::open(concat("/proc/self/fd/", output.get()));
 }
 
 Process::Process(std::vector<std::string> command, const std::string& working_folder, std::stop_token stop)
@@ -111,8 +122,6 @@ void Process::finish() {
   if (WIFSIGNALED(status)) throw RunError(concat(name_, " was killed by signal ", WTERMSIG(status), complaint()));
   if (WEXITSTATUS(status) != 0) throw RunError(concat(name_, " failed with status ", WEXITSTATUS(status), complaint()));
 }
-
-std::string Process::log() const { return std::string(File::open(concat("/proc/self/fd/", log_.get())).contents()); }
 
 void Process::check_for_stop() const {
   if (stop_.stop_requested()) throw Cancelled("interrupted");

@@ -11,8 +11,11 @@
 
 namespace mutoscope {
 
-// The absolute path of a program on PATH, or nothing.
-std::string find_program(std::string_view name);
+// The absolute paths of all programs of this name on PATH, in order. A name with a slash is a path itself.
+std::vector<std::string> find_programs(std::string_view name);
+
+// What a program writes to its standard output, given a file on disk as its standard input. It fails as Process does.
+File output_of(std::vector<std::string> command, const File& input, const std::stop_token& stop);
 
 // A child program. No shell is involved. It is killed if it is still running
 // when this object goes. Failures throw a RunError with the program's own last words.
@@ -29,8 +32,6 @@ class Process {
   void write(std::string_view bytes);
   // Ends the input and waits for the program to succeed.
   void finish();
-  // What it has written to its standard error.
-  std::string log() const;
 
  private:
   void check_for_stop() const;

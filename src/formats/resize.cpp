@@ -53,16 +53,33 @@ Taps taps_of(int64_t pixel, int64_t from, int64_t to, Filter filter) {
   return taps;
 }
 
-// [outer, from, inner] -> [outer, to, inner]
-Levels resampled(const Levels& levels, int64_t outer, int64_t from, int64_t to, int64_t inner, Filter filter) {
+// What makes each visible pixel of a side.
+struct Axis {
+  Axis(int64_t from, const Extent& extent, Filter filter) {
+    for (int64_t i = 0; i < extent.visible; ++i) pixels.push_back(taps_of(extent.cut + i, from, extent.scaled, filter));
+  }
+
+  // The range of old pixels that are read.
+  int64_t begin() const { return pixels.front().first; }
+  int64_t end() const { return pixels.back().first + std::ssize(pixels.back().weights); }
+
+  std::vector<Taps> pixels;
+};
+
+// [outer, the old pixels that are read, inner] -> [outer, the new pixels, inner]
+Levels resampled(const Levels& levels, const Axis& axis, int64_t inner) {
+  const int64_t from = axis.end() - axis.begin();
+  const int64_t to = std::ssize(axis.pixels);
+  const int64_t outer = std::ssize(levels) / (from * inner);
   Levels result(outer * to * inner);
   for (int64_t pixel = 0; pixel < to; ++pixel) {
-    const Taps taps = taps_of(pixel, from, to, filter);
+    const std::vector<int32_t>& weights = axis.pixels[pixel].weights;
+    const int64_t first = axis.pixels[pixel].first - axis.begin();
     for (int64_t row = 0; row < outer; ++row) {
       for (int64_t i = 0; i < inner; ++i) {
         int64_t sum = 1 << (kFractionBits - 1);
-        for (int64_t tap = 0; tap < std::ssize(taps.weights); ++tap)
-          sum += int64_t{taps.weights[tap]} * levels[(row * from + taps.first + tap) * inner + i];
+        for (int64_t tap = 0; tap < std::ssize(weights); ++tap)
+          sum += int64_t{weights[tap]} * levels[(row * from + first + tap) * inner + i];
         result[(row * to + pixel) * inner + i] = std::clamp<int64_t>(sum >> kFractionBits, 0, 255);
       }
     }
@@ -70,22 +87,47 @@ Levels resampled(const Levels& levels, int64_t outer, int64_t from, int64_t to, 
   return result;
 }
 
+// `length / per` is the picture's length if it keeps its shape and its other side matches the frame's. The roundings
+// are those of diffusers' crop and of Pillow's pad.
+Extent extent_of(int64_t length, int64_t per, int64_t frame, Fit fit) {
+  if (fit == Fit::crop) {
+    const int64_t scaled = std::max(length / per, frame);
+    return {scaled, frame, (scaled - frame) / 2, 0};
+  }
+  const int64_t exact = std::llrint(static_cast<double>(length) / static_cast<double>(per));
+  const int64_t scaled = fit == Fit::pad ? std::clamp<int64_t>(exact, 1, frame) : frame;
+  return {scaled, scaled, 0, std::llrint(static_cast<double>(frame - scaled) / 2)};
+}
+
 }  // namespace
 
-Tensor resized(const Tensor& picture, int64_t width, int64_t height, Filter filter) {
+Placement placement_of(int64_t own_width, int64_t own_height, int64_t width, int64_t height, Fit fit) {
+  return {extent_of(own_width * height, own_height, width, fit), extent_of(own_height * width, own_width, height, fit)};
+}
+
+Tensor resized(const Tensor& picture, int64_t width, int64_t height, Filter filter, Fit fit) {
   if (picture.rank() != 3 || picture.size(2) != 3 || width < 1 || height < 1)
     throw std::logic_error("resized needs a picture and a positive size");
-  const Tensor contiguous = picture.is_contiguous() ? picture : convert(picture, DType::f32);
-  Levels levels(picture.count());
+  const auto [x, y] = placement_of(picture.size(1), picture.size(0), width, height, fit);
+  const Axis columns(picture.size(1), x, filter);
+  const Axis rows(picture.size(0), y, filter);
+  const Tensor read = picture.slice(0, rows.begin(), rows.end()).slice(1, columns.begin(), columns.end());
+  const Tensor contiguous = read.is_contiguous() ? read : convert(read, DType::f32);
+  Levels levels(read.count());
   std::ranges::transform(contiguous.floats(), levels.begin(), level_of_value);
   // The order changes the rounding. Pillow 13 starts with the height if that shrinks by far more than the width.
-  const bool height_first = picture.size(0) - height > 2 * std::max<int64_t>(picture.size(1) - width, 0);
-  if (height_first) levels = resampled(levels, 1, picture.size(0), height, picture.size(1) * 3, filter);
-  levels = resampled(levels, height_first ? height : picture.size(0), picture.size(1), width, 3, filter);
-  if (!height_first) levels = resampled(levels, 1, picture.size(0), height, width * 3, filter);
-  Tensor result = Tensor::empty({height, width, 3});
-  std::ranges::transform(levels, result.floats().begin(), value_of_level);
-  return result;
+  const bool height_first = picture.size(0) - y.scaled > 2 * std::max<int64_t>(picture.size(1) - x.scaled, 0);
+  if (height_first) levels = resampled(levels, rows, read.size(1) * 3);
+  levels = resampled(levels, columns, 3);
+  if (!height_first) levels = resampled(levels, rows, x.visible * 3);
+
+  Tensor frame = Tensor::empty({height, width, 3});
+  std::ranges::fill(frame.floats(), value_of_level(0));
+  for (int64_t row = 0; row < y.visible; ++row) {
+    std::ranges::transform(std::span(levels).subspan(row * x.visible * 3, x.visible * 3),
+                           frame[y.margin + row].floats().begin() + x.margin * 3, value_of_level);
+  }
+  return frame;
 }
 
 }  // namespace mutoscope

@@ -58,18 +58,17 @@ std::string stage_comment(std::string_view comment, const Staging& staging) {
   return concat("-f ffmetadata -i ", kStagedMetadata, " ");
 }
 
-std::vector<std::string> encoder_command(const std::string& path, const VideoFormat& format,
-                                         std::span<const float> sound, std::string_view comment,
-                                         const Staging& staging) {
+std::string encoder_arguments(const std::string& path, const VideoFormat& format, std::span<const float> sound,
+                              std::string_view comment, const Staging& staging) {
   std::string sound_arguments;
   if (format.sound.channels > 0 && VideoWriter::carries_sound(path)) {
     sound_arguments = stage_sound(format, sound, staging) +
                       (extension_of(path) == ".mp4" ? " -c:a aac" : " -c:a libopus") + " -b:a 192k ";
   }
-  return ffmpeg_command(concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width,
-                               "x", format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
-                               is_pictures(path) ? "" : stage_comment(comment, staging), sound_arguments,
-                               is_pictures(path) ? "" : "-map_metadata 1 ", output_arguments(path, format.frames)));
+  return concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width, "x",
+                format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
+                is_pictures(path) ? "" : stage_comment(comment, staging), sound_arguments,
+                is_pictures(path) ? "" : "-map_metadata 1 ", output_arguments(path, format.frames));
 }
 
 // The file that a frame goes to. It is `path` itself unless that has a PNG's counter.
@@ -98,22 +97,34 @@ void check_destinations(const std::string& path, int64_t frames, std::span<const
   }
 }
 
+// Only a trial shows that a build of ffmpeg has the encoders.
+std::string tried_ffmpeg(const std::string& path, const VideoFormat& format, const std::stop_token& stop) {
+  constexpr int64_t kSide = 16;
+  const VideoFormat tiny{kSide, kSide, 1, format.fps, {format.sound.channels, 0, format.sound.rate}};
+  return first_working_ffmpeg([&](const std::string& ffmpeg) {
+    const Staging staging(destination_of(path, 0));
+    Process trial(command_of(ffmpeg, encoder_arguments(path, tiny, {}, "trial", staging)), staging.folder(), stop);
+    trial.write(std::string(kSide * kSide * 3, '\0'));
+    trial.finish();
+  });
+}
+
+// Frames can't be sent twice, so the choice among several programs comes before the first.
+std::string ffmpeg_for(const std::string& path, const VideoFormat& format, const std::stop_token& stop) {
+  const std::vector<std::string> found = find_ffmpegs();
+  return found.size() == 1 ? found[0] : tried_ffmpeg(path, format, stop);
+}
+
 }  // namespace
 
 void VideoWriter::check(const std::string& path, const VideoFormat& format, std::span<const std::string> inputs,
                         const std::stop_token& stop) {
   if (extension_of(path) == ".gif" && format.fps > 50)
     throw InputError(path + ": a GIF can't play faster than 50 frames a second. Lower --fps, or write .mp4");
-  constexpr int64_t kSide = 16;
-  const VideoFormat tiny{kSide, kSide, 1, format.fps, {format.sound.channels, 0, format.sound.rate}};
   output_arguments(path, 1);  // refuses an unknown kind
   check_destinations(path, format.frames, inputs, stop);
-  // Only a trial shows that this build of ffmpeg has the encoder.
   try {
-    const Staging staging(destination_of(path, 0));
-    Process trial(encoder_command(path, tiny, {}, "trial", staging), staging.folder(), stop);
-    trial.write(std::string(kSide * kSide * 3, '\0'));
-    trial.finish();
+    tried_ffmpeg(path, format, stop);
   } catch (const RunError& error) {
     throw InputError(concat(path, ": can't be encoded: ", error.what(),
                             ". Name a full build of ffmpeg in MUTOSCOPE_FFMPEG, or choose another output"));
@@ -131,11 +142,12 @@ bool VideoWriter::carries_sound(const std::string& path) {
 }
 
 VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound,
-                         std::string comment, std::stop_token stop)
+                         std::string comment, const std::stop_token& stop)
     : path_(path),
       comment_(std::move(comment)),
       staging_(destination_of(path, 0)),
-      encoder_(encoder_command(path, format, sound, comment_, staging_), staging_.folder(), std::move(stop)) {}
+      encoder_(command_of(ffmpeg_for(path, format, stop), encoder_arguments(path, format, sound, comment_, staging_)),
+               staging_.folder(), stop) {}
 
 void VideoWriter::write(std::span<const float> rgb) {
   std::string bytes(rgb.size(), '\0');

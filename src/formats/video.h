@@ -41,7 +41,7 @@ class VideoWriter {
   // `sound` is [channels, samples]. It starts with the first frame, and is cut or filled with silence to end with the
   // last. `comment` goes into the metadata, of every PNG in a sequence.
   VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound, std::string comment,
-              std::stop_token stop);
+              const std::stop_token& stop);
 
   // [height, width, 3] in 0..1
   void write(std::span<const float> rgb);

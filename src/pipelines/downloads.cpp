@@ -61,7 +61,8 @@ void Downloads::add_model(Options& options, const PartNames& needed) {
   }
   for (const auto& [field, key, part] : kPartFields) {
     // The other parts say what sizes the model has, even if they don't run.
-    const bool can_go = part == "text_encoder" || part == "tokenizer" || part == "image_encoder";
+    const bool can_go =
+        part == "text_encoder" || part == "tokenizer" || part == "special_tokens" || part == "image_encoder";
     const bool is_idle = !needed.contains(part) && hub::name_in(options.*field);
     if (is_idle && can_go) (options.*field).clear();
     add_network(options.*field, part);

@@ -41,6 +41,8 @@ constexpr auto kMakersPlaces = std::to_array<Place>({
     {"Wan2.2_VAE.pth", "vae"},
     {"inference_weight", "transformer"},
     {"inference_weight.distill", "transformer"},
+    {"inference_weight.fp8", "transformer"},
+    {"inference_weight.fp8.distill", "transformer"},
     {"t5", "text_encoder"},
     {"t5", "tokenizer"},
     {"vae", "vae"},
@@ -50,6 +52,7 @@ constexpr auto kMakersPlaces = std::to_array<Place>({
 });
 
 constexpr const char* kIndex = "model_index.json";
+constexpr const char* kSpecialTokens = "special_tokens.npz";
 
 std::string joined(const std::string& folder, const std::string& name) {
   std::string path = (std::filesystem::path(folder) / name).lexically_normal();
@@ -95,8 +98,8 @@ class Chooser {
     const std::string& top = files_.path;
     const bool is_diffusers = repository_.has(joined(top, kIndex));
     if (!is_diffusers && !has_makers_layout()) return one_file();
-    add_small(top, {kIndex, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json",
-                    "special_tokens.npz"});
+    add_small(top,
+              {kIndex, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json", kSpecialTokens});
     const bool has_two = repository_.has_folder(joined(top, "transformer_2"));
     for (auto [path, part] : is_diffusers ? std::span<const Place>(kDiffusersPlaces) : kMakersPlaces) {
       const std::string place = joined(top, path);
@@ -122,6 +125,7 @@ class Chooser {
 
   NeededFiles network(std::string_view part) {
     if (repository_.has(files_.path)) return one_file();
+    if (part == "special_tokens") return Chooser(repository_, joined(files_.path, kSpecialTokens)).one_file();
     if (const std::string top = files_.path; repository_.has(joined(top, kIndex))) {
       enter_subfolder_of(part);
       if (files_.path != top && (part == "text_encoder" || part == "audio_vae")) return with_companion(top, part);
@@ -253,7 +257,7 @@ PartNames parts_to_decode() { return {"vae", "audio_vae", "vocoder"}; }
 PartNames parts_to_generate(const Request& request, bool reads_text) {
   PartNames parts = request.decode ? parts_to_decode() : PartNames();
   parts.insert({"transformer", "high_noise", "connectors", "projection"});
-  if (reads_text) parts.insert({"text_encoder", "tokenizer"});
+  if (reads_text) parts.insert({"text_encoder", "tokenizer", "special_tokens"});
   if (!request.init_image.empty() || !request.end_image.empty()) parts.insert({"image_encoder", "vae"});
   // The upsampler works on latents whose scaling the VAE has undone.
   if (!request.prefix_video.empty() || !request.upsampler.empty()) parts.insert("vae");

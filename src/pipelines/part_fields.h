@@ -26,6 +26,7 @@ constexpr auto kPartFields = std::to_array<PartField>({
     {&Options::clip_vision, "clip_vision", "image_encoder"},
     {&Options::audio_vae, "audio_vae", "audio_vae"},
     {&Options::embeddings_connectors, "embeddings_connectors", "projection"},  // it may be only half of the connectors
+    {&Options::special_tokens, "special_tokens", "special_tokens"},
 });
 
 // Where a diffusers model keeps a part. Of two experts it calls the high-noise one "transformer".

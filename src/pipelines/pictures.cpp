@@ -1,5 +1,7 @@
 #include "pipelines/pictures.h"
 
+#include <array>
+
 namespace mutoscope {
 namespace {
 
@@ -30,24 +32,35 @@ int64_t bytes_to_read_pictures(const Request& request) {
   return bytes;
 }
 
-bool differs_in_shape(const Tensor& picture, int64_t width, int64_t height) {
+Fit fit_of(const Request& request) {
+  const std::string name = request.fit.value_or("crop");
+  if (name == "crop") return Fit::crop;
+  if (name == "pad") return Fit::pad;
+  if (name == "stretch") return Fit::stretch;
+  throw InputError(concat("--fit ", quote(name), " is unknown. Use crop, pad or stretch"));
+}
+
+void resolve_fit(Request& request) {
+  if (fit_of(request) == Fit::crop) request.fit = "crop";
+  if (request.init_image.empty() && request.end_image.empty() && request.prefix_video.empty()) request.fit.reset();
+}
+
+void note_fit(const Tensor& picture, const Request& request, Fit fit, const std::string& path, const NoteSink& note) {
   // Rounding to a model's grid changes less than this at its usual sizes.
   constexpr double kNoticeable = 1.08;
+  const auto [width, height] = std::pair(request.width.value_or(1), request.height.value_or(1));
   const double stretch = aspect_of(width, height) / aspect_of(picture.size(1), picture.size(0));
-  return std::max(stretch, 1 / stretch) > kNoticeable;
+  if (std::max(stretch, 1 / stretch) <= kNoticeable) return;
+  constexpr std::array kEffects{"so only its middle fits", "and is padded with black to", "and is stretched to"};
+  note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", ", kEffects[static_cast<size_t>(fit)],
+              " the video's ", width, "x", height, fit == Fit::crop ? ". --fit pad keeps all of it" : ""));
 }
 
-void note_if_stretched(const Tensor& picture, int64_t width, int64_t height, const std::string& path,
-                       const NoteSink& note) {
-  if (!differs_in_shape(picture, width, height)) return;
-  note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", and is stretched to the video's ", width, "x",
-              height, ". Crop it, or leave out -W or -H"));
-}
-
-Tensor fitted(const Tensor& picture, int64_t width, int64_t height, const std::string& path, const NoteSink& note,
+Tensor fitted(const Tensor& picture, const Request& request, const std::string& path, const NoteSink& note,
               Filter filter) {
-  note_if_stretched(picture, width, height, path, note);
-  return resized(picture, width, height, filter);
+  const Fit fit = fit_of(request);
+  note_fit(picture, request, fit, path, note);
+  return resized(picture, request.width.value_or(1), request.height.value_or(1), filter, fit);
 }
 
 }  // namespace mutoscope

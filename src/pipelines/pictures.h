@@ -14,14 +14,16 @@ void follow_picture(Request& request, const Tensor& picture, const Request& defa
 // The most host memory that reading and resizing a request's pictures takes, before any network loads.
 int64_t bytes_to_read_pictures(const Request& request);
 
-// Whether the picture's shape is so far from the video's that a user would see it stretched or cut.
-bool differs_in_shape(const Tensor& picture, int64_t width, int64_t height);
+// Throws an InputError for an unknown name.
+Fit fit_of(const Request& request);
+// Checks --fit, and leaves it set only if there is a picture or a clip to fit.
+void resolve_fit(Request& request);
 
-void note_if_stretched(const Tensor& picture, int64_t width, int64_t height, const std::string& path,
-                       const NoteSink& note);
+// Says what `fit` does to the picture, if its shape is so far from the video's that a user would see that.
+void note_fit(const Tensor& picture, const Request& request, Fit fit, const std::string& path, const NoteSink& note);
 
-// Stretched to the video's size, as by diffusers' processor, with a note if that shows.
-Tensor fitted(const Tensor& picture, int64_t width, int64_t height, const std::string& path, const NoteSink& note,
+// At the video's size, as --fit says, and with that note.
+Tensor fitted(const Tensor& picture, const Request& request, const std::string& path, const NoteSink& note,
               Filter filter = Filter::lanczos);
 
 }  // namespace mutoscope

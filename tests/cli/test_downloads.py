@@ -89,11 +89,12 @@ def test_a_given_transformer_replaces_only_the_low_noise_expert(hub):
     assert weights_fetched(hub) == {"transformer", "text_encoder", "vae"}
 
 
-def test_one_of_magis_models_comes_with_the_shared_parts(hub):
+@pytest.mark.parametrize("form", ["inference_weight.distill", "inference_weight.fp8.distill"])
+def test_one_of_magis_models_comes_with_the_shared_parts(hub, form):
     hub.put_folder("acme/magi", MAGI / "distill/vae", "ckpt/vae/")
     for part in ("text_encoder", "tokenizer"):
         hub.put_folder("acme/magi", WAN / "t2v" / part, "ckpt/t5/t5-v1_1-xxl/")
-    weights = "ckpt/magi/tiny/inference_weight.distill/model.safetensors"
+    weights = f"ckpt/magi/tiny/{form}/model.safetensors"
     for path in (weights, weights.replace("tiny", "other")):
         hub.put("acme/magi", path, (MAGI / "distill/model.safetensors").read_bytes())
     flags = ["-m", "acme/magi/ckpt/magi/tiny", "--config", MAGI / "distill/config.json"]
@@ -106,6 +107,18 @@ def test_one_of_magis_models_comes_with_the_shared_parts(hub):
     assert np.array_equal(made(*job, *flags)["video"], video)
     assert not any("other" in path for path in hub.fetched())
     assert "Name one, or one model's folder" in failure(*job, "-m", "acme/magi")
+
+
+def test_magis_special_tokens_may_be_on_the_hub(hub):
+    np.savez("tokens.npz", other_tokens=np.random.default_rng(0).normal(size=(17, 24)))
+    hub.put("acme/code", "assets/special_tokens.npz", Path("tokens.npz").read_bytes())
+    t5 = ["--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
+    job = ["generate", "-m", MAGI / "distill", *t5, "-p", "a fox", "-W", 32, "-H", 32, "--steps", 4, "--no-decode"]
+    job += ["--video-frames", 24, "--special-tokens"]
+    expected = made(*job, "tokens.npz")["latents"]
+    for name in ("acme/code/assets/special_tokens.npz", "acme/code/assets"):
+        assert np.array_equal(made(*job, name)["latents"], expected)
+    assert "has no 'special_tokens.npz'" in failure(*job, "acme/code", "-o", "other.safetensors")
 
 
 def test_the_files_of_wans_makers_are_known_by_their_names(hub):

@@ -244,7 +244,7 @@ def test_the_video_follows_the_pictures_shape():
 
     assert size("-i", TALL, "--end-img", WIDE) == (544, 736)
     assert size("--end-img", WIDE, "-H", 64) == (96, 64)
-    assert "is 75x51, and is stretched" in run(*RAIN, "-i", WIDE, "--dry-run").stderr
+    assert "is 75x51, and is stretched" in run(*RAIN, "-i", WIDE, "--fit", "stretch", "--dry-run").stderr
     assert "only its middle" in run(*RAIN, "--end-img", WIDE, "--dry-run").stderr
 
 

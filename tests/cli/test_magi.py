@@ -82,7 +82,8 @@ def test_so_do_its_zst_shards_and_spiece_model():
 @pytest.mark.usefixtures("published")
 def test_the_special_tokens_are_used_if_they_are_there():
     command = [*FOX, "-m", WEIGHTS, "--config", CONFIG, "--no-decode"]
-    assert "special_tokens.npz" in run(*command, "-o", "without.safetensors").stderr
+    note = run(*command, "-o", "without.safetensors").stderr
+    assert "example/assets/special_tokens.npz, and give it with --special-tokens" in note
     Path("code/example/assets").mkdir()
     tokens = np.random.default_rng(0).normal(size=(17, 24))
 
@@ -97,6 +98,13 @@ def test_the_special_tokens_are_used_if_they_are_there():
     assert [row for row in (0, 1, 2, 7, 8) if not np.array_equal(latents(row), usual)] == [1, 7]
     np.savez("code/example/assets/special_tokens.npz", other_tokens=tokens[:, :5])
     assert "15 rows of 24" in refused(*command)
+
+    np.savez("elsewhere.npz", other_tokens=tokens)
+    assert np.array_equal(made(*command, "--special-tokens", "elsewhere.npz")["latents"], usual)
+    assert report("info", "made.safetensors")["special_tokens"].startswith("elsewhere")
+    assert "no such file" in refused(*command, "--special-tokens", "assets/absent.npz")
+    assert "Download this one" in refused(*command, "--special-tokens", "http://127.0.0.1/special_tokens.npz")
+    assert "is for MAGI-1" in refused(*FOX, "-m", WAN / "t2v", "--special-tokens", "elsewhere.npz")
 
 
 @pytest.mark.parametrize(

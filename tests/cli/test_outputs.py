@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from outputs import fake_ffmpeg, files, interrupt, probe
-from support import CIRCLE, FOX, read_tensors, refused, run, write_tensors
+from support import CIRCLE, FOX, LTX, read_tensors, refused, run, write_tensors
 
 
 def played(path):
@@ -81,6 +81,21 @@ def test_a_missing_or_unfit_ffmpeg_is_found_out_first(tmp_path_factory):
     Path(environment["MUTOSCOPE_FFMPEG"]).write_text("#!/bin/sh\necho \"Unknown encoder 'libx264'\" >&2; exit 8\n")
     assert "Unknown encoder" in refused(*CIRCLE, env=environment)
     run(*CIRCLE, "-o", "clip.safetensors", env=environment)
+
+
+def test_an_ffmpeg_without_x264_hides_no_working_one(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "ffmpeg").write_text(
+        f'#!/bin/sh\ncase "$*" in *libx264*) exit 8;; esac\nexec {shutil.which("ffmpeg")} "$@"\n'
+    )
+    (folder / "ffmpeg").chmod(0o755)
+    environment = {name: value for name, value in os.environ.items() if name != "MUTOSCOPE_FFMPEG"}
+    # LTX also needs libx264 to compress its picture. The working one is later on PATH, and then beside the library.
+    command = ["generate", "-m", LTX / "distilled", "-p", "rain", "-W", 32, "-H", 32, "--video-frames", 9]
+    for path in (f"{folder}:{os.environ['PATH']}", str(folder)):
+        run(*command, "-i", LTX.parent / "ltx2_pictures/first.png", "-o", "a.mp4", env=environment | {"PATH": path})
+        assert probe("a.mp4")["codec_name"] == "h264"
+        Path("a.mp4").unlink()
 
 
 def test_a_failed_encode_keeps_the_latents_and_the_old_output(tmp_path_factory):

@@ -15,7 +15,10 @@
 #include "adapters/tools.h"
 #include "backends/select.h"
 #include "core/text.h"
+#include "formats/decoding.h"
+#include "formats/exif.h"
 #include "formats/file.h"
+#include "formats/heif.h"
 #include "formats/npz.h"
 #include "mutoscope/pipeline.h"
 #include "pipelines/identify.h"
@@ -213,6 +216,20 @@ void add_archives(const fs::path& scratch, std::vector<Target>& targets) {
   add("varied.safetensors", "varied.safetensors.zst", read_tensors);
 }
 
+// Only the metadata is ours to read. The pixels are ffmpeg's and libheif's.
+void add_pictures(const fs::path& scratch, std::vector<Target>& targets) {
+  for (const char* name : {"turned_6.jpg", "turned_6.png", "turned_6.webp", "grid.heic"}) {
+    const fs::path path = scratch / name;
+    fs::copy(fs::path(TESTS_FOLDER "/data/pictures") / name, path);
+    targets.insert(targets.end(), 2, {path, [path] {
+                                        const File file = File::open(path).copy();
+                                        is_still(file);
+                                        is_heif(file.contents());
+                                        exif_orientation(file.contents());
+                                      }});
+  }
+}
+
 std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   std::vector<Target> targets;
   const auto add_folder = [&](const std::string& source, const std::function<void(const fs::path&)>& read) {
@@ -315,6 +332,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   }
 
   add_archives(scratch, targets);
+  add_pictures(scratch, targets);
 
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
   Request save = small;

@@ -70,12 +70,13 @@ def assert_stands_alone(folder, licences):
             # The messages of assertions may name a header.
             assert not re.search(rb"/\.deps/(?!env/include/)", contents), path
             assert re.fullmatch(r"\$ORIGIN[/.lib]*\n", call("patchelf", "--print-rpath", path).stdout)
-    for name in ("onednn", "libhwy", "libstdcxx", "libgomp", "pcre2", "libcurl", "openssl", "eigen"):
+    for name in ("onednn", "libhwy", "libstdcxx", "libgomp", "pcre2", "libcurl", "openssl", "eigen", "libexif"):
         assert any((folder / licences / name).iterdir())
+    assert not list(folder.glob("lib/libx26*")), "these are under the GPL"
     # Each module finds all that it needs, but for what is the user's.
     for module in folder.glob("lib/libmutoscope*.so"):
         missing = re.findall(r"(\S+) => not found", call("ldd", module, env={"PATH": OUTSIDE}).stdout)
-        assert all(name.startswith(("libmpi", "libcu", "libnccl")) for name in missing)
+        assert all(name.startswith(("libmpi", "libcu", "libnccl", "libheif")) for name in missing)
 
 
 def assert_package_works(venv, user):

@@ -4,8 +4,11 @@
 #include <array>
 #include <cmath>
 
+#include "core/module.h"
 #include "core/text.h"
+#include "formats/exif.h"
 #include "formats/ffmpeg.h"
+#include "formats/heif.h"
 #include "formats/process.h"
 #include "formats/video.h"
 #include "pipelines/pictures.h"
@@ -74,7 +77,7 @@ class Frames : public testing::Test {
   // The last word names the output, whose path is returned.
   std::string make(const std::string& arguments) const {
     std::istringstream words(arguments);
-    std::vector<std::string> command{find_ffmpeg(), "-loglevel", "error"};
+    std::vector<std::string> command{find_ffmpegs()[0], "-loglevel", "error"};
     for (std::string word; words >> word;) command.push_back(word);
     Process(command, folder.path(), {}).finish();
     return folder.path() + "/" + command.back();
@@ -92,7 +95,7 @@ class Frames : public testing::Test {
 TEST_F(Frames, APictureIsOneFrameWhateverItsNameAndTheRate) {
   for (const char* name : {"a.ppm", "-i", "frame%03d.png", "concat:a|b", "pipe:0", "it's a *.jpg"}) {
     const std::string path = folder.write(name, "P6\n2 1\n255\n\xff\0\0\0\x33\xff"s);
-    const Tensor frames = read_frames(path, 2, 1, name[0] == 'a' ? 1 : 120, 32, {});
+    const Tensor frames = read_frames(path, 2, 1, Fit::stretch, name[0] == 'a' ? 1 : 120, 32, {});
     EXPECT_EQ(frames.shape(), (Shape{1, 1, 2, 3}));
     EXPECT_LT(relative_error(frames, Tensor::from(std::vector<float>{1, -1, -1, -1, -0.6, 1}, {1, 1, 2, 3})), 1e-6);
   }
@@ -100,25 +103,42 @@ TEST_F(Frames, APictureIsOneFrameWhateverItsNameAndTheRate) {
 
 TEST_F(Frames, AVideoIsStretchedResampledAndCut) {
   const std::string path = make(concat(kRamp, "-pix_fmt yuv420p ramp.mp4"));
-  const Tensor all = read_frames(path, 7, 9, std::nullopt, 100, {});
+  const Tensor all = read_frames(path, 7, 9, Fit::stretch, std::nullopt, 100, {});
   EXPECT_EQ(all.shape(), (Shape{10, 9, 7, 3}));
   EXPECT_EQ(numbers_of(all), (Shape{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
-  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, 20, 5, {})), (Shape{0, 0, 1, 1, 2}));
-  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, 5, 100, {})), (Shape{0, 2, 4, 6, 8}));
-  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, 0.1, 100, {})), Shape{0});
+  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, Fit::stretch, 20, 5, {})), (Shape{0, 0, 1, 1, 2}));
+  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, Fit::stretch, 5, 100, {})), (Shape{0, 2, 4, 6, 8}));
+  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, Fit::stretch, 0.1, 100, {})), Shape{0});
+}
+
+TEST_F(Frames, AVideoIsCroppedOrPaddedAsAPictureIs) {
+  for (const std::string name : {"wide", "tall"}) {
+    const std::string path =
+        make(concat("-f lavfi -i testsrc=d=0.2:s=", name == "wide" ? "50x16" : "16x50", " -c:v png ", name, ".mkv"));
+    const Tensor picture = read_picture(path, {});
+    for (const auto& [fit, side] : {std::pair(Fit::crop, 16), {Fit::pad, 50}}) {
+      EXPECT_EQ(values_of(read_frames(path, side, side, fit, 25, 2, {})[0]),
+                values_of(resized(picture, side, side, Filter::bicubic, fit)));
+    }
+  }
+  // Its pixels are twice as wide as they are high, so it has the frame's shape.
+  const std::string path = make("-f lavfi -i testsrc=d=0.2:s=16x16 -vf setsar=2 -c:v ffv1 anamorphic.mkv");
+  for (const Fit fit : {Fit::crop, Fit::pad}) {
+    EXPECT_EQ(values_of(read_frames(path, 32, 16, fit, 25, 2, {})),
+              values_of(read_frames(path, 32, 16, Fit::stretch, 25, 2, {})));
+  }
 }
 
 TEST_F(Frames, TheSizeIsAViewers) {
   using Size = std::pair<int64_t, int64_t>;
   EXPECT_EQ(picture_size(make(concat(kRamp, "-frames:v 1 plain.jpg")), {}), Size(32, 16));
   EXPECT_EQ(picture_size(make(concat(kRamp, "-vf setsar=3/2 wide.mp4")), {}), Size(48, 16));
-  make(concat(kRamp, "plain.mp4"));
-  EXPECT_EQ(picture_size(make("-display_rotation 90 -i plain.mp4 -c copy turned.mp4"), {}), Size(16, 32));
+  EXPECT_EQ(picture_size(test_path("data/files/turned.mp4"), {}), Size(16, 32));
 }
 
 TEST_F(Frames, PlaylistsAndOtherFilesAreRefused) {
   const std::string video = make(concat(kRamp, "-pix_fmt yuv420p -c:v libx264 real.ts"));
-  EXPECT_EQ(read_frames(video, 8, 8, std::nullopt, 3, {}).size(0), 3);
+  EXPECT_EQ(read_frames(video, 8, 8, Fit::stretch, std::nullopt, 3, {}).size(0), 3);
   const std::string picture = make(concat(kRamp, "-frames:v 1 real.png"));
   for (const std::string& path : {
            folder.write("a.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n" + video + "\n#EXT-X-ENDLIST\n"),
@@ -130,20 +150,73 @@ TEST_F(Frames, PlaylistsAndOtherFilesAreRefused) {
            make("-f lavfi -i sine=d=0.1 sound.mp4"),
            folder.path() + "/absent.png",
        }) {
-    EXPECT_TRUE(is_refused([&] { read_frames(path, 8, 8, 24, 1, {}); }, path + ": "));
+    EXPECT_TRUE(is_refused([&] { read_frames(path, 8, 8, Fit::stretch, 24, 1, {}); }, path + ": "));
     EXPECT_TRUE(is_refused([&] { picture_size(path, {}); }, path + ": "));
     EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": "));
   }
 }
 
 // Decoders of lossy formats round differently.
-TEST_F(Frames, PicturesAreWhatPillowShows) {
-  const Tensors shown = load_tensors(test_path("data/pictures.safetensors"));
-  ASSERT_EQ(shown.size(), 19);
-  for (const auto& [name, levels] : shown) {
-    const bool exact = name == "lossless.webp" || (name.ends_with(".png") && name != "grey_16.png");
-    EXPECT_LE(largest_error(read_picture(test_path("data/pictures/" + name), {}), levels), exact ? 0 : 3) << name;
+void expect_what_pillow_shows(bool heif, int count) {
+  for (const auto& [name, levels] : load_tensors(test_path("data/pictures.safetensors"))) {
+    const std::string path = test_path("data/pictures/" + name);
+    if (is_heif(File::open(path).contents()) != heif) continue;
+    const bool lossless = name == "lossless.webp" || (name.starts_with("turned_") && name.ends_with(".webp"));
+    const bool exact = lossless || (name.ends_with(".png") && name != "grey_16.png");
+    EXPECT_LE(largest_error(read_picture(path, {}), levels), exact ? 0 : 3) << name;
+    if (heif || name.starts_with("turned_6")) {
+      EXPECT_EQ(picture_size(path, {}), std::pair(levels.size(1), levels.size(0))) << name;
+    }
+    --count;
   }
+  EXPECT_EQ(count, 0);
+}
+
+TEST_F(Frames, PicturesAreWhatPillowShows) { expect_what_pillow_shows(false, 37); }
+
+TEST_F(Frames, HeicAndAvifPicturesAreWholeOrRefused) {
+  if (!has_module("heif")) GTEST_SKIP() << "libheif was not found when this was built";
+  expect_what_pillow_shows(true, 7);
+  const File grid = File::open(test_path("data/pictures/grid.heic"));
+  EXPECT_EQ(values_of(read_frames(grid.name(), 28, 22, Fit::crop, 24, 9, {})),
+            values_of(read_picture(grid.name(), {})));
+  for (const size_t length : {size_t{40}, grid.contents().size() - 40}) {
+    const std::string path = folder.write("cut.heic", grid.contents().substr(0, length));
+    EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": is not a picture"));
+  }
+  std::string huge(grid.contents());
+  const std::string size = "\0\0\0\x1c\0\0\0\x16"s;
+  huge.replace(huge.find(size), size.size(), "\0\0\x2e\xe0\0\0\x23\x28"s);
+  EXPECT_TRUE(is_refused([&] { read_picture(folder.write("huge.heic", huge), {}); }, "Scale it down"));
+}
+
+TEST_F(Frames, AnAnimationIsTurnedUprightToo) {
+  const Tensor frames = read_frames(test_path("data/pictures/animated.png"), 12, 18, Fit::crop, std::nullopt, 9, {});
+  EXPECT_EQ(frames.size(0), 2);
+  EXPECT_EQ(largest_error(frames[0], load_tensors(test_path("data/pictures.safetensors")).at("animated.png")), 0);
+}
+
+TEST_F(Frames, TheOrientationIsFoundWhereverProgramsPutIt) {
+  const auto bytes_of = [](const std::string& name) {
+    return std::string(File::open(test_path("data/pictures/" + name)).contents());
+  };
+  // A comment, fill bytes, and XMP under the same marker as EXIF.
+  EXPECT_EQ(exif_orientation(bytes_of("turned_6.jpg").insert(2, "\xff\xfe\0\4hi\xff\xff\xff\xe1\0\6http"s)), 6);
+  // That of a preview after the picture is not the picture's.
+  EXPECT_EQ(exif_orientation(bytes_of("grey.jpg") + bytes_of("turned_6.jpg")), 1);
+
+  std::string png = bytes_of("turned_6.png");
+  const size_t start = png.find("eXIf") - 4;
+  const std::string chunk = png.substr(start, png.find("IDAT") - 4 - start);
+  png.erase(start, chunk.size());
+  EXPECT_EQ(exif_orientation(png + chunk), 1);
+  EXPECT_EQ(exif_orientation(png.insert(png.find("IEND") - 4, chunk)), 6);
+
+  std::string webp = bytes_of("turned_6.webp");
+  const size_t length = webp.find("EXIF") + 4;
+  webp[length] += 6;
+  EXPECT_EQ(exif_orientation(webp.insert(length + 4, "Exif\0\0"s)), 6);
+  EXPECT_EQ(exif_orientation(webp.substr(0, length + 20)), 1);
 }
 
 TEST_F(Frames, SixteenBitsOfColourAndAlphaAreRead) {
@@ -158,30 +231,51 @@ TEST_F(Frames, WhatFollowsAPictureIsIgnored) {
     const std::string path =
         folder.write(name, concat(plain.contents(), plain.contents(), "\xff\xd8\xff\xc0", std::string(99, 'a')));
     EXPECT_EQ(values_of(read_picture(path, {})), values_of(read_picture(plain.name(), {})));
-    EXPECT_EQ(read_frames(path, 8, 8, 24, 9, {}).size(0), 1);
+    EXPECT_EQ(read_frames(path, 8, 8, Fit::stretch, 24, 9, {}).size(0), 1);
   }
 }
 
 TEST_F(Frames, CutAndHugePicturesAreRefused) {
   for (const std::string name : {"cut.jpg", "cut.png", "cut.webp"}) {
-    const File whole = File::open(make("-f lavfi -i testsrc=s=128x128 -frames:v 1 -f image2 whole_" + name));
+    // Some builds of ffmpeg can't write a WebP.
+    const File whole =
+        File::open(name == "cut.webp" ? test_path("data/pictures/alpha.webp")
+                                      : make("-f lavfi -i testsrc=s=128x128 -frames:v 1 -f image2 whole_" + name));
     const std::string path = folder.write(name, whole.contents().substr(0, whole.contents().size() * 2 / 3));
     EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": is not a picture"));
   }
   for (const char* header : {"P5\n9000 9000\n255\n", "P5\n60000 60000\n255\n"})
     EXPECT_TRUE(is_refused([&] { read_picture(folder.write("huge", header + std::string(99, 'a')), {}); }, "million"));
+  EXPECT_TRUE(is_refused(
+      [&] {
+        read_picture(make("-f lavfi -i color=s=16x16,scale=9000:8000:flags=neighbor,format=gray -frames:v 1 huge.jpg"),
+                     {});
+      },
+      "Scale it down"));
 }
 
 TEST_F(Frames, ResizingIsPillows) {
   const Tensors recorded = load_tensors(test_path("data/resized.safetensors"));
   const Tensor picture = convert(recorded.at("picture"), DType::f32);
   for (float& value : picture.floats()) value = value_of_level(static_cast<int>(value));
-  ASSERT_EQ(recorded.size(), 13);
+  ASSERT_EQ(recorded.size(), 21);
   for (const auto& [name, levels] : recorded) {
     Filter filter = name.starts_with("lanczos") ? Filter::lanczos : Filter::bicubic;
     if (name.starts_with("bilinear")) filter = Filter::bilinear;
-    EXPECT_EQ(largest_error(resized(picture, levels.size(1), levels.size(0), filter), levels), 0) << name;
+    Fit fit = name.starts_with("crop") ? Fit::crop : Fit::stretch;
+    if (name.starts_with("pad")) fit = Fit::pad;
+    if (fit != Fit::stretch) filter = Filter::lanczos;
+    EXPECT_EQ(largest_error(resized(picture, levels.size(1), levels.size(0), filter, fit), levels), 0) << name;
   }
+}
+
+// Scaled whole, it would be 700 million pixels high.
+TEST_F(Frames, AThinPictureIsFittedWithoutBeingScaledWhole) {
+  const Tensor thread = Tensor::zeros({1'000'000, 1, 3});
+  EXPECT_EQ(level_of_value(resized(thread, 700, 8, Filter::lanczos, Fit::crop).floats()[0]), 128);
+  const Tensor padded = resized(thread, 3, 8, Filter::bilinear, Fit::pad);
+  EXPECT_EQ(level_of_value(padded.floats()[0]), 0);
+  EXPECT_NEAR(level_of_value(padded.floats()[3]), 128, 2);
 }
 
 TEST_F(Frames, TheVideoFollowsThePicturesShape) {
@@ -196,10 +290,11 @@ TEST_F(Frames, TheVideoFollowsThePicturesShape) {
 
   std::vector<std::string> notes;
   const NoteSink note = [&](const std::string& text) { notes.push_back(text); };
-  EXPECT_EQ(fitted(Tensor::zeros({40, 30, 3}), 16, 22, "near.png", note).shape(), (Shape{22, 16, 3}));
-  fitted(Tensor::zeros({40, 30, 3}), 16, 16, "far.png", note);
+  EXPECT_EQ(fitted(Tensor::zeros({40, 30, 3}), {.width = 16, .height = 22}, "near.png", note).shape(),
+            (Shape{22, 16, 3}));
+  fitted(Tensor::zeros({40, 30, 3}), {.width = 16, .height = 16}, "far.png", note);
   ASSERT_EQ(notes.size(), 1);
-  EXPECT_TRUE(notes[0].starts_with("far.png is 30x40, and is stretched"));
+  EXPECT_TRUE(notes[0].starts_with("far.png is 30x40, so only its middle"));
 }
 
 // The wrong matrix or range would be off by 15 levels or more.
@@ -220,7 +315,7 @@ TEST_F(Frames, AClipsColoursAreAPlayers) {
     const std::string tags = tagged ? concat(" -vf setparams=colorspace=", matrix, ":range=", range) : "";
     const std::string path = make(concat("-f rawvideo -pixel_format yuv420p -video_size ", width, "x", height,
                                          " -i bars.yuv", tags, " -c:v libx264 -qp 0 ", name, ".mp4"));
-    EXPECT_LE(drift_of(read_frames(path, 48, 16, 24, 1, {})[0]), 1) << name;
+    EXPECT_LE(drift_of(read_frames(path, 48, 16, Fit::stretch, 24, 1, {})[0]), 1) << name;
     EXPECT_LE(drift_of(read_picture(path, {})), 1) << name;
   }
 }
@@ -235,7 +330,7 @@ TEST_F(Frames, OurOwnClipsDoNotDriftOverGenerations) {
       for (float& value : picture.floats()) value = (value + 1) / 2;
       writer.write(picture.floats());
       writer.publish();
-      picture = read_frames(path, 128, 32, 24, 1, {})[0];
+      picture = read_frames(path, 128, 32, Fit::stretch, 24, 1, {})[0];
       EXPECT_LE(drift_of(picture), 2) << path;
     }
   }

@@ -20,15 +20,15 @@ TWO_STAGES = "--upsampler ../ltx2_options/upsampler -W 128 -H 128 --video-frames
 CASES = {
     "guided": (
         "a picture to start from, compressed as by default, with every kind of guidance; latents only",
-        f"{DEV} -i first.png -W 96 -H 64 --video-frames 17 --steps 3 --no-decode",
+        f"{DEV} -i first.png --fit stretch -W 96 -H 64 --video-frames 17 --steps 3 --no-decode",
     ),
     "distilled": (
         "a picture that is enlarged and not compressed, on the distilled model's own levels; latents only",
-        f"{DISTILLED} -i first.png --image-crf 0 -W 64 -H 96 --video-frames 9 --no-decode",
+        f"{DISTILLED} -i first.png --fit stretch --image-crf 0 -W 64 -H 96 --video-frames 9 --no-decode",
     ),
     "two_stages": (
         "the second stage holds the upsampled first frame, and has a LoRA of its own; latents only",
-        f"{OTHER} -i first.png --image-crf 0 {TWO_STAGES} --steps 2 --no-decode"
+        f"{OTHER} -i first.png --fit stretch --image-crf 0 {TWO_STAGES} --steps 2 --no-decode"
         " --stage-two-lora ../ltx2_options/distilled.safetensors",
     ),
     "both_ends": (

@@ -6,6 +6,7 @@ python -m tools.oracles.pictures
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageOps
 from safetensors.numpy import save_file
 
@@ -27,6 +28,12 @@ def write_pictures() -> None:
     plain = clear.convert("RGB")
     for orientation in range(1, 9):
         plain.save(FOLDER / f"turned_{orientation}.jpg", exif=turned(orientation), quality=90, optimize=True)
+        plain.save(FOLDER / f"turned_{orientation}.png", exif=turned(orientation))
+        plain.save(FOLDER / f"turned_{orientation}.webp", exif=turned(orientation), lossless=True)
+    little_endian = turned(5)
+    little_endian.endian = "<"
+    plain.save(FOLDER / "little_endian.jpg", exif=little_endian, quality=90, optimize=True)
+    plain.save(FOLDER / "animated.png", exif=turned(6), save_all=True, append_images=[ImageOps.invert(plain)])
     plain.save(FOLDER / "progressive.jpg", progressive=True, subsampling=0, dpi=(72, 144))
     plain.convert("L").save(FOLDER / "grey.jpg", optimize=True)
     plain.convert("CMYK").save(FOLDER / "cmyk.jpg", optimize=True)
@@ -40,6 +47,28 @@ def write_pictures() -> None:
     clear.save(FOLDER / "lossless.webp", lossless=True, exif=turned(8))
 
 
+def write_heif_pictures() -> None:
+    """The grids have 2 by 2 tiles, of which the last row and column are cut off."""
+    y, x = np.mgrid[:22, :28]
+    clear = Image.fromarray(np.stack([x * 9, y * 11, 255 - x * 4 - y * 6, x * 9], -1).astype(np.uint8))
+    plain = clear.convert("RGB")
+    plain.save(FOLDER / "grid.heic", tile_size=16)
+    for orientation in (5, 6):
+        plain.save(FOLDER / f"grid_{orientation}.heic", tile_size=16, exif=turned(orientation).tobytes())
+    plain.crop((0, 0, 17, 11)).save(FOLDER / "odd_heic.jpg", format="HEIF")
+    clear.save(FOLDER / "alpha.heic")
+    deep = (np.array(plain).astype(np.uint16) * 257).tobytes()
+    pillow_heif.from_bytes("RGB;16", plain.size, deep).save(FOLDER / "ten_bits.heic")
+    plain.save(FOLDER / "turned.avif", exif=turned(7), subsampling="4:4:4")
+
+
+def cropped(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
+    width = max(size[0], picture.width * size[1] // picture.height)
+    height = max(size[1], picture.height * size[0] // picture.width)
+    left, top = (width - size[0]) // 2, (height - size[1]) // 2
+    return picture.resize((width, height), Image.Resampling.LANCZOS).crop((left, top, left + size[0], top + size[1]))
+
+
 def shown(path: Path) -> np.ndarray:
     picture = ImageOps.exif_transpose(Image.open(path))
     if picture.mode == "I;16":  # Pillow would clip it
@@ -50,7 +79,9 @@ def shown(path: Path) -> np.ndarray:
 
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
+    pillow_heif.register_heif_opener()
     write_pictures()
+    write_heif_pictures()
     save_file({path.name: shown(path) for path in FOLDER.iterdir()}, f"{FOLDER}.safetensors")
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (17, 23, 3), np.uint8))
     resized = {
@@ -58,6 +89,9 @@ def main() -> None:
         for name in ("lanczos", "bicubic", "bilinear")
         for size in SIZES
     }
+    for size in SIZES:
+        resized[f"crop {size}"] = np.array(cropped(noise, size))
+        resized[f"pad {size}"] = np.array(ImageOps.pad(noise, size, Image.Resampling.LANCZOS))
     save_file(resized | {"picture": np.array(noise)}, "tests/data/resized.safetensors")
 
 

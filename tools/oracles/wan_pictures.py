@@ -28,7 +28,7 @@ T2V = Path("tests/cases/wan/t2v")
 OUT = Path("tests/cases/wan_pictures")
 # The new folders hold only what a text-to-video one lacks.
 BORROWED = "--vae ../wan/t2v/vae --t5xxl ../wan/t2v/text_encoder --tokenizer ../wan/t2v/tokenizer"
-SMALL = "-i first.png -W 48 -H 32 --video-frames 9 --steps 3 --cfg-scale 3 -s 5"
+SMALL = "-i first.png --fit stretch -W 48 -H 32 --video-frames 9 --steps 3 --cfg-scale 3 -s 5"
 LATENTS = f"{BORROWED} {SMALL} --no-decode"
 CASES = {
     "i2v": ("Wan 2.1 I2V, whose CLIP sees the picture stretched", f"-m i2v {BORROWED} {SMALL} -W 32 --video-frames 5"),

@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-# The user's own: these must match the launcher, the driver and the C library.
-LEFT_OUT = re.compile(r"lib(mpi|cublas\w*|cudnn\w*|nccl|gcc_s)\.so")
+# The user's own: these must match the launcher, the driver and the C library. libheif links x265, which is GPL.
+LEFT_OUT = re.compile(r"lib(mpi|cublas\w*|cudnn\w*|nccl|gcc_s|heif)\.so")
 # Packages of headers, whose code is inside our binaries.
 COMPILED_IN = {"cli11", "cpp-httplib", "eigen", "nlohmann_json"}
 LICENCE = re.compile(r"share/(licenses/|.*/LICEN[CS]E)")

@@ -60,12 +60,6 @@ Tensor covering(const Tensor& picture, int64_t width, int64_t height) {
   return result;
 }
 
-void note_if_cut(const Tensor& picture, int64_t width, int64_t height, const std::string& path, const NoteSink& note) {
-  if (!picture || !differs_in_shape(picture, width, height)) return;
-  note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", so only its middle fits the video's ", width, "x",
-              height));
-}
-
 }  // namespace
 
 Pictures Pictures::read(const Request& request) {
@@ -84,21 +78,22 @@ void give_to_stages(const Pictures& pictures, Settings& settings, const NoteSink
   request.image_crf = crf;
   const Tensor first = compressed(pictures.first, request.init_image, crf);
   const Tensor last = compressed(pictures.last, request.end_image, crf);
-  const auto [width, height] = std::pair(request.width.value_or(0), request.height.value_or(0));
-  const int64_t stride = settings.transformer.strides[1];
-  if (!last) {
-    // A second stage keeps the first frame as the upsampler leaves it.
-    Stage& stage = settings.stages[0];
-    stage.first_picture = resized(first, stage.grid[2] * stride, stage.grid[1] * stride, Filter::bilinear);
-    note_if_stretched(pictures.first, width, height, request.init_image, note);
-    return;
-  }
+  // Diffusers' condition pipeline never stretches, and --fit stretch does what diffusers does.
+  const Fit fit = last && fit_of(request) == Fit::stretch ? Fit::crop : fit_of(request);
+  if (first) note_fit(pictures.first, request, fit, request.init_image, note);
+  if (last) note_fit(pictures.last, request, fit, request.end_image, note);
+  const auto sized_for = [&](const Stage& stage, const Tensor& picture) {
+    const int64_t stride = settings.transformer.strides[1];
+    const auto [width, height] = std::pair(stage.grid[2] * stride, stage.grid[1] * stride);
+    return last && fit == Fit::crop ? covering(picture, width, height)
+                                    : resized(picture, width, height, Filter::bilinear, fit);
+  };
   for (Stage& stage : settings.stages) {
-    if (first) stage.first_picture = covering(first, stage.grid[2] * stride, stage.grid[1] * stride);
-    stage.last_picture = covering(last, stage.grid[2] * stride, stage.grid[1] * stride);
+    if (first) stage.first_picture = sized_for(stage, first);
+    // Without a last picture, a second stage keeps the first frame as the upsampler leaves it.
+    if (!last) break;
+    stage.last_picture = sized_for(stage, last);
   }
-  note_if_cut(pictures.first, width, height, request.init_image, note);
-  note_if_cut(pictures.last, width, height, request.end_image, note);
 }
 
 }  // namespace mutoscope::ltx2

@@ -77,9 +77,7 @@ fs::path find_weights(const fs::path& top, bool top_is_given, const fs::path& lo
   return top_is_given || has_weights ? top : load / subfolder;
 }
 
-}  // namespace
-
-std::optional<Found> find_parts(const Options& options) {
+std::optional<Found> find_networks(const Options& options) {
   // The weights' own folder says what they are, with no -m.
   const bool by_weights = built_in_model(options.model) && name_of(options.diffusion_model).starts_with(kBaseWeights);
   const std::string& named = by_weights ? options.diffusion_model : options.model;
@@ -123,15 +121,34 @@ std::optional<Found> find_parts(const Options& options) {
                .config_file = config_file};
 }
 
-std::string find_special_tokens(const ModelFolder& model) {
+// The flag comes first, and then the makers' variable and the places where their code keeps the file.
+std::string find_special_tokens(const std::string& given, const Found& found) {
+  if (given.starts_with("https://") || given.starts_with("http://")) {
+    throw InputError(concat(given, ": --special-tokens takes a file, or owner/name/path on Hugging Face. ",
+                            "Download this one, and give its path"));
+  }
+  if (!given.empty()) return is_folder(given) ? (fs::path(given) / kSpecialTokens).string() : given;
   if (std::string named = environment_variable("SPECIAL_TOKEN_PATH"); !named.empty()) return named;
-  const fs::path top = model.folder().path();
-  const fs::path configs = fs::path(model.config_file()).parent_path();
-  for (const fs::path& folder :
-       {top, fs::path(model.part("text_encoder").path()), configs / "../assets", top / "example/assets"}) {
+  const fs::path top = found.folder.path();
+  const fs::path text = found.parts.at("text_encoder").folder.path();
+  const fs::path configs = fs::path(found.config_file).parent_path();
+  for (const fs::path& folder : {top, text, configs / "../assets", top / "example/assets"}) {
     if (is_file(folder / kSpecialTokens)) return folder / kSpecialTokens;
   }
   return "";
+}
+
+}  // namespace
+
+std::optional<Found> find_parts(const Options& options) {
+  std::optional<Found> found = find_networks(options);
+  if (found) {
+    const Folder tokens(find_special_tokens(options.special_tokens, *found));
+    found->parts.emplace("special_tokens", ModelFolder::Part{tokens});
+  } else if (!options.special_tokens.empty()) {
+    throw InputError("--special-tokens is for MAGI-1, which this model is not. Leave it out");
+  }
+  return found;
 }
 
 }  // namespace mutoscope::magi

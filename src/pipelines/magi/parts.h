@@ -12,9 +12,7 @@ struct Found {
 
 // MAGI-1 has no index: its config comes with the makers' code, and names folders of their choosing. This looks there
 // and in the published layout. It gives nothing if the options name some other model.
+// The path of the part "special_tokens" is that of the makers' special_tokens.npz, or is empty if there is none.
 std::optional<Found> find_parts(const Options& options);
-
-// The makers' special_tokens.npz, or nothing.
-std::string find_special_tokens(const ModelFolder& model);
 
 }  // namespace mutoscope::magi

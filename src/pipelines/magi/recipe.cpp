@@ -8,7 +8,6 @@
 #include "pipelines/checks.h"
 #include "pipelines/inputs.h"
 #include "pipelines/magi/coding.h"
-#include "pipelines/magi/parts.h"
 #include "pipelines/magi/sampler.h"
 #include "pipelines/pictures.h"
 #include "pipelines/planner.h"
@@ -19,6 +18,9 @@ namespace mutoscope::magi {
 namespace {
 
 constexpr int64_t kPrefixFrames = 32;
+// They come with the makers' code, and not with the weights.
+constexpr std::string_view kSpecialTokensAddress =
+    "https://github.com/SandAI-org/MAGI-1/raw/main/example/assets/special_tokens.npz";
 // Rows of the special tokens: high quality, and the first of eight that count the chunks still to follow.
 constexpr int64_t kQualityToken = 1;
 constexpr int64_t kDurationToken = 7;
@@ -165,6 +167,15 @@ class MagiRecipe final : public Recipe {
 
   VaeConfig vae() const { return VaeConfig::read(config_of("vae", "ckpt/vae", "--vae")); }
 
+  // It takes one frame more than is used, which shows that the clip is longer.
+  static Tensor read_clip(const Settings& settings, const NoteSink& note) {
+    const Request& request = settings.request;
+    const auto [width, height] = picture_size(request.prefix_video, {});
+    note_fit(Tensor::placeholder({height, width, 3}), request, fit_of(request), request.prefix_video, note);
+    return read_frames(request.prefix_video, request.width.value_or(0), request.height.value_or(0), fit_of(request),
+                       settings.coding.fps, kPrefixFrames + 1, {});
+  }
+
   // Returns its length in latent frames.
   static int64_t read_prefix(const Settings& settings, const Inputs& inputs, const NoteSink& note, Sources& sources) {
     const Request& request = settings.request;
@@ -179,10 +190,9 @@ class MagiRecipe final : public Recipe {
       return sources.prefix.size(1);
     }
     if (path.empty()) return 0;
-    const auto [width, height] = std::pair(request.width.value_or(0), request.height.value_or(0));
     Tensor frames = request.init_image.empty()
-                        ? read_frames(path, width, height, settings.coding.fps, kPrefixFrames + 1, {})
-                        : fitted(read_picture(path, {}), width, height, path, note, Filter::bicubic).unsqueeze(0);
+                        ? read_clip(settings, note)
+                        : fitted(read_picture(path, {}), request, path, note, Filter::bicubic).unsqueeze(0);
     if (frames.size(0) > kPrefixFrames) {
       note(concat(path, ": the video goes on from its first ", kPrefixFrames, " frames, and the rest are not used"));
       frames = frames.slice(0, 0, kPrefixFrames);
@@ -214,10 +224,10 @@ class MagiRecipe final : public Recipe {
 
   // The reference rounds them to f16.
   Tensor read_special_tokens(int64_t width, const NoteSink& note) const {
-    const std::string path = find_special_tokens(model_);
+    const std::string path = model_.part("special_tokens").path();
     if (path.empty()) {
-      note(concat("the prompt goes without the makers' tokens for quality and duration. To use them, put their ",
-                  "example/assets/special_tokens.npz in ", model_.folder().path()));
+      note(concat("the prompt goes without the makers' tokens for quality and duration. Download ",
+                  kSpecialTokensAddress, ", and give it with --special-tokens"));
       return {};
     }
     const File file = File::open(path);

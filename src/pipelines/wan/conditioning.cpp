@@ -16,6 +16,12 @@ const std::string& path_of(const Request& request, size_t picture) {
   return picture == 0 ? request.init_image : request.end_image;
 }
 
+// CLIP must describe what the video shows. If nothing is cut or added, it gets the picture itself, as in diffusers.
+const Tensor& seen_by_clip(const Tensor& picture, const Tensor& frame, Fit fit) {
+  const auto [x, y] = placement_of(picture.size(1), picture.size(0), frame.size(1), frame.size(0), fit);
+  return x.scaled == frame.size(1) && y.scaled == frame.size(0) ? picture : frame;
+}
+
 // Along the first axis.
 Tensor joined(const Tensor& first, const Tensor& second) {
   Shape shape = first.shape();
@@ -57,12 +63,10 @@ Conditioner::Conditioner(const Variant& variant, Settings& settings, NoteSink no
   variant.model().require_fit(pins_first_frame_ || config_.vae.time_stride() == TransformerConfig::kMaskChannels,
                               "transformer and vae", "they put different numbers of frames in a latent");
   if (pins_first_frame_) encoded_[1] = 1;
+  for (const Tensor& picture : settings.pictures)
+    frames_.push_back(fitted(picture, settings.request, path_of(settings.request, frames_.size()), note_));
   if (variant.transformer(Expert::high_noise).image_width > 0) prepare_for_clip(variant, settings);
-  const Request& request = settings.request;
-  for (const Tensor& picture : std::exchange(settings.pictures, {})) {
-    frames_.push_back(
-        fitted(picture, request.width.value(), request.height.value(), path_of(request, frames_.size()), note_));
-  }
+  settings.pictures.clear();
 }
 
 void Conditioner::prepare_for_clip(const Variant& variant, const Settings& settings) {
@@ -83,8 +87,10 @@ void Conditioner::prepare_for_clip(const Variant& variant, const Settings& setti
   const Folder folder = model.part("image_processor");
   const ClipProcessor processor =
       folder.has(kConfig) ? ClipProcessor(clip.side, Json::parse(folder.open(kConfig))) : ClipProcessor(clip.side);
-  for (const Tensor& picture : settings.pictures)
-    for_clip_.push_back(processor(picture, path_of(settings.request, for_clip_.size())));
+  for (size_t i = 0; i < frames_.size(); ++i) {
+    const Tensor& seen = seen_by_clip(settings.pictures[i], frames_[i], fit_of(settings.request));
+    for_clip_.push_back(processor(seen, path_of(settings.request, i)));
+  }
 }
 
 Condition Conditioner::plan(Planner& planner) {

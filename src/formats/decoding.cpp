@@ -1,0 +1,107 @@
+#include "formats/decoding.h"
+
+#include "core/text.h"
+#include "formats/chunks.h"
+#include "formats/ffmpeg.h"
+#include "formats/json.h"
+#include "formats/process.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+// Formats that hold their own pictures. Playlists, scripts and SVG name other files or addresses, and are left out.
+constexpr std::string_view kFormats =
+    "mov,matroska,avi,flv,mpeg,mpegts,ogg,asf,nut,ivf,yuv4mpegpipe,gif,apng,webp_anim,mjpeg,png_pipe,jpeg_pipe,"
+    "webp_pipe,bmp_pipe,gif_pipe,tiff_pipe,ppm_pipe,pgm_pipe,pbm_pipe,pam_pipe,qoi_pipe,j2k_pipe,jpegxl_pipe";
+// A picture of this many takes 0.8 GB as f32.
+constexpr int64_t kMostPixels = int64_t{8192} * 8192;
+constexpr int64_t kMostMegapixels = kMostPixels / 1'000'000;
+
+// The programs get the file as their standard input, and never see its name. Unlike pipe:0, /dev/stdin can seek, which
+// most MP4 files need.
+constexpr std::string_view kInput = " -protocol_whitelist file -i file:/dev/stdin ";
+
+// Phones put previews, gain maps and whole videos after a picture, which ffmpeg would take for more frames, or for
+// damage. Read as one packet, a picture ends where its own data does.
+std::string format_options(const File& file) {
+  if (!is_still(file) || is_webp(file.contents())) return concat("-format_whitelist ", kFormats);
+  return concat("-f image2 -pattern_type none -c:v ", is_png(file.contents()) ? "png" : "mjpeg");
+}
+
+// Of several video streams, ffmpeg takes the largest. The size is 0 if ffprobe can't tell it.
+VideoStream ask_ffprobe(const std::string& ffprobe, const File& file, std::string_view options,
+                        const std::stop_token& stop) try {
+  const std::string arguments =
+      concat("-loglevel error -format_whitelist ", kFormats, " ", options, kInput,
+             "-select_streams V -show_entries stream=width,height,pix_fmt,color_space -of json");
+  VideoStream largest;
+  for (const Json& stream : Json::parse(output_of(command_of(ffprobe, arguments), file, stop))["streams"].items()) {
+    const VideoStream found{stream["width"] ? stream["width"].integer(0, INT32_MAX) : 0,
+                            stream["height"] ? stream["height"].integer(0, INT32_MAX) : 0,
+                            stream["pix_fmt"].string_or("").starts_with("yuv"),
+                            stream["color_space"].string_or("unknown") != "unknown"};
+    if (found.width * found.height > largest.width * largest.height) largest = found;
+  }
+  return largest;
+} catch (const RunError&) {
+  return {};
+}
+
+}  // namespace
+
+bool is_still(const File& file) {
+  const std::string_view bytes = file.contents();
+  return is_jpeg(bytes) || (is_png(bytes) && !png_chunk(bytes, "acTL")) ||
+         (is_webp(bytes) && !webp_chunk(bytes, "ANIM"));
+}
+
+File decode_frames(const File& file, std::string_view filters, int64_t most_frames, std::string_view format,
+                   const std::stop_token& stop) {
+  file.refuse_failed_download();
+  const std::string_view bytes = file.contents();
+  if (bytes.empty()) refuse_as_no_picture(file, "is empty");
+  // Which of these formats ffmpeg would turn upright, and by which orientations, differs with its version.
+  const bool as_stored = is_jpeg(bytes) || is_png(bytes) || is_webp(bytes);
+  // Frames are renumbered to one a second so that none is repeated or dropped on the way out, which versions of ffmpeg
+  // have no one option for.
+  const std::string arguments =
+      concat("-loglevel error -nostdin -xerror -err_detect explode -max_pixels ", kMostPixels,
+             as_stored ? " -noautorotate " : " ", format_options(file), kInput, "-an -sn -dn -vf ", filters,
+             ",settb=1,setpts=N -r 1 -frames:v ", most_frames, " ", format, " pipe:1");
+  try {
+    File frames;
+    first_working_ffmpeg(
+        [&](const std::string& ffmpeg) { frames = output_of(command_of(ffmpeg, arguments), file, stop); });
+    return frames;
+  } catch (const RunError& error) {
+    if (const std::string ffprobe = find_ffprobe(); !ffprobe.empty()) {
+      const VideoStream stream = ask_ffprobe(ffprobe, file, "-skip_frame all", stop);
+      refuse_if_huge(file, stream.width, stream.height);
+    }
+    refuse_as_no_picture(file, concat("is not a picture or a video that can be read: ", error.what()));
+  }
+}
+
+VideoStream probe_video(const File& file, const std::stop_token& stop) {
+  if (const std::string ffprobe = find_ffprobe(); !ffprobe.empty()) {
+    const VideoStream stream = ask_ffprobe(ffprobe, file, concat("-max_pixels ", kMostPixels), stop);
+    if (stream.width > 0) return stream;
+  }
+  // If the file is at fault, this refuses it with the cause.
+  if (decode_frames(file, "scale=1:1", 1, "-f rawvideo", stop).contents().empty())
+    refuse_as_no_picture(file, "holds no picture");
+  file.refuse("needs ffprobe, and none that can read it is beside ffmpeg or on PATH. Install the one of your ffmpeg");
+}
+
+void refuse_if_huge(const File& file, int64_t width, int64_t height) {
+  if (width * height > kMostPixels)
+    file.refuse(concat("has more than ", kMostMegapixels, " million pixels. Scale it down"));
+}
+
+void refuse_as_no_picture(const File& file, std::string_view cause) {
+  file.refuse(concat(cause, ". Use a picture or a video of up to ", kMostMegapixels,
+                     " million pixels, such as a PNG, JPEG, WebP, HEIC or MP4"));
+}
+
+}  // namespace mutoscope

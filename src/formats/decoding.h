@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <stop_token>
+#include <string_view>
+
+#include "formats/file.h"
+
+// Runs ffmpeg and ffprobe on a file that a user gave. A file that they can't read is refused with the cause.
+namespace mutoscope {
+
+// Whether the file is a JPEG, or a PNG or a WebP that is not animated.
+bool is_still(const File& file);
+
+// What ffmpeg writes in `format` for the file's first frames. A video comes upright, and a JPEG, PNG or WebP comes as
+// it is stored.
+File decode_frames(const File& file, std::string_view filters, int64_t most_frames, std::string_view format,
+                   const std::stop_token& stop);
+
+// Facts about the frames that decode_frames takes, as they are stored.
+struct VideoStream {
+  int64_t width = 0;
+  int64_t height = 0;
+  bool is_yuv = false;
+  bool has_matrix = false;  // the file says by which one its colours are coded
+};
+VideoStream probe_video(const File& file, const std::stop_token& stop);
+
+void refuse_if_huge(const File& file, int64_t width, int64_t height);
+[[noreturn]] void refuse_as_no_picture(const File& file, std::string_view cause);
+
+}  // namespace mutoscope
