@@ -113,6 +113,7 @@ void add_part_flags(Flags& flags, Options& options) {
   flags.path("--llm", options.llm, "LTX's text encoder, Gemma 3");
   flags.path("--embeddings-connectors", options.embeddings_connectors, "LTX's text projection and connectors");
   flags.path("--audio-vae", options.audio_vae, "LTX's audio VAE and vocoder");
+  flags.path("--special-tokens", options.special_tokens, "MAGI-1's special_tokens.npz, for quality and duration");
   flags.path("--tokenizer", options.tokenizer, "its folder or file, if the text encoder has none in it");
   flags.path("--config", options.config, "sizes that shapes don't tell, in diffusers' form or the makers'");
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "pipelines/pictures.h"
+
 namespace mutoscope {
 namespace {
 
@@ -32,6 +34,7 @@ void resolve_size(Request& request, const Request& defaults, const SizeRule& rul
   request.height = nearest_on(grid(rule.height_unit), "-H (height)", either(request.height, defaults.height), note);
   request.frames = nearest_on(rule.frames, "--video-frames", either(request.frames, defaults.frames), note);
   request.fps = checked_fps(either(request.fps, defaults.fps));
+  resolve_fit(request);
 }
 
 Schedule given_schedule(const char* flag, std::vector<double> sigmas, const SchedulerConfig& scheduler) {
