@@ -183,7 +183,7 @@ void add_rewrite_flags(Flags flags, Arguments& arguments) {
 void add_sampling_flags(Flags& flags, Request& request) {
   flags.heading("Sampling (the defaults are the model's own)");
   flags.number("--steps", request.steps, "counts both experts' steps, unless --high-noise-steps is given");
-  flags.number("--cfg-scale", request.cfg_scale, "guidance; with two experts, the low-noise one's");
+  flags.number("--cfg-scale", request.cfg_scale, "guidance, of both experts if there are two; 1 for none");
   flags.number("--flow-shift", request.flow_shift, "higher spends more steps at high noise");
   flags.text("--sampling-method", "NAME", request.sampling_method, "unipc or euler");
   flags.add("--sigmas", "LIST", "noise levels to use as they are, such as 1,0.75,0.4,0",
@@ -195,7 +195,8 @@ void add_sampling_flags(Flags& flags, Request& request) {
               if (const auto steps = number_in<int64_t>(flag, text); steps != -1) request.high_noise_steps = steps;
             });
   flags.number("--moe-boundary", request.moe_boundary, "or at this noise level, from 0 to 1");
-  flags.number("--high-noise-cfg-scale", request.high_noise_cfg_scale, "the high-noise expert's guidance");
+  flags.number("--high-noise-cfg-scale", request.high_noise_cfg_scale,
+               "the high-noise expert's guidance, if it differs");
   // stable-diffusion.cpp's commands repeat the method.
   flags
       .add("--high-noise-sampling-method", "NAME", "",
@@ -338,7 +339,8 @@ void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
 void add_generate_flags(Flags flags, Arguments& arguments) {
   Request& request = arguments.request;
   add_prompt_flags(flags, arguments);
-  flags.text("-n,--negative-prompt", "TEXT", request.negative_prompt, "what to steer away from");
+  flags.text("-n,--negative-prompt", "TEXT", request.negative_prompt,
+             "what to steer away from, in place of the model's own; \"\" for none");
   add_model_and_output_flags(flags, arguments);
   flags.number("-W,--width", request.width, "in pixels");
   flags.number("-H,--height", request.height, "in pixels");

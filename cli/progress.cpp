@@ -5,6 +5,7 @@
 #include <cmath>
 #include <iomanip>
 #include <iostream>
+#include <utility>
 
 #include "core/text.h"
 
@@ -24,7 +25,8 @@ Observer ProgressBar::observer(const std::stop_token& stop) {
   if (!shows_) return {.stop = stop};
   return {.on_progress = [this](const Progress& progress) { update(progress); },
           .on_note = [this](const std::string& text) { note(text); },
-          .stop = stop};
+          .stop = stop,
+          .on_summary = [this](const std::string& text) { summary(text); }};
 }
 
 void ProgressBar::update(const Progress& progress) {
@@ -59,7 +61,19 @@ void ProgressBar::update(const Progress& progress) {
   std::cerr << line + (drawn_ ? "" : "\n");
 }
 
+void ProgressBar::summary(const std::string& text) {
+  clear();
+  std::cerr << text << '\n';
+  release_notes();
+}
+
+void ProgressBar::release_notes() {
+  holds_notes_ = false;
+  for (const std::string& text : std::exchange(held_notes_, {})) note(text);
+}
+
 void ProgressBar::note(const std::string& text) {
+  if (holds_notes_) return held_notes_.push_back(text);
   clear();
   std::cerr << "note: " << text << '\n';
 }

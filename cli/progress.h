@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "core/machine.h"
 #include "mutoscope/pipeline.h"
@@ -17,19 +18,28 @@ class ProgressBar {
   explicit ProgressBar(bool shows = true);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() { clear(); }
+  ~ProgressBar() {
+    release_notes();
+    clear();
+  }
 
   // It must not outlive the bar.
   Observer observer(const std::stop_token& stop);
+  // Keeps notes back until the summary has come, so that a run opens with that line.
+  void hold_notes() { holds_notes_ = true; }
 
  private:
   void update(const Progress& progress);
   void note(const std::string& text);
+  void summary(const std::string& text);
+  void release_notes();
   void clear();
 
   bool shows_;
   bool on_terminal_;
   bool drawn_ = false;
+  bool holds_notes_ = false;
+  std::vector<std::string> held_notes_;
   Stopwatch clock_;
   double last_update_ = 0;
   double last_shown_ = 0;

@@ -110,7 +110,7 @@ ordered_json costs_of(const Report& report) {
 }
 
 void print_report_as_json(const Arguments& arguments, const Report& report) {
-  ordered_json object{{"settings", settings_of(arguments, report)}};
+  ordered_json object{{"summary", report.summary}, {"settings", settings_of(arguments, report)}};
   object.update(costs_of(report));
   if (report.frames > 0) object["frames"] = report.frames;
   if (const Report::Cache& cache = report.cache; report.settings.cache_mode == "flowcache" && !arguments.dry_run) {

@@ -7,6 +7,7 @@
 #include "formats/safetensors.h"
 #include "hub/name.h"
 #include "pipelines/downloads.h"
+#include "pipelines/lora_labels.h"
 #include "progress.h"
 #include "prompts.h"
 #include "report.h"
@@ -62,7 +63,11 @@ std::unique_ptr<Downloads> download(Arguments& arguments, Request& request, cons
     tried.loras = at_hand;
     Pipeline pipeline(tried.options, tried.launch);
     pipeline.bind(bindings_of(tried, pipeline, {.stop = observer.stop}));
-    pipeline.check(request, {.stop = observer.stop});
+    try {
+      pipeline.check(request, {.stop = observer.stop});
+    } catch (const LoraMismatch&) {
+      if (at_hand.size() == arguments.loras.size()) throw;
+    }
   };
   World* world = arguments.launch.world;
   arguments.dry_run ? downloads->fetch_outlines()
@@ -86,18 +91,33 @@ int print_results(const Arguments& arguments, const Report& report) {
   if (arguments.json) {
     print_report_as_json(arguments, report);
   } else if (arguments.dry_run) {
+    std::cout << report.summary << "\n\n";
     print_plan(std::cout, arguments, report);
   } else {
     const Request& settings = report.settings;
     const auto& [load, text, denoise, decode] = report.seconds;
     const int64_t frames = report.frames > 0 ? report.frames : settings.frames.value_or(0);
     if (settings.cache_mode == "flowcache") print_savings(report);
-    std::cout << "wrote " << settings.output << " (" << settings.width.value_or(0) << "x" << settings.height.value_or(0)
-              << ", " << frames << (frames == 1 ? " frame" : " frames")
-              << (settings.steps ? concat(", seed ", settings.seed) : "") << ") in "
-              << format_duration(load + text + denoise + decode) << '\n';
+    std::cout << "wrote " << settings.output << " (" << report.width << "x" << report.height << ", " << frames
+              << (frames == 1 ? " frame" : " frames") << (settings.steps ? concat(", seed ", settings.seed) : "")
+              << ") in " << format_duration(load + text + denoise + decode) << '\n';
   }
   return 0;
+}
+
+// The bar is gone when this returns, and with it any notes that it held.
+Report run_job(Pipeline& pipeline, const Arguments& arguments, Request request, const std::stop_token& stop) {
+  ProgressBar bar(arguments.leads());
+  bar.hold_notes();
+  pipeline.bind(bindings_of(arguments, pipeline, bar.observer(stop)));
+  if (!arguments.rewriter.empty()) {
+    if (has_embeddings(request.inputs))
+      throw InputError(request.inputs + ": holds prompt_embeds, so --rewriter would change nothing");
+    if (!arguments.dry_run) pipeline.check(request, {.stop = stop});  // before the rewriter's long work
+    request.prompt = expanded_prompt(arguments, request, stop);
+  }
+  return arguments.dry_run ? pipeline.plan(request, bar.observer(stop))
+                           : pipeline.generate(request, bar.observer(stop));
 }
 
 }  // namespace
@@ -111,16 +131,7 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
   const auto downloads = download(local, request, download_bar.observer(stop));
   Pipeline pipeline(local.options, arguments.launch);
   check_for_a_prompt(arguments);
-  pipeline.bind(bindings_of(local, pipeline, ProgressBar(arguments.leads()).observer(stop)));
-  if (!arguments.rewriter.empty()) {
-    if (has_embeddings(request.inputs))
-      throw InputError(request.inputs + ": holds prompt_embeds, so --rewriter would change nothing");
-    if (!arguments.dry_run) pipeline.check(request, {.stop = stop});  // before the rewriter's long work
-    request.prompt = expanded_prompt(local, request, stop);
-  }
-  const auto job = arguments.dry_run ? &Pipeline::plan : &Pipeline::generate;
-  const Report report = (pipeline.*job)(request, ProgressBar(arguments.leads()).observer(stop));
-  return print_results(arguments, report);
+  return print_results(arguments, run_job(pipeline, local, request, stop));
 }
 
 int decode(const Arguments& arguments, const std::stop_token& stop) {
@@ -130,8 +141,9 @@ int decode(const Arguments& arguments, const std::stop_token& stop) {
   downloads.add_model(local, parts_to_decode());
   downloads.fetch([&] { File::open(arguments.latents); });
   Pipeline pipeline(local);
-  const Report report =
-      pipeline.decode(arguments.latents, with_output(arguments.request), ProgressBar().observer(stop));
+  ProgressBar bar;
+  bar.hold_notes();
+  const Report report = pipeline.decode(arguments.latents, with_output(arguments.request), bar.observer(stop));
   return print_results(arguments, report);
 }
 

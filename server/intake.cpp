@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "formats/frames.h"
+#include "pipelines/lora_labels.h"
 #include "pipelines/record.h"
 #include "queue.h"
 #include "thumbnail.h"
@@ -131,9 +132,17 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   };
   if (lacks_a_picture()) request.init_image = picture;
   if (!request.init_image.empty() && lacks_a_picture()) request.end_image = picture;
-  planner_.check(request);
-  trial(request);
-  defaults_ = postable_settings(planner_.plan(request).settings);
+  const Request usual = request;
+  try {
+    planner_.check(request);
+  } catch (const LoraMismatch&) {
+    request.upsampler.clear();  // each job brings the LoRA that the dev model's second stage needs
+    planner_.check(request);
+  }
+  trial(usual);
+  const Report report = planner_.plan(request);
+  defaults_ = postable_settings(report.settings);
+  summary_ = report.summary;
   if (request.init_image.empty()) return;
   // The size follows the picture.
   defaults_.erase("width");
@@ -220,8 +229,12 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
   // The nearest size that the model makes, in whole chunks, can be far more than was asked for.
   check_limits(report.settings, config_.limits);
   check_limit("frames", "frames", static_cast<double>(report.frames), config_.limits.frames, "--max-frames");
+  check_limit("size", "pixels in a frame", static_cast<double>(report.width * report.height), config_.limits.pixels,
+              "--max-pixels");
   video.settings = postable_settings(report.settings);
   video.frames = report.frames;
+  video.summary = report.summary;
+  video.size = concat(report.width, "x", report.height);
   return video;
 } catch (const InputError& error) {
   const std::string message = for_clients(error.what(), config_, store_.folder_of(id));

@@ -22,6 +22,8 @@ class Intake {
   const std::string& model() const { return model_; }
   // The settings of a job that gives none.
   const ordered_json& defaults() const { return defaults_; }
+  // As in Report::summary, for such a job.
+  const std::string& summary() const { return summary_; }
   // Throws a Refusal unless a client may mean our model by this name.
   void check_model(const std::string& name) const;
 
@@ -40,6 +42,7 @@ class Intake {
   Pipeline planner_;
   AdapterCache adapters_;
   ordered_json defaults_;
+  std::string summary_;
 };
 
 }  // namespace mutoscope::server

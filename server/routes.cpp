@@ -207,11 +207,8 @@ HttpReply Routes::measurements() const {
 }
 
 ordered_json Routes::model() const {
-  return {{"id", model_id(intake.model())},
-          {"object", "model"},
-          {"created", started_at},
-          {"owned_by", "mutoscope"},
-          {"defaults", intake.defaults()}};
+  return {{"id", model_id(intake.model())}, {"object", "model"},           {"created", started_at},
+          {"owned_by", "mutoscope"},        {"summary", intake.summary()}, {"defaults", intake.defaults()}};
 }
 
 Video Routes::find(const std::string& id) const {

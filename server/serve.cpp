@@ -39,6 +39,7 @@ void lead(Config& config, const Observer& observer) {
   Metrics metrics;
   const Routes routes{config, store, queue, intake, metrics};
 
+  log_line(intake.summary());
   if (config.api_key.empty() && !is_loopback(config.ip))
     log_line("warning: whoever can reach ", config.ip, " can make, watch and delete videos. Set --api-key");
   log_line("note: the weights load during the first job, since its size decides how many of them fit in memory");

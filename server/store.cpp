@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <array>
 #include <charconv>
 #include <chrono>
 #include <filesystem>
@@ -35,7 +36,9 @@ constexpr const char* kSchema = R"(CREATE TABLE videos (
   error_message TEXT NOT NULL,
   frames INTEGER NOT NULL
 ) STRICT)";
-constexpr std::string_view kJobColumns = "id, model, created_at, settings, loras, uploads, frames";
+// They have defaults, so a server that doesn't know them can still use the table, and the version stays.
+constexpr std::array kAddedColumns{"summary", "size"};
+constexpr std::string_view kJobColumns = "id, model, created_at, settings, loras, uploads, frames, summary, size";
 constexpr std::string_view kStateColumns = "status, completed_at, starts, notes, error_code, error_message";
 
 constexpr std::string_view kIdPrefix = "video_";
@@ -76,20 +79,22 @@ Database::Row state_of(const Video& video) {
 
 Video video_of(const Database::Row& row) {
   const auto text = [&row](size_t column) { return std::get<std::string>(row[column]); };
-  const auto* completed_at = std::get_if<int64_t>(&row[8]);
+  const auto* completed_at = std::get_if<int64_t>(&row[10]);
   return {.id = text(0),
-          .status = text(7),
+          .status = text(9),
           .model = text(1),
           .created_at = std::get<int64_t>(row[2]),
           .completed_at = completed_at != nullptr ? std::optional(*completed_at) : std::nullopt,
-          .starts = std::get<int64_t>(row[9]),
+          .starts = std::get<int64_t>(row[11]),
           .settings = ordered_json::parse(text(3)),
           .loras = ordered_json::parse(text(4)),
           .frames = std::get<int64_t>(row[6]),
           .uploads = ordered_json::parse(text(5)).get<std::vector<std::string>>(),
-          .notes = ordered_json::parse(text(10)).get<std::vector<std::string>>(),
-          .error_code = text(11),
-          .error_message = text(12)};
+          .notes = ordered_json::parse(text(12)).get<std::vector<std::string>>(),
+          .error_code = text(13),
+          .error_message = text(14),
+          .summary = text(7),
+          .size = text(8)};
 }
 
 }  // namespace
@@ -135,6 +140,10 @@ void Store::open_schema() {
                                   concat("PRAGMA user_version = ", kSchemaVersion), "COMMIT"})
       database.run(statement);
   }
+  for (const char* column : kAddedColumns) {
+    if (database.number("SELECT count(*) FROM pragma_table_info('videos') WHERE name = ?", {column}) == 0)
+      database.run(concat("ALTER TABLE videos ADD COLUMN ", column, " TEXT NOT NULL DEFAULT ''"));
+  }
   make_folder(folder_of(""));
   sync_path(folder_);
 }
@@ -156,12 +165,19 @@ std::string Store::new_id() {
 }
 
 void Store::insert(const Video& video) {
-  Database::Row row{
-      video.id,    video.model, video.created_at, text_of(video.settings), text_of(video.loras), text_of(video.uploads),
-      video.frames};
+  Database::Row row{video.id,
+                    video.model,
+                    video.created_at,
+                    text_of(video.settings),
+                    text_of(video.loras),
+                    text_of(video.uploads),
+                    video.frames,
+                    video.summary,
+                    video.size};
   std::ranges::copy(state_of(video), std::back_inserter(row));
   database_->run(
-      concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns, ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)"), row);
+      concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns, ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
+      row);
 }
 
 void Store::update(const Video& video) {

@@ -61,6 +61,7 @@ std::string model_id(const std::string& model) {
 ordered_json object_of(const Video& video, std::optional<int64_t> lifetime) {
   const ordered_json& settings = video.settings;
   const double seconds = static_cast<double>(video.frames) / settings.at("fps").get<double>();
+  const std::string sampled_size = settings.at("width").dump() + "x" + settings.at("height").dump();
   ordered_json object{{"id", video.id},
                       {"object", "video"},
                       {"model", model_id(video.model)},
@@ -70,10 +71,11 @@ ordered_json object_of(const Video& video, std::optional<int64_t> lifetime) {
                       {"completed_at", nullptr},
                       {"expires_at", nullptr},
                       {"prompt", settings.at("prompt")},
-                      {"size", settings.at("width").dump() + "x" + settings.at("height").dump()},
+                      {"size", video.size.empty() ? sampled_size : video.size},
                       {"seconds", concat(std::round(seconds * 100) / 100)},
                       {"remixed_from_video_id", nullptr},
                       {"error", nullptr},
+                      {"summary", video.summary},
                       {"settings", settings},
                       {"loras", video.loras},
                       {"notes", video.notes}};

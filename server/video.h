@@ -35,6 +35,9 @@ struct Video {
   std::vector<std::string> notes;
   std::string error_code;
   std::string error_message;
+  // These two are empty for a job that an earlier version stored.
+  std::string summary;
+  std::string size;  // of the video, which a VAE may make larger than the settings say
   int progress = 0;  // in per cent, and not stored
 };
 

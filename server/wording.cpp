@@ -19,6 +19,9 @@ constexpr auto kFieldsByFlag = std::to_array<std::pair<std::string_view, std::st
     {"--video-frames", "frames"},
     {"--prompt-at", "prompt_changes"},
     {"--lora", "loras"},
+    {"--high-noise-lora", "experts high_noise in loras"},
+    {"--low-noise-lora", "experts low_noise in loras"},
+    {"--stage-two-lora", "stage 2 in loras"},
     {"--lora-at", "from_frame in loras"},
 });
 

@@ -92,7 +92,10 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
             video.notes.push_back(note);
           },
       .stop = cancel,
-      .on_preview = [&queue](const Frame& frame) { queue.show_preview(thumbnail_of(frame)); }};
+      .on_preview = [&queue](const Frame& frame) { queue.show_preview(thumbnail_of(frame)); },
+      // The stored line also has the guesses that filled in the job's settings.
+      .on_summary =
+          [&video](const std::string& line) { log_line(video.id, " ", video.summary.empty() ? line : video.summary); }};
   const ordered_json job{
       {"settings", video.settings}, {"loras", video.loras}, {"uploads", video.uploads}, {"folder", folder}};
   Report report = run_together(text_of(job), observer);

@@ -79,6 +79,8 @@ struct Observer {
   /// A rough picture of the video so far, at most 384 pixels a side. It comes after a chunk, or else after some of the
   /// steps if there is memory to spare, and never changes the result.
   std::function<void(const Frame&)> on_preview;
+  /// Gets Report::summary once the job has been checked, before any long work.
+  std::function<void(const std::string&)> on_summary;
 };
 
 /// What a job needs, worked out from the checkpoint's headers.
@@ -136,6 +138,9 @@ struct Report {
   Cache cache;
   /// One line that says what the model was taken for, and the main settings.
   std::string summary;
+  /// Of the video. A VAE that doubles the size makes them twice those in `settings`.
+  int64_t width = 0;
+  int64_t height = 0;
 };
 
 struct Launch;
@@ -172,7 +177,7 @@ class Pipeline {
   void remove_adapter(const Adapter& adapter);
   /// Makes these, in this order, the only adapters in use: so one call binds, stacks, changes strengths or swaps, and
   /// `bind({})` restores the model's exact bits. If it fails, the pipeline is as it was. Called from an observer, it
-  /// takes effect at the next step.
+  /// takes effect at the next step. Of two LoRAs that are named for Wan 2.2's two experts, each goes to its own.
   void bind(std::vector<Binding> bindings);
   std::vector<Binding> bindings() const;
   /// The names of the checkpoint's tensors that an adapter can change.

@@ -31,7 +31,8 @@ struct Request {
   std::optional<int64_t> high_noise_steps;
   /// The high-noise expert runs while the noise level is at least this, from 0 to 1.
   std::optional<double> moe_boundary;
-  /// With two experts, the low-noise one's. At 1 or less there is no guidance.
+  /// With two experts it sets both, unless `high_noise_cfg_scale` is set. At 1 or less there is no guidance, and LTX's
+  /// other kinds are then off unless they are set.
   std::optional<double> cfg_scale;
   std::optional<double> high_noise_cfg_scale;
   std::optional<double> flow_shift;

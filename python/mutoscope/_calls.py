@@ -73,7 +73,10 @@ class Call:
             if self.on_progress:
                 self.pause_for(partial(self.on_progress, Progress(stage, done, total)))
 
-        return _native.observer(self.stop, self.events.put, report)
+        def log(summary: str) -> None:
+            self.pause_for(partial(logging.getLogger("mutoscope").info, summary))
+
+        return _native.observer(self.stop, self.events.put, report, log)
 
     def pause_for(self, event: Callable[[], object] | Floats) -> None:
         """Waits until the caller has run a callback, or wants the next frame."""

@@ -42,7 +42,10 @@ class Observer:
     pass
 
 def observer(
-    stop: Stop, on_note: Callable[[str], None], on_progress: Callable[[str, float, int], None]
+    stop: Stop,
+    on_note: Callable[[str], None],
+    on_progress: Callable[[str, float, int], None],
+    on_summary: Callable[[str], None],
 ) -> Observer: ...
 
 class Summary:
@@ -54,6 +57,8 @@ class Summary:
     def width(self) -> int: ...
     @property
     def fps(self) -> float: ...
+    @property
+    def line(self) -> str: ...
 
 class Pipeline:
     def __init__(self, options: Options, observer: Observer) -> None: ...

@@ -26,11 +26,15 @@ class Sound:
 
 @dataclass(frozen=True, eq=False)
 class Video:
-    """`frames` is [frames, height, width, 3] in 0..1. `sound` is None unless the model makes it."""
+    """`frames` is [frames, height, width, 3] in 0..1. `sound` is None unless the model makes it.
+
+    `summary` says what the model was taken for, and the main settings.
+    """
 
     frames: Floats = field(repr=False)
     fps: float
     sound: Sound | None
+    summary: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +105,7 @@ class Pipeline:
                 frames.__setitem__,
                 lambda samples, rate: sounds.append(Sound(samples.copy(), rate)),
             )
-            return Video(frames, plan.fps, sounds[0] if sounds else None)
+            return Video(frames, plan.fps, sounds[0] if sounds else None, plan.line)
 
         return Run(work, self._gate, "video", on_note, on_progress).result()
 

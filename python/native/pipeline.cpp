@@ -43,6 +43,8 @@ bool read(nb::handle value, std::string& field) {
   return true;
 }
 
+bool read(nb::handle value, std::optional<std::string>& field) { return read(value, field.emplace()); }
+
 bool read(nb::handle value, std::vector<PromptChange>& field) {
   std::vector<std::pair<int64_t, Text>> changes;
   if (!nb::try_cast(value, changes)) return false;
@@ -66,17 +68,20 @@ struct Summary {
   int64_t height;
   int64_t width;
   double fps;
+  std::string line;
 };
 
 Summary summary_of(const Report& report) {
-  return {report.frames, *report.settings.height, *report.settings.width, *report.settings.fps};
+  return {report.frames, report.height, report.width, *report.settings.fps, report.summary};
 }
 
 Observer observer_of(const std::stop_source& stop, std::function<void(Text)> on_note,
-                     std::function<void(std::string, double, int64_t)> on_progress) {
+                     std::function<void(std::string, double, int64_t)> on_progress,
+                     std::function<void(Text)> on_summary) {
   return {.on_progress = [tell = std::move(on_progress)](const Progress& now) { tell(now.stage, now.done, now.total); },
           .on_note = [tell = std::move(on_note)](const std::string& note) { tell({note}); },
-          .stop = stop.get_token()};
+          .stop = stop.get_token(),
+          .on_summary = [tell = std::move(on_summary)](const std::string& line) { tell({line}); }};
 }
 
 Floats view_of(std::span<const float> values, std::initializer_list<size_t> shape) {
@@ -132,12 +137,13 @@ void define_pipeline(nb::module_& module) {
   define_fields<Options>(module, "Options");
   define_fields<Request>(module, "Request");
   nb::class_<Observer>(module, "Observer");  // NOLINT(bugprone-unused-raii)
-  module.def("observer", &observer_of, "stop"_a, "on_note"_a, "on_progress"_a);
+  module.def("observer", &observer_of, "stop"_a, "on_note"_a, "on_progress"_a, "on_summary"_a);
   nb::class_<Summary>(module, "Summary")
       .def_ro("frames", &Summary::frames)
       .def_ro("height", &Summary::height)
       .def_ro("width", &Summary::width)
-      .def_ro("fps", &Summary::fps);
+      .def_ro("fps", &Summary::fps)
+      .def_ro("line", &Summary::line);
 
   nb::class_<Pipeline>(module, "Pipeline")
       .def(nb::init<const Options&, const Observer&>(), "options"_a, "observer"_a, WithoutGil())

@@ -8,6 +8,8 @@
  * @property {"queued" | "in_progress" | "completed" | "failed"} status
  * @property {number} progress from 0 to 100
  * @property {{message: string} | null} error
+ * @property {string} size
+ * @property {string} summary
  * @property {Settings} settings
  * @property {Lora[]} loras
  * @property {string[]} notes
@@ -132,6 +134,7 @@ class Form {
   /** @type {Map<string, File>} the start images of the videos that were made here, which the server doesn't hand back */
   pictures = new Map();
   picture = find("#picture", HTMLInputElement);
+  noNegative = find("#no-negative", HTMLInputElement);
   others = find("#others", HTMLTextAreaElement);
   button = find("#generate", HTMLButtonElement);
 
@@ -158,6 +161,8 @@ class Form {
       this.picture.focus();
     });
     this.others.addEventListener("input", () => this.markOthers());
+    this.field("negative_prompt").addEventListener("input", () => (this.noNegative.checked = false));
+    this.noNegative.addEventListener("change", () => (this.field("negative_prompt").value = ""));
     // A reload may have kept what the fields held.
     this.showPicture();
     this.markOthers();
@@ -172,7 +177,9 @@ class Form {
     const [models, loras] = await Promise.all([call("models"), call("loras")]);
     const { id, defaults } = models.data[0];
     setText("#model", id);
-    for (const name of ["width", "height", "frames", "steps"]) this.field(name).placeholder = defaults[name] ?? "";
+    for (const name of ["negative_prompt", "width", "height", "frames", "steps"]) {
+      this.field(name).placeholder = defaults[name] ?? "";
+    }
     this.setAdapters(loras.data.map((/** @type {Lora} */ { name }) => new AdapterRow(name)));
   }
 
@@ -218,6 +225,7 @@ class Form {
     for (const name of FIELDS) {
       if (this.field(name).value !== "") settings[name] = this.field(name).value;
     }
+    if (this.noNegative.checked) settings.negative_prompt = "";
     settings.seed ??= crypto.getRandomValues(new Uint32Array(1))[0];
     const ticked = this.adapters.filter((row) => row.box.checked).map(({ name, strength }) => ({ name, strength }));
     settings.loras = [settings.loras ?? [], ticked].flat();
@@ -239,6 +247,9 @@ class Form {
   /** @param {Video} video */
   reuse(video) {
     for (const name of FIELDS) this.field(name).value = String(video.settings[name] ?? "");
+    // A video with no guidance has no negative prompt either, though nobody turned it off.
+    const scales = ["cfg_scale", "high_noise_cfg_scale", "audio_cfg_scale"].map((name) => Number(video.settings[name]));
+    this.noNegative.checked = video.settings.negative_prompt === "" && scales.some((scale) => scale > 1);
     const others = Object.entries(video.settings).filter(([name]) => !FIELDS.includes(name));
     if (!this.showAdapters(video.loras)) others.push(["loras", video.loras]);
     this.others.value = others.length > 0 ? JSON.stringify(Object.fromEntries(others), null, 1) : "";
@@ -278,8 +289,8 @@ function isUnfinished(video) {
 }
 
 /** @param {Video} video */
-function factsOf({ settings, loras }) {
-  const facts = [`${settings.width}×${settings.height}`, `${settings.frames} frames`, `seed ${settings.seed}`];
+function factsOf({ size, settings, loras }) {
+  const facts = [size.replace("x", "×"), `${settings.frames} frames`, `seed ${settings.seed}`];
   return [facts.join(" · "), ...loras.map(({ name, strength }) => `${name} at ${strength}`)].join("\n");
 }
 
@@ -323,6 +334,7 @@ class Card {
     this.video = video;
     this.element.className = `card ${video.status}`;
     setText(".facts", factsOf(video), this.element);
+    setText(".summary", video.summary, this.element);
     setText(".state", stateOf(video), this.element);
     setText(".notes", video.notes.join("\n"), this.element);
     setText(".delete", isUnfinished(video) ? "Cancel" : "Delete", this.element);

@@ -9,6 +9,8 @@
 #include "pipelines/demo.h"
 #include "pipelines/magi/parts.h"
 #include "pipelines/parts/given.h"
+#include "pipelines/parts/ltx_versions.h"
+#include "pipelines/parts/markers.h"
 #include "pipelines/parts/published.h"
 #include "text/tokenizer.h"
 
@@ -99,6 +101,8 @@ ModelFolder::ModelFolder(const Options& options)
   }
 }
 
+bool ModelFolder::is_ltx() const { return family_ == kLtx; }
+
 bool ModelFolder::has(std::string_view name) const {
   const Part found = part_named(name);
   return found.config || found.folder.has("config.json");
@@ -111,7 +115,7 @@ Json ModelFolder::config(std::string_view name) const {
 
 Checkpoint ModelFolder::checkpoint(std::string_view name) const {
   const Part found = needed_part(name);
-  return found.checkpoint ? *found.checkpoint : open_checkpoint(found.folder);
+  return found.checkpoint ? *found.checkpoint : parts::without_markers(open_checkpoint(found.folder));
 }
 
 Json ModelFolder::scheduler() const {
@@ -215,8 +219,11 @@ void ModelFolder::assemble(const Options& options) {
   choose_tokenizer(options, given);
   // The makers' own section is for a class that diffusers doesn't have.
   const std::optional<Statement> scheduler = given.config_of("scheduler");
-  if (scheduler && scheduler->config.value("_class_name", Config()) != "RectifiedFlowScheduler")
+  if (scheduler && scheduler->config.value("_class_name", Config()) != "RectifiedFlowScheduler") {
     scheduler_ = json_of(scheduler->config, scheduler->source);
+    has_given_scheduler_ = true;
+    scheduler_guess_.clear();
+  }
 }
 
 void ModelFolder::choose_base(const Options& options, const Given& given) {
@@ -262,13 +269,7 @@ void ModelFolder::install_transformers(const Given& given) {
   if (main != nullptr) install(name, *main, given);
   if (high_noise != nullptr) install("transformer", *high_noise, given);
 
-  if (family_ == kLtx) {
-    const std::optional<bool> distilled = parts::is_named_distilled(main->weights.name);
-    // Only the dev model's scheduler shifts by size.
-    if (is_loose_ || (distilled && *distilled == scheduler()["use_dynamic_shifting"].boolean_or(false)))
-      scheduler_ = json_of(parts::ltx_scheduler(distilled.value_or(false)), main->weights.name);
-    return;
-  }
+  if (family_ == kLtx) return choose_ltx_scheduler(main->weights);
   const Json transformer = config(main != nullptr ? name : "transformer");
   const Config published = parts::wan_index(transformer);
   Config index = is_loose_ ? Config{{"_class_name", "WanPipeline"}}
@@ -279,7 +280,18 @@ void ModelFolder::install_transformers(const Given& given) {
     if (resized || index["boundary_ratio"].is_null()) index["boundary_ratio"] = published.at("boundary_ratio");
   }
   index_ = json_of(index, is_loose_ ? folder_.path() : (folder_ / kIndex).path());
-  if (is_loose_) scheduler_ = json_of(parts::wan_scheduler(transformer), folder_.path());
+  if (is_loose_) scheduler_ = json_of(parts::wan_scheduler(), folder_.path());
+}
+
+void ModelFolder::choose_ltx_scheduler(const Checkpoint& transformer) {
+  const std::optional<Clue<bool>> clue = parts::is_distilled_ltx(transformer);
+  // Only the dev model's scheduler shifts by size.
+  const bool was_distilled = !is_loose_ && !scheduler()["use_dynamic_shifting"].boolean_or(false);
+  const bool distilled = clue ? clue->value : was_distilled;
+  if (is_loose_ || distilled != was_distilled) scheduler_ = json_of(parts::ltx_scheduler(distilled), transformer.name);
+  if (clue && !clue->is_guess) return;
+  scheduler_guess_ = concat(distilled ? "distilled" : "dev", " is a guess",
+                            clue ? " from a file's name" : ", since the file's name has neither dev nor distilled");
 }
 
 // diffusers has as one network what the makers' files have as two, which may come from different files.
@@ -310,6 +322,7 @@ void ModelFolder::install_connectors(const Given& given) {
 
 void ModelFolder::check_families(const Given& given) const {
   for (const auto& [name, component] : given.components) {
+    if (component.kind->family == kLtx) parts::refuse_later_ltx(component.weights);
     if (component.kind == &parts::t5() && family_ != kLtx) {
       check_kind_of_t5(component, family_ == kWan);
     } else if (component.kind->family != family_) {

@@ -47,6 +47,7 @@ class ModelFolder final : public NetworkSource {
   // For a model in loose files, it only has the name of the first.
   const Folder& folder() const { return folder_; }
   bool is_magi() const { return !index_; }
+  bool is_ltx() const;
   const Json& index() const { return index_; }
   // The transformer's, if it is apart from the rest.
   const std::string& config_file() const { return config_file_; }
@@ -55,9 +56,15 @@ class ModelFolder final : public NetworkSource {
 
   Folder part(std::string_view name) const { return part_named(name).folder; }
   bool has(std::string_view name) const;
+  // Whether its weights come from elsewhere than its subfolder of a diffusers model.
+  bool is_replaced(std::string_view name) const { return part_named(name).checkpoint.has_value(); }
   Json config(std::string_view name) const override;
   Checkpoint checkpoint(std::string_view name) const override;
   Json scheduler() const;
+  // Whether a diffusers folder or --config gives the scheduler.
+  bool states_scheduler() const { return !is_loose_ || has_given_scheduler_; }
+  // Says so if LTX's dev or distilled scheduler was chosen by a guess, and is empty otherwise.
+  const std::string& scheduler_guess() const { return scheduler_guess_; }
   bool has_tokenizer() const;
   Tokenizer read_tokenizer() const;
   // The paths of its parts' files.
@@ -76,6 +83,7 @@ class ModelFolder final : public NetworkSource {
   void choose_base(const Options& options, const parts::Given& given);
   void install(const std::string& name, const parts::Component& component, const parts::Given& given);
   void install_transformers(const parts::Given& given);
+  void choose_ltx_scheduler(const Checkpoint& transformer);
   void install_connectors(const parts::Given& given);
   void check_families(const parts::Given& given) const;
   void check_vae(const parts::Component& vae) const;
@@ -86,9 +94,11 @@ class ModelFolder final : public NetworkSource {
   Parts parts_;
   std::string family_;
   std::optional<Json> scheduler_;
+  std::string scheduler_guess_;
   std::optional<std::variant<File, Checkpoint>> tokenizer_;  // in place of that part's folder
   std::string config_file_;
   bool is_loose_ = false;  // with no diffusers folder behind it
+  bool has_given_scheduler_ = false;
   bool foreign_config_ = false;
   bool mixed_ = false;
 };

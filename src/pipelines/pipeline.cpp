@@ -11,6 +11,7 @@
 #include "pipelines/checks.h"
 #include "pipelines/chunk_run.h"
 #include "pipelines/downloads.h"
+#include "pipelines/identity.h"
 #include "pipelines/launch.h"
 #include "pipelines/pictures.h"
 #include "pipelines/preview.h"
@@ -31,7 +32,7 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
 
 std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
 
-std::string summary_of(const Plan& plan) {
+std::string needs_of(const Plan& plan) {
   std::string text = concat("the plan needs ", bytes(plan.peak_bytes), " of ", bytes(plan.available_bytes), ":");
   for (const Plan::Network& network : plan.networks) {
     if (network.peak_bytes > 0)
@@ -74,7 +75,7 @@ class Pipeline::Implementation {
     const Plan plan =
         seat_.plan_all([&](const Ranks& rank) { return plan_for(rank, job.get(), decoding_for(*job, rank).get()); });
     pass_on_notes(observer);
-    return report_of(job->settings(), plan, decoding_for(*job, {}).get());
+    return report_of(*job, plan, decoding_for(*job, {}).get());
   }
 
   void check(const Request& request, const Observer& observer) {
@@ -114,6 +115,8 @@ class Pipeline::Implementation {
     output.record = record.empty() ? record_of(options_, report, {}) : record;
     check_memory(report.plan, "");
     check_feasible(report.plan, output, {path}, observer);
+    report.summary = summary_of(identify_decoding(model_), report, nullptr);
+    if (observer.on_summary) observer.on_summary(report.summary);
     if (latents.audio && saved_fps.value_or(fps) != fps) {
       notes_to(observer)(concat("the sound was made for ", *saved_fps, " frames a second, so it will be out of step"));
     }
@@ -125,13 +128,22 @@ class Pipeline::Implementation {
     const std::string path = downloaded(name, "adapter", observer);
     if (options.name.empty()) options.name = hub::name_of_cached(path);
     const int64_t memory = std::min(options_.max_memory.value_or(INT64_MAX), available_memory());
-    return bindings_.add(path, options, memory / 16, notes_to(observer));
+    Adapter adapter = bindings_.add(path, options, memory / 16, notes_to(observer));
+    labels_.add(adapter, path);
+    return adapter;
+  }
+
+  void remove_adapter(const Adapter& adapter) {
+    bindings_.remove(adapter);
+    labels_.remove(adapter);
+    apply_bindings();
   }
 
   Bindings& bindings() { return bindings_; }
 
   void bind(std::vector<Binding> bindings) {
     std::vector<Binding> previous = bindings_.current();
+    if (recipe_->experts().size() == 2) labels_.aim_pairs(bindings);
     bindings_.choose(std::move(bindings));
     try {
       apply_bindings();
@@ -154,7 +166,7 @@ class Pipeline::Implementation {
 
   // Plans, and makes the checks that need the plan.
   Prepared prepare(const Job& job, Decoding* decoding, const std::string& path, const Observer& observer) {
-    Report report = report_of(job.settings(), plan_for(ranks_, &job, decoding), decoding);
+    Report report = report_of(job, plan_for(ranks_, &job, decoding), decoding);
     const double fps = *report.settings.fps;
     OutputDescription output{path, job.placeholders(),
                              decoding != nullptr ? decoding->format(fps) : VideoFormat{.fps = fps},
@@ -169,7 +181,8 @@ class Pipeline::Implementation {
     const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
     Prepared prepared = prepare(job, decoding.get(), path, observer);
     auto& [report, output] = prepared;
-    if (options_.max_memory) notes_to(observer)(summary_of(report.plan));
+    if (observer.on_summary) observer.on_summary(report.summary);
+    if (options_.max_memory) notes_to(observer)(needs_of(report.plan));
 
     const Stopwatch text_time;
     if (!keeps_weights_) networks_.release();
@@ -196,7 +209,10 @@ class Pipeline::Implementation {
 
   std::unique_ptr<Job> read_job(Request request, bool only_to_plan, const Observer& observer) {
     request.upsampler = downloaded(request.upsampler, "upsampler", observer);
+    const std::vector<LabelledLora> loras = labels_.of(bindings_.current());
+    identity_ = identify_job(model_, loras, request, notes_to(observer));
     std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, notes_to(observer));
+    check_loras(model_, loras, job->settings(), identity_, notes_to(observer));
     // A pipeline that is kept may hold such a binding for its other jobs.
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
       notes_to(observer)("there is no --upsampler and so no second stage; the adapters for that stage are not used");
@@ -244,13 +260,24 @@ class Pipeline::Implementation {
   }
 
   Report report_of(const Request& settings, const Plan& plan, const Decoding* decoding) const {
+    const VideoFormat video = decoding != nullptr
+                                  ? decoding->format(1)
+                                  : VideoFormat{settings.width.value_or(0), settings.height.value_or(0)};
     return {.settings = settings,
             .backend = ops_.backend().name(),
             .device = ops_.backend().device(),
             .type = ops_.type_name(),
             .plan = plan,
             .peak_bytes = peak_resident_bytes(),
-            .frames = decoding == nullptr ? 0 : decoding->format(1).frames};
+            .frames = video.frames,
+            .width = video.width,
+            .height = video.height};
+  }
+
+  Report report_of(const Job& job, const Plan& plan, const Decoding* decoding) const {
+    Report report = report_of(job.settings(), plan, decoding);
+    report.summary = summary_of(identity_, report, &job);
+    return report;
   }
 
   void check_memory(const Plan& plan, const std::string& ways_to_shrink) const {
@@ -372,6 +399,8 @@ class Pipeline::Implementation {
   const Ranks& ranks_ = seat_.ranks();
   Networks networks_{model_, ops_, ranks_};
   Bindings bindings_{model_, *recipe_, networks_, options_.adapter_mode};
+  LoraLabels labels_;
+  Identity identity_;  // of the current job
   bool running_ = false;
   bool keeps_weights_ = false;  // during the current job
   int64_t spare_bytes_ = 0;     // while it denoises
@@ -404,10 +433,7 @@ Adapter Pipeline::add_adapter(const std::string& path, const AdapterOptions& opt
   return implementation_->add_adapter(path, options, observer);
 }
 
-void Pipeline::remove_adapter(const Adapter& adapter) {
-  implementation_->bindings().remove(adapter);
-  implementation_->apply_bindings();
-}
+void Pipeline::remove_adapter(const Adapter& adapter) { implementation_->remove_adapter(adapter); }
 
 void Pipeline::bind(std::vector<Binding> bindings) { implementation_->bind(std::move(bindings)); }
 

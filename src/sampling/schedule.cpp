@@ -1,5 +1,6 @@
 #include "sampling/schedule.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/text.h"
@@ -72,8 +73,8 @@ SchedulerConfig SchedulerConfig::read(const Json& config) {
 }
 
 double SchedulerConfig::Growth::shift_at(int64_t count) const {
-  const double value =
-      std::lerp(values[0], values[1], (static_cast<double>(count) - tokens[0]) / (tokens[1] - tokens[0]));
+  const double counted = std::min(static_cast<double>(count), tokens[1]);
+  const double value = std::lerp(values[0], values[1], (counted - tokens[0]) / (tokens[1] - tokens[0]));
   return exponential ? std::exp(value) : value;
 }
 
@@ -99,6 +100,15 @@ Schedule Schedule::spaced(const SchedulerConfig& config, int64_t steps) {
                                                        : linspace_at(1, 1 / scale, steps, i);
     sigmas[i] = shifted(even, config.shift);
   }
+  return through(config, std::move(sigmas));
+}
+
+Schedule Schedule::simple(const SchedulerConfig& config, int64_t steps) {
+  constexpr double kLevels = 1000;
+  const double stride = kLevels / static_cast<double>(steps);
+  std::vector<double> sigmas(steps);
+  for (int64_t i = 0; i < steps; ++i)
+    sigmas[i] = shifted(1 - std::floor(static_cast<double>(i) * stride) / kLevels, config.shift);
   return through(config, std::move(sigmas));
 }
 

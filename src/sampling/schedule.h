@@ -19,7 +19,7 @@ Method method_named(std::string_view name);
 // What a diffusers scheduler_config.json says. Options that would change the result and are not implemented are
 // refused.
 struct SchedulerConfig {
-  // A shift that grows with the number of tokens, along a line through two points.
+  // A shift that grows with the number of tokens, along a line through two points, and stops at the second.
   struct Growth {
     double shift_at(int64_t count) const;
 
@@ -44,6 +44,8 @@ struct SchedulerConfig {
 struct Schedule {
   // The grid of diffusers' scheduler for the method.
   static Schedule spaced(const SchedulerConfig& config, int64_t steps);
+  // ComfyUI's `simple` grid: even steps down from 1, in thousandths, shifted.
+  static Schedule simple(const SchedulerConfig& config, int64_t steps);
   // LTX's grid: even steps from 1, shifted, and stretched to end at `last_sigma`.
   static Schedule stretched(const SchedulerConfig& config, int64_t steps);
   // These levels as they are, then 0.

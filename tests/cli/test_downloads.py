@@ -256,7 +256,7 @@ def test_a_named_file_comes_whole_only_if_a_part_in_it_runs(hub):
 def test_a_part_flag_takes_its_part_of_a_diffusers_model(hub, is_local):
     hub.put_folder("acme/ltx", LTX / "distilled")
     wan, ltx = (WAN / "t2v", LTX / "distilled") if is_local else ("acme/wan", "acme/ltx")
-    job = ["generate", *FOX]
+    job = ["generate", *FOX, "--flow-shift", 5]
     assert_same(made(*job, *comfy_wan(WAN / "t2v")[:2], "--vae", wan, "--t5xxl", wan), made(*job, "-m", WAN / "t2v"))
     flags = [*kijai_ltx(LTX / "distilled")[:4], "--audio-vae", ltx, "--llm", ltx, "--embeddings-connectors", ltx]
     assert_same(made(*LTX_JOB, *flags), made(*LTX_JOB, "-m", LTX / "distilled"))

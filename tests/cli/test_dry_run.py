@@ -43,7 +43,7 @@ def test_a_full_size_model_is_planned_from_its_headers(a14b):
     result = report("generate", "-m", a14b, "--dry-run", "--type", "bf16")
     wanted = {"width": 1280, "height": 720, "frames": 81, "cfg_scale": 3, "high_noise_cfg_scale": 4}
     assert result["settings"].items() >= wanted.items()
-    assert result["settings"]["steps"] + result["settings"]["high_noise_steps"] == 40
+    assert (result["settings"]["steps"], result["settings"]["moe_boundary"]) == (40, 0.875)
     experts = [result["plan"]["networks"][name] for name in ("transformer", "transformer_2")]
     assert experts[0]["weight_bytes"] == pytest.approx(28.6e9, rel=0.02)
     assert sum(expert["flops"] for expert in experts) == pytest.approx(80 * 6523e12, rel=0.01)

@@ -124,10 +124,12 @@ def test_each_model_has_its_own_defaults():
     assert "20 is adjusted to 17" in notes
 
 
-def test_other_levels_for_the_distilled_model_get_a_note_and_a_large_video_keeps_its_whole_shift():
+def test_other_levels_for_the_distilled_model_get_a_note_and_the_shift_stops_growing_at_4096_tokens():
     assert "trained for its own 8" in run("generate", "-m", LTX / "distilled", "--dry-run", "--steps", 4).stderr
     settings = report("generate", "-m", LTX / "dev", "--dry-run", "-W", 1920, "-H", 1088)["settings"]
-    assert np.log(settings["flow_shift"]) == pytest.approx(0.95 + 1.1 * (32640 - 1024) / 3072)
+    assert np.log(settings["flow_shift"]) == pytest.approx(2.05)
+    settings = report("generate", "-m", LTX / "dev", "--dry-run", "-W", 512, "-H", 256)["settings"]
+    assert np.log(settings["flow_shift"]) == pytest.approx(0.95 + 1.1 * (2048 - 1024) / 3072)
 
 
 def test_a_prompt_is_stripped_as_python_strips_it():

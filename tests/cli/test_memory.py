@@ -65,7 +65,7 @@ def test_wans_blocks_stream_with_their_adapters(tmp_path, mode):
 
 
 def test_ltxs_blocks_stream_through_both_stages(tmp_path):
-    model = deepened(LTX / "dev", tmp_path / "deep", "transformer_blocks", 70, {})
+    model = deepened(LTX / "distilled", tmp_path / "deep", "transformer_blocks", 70, {})
     command = ["generate", "-m", model, "-p", "rain", "-W", 64, "-H", 64, "--video-frames", 1, "--steps", 1]
     command += ["--upsampler", LTX.parent / "ltx2_options/upsampler", "--no-decode", "--type", "f32"]
     peak = report(*command, "-o", "roomy.safetensors")["plan"]["peak_bytes"]

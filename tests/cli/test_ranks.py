@@ -118,6 +118,7 @@ def test_in_bf16_two_ranks_are_as_near_to_f32_as_one(command):
 
 def test_a_team_may_have_no_pass_in_a_second_stage():
     command = [*TINY_LTX, *F32, "--upsampler", LTX.parent / "ltx2_options/upsampler", "--no-decode"]
+    command += ["--stage-two-lora", LTX / "sparse.safetensors"]
     assert_same(made(*command, "--guidance-ranks", 2, ranks=2), made(*command))
 
 

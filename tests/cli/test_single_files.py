@@ -55,7 +55,7 @@ def test_wan_from_comfy_files_with_no_model(name):
     assert_same(made(*SHIFTED, *comfy_wan(WAN / name)), made(*SHIFTED, "-m", WAN / name))
 
 
-@pytest.mark.parametrize(("name", "fps", "shift"), [("t2v", 16, 3), ("ti2v", 24, 5)])
+@pytest.mark.parametrize(("name", "fps", "shift"), [("t2v", 16, 5), ("ti2v", 24, 5), ("two_experts", 16, 12)])
 def test_the_defaults_follow_the_shapes(name, fps, shift):
     settings = report(*WAN_JOB, *comfy_wan(WAN / name), "--dry-run")["settings"]
     assert (settings["fps"], settings["flow_shift"], settings["t5xxl"]) == (fps, shift, "t5.safetensors")
@@ -105,7 +105,7 @@ def test_all_of_wan_in_one_file_with_an_adapter():
     tensors |= under("text_encoders.umt5xxl.transformer.", weights_of(T2V / "text_encoder"))
     save("all.safetensors", tensors, spiece=forms.spiece_model(T2V / "tokenizer"))
     config = write_json("tiny.json", {"transformer": {"num_heads": 4}, "vae": scale_of(T2V)})
-    job = [*WAN_JOB, "--lora", WAN.parent / "wan_lora/kohya.safetensors"]
+    job = [*SHIFTED, "--lora", WAN.parent / "wan_lora/kohya.safetensors"]
     assert_same(made(*job, "-m", "all.safetensors", "--config", config), made(*job, "-m", T2V))
 
 

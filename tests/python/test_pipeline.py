@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from interpreter import ENDLESS, GROW, PROMPT, QUICK
 from outputs import fake_ffmpeg
-from support import CIRCLE, LTX, ROOT, made, read_tensors
+from support import CIRCLE, LTX, ROOT, WAN, made, read_tensors
 
 import mutoscope
 from mutoscope import Binding, InputError, Pipeline
@@ -170,3 +170,15 @@ def test_a_failure_while_running_is_a_run_error(tmp_path, monkeypatch):
     monkeypatch.setenv("MUTOSCOPE_FFMPEG", fake_ffmpeg(tmp_path, "echo broken >&2; exit 1")["MUTOSCOPE_FFMPEG"])
     with pytest.raises(mutoscope.RunError, match="broken.*latents"):
         Pipeline().generate(PROMPT, output="clip.mp4", **QUICK)
+
+
+def test_a_video_has_the_models_negative_prompt_its_summary_and_the_vaes_size(caplog):
+    pipeline = Pipeline(WAN / "t2v", backend="cpu", vae=WAN.parent / "reports/doubling_vae.safetensors")
+    settings = {"width": 32, "height": 16, "frames": 1, "steps": 1}
+    with caplog.at_level("INFO", "mutoscope"):
+        video = pipeline.generate(PROMPT, **settings)
+    assert video.frames.shape == (1, 32, 64, 3)
+    assert video.summary.startswith("Wan 2.1 T2V, 1 step, cfg 5")
+    assert video.summary in caplog.messages
+    assert np.array_equal(pipeline.generate(PROMPT, negative_prompt=None, **settings).frames, video.frames)
+    assert not np.array_equal(pipeline.generate(PROMPT, negative_prompt="", **settings).frames, video.frames)

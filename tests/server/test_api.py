@@ -38,7 +38,7 @@ def test_the_official_client_creates_polls_downloads_and_deletes(serve):
     assert video.created_at <= video.completed_at
     assert video.expires_at is None
     assert video.notes[0].startswith("frames 16 is adjusted to 17")
-    assert set(video.to_dict()) - {"settings", "loras", "notes"} == set(openai.types.Video.model_fields)
+    assert set(video.to_dict()) - {"summary", "settings", "loras", "notes"} == set(openai.types.Video.model_fields)
 
     content = client.videos.download_content(video.id).read()
     assert content == generated("-p", prompt)
@@ -260,3 +260,25 @@ def test_metrics_are_in_prometheuss_text_format(serve):
     family = r'# HELP ([a-z_]+) .+\n# TYPE \1 (?:counter|gauge)\n(?:\1(?:\{[a-z]+="\w+"\})? [0-9.e+-]+\n)+'
     assert re.fullmatch(f"(?:{family})+", response.text)
     assert server.metrics()['mutoscope_stage_seconds_total{stage="denoise"}'] > 0
+
+
+def test_the_defaults_and_each_job_say_what_runs(serve):
+    server = serve("-m", WAN / "two_experts", "--vae", WAN.parent / "reports/doubling_vae.safetensors")
+    model = server.get("/v1/models").json()["data"][0]
+    assert model["defaults"]["steps"] == 40
+    assert model["summary"].startswith("Wan 2.2 T2V-A14B, 40 steps")
+    usual, none = (server.wait(server.submit(FOX | job)) for job in ({}, {"negative_prompt": ""}))
+    assert usual["settings"]["negative_prompt"] == model["defaults"]["negative_prompt"] != ""
+    assert none["settings"]["negative_prompt"] == ""
+    assert server.content(none["id"]) != server.content(usual["id"])
+    assert usual["summary"].startswith("Wan 2.2 T2V-A14B, 2 steps")
+    assert usual["summary"] in server.log()
+    assert (usual["size"], usual["settings"]["width"]) == ("64x64", 32)
+
+
+def test_the_dev_models_jobs_bring_their_distilled_lora(serve):
+    options = LTX.with_name("ltx2_options")
+    server = serve("-m", options / "other", "--upsampler", options / "upsampler", "--lora-model-dir", options)
+    job = {"prompt": "rain", "size": "64x64", "frames": 1, "steps": 1}
+    assert "stage 2 in loras" in error_in(server.post(job), 400)["message"]
+    assert server.wait(server.submit(job | {"loras": [{"name": "distilled", "stage": 2}]}))["status"] == "completed"

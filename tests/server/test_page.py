@@ -261,3 +261,18 @@ def test_another_sites_page_cannot_submit_a_job(page, server):
             until(lambda count=count: server.metrics().get('mutoscope_http_responses_total{code="403"}') == 4 * count)
     assert videos_of(server) == []
     page.open(server.url)
+
+
+def test_a_blank_negative_prompt_is_the_models_own_and_a_box_turns_it_off(page, serve):
+    server = serve("-m", WAN / "two_experts")
+    page.open(server.url)
+    assert page.find("#steps").get_property("placeholder") == "40"
+    own = page.find("#negative_prompt").get_property("placeholder")
+    first = page.generate(prompt="a boat", width=32, height=32, **QUICK)
+    assert server.video(first)["settings"]["negative_prompt"] == own != ""
+    assert page.text(".summary").startswith("Wan 2.2 T2V-A14B, 2 steps")
+    page.find("#no-negative").click()
+    assert server.video(page.generate())["settings"]["negative_prompt"] == ""
+    page.find("#no-negative").click()
+    page.find(".reuse").click()
+    assert page.find("#no-negative").is_selected()

@@ -94,7 +94,9 @@ def test_version_1_still_opens(serve, loras):
     assert server.content(done["id"]) == b"an old video"
     assert (done["prompt"], done["size"], done["notes"]) == ("水墨 fox", "32x32", ["a note"])
     assert failed["error"] == {"code": "generation_failed", "message": "a cause"}
-    assert server.content(interrupted["id"]) == generated(*TINY, *FOX_FLAGS, "--lora", "loras/first.safetensors:1/0.5")
+    # Its empty negative prompt meant none, and still does.
+    flags = [*TINY, *FOX_FLAGS, "--lora", "loras/first.safetensors:1/0.5"]
+    assert server.content(interrupted["id"]) == generated(*flags, "-n", "") != generated(*flags)
 
 
 def test_a_full_disk_refuses_jobs_and_loses_none(serve):

@@ -90,8 +90,10 @@ Request two_stages() {
 
 TEST(Pipeline, AStageTwoAdapterLeavesNothingBehindAndNothingIsLoadedTwice) {
   Pipeline pipeline({.model = test_path("cases/ltx2_options/other")});
-  const std::vector<float> plain = pixels(pipeline, two_stages());
   const Adapter adapter = pipeline.add_adapter(test_path("cases/ltx2_options/distilled.safetensors"));
+  const Binding idle{.adapter = adapter, .strengths = {0}, .stages = Stages::second};
+  pipeline.bind({idle});
+  const std::vector<float> plain = pixels(pipeline, two_stages());
   pipeline.bind({{.adapter = adapter, .stages = Stages::second}});
   const std::vector<float> adapted = pixels(pipeline, two_stages());
   EXPECT_NE(adapted, plain);
@@ -103,9 +105,9 @@ TEST(Pipeline, AStageTwoAdapterLeavesNothingBehindAndNothingIsLoadedTwice) {
   EXPECT_EQ(samples, 33 * 320);
   EXPECT_TRUE(pixels(pipeline, report.settings) == adapted);
   EXPECT_EQ(planned_flops(report), done_flops(report));
-  pipeline.bind({{.adapter = adapter, .stages = Stages::first}});
+  pipeline.bind({{.adapter = adapter, .stages = Stages::first}, idle});
   EXPECT_NE(pixels(pipeline, two_stages()), adapted);
-  pipeline.bind({});
+  pipeline.bind({idle});
   EXPECT_TRUE(pixels(pipeline, two_stages()) == plain);
 }
 

@@ -44,7 +44,7 @@ TEST(Previews, ComeInEveryFamilyAndChangeNoBit) {
   for (const auto& [options, request] : std::vector<std::pair<Options, Request>>{
            {{}, small},
            {{.model = test_path("cases/wan/two_experts"), .keep_loaded = false}, small},
-           {{.model = test_path("cases/ltx2_options/other")}, two_stages},
+           {{.model = test_path("cases/ltx2/distilled")}, two_stages},
            {{.model = "demo-causal"}, {.prompt = "a red circle", .frames = 21}},
            {magi, {.prompt = "a boat", .width = 32, .height = 32, .frames = 48, .steps = 4}}}) {
     SCOPED_TRACE(options.model);

@@ -26,6 +26,12 @@ TEST(Sampling, MatchesDiffusersSchedulers) {
   }
 }
 
+TEST(Sampling, TheSimpleLevelsAreEvenThousandthsShifted) {
+  EXPECT_EQ(Schedule::simple({.method = Method::euler, .shift = 5}, 4).sigmas,
+            (std::vector<float>{1, 0.9375, 5.0F / 6, 0.625, 0}));
+  EXPECT_EQ(Schedule::simple({.method = Method::euler}, 3).sigmas, (std::vector<float>{1, 0.667, 0.334, 0}));
+}
+
 TEST(Sampling, OptionsThatWouldChangeTheResultAreRefused) {
   for (const std::string option : {R"("use_karras_sigmas": true)", R"("solver_order": 4)", R"("flow_shift": 0)"}) {
     const Json config = Json::parse(

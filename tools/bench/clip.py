@@ -50,7 +50,18 @@ class Clip:
 
     def ours(self, name: str, program: Program, dtype: str) -> dict[str, Any]:
         flags = f"{self.size.flags()} --steps {STEPS} --cfg-scale {GUIDANCE} -s {SEED} --type {dtype} --profile"
-        command = ["generate", "-m", str(self.model), "-p", PROMPT, *flags.split(), "-o", str(self.output_of(name))]
+        command = [
+            "generate",
+            "-m",
+            str(self.model),
+            "-p",
+            PROMPT,
+            "-n",
+            "",
+            *flags.split(),
+            "-o",
+            str(self.output_of(name)),
+        ]
         return self.measure(name, lambda: program(command))
 
     def peer(self, name: str, dtype: str, threads: str) -> dict[str, Any]:

@@ -59,6 +59,8 @@ MORE_CASES = {
         [
             *["-p", "the boats drift in the rain, " * 150, "--fps", "12.5", "--no-decode", "--stg-blocks", "0,2"],
             *"-m ../ltx2/dev -W 64 -H 32 --video-frames 25 --steps 2 --cfg-scale 1".split(),  # noqa: SIM905
+            *["-n", "", "--audio-cfg-scale", "7", "--stg-scale", "1"],
+            *["--modality-scale", "3", "--guidance-rescale", "0.7"],
         ],
     ),
 }
@@ -73,7 +75,7 @@ def write_models() -> None:
             LTX2VideoTransformer3DModel,
             {"num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 16, "cross_attention_dim": 32}
             | {"audio_num_attention_heads": 3, "audio_cross_attention_dim": 24, "audio_gated_attn": False}
-            | {"ff_bias": False, "use_prompt_adaln_single": False, "use_keyframes_abs_pos_embedding": True}
+            | {"use_prompt_adaln_single": False}
             | {"cross_attn_timestep_scale_multiplier": 1, "audio_pos_embed_max_pos": 30, "base_height": 512},
         ),
         "connectors": (

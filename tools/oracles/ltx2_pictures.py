@@ -37,7 +37,8 @@ CASES = {
     ),
     "both_ends_two_stages": (
         "each stage encodes both pictures at its own size; latents only",
-        f"{OTHER} -i first.png --end-img last.png --image-crf 0 {TWO_STAGES} --steps 2 --no-decode",
+        f"{OTHER} -i first.png --end-img last.png --image-crf 0 {TWO_STAGES} --steps 2 --no-decode"
+        " --stage-two-lora ../ltx2_options/distilled.safetensors:0",
     ),
     "end_alone": (
         "only a picture to end on, from a level below 1, with picture and sound decoded",

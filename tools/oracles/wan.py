@@ -18,7 +18,10 @@ OUT = Path("tests/cases/wan_options")
 SMALL = "-W 32 -H 32 --video-frames 5 --steps 5 --cfg-scale 3 -s 9"
 FOX = ["-p", "a red fox runs across the snow", "-n", "blurry"]
 MORE_CASES = {
-    "euler": ("Euler on diffusers' own grid", [*FOX, *f"-m ../wan/t2v {SMALL} --sampling-method euler".split()]),
+    "euler": (
+        "Euler on diffusers' own grid",
+        [*FOX, *f"-m ../wan/t2v {SMALL} --sampling-method euler --config euler.config.json".split()],
+    ),
     "unguided": ("one pass a step, and one step", [*FOX, *f"-m ../wan/t2v {SMALL} --cfg-scale 1 --steps 1".split()]),
     "boundary": (
         "the experts change at --moe-boundary, and the low-noise one is unguided",
@@ -26,7 +29,13 @@ MORE_CASES = {
     ),
     "long_prompt": (
         "a prompt that is cut to 512 tokens and so has no padding, and a video whose VAE history rolls",
-        ["-p", "the fox runs in the rain, " * 60, *f"-m ../wan/ti2v {SMALL} --video-frames 17 --steps 2".split()],
+        [
+            "-p",
+            "the fox runs in the rain, " * 60,
+            *f"-m ../wan/ti2v {SMALL} --video-frames 17 --steps 2".split(),
+            "-n",
+            "",
+        ],
     ),
 }
 

@@ -125,7 +125,7 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
         return Block{{{config, scope, kVideo}, {config, scope, kAudio}}};
       }) {
   // It marks keyframes that are generated, which no run here has.
-  weights.refuse_unclaimed([](std::string_view name) { return name == "keyframes_abs_pos_embedding"; });
+  weights.refuse_unclaimed([](std::string_view) { return false; });
 }
 
 std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, float timestep, const Span& noisy,

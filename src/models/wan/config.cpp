@@ -1,6 +1,7 @@
 #include "models/wan/config.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "core/text.h"
@@ -74,9 +75,10 @@ VaeConfig VaeConfig::read(const Json& config) {
     result.doubles_time.push_back(halves_time.at(i).boolean());
   if (result.doubles_time.size() + 1 != multipliers.size()) halves_time.refuse("must be one shorter than dim_mult");
 
-  if (config["out_channels"].dimension_or(3) != 3 * result.patch * result.patch) {
-    config["out_channels"].refuse("must be 3 for each pixel of a patch");
-  }
+  const int64_t outputs = config["out_channels"].dimension_or(3);
+  if (result.patch == 1) result.upscale = std::llround(std::sqrt(static_cast<double>(outputs) / 3));
+  const int64_t side = result.patch * result.upscale;
+  if (outputs != 3 * side * side) config["out_channels"].refuse("must be 3 for each pixel of a patch");
   for (size_t level = 0; result.residual && level < result.doubles_time.size(); ++level) {
     if (result.widths[level + 1] * (result.doubles_time[level] ? 8 : 4) % result.widths[level] != 0) {
       config["dim_mult"].refuse("narrows too fast for the shortcuts of is_residual");

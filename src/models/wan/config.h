@@ -40,6 +40,8 @@ struct VaeConfig {
   // Pixels to a latent, and frames to each latent frame but the first.
   int64_t space_stride() const { return patch << (widths.size() - 2); }
   int64_t time_stride() const;
+  // Pixels that the decoder makes of a latent.
+  int64_t output_stride() const { return space_stride() * upscale; }
 
   int64_t channels;
   std::vector<int64_t> widths;     // of the decoder: its start, then each level's output
@@ -47,6 +49,7 @@ struct VaeConfig {
   int64_t resnets_per_level;
   bool residual;  // Wan 2.2's, with a shortcut around each level
   int64_t patch;
+  int64_t upscale = 1;      // some fine-tuned decoders make a larger picture than their encoder takes
   std::vector<float> mean;  // of each latent channel
   std::vector<float> deviation;
 };

@@ -27,7 +27,8 @@ VaeDecoder::VaeDecoder(const VaeConfig& config, WeightSet& weights)
       conv_in_(Scope(weights) / "decoder.conv_in", config.channels, config.widths[0]),
       middle_(Scope(weights) / "decoder.mid_block", config.widths[0]),
       norm_out_(pixel_norm(Scope(weights) / "decoder.norm_out", config.widths.back())),
-      conv_out_(Scope(weights) / "decoder.conv_out", config.widths.back(), 3 * config.patch * config.patch) {
+      conv_out_(Scope(weights) / "decoder.conv_out", config.widths.back(),
+                3 * config.patch * config.patch * config.upscale * config.upscale) {
   for (size_t i = 0; i + 1 < config.widths.size(); ++i) {
     levels_.emplace_back(config, Scope(weights) / "decoder.up_blocks" / static_cast<int64_t>(i), i);
   }
@@ -57,8 +58,7 @@ void VaeDecoder::decode_from_level(size_t index, Tensor x, Region region, Stream
   const Tensor input = config_.residual && level.space_upsample ? x : Tensor();
   for (const Resnet& resnet : level.resnets) x = resnet(x, stream.history);
   if (!level.space_upsample)
-    return sink(pixels_of_patches(ops_, region.crop(conv_out_(norm_out_(x, Activation::silu), stream.history), 0),
-                                  config_.patch));
+    return sink(pixels_of(region.crop(conv_out_(norm_out_(x, Activation::silu), stream.history), 0)));
 
   // Doubling time makes two frames, side by side in the channels. The video's first frame is a still, and stays one.
   const int64_t frames = level.time_upsample ? 2 : 1;
@@ -71,6 +71,15 @@ void VaeDecoder::decode_from_level(size_t index, Tensor x, Region region, Stream
     if (input) add_shortcut(input, frames, frame, y);
     decode_from_level(index + 1, std::move(y), region.enlarged(2), stream, sink);
   }
+}
+
+// An upscaling decoder's channels are (colour, row, column), as in torch's pixel_shuffle. Wan 2.2's patches have the
+// column first.
+Tensor VaeDecoder::pixels_of(const Tensor& output) const {
+  const int64_t side = config_.upscale;
+  if (side == 1) return pixels_of_patches(ops_, output, config_.patch);
+  return ops_.download(output.unflatten(2, {3, side, side}).permute({0, 3, 1, 4, 2}))
+      .reshape({output.size(0) * side, output.size(1) * side, 3});
 }
 
 // To [height, width, channels].

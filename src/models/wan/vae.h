@@ -44,6 +44,7 @@ class VaeDecoder {
     int64_t margin = 0;  // how many of its input's pixels beyond a tile it and the later levels reach
   };
 
+  Tensor pixels_of(const Tensor& output) const;
   Tensor denormalize(const Tensor& latent) const;
   void decode_from_level(size_t index, Tensor x, Region region, Stream& stream, const FrameSink& sink) const;
   void add_shortcut(const Tensor& input, int64_t frames, int64_t frame, const Tensor& y) const;

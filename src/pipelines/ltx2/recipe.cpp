@@ -102,8 +102,11 @@ class LtxRecipe final : public Recipe {
       return {.ids = std::move(ids)};
     };
     std::vector prompts{read_prompt(request.prompt, "the prompt", "prompt")};
-    if (settings.has_negative_prompt())
-      prompts.push_back(read_prompt(request.negative_prompt.value_or(""), "the negative prompt", "negative_prompt"));
+    if (settings.has_negative_prompt()) {
+      std::optional<std::string>& negative = settings.request.negative_prompt;
+      if (!negative && !inputs.contains("negative_prompt_embeds")) negative = kNegativePrompt;
+      prompts.push_back(read_prompt(negative.value_or(""), "the negative prompt", "negative_prompt"));
+    }
     return make_job(std::move(settings), std::move(prompts), given);
   }
 

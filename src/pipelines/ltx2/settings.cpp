@@ -1,34 +1,20 @@
 #include "pipelines/ltx2/settings.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "formats/paths.h"
 #include "pipelines/ltx2/pictures.h"
 #include "pipelines/parts/component.h"
+#include "pipelines/parts/ltx_versions.h"
 #include "pipelines/pictures.h"
 
 namespace mutoscope::ltx2 {
 namespace {
 
-// The distilled model was trained for these levels. The last three are the second stage's.
-constexpr std::array kDistilledSigmas{1.0, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421875};
 constexpr int64_t kStgBlock = 28;
 constexpr int64_t kMostUnits = 1024;
 constexpr int64_t kLongestSound = 100'000;  // tokens; over an hour
-
-// A diffusers folder doesn't record these, which are the makers'. Only the dev model's scheduler shifts by size.
-Request defaults_for(bool distilled) {
-  Request defaults{.width = 768, .height = 512, .frames = 121, .fps = kDefaultFps};
-  defaults.steps = distilled ? std::ssize(kDistilledSigmas) : 30;
-  defaults.cfg_scale = distilled ? 1 : 3;
-  defaults.audio_cfg_scale = distilled ? 1 : 7;
-  defaults.stg_scale = distilled ? 0 : 1;
-  defaults.modality_scale = distilled ? 1 : 3;
-  defaults.guidance_rescale = distilled ? 0 : 0.7;
-  return defaults;
-}
 
 // The file, its folder, or the repository that holds that folder.
 Checkpoint open_upsampler(const std::string& path) {
@@ -112,7 +98,7 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, const 
                     .transformer = TransformerConfig::read(model.config("transformer")),
                     .scheduler = SchedulerConfig::read(model.scheduler())};
   Request& request = settings.request;
-  const Request defaults = defaults_for(!settings.scheduler.growth);
+  const Request defaults = defaults_for(!settings.scheduler.growth, asked);
   const Shape& strides = settings.transformer.strides;
   const int64_t unit = strides[1] * (two_stages ? 2 : 1);
   const SizeRule rule{unit, unit, kMostUnits, {1, strides[0], kMostUnits}};
@@ -141,6 +127,7 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, const 
     settings.upsampler = open_upsampler(request.upsampler);
     if (const auto contents = parts::Contents::of(*settings.upsampler); !contents.components.empty())
       contents.refuse("--upsampler needs LTX's latent upsampler");
+    parts::refuse_later_ltx(*settings.upsampler);
   }
   give_to_stages(pictures, settings, note);
   return settings;

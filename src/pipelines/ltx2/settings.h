@@ -4,13 +4,12 @@
 
 #include "formats/checkpoint.h"
 #include "models/ltx2/transformer.h"
+#include "pipelines/ltx2/defaults.h"
 #include "pipelines/recipe.h"
 #include "sampling/reuse.h"
 #include "sampling/schedule.h"
 
 namespace mutoscope::ltx2 {
-
-constexpr double kDefaultFps = 24;
 
 // One run of the sampler.
 struct Stage {

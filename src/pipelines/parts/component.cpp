@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "formats/paths.h"
 #include "mutoscope/error.h"
+#include "pipelines/parts/markers.h"
 
 namespace mutoscope::parts {
 namespace {
@@ -192,6 +193,7 @@ Contents Contents::read(const Folder& folder) {
 
 Contents Contents::of(Checkpoint whole) {
   if (is_one_shard(whole)) return {std::move(whole), {}};
+  whole = without_markers(std::move(whole));
   Checkpoint empty{whole.name, {}, whole.files, whole.is_plain};
   for (auto& [path, metadata] : empty.files)
     std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("tokenizer."); });

@@ -58,19 +58,6 @@ std::string file_named(const Folder& folder, std::string_view letters) {
   return "";
 }
 
-// The experts' tensors look alike, and only their names tell them apart.
-void refuse_swapped_experts(const Options& options) {
-  const auto is_named = [](const std::string& path, std::string_view level) {
-    std::string name = ascii_lowercase(fs::path(path).filename());
-    std::erase_if(name, [](char c) { return c == '_' || c == '-'; });
-    return name.find(concat(level, "noise")) != std::string::npos;
-  };
-  if (is_named(options.diffusion_model, "high") && is_named(options.high_noise_diffusion_model, "low")) {
-    throw InputError(concat(options.diffusion_model, ": is named as the high-noise expert, which goes to ",
-                            kHighNoiseFlag, ". --diffusion-model takes the low-noise one"));
-  }
-}
-
 // One without sections is the transformer's.
 Statement read_config(const std::string& path) {
   Statement statement = Statement::read(File::open(path), Statement::Trust::must_fit);
@@ -111,7 +98,6 @@ void add_slot(Given& given, const Slot& slot, const std::string& path) {
 }  // namespace
 
 Given Given::read(const Options& options) {
-  refuse_swapped_experts(options);
   Given given;
   if (!options.config.empty()) given.config = read_config(options.config);
   for (const Slot& slot : kSlots) {

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "mutoscope/error.h"
 #include "pipelines/parts/kind.h"
+#include "pipelines/parts/ltx_versions.h"
 
 namespace mutoscope::parts {
 namespace {
@@ -42,6 +43,11 @@ void rename_transformer(Checkpoint& weights) {
   const ModelNames names(weights);
   for (const auto& [name, tensor] : std::exchange(weights.tensors, {}))
     add_tensor(weights, names.spell(name, Spelling::diffusers), tensor);
+}
+
+std::string transformer_title(const Checkpoint& weights) {
+  if (const auto version = later_ltx_version(weights)) return concat("an LTX-", version->value, " transformer");
+  return concat("an LTX-2.", has(weights, "caption_projection") ? 0 : 3, " transformer");
 }
 
 std::string transformer_sizes(const Checkpoint& weights) {
@@ -317,10 +323,7 @@ const Kind& ltx_transformer() {
                          .part = "transformer",
                          .flag = "--diffusion-model",
                          .marks = {"audio_patchify_proj.weight", "audio_proj_in.weight"},
-                         .title =
-                             [](const Checkpoint& weights) {
-                               return concat("an LTX-2.", has(weights, "caption_projection") ? 0 : 3, " transformer");
-                             },
+                         .title = transformer_title,
                          .sizes = transformer_sizes,
                          .rename = rename_transformer,
                          .published = [](const Checkpoint&) { return Config{{"rope_type", "split"}}; },

@@ -1,37 +1,23 @@
 #include "pipelines/parts/published.h"
 
-#include <filesystem>
-
-#include "core/text.h"
+#include "pipelines/parts/ltx_versions.h"
 
 namespace mutoscope::parts {
-namespace {
-
-bool is_ti2v(const Json& transformer) {
-  return transformer["in_channels"].dimension() == 48 && transformer["out_channels"].dimension() == 48;
-}
-
-}  // namespace
 
 Config wan_index(const Json& transformer) {
   const bool takes_picture = transformer["in_channels"].dimension() > transformer["out_channels"].dimension();
-  return {{"expand_timesteps", is_ti2v(transformer)}, {"boundary_ratio", takes_picture ? 0.9 : 0.875}};
+  const bool is_5b = transformer["out_channels"].dimension() == 48;
+  return {{"expand_timesteps", is_5b}, {"boundary_ratio", takes_picture ? 0.9 : 0.875}};
 }
 
-Config wan_scheduler(const Json& transformer) {
-  double shift = is_ti2v(transformer) ? 5 : 3;
-  if (transformer["pos_embed_seq_len"]) shift = 16;  // FLF2V
-  return {{"_class_name", "UniPCMultistepScheduler"},
-          {"prediction_type", "flow_prediction"},
-          {"use_flow_sigmas", true},
-          {"flow_shift", shift}};
+Config wan_scheduler() {
+  return {
+      {"_class_name", "UniPCMultistepScheduler"}, {"prediction_type", "flow_prediction"}, {"use_flow_sigmas", true}};
 }
 
 std::optional<bool> is_named_distilled(const std::string& path) {
-  const std::string name = ascii_lowercase(std::filesystem::path(path).filename());
-  if (name.find("distill") != std::string::npos) return true;
-  return name.find("-dev") != std::string::npos || name.find("_dev") != std::string::npos ? std::optional(false)
-                                                                                          : std::nullopt;
+  const std::optional<Clue<bool>> distilled = is_distilled_ltx({.name = path});
+  return distilled ? std::optional(distilled->value) : std::nullopt;
 }
 
 Config ltx_scheduler(bool distilled) {

@@ -10,10 +10,10 @@ namespace mutoscope::parts {
 
 // The part of model_index.json that follows from a Wan transformer's config.
 Config wan_index(const Json& transformer);
-// With the shift of diffusers' folder for that model.
-Config wan_scheduler(const Json& transformer);
+// It has no shift, since the makers' depends on the video's size.
+Config wan_scheduler();
 
-// Nothing but a file's name tells the distilled transformer from the dev one, and it may not say.
+// What an LTX transformer's path alone says, if anything.
 std::optional<bool> is_named_distilled(const std::string& path);
 Config ltx_scheduler(bool distilled);
 

@@ -63,8 +63,10 @@ std::string transformer_title(const Checkpoint& weights) {
   if (const std::string task = unsupported_task(weights); !task.empty()) return titled("Wan " + task);
   if (has(weights, concat(kImageEmbedder, ".pos_embed"))) return titled("Wan 2.1 FLF2V");
   if (has(weights, kImageEmbedder)) return titled("Wan 2.1 I2V");
-  if (length_of(weights, kPatches, 1) > out_channels(weights)) return titled("Wan 2.2 I2V");
-  if (out_channels(weights) == std::ssize(kMean22)) return titled("Wan 2.2 TI2V");
+  const bool takes_pictures = length_of(weights, kPatches, 1) > out_channels(weights);
+  if (out_channels(weights) == std::ssize(kMean22))
+    return titled(takes_pictures ? "Wan 2.2 Fun Inpaint" : "Wan 2.2 TI2V");
+  if (takes_pictures) return titled("Wan 2.2 I2V");
   return titled(width == 1536 ? "Wan 2.1 T2V" : "Wan 2.1 or 2.2 T2V");
 }
 
@@ -177,11 +179,25 @@ Config published_vae(const Checkpoint& weights) {
   return Config::object();
 }
 
+// The channels of a patch that the encoder takes. A decoder that gives more enlarges the picture.
+int64_t input_channels(const Checkpoint& weights, const Config& stated) {
+  if (has(weights, "encoder")) return length_of(weights, "encoder.conv_in.weight", 1);
+  const bool has_patches = is_residual(weights) || stated_size(stated, "patch_size") > 1;
+  return has_patches ? length_of(weights, "decoder.conv_out.weight", 0) : 3;
+}
+
+std::string vae_title(const Checkpoint& weights) {
+  const auto output = weights.tensors.find("decoder.conv_out.weight");
+  const bool enlarges = !is_residual(weights) && output != weights.tensors.end() &&
+                        length_of(weights, output->first, 0) == 4 * input_channels(weights, Config::object());
+  return enlarges ? "a Wan 2.1 VAE that doubles the size" : concat("the Wan 2.", is_residual(weights) ? 2 : 1, " VAE");
+}
+
 Config measure_vae(const Checkpoint& weights, const Config& stated) {
   if (!stated.contains("latents_mean"))
     refuse_untold(weights, "the scale of its latents", R"({"vae": {"latents_mean": [...], "latents_std": [...]}})");
   const int64_t base = length_of(weights, "decoder.conv_out.weight", 1);
-  const int64_t pixels = length_of(weights, "decoder.conv_out.weight", 0);
+  const int64_t pixels = input_channels(weights, stated);
   const int64_t levels = count_of(weights, "decoder.up_blocks");
   std::vector<int64_t> multipliers;
   std::vector<bool> halves_time;
@@ -200,7 +216,7 @@ Config measure_vae(const Checkpoint& weights, const Config& stated) {
                 {"num_res_blocks", count_of(weights, "decoder.up_blocks.0.resnets") - 1},
                 {"is_residual", is_residual(weights)},
                 {"in_channels", pixels},
-                {"out_channels", pixels},
+                {"out_channels", length_of(weights, "decoder.conv_out.weight", 0)},
                 {"patch_size", std::llround(std::sqrt(static_cast<double>(pixels) / 3))}};
   if (has(weights, "encoder")) config["base_dim"] = length_of(weights, "encoder.conv_in.weight", 0);
   return config;
@@ -227,7 +243,7 @@ const Kind& wan_vae() {
       .part = "vae",
       .flag = "--vae",
       .marks = {"decoder.middle.1.to_qkv.weight", "decoder.mid_block.attentions.0.to_qkv.weight"},
-      .title = [](const Checkpoint& weights) { return concat("the Wan 2.", is_residual(weights) ? 2 : 1, " VAE"); },
+      .title = vae_title,
       .sizes = [](const Checkpoint& weights) { return concat(latent_channels(weights), " latent channels"); },
       .rename = rename_vae,
       .published = published_vae,

@@ -17,8 +17,8 @@ class WanDecoding final : public Decoding {
         tiling_(latents_[2], latents_[3]) {}
 
   VideoFormat format(double fps) const override {
-    return {.width = latents_[3] * config_.space_stride(),
-            .height = latents_[2] * config_.space_stride(),
+    return {.width = latents_[3] * config_.output_stride(),
+            .height = latents_[2] * config_.output_stride(),
             .frames = (latents_[1] - 1) * config_.time_stride() + 1,
             .fps = fps};
   }
@@ -38,7 +38,7 @@ class WanDecoding final : public Decoding {
     auto& network = networks.get<VaeDecoder>("vae");
     hooks.load(network);
     const VideoFormat video = format(1);
-    const int64_t stride = config_.space_stride();
+    const int64_t stride = config_.output_stride();
     Mosaic features(output, {latents_[1], latents_[2], latents_[3], config_.widths[0]});
     VaeDecoder::Stream stream;
     for (int64_t i = 0; i < latents_[1]; ++i)

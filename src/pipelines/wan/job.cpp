@@ -76,11 +76,14 @@ class WanJob final : public Job {
     return {settings().inputs, settings().init_image, settings().end_image};
   }
 
+  std::optional<int64_t> high_noise_steps() const {
+    return variant_.has_two_experts() ? std::optional(settings_.high_noise_steps) : std::nullopt;
+  }
   int64_t passes() const override { return settings_.is_guided() ? 2 : 1; }
 
   void plan(Planner& planner) const override {
     const std::vector<T5Prompt> prompts = plan_t5(prompts_, planner);
-    const Condition condition = conditioner_ ? conditioner_->plan(planner) : Condition();
+    const Condition condition = conditioner_ ? completed(conditioner_->plan(planner)) : Condition();
     for (const Expert expert : variant_.experts()) {
       auto& network = planner.networks().get<Transformer>(variant_.transformer_name(expert));
       Work work;
@@ -101,6 +104,7 @@ class WanJob final : public Job {
     encode_with_t5(prompts_, networks, [&](double done) { progress(done / 2); });
     condition_ = conditioner_->encode(networks, networks.ranks().leads() ? settings().output : "",
                                       [&](double done) { progress((1 + done) / 2); });
+    condition_ = completed(condition_);
     conditioner_.reset();
   }
 
@@ -139,6 +143,14 @@ class WanJob final : public Job {
   }
 
  private:
+  // Fun Inpaint 5B takes I2V's channels, and also holds the first frame as TI2V does.
+  Condition completed(Condition condition) const {
+    if (!condition.channels || !variant_.is_5b()) return condition;
+    const Tensor& all = condition.channels;
+    condition.first_frame = all.slice(0, TransformerConfig::kMaskChannels, all.size(0)).slice(1, 0, 1);
+    return condition;
+  }
+
   const Variant& variant_;
   Settings settings_;
   std::vector<T5Prompt> prompts_;
@@ -152,6 +164,11 @@ class WanJob final : public Job {
 std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise,
                               const NoteSink& note) {
   return std::make_unique<WanJob>(variant, std::move(settings), std::move(prompts), std::move(noise), note);
+}
+
+std::optional<int64_t> high_noise_steps_of(const Job& job) {
+  const auto* own = dynamic_cast<const WanJob*>(&job);
+  return own != nullptr ? own->high_noise_steps() : std::nullopt;
 }
 
 }  // namespace mutoscope::wan

@@ -18,4 +18,7 @@ struct CausalNoise {
 // `prompts` has the request's own and then its changes.
 std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<T5Prompt> prompts, CausalNoise noise);
 
+// Nothing unless it is a job of a Wan with two experts.
+std::optional<int64_t> high_noise_steps_of(const Job& job);
+
 }  // namespace mutoscope::wan

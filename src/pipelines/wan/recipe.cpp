@@ -6,6 +6,7 @@
 #include "models/wan/transformer.h"
 #include "pipelines/inputs.h"
 #include "pipelines/wan/decoding.h"
+#include "pipelines/wan/defaults.h"
 #include "pipelines/wan/jobs.h"
 #include "text/prompt.h"
 
@@ -46,9 +47,11 @@ class WanRecipe final : public Recipe {
       return {.ids = ids, .padding = config.text_length - std::ssize(ids)};
     };
     std::vector prompts{read_prompt(request.prompt, "the prompt", "prompt_embeds")};
-    if (settings.is_guided())
-      prompts.push_back(
-          read_prompt(request.negative_prompt.value_or(""), "the negative prompt", "negative_prompt_embeds"));
+    if (settings.is_guided()) {
+      std::optional<std::string>& negative = settings.request.negative_prompt;
+      if (!negative && !inputs.contains("negative_prompt_embeds")) negative = negative_prompt_of(variant_);
+      prompts.push_back(read_prompt(negative.value_or(""), "the negative prompt", "negative_prompt_embeds"));
+    }
     for (const auto& [frame, text] : settings.request.prompt_changes)
       prompts.push_back(read_prompt(text, concat("the prompt at frame ", frame), ""));
     check_that_parts_fit(request, prompts);

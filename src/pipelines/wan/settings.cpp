@@ -4,46 +4,10 @@
 
 #include "pipelines/checks.h"
 #include "pipelines/pictures.h"
+#include "pipelines/wan/defaults.h"
 
 namespace mutoscope::wan {
 namespace {
-
-// Only its name tells Wan 2.1's I2V for 480p from that for 720p.
-bool is_for_480p(const Variant& variant) {
-  if (variant.transformer(Expert::high_noise).image_width == 0) return false;
-  return ascii_lowercase(variant.model().checkpoint("transformer").name).find("480p") != std::string::npos;
-}
-
-// A diffusers folder doesn't record these. They are the makers', and the demo's are in its index.
-Request defaults_of(const Variant& variant) {
-  constexpr int64_t kWidthOf14B = 5120;
-  Request defaults{
-      .width = 832, .height = 480, .frames = 81, .fps = variant.default_fps(), .steps = 50, .cfg_scale = 5};
-  if (variant.is_ti2v()) {
-    defaults.width = 1280;
-    defaults.height = 704;
-    defaults.frames = 121;
-  } else if (variant.transformer(Expert::high_noise).width() >= kWidthOf14B && !is_for_480p(variant)) {
-    defaults.width = 1280;
-    defaults.height = 720;
-  }
-  if (variant.is_i2v() && !variant.is_flf2v()) defaults.steps = 40;
-  if (variant.has_two_experts()) {
-    defaults.steps = 40;
-    defaults.cfg_scale = variant.is_i2v() ? 3.5 : 3;
-    defaults.high_noise_cfg_scale = variant.is_i2v() ? 3.5 : 4;
-    // With no boundary diffusers never changes over.
-    defaults.moe_boundary = variant.model().index()["boundary_ratio"].number_or(0);
-  }
-  if (const Json own = variant.own_defaults()) {
-    defaults.width = own["width"].dimension();
-    defaults.height = own["height"].dimension();
-    defaults.frames = own["frames"].dimension();
-    defaults.steps = own["steps"].dimension();
-    defaults.cfg_scale = own["cfg_scale"].number();
-  }
-  return defaults;
-}
 
 // The defaults are Self-Forcing's.
 Window resolve_window(Request& request, const Variant& variant, int64_t time_stride) {
@@ -96,7 +60,7 @@ void check_pictures(const Request& request, const Variant& variant) {
 void resolve_latents(const Variant& variant, const Request& defaults, const NoteSink& note, Settings& settings) {
   const TransformerConfig config = variant.transformer(Expert::high_noise);
   const bool has_vae = variant.model().has("vae");
-  const int64_t usual_space = variant.is_ti2v() ? 16 : 8;
+  const int64_t usual_space = variant.is_5b() ? 16 : 8;
   const int64_t space = has_vae ? variant.vae().space_stride() : usual_space;
   const int64_t time = has_vae ? variant.vae().time_stride() : 4;
   Request& request = settings.request;
@@ -113,23 +77,31 @@ void resolve_latents(const Variant& variant, const Request& defaults, const Note
   resolve_size(request, defaults, rule, note);
   if (!request.end_image.empty() && request.frames == 1)
     throw InputError(concat("--end-img needs a frame of its own. Raise --video-frames to ", time + 1, " or more"));
+  if (const int64_t upscale = has_vae ? variant.vae().upscale : 1; upscale > 1 && request.decode)
+    note(concat("this VAE enlarges the video, to ", *request.width * upscale, "x", *request.height * upscale));
   settings.latents = {config.channels, (*request.frames - 1) / time + 1, *request.height / space,
                       *request.width / space};
 }
 
-void resolve_steps(const Json& scheduler, const Request& defaults, const NoteSink& note, Settings& settings) {
+void resolve_steps(const Variant& variant, const Request& defaults, const NoteSink& note, Settings& settings) {
+  const Json scheduler = variant.model().scheduler();
   scheduler["use_dynamic_shifting"].require(false);
   if (scheduler["shift_terminal"].number_or(0) != 0)
     scheduler["shift_terminal"].refuse("is not supported. Set it to null");
   const Request& request = settings.request;
+  settings.scheduler = SchedulerConfig::read(scheduler);
+  if (!variant.model().states_scheduler()) settings.scheduler.shift = makers_shift(variant, request);
+  const Method own_method = settings.scheduler.method;
   const auto spaced = [&] {
     const auto high = within<int64_t>("--high-noise-steps", request.high_noise_steps.value_or(0), 0, kMostSteps);
     const int64_t steps = request.steps
                               ? high + within<int64_t>("--steps", *request.steps, high > 0 ? 0 : 1, kMostSteps)
                               : within<int64_t>("--steps", defaults.steps.value_or(0), 1, kMostSteps);
-    return Schedule::spaced(settings.scheduler, steps);
+    // A folder's own solver keeps diffusers' levels, and so does UniPC.
+    const Method method = settings.scheduler.method;
+    return method == own_method || method == Method::unipc ? Schedule::spaced(settings.scheduler, steps)
+                                                           : Schedule::simple(settings.scheduler, steps);
   };
-  settings.scheduler = SchedulerConfig::read(scheduler);
   if (request.sigmas.empty())
     within("--flow-shift", request.flow_shift.value_or(settings.scheduler.shift), 0.01, 1000.0);
   settings.schedule = resolve_schedule(settings.request, settings.scheduler, spaced, note);
@@ -173,15 +145,14 @@ void resolve_experts(const Request& defaults, Settings& settings) {
         within<int64_t>("--high-noise-steps", *request.high_noise_steps, 0, settings.schedule.steps());
   } else {
     const double boundary = within("--moe-boundary", either(request.moe_boundary, defaults.moe_boundary), 0.0, 1.0);
+    request.moe_boundary = boundary;
     const auto threshold = static_cast<float>(boundary * static_cast<double>(settings.scheduler.training_steps));
     settings.high_noise_steps =
         std::ranges::count_if(settings.schedule.timesteps, [=](float t) { return t >= threshold; });
   }
-  settings.high_noise_cfg_scale =
-      within("--high-noise-cfg-scale", either(request.high_noise_cfg_scale, defaults.high_noise_cfg_scale), 0.0, 1e30);
-  request.high_noise_cfg_scale = settings.high_noise_cfg_scale;
-  request.high_noise_steps = settings.high_noise_steps;
-  request.moe_boundary.reset();
+  const double usual_scale = either(request.cfg_scale, defaults.high_noise_cfg_scale);
+  request.high_noise_cfg_scale = settings.high_noise_cfg_scale =
+      within("--high-noise-cfg-scale", request.high_noise_cfg_scale.value_or(usual_scale), 0.0, 1e30);
 }
 
 }  // namespace
@@ -189,6 +160,15 @@ void resolve_experts(const Request& defaults, Settings& settings) {
 std::vector<Expert> Variant::experts() const {
   if (has_two_experts()) return {Expert::high_noise, Expert::low_noise};
   return {Expert::low_noise};
+}
+
+bool Variant::is_5b() const {
+  return is_ti2v() || (model_.has("transformer") && model_.config("transformer")["out_channels"].number_or(0) == 48);
+}
+
+bool Variant::has_the_shape_of_an_expert() const {
+  const TransformerConfig config = transformer(Expert::low_noise);
+  return !is_5b() && config.image_width == 0 && config.width() != kWidthOfSmallest;
 }
 
 std::string Variant::transformer_name(Expert expert) const {
@@ -205,11 +185,11 @@ Settings resolve_settings(const Request& request, const Variant& variant, const 
   const Request defaults = defaults_of(variant);
   settings.reuse = resolve_reuse(settings.request, kWholeClipReuse).value_or(ReuseRule());
   resolve_latents(variant, defaults, note, settings);
-  resolve_steps(variant.model().scheduler(), defaults, note, settings);
+  resolve_steps(variant, defaults, note, settings);
+  settings.cfg_scale = within("--cfg-scale", either(request.cfg_scale, defaults.cfg_scale), 0.0, 1e30);
   if (variant.has_two_experts()) resolve_experts(defaults, settings);
-  settings.request.steps = settings.steps_of(Expert::low_noise);
-  settings.request.cfg_scale = settings.cfg_scale =
-      within("--cfg-scale", either(request.cfg_scale, defaults.cfg_scale), 0.0, 1e30);
+  settings.request.steps = settings.schedule.steps() - request.high_noise_steps.value_or(0);
+  settings.request.cfg_scale = settings.cfg_scale;
   return settings;
 }
 

@@ -12,6 +12,9 @@ namespace mutoscope::wan {
 // Which of the Wan models a folder holds.
 class Variant {
  public:
+  static constexpr int64_t kWidthOfSmallest = 1536;
+  static constexpr int64_t kWidthOf14B = 5120;
+
   explicit Variant(const ModelFolder& model) : model_(model) {}
 
   const ModelFolder& model() const { return model_; }
@@ -24,6 +27,10 @@ class Variant {
   }
   VaeConfig vae() const { return VaeConfig::read(model_.config("vae")); }
   bool is_ti2v() const { return model_.index()["expand_timesteps"].boolean_or(false); }
+  // TI2V-5B, or Fun Inpaint 5B, which is I2V too.
+  bool is_5b() const;
+  // Whether its tensors could be those of one expert of A14B.
+  bool has_the_shape_of_an_expert() const;
   // Whether it needs a picture, as FLF2V does too. TI2V can do without.
   bool is_i2v() const {
     const TransformerConfig config = transformer(Expert::high_noise);
@@ -32,7 +39,7 @@ class Variant {
   bool is_flf2v() const { return transformer(Expert::high_noise).image_positions > 0; }
   // The sizes and settings that a demo was trained for.
   Json own_defaults() const { return model_.index()[model_.has_foreign_config() ? "" : "_defaults"]; }
-  double default_fps() const { return is_ti2v() ? 24 : 16; }
+  double default_fps() const { return is_5b() ? 24 : 16; }
 
  private:
   const ModelFolder& model_;

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "pipelines/recipe.h"
+
+// The two experts of Wan 2.2 A14B have the same tensors, and so have the LoRAs for them.
+namespace mutoscope {
+
+// Reads a file's name or a title from its metadata, such as "wan2.2_t2v_high_noise_14B" or "Wan2_2-T2V-A14B-LOW_fp8".
+// A name that has both experts, or a phrase such as "low_poly", points to neither.
+std::optional<Expert> expert_named_in(std::string_view path);
+
+// "high-noise" or "low-noise"
+const char* name_of(Expert expert);
+Expert other_than(Expert expert);
+
+}  // namespace mutoscope

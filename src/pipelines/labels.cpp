@@ -1,0 +1,96 @@
+#include "pipelines/labels.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <filesystem>
+
+#include "core/text.h"
+#include "formats/paths.h"
+#include "hub/name.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Kijai's files have the first, GGUF files the second, and trainers write the others.
+constexpr std::array kTitleKeys{"model_type", "general.name", "modelspec.title", "ss_output_name", "name"};
+
+fs::path whole_path(const std::string& path) {
+  std::error_code error;
+  return (fs::absolute(path, error) / "").lexically_normal().parent_path();
+}
+
+bool is_an_experts_folder(const fs::path& path) {
+  return path.filename() == "low_noise_model" || path.filename() == "high_noise_model";
+}
+
+bool is_a_parts_folder(const fs::path& path) {
+  constexpr std::array kFolders{"transformer", "transformer_2", "transformer_full", "connectors",      "text_encoder",
+                                "vae",         "audio_vae",     "vocoder",          "latent_upsampler"};
+  return std::ranges::count(kFolders, path.filename().string()) > 0;
+}
+
+bool has_a_tools_name(const fs::path& path) {
+  constexpr std::array kStarts{"diffusion_pytorch_model", "pytorch_model", "pytorch_lora_weights", "adapter_model",
+                               "low_noise_model",         "model.",        "high_noise_model",     "model-0"};
+  const std::string name = path.filename();
+  return std::ranges::any_of(kStarts, [&name](const char* start) { return name.starts_with(start); });
+}
+
+std::string telling_name_of(const std::string& given) {
+  fs::path path = whole_path(given);
+  // The cache has a commit's hash where a clone has the repository's name.
+  if (const std::string cached = hub::name_of_cached(path); !cached.empty()) {
+    const size_t at = cached.find('@');
+    path = cached.substr(0, at) + cached.substr(std::min(cached.find('/', at), cached.size()));
+  }
+  fs::path name = path.filename();
+  while (has_a_tools_name(path) || is_a_parts_folder(path) || is_an_experts_folder(path.parent_path())) {
+    path = path.parent_path();
+    name = path.filename() / name;
+  }
+  return name;
+}
+
+}  // namespace
+
+Label Label::of(const std::string& path, const Metadata& metadata) {
+  Label label{.name = path.empty() ? "" : telling_name_of(path)};
+  for (const char* key : kTitleKeys) {
+    if (metadata.contains(key)) label.stated += concat(label.stated.empty() ? "" : " ", metadata.at(key));
+  }
+  return label;
+}
+
+Label Label::of(const Checkpoint& weights) {
+  return weights.files.empty() ? of(weights.name) : of(weights.name, weights.files.begin()->second);
+}
+
+std::vector<std::string> words_of(std::string_view text) {
+  std::vector<std::string> words(1);
+  for (const unsigned char c : text) {
+    const std::string& word = words.back();
+    const bool is_in_a_word = std::isalnum(c) != 0;
+    // One small letter in front, as in "rCM", is no word.
+    const bool is_hump = std::isupper(c) != 0 && word.size() > 1 && std::isupper(word.back()) == 0;
+    if ((!is_in_a_word || is_hump) && !word.empty()) words.emplace_back();
+    if (is_in_a_word) words.back() += static_cast<char>(c);
+  }
+  if (words.back().empty()) words.pop_back();
+  return words;
+}
+
+bool mentions(std::string_view text, std::string_view letters) {
+  std::string squeezed = ascii_lowercase(std::string(text));
+  std::erase_if(squeezed, [](unsigned char c) { return std::isalnum(c) == 0; });
+  return squeezed.find(letters) != std::string::npos;
+}
+
+Subfolder Subfolder::around(const std::string& path) {
+  const fs::path folder = is_folder(path) ? whole_path(path) : whole_path(path).parent_path();
+  return {Folder(folder.parent_path()), folder.filename()};
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,48 @@
+#include "pipelines/labels.h"
+
+#include "pipelines/distillation.h"
+#include "pipelines/expert_names.h"
+#include "support.h"
+
+namespace mutoscope {
+namespace {
+
+TEST(Labels, ANameSaysWhichExpertItIs) {
+  for (const char* name :
+       {"wan2.2_t2v_high_noise_14B_fp8_scaled.safetensors", "Wan2.2-T2V-A14B-HighNoise-Q8_0.gguf",
+        "Wan2_2-T2V-A14B-HIGH_fp8_e4m3fn_scaled_KJ.safetensors", "Wan22_A14B_T2V_HIGH_Lightning_4steps_lora",
+        "Wan2.2-I2V-A14B-high", "mix_t2vHigh-Q6_K.gguf", "ink_HIGH_style", "ink_high.safetensors",
+        "low_poly_high_noise", "Wan2.2-A14B-HIGH_lowVRAM", "Wan2.2-T2V-A14B/high_noise_model"})
+    EXPECT_EQ(expert_named_in(name), Expert::high_noise) << name;
+  for (const char* name : {"wan2.2_i2v_lightx2v_4steps_lora_v1_low_noise.safetensors", "WAN2.2t2vLOWNOISEFP8",
+                           "Wan2_2-T2V-A14B-LOW-HoloCine", "high_heels_LOW_v2", "Wan2.2 T2V A14B low noise"})
+    EXPECT_EQ(expert_named_in(name), Expert::low_noise) << name;
+  for (const char* name : {"", "wan2.1_t2v_14B_bf16.safetensors", "highway", "slow_noise", "low_poly", "HIGH_HEELS",
+                           "high_contrast_v2", "Wan_lowVRAM", "ink_low_high_noise", "ink HIGH + LOW", "low-to-high"})
+    EXPECT_EQ(expert_named_in(name), std::nullopt) << name;
+}
+
+TEST(Labels, ANameSaysHowManyStepsADistillationTakes) {
+  const auto steps_of = [](const char* name) { return distillation_named_in(name).value_or(Distillation{0}).steps; };
+  for (const char* name :
+       {"wan2.2_t2v_lightx2v_4steps_lora_v1.1_high_noise.safetensors", "Wan-4-Step.gguf",
+        "lightx2v_I2V_14B_480p_cfg_step_distill_rank64_bf16", "Wan2.1-T2V-14B-StepDistill-CfgDistill",
+        "wan2.2_i2v_A14b_low_noise_4step_1022", "wan2.1_step_distill", "Wan2_2-TI2V-5B-Turbo"})
+    EXPECT_EQ(steps_of(name), 4) << name;
+  for (const char* name : {"Wan21_CausVid_14B_T2V_lora_rank32", "Wan2.1_T2V_14B_FusionX_LoRA", "wan_8steps", "Wan_rCM"})
+    EXPECT_EQ(steps_of(name), 8) << name;
+  for (const char* name : {"wan2.2_ti2v_5B_fp16", "ink-step00004000", "ink_epoch_4_step_1200", "ink_1004steps",
+                           "wan_undistilled", "ltx-non-distilled", "ltx-2.3-22b-dev-fp8"})
+    EXPECT_EQ(steps_of(name), 0) << name;
+}
+
+TEST(Labels, ANameThatAToolChoseTakesItsFolders) {
+  EXPECT_EQ(Label::of("/home/dev/ltx.safetensors").name, "ltx.safetensors");
+  EXPECT_EQ(Label::of("/a/Wan-4steps/low_noise_model.safetensors").name, "Wan-4steps/low_noise_model.safetensors");
+  EXPECT_EQ(Label::of("/a/LTX-Distilled/transformer/").name, "LTX-Distilled/transformer");
+  EXPECT_EQ(Label::of("/hub/models--acme--LTX-Distilled/snapshots/0123/transformer/model.safetensors").name,
+            "LTX-Distilled/transformer/model.safetensors");
+}
+
+}  // namespace
+}  // namespace mutoscope
