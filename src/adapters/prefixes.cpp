@@ -57,7 +57,7 @@ bool starts_with_any(std::string_view text, std::initializer_list<std::string_vi
 std::string without_inner_wrappers(std::string_view name) {
   std::string result;
   while (!name.empty()) {
-    const auto wrapper = std::ranges::find_if(kInnerWrappers, [name](std::string_view text) {
+    const auto* const wrapper = std::ranges::find_if(kInnerWrappers, [name](std::string_view text) {
       return name.size() > text.size() && name.starts_with(text) && is_separator(name[text.size()]);
     });
     const bool drops = wrapper != kInnerWrappers.end() && (result.empty() || is_separator(result.back()));

@@ -53,18 +53,23 @@ StatedScale::StatedScale(AdapterFile& adapter) try : adapter_(adapter) {
     add_configs(file.contents(), file.name());
   }
   for (const char* key : kConfigKeys) {
-    if (!entry_of(adapter.metadata, key).empty())
+    if (entry_of(adapter.metadata, key).empty()) continue;
+    try {
       add_configs(adapter.metadata.at(key), concat(weights.string(), ", ", key));
+    } catch (const InputError& broken) {
+      header_fault_ = concat(adapter.name, ": has a broken config: ", broken.what());
+      break;
+    }
   }
 } catch (const InputError& error) {
-  throw InputError(
-      concat(adapter.name, ": has a broken ", adapter.is_peft_folder ? kPeftConfig : "config", ": ", error.what()));
+  throw InputError(concat(adapter.name, ": has a broken ", kPeftConfig, ": ", error.what()));
 }
 
 double StatedScale::of(const KeyStyle& layer, int64_t rank) const {
   for (const PeftConfig* config : configs_of(layer)) {
     if (const std::optional<double> scale = config->scale(paths_of(layer), rank)) return *scale;
   }
+  if (!header_fault_.empty()) throw InputError(header_fault_);
   const double alpha = header_alpha().value_or(0);
   if (alpha == 0) return 1;
   const std::string stabilized = entry_of(adapter_.metadata, kRankStabilizedKey);
@@ -77,11 +82,12 @@ bool StatedScale::fan_in_fan_out(const KeyStyle& layer) const {
 }
 
 void StatedScale::add_configs(std::string_view json, const std::string& source) {
-  Sections& sections = sources_.emplace_back();
+  Sections sections;
   for (const char* section : kSections) {
     if (std::optional<PeftConfig> config = PeftConfig::read(json, source, section))
       sections.emplace(section, std::move(*config));
   }
+  sources_.push_back(std::move(sections));
 }
 
 // One from each source that has any for this layer's network.

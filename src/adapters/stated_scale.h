@@ -33,6 +33,7 @@ class StatedScale {
 
   const AdapterFile& adapter_;
   std::vector<Sections> sources_;
+  std::string header_fault_;  // of a config there, which matters only to a layer that has no other alpha
 };
 
 // Whether StatedScale reads this entry of a header. It is false once the scale is in the factors.

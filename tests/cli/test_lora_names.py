@@ -40,6 +40,7 @@ def change_of(adapter):
         ({}, {"lora_adapter_metadata": '{"transformer.lora_alpha": 3, "transformer.use_rslora": true}'}, 1.5),
         ({f"{Q}.alpha": 8}, {"alpha": "1", "use_rslora": "true"}, 2),
         ({f"{Q}.lora_alpha": 2, f"{Q}.lora_rank": 4}, {}, 0.5),
+        ({f"{Q}.alpha": 2}, {"lora_config": "LoraConfig(r=4)"}, 0.5),
     ],
 )
 def test_a_stated_scale_counts_once_in_every_tool(tensors, header, scale):
