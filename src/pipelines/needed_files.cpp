@@ -60,6 +60,12 @@ std::string joined(const std::string& folder, const std::string& name) {
   return path == "." ? "" : path;
 }
 
+// A MAGI-1 may be named by the folder of its weights, which lies in the model's own.
+std::string model_folder_of(const std::string& path) {
+  const std::filesystem::path named = path;
+  return named.filename().string().starts_with("inference_weight") ? named.parent_path() : named;
+}
+
 bool holds_weights(std::string_view name) {
   return name.ends_with(".safetensors") || name.ends_with(".safetensors.zst") || name.ends_with(".gguf") ||
          std::ranges::any_of(kTorchEndings, [name](std::string_view ending) { return name.ends_with(ending); });
@@ -95,14 +101,16 @@ class Chooser {
   }
 
   NeededFiles model(const PartNames& needed, const Options& options) {
-    const std::string& top = files_.path;
+    if (repository_.has(files_.path)) return one_file();
+    const std::string top = model_folder_of(files_.path);
     const bool is_diffusers = repository_.has(joined(top, kIndex));
-    if (!is_diffusers && !has_makers_layout()) return one_file();
+    if (!is_diffusers && !has_makers_layout(top)) return one_file();
     add_small(top,
               {kIndex, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json", kSpecialTokens});
     const bool has_two = repository_.has_folder(joined(top, "transformer_2"));
     for (auto [path, part] : is_diffusers ? std::span<const Place>(kDiffusersPlaces) : kMakersPlaces) {
       const std::string place = joined(top, path);
+      if (top != files_.path && part == "transformer" && place != files_.path) continue;
       if (has_two && path == std::string_view("transformer")) part = "high_noise";
       // Sizes and defaults follow from the configs of networks that don't run, too.
       if (needed.contains(part) || (part != "text_encoder" && part != "tokenizer")) add_small(place, {"config.json"});
@@ -153,8 +161,7 @@ class Chooser {
     return files_;
   }
 
-  bool has_makers_layout() const {
-    const std::string& top = files_.path;
+  bool has_makers_layout(const std::string& top) const {
     return std::ranges::any_of(kMakersPlaces, [&](const Place& place) {
       const std::string folder = joined(top, place.path);
       return place.part == "transformer" && !main_weights_among(repository_.list(folder)).empty() &&

@@ -107,6 +107,8 @@ def test_one_of_magis_models_comes_with_the_shared_parts(hub, form):
     assert np.array_equal(made(*job, *flags)["video"], video)
     assert not any("other" in path for path in hub.fetched())
     assert "Name one, or one model's folder" in failure(*job, "-m", "acme/magi")
+    shutil.rmtree(cache("acme--magi"))
+    assert np.array_equal(made(*job, *flags, "-m", f"acme/magi/ckpt/magi/tiny/{form}")["video"], video)
 
 
 def test_magis_special_tokens_may_be_on_the_hub(hub):

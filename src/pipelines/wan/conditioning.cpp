@@ -17,7 +17,7 @@ const std::string& path_of(const Request& request, size_t picture) {
 }
 
 // CLIP must describe what the video shows. If nothing is cut or added, it gets the picture itself, as in diffusers.
-const Tensor& seen_by_clip(const Tensor& picture, const Tensor& frame, Fit fit) {
+Tensor seen_by_clip(const Tensor& picture, const Tensor& frame, Fit fit) {
   const auto [x, y] = placement_of(picture.size(1), picture.size(0), frame.size(1), frame.size(0), fit);
   return x.scaled == frame.size(1) && y.scaled == frame.size(0) ? picture : frame;
 }
@@ -88,7 +88,7 @@ void Conditioner::prepare_for_clip(const Variant& variant, const Settings& setti
   const ClipProcessor processor =
       folder.has(kConfig) ? ClipProcessor(clip.side, Json::parse(folder.open(kConfig))) : ClipProcessor(clip.side);
   for (size_t i = 0; i < frames_.size(); ++i) {
-    const Tensor& seen = seen_by_clip(settings.pictures[i], frames_[i], fit_of(settings.request));
+    const Tensor seen = seen_by_clip(settings.pictures[i], frames_[i], fit_of(settings.request));
     for_clip_.push_back(processor(seen, path_of(settings.request, i)));
   }
 }
