@@ -14,7 +14,7 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
-from tools.bench import chart, forward, long_video, memory, profiles, ranks
+from tools.bench import chart, forward, int8_file, long_video, memory, profiles, ranks
 from tools.bench.baking import race_cp
 from tools.bench.clip import MODEL_BYTES, STEPS, Clip
 from tools.bench.figures import difference, summary
@@ -254,6 +254,13 @@ class Benchmark:
     def quantised(self) -> None:
         memory.time_quantised(self.mutoscope, folder_of("transformer"), self.rounds)
 
+    def int8_file(self) -> None:
+        model, size = self.shallow_wan(), self.sizes["forward"]
+        forward.write_inputs(model, size)
+        *shallow, whole = int8_file.write_models(model, 2 if self.args.tiny else 30)
+        int8_file.race_forward(f"{PROGRAM}-worker", model, shallow, size, self.threads, self.rounds)
+        int8_file.race_loading(self.mutoscope, whole, self.rounds)
+
     def ranks(self) -> None:
         ranks.race_one_rank(PROGRAM, folder_of("transformer"), self.dtype, self.rounds)
 
@@ -267,7 +274,8 @@ class Benchmark:
 def main() -> None:
     workloads = ["forward", "attention", "kernels", "vae", "swap", "branch", "bake"]
     workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length", "ranks", "qwen"]
-    workloads += ["streaming", "quantised", "growth", "clip", "wan-profile", "ltx-profile", "magi-profile"]
+    workloads += ["streaming", "quantised", "int8-file", "growth", "clip"]
+    workloads += ["wan-profile", "ltx-profile", "magi-profile"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=workloads, help="all by default")
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])
