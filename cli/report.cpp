@@ -128,8 +128,8 @@ void print_plan(std::ostream& out, const Arguments& arguments, const Report& rep
   const ordered_json settings = settings_of(arguments, report);
   for (const auto& setting : settings.items()) {
     const ordered_json& value = setting.value();
-    out << std::left << std::setw(22) << setting.key() << (value.is_string() ? value.get<std::string>() : value.dump())
-        << '\n';
+    out << std::left << std::setw(22) << setting.key() + ' '
+        << (value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
   }
   print_needs(out, report);
 }

@@ -124,6 +124,7 @@ Report run_job(Pipeline& pipeline, const Arguments& arguments, Request request, 
 
 int generate(const Arguments& typed, const std::stop_token& stop) {
   Arguments arguments = typed;
+  arguments.launch.use = arguments.dry_run ? Launch::Use::one_plan : Launch::Use::one_job;
   Request request = with_output(with_prompt_and_seed(arguments));
   arguments.loras = adapters_of(typed, request);
   Arguments local = arguments;

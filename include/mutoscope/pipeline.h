@@ -19,8 +19,9 @@ namespace mutoscope {
 struct Options {
   std::string model = "demo";    ///< a model's folder or single file, "demo" or "demo-causal"
   std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
-  std::string type = "auto";     ///< of the large products: "f32", "bf16", "int8" or "fp8"; "auto" is never 8 bits
-  int threads = 0;               ///< 0 for one on each core
+  /// Of the large products: "f32", "bf16", "int8" or "fp8". "auto" is 8 bits only for a transformer stored as integers.
+  std::string type = "auto";
+  int threads = 0;  ///< 0 for one on each core
   /// In bytes, of the GPU if there is one. The default is what is free. Blocks stream from the file to stay inside it,
   /// and a job that still needs more is refused.
   std::optional<int64_t> max_memory;

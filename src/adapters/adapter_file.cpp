@@ -47,11 +47,12 @@ void name_high_noise_expert(std::vector<Change>& changes) {
 
 }  // namespace
 
-AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
+AdapterFile read_adapter(const std::string& path, const AdapterReading& reading) {
   File file = File::open(weights_path_of(path));
   if (is_compressed(file)) file.refuse("is compressed, which only a model's weights may be. Unpack it with `zstd -d`");
   Checkpoint contents = open_checkpoint(file);
-  if (std::ssize(file.contents()) <= most_copied) contents = open_checkpoint(file = file.copy());
+  if (!reading.headers_only && std::ssize(file.contents()) <= reading.most_copied)
+    contents = open_checkpoint(file = file.copy());
   AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.files.at(file.name()), .source = file};
   const StatedScale scale(adapter);
 
@@ -87,9 +88,12 @@ AdapterFile read_adapter(const std::string& path, int64_t most_copied) {
     return true;
   });
   // Faults of structure are reported before those of value.
-  for (const auto& [name, layer] : layers) layer.read(adapter.changes);
   for (const auto& [name, layer] : layers) {
-    layer.check_values();
+    layer.read(adapter.changes);
+    file.drop_pages();
+  }
+  for (const auto& [name, layer] : layers) {
+    if (!reading.headers_only) layer.check_values();
     file.drop_pages();
   }
   if (adapter.changes.empty()) file.refuse("has no adapter keys of a known kind");

@@ -41,8 +41,15 @@ struct AdapterFile {
   File source;                            // of its tensors
 };
 
-// `path` is a safetensors file, a torch pickle or a PEFT folder. A file of up to `most_copied` bytes is copied, and so
-// stays whole even if it is later overwritten. A larger one stays mapped.
-AdapterFile read_adapter(const std::string& path, int64_t most_copied = 0);
+struct AdapterReading {
+  // A file of up to this many bytes is copied, and so stays whole even if it is later overwritten. A larger one stays
+  // mapped.
+  int64_t most_copied = 0;
+  // For a plan: nothing is copied, and no factor's values are checked.
+  bool headers_only = false;
+};
+
+// `path` is a safetensors file, a torch pickle or a PEFT folder.
+AdapterFile read_adapter(const std::string& path, const AdapterReading& reading = {});
 
 }  // namespace mutoscope

@@ -127,14 +127,14 @@ void AdapterBank::rest() {
   for (const Bound& one : bound_) one.entry->release();
 }
 
-AdapterBank::Cost AdapterBank::cost_of(const Entry& entry) const {
+AdapterBank::Cost AdapterBank::cost_of(const Entry& entry, bool is_copied) const {
   // The checkpoint's values, their copy, the change, the sum, and what is packed of it.
   constexpr int64_t kCopiesInRebuilding = 5;
   Cost cost;
   for (size_t i = 0; i < entry.weights.size(); ++i) {
     const auto& [reaches, factors] = entry.weights[i];
     const Weight& weight = weights_.all()[i];
-    if (factors) cost.resident += factors->bytes();
+    if (factors) cost.resident += factors->bytes(is_copied);
     if (!reaches || factors || !weight.stays_quantized()) continue;
     const int64_t in_f32 = element_count(weight.declaration().shape) * size_of(DType::f32);
     cost.passing = std::max(cost.passing, kCopiesInRebuilding * in_f32);

@@ -39,7 +39,8 @@ class AdapterBank {
   bool bind(std::vector<Bound> bound);
   // Frees the side branches, which come back when the network next runs.
   void rest();
-  Cost cost_of(const Entry& entry) const;
+  // `is_copied` says whether the back end has the adapter's whole file in its memory.
+  Cost cost_of(const Entry& entry, bool is_copied) const;
 
  private:
   // Returns the weights that were loaded and must be again.

@@ -30,6 +30,32 @@ bool is_embedded_file(const StoredTensor& tensor) {
          tensor.bytes() < kLargestEmbeddedFile;
 }
 
+// The types and shapes of the tensors whose names start with `layer`.
+std::string form_of(const std::string& layer, const std::map<std::string, StoredTensor>& tensors) {
+  std::string form;
+  for (auto next = tensors.lower_bound(layer); next != tensors.end() && next->first.starts_with(layer); ++next)
+    form += concat(next->first.substr(layer.size()), name_of(next->second.dtype), to_string(next->second.shape));
+  return form;
+}
+
+// A quantised layer's marker says how to read it. There are hundreds, and layers of one form take the same memory, so
+// one marker of each form is fetched and stands for the others.
+void fill_in(Repository& repository, const std::string& path, const Safetensors& outline, std::ostream& file) {
+  constexpr std::string_view kMarker = "comfy_quant";
+  std::map<std::string, std::string> markers;  // by form
+  for (const auto& [name, tensor] : outline.tensors) {
+    const auto start = static_cast<int64_t>(tensor.offset);
+    const auto fetch = [&] { return repository.peek(path, start, start + tensor.bytes()); };
+    if (is_embedded_file(tensor)) {
+      file.seekp(start) << fetch();
+    } else if (name.ends_with(kMarker) && tensor.bytes() < kFirstLook) {
+      std::string& marker = markers[form_of(name.substr(0, name.size() - kMarker.size()), outline.tensors)];
+      if (marker.empty()) marker = fetch();
+      file.seekp(start) << marker;
+    }
+  }
+}
+
 }  // namespace
 
 bool can_outline(const std::string& path) {
@@ -44,12 +70,7 @@ void write_outline(Repository& repository, const std::string& path, const std::f
   file << header << std::flush;
   std::error_code error;
   std::filesystem::resize_file(destination, repository.files().at(path).size, error);
-  if (file && !error && is_safetensors) {
-    for (const auto& [name, tensor] : read_safetensors(File::open(destination)).tensors) {
-      const auto start = static_cast<int64_t>(tensor.offset);
-      if (is_embedded_file(tensor)) file.seekp(start) << repository.peek(path, start, start + tensor.bytes());
-    }
-  }
+  if (file && !error && is_safetensors) fill_in(repository, path, read_safetensors(File::open(destination)), file);
   if (error || !file.flush())
     throw RunError(concat(destination.string(), ": can't be written. Set TMPDIR to a folder with room"));
 }

@@ -37,7 +37,8 @@ AnyNetwork& text_encoder_of(const ModelFolder& model, Networks& networks) {
   return networks.get<Decoder>("text_encoder");
 }
 
-// A layer's factors are mapped, scaled, stacked and packed, and Q, K and V are rebuilt together.
+// A layer's factors are mapped, scaled, stacked and packed, and those of Q, K and V together. That is so for fusing,
+// and for each product of a side branch.
 int64_t fusing_bytes_of(const AdapterFile& adapter) {
   constexpr int64_t kCopies = 8;
   int64_t largest = 0;
@@ -49,8 +50,8 @@ int64_t fusing_bytes_of(const AdapterFile& adapter) {
 }
 
 // A transformer keeps the reader's own message, which says how to make an adapter of it.
-AdapterFile read_or_identify(const std::string& path, int64_t most_copied) try {
-  return read_adapter(path, most_copied);
+AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading) try {
+  return read_adapter(path, reading);
 } catch (const InputError& error) {
   if (std::string_view(error.what()).find("looks like a checkpoint") == std::string_view::npos) throw;
   const parts::Contents contents = parts::Contents::read(path);
@@ -73,10 +74,10 @@ Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& net
       mode_(mode_named(mode, networks.ops())),
       next_id_((uint64_t{std::random_device()()} << 32) + 1) {}
 
-Adapter Bindings::add(const std::string& path, const AdapterOptions& options, int64_t most_copied,
+Adapter Bindings::add(const std::string& path, const AdapterOptions& options, const AdapterReading& reading,
                       const NoteSink& note) {
   check_strength(path, options.strength);
-  const AdapterFile file = read_or_identify(path, most_copied);
+  const AdapterFile file = read_or_identify(path, reading);
   const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
   ModelMatcher matcher(model_.folder().path());
   for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());
@@ -84,12 +85,14 @@ Adapter Bindings::add(const std::string& path, const AdapterOptions& options, in
   match.leave_out_text_tables(file, options.allow_unmatched);
   if (!options.allow_unmatched) match.refuse_unmatched(file);
 
-  Registered registered{file.files, file.source, fusing_bytes_of(file), networks_named_by(file)};
+  // A plan counts the copy that the job would make.
+  const int64_t size = std::ssize(file.source.contents());
+  const bool is_copied = size <= reading.most_copied && networks_.ops().backend().place() == Place::host;
+  Registered registered{file.files, is_copied ? size : 0, fusing_bytes_of(file), networks_named_by(file)};
   std::set<std::string> weights;
   for (auto& [kind, own] : match.networks) {
     WeightSet& network = *networks.at(kind);
     for (const auto& [tensor, patches] : own.patches) weights.insert(tensor);
-    is_quantized_ = is_quantized_ || std::ranges::any_of(network.all(), &Weight::stays_quantized);
     // A text network is loaded anew for every prompt, so a side branch would save nothing but 8-bit rounding.
     const bool keeps_mode = is_a_transformer(kind) || networks_.ops().eight_bit();
     const AdapterBank& bank =
@@ -129,17 +132,33 @@ std::vector<std::string> Bindings::files() const {
 }
 
 int64_t Bindings::bytes() const {
-  const bool on_host = networks_.ops().backend().place() == Place::host;
-  // A side branch holds the factors again, perhaps twice as wide, and with zeros where Q, K and V are fused.
-  const int64_t branches =
-      mode_ == AdapterBank::Mode::side_branch || is_quantized_ ? 3 * std::ssize(recipe_.experts()) : 0;
-  int64_t total = 0;
-  for (const auto& [id, registered] : registered_) {
-    total += registered.fusing_bytes;
-    total +=
-        (branches + (on_host && !registered.source.is_mapped() ? 1 : 0)) * std::ssize(registered.source.contents());
+  int64_t copies = 0;
+  for (const auto& [id, registered] : registered_) copies += registered.copied_bytes;
+  int64_t in_text = 0;
+  int64_t in_transformer = 0;
+  for (const auto& [kind, bank] : banks_) {
+    if (is_a_transformer(kind)) {
+      in_transformer = std::max(in_transformer, running_bytes(kind));
+    } else {
+      in_text += running_bytes(kind);
+    }
   }
-  return total;
+  return copies + std::max(in_text, in_transformer);
+}
+
+int64_t Bindings::running_bytes(NetworkKind kind) const {
+  int64_t total = 0;
+  int64_t passing = 0;
+  for (const auto& [id, registered] : registered_) {
+    const auto runs = [&](const Binding& binding) {
+      return binding.adapter.id == id && (!is_a_transformer(kind) || is_aimed_at(aim_of(binding.experts), kind));
+    };
+    if (!registered.entries.contains(kind) || std::ranges::none_of(current_, runs)) continue;
+    const AdapterBank::Cost cost = banks_.at(kind).cost_of(*registered.entries.at(kind), registered.copied_bytes > 0);
+    total += cost.resident + registered.fusing_bytes;
+    passing = std::max(passing, cost.passing);
+  }
+  return total + passing;
 }
 
 bool Bindings::change_by_frame() const {
@@ -167,6 +186,7 @@ void Bindings::choose(std::vector<Binding> bindings) {
 
 bool Bindings::apply(const Moment& moment) {
   const NetworkKind kind = kind_of(moment.expert);
+  rest_all_but(kind);
   if (!banks_.contains(kind)) return false;
   std::vector<AdapterBank::Bound> bound;
   for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame] : current_) {
@@ -182,6 +202,7 @@ bool Bindings::apply(const Moment& moment) {
 }
 
 void Bindings::apply_to_text(const NoteSink& note) {
+  rest_all_but(NetworkKind::text_encoder);
   const std::vector<const Binding*> bindings = text_bindings(note);
   for (auto& [kind, bank] : banks_) {
     if (is_a_transformer(kind)) continue;
@@ -196,6 +217,12 @@ void Bindings::apply_to_text(const NoteSink& note) {
 
 void Bindings::apply_to_all() {
   for (const Expert expert : recipe_.experts()) apply({expert, 0});
+}
+
+void Bindings::rest_all_but(NetworkKind running) {
+  for (auto& [kind, bank] : banks_) {
+    if (kind != running) bank.rest();
+  }
 }
 
 NetworkKind Bindings::kind_of(Expert expert) const {

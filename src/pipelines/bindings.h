@@ -18,13 +18,13 @@ class Bindings {
   // `mode` is "auto", "immediately" or "at_runtime".
   Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode);
 
-  // A file of more than `most_copied` bytes stays mapped.
-  Adapter add(const std::string& path, const AdapterOptions& options, int64_t most_copied, const NoteSink& note);
+  Adapter add(const std::string& path, const AdapterOptions& options, const AdapterReading& reading,
+              const NoteSink& note);
   void remove(const Adapter& adapter);
   std::vector<std::string> bindable_weights();
   // Of all registered adapters.
   std::vector<std::string> files() const;
-  // What they take of the back end's memory.
+  // The most that they take of the back end's memory: their copies, and what the bound ones need while a network runs.
   int64_t bytes() const;
 
   const std::vector<Binding>& current() const { return current_; }
@@ -33,7 +33,7 @@ class Bindings {
   bool change() const;
   // Checks and records them, and changes no weight.
   void choose(std::vector<Binding> bindings);
-  // Puts the weights as that step needs them, and says whether they changed.
+  // Puts the weights as that step needs them, and says whether they changed. The other networks' side branches leave.
   bool apply(const Moment& moment);
   // The prompt is read once, with the adapters of the first step.
   void apply_to_text(const NoteSink& note);
@@ -42,12 +42,14 @@ class Bindings {
  private:
   struct Registered {
     std::vector<std::string> files;
-    File source;
+    int64_t copied_bytes;         // of the back end's memory
     int64_t fusing_bytes;         // held while one weight is rebuilt
     std::set<NetworkKind> named;  // by its keys
     std::map<NetworkKind, std::shared_ptr<const AdapterBank::Entry>> entries;
   };
 
+  int64_t running_bytes(NetworkKind kind) const;
+  void rest_all_but(NetworkKind running);
   NetworkKind kind_of(Expert expert) const;
   // Those of the model's networks that the adapter may change.
   std::map<NetworkKind, WeightSet*> networks_for(const AdapterFile& adapter);
@@ -59,7 +61,6 @@ class Bindings {
   const Recipe& recipe_;
   Networks& networks_;
   AdapterBank::Mode mode_;
-  bool is_quantized_ = false;
   std::map<NetworkKind, AdapterBank> banks_;
   std::map<uint64_t, Registered> registered_;
   uint64_t next_id_;

@@ -12,6 +12,9 @@ struct Launch {
   World* world = nullptr;  // null for a process on its own; it must outlive the pipeline
   std::optional<int64_t> planned_ranks;
   int64_t teams = 1;
+  // The program ends after one job, or after only planning it.
+  enum class Use : uint8_t { many_jobs, one_job, one_plan };
+  Use use = Use::many_jobs;
 };
 
 // One rank's place in a launch: its device, its part of the machine, and the other ranks.

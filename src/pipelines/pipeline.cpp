@@ -10,6 +10,7 @@
 #include "pipelines/bindings.h"
 #include "pipelines/checks.h"
 #include "pipelines/chunk_run.h"
+#include "pipelines/default_type.h"
 #include "pipelines/downloads.h"
 #include "pipelines/identity.h"
 #include "pipelines/launch.h"
@@ -67,7 +68,7 @@ class Running {
 class Pipeline::Implementation {
  public:
   Implementation(const Options& options, const Launch& launch)
-      : options_(options), model_(options), seat_(options, launch) {}
+      : options_(options), use_(launch.use), model_(options), seat_(with_default_type(options, model_), launch) {}
 
   Report plan(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
@@ -127,8 +128,7 @@ class Pipeline::Implementation {
   Adapter add_adapter(const std::string& name, AdapterOptions options, const Observer& observer) {
     const std::string path = downloaded(name, "adapter", observer);
     if (options.name.empty()) options.name = hub::name_of_cached(path);
-    const int64_t memory = std::min(options_.max_memory.value_or(INT64_MAX), available_memory());
-    Adapter adapter = bindings_.add(path, options, memory / 16, notes_to(observer));
+    Adapter adapter = bindings_.add(path, options, adapter_reading(), notes_to(observer));
     labels_.add(adapter, path);
     return adapter;
   }
@@ -163,6 +163,15 @@ class Pipeline::Implementation {
     Report report;
     OutputDescription output;
   };
+
+  // A copy outlasts changes to its file, but stays in memory even while the other expert runs.
+  AdapterReading adapter_reading() const {
+    constexpr int64_t kNegligibleBytes = 64'000'000;
+    int64_t most_copied = std::min(options_.max_memory.value_or(INT64_MAX), available_memory()) / 16;
+    if (use_ != Launch::Use::many_jobs && recipe_->experts().size() == 2)
+      most_copied = std::min(most_copied, kNegligibleBytes);
+    return {most_copied, use_ == Launch::Use::one_plan};
+  }
 
   // Plans, and makes the checks that need the plan.
   Prepared prepare(const Job& job, Decoding* decoding, const std::string& path, const Observer& observer) {
@@ -392,6 +401,7 @@ class Pipeline::Implementation {
   }
 
   Options options_;
+  Launch::Use use_;
   ModelFolder model_;
   std::unique_ptr<Recipe> recipe_ = recipe_for(model_);
   Seat seat_;

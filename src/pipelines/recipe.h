@@ -119,10 +119,6 @@ class Recipe {
 
   virtual std::vector<Expert> experts() const { return {Expert::low_noise}; }
   virtual AnyNetwork& transformer(Networks& networks, Expert expert) const = 0;
-  // A network that reads the prompt and that adapters may change too. `text_layer` says what an adapter's layer is
-  // called there, with any dots as underscores, or nothing if it is not there.
-  virtual AnyNetwork* text_network(Networks& /*networks*/) const { return nullptr; }
-  virtual std::optional<std::string> text_layer(const std::string& /*underscored*/) const { return {}; }
   // What it holds on the host between jobs.
   virtual int64_t held_bytes() const = 0;
   // A job that is only to be planned can do without a tokenizer, and then assumes the longest prompts.

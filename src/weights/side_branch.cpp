@@ -28,17 +28,15 @@ void SideFactors::release() {
   held_up_.clear();
 }
 
-int64_t SideFactors::bytes() const {
+int64_t SideFactors::bytes(bool is_copied) const {
   int64_t total = 0;
   for (const std::vector<Tile>* tiles : {&outline_.down, &outline_.up}) {
     for (const Tile& tile : *tiles)
-      total += borrows(tile) ? 0 : tile.values.count() * size_of(held_type_of(tile.values));
+      total += is_copied && is_compute_type(tile.values.dtype())
+                   ? 0
+                   : tile.values.count() * size_of(held_type_of(tile.values));
   }
   return total;
-}
-
-bool SideFactors::borrows(const Tile& tile) const {
-  return ops_.backend().place() == Place::host && !outline_.source.is_mapped() && is_compute_type(tile.values.dtype());
 }
 
 std::unique_ptr<Packed> SideFactors::assemble(const std::vector<Tile>& tiles, std::vector<Tensor>& held, Shape shape,
@@ -46,7 +44,8 @@ std::unique_ptr<Packed> SideFactors::assemble(const std::vector<Tile>& tiles, st
   if (held.size() < tiles.size()) {
     for (const Tile& tile : std::span(tiles).subspan(held.size())) {
       const Tensor values = is_compute_type(tile.values.dtype()) ? tile.values : convert(tile.values, DType::f32);
-      held.push_back(borrows(tile) ? values : ops_.upload(values, values.dtype()));
+      held.push_back(outline_.source.is_mapped() ? ops_.upload(values, values.dtype())
+                                                 : ops_.backend().to_device(values));
     }
     outline_.source.drop_pages();
   }

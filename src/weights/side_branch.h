@@ -37,11 +37,10 @@ class SideFactors {
   std::unique_ptr<Packed> down(DType dtype);
   std::unique_ptr<Packed> up(DType dtype);
   void release();
-  // What they take then, beyond a copy of their file.
-  int64_t bytes() const;
+  // What they take then. If the back end has a copy of their file, they mostly run from that.
+  int64_t bytes(bool is_copied) const;
 
  private:
-  bool borrows(const Tile& tile) const;
   std::unique_ptr<Packed> assemble(const std::vector<Tile>& tiles, std::vector<Tensor>& held, Shape shape, DType dtype);
 
   Ops& ops_;

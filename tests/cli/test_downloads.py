@@ -8,6 +8,7 @@ from pathlib import Path
 import forms
 import numpy as np
 import pytest
+from comfy_formats import int8_convrot, write_comfy
 from downloads import TINY, TRANSFORMER, VAE, assert_cache_is_sound, cache, failure, weights_fetched
 from mock_hub import COMMIT, entry_of
 from support import BUILD, FOX, LTX, MAGI, PROGRAM, ROOT, WAN, made, read_tensors, report, run, write_tensors
@@ -159,6 +160,17 @@ def test_a_dry_run_takes_only_headers_and_keeps_none(hub, has_ranges, monkeypatc
     assert hub.ranges_of(VAE) == ["bytes=0-65535"]
     assert not list(cache().rglob("*.safetensors"))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_takes_one_marker_for_quantised_layers_that_are_alike(hub):
+    tensors = read_tensors(WAN / "t2v" / TRANSFORMER)
+    decoded = write_comfy("int8.safetensors", tensors, int8_convrot, lambda name: name.startswith("blocks."))
+    hub.put("acme/parts", "int8.safetensors", Path("int8.safetensors").read_bytes())
+    job = [*TINY, "--dry-run", "--diffusion-model"]
+    plan = report(*job, "acme/parts/int8.safetensors")["plan"]["networks"]
+    assert plan == report(*job, "int8.safetensors")["plan"]["networks"]
+    shapes = {values.shape for name, values in decoded.items() if values is not tensors[name]}
+    assert len(hub.ranges_of("int8.safetensors")) == 1 + len(shapes)
 
 
 def test_a_dry_run_reads_the_start_of_an_archive_and_refuses_a_large_pickle(hub):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from comfy_formats import int8_convrot, write_comfy
 from support import (
     FOX,
     LTX,
@@ -102,6 +103,28 @@ def test_a_large_adapter_is_never_held_whole(tmp_path):
     assert (tmp_path / "large.safetensors").stat().st_size > 250e6
     command = ["generate", "-m", LTX / "dev", "-p", "rain", "-W", 32, "-H", 32, "--video-frames", 1, "--steps", 1]
     within(200_000_000, *command, "--no-decode", "--lora", "large.safetensors")
+
+
+def test_only_the_running_experts_lora_is_held_and_a_dry_run_holds_none():
+    shutil.copytree(WAN / "two_experts", "model")
+    for path in Path("model").glob("transformer*/*.safetensors"):
+        tensors = write_comfy(path, read_tensors(path), int8_convrot, lambda name: name.startswith("blocks."))
+    shapes = {}
+    for name, values in tensors.items():
+        if name.startswith("blocks.") and name.endswith(".weight") and values.ndim == 2:
+            shapes[name.replace(".weight", ".lora_A.weight")] = (16384, values.shape[1])
+            shapes[name.replace(".weight", ".lora_B.weight")] = (values.shape[0], 16384)
+    for name in ("first", "second"):
+        write_sparse(f"{name}.safetensors", shapes)
+    size = Path("first.safetensors").stat().st_size
+    assert size > 100e6
+    plain = ["generate", "-m", "model", *FOX, "--no-decode", "-o", "out.safetensors"]
+    adapted = [*plain, "--high-noise-lora", "first.safetensors", "--low-noise-lora", "second.safetensors"]
+
+    without, ran, planned = report(*plain), report(*adapted), report(*adapted, "--dry-run")
+    assert ran["peak_bytes"] <= planned["plan"]["peak_bytes"] < without["plan"]["peak_bytes"] + 1.9 * size
+    assert ran["peak_bytes"] < without["peak_bytes"] + 1.5 * size
+    assert planned["peak_bytes"] < report(*plain, "--dry-run")["peak_bytes"] + 0.2 * size
 
 
 def test_a_refusal_names_what_is_too_large_and_only_remedies_that_can_work():

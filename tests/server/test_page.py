@@ -169,7 +169,7 @@ def test_reused_settings_give_the_same_video(page, server, strength):
     until(page.ids)
     page.find(".reuse").click()
     assert page.has_focus("#prompt")
-    assert page.find("[type=checkbox]").is_selected() == (strength == 0.33)
+    assert page.find(".adapter [type=checkbox]").is_selected() == (strength == 0.33)
     second = page.generate()
     again, original = videos_of(server)
     assert (again["settings"], again["loras"]) == (original["settings"], loras)

@@ -130,7 +130,7 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
           }
         }
       }
-      const AdapterFile adapter = read_adapter(folder.write("adapter", serialize(tensors)), INT64_MAX);
+      const AdapterFile adapter = read_adapter(folder.write("adapter", serialize(tensors)), {INT64_MAX});
       Matcher matcher(weights.checkpoint());
       Match match;
       for (const Change& change : adapter.changes) EXPECT_TRUE(matcher.place(adapter, change, match));

@@ -36,6 +36,16 @@ TEST(Identify, ListsAFoldersParts) {
   EXPECT_TRUE(says(test_path("cases/wan/incomplete"), {"00002-of-00003", "the Wan 2.1 VAE"}));
 }
 
+TEST(Identify, TakesNeitherH3ForLtxNorItsEncoderForARewriter) {
+  const TemporaryFolder folder;
+  const Tensor any = load_tensors(test_path("data/noise.safetensors")).begin()->second;
+  const Tensors h3{{"audio_proj_in.weight", any}, {"token_refiner.final_norm.weight", any}};
+  EXPECT_TRUE(says(folder.write("h3.safetensors", serialize(h3)), {"MiniMax-H3"}));
+  const Tensors qwen{{"model.language_model.layers.0.self_attn.q_norm.weight", any},
+                     {"model.visual.merger.linear_fc1.weight", any}};
+  EXPECT_TRUE(says(folder.write("qwen.safetensors", serialize(qwen)), {"Qwen3-VL"}));
+}
+
 TEST(Identify, KnowsQwenAndAnEmbeddedTokenizer) {
   const TemporaryFolder folder;
   const Tensor any = load_tensors(test_path("data/noise.safetensors")).begin()->second;

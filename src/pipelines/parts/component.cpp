@@ -52,7 +52,12 @@ struct Other {
   std::string_view flag;
 };
 
+// Its layers for sound have the names that mark LTX's transformer.
+constexpr Other kH3{"token_refiner.final_norm.weight", "a MiniMax-H3 transformer, which is not supported", ""};
+
 constexpr auto kOthers = std::to_array<Other>({
+    kH3,
+    {"visual.merger.linear_fc1.weight", "a Qwen3-VL vision and language model, which is not supported", ""},
     {"videodit_blocks.final_layernorm.weight", "a MAGI-1 transformer", "-m as its folder"},
     {"decoder.cls_token", "MAGI-1's VAE", "--vae as its folder"},
     {"initial_conv.weight", "LTX's latent upsampler", "--upsampler"},
@@ -192,7 +197,7 @@ Contents Contents::read(const Folder& folder) {
 }
 
 Contents Contents::of(Checkpoint whole) {
-  if (is_one_shard(whole)) return {std::move(whole), {}};
+  if (is_one_shard(whole) || !prefixes_of(whole, kH3.mark).empty()) return {std::move(whole), {}};
   whole = without_markers(std::move(whole));
   Checkpoint empty{whole.name, {}, whole.files, whole.is_plain};
   for (auto& [path, metadata] : empty.files)
