@@ -12,7 +12,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import ROOT, read_tensors, relative_error, run
+from support import BUILD, ROOT, read_tensors, relative_error, run
 
 # The videos come first, since they matter most if time runs out.
 CASES = sorted((ROOT / "tests/cases").rglob("*.case.json"), key=lambda path: (path.parent.name == "lora", path))
@@ -60,9 +60,14 @@ def check_bf16(path, out, *extra, **options):
 
 
 def can_run(path):
-    if shutil.which("ffmpeg") or not re.search('"(-i|--end-img|--prefix-video)"', path.read_text()):
+    text = path.read_text()
+    if ".heic" in text and not (BUILD / "lib/libmutoscope-heif.so").exists():
+        missing = "libheif"
+    elif re.search('"(-i|--end-img|--prefix-video)"', text) and not shutil.which("ffmpeg"):
+        missing = "ffmpeg"
+    else:
         return True
-    print(f"SKIPPED {name_of(path)}: it needs ffmpeg")
+    print(f"SKIPPED {name_of(path)}: it needs {missing}")
     return False
 
 

@@ -16,6 +16,27 @@ const std::string& path_of(const Request& request, size_t picture) {
   return picture == 0 ? request.init_image : request.end_image;
 }
 
+// Gives none for a model that does not see pictures through CLIP.
+std::optional<ClipProcessor> clip_processor_of(const Variant& variant) {
+  const TransformerConfig transformer = variant.transformer(Expert::high_noise);
+  if (transformer.image_width == 0) return std::nullopt;
+  const ModelFolder& model = variant.model();
+  if (!model.has("image_encoder")) {
+    throw InputError(model.folder().path() +
+                     ": has no image_encoder, the CLIP model through which Wan 2.1 sees the picture. Give one with "
+                     "--clip_vision");
+  }
+  const ClipConfig clip = ClipConfig::read(model.config("image_encoder"));
+  model.require_fit(clip.width == transformer.image_width, "image_encoder and transformer",
+                    concat("their image widths are ", clip.width, " and ", transformer.image_width));
+  model.require_fit(transformer.image_positions == 0 || transformer.image_positions == 2 * clip.tokens(),
+                    "image_encoder and transformer",
+                    concat("they have ", 2 * clip.tokens(), " and ", transformer.image_positions, " image tokens"));
+  constexpr std::string_view kConfig = "preprocessor_config.json";
+  const Folder folder = model.part("image_processor");
+  return folder.has(kConfig) ? ClipProcessor(clip.side, Json::parse(folder.open(kConfig))) : ClipProcessor(clip.side);
+}
+
 // CLIP must describe what the video shows. If nothing is cut or added, it gets the picture itself, as in diffusers.
 Tensor seen_by_clip(const Tensor& picture, const Tensor& frame, Fit fit) {
   const auto [x, y] = placement_of(picture.size(1), picture.size(0), frame.size(1), frame.size(0), fit);
@@ -63,33 +84,12 @@ Conditioner::Conditioner(const Variant& variant, Settings& settings, NoteSink no
   variant.model().require_fit(pins_first_frame_ || config_.vae.time_stride() == TransformerConfig::kMaskChannels,
                               "transformer and vae", "they put different numbers of frames in a latent");
   if (pins_first_frame_) encoded_[1] = 1;
-  for (const Tensor& picture : settings.pictures)
-    frames_.push_back(fitted(picture, settings.request, path_of(settings.request, frames_.size()), note_));
-  if (variant.transformer(Expert::high_noise).image_width > 0) prepare_for_clip(variant, settings);
-  settings.pictures.clear();
-}
-
-void Conditioner::prepare_for_clip(const Variant& variant, const Settings& settings) {
-  const ModelFolder& model = variant.model();
-  if (!model.has("image_encoder")) {
-    throw InputError(model.folder().path() +
-                     ": has no image_encoder, the CLIP model through which Wan 2.1 sees the picture. Give one with "
-                     "--clip_vision");
-  }
-  const ClipConfig clip = ClipConfig::read(model.config("image_encoder"));
-  const TransformerConfig transformer = variant.transformer(Expert::high_noise);
-  model.require_fit(clip.width == transformer.image_width, "image_encoder and transformer",
-                    concat("their image widths are ", clip.width, " and ", transformer.image_width));
-  model.require_fit(transformer.image_positions == 0 || transformer.image_positions == 2 * clip.tokens(),
-                    "image_encoder and transformer",
-                    concat("they have ", 2 * clip.tokens(), " and ", transformer.image_positions, " image tokens"));
-  constexpr std::string_view kConfig = "preprocessor_config.json";
-  const Folder folder = model.part("image_processor");
-  const ClipProcessor processor =
-      folder.has(kConfig) ? ClipProcessor(clip.side, Json::parse(folder.open(kConfig))) : ClipProcessor(clip.side);
-  for (size_t i = 0; i < frames_.size(); ++i) {
-    const Tensor seen = seen_by_clip(settings.pictures[i], frames_[i], fit_of(settings.request));
-    for_clip_.push_back(processor(seen, path_of(settings.request, i)));
+  const std::optional<ClipProcessor> processor = clip_processor_of(variant);
+  const Request& request = settings.request;
+  for (const Tensor& picture : std::exchange(settings.pictures, {})) {
+    const std::string& path = path_of(request, frames_.size());
+    frames_.push_back(fitted(picture, request, path, note_));
+    if (processor) for_clip_.push_back((*processor)(seen_by_clip(picture, frames_.back(), fit_of(request)), path));
   }
 }
 

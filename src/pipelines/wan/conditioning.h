@@ -30,7 +30,6 @@ class Conditioner {
   Condition encode(Networks& networks, const std::string& output, const ProgressSink& progress) const;
 
  private:
-  void prepare_for_clip(const Variant& variant, const Settings& settings);
   Condition condition_of(const Tensor& encoded, const Tensor& features) const;
   Planner::Usage trace_vae(Planner& planner, const Tile& tile, int64_t count) const;
   Tensor run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const;
