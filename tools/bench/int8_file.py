@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import torch
 from comfy_kitchen.backends.eager.quantization import quantize_int8_convrot_weight
 from safetensors.numpy import load_file as load_arrays
@@ -74,11 +75,18 @@ def race_forward(worker: str, model: Path, folders: list[Path], size: Size, thre
 
 
 def race_loading(program: Program, folder: Path, rounds: int) -> None:
-    """Reading is into one small buffer, as `cat` does, so it never pays for the memory that loading fills."""
+    """Loading and reading fill new memory, which the system must clear first. Scanning, like `cat`, does not."""
     path, buffer = folder / WEIGHTS, bytearray(2**20)
     flags = f"--inputs {folder}/text.safetensors -W 16 -H 16 --video-frames 1 --sigmas 1 --cfg-scale 1 --no-decode"
 
     def read() -> float:
+        start = time.perf_counter()
+        contents = np.fromfile(path, np.uint8)  # on huge pages, like the weights
+        seconds = time.perf_counter() - start
+        assert contents.size == path.stat().st_size
+        return seconds
+
+    def scan() -> float:
         start = time.perf_counter()
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
@@ -93,19 +101,17 @@ def race_loading(program: Program, folder: Path, rounds: int) -> None:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    for source, prepare in (("the disk", evict), ("the system's cache", read)):
-        pairs = []
+    for source, prepare in (("the disk", evict), ("the system's cache", scan)):
+        times: dict[str, list[float]] = {"loading": [], "reading": [], "scanning": []}
         for _ in range(rounds):
-            prepare()
-            reading = read()
-            prepare()
-            pairs.append((load(), reading))
-        print(
-            f"loading {path.stat().st_size / 1e9:.2f} GB of it from {source}: "
-            f"{summary([loading / reading for loading, reading in pairs])} the time of reading it; "
-            f"{median(pair[0] for pair in pairs):.2f} s against {median(pair[1] for pair in pairs):.2f} s",
-            flush=True,
-        )
+            for seconds, work in zip(times.values(), (load, read, scan), strict=True):
+                prepare()
+                seconds.append(work())
+        loading = times.pop("loading")
+        print(f"loading {path.stat().st_size / 1e9:.2f} GB of it from {source}: {median(loading):.2f} s")
+        for name, seconds in times.items():
+            ratios = [own / theirs for own, theirs in zip(loading, seconds, strict=True)]
+            print(f"  {summary(ratios)} the time of {name} it, {median(seconds):.2f} s", flush=True)
 
 
 def write_models(model: Path, whole_layers: int) -> list[Path]:
