@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "core/text.h"
 #include "pipelines/adapter_tools.h"
+#include "pipelines/tool_labels.h"
 #include "report.h"
 
 namespace mutoscope::cli {
@@ -114,7 +115,7 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
   const DType dtype = save_dtype_named(tool.save_dtype);
   std::vector<LoraArgument> loras = tool.lora_list ? parse_lora_list(*tool.lora_list) : std::vector<LoraArgument>();
   for (const std::string& text : tool.files) loras.push_back(parse_lora(text));
-  const std::vector<WeightedAdapter> adapters = read_all(loras);
+  const std::vector<WeightedAdapter> adapters = relabelled_for_merging(read_all(loras));
   Ops ops = tool_ops(arguments.options, stop);
   const ToolResult result = merge(ops, adapters, open_base_model(tool.model), checked_rank(arguments.tool.rank), dtype,
                                   options_of(arguments));
@@ -135,7 +136,7 @@ int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
   if (arguments.loras.empty()) throw InputError("--lora is required. See `mutoscope lora bake --help`");
   const std::vector<WeightedAdapter> adapters = read_all(arguments.loras);
   Ops ops = tool_ops(arguments.options, stop);
-  print_written(arguments, bake(ops, *open_base_model(arguments.tool.model), adapters, options_of(arguments)),
+  print_written(arguments, bake_labelled(ops, *open_base_model(arguments.tool.model), adapters, options_of(arguments)),
                 "changed");
   return 0;
 }

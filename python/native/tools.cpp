@@ -6,6 +6,7 @@
 #include "mutoscope/pipeline.h"
 #include "native.h"
 #include "pipelines/adapter_tools.h"
+#include "pipelines/tool_labels.h"
 
 namespace mutoscope::python {
 namespace {
@@ -59,8 +60,8 @@ std::string check_file(const Text& path, const Text& model, bool allow_unmatched
 ToolResult merge_files(const WeightedPaths& paths, const Text& output, const Text& model, std::optional<int64_t> rank,
                        const std::string& save_dtype, bool allow_unmatched, const Observer& observer) {
   Ops ops = ops_for(observer);
-  return merge(ops, read_all(paths), open_base_model(model.bytes), checked_rank(rank), save_dtype_named(save_dtype),
-               options_of(output, allow_unmatched, observer));
+  return merge(ops, relabelled_for_merging(read_all(paths)), open_base_model(model.bytes), checked_rank(rank),
+               save_dtype_named(save_dtype), options_of(output, allow_unmatched, observer));
 }
 
 ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_noise, const WeightedPaths& low_noise,
@@ -71,7 +72,7 @@ ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_nois
   for (size_t i = paths.size(); i < all.size(); ++i)
     adapters[i].aim = i < paths.size() + high_noise.size() ? NetworkKind::high_noise : NetworkKind::low_noise;
   Ops ops = ops_for(observer);
-  return bake(ops, required_model(model), adapters, options_of(output, allow_unmatched, observer));
+  return bake_labelled(ops, required_model(model), adapters, options_of(output, allow_unmatched, observer));
 }
 
 ToolResult convert_file(const Text& path, const Text& output, const Text& model, const std::string& dialect,

@@ -63,10 +63,12 @@ File decode_frames(const File& file, std::string_view filters, int64_t most_fram
   if (bytes.empty()) refuse_as_no_picture(file, "is empty");
   // Which of these formats ffmpeg would turn upright, and by which orientations, differs with its version.
   const bool as_stored = is_jpeg(bytes) || is_png(bytes) || is_webp(bytes);
+  // The TIFF decoder counts every tag that it doesn't know as damage.
+  const bool is_tiff = bytes.starts_with("II*") || bytes.starts_with(std::string_view("MM\0*", 4));
   // Frames are renumbered to one a second so that none is repeated or dropped on the way out, which versions of ffmpeg
   // have no one option for.
   const std::string arguments =
-      concat("-loglevel error -nostdin -xerror -err_detect explode -max_pixels ", kMostPixels,
+      concat("-loglevel error -nostdin -xerror", is_tiff ? "" : " -err_detect explode", " -max_pixels ", kMostPixels,
              as_stored ? " -noautorotate " : " ", format_options(file), kInput, "-an -sn -dn -vf ", filters,
              ",settb=1,setpts=N -r 1 -frames:v ", most_frames, " ", format, " pipe:1");
   try {

@@ -49,7 +49,14 @@ int64_t fusing_bytes_of(const AdapterFile& adapter) {
   return kCopies * largest * size_of(DType::f32);
 }
 
-// A transformer keeps the reader's own message, which says how to make an adapter of it.
+std::string stem_of(const std::string& path) {
+  const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
+  return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
+}
+
+}  // namespace
+
+// Ids start at random, so that one pipeline's handle is never taken for another's.
 AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading) try {
   return read_adapter(path, reading);
 } catch (const InputError& error) {
@@ -59,14 +66,6 @@ AdapterFile read_or_identify(const std::string& path, const AdapterReading& read
   contents.refuse("--lora needs an adapter");
 }
 
-std::string stem_of(const std::string& path) {
-  const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
-  return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
-}
-
-}  // namespace
-
-// Ids start at random, so that one pipeline's handle is never taken for another's.
 Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode)
     : model_(model),
       recipe_(recipe),
@@ -74,10 +73,10 @@ Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& net
       mode_(mode_named(mode, networks.ops())),
       next_id_((uint64_t{std::random_device()()} << 32) + 1) {}
 
-Adapter Bindings::add(const std::string& path, const AdapterOptions& options, const AdapterReading& reading,
+Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, const AdapterReading& reading,
                       const NoteSink& note) {
+  const std::string& path = file.name;
   check_strength(path, options.strength);
-  const AdapterFile file = read_or_identify(path, reading);
   const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
   ModelMatcher matcher(model_.folder().path());
   for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());

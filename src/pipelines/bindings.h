@@ -18,7 +18,8 @@ class Bindings {
   // `mode` is "auto", "immediately" or "at_runtime".
   Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode);
 
-  Adapter add(const std::string& path, const AdapterOptions& options, const AdapterReading& reading,
+  // `reading` is how the file was read.
+  Adapter add(const AdapterFile& file, const AdapterOptions& options, const AdapterReading& reading,
               const NoteSink& note);
   void remove(const Adapter& adapter);
   std::vector<std::string> bindable_weights();
@@ -66,5 +67,9 @@ class Bindings {
   uint64_t next_id_;
   std::vector<Binding> current_;
 };
+
+// A file that is some other part is refused as what it is. A transformer keeps the reader's own message, which says how
+// to make an adapter of it.
+AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading);
 
 }  // namespace mutoscope

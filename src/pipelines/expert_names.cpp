@@ -5,7 +5,6 @@
 #include <set>
 
 #include "core/text.h"
-#include "pipelines/labels.h"
 
 namespace mutoscope {
 namespace {
@@ -39,12 +38,14 @@ std::optional<Expert> expert_named_in(std::string_view path) {
     const std::string word = word_at(i);
     const std::string next = word_at(i + 1);
     for (const auto& [level, expert] : {std::pair("high", Expert::high_noise), {"low", Expert::low_noise}}) {
-      if (word.starts_with(concat(level, "noise"))) with_noise.insert(expert);
-      if (word != level || is_a_measure(next)) continue;
+      if (has_word_starting(word, concat(level, "noise"))) with_noise.insert(expert);
+      // A number after "step" counts training steps.
+      if (word != level || (is_a_measure(next) && !(next == "step" && is_number(word_at(i + 2))))) continue;
       // One "noise" serves both in "low_high_noise".
       const bool is_first_of_two = next == "high" || next == "low";
       if (word_at(i + (is_first_of_two ? 2 : 1)).starts_with("noise")) with_noise.insert(expert);
-      const bool stands_out = !has_small_letters(words[i]) && !next.empty() && has_small_letters(words[i + 1]);
+      const bool stands_out =
+          !has_small_letters(words[i]) && !next.empty() && (i > 0 || has_small_letters(words[i + 1]));
       if (stands_out || is_technical(next)) bare.insert(expert);
     }
   }
@@ -55,5 +56,15 @@ std::optional<Expert> expert_named_in(std::string_view path) {
 const char* name_of(Expert expert) { return expert == Expert::high_noise ? "high-noise" : "low-noise"; }
 
 Expert other_than(Expert expert) { return expert == Expert::high_noise ? Expert::low_noise : Expert::high_noise; }
+
+std::string lora_flag(Expert expert) { return concat("--", name_of(expert), "-lora"); }
+
+std::string claim_of(const Clue<Expert>& expert, std::string_view noun) {
+  return concat(expert.is_guess ? "is named as " : "is ", noun, "the ", name_of(expert.value), " expert");
+}
+
+const char* way_out_of(const Clue<Expert>& expert) {
+  return expert.is_guess ? ". If the name misleads, rename the file" : "";
+}
 
 }  // namespace mutoscope

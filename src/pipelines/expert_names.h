@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "pipelines/labels.h"
 #include "pipelines/recipe.h"
 
 // The two experts of Wan 2.2 A14B have the same tensors, and so have the LoRAs for them.
@@ -15,5 +16,10 @@ std::optional<Expert> expert_named_in(std::string_view path);
 // "high-noise" or "low-noise"
 const char* name_of(Expert expert);
 Expert other_than(Expert expert);
+std::string lora_flag(Expert expert);
+// "is named as a LoRA for the high-noise expert", where the noun is "a LoRA for ".
+std::string claim_of(const Clue<Expert>& expert, std::string_view noun);
+// The end of a refusal that rests on this clue.
+const char* way_out_of(const Clue<Expert>& expert);
 
 }  // namespace mutoscope

@@ -73,11 +73,9 @@ std::string summary_of(const Identity& identity, const Report& report, const Job
 }
 
 bool distils(const LabelledLora& lora, const Request& request) {
-  // ComfyUI's template for LTX-2.3 has this strength. Below it, people keep the model's own steps and guidance.
-  constexpr double kFullStrength = 0.5;
   if (!lora.distillation || lora.highest_strength() <= 0) return false;
+  if (lora.distils_in_full()) return true;
   const bool is_weak = lora.highest_strength() < kFullStrength;
-  if (!is_weak && !lora.distillation->value.may_be_a_subject) return true;
   if ((request.steps || !request.sigmas.empty()) && request.cfg_scale) return false;
   throw LoraMismatch(concat(
       lora.name,

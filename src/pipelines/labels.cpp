@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <filesystem>
+#include <span>
 
 #include "core/text.h"
 #include "formats/paths.h"
@@ -14,8 +15,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Kijai's files have the first, GGUF files the second, and trainers write the others.
-constexpr std::array kTitleKeys{"model_type", "general.name", "modelspec.title", "ss_output_name", "name"};
+std::string joined(const Metadata& metadata, std::span<const char* const> keys) {
+  std::string text;
+  for (const char* key : keys) {
+    if (metadata.contains(key)) text += concat(text.empty() ? "" : " ", metadata.at(key));
+  }
+  return text;
+}
+
+// Whether a capital at this place opens a word. One small letter in front, as in "rCM", is no word.
+bool is_hump(std::string_view text, size_t at) {
+  const auto is = [text](int (*kind)(int), size_t place) {
+    return place < text.size() && kind(static_cast<unsigned char>(text[place])) != 0;
+  };
+  if (!is(std::isupper, at)) return false;
+  return (is(std::islower, at + 1) && is(std::islower, at + 2)) ||
+         (at >= 2 && is(std::isalnum, at - 2) && !is(std::isupper, at - 1));
+}
 
 fs::path whole_path(const std::string& path) {
   std::error_code error;
@@ -57,10 +73,9 @@ std::string telling_name_of(const std::string& given) {
 }  // namespace
 
 Label Label::of(const std::string& path, const Metadata& metadata) {
-  Label label{.name = path.empty() ? "" : telling_name_of(path)};
-  for (const char* key : kTitleKeys) {
-    if (metadata.contains(key)) label.stated += concat(label.stated.empty() ? "" : " ", metadata.at(key));
-  }
+  Label label{joined(metadata, kTitleKeys), path.empty() ? "" : telling_name_of(path), joined(metadata, kFirstNameKeys),
+              metadata.contains(kDistillationKey)};
+  if (label.took_in_a_distillation) label.stated = concat(metadata.at(kDistillationKey), " ", label.stated);
   return label;
 }
 
@@ -70,16 +85,27 @@ Label Label::of(const Checkpoint& weights) {
 
 std::vector<std::string> words_of(std::string_view text) {
   std::vector<std::string> words(1);
-  for (const unsigned char c : text) {
-    const std::string& word = words.back();
-    const bool is_in_a_word = std::isalnum(c) != 0;
-    // One small letter in front, as in "rCM", is no word.
-    const bool is_hump = std::isupper(c) != 0 && word.size() > 1 && std::isupper(word.back()) == 0;
-    if ((!is_in_a_word || is_hump) && !word.empty()) words.emplace_back();
-    if (is_in_a_word) words.back() += static_cast<char>(c);
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_in_a_word = std::isalnum(static_cast<unsigned char>(text[i])) != 0;
+    if ((!is_in_a_word || is_hump(text, i)) && !words.back().empty()) words.emplace_back();
+    if (is_in_a_word) words.back() += text[i];
   }
   if (words.back().empty()) words.pop_back();
   return words;
+}
+
+bool has_word_starting(std::string_view text, std::string_view letters) {
+  const std::string lower = ascii_lowercase(std::string(text));
+  for (size_t at = lower.find(letters); at != std::string::npos; at = lower.find(letters, at + 1)) {
+    if (at == 0 || std::isalpha(static_cast<unsigned char>(text[at - 1])) == 0 || is_hump(text, at) ||
+        (at >= 2 && std::isdigit(static_cast<unsigned char>(text[at - 2])) != 0))
+      return true;
+  }
+  return false;
+}
+
+bool is_number(std::string_view word) {
+  return !word.empty() && word.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
 bool mentions(std::string_view text, std::string_view letters) {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "formats/paths.h"
+#include "adapters/model_match.h"
+#include "core/text.h"
 #include "pipelines/expert_names.h"
 
 namespace mutoscope {
@@ -11,24 +12,39 @@ namespace {
 
 Experts only(Expert expert) { return expert == Expert::high_noise ? Experts::high_noise : Experts::low_noise; }
 
-// Torch pickles have none.
-Metadata metadata_of(const std::string& path) {
-  const std::string file = is_folder(path) ? path + "/adapter_model.safetensors" : path;
-  try {
-    return read_safetensors(File::open(file)).metadata;
-  } catch (const InputError&) {
-    return {};
-  }
+Experts experts_named_by_keys(const AdapterFile& file) {
+  const std::set<NetworkKind> named = networks_named_by(file);
+  const bool has_high = named.contains(NetworkKind::high_noise);
+  if (named.contains(NetworkKind::transformer) || has_high == named.contains(NetworkKind::low_noise))
+    return Experts::both;
+  return has_high ? Experts::high_noise : Experts::low_noise;
 }
 
 }  // namespace
 
-bool LabelledLora::reaches(Expert expert) const { return binding.experts != only(other_than(expert)); }
+bool LabelledLora::reaches(Expert one) const {
+  return binding.experts != only(other_than(one)) && keyed_for != only(other_than(one));
+}
 
 double LabelledLora::highest_strength() const { return std::ranges::max(binding.strengths); }
 
-void LoraLabels::add(const Adapter& adapter, const std::string& path) {
-  labels_[adapter.id] = {Label::of(path, metadata_of(path))};
+bool LabelledLora::distils_in_full() const {
+  return distillation && !distillation->value.may_be_a_subject && highest_strength() >= kFullStrength;
+}
+
+void LabelledLora::refuse_if_misaimed() const {
+  if (!expert) return;
+  const Expert other = other_than(expert->value);
+  if (!reaches(other)) return;
+  throw LoraMismatch(concat(claim(), ", but would change the ", name_of(other), " one. Give it with ",
+                            lora_flag(expert->value), ", and its partner with ", lora_flag(other),
+                            way_out_of(*expert)));
+}
+
+std::string LabelledLora::claim() const { return concat(name, ": ", claim_of(expert.value(), "a LoRA for ")); }
+
+void LoraLabels::add(const Adapter& adapter, const AdapterFile& file) {
+  labels_[adapter.id] = {Label::of(file.name, file.metadata), experts_named_by_keys(file)};
 }
 
 void LoraLabels::aim_pairs(std::vector<Binding>& bindings) {
@@ -53,9 +69,9 @@ void LoraLabels::aim_pairs(std::vector<Binding>& bindings) {
 std::vector<LabelledLora> LoraLabels::of(const std::vector<Binding>& bindings) const {
   std::vector<LabelledLora> loras;
   for (const Binding& binding : bindings) {
-    const auto& [label, is_aimed] = labels_.at(binding.adapter.id);
-    loras.push_back(
-        {binding, label.name, clue_in(label, expert_named_in), clue_in(label, distillation_named_in), is_aimed});
+    const auto& [label, keyed_for, is_aimed] = labels_.at(binding.adapter.id);
+    loras.push_back({binding, label.name, clue_in(label, expert_named_in), clue_in(label, distillation_named_in),
+                     is_aimed, keyed_for});
   }
   return loras;
 }

@@ -91,7 +91,7 @@ void check_output(const OutputDescription& output, bool tiled, std::span<const s
   if (bytes > 0) check_writable(output.path, bytes, inputs);
 }
 
-OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound, std::stop_token stop) {
+OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound, const std::stop_token& stop) {
   if (holds_tensors(output.path)) {
     tensors_.emplace(output.path);
     tensors_->write(safetensors_header(entries_of(output), metadata_of(output)));
@@ -99,8 +99,7 @@ OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound,
       if (tensor) tensors_->write(tensor);
     }
   } else if (!output.path.empty()) {
-    video_.emplace(output.path, output.video, sound ? sound.floats() : std::span<float>(), output.record,
-                   std::move(stop));
+    video_.emplace(output.path, output.video, sound ? sound.floats() : std::span<float>(), output.record, stop);
   }
 }
 

@@ -38,7 +38,7 @@ void check_output(const OutputDescription& output, bool tiled, std::span<const s
 class OutputWriter {
  public:
   // `sound` is f32 [channels, samples], if the video has any.
-  OutputWriter(const OutputDescription& output, const Tensor& sound, std::stop_token stop);
+  OutputWriter(const OutputDescription& output, const Tensor& sound, const std::stop_token& stop);
 
   // f32 [height, width, 3]
   void write(const Tensor& frame);

@@ -128,8 +128,10 @@ class Pipeline::Implementation {
   Adapter add_adapter(const std::string& name, AdapterOptions options, const Observer& observer) {
     const std::string path = downloaded(name, "adapter", observer);
     if (options.name.empty()) options.name = hub::name_of_cached(path);
-    Adapter adapter = bindings_.add(path, options, adapter_reading(), notes_to(observer));
-    labels_.add(adapter, path);
+    const AdapterReading reading = adapter_reading();
+    const AdapterFile file = read_or_identify(path, reading);
+    Adapter adapter = bindings_.add(file, options, reading, notes_to(observer));
+    labels_.add(adapter, file);
     return adapter;
   }
 

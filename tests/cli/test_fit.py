@@ -76,3 +76,9 @@ def test_a_missing_libheif_or_ffprobe_stops_only_what_needs_it(tmp_path_factory)
     run(*TI2V, "--dry-run", "-i", PICTURES / "turned_6.webp", **bare)
     assert "Install libheif" in refused(*TI2V, "-i", PICTURES / "odd_heic.jpg", **bare)
     assert "needs ffprobe" in refused(*TI2V, "-i", ROOT / "tests/data/files/turned.mp4", **bare)
+
+
+def test_a_tiff_gives_what_a_png_gives():
+    png = saved(NOISE)
+    subprocess.run(["ffmpeg", "-v", "error", "-i", png, "picture.tiff"], check=True)
+    assert np.array_equal(made(*TI2V, "-i", "picture.tiff")["latents"], made(*TI2V, "-i", png)["latents"])

@@ -8,7 +8,7 @@ import forms
 import numpy as np
 import pytest
 from adapters import write_adapter
-from support import FOX, LTX, WAN, edit_json, made, read_tensors, refused, report, run, write_tensors
+from support import FOX, LTX, WAN, edit_json, made, read_tensors, refused, relative_error, report, run, write_tensors
 from test_single_files import comfy_wan, kijai_ltx
 
 TWO = WAN / "two_experts"
@@ -113,6 +113,26 @@ def test_an_experts_lora_changes_that_expert_alone():
     assert "guess" not in summary(*job, "--lora", lora("low_poly"))
 
 
+def test_a_loras_keys_and_its_present_name_count_too():
+    job = [*WAN_JOB, "-m", TWO]
+    assert "A14B" in summary(*job, "--high-noise-lora", lora("ink_high_noise", ss_output_name="ink_low_lr1e-4"))
+    keyed = {f"transformer_2.{name[name.index('blocks') :]}": t for name, t in read_tensors(lora("plain")).items()}
+    assert "A14B" in summary(*job, "--lora", saved("ink_low_noise", keyed))
+    assert "the high-noise expert has none" in refused(*job, "--lora", saved("lightx2v", keyed))
+
+
+def test_bake_aims_loras_as_generate_does():
+    job = [*WAN_JOB, "--steps", 4, "-m"]
+    high, low = lora("ink_high_noise"), lora("ink_low_noise")
+    pair = ["--lora", f"{high}:0.5", "--lora", low]
+    run("lora", "bake", "-m", TWO, *pair, "-o", "baked")
+    assert relative_error(latents(*job, "baked"), latents(*job, TWO, *pair), latents(*job, TWO)) < 1e-2
+    for flags in (["--lora", high], ["--high-noise-lora", low, "--low-noise-lora", high]):
+        assert "but would change the" in refused("lora", "bake", "-m", TWO, *flags, "-o", "wrong")
+    alone = expert("wan_low_noise", "transformer_2")
+    assert "into the other" in refused("lora", "bake", "-m", alone, "--lora", high, "-o", "wrong.safetensors")
+
+
 FOUR_STEPS = "Wan 2.2 T2V-A14B, 4 steps (2 high-noise, 2 low-noise), cfg 1, shift 5, euler, 32x32x5"
 GUESS = "; few-step sampling is a guess from a file's name"
 
@@ -134,6 +154,29 @@ def test_the_four_step_loras_bring_their_settings(loose):
     by_hand = ["--lora", lora("unnamed"), "--sigmas", "1,0.9375,0.8333333333,0.625", "--sampling-method", "euler"]
     assert np.array_equal(latents(*job, *flags), latents(*job, *by_hand, "--cfg-scale", 1))
     assert "40 steps" in summary(*job, "--high-noise-lora", f"{high}:0", "--low-noise-lora", f"{low}:0")
+
+
+def test_a_baked_distillation_brings_its_settings():
+    run("lora", "bake", "-m", TWO, "--lora", lora("lightx2v"), "-o", "wan")
+    assert summary(*WAN_JOB, "-m", "wan") == FOUR_STEPS
+    run("lora", "bake", "-m", TWO, "--low-noise-lora", "lightx2v.safetensors", "-o", "half")
+    assert "the high-noise expert has none" in refused(*WAN_JOB, "-m", "half")
+    run("lora", "bake", "-m", OPTIONS / "other", "--lora", OPTIONS / "distilled.safetensors", "-o", "ltx")
+    line = summary(*LTX_JOB, "-m", "ltx", "--upsampler", OPTIONS / "upsampler")
+    assert line.startswith("LTX-2.3 dev with the distilled LoRA, 11 steps (8 at half size, 3 at full size), cfg 1")
+
+
+def test_a_merged_loras_label_is_true_of_it():
+    def merged(*inputs):
+        Path("both.safetensors").unlink(missing_ok=True)
+        run("lora", "merge", *inputs, "-o", "both.safetensors")
+        return summary(*WAN_JOB, "-m", TWO, "--lora", "both.safetensors")
+
+    fast, ink = lora("a", **{"modelspec.title": "lightx2v 4steps"}), lora("b", **{"modelspec.title": "ink"})
+    assert merged(ink, fast) == FOUR_STEPS
+    assert "40 steps" in merged(f"{fast}:0.1", ink)
+    assert "lightx2v 4steps" in report("lora", "inspect", "both.safetensors")["adapters"][0]["metadata"].values()
+    assert "40 steps" in merged(lora("c", ss_output_name="ink_high_noise"), lora("d", ss_output_name="ink_low_noise"))
 
 
 def test_a_distillation_whose_settings_are_unknown_needs_them_given():
@@ -165,6 +208,9 @@ def test_an_ltx_transformer_is_distilled_if_its_own_folder_says_so():
     for path in (folder, folder / "transformer"):
         line = summary(*LTX_JOB, "-m", LTX / "dev", LOW, path)
         assert line == "LTX-2.3 distilled, 8 steps, cfg 1, euler, 64x64x1"
+    dev = shutil.copytree(LTX / "dev", Path("dev"))
+    guest = shutil.copy(next(folder.glob("transformer/*.safetensors")), dev / "transformer/ltx-distilled.safetensors")
+    assert summary(*LTX_JOB, "-m", LTX / "distilled", LOW, guest).startswith("LTX-2.3 distilled")
     shutil.rmtree(folder / "scheduler")
     line = summary(*LTX_JOB, "-m", LTX / "dev", LOW, folder.rename("LTX-2.3-Distilled-Diffusers"))
     assert line.endswith("8 steps, cfg 1, euler, 64x64x1; distilled is a guess from a file's name")

@@ -16,6 +16,19 @@ bool is_dev(const ModelFolder& model) { return SchedulerConfig::read(model.sched
 // No LoRA for LTX that is named "lightning" or "turbo" is a distillation.
 bool is_distilled(const LabelledLora& lora) { return lora.distillation && !lora.distillation->value.may_be_a_subject; }
 
+bool has_the_lora_baked_in(const ModelFolder& model) {
+  return Label::of(model.checkpoint("transformer")).took_in_a_distillation;
+}
+
+void take_few_steps(bool is_guess, Request& request, Identity& identity) {
+  const bool takes_levels =
+      request.sigmas.empty() && !request.flow_shift && request.steps.value_or(kDistilledSteps) == kDistilledSteps;
+  identity.title += " with the distilled LoRA";
+  identity.guess_from_name(is_guess && (takes_levels || !request.cfg_scale), "few-step sampling");
+  if (takes_levels) request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
+  if (!request.cfg_scale) request.cfg_scale = 1;
+}
+
 }  // namespace
 
 Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras, Request& request,
@@ -23,18 +36,14 @@ Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras,
   parts::refuse_later_ltx(model.checkpoint("transformer"));
   Identity identity{is_dev(model) ? "LTX-2.3 dev" : "LTX-2.3 distilled"};
   if (!model.scheduler_guess().empty()) identity.guesses.push_back(model.scheduler_guess());
+  const bool is_baked = is_dev(model) && has_the_lora_baked_in(model);
+  if (is_baked) take_few_steps(false, request, identity);
   for (const LabelledLora& lora : loras) {
     if (!is_distilled(lora) || lora.highest_strength() <= 0) continue;
-    if (!is_dev(model)) {
+    if (!is_dev(model) || is_baked) {
       note(concat(lora.name, " is named as a distillation, but this model is distilled already"));
     } else if (lora.binding.stages != Stages::second && distils(lora, request)) {
-      const bool takes_levels =
-          request.sigmas.empty() && !request.flow_shift && request.steps.value_or(kDistilledSteps) == kDistilledSteps;
-      identity.title += " with the distilled LoRA";
-      identity.guess_from_name(lora.distillation->is_guess && (takes_levels || !request.cfg_scale),
-                               "few-step sampling");
-      if (takes_levels) request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
-      if (!request.cfg_scale) request.cfg_scale = 1;
+      take_few_steps(lora.distillation->is_guess, request, identity);
       break;
     }
   }
@@ -43,7 +52,7 @@ Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras,
 
 void check_second_stage(const ModelFolder& model, std::span<const LabelledLora> loras, const Request& settings,
                         Identity& identity) {
-  if (settings.upsampler.empty() || !is_dev(model)) return;
+  if (settings.upsampler.empty() || !is_dev(model) || has_the_lora_baked_in(model)) return;
   const auto distils_it = [](const LabelledLora& lora) {
     return is_distilled(lora) && lora.binding.stages != Stages::first && lora.highest_strength() > 0;
   };

@@ -1,6 +1,7 @@
 #include "pipelines/parts/ltx_versions.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <sstream>
 
 #include "core/text.h"
@@ -71,6 +72,8 @@ void refuse_later_ltx(const Checkpoint& weights) {
 std::optional<Clue<bool>> is_distilled_ltx(const Checkpoint& weights) {
   const std::optional<Clue<bool>> labelled = clue_in(Label::of(weights), distilled_named_in);
   if (labelled && !labelled->is_guess) return labelled;
+  // A file that is put into another model's folder keeps its own name.
+  if (distilled_named_in(std::filesystem::path(weights.name).filename().string())) return labelled;
   // Only the dev model's scheduler shifts by size.
   const auto [model, subfolder] = Subfolder::around(weights.name);
   if (const Folder scheduler = model / "scheduler";

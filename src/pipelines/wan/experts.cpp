@@ -14,17 +14,6 @@ const char* checkpoint_flag(Expert expert) {
   return expert == Expert::high_noise ? "--high-noise-diffusion-model" : "--diffusion-model";
 }
 
-std::string lora_flag(Expert expert) { return concat("--", name_of(expert), "-lora"); }
-
-// "is named as the high-noise expert"
-std::string claim_of(const Clue<Expert>& expert, std::string_view noun) {
-  return concat(expert.is_guess ? "is named as " : "is ", noun, "the ", name_of(expert.value), " expert");
-}
-
-const char* way_out_of(const Clue<Expert>& expert) {
-  return expert.is_guess ? ". If the name misleads, rename the file" : "";
-}
-
 // In a diffusers folder of two experts, the subfolder says which is which.
 std::optional<Clue<Expert>> expert_of(const Checkpoint& weights) {
   const auto [model, subfolder] = Subfolder::around(weights.name);
@@ -107,18 +96,13 @@ void check_expert_loras(const Variant& variant, std::span<const LabelledLora> lo
   for (const LabelledLora& lora : loras) {
     if (!lora.expert) continue;
     const Expert own = lora.expert->value;
-    const Expert other = other_than(own);
-    const std::string claim = concat(lora.name, ": ", claim_of(*lora.expert, "a LoRA for "));
     if (!variant.has_two_experts()) {
       // The low-noise expert is close to Wan 2.1, and its LoRAs are used on that.
       if (own == Expert::low_noise || variant.is_5b()) continue;
-      throw LoraMismatch(concat(claim, " of Wan 2.2 A14B, but this model has one transformer. Leave it out",
+      throw LoraMismatch(concat(lora.claim(), " of Wan 2.2 A14B, but this model has one transformer. Leave it out",
                                 way_out_of(*lora.expert)));
     }
-    if (lora.reaches(other)) {
-      throw LoraMismatch(concat(claim, ", but would change the ", name_of(other), " one. Give it with ", lora_flag(own),
-                                ", and its partner with ", lora_flag(other), way_out_of(*lora.expert)));
-    }
+    lora.refuse_if_misaimed();
     identity.guess_from_name(lora.is_aimed_by_label && lora.expert->is_guess, "which expert a LoRA is for");
   }
   for (const LabelledLora& lora : loras) {

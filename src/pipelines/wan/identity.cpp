@@ -49,7 +49,9 @@ std::optional<Source> source_for(const Variant& variant, Expert expert, std::spa
   const ModelFolder& model = variant.model();
   const std::string part = variant.transformer_name(expert);
   const Label label = Label::of(model.checkpoint(part));
-  if (const auto own = clue_in(label, distillation_named_in)) return Source{label.name, *own, !model.is_replaced(part)};
+  // A folder that a distillation was baked into still has the scheduler of its base.
+  const bool has_own_scheduler = !model.is_replaced(part) && !label.took_in_a_distillation;
+  if (const auto own = clue_in(label, distillation_named_in)) return Source{label.name, *own, has_own_scheduler};
   // A LoRA that is surely a distillation settles it, whatever the others may be.
   const auto is_sure = [](const LabelledLora& lora) { return !lora.distillation->value.may_be_a_subject; };
   std::vector<LabelledLora> candidates;
