@@ -38,7 +38,7 @@ demo: all
 test: $(CONFIGURED)
 	cmake --build build -j $(JOBS)
 	MUTOSCOPE_TRAINED_T5="$(TRAINED_T5)" ctest --test-dir build --output-on-failure -j $(JOBS)
-	python -m pytest
+	python -m pytest --numprocesses $(JOBS) --dist loadfile
 
 package: all
 	python -m tools.packaging.archive build "$(ENV)" build/dist

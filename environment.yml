@@ -36,6 +36,7 @@ dependencies:
   - numpy=2
   - nanobind=2.12
   - pytest
+  - pytest-xdist
   - openai=2  # the server's tests are its users
   - clang-format=22
   - clang-tools=22
