@@ -26,7 +26,7 @@ TIDY = clang-tidy --quiet -p build --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
 CXX_FILES = $(shell find include src cli server python examples tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo test package wheel test-install sanitize fuzz gpu-bundle lint format bench peers trained-t5 clean
+.PHONY: all demo test package wheel test-install sanitize fuzz disasters gpu-bundle lint format bench peers trained-t5 clean
 .NOTPARALLEL:
 
 all: $(CONFIGURED)
@@ -69,6 +69,12 @@ fuzz: $(TOOLS)
 	$(CONFIGURE) -B build/sanitize -DMUTOSCOPE_SANITIZE=ON -DMUTOSCOPE_CPU=OFF
 	cmake --build build/sanitize -j $(JOBS) --target mutoscope-fuzz
 	build/sanitize/bin/mutoscope-fuzz $(FUZZ_ROUNDS) $(FUZZ_SEED)
+
+# Kills, signals or fills the disk at random moments. `make test` plays 15 of these rounds.
+DISASTER_ROUNDS ?= 200
+DISASTER_SEED ?= 1
+disasters: all
+	DISASTER_ROUNDS=$(DISASTER_ROUNDS) DISASTER_SEED=$(DISASTER_SEED) python -m pytest -s tests/disasters
 
 lint: $(CONFIGURED)
 	clang-format --dry-run --Werror $(CXX_FILES)

@@ -52,7 +52,7 @@ int info(const Arguments& arguments, const std::stop_token& stop) {
   const std::optional<std::string> text =
       built_in_model(arguments.file) ? std::nullopt : read_record(arguments.file, stop);
   if (!text) {
-    const std::string description = describe_model(arguments.file);
+    const std::string description = describe_model(arguments.file, stop);
     if (arguments.json) print_json({{"description", description}});
     if (!arguments.json) std::cout << description;
     return 0;
@@ -60,7 +60,8 @@ int info(const Arguments& arguments, const std::stop_token& stop) {
   const ordered_json record = parse_record(*text);
   if (record.is_null()) {
     throw InputError(arguments.file +
-                     ": has no record of how it was made. Another program wrote it, or dropped its metadata");
+                     ": has no record of how it was made. It was made with --no-record, or another program wrote it or "
+                     "dropped its metadata");
   }
   if (record[kRecordVersionKey] != kRecordVersion)
     throw InputError(arguments.file + ": was written by a later version of Mutoscope. Upgrade to read it");

@@ -15,13 +15,14 @@ namespace {
 
 using nlohmann::ordered_json;
 
-std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras) {
+std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras, const std::stop_token& stop) {
   if (loras.empty()) throw InputError("no adapter is given. Name at least one file");
   std::vector<WeightedAdapter> adapters;
   for (const LoraArgument& lora : loras) {
     if (lora.strengths.size() > 1)
       throw InputError(lora.path + ": a strength for each step means something only to `generate`. Give one");
-    adapters.push_back({read_adapter(lora.path), static_cast<float>(lora.strengths[0]), aim_of(lora.experts)});
+    adapters.push_back(
+        {read_adapter(lora.path, {.stop = stop}), static_cast<float>(lora.strengths[0]), aim_of(lora.experts)});
   }
   return adapters;
 }
@@ -80,9 +81,10 @@ Ops tool_ops(Options options, const std::stop_token& stop) {
 
 }  // namespace
 
-int lora_inspect(const Arguments& arguments, const std::stop_token& /*stop*/) {
+int lora_inspect(const Arguments& arguments, const std::stop_token& stop) {
   ordered_json descriptions = ordered_json::array();
-  for (const std::string& path : arguments.tool.files) descriptions.push_back(describe_adapter(read_adapter(path)));
+  for (const std::string& path : arguments.tool.files)
+    descriptions.push_back(describe_adapter(read_adapter(path, {.stop = stop})));
   if (arguments.json) {
     print_json({{"adapters", descriptions}});
   } else {
@@ -91,8 +93,8 @@ int lora_inspect(const Arguments& arguments, const std::stop_token& /*stop*/) {
   return 0;
 }
 
-int lora_check(const Arguments& arguments, const std::stop_token& /*stop*/) {
-  const AdapterFile adapter = read_adapter(arguments.tool.files.at(0));
+int lora_check(const Arguments& arguments, const std::stop_token& stop) {
+  const AdapterFile adapter = read_adapter(arguments.tool.files.at(0), {.stop = stop});
   const BaseModel model = *open_base_model(arguments.tool.model);
   ModelMatcher matcher = model.matcher();
   ModelMatch match = matcher.match(adapter);
@@ -115,7 +117,7 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
   const DType dtype = save_dtype_named(tool.save_dtype);
   std::vector<LoraArgument> loras = tool.lora_list ? parse_lora_list(*tool.lora_list) : std::vector<LoraArgument>();
   for (const std::string& text : tool.files) loras.push_back(parse_lora(text));
-  const std::vector<WeightedAdapter> adapters = relabelled_for_merging(read_all(loras));
+  const std::vector<WeightedAdapter> adapters = relabelled_for_merging(read_all(loras, stop));
   Ops ops = tool_ops(arguments.options, stop);
   const ToolResult result = merge(ops, adapters, open_base_model(tool.model), checked_rank(arguments.tool.rank), dtype,
                                   options_of(arguments));
@@ -134,7 +136,7 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
 
 int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
   if (arguments.loras.empty()) throw InputError("--lora is required. See `mutoscope lora bake --help`");
-  const std::vector<WeightedAdapter> adapters = read_all(arguments.loras);
+  const std::vector<WeightedAdapter> adapters = read_all(arguments.loras, stop);
   Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments, bake_labelled(ops, *open_base_model(arguments.tool.model), adapters, options_of(arguments)),
                 "changed");
@@ -143,7 +145,7 @@ int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
 
 int lora_convert(const Arguments& arguments, const std::stop_token& stop) {
   const ToolArguments& tool = arguments.tool;
-  const AdapterFile adapter = read_adapter(tool.files.at(0));
+  const AdapterFile adapter = read_adapter(tool.files.at(0), {.stop = stop});
   Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments,
                 convert_adapter(ops, adapter, open_base_model(tool.model), tool.dialect, options_of(arguments)),

@@ -1,48 +1,25 @@
-#include <pthread.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
-#include <thread>
 
 #include "commands.h"
 #include "core/machine.h"
+#include "interruption.h"
 #include "mpirun_output.h"
 
 namespace {
 
 using mutoscope::Outcome;
 
-// Turns Ctrl-C, or a request to terminate, into a stop request, so that a run can clean up. It must exist before any
-// other thread does. If the run has not ended some seconds later, another Ctrl-C ends it at once.
-class Interruption {
- public:
-  Interruption() {
-    sigemptyset(&signals_);
-    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-      struct sigaction inherited{};
-      sigaction(number, nullptr, &inherited);
-      const bool under_nohup = number == SIGHUP && inherited.sa_handler == SIG_IGN;
-      if (!under_nohup) sigaddset(&signals_, number);
-    }
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-    std::thread([signals = signals_, source = source_]() mutable {
-      int number = 0;
-      sigwait(&signals, &number);
-      source.request_stop();
-      sleep(3);
-      sigwait(&signals, &number);
-      _exit(Outcome::interrupted);
-    }).detach();
+// A file that took the number of a closed stream would get whatever is printed. Writing to these still fails.
+void occupy_closed_streams() {
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(number, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
-
-  std::stop_token token() const { return source_.get_token(); }
-
- private:
-  sigset_t signals_{};
-  std::stop_source source_;
-};
+}
 
 Outcome outcome_of(const std::function<int()>& work) {
   try {
@@ -60,17 +37,20 @@ Outcome outcome_of(const std::function<int()>& work) {
   }
 }
 
-int run(int argc, char** argv, mutoscope::World& world) {
+int run(int argc, char** argv, mutoscope::World& world, const std::stop_token& signalled) {
   namespace cli = mutoscope::cli;
   cli::Arguments arguments{.launch = {&world}};
   const auto command = cli::parse(argc, argv, arguments);
   const bool is_shared = command == cli::generate || command == cli::rewrite || command == cli::serve;
+  const bool saves = command == cli::generate && !arguments.dry_run && arguments.leads();
+  const std::stop_callback on_signal(saves ? signalled : std::stop_token(), cli::announce_saving);
   return command && (is_shared || arguments.leads()) ? (*command)(arguments, world.stop()) : 0;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
+  occupy_closed_streams();
   // A file size limit or a closed pipe should be a failed write, which cleans up, and not a sudden death.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
@@ -80,8 +60,9 @@ int main(int argc, char** argv) {
   mutoscope::cli::StdoutAfterStderr ordered_output;
   std::unique_ptr<mutoscope::World> world;
   Outcome outcome = outcome_of([&] {
-    world = mutoscope::World::join(Interruption().token());
-    return run(argc, argv, *world);
+    const std::stop_token signalled = mutoscope::cli::stop_on_signals();
+    world = mutoscope::World::join(signalled);
+    return run(argc, argv, *world, signalled);
   });
   if (world) outcome = world->conclude(outcome);
   if (!outcome.message.empty()) std::cerr << "mutoscope: " + outcome.message + '\n';

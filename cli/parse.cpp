@@ -96,10 +96,15 @@ void add_model_flag(Flags& flags, Options& options) {
              "a folder, owner/name on Hugging Face, demo (the default) or demo-causal");
 }
 
+void add_record_flag(Flags& flags, Request& request) {
+  flags.flag("--no-record", request.no_record, "leave the prompt and the settings out of the video's metadata");
+}
+
 void add_model_and_output_flags(Flags& flags, Arguments& arguments) {
   add_model_flag(flags, arguments.options);
   flags.path("-o,--output", arguments.request.output,
-             ".mp4 (output.mp4 by default), .webm, .gif, frame_%04d.png or .safetensors");
+             ".mp4, .webm, .gif, frame_%04d.png or .safetensors; by default output.mp4, or the next free name");
+  add_record_flag(flags, arguments.request);
   flags.number("--fps", arguments.request.fps, "frames per second");
 }
 
@@ -391,11 +396,13 @@ void add_serve_flags(Flags flags, Arguments& arguments) {
             });
   flags.add("--expire-after", "TIME", "delete finished jobs after 12h or 7d, say; by default they stay",
             [&config](const std::string& flag, const std::string& text) { config.lifetime = seconds_in(flag, text); });
+  add_record_flag(flags, arguments.request);
   flags.heading("Limits");
   count("--max-queue", config.limits.queue, 1, INT32_MAX, "jobs that may wait");
   count("--max-pixels", config.limits.pixels, 1, INT32_MAX, "width times height");
   count("--max-frames", config.limits.frames, 1, INT32_MAX, "in one video");
   count("--max-steps", config.limits.steps, 1, INT32_MAX, "in one job");
+  count("--max-decode-seconds", config.limits.decode_seconds, 1, 86'400, "to read a job's uploads");
   flags.heading("Adapters");
   flags.path("--lora-model-dir", config.lora_folder, "holds those that jobs may name")->type_name("FOLDER");
   add_apply_mode_flag(flags, arguments.options);

@@ -16,7 +16,9 @@ namespace mutoscope::cli {
 namespace {
 
 Request with_output(Request request) {
-  if (request.output.empty()) request.output = request.decode ? "output.mp4" : "output.safetensors";
+  if (!request.output.empty()) return request;
+  request.output = request.decode ? "output.mp4" : "output.safetensors";
+  request.overwrite = false;
   return request;
 }
 
@@ -156,6 +158,7 @@ int serve(const Arguments& arguments, const std::stop_token& stop) {
   config.launch = arguments.launch;
   config.upsampler = arguments.request.upsampler;
   config.allow_unmatched = arguments.allow_unmatched;
+  config.no_record = arguments.request.no_record;
   config.verbose = arguments.verbose;
   load_function<server::Entry>("server", "mutoscope_serve")(config, ProgressBar(arguments.leads()).observer(stop));
   return 0;

@@ -7,6 +7,8 @@
 namespace mutoscope::server {
 namespace {
 
+constexpr int kBusyMilliseconds = 5000;  // for a backup, say
+
 int bind_value(sqlite3_stmt* statement, int place, const Database::Value& value) {
   if (const auto* number = std::get_if<int64_t>(&value)) return sqlite3_bind_int64(statement, place, *number);
   if (const auto* text = std::get_if<std::string>(&value))
@@ -28,7 +30,7 @@ Database::Database(std::string path) : path_(std::move(path)), connection_(nullp
   const int status = sqlite3_open(path_.c_str(), &opened);
   connection_.reset(opened);
   check(status);
-  sqlite3_busy_timeout(opened, 5000);  // for a backup, say
+  sqlite3_busy_timeout(opened, kBusyMilliseconds);
 }
 
 std::vector<Database::Row> Database::run(const std::string& sql, const Row& values) {
@@ -44,6 +46,14 @@ std::vector<Database::Row> Database::run(const std::string& sql, const Row& valu
   }
   check(status);
   return rows;
+}
+
+bool Database::empty_log() {
+  sqlite3_busy_timeout(connection_.get(), 0);
+  const int status =
+      sqlite3_wal_checkpoint_v2(connection_.get(), nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+  sqlite3_busy_timeout(connection_.get(), kBusyMilliseconds);
+  return status == SQLITE_OK;
 }
 
 void Database::check(int status) const {

@@ -31,6 +31,8 @@ class Database {
   int64_t number(const std::string& sql, const Row& values = {}) {
     return std::get<int64_t>(run(sql, values).at(0).at(0));
   }
+  // Moves the write-ahead log into the file, and says whether that worked. It never waits.
+  bool empty_log();
 
  private:
   void check(int status) const;

@@ -3,9 +3,11 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/machine.h"
 #include "core/text.h"
-#include "formats/frames.h"
+#include "deadline.h"
 #include "pipelines/lora_labels.h"
+#include "pipelines/media.h"
 #include "pipelines/record.h"
 #include "queue.h"
 #include "thumbnail.h"
@@ -17,21 +19,11 @@ namespace {
 constexpr int64_t kMostPromptBytes = 32'000;
 constexpr int64_t kMostAdapters = 16;
 constexpr int64_t kMostPromptChanges = 64;
-constexpr int64_t kSpareAdapterBytes = int64_t{32} << 20;
 
-// It takes no GPU. How much memory there is depends on what is loaded, so that is judged when a job runs.
-Options for_planning(Options options) {
-  options.backend = "reference";
-  options.type = "f32";
-  options.max_memory = int64_t{1} << 60;
-  options.adapter_mode = "immediately";
-  return options;
-}
-
-// With the keys in order, so that equal models have equal texts.
-std::string names_of(const Config& config) {
+ServedModel served_model(const Config& config) {
+  // With the keys in order, equal models have equal texts.
   const nlohmann::json names = public_settings_of(config.options, {.upsampler = config.upsampler});
-  return text_of(names);
+  return {text_of(names), ModelFolder(config.options).fingerprint()};
 }
 
 void check_limit(const std::string& field, std::string_view what, double amount, int64_t most,
@@ -60,16 +52,22 @@ void check_limits(const Request& request, const Limits& limits) {
   check_limit("prompt_changes", "changes of prompt", length(request.prompt_changes), kMostPromptChanges);
 }
 
-// Planning scales the pictures to the video's size, so a side that follows their shape must be bounded before that.
-void check_implied_size(const Request& request, const Limits& limits) {
-  if (request.width.has_value() == request.height.has_value()) return;
+// It comes before the plan, which takes whatever size it is given. A side that follows a picture's shape is bounded
+// too.
+void check_uploads(const Request& request, const Config& config, const std::stop_token& stop) {
+  const int64_t share = available_memory() / Planners::kMostWithUploads;
+  MediaReader media(std::min(config.options.max_memory.value_or(share), share), true, stop);
+  bool follows_picture = request.width.has_value() != request.height.has_value();
   for (const std::string& path : {request.init_image, request.prefix_video, request.end_image}) {
     if (path.empty()) continue;
-    const auto [width, height] = picture_size(path, {});
-    const double scale = request.width ? static_cast<double>(*request.width) / static_cast<double>(width)
-                                       : static_cast<double>(*request.height) / static_cast<double>(height);
-    const double pixels = std::round(static_cast<double>(width * height) * scale * scale);
-    return check_limit("size", "pixels in a frame", pixels, limits.pixels, "--max-pixels");
+    const Tensor picture = media.picture(path);
+    media.check_room();
+    if (!std::exchange(follows_picture, false)) continue;
+    const auto [width, height] = std::pair(static_cast<double>(picture.size(1)), static_cast<double>(picture.size(0)));
+    const double scale = request.width ? static_cast<double>(*request.width) / width
+                                       : static_cast<double>(request.height.value_or(0)) / height;
+    check_limit("size", "pixels in a frame", std::round(width * height * scale * scale), config.limits.pixels,
+                "--max-pixels");
   }
 }
 
@@ -106,12 +104,9 @@ void read_seconds(double seconds, double fps, Request& request) {
 
 }  // namespace
 
-Intake::Intake(const Config& config, const Store& store, const std::string& scratch_id, const Trial& trial)
-    : config_(config),
-      store_(store),
-      model_(names_of(config)),
-      planner_(for_planning(config.options), Launch()),
-      adapters_(planner_, config, kSpareAdapterBytes) {
+Intake::Intake(const Config& config, const Store& store, const std::string& scratch_id, std::stop_token stop,
+               const Trial& trial)
+    : config_(config), store_(store), stop_(std::move(stop)), planners_(config), model_(served_model(config)) {
   const std::shared_ptr<void> cleanup(nullptr, [&](void*) { store.remove_files(scratch_id); });
   find_defaults(scratch_id, trial);
 }
@@ -119,12 +114,13 @@ Intake::Intake(const Config& config, const Store& store, const std::string& scra
 // Some models need one picture, and some two. The trial also finds a missing tokenizer or ffmpeg.
 void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   constexpr int64_t kSide = 64;
+  const auto planner = planners_.take(false, stop_);
   store_.write_file(scratch_id, "picture", thumbnail_of({0, kSide, kSide, std::vector<float>(kSide * kSide * 3)}));
   const std::string picture = store_.folder_of(scratch_id) + "/picture";
   Request request{.upsampler = config_.upsampler, .output = concat(store_.folder_of(scratch_id), "/", kVideoFile)};
   const auto lacks_a_picture = [&] {
     try {
-      planner_.plan(request);
+      planner->pipeline.plan(request);
       return false;
     } catch (const InputError& error) {
       return std::string_view(error.what()).find(" -i") != std::string_view::npos;
@@ -134,13 +130,13 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   if (!request.init_image.empty() && lacks_a_picture()) request.end_image = picture;
   const Request usual = request;
   try {
-    planner_.check(request);
+    planner->pipeline.check(request);
   } catch (const LoraMismatch&) {
     request.upsampler.clear();  // each job brings the LoRA that the dev model's second stage needs
-    planner_.check(request);
+    planner->pipeline.check(request);
   }
   trial(usual);
-  const Report report = planner_.plan(request);
+  const Report report = planner->pipeline.plan(request);
   defaults_ = postable_settings(report.settings);
   summary_ = report.summary;
   if (request.init_image.empty()) return;
@@ -201,6 +197,32 @@ std::vector<LoraArgument> Intake::read_adapters(const ordered_json& values, Requ
   return loras;
 }
 
+Report Intake::plan(const Request& request, const std::vector<LoraArgument>& loras, Video& video) try {
+  const auto worded = [&](const std::string& text) { return for_clients(text, config_, store_.folder_of(video.id)); };
+  Observer observer{.on_note = [&](const std::string& note) { video.notes.push_back(worded(note)); }, .stop = stop_};
+  const auto planner = planners_.take(!video.uploads.empty(), stop_);
+  try {
+    planner->adapters.bind(loras, observer);
+  } catch (const InputError& error) {
+    refuse_field("loras", worded(error.what()));
+  }
+  if (video.uploads.empty()) return planner->pipeline.plan(request, observer);
+  const Deadline deadline(std::chrono::seconds(config_.limits.decode_seconds), stop_);
+  observer.stop = deadline.token();
+  check_uploads(request, config_, observer.stop);
+  return planner->pipeline.plan(request, observer);
+} catch (const Cancelled&) {
+  if (stop_.stop_requested())
+    throw Refusal(503, "server_stopping", "the server is stopping. Try again when it is back");
+  const std::string& setting = video.uploads.at(0);
+  throw Refusal(
+      400, "limit_exceeded",
+      concat(
+          "the upload takes more than ", config_.limits.decode_seconds,
+          " seconds to decode. Send a smaller or shorter one, or start the server with a higher --max-decode-seconds"),
+      setting == "init_image" ? "input_reference" : setting);
+}
+
 Video Intake::accept(const Fields& fields, const std::string& id) try {
   Request request = read_request(fields.values);
   check_limits(request, config_.limits);
@@ -213,19 +235,7 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
     read_setting(request, setting, concat(store_.folder_of(id), "/", setting));
     video.uploads.push_back(setting);
   }
-  check_implied_size(request, config_.limits);
-
-  const auto worded = [&](const std::string& text) { return for_clients(text, config_, store_.folder_of(id)); };
-  const Observer observer{.on_note = [&](const std::string& note) { video.notes.push_back(worded(note)); }};
-  const std::scoped_lock lock(mutex_);
-  // Adapters that stayed bound would be held twice, here and by the worker.
-  const std::shared_ptr<void> unbind(nullptr, [this](void*) { adapters_.bind({}, {}); });
-  try {
-    adapters_.bind(loras, observer);
-  } catch (const InputError& error) {
-    refuse_field("loras", worded(error.what()));
-  }
-  const Report report = planner_.plan(request, observer);
+  const Report report = plan(request, loras, video);
   // The nearest size that the model makes, in whole chunks, can be far more than was asked for.
   check_limits(report.settings, config_.limits);
   check_limit("frames", "frames", static_cast<double>(report.frames), config_.limits.frames, "--max-frames");

@@ -1,25 +1,23 @@
 #pragma once
 
-#include <mutex>
-
-#include "adapters.h"
 #include "fields.h"
+#include "planners.h"
 #include "store.h"
 
 namespace mutoscope::server {
 
-// Turns what a client has posted into a checked job with every default filled in. It plans on a pipeline of its own,
-// which never loads a weight, so it need not wait for the job that is running.
+// Turns what a client has posted into a checked job with every default filled in. It plans on pipelines of its own, so
+// it need not wait for the job that is running.
 class Intake {
  public:
   // Gets a job with the default settings, whose pictures last as long as the call.
   using Trial = std::function<void(const Request& usual)>;
 
-  // Throws an InputError if the model could run no job at all.
-  Intake(const Config& config, const Store& store, const std::string& scratch_id, const Trial& trial);
+  // Throws an InputError if the model could run no job at all. `stop` is the server's.
+  Intake(const Config& config, const Store& store, const std::string& scratch_id, std::stop_token stop,
+         const Trial& trial);
 
-  // As in Video::model.
-  const std::string& model() const { return model_; }
+  const ServedModel& model() const { return model_; }
   // The settings of a job that gives none.
   const ordered_json& defaults() const { return defaults_; }
   // As in Report::summary, for such a job.
@@ -34,13 +32,13 @@ class Intake {
   void find_defaults(const std::string& scratch_id, const Trial& trial);
   Request read_request(const ordered_json& values) const;
   std::vector<LoraArgument> read_adapters(const ordered_json& values, Request& request) const;
+  Report plan(const Request& request, const std::vector<LoraArgument>& loras, Video& video);
 
   const Config& config_;
   const Store& store_;
-  std::string model_;
-  std::mutex mutex_;
-  Pipeline planner_;
-  AdapterCache adapters_;
+  std::stop_token stop_;
+  Planners planners_;
+  ServedModel model_;
   ordered_json defaults_;
   std::string summary_;
 };

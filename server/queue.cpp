@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 // A job that takes the server down would otherwise do so after every restart.
 constexpr int64_t kMostStarts = 3;
 
+constexpr const char* kWaitingHere = "status = ? AND model = ? AND fingerprint IN ('', ?)";
+
 constexpr auto kNever = [] { return false; };
 
 }  // namespace
@@ -19,7 +21,7 @@ int64_t unix_time() {
   return std::chrono::duration_cast<std::chrono::seconds>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-Queue::Queue(Store& store, std::string model, const Config& config)
+Queue::Queue(Store& store, ServedModel model, const Config& config)
     : store_(store), model_(std::move(model)), most_waiting_(config.limits.queue) {
   recover();
   if (config.lifetime)
@@ -41,7 +43,8 @@ void Queue::recover() {
     store_.keep_only(video.id, video.uploads);
     store_.update(video);
   }
-  if (const int64_t others = store_.count("status = ? AND model != ?", {kQueued, model_}); others > 0)
+  if (const int64_t others = store_.count("status = ?", {kQueued}) - store_.count(kWaitingHere, waiting_here());
+      others > 0)
     log_line("note: jobs for another model wait until that is served again, or they are deleted: ", others);
 }
 
@@ -51,7 +54,7 @@ std::string Queue::new_id() {
 }
 
 void Queue::refuse_if_full() {
-  if (store_.count("status = ? AND model = ?", {kQueued, model_}) < most_waiting_) return;
+  if (store_.count(kWaitingHere, waiting_here()) < most_waiting_) return;
   throw Refusal(429, "queue_full",
                 concat("the queue is full, at its limit of ", most_waiting_, ". Try again when a job is done"));
 }
@@ -70,8 +73,12 @@ void Queue::add(const Video& video) {
 
 Video Queue::as_of_now(Video video) const {
   if (is_running(video.id)) video.progress = running_->progress;
-  if (video.status == kQueued && video.model != model_)
-    video.notes.push_back(concat("it waits for a server with the model that it was sent to, ", video.model));
+  const auto& [names, fingerprint] = video.model;
+  const bool has_other_weights = !fingerprint.empty() && fingerprint != model_.fingerprint;
+  if (video.status == kQueued && (names != model_.names || has_other_weights)) {
+    video.notes.push_back(concat("it waits for a server with the model that it was sent to, ", names,
+                                 names == model_.names ? ". This one has the same name, but other weights" : ""));
+  }
   return video;
 }
 
@@ -130,7 +137,7 @@ std::optional<Queue::Turn> Queue::take(const std::stop_token& stop) {
   Lock lock(mutex_);
   std::optional<Turn> turn;
   const auto start_the_next = [&] {
-    for (Video& video : store_.select("status = ? AND model = ? ORDER BY id LIMIT 1", {kQueued, model_})) {
+    for (Video& video : store_.select(concat(kWaitingHere, " ORDER BY id LIMIT 1"), waiting_here())) {
       video.status = kInProgress;
       video.starts += 1;
       store_.update(video);

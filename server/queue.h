@@ -14,7 +14,7 @@ namespace mutoscope::server {
 class Queue {
  public:
   // Only the jobs for `model` run. Those that were running when the last server ended wait again.
-  Queue(Store& store, std::string model, const Config& config);
+  Queue(Store& store, ServedModel model, const Config& config);
 
   std::string new_id();
   // Both throw a Refusal if the queue is full.
@@ -52,13 +52,15 @@ class Queue {
 
   void recover();
   void refuse_if_full();
+  // The values for a query of the jobs that wait for this model.
+  Database::Row waiting_here() const { return {kQueued, model_.names, model_.fingerprint}; }
   bool is_running(const std::string& id) const { return running_ && running_->id == id; }
   Video as_of_now(Video video) const;
   void persist(Lock& lock, const std::stop_token& stop, const std::function<void()>& change);
   void expire(int64_t lifetime, const std::stop_token& stop);
 
   Store& store_;
-  std::string model_;
+  ServedModel model_;
   int64_t most_waiting_;
   std::mutex mutex_;
   std::condition_variable_any added_;

@@ -34,7 +34,8 @@ void lead(Config& config, const Observer& observer) {
   Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
   download(config, observer);
   Worker worker(config);
-  Intake intake(config, store, store.new_id(), [&worker](const Request& usual) { worker.log_notes(usual); });
+  Intake intake(config, store, store.new_id(), observer.stop,
+                [&worker](const Request& usual) { worker.log_notes(usual); });
   Queue queue(store, intake.model(), config);
   Metrics metrics;
   const Routes routes{config, store, queue, intake, metrics};
@@ -54,6 +55,7 @@ void lead(Config& config, const Observer& observer) {
 extern "C" void mutoscope_serve(const Config& given, const Observer& observer) {
   Config config = given;
   config.options.keep_loaded = true;
+  config.launch.stays_beside_output = true;
   config.launch.world->everyone()->rank() == 0 ? lead(config, observer) : follow(config, observer);
 }
 

@@ -13,6 +13,7 @@ struct Limits {
   int64_t pixels = int64_t{1920} * 1088;
   int64_t frames = 1000;
   int64_t steps = 200;
+  int64_t decode_seconds = 20;
 };
 
 struct Config {
@@ -27,6 +28,7 @@ struct Config {
   std::string api_key;
   std::optional<int64_t> lifetime;  // of a finished job, in seconds
   Limits limits;
+  bool no_record = false;
   bool verbose = false;
 };
 

@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kApplicationId = 0x4d75746f;  // "Muto"
-constexpr int64_t kSchemaVersion = 1;
+constexpr int64_t kSchemaVersion = 2;
 constexpr const char* kSchema = R"(CREATE TABLE videos (
   id TEXT PRIMARY KEY,
   model TEXT NOT NULL,
@@ -36,9 +36,10 @@ constexpr const char* kSchema = R"(CREATE TABLE videos (
   error_message TEXT NOT NULL,
   frames INTEGER NOT NULL
 ) STRICT)";
-// They have defaults, so a server that doesn't know them can still use the table, and the version stays.
-constexpr std::array kAddedColumns{"summary", "size"};
-constexpr std::string_view kJobColumns = "id, model, created_at, settings, loras, uploads, frames, summary, size";
+// Version 2 has these too. A store of version 1 may have the first two already.
+constexpr std::array kAddedColumns{"summary", "size", "fingerprint"};
+constexpr std::string_view kJobColumns =
+    "id, model, created_at, settings, loras, uploads, frames, summary, size, fingerprint";
 constexpr std::string_view kStateColumns = "status, completed_at, starts, notes, error_code, error_message";
 
 constexpr std::string_view kIdPrefix = "video_";
@@ -79,22 +80,39 @@ Database::Row state_of(const Video& video) {
 
 Video video_of(const Database::Row& row) {
   const auto text = [&row](size_t column) { return std::get<std::string>(row[column]); };
-  const auto* completed_at = std::get_if<int64_t>(&row[10]);
+  const auto* completed_at = std::get_if<int64_t>(&row[11]);
   return {.id = text(0),
-          .status = text(9),
-          .model = text(1),
+          .status = text(10),
+          .model = {text(1), text(9)},
           .created_at = std::get<int64_t>(row[2]),
           .completed_at = completed_at != nullptr ? std::optional(*completed_at) : std::nullopt,
-          .starts = std::get<int64_t>(row[11]),
+          .starts = std::get<int64_t>(row[12]),
           .settings = ordered_json::parse(text(3)),
           .loras = ordered_json::parse(text(4)),
           .frames = std::get<int64_t>(row[6]),
           .uploads = ordered_json::parse(text(5)).get<std::vector<std::string>>(),
-          .notes = ordered_json::parse(text(12)).get<std::vector<std::string>>(),
-          .error_code = text(13),
-          .error_message = text(14),
+          .notes = ordered_json::parse(text(13)).get<std::vector<std::string>>(),
+          .error_code = text(14),
+          .error_message = text(15),
           .summary = text(7),
           .size = text(8)};
+}
+
+// It happens whole or not at all. A new store starts as version 1 did.
+void migrate(Database& database, bool is_new) {
+  database.run("BEGIN");
+  if (is_new) {
+    database.run(kSchema);
+    database.run("CREATE INDEX videos_by_status ON videos (status, id)");
+    database.run("CREATE INDEX videos_by_completion ON videos (completed_at)");
+    database.run(concat("PRAGMA application_id = ", kApplicationId));
+  }
+  for (const char* column : kAddedColumns) {
+    if (database.number("SELECT count(*) FROM pragma_table_info('videos') WHERE name = ?", {column}) == 0)
+      database.run(concat("ALTER TABLE videos ADD COLUMN ", column, " TEXT NOT NULL DEFAULT ''"));
+  }
+  database.run(concat("PRAGMA user_version = ", kSchemaVersion));
+  database.run("COMMIT");
 }
 
 }  // namespace
@@ -132,18 +150,9 @@ void Store::open_schema() {
   database.run("PRAGMA journal_mode = WAL");
   database.run("PRAGMA synchronous = FULL");
   database.run("PRAGMA secure_delete = ON");
-  if (is_new) {
-    for (const std::string& statement :
-         std::vector<std::string>{"BEGIN", kSchema, "CREATE INDEX videos_by_status ON videos (status, id)",
-                                  "CREATE INDEX videos_by_completion ON videos (completed_at)",
-                                  concat("PRAGMA application_id = ", kApplicationId),
-                                  concat("PRAGMA user_version = ", kSchemaVersion), "COMMIT"})
-      database.run(statement);
-  }
-  for (const char* column : kAddedColumns) {
-    if (database.number("SELECT count(*) FROM pragma_table_info('videos') WHERE name = ?", {column}) == 0)
-      database.run(concat("ALTER TABLE videos ADD COLUMN ", column, " TEXT NOT NULL DEFAULT ''"));
-  }
+  database.run("PRAGMA temp_store = MEMORY");  // its files would lie outside the folder
+  if (version < kSchemaVersion) migrate(database, is_new);
+  clear_log();
   make_folder(folder_of(""));
   sync_path(folder_);
 }
@@ -166,27 +175,40 @@ std::string Store::new_id() {
 
 void Store::insert(const Video& video) {
   Database::Row row{video.id,
-                    video.model,
+                    video.model.names,
                     video.created_at,
                     text_of(video.settings),
                     text_of(video.loras),
                     text_of(video.uploads),
                     video.frames,
                     video.summary,
-                    video.size};
+                    video.size,
+                    video.model.fingerprint};
   std::ranges::copy(state_of(video), std::back_inserter(row));
   database_->run(
-      concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns, ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
+      concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns, ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
       row);
+  clear_log();
 }
 
 void Store::update(const Video& video) {
   Database::Row row = state_of(video);
   row.emplace_back(video.id);
   database_->run(concat("UPDATE videos SET (", kStateColumns, ") = (?,?,?,?,?,?) WHERE id = ?"), row);
+  clear_log();
 }
 
-void Store::erase(const std::string& id) { database_->run("DELETE FROM videos WHERE id = ?", {id}); }
+void Store::erase(const std::string& id) {
+  database_->run("DELETE FROM videos WHERE id = ?", {id});
+  log_has_deleted_rows_ = true;
+  clear_log();
+}
+
+// The write-ahead log still has the pages that held a deleted prompt. If it can't be emptied now, for a full disk or
+// for a backup that is reading, the next change tries again.
+void Store::clear_log() {
+  if (log_has_deleted_rows_) log_has_deleted_rows_ = !database_->empty_log();
+}
 
 std::vector<Video> Store::select(const std::string& clauses, const Database::Row& values) {
   std::vector<Video> videos;
@@ -205,11 +227,7 @@ void Store::write_file(const std::string& id, const std::string& name, std::stri
   const std::string path = concat(folder_of(id), "/", name);
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) fail_to_write(path);
-  while (!contents.empty()) {
-    const ssize_t written = write(file.get(), contents.data(), contents.size());
-    if (written < 0 && errno != EINTR) fail_to_write(path);
-    if (written > 0) contents.remove_prefix(written);
-  }
+  if (!file.write_at(0, contents)) fail_to_write(path);
   sync_file(id, name);
 }
 

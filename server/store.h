@@ -34,11 +34,13 @@ class Store {
  private:
   void open_schema();
   void remove_orphans();
+  void clear_log();
 
   std::string folder_;
   Descriptor lock_;
   std::optional<Database> database_;
-  int64_t last_time_ = 0;  // in an id
+  int64_t last_time_ = 0;             // in an id
+  bool log_has_deleted_rows_ = true;  // as the last server may have left it
 };
 
 // Throws an InputError if there is no home.

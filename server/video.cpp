@@ -53,8 +53,8 @@ LoraArgument read_lora(const ordered_json& object) {
 
 }  // namespace
 
-std::string model_id(const std::string& model) {
-  const ordered_json names = ordered_json::parse(model);
+std::string model_id(const ServedModel& model) {
+  const ordered_json names = ordered_json::parse(model.names);
   return names.value("diffusion_model", names.value("model", ""));
 }
 

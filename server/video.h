@@ -20,11 +20,17 @@ constexpr const char* kFailed = "failed";
 constexpr const char* kVideoFile = "video.mp4";
 constexpr const char* kThumbnailFile = "thumbnail.png";
 
+// Which model a job is for.
+struct ServedModel {
+  std::string names;        // JSON text, with those of the model and its parts
+  std::string fingerprint;  // empty for a job of the store's version 1, which goes by the names alone
+};
+
 // A job, and what became of it.
 struct Video {
   std::string id;
   std::string status = kQueued;
-  std::string model;  // JSON text, with the names of the model and its parts
+  ServedModel model;
   int64_t created_at = 0;
   std::optional<int64_t> completed_at;
   int64_t starts = 0;
@@ -41,8 +47,8 @@ struct Video {
   int progress = 0;  // in per cent, and not stored
 };
 
-// The name that clients know a model by, from Video::model.
-std::string model_id(const std::string& model);
+// The name that clients know it by.
+std::string model_id(const ServedModel& model);
 // OpenAI's video object, with our additions.
 ordered_json object_of(const Video& video, std::optional<int64_t> lifetime);
 // A job's fields that name no file, which is what a client may post.

@@ -113,6 +113,7 @@ Report Worker::run_together(const std::string& job, Observer observer) {
     Request request = request_of(shared["settings"], shared["uploads"].get<std::vector<std::string>>(),
                                  shared["folder"].get<std::string>());
     request.upsampler = config_.upsampler;
+    request.no_record |= config_.no_record;
     adapters_.bind(read_loras(shared["loras"]), observer);
     report = pipeline_.generate(request, observer);
   };

@@ -147,9 +147,10 @@ struct Report {
 struct Launch;
 
 /// A model, ready to make videos, one at a time. All input is checked before any long work, and a mistake in it throws
-/// InputError. An output appears whole or not at all. If decoding or encoding fails, the latents are saved and the
-/// error says where. A chunk-by-chunk run hands on its frames as each chunk is finished, and if it is stopped, its
-/// output holds those chunks.
+/// InputError. An output appears whole or not at all, and only a finished run replaces a file. If decoding or encoding
+/// fails, the latents are saved and the error says where. A chunk-by-chunk run hands on its frames as each chunk is
+/// finished, and if it is stopped, those chunks go to NAME.partial.EXT. The model's files are held open. If one is
+/// written to, the job fails with a RunError that names it, and so do later jobs of this pipeline.
 class Pipeline {
  public:
   /// The model and its parts may be names on Hugging Face, such as "owner/name". All that the model might need is then
@@ -167,12 +168,12 @@ class Pipeline {
   /// Throws the InputError that `generate` would, for memory and the output too, and computes nothing.
   void check(const Request& request, const Observer& observer = {});
   Report generate(const Request& request, const Observer& observer = {});
-  /// Makes the video from a safetensors file of `latents`. Of the request, only `output` and `fps` count.
+  /// Makes the video from a safetensors file of `latents`. Of the request, only `output`, `overwrite`, `no_record` and
+  /// `fps` count.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
 
   /// Reads and checks an adapter's file or a PEFT folder, and keeps a copy of its factors. A file that would take
-  /// over a sixteenth of the memory is read as it is needed, like the model's, and must then not be overwritten. It
-  /// changes nothing until it is bound.
+  /// over a sixteenth of the memory is read as it is needed, like the model's. It changes nothing until it is bound.
   Adapter add_adapter(const std::string& path, const AdapterOptions& options = {}, const Observer& observer = {});
   /// Unbinds it and frees its memory.
   void remove_adapter(const Adapter& adapter);

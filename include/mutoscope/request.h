@@ -88,6 +88,10 @@ struct Request {
   bool decode = true;
   /// A .mp4, .webm, .gif, .png or .safetensors file. If empty, frames go only to the observer.
   std::string output;
+  /// False never replaces a file. If clip.mp4 is taken, it writes clip-2.mp4, and the report has that name.
+  bool overwrite = true;
+  /// Leaves out the record of how the video was made, which has its prompt.
+  bool no_record = false;
 };
 
 }  // namespace mutoscope

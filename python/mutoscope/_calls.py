@@ -11,6 +11,7 @@ import logging
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from . import _native
 from ._errors import Cancelled, InputError, RunError
 
 POLL_SECONDS = 0.05
+SAVING_SECONDS = 3
 Result = TypeVar("Result")
 Floats: TypeAlias = NDArray[np.float32]
 # What a call needs of its pipeline. Adapters, unlike a video, may be changed in the middle of another call.
@@ -92,6 +94,17 @@ class Call:
     def request_stop(self) -> None:
         self.stop.request()
         self.resumptions.put(None)
+
+    def wait_while_it_saves(self) -> None:
+        """A second Ctrl-C that follows at once is taken for a part of the first."""
+        start = time.monotonic()
+        while True:
+            try:
+                with self.working:
+                    return
+            except KeyboardInterrupt:
+                if time.monotonic() - start >= SAVING_SECONDS:
+                    raise
 
     @contextlib.contextmanager
     def admitted(self) -> Iterator[None]:
@@ -218,8 +231,7 @@ class Run(Generic[Result]):
             return
         call.request_stop()
         if not PROCESS.is_exiting:
-            with call.working:
-                pass
+            call.wait_while_it_saves()
         # It may say where the latents or the finished chunks were saved.
         if self._errors and (message := str(self._errors.pop())) != "interrupted":
             logging.getLogger("mutoscope").warning(message)

@@ -43,6 +43,7 @@ class Settings(TypedDict, total=False):
     fps: float | None
     seed: int
     output: StrPath | None
+    no_record: bool
 
     steps: int | None
     high_noise_steps: int | None

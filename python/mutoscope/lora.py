@@ -26,12 +26,12 @@ class Written:
 
 def inspect(path: StrPath) -> dict[str, Any]:
     """What an adapter holds, as in `mutoscope lora inspect --json`."""
-    return _read(lambda: _native.inspect(path_text(path)))
+    return _read(lambda observer: _native.inspect(path_text(path), observer))
 
 
 def check(path: StrPath, *, model: StrPath, allow_unmatched: bool = False) -> dict[str, Any]:
     """How an adapter lands on a model, as in `mutoscope lora check --json`. Raises InputError if it doesn't fit."""
-    return _read(lambda: _native.check(path_text(path), path_text(model), allow_unmatched))
+    return _read(lambda observer: _native.check(path_text(path), path_text(model), allow_unmatched, observer))
 
 
 def merge(
@@ -94,8 +94,8 @@ def _weighted(adapters: _Weighted) -> list[tuple[str, float]]:
     return [(path_text(path), strength) for path, strength in pairs]
 
 
-def _read(tool: Callable[[], str]) -> dict[str, Any]:
-    return dict(json.loads(Run(lambda _: tool()).result()))
+def _read(tool: Callable[[_native.Observer], str]) -> dict[str, Any]:
+    return dict(json.loads(Run(lambda call: tool(call.observer())).result()))
 
 
 def _write(tool: Callable[[_native.Observer], _native.ToolResult], on_note: OnNote | None) -> Written:

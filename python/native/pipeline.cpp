@@ -30,7 +30,7 @@ void for_each_field(Request& request, const auto& visit) {
   FIELD(causal), FIELD(chunk_frames), FIELD(kv_window), FIELD(kv_sink), FIELD(kv_positions), FIELD(prompt_changes);
   FIELD(init_image), FIELD(end_image), FIELD(fit), FIELD(image_crf), FIELD(prefix_video);
   FIELD(cache_mode), FIELD(cache_threshold), FIELD(cache_warmup), FIELD(kv_budget), FIELD(kv_queries);
-  FIELD(inputs), FIELD(output);
+  FIELD(inputs), FIELD(output), FIELD(no_record);
 #undef FIELD
 }
 

@@ -23,13 +23,13 @@ BaseModel required_model(const Text& path) {
   return *open_base_model(path.bytes);
 }
 
-std::vector<WeightedAdapter> read_all(const WeightedPaths& paths) {
+std::vector<WeightedAdapter> read_all(const WeightedPaths& paths, const Observer& observer) {
   if (paths.empty()) throw InputError("no adapter is given. Name at least one file");
   std::vector<WeightedAdapter> adapters;
   for (const auto& [path, strength] : paths) {
     if (!(std::abs(strength) <= 1e30))
       throw InputError(concat(path.bytes, ": the strength ", strength, " is not a finite number"));
-    adapters.push_back({read_adapter(path.bytes), static_cast<float>(strength)});
+    adapters.push_back({read_adapter(path.bytes, {.stop = observer.stop}), static_cast<float>(strength)});
   }
   return adapters;
 }
@@ -45,10 +45,12 @@ ToolOptions options_of(const Text& output, bool allow_unmatched, const Observer&
   return {.output = output.bytes, .allow_unmatched = allow_unmatched, .note = observer.on_note};
 }
 
-std::string inspect_file(const Text& path) { return text_of(describe_adapter(read_adapter(path.bytes))); }
+std::string inspect_file(const Text& path, const Observer& observer) {
+  return text_of(describe_adapter(read_adapter(path.bytes, {.stop = observer.stop})));
+}
 
-std::string check_file(const Text& path, const Text& model, bool allow_unmatched) {
-  const AdapterFile adapter = read_adapter(path.bytes);
+std::string check_file(const Text& path, const Text& model, bool allow_unmatched, const Observer& observer) {
+  const AdapterFile adapter = read_adapter(path.bytes, {.stop = observer.stop});
   const BaseModel base = required_model(model);
   ModelMatcher matcher = base.matcher();
   ModelMatch match = matcher.match(adapter);
@@ -60,7 +62,7 @@ std::string check_file(const Text& path, const Text& model, bool allow_unmatched
 ToolResult merge_files(const WeightedPaths& paths, const Text& output, const Text& model, std::optional<int64_t> rank,
                        const std::string& save_dtype, bool allow_unmatched, const Observer& observer) {
   Ops ops = ops_for(observer);
-  return merge(ops, relabelled_for_merging(read_all(paths)), open_base_model(model.bytes), checked_rank(rank),
+  return merge(ops, relabelled_for_merging(read_all(paths, observer)), open_base_model(model.bytes), checked_rank(rank),
                save_dtype_named(save_dtype), options_of(output, allow_unmatched, observer));
 }
 
@@ -68,7 +70,7 @@ ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_nois
                       const Text& output, const Text& model, bool allow_unmatched, const Observer& observer) {
   WeightedPaths all = paths;
   for (const WeightedPaths* aimed : {&high_noise, &low_noise}) all.insert(all.end(), aimed->begin(), aimed->end());
-  std::vector<WeightedAdapter> adapters = read_all(all);
+  std::vector<WeightedAdapter> adapters = read_all(all, observer);
   for (size_t i = paths.size(); i < all.size(); ++i)
     adapters[i].aim = i < paths.size() + high_noise.size() ? NetworkKind::high_noise : NetworkKind::low_noise;
   Ops ops = ops_for(observer);
@@ -78,7 +80,7 @@ ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_nois
 ToolResult convert_file(const Text& path, const Text& output, const Text& model, const std::string& dialect,
                         bool allow_unmatched, const Observer& observer) {
   Ops ops = ops_for(observer);
-  return convert_adapter(ops, read_adapter(path.bytes), open_base_model(model.bytes), dialect,
+  return convert_adapter(ops, read_adapter(path.bytes, {.stop = observer.stop}), open_base_model(model.bytes), dialect,
                          options_of(output, allow_unmatched, observer));
 }
 
@@ -96,8 +98,8 @@ void define_tools(nb::module_& module) {
       .def_ro("layers", &ToolResult::layers)
       .def_ro("tensors", &ToolResult::tensors)
       .def_ro("error", &ToolResult::error);
-  module.def("inspect", &inspect_file, "path"_a, WithoutGil());
-  module.def("check", &check_file, "path"_a, "model"_a, "allow_unmatched"_a, WithoutGil());
+  module.def("inspect", &inspect_file, "path"_a, "observer"_a, WithoutGil());
+  module.def("check", &check_file, "path"_a, "model"_a, "allow_unmatched"_a, "observer"_a, WithoutGil());
   module.def("merge", &merge_files, "paths"_a, "output"_a, "model"_a, "rank"_a.none(), "save_dtype"_a,
              "allow_unmatched"_a, "observer"_a, WithoutGil());
   module.def("bake", &bake_files, "paths"_a, "high_noise"_a, "low_noise"_a, "output"_a, "model"_a, "allow_unmatched"_a,

@@ -52,13 +52,17 @@ AdapterFile read_adapter(const std::string& path, const AdapterReading& reading)
   if (is_compressed(file)) file.refuse("is compressed, which only a model's weights may be. Unpack it with `zstd -d`");
   Checkpoint contents = open_checkpoint(file);
   if (!reading.headers_only && std::ssize(file.contents()) <= reading.most_copied)
-    contents = open_checkpoint(file = file.copy());
+    contents = open_checkpoint(file = file.copy(reading.stop));
   AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.files.at(file.name()), .source = file};
-  const StatedScale scale(adapter);
+  const StatedScale scale(adapter, reading.stop);
+  const auto check_for_stop = [&reading] {
+    if (reading.stop.stop_requested()) throw Cancelled("interrupted");
+  };
 
   std::vector<Key> keys;
   std::vector<Tensor> tensors;
   for (const auto& [name, stored] : contents.tensors) {
+    check_for_stop();
     const bool bundled = name.starts_with("bundle_emb.");
     const std::optional<Key> key = bundled ? std::nullopt : parse_key(name);
     if (!key) {
@@ -81,20 +85,23 @@ AdapterFile read_adapter(const std::string& path, const AdapterReading& reading)
     layers.try_emplace(keys[i].layer, file, scale, keys[i].layer).first->second.add(keys[i], tensors[i]);
   }
   // An alpha whose other keys are of an unknown kind is unknown with them.
+  const std::vector<std::string> unknown = adapter.unknown_keys;  // sorted, as the tensors are
   std::erase_if(layers, [&](const auto& entry) {
-    const auto is_its = [&](const std::string& key) { return key.starts_with(entry.first + "."); };
-    if (!entry.second.has_only_alpha() || std::ranges::none_of(adapter.unknown_keys, is_its)) return false;
+    const auto next = std::ranges::lower_bound(unknown, entry.first + ".");
+    if (!entry.second.has_only_alpha() || next == unknown.end() || !next->starts_with(entry.first + ".")) return false;
     adapter.unknown_keys.push_back(entry.first + ".alpha");
     return true;
   });
   // Faults of structure are reported before those of value.
   for (const auto& [name, layer] : layers) {
+    check_for_stop();
     layer.read(adapter.changes);
-    file.drop_pages();
+    file.finish_reading();
   }
   for (const auto& [name, layer] : layers) {
+    check_for_stop();
     if (!reading.headers_only) layer.check_values();
-    file.drop_pages();
+    file.finish_reading();
   }
   if (adapter.changes.empty()) file.refuse("has no adapter keys of a known kind");
   name_high_noise_expert(adapter.changes);

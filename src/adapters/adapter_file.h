@@ -47,6 +47,7 @@ struct AdapterReading {
   int64_t most_copied = 0;
   // For a plan: nothing is copied, and no factor's values are checked.
   bool headers_only = false;
+  std::stop_token stop;
 };
 
 // `path` is a safetensors file, a torch pickle or a PEFT folder.

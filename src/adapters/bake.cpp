@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "adapters/baker.h"
+#include "adapters/baked_folder.h"
 #include "adapters/tools.h"
 #include "core/text.h"
 #include "formats/compressed.h"
@@ -12,9 +12,6 @@ namespace mutoscope {
 namespace {
 
 namespace fs = std::filesystem;
-
-// By the index of their source in the model.
-using Bakers = std::map<size_t, Baker>;
 
 // The experts share the text networks, so a file that is given for each of them changes those once.
 bool repeats_text_layers(const WeightedAdapter& one, const std::vector<WeightedAdapter>& adapters) {
@@ -41,79 +38,6 @@ std::map<size_t, Baker::Patches> patches_of(const BaseModel& model, const std::v
     }
   }
   return all;
-}
-
-struct Copy {
-  File file;
-  fs::path name;       // within the output folder
-  const Baker* baker;  // if it is the index of that one's shards
-};
-
-// All except the weights that are baked, and their other variants, which would be left without the adapters.
-void list_other_files(const BaseModel& model, const Bakers& bakers, const Folder& folder, const fs::path& within,
-                      std::vector<Copy>& copies) {
-  constexpr int64_t kDeepest = 5;  // since links can make loops
-  const auto owner = std::ranges::find_if(bakers, [&](const auto& entry) {
-    return model.sources[entry.first].has_own_folder && model.sources[entry.first].subfolder == within.string();
-  });
-  const bool is_baked = owner != bakers.end();
-  const bool has_loose_parts = model.has_loose_parts && std::distance(within.begin(), within.end()) < kDeepest;
-  for (const std::string& name : folder.list()) {
-    if (name.starts_with('.')) continue;
-    if (folder.has_folder(name)) {
-      if (has_loose_parts || (within.empty() && !is_baked))
-        list_other_files(model, bakers, folder / name, within / name, copies);
-      continue;
-    }
-    const bool is_index = is_baked && name.find(".index.") != std::string::npos;
-    if (is_index && !model.sources[owner->first].checkpoint.is_plain) continue;
-    const bool is_weights = (is_baked && (name.starts_with("diffusion_pytorch_model") || name.starts_with("model") ||
-                                          name.starts_with("pytorch_model"))) ||
-                            std::ranges::any_of(bakers, [&](const auto& entry) {
-                              return model.sources[entry.first].checkpoint.files.contains((folder / name).path());
-                            });
-    if (name.ends_with(".json") || (!is_weights && (has_loose_parts || (!is_baked && !within.empty()))))
-      copies.push_back({folder.open(name), within / name, is_index ? &owner->second : nullptr});
-  }
-}
-
-// Pickled or compressed shards become one file, since their index names files that are not written.
-void write_source(const Baker& baker, const BaseModel::Source& source, const OutputFolder& folder) {
-  for (const auto& [path, metadata] : source.checkpoint.files) {
-    fs::path name = fs::path(path).filename();
-    if (source.checkpoint.is_plain) {
-      baker.write(path, folder.place_for(source.subfolder / name));
-      continue;
-    }
-    if (source.has_own_folder) name = name.string().starts_with("diffusion_") ? "diffusion_pytorch_model" : "model";
-    return baker.write("", folder.place_for(source.subfolder / name.replace_extension(".safetensors")));
-  }
-}
-
-void write_folder(Ops& ops, const BaseModel& model, const Folder& top, const Bakers& bakers, const std::string& path) {
-  int64_t bytes = 0;
-  for (const auto& [index, baker] : bakers) {
-    if (const BaseModel::Source& source = model.sources[index]; source.subfolder.starts_with("..")) {
-      throw InputError(concat(source.checkpoint.name, ": would change too, but lies outside ", model.name,
-                              ". Name a folder that holds both"));
-    }
-    bytes += baker.bytes();
-  }
-  std::vector<Copy> copies;
-  list_other_files(model, bakers, top, "", copies);
-  for (const Copy& copy : copies) bytes += std::ssize(copy.file.contents());
-  const OutputFolder folder(path, bytes);
-  for (const auto& [index, baker] : bakers) write_source(baker, model.sources[index], folder);
-  for (const auto& [file, name, baker] : copies) {
-    OutputFile output(folder.place_for(name));
-    if (baker != nullptr) {
-      output.write(baker->updated_index(file));
-    } else {
-      copy_bytes(ops, file, 0, file.contents().size(), output);
-    }
-    output.publish();
-  }
-  folder.publish();
 }
 
 void refuse_one_file(const BaseModel& model, const Bakers& bakers) {
@@ -145,19 +69,23 @@ ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdap
   for (const bool is_unchanged = patches.empty(); const BaseModel::Network& network : model.networks) {
     if (is_unchanged && is_a_transformer(network.kind)) patches[network.source];
   }
+  std::vector<File> adapter_files(adapters.size());
+  std::ranges::transform(adapters, adapter_files.begin(),
+                         [](const WeightedAdapter& one) { return one.adapter.source; });
   Bakers bakers;
   ToolResult result;
   int64_t widened = 0;
   for (auto& [index, own] : patches) {
     const Baker& baker =
-        bakers.try_emplace(index, ops, model.sources[index].checkpoint, std::move(own), options.threads).first->second;
+        bakers.try_emplace(index, ops, model.sources[index].checkpoint, std::move(own), adapter_files, options.threads)
+            .first->second;
     result.layers += baker.changed_count();
     result.tensors += baker.tensor_count();
     widened += baker.widened_count();
   }
 
   if (model.folder && !options.output.ends_with(".safetensors")) {
-    write_folder(ops, model, *model.folder, bakers, options.output);
+    write_baked_folder(ops, model, *model.folder, bakers, options);
   } else {
     if (bakers.size() > 1) refuse_one_file(model, bakers);
     const auto& [index, baker] = *bakers.begin();

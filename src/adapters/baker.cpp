@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "formats/compressed.h"
 #include "formats/gguf.h"
+#include "formats/integrity.h"
 #include "formats/json.h"
 #include "formats/quantized_layers.h"
 #include "formats/torch_file.h"
@@ -24,11 +25,7 @@ constexpr int64_t kChunkBytes = int64_t{2} << 20;
 constexpr float kHarmlessChange = 15;
 
 // One file's tensors, with the scales and markers that a Checkpoint folds away.
-std::map<std::string, StoredTensor> tensors_as_stored(const Checkpoint& checkpoint, const std::string& path) {
-  // A built-in model's files have no path on the disk.
-  const auto open = std::ranges::find_if(
-      checkpoint.tensors, [&](const auto& entry) { return checkpoint.is_plain && entry.second.file.name() == path; });
-  const File file = open == checkpoint.tensors.end() ? File::open(path) : open->second.file;
+std::map<std::string, StoredTensor> tensors_as_stored(const File& file) {
   if (is_gguf(file)) return read_gguf(file).tensors;
   if (is_torch_file(file)) return read_torch_file(file);
   return (is_compressed(file) ? read_compressed_safetensors(file) : read_safetensors(file)).tensors;
@@ -82,15 +79,21 @@ class Baker::Lanes {
   std::vector<std::unique_ptr<Backend>> backends_;
 };
 
-Baker::Baker(Ops& ops, const Checkpoint& checkpoint, Patches patches, int threads)
-    : ops_(ops), checkpoint_(checkpoint), patches_(std::move(patches)), threads_(threads) {
+Baker::Baker(Ops& ops, const Checkpoint& checkpoint, Patches patches, std::vector<File> adapters, int threads)
+    : ops_(ops),
+      checkpoint_(checkpoint),
+      patches_(std::move(patches)),
+      adapters_(std::move(adapters)),
+      threads_(threads) {
+  refuse_if_half_downloaded(checkpoint);
   for (const auto& [name, applied] : patches_) {
     if (!needs_widening(checkpoint.tensors.at(name))) continue;
     ++widened_count_;
     std::ranges::move(side_tensor_names(name), std::inserter(dropped_, dropped_.end()));
   }
-  for (const auto& [path, metadata] : checkpoint.files) {
-    for (const auto& [name, stored] : tensors_as_stored(checkpoint, path)) {
+  for (const File& file : checkpoint.sources) {
+    const std::string& path = file.name();
+    for (const auto& [name, stored] : tensors_as_stored(file)) {
       if (is_blocked(stored.dtype)) {
         throw InputError(concat(checkpoint.name, ": is ", name_of(stored.dtype), " (", quote(name),
                                 "), which only `generate` takes, since safetensors can't hold it. Use another file"));
@@ -123,6 +126,7 @@ void Baker::write(const std::string& source, const std::string& destination) con
     own.push_back(&entry);
     header.push_back(entry.written);
   }
+  prepare_files(checkpoint_, ops_.stop());
   const Lanes lanes(ops_.backend().name(), threads_);
   OutputFile output(destination);
   output.write(safetensors_header(header, metadata_of(source)));
@@ -133,6 +137,7 @@ void Baker::write(const std::string& source, const std::string& destination) con
       copy_bytes(ops_, entry->stored.file, entry->stored.offset, entry->stored.bytes(), output);
     }
   }
+  for (const File& adapter : adapters_) adapter.check_unchanged();
   output.publish();
 }
 
@@ -188,15 +193,20 @@ void Baker::write_patched(const TensorEntry& entry, const Lanes& lanes, OutputFi
     }
     return rows;
   });
-  stored.drop_pages();
+  stored.finish_reading();
 }
 
 void copy_bytes(Ops& ops, const File& file, size_t offset, size_t length, OutputFile& output) {
   for (size_t done = 0; done < length; done += kChunkBytes) {
     ops.check_for_stop();
     const size_t count = std::min<size_t>(kChunkBytes, length - done);
-    output.write(file.contents().substr(offset + done, count));
-    file.drop_pages(offset + done, count);
+    try {
+      output.write(file.contents().substr(offset + done, count));
+    } catch (const RunError&) {
+      file.check_unchanged();  // writing what has been cut off fails too
+      throw;
+    }
+    file.finish_reading(offset + done, count);
   }
 }
 

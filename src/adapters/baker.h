@@ -15,8 +15,9 @@ class Baker {
  public:
   using Patches = std::map<std::string, std::vector<Applied>>;  // by tensor, in order
 
-  // The checkpoint and what the patches point to must outlive it. `threads` may be 0, for one on each core.
-  Baker(Ops& ops, const Checkpoint& checkpoint, Patches patches, int threads);
+  // The checkpoint and what the patches point to must outlive it. `adapters` are the files that they point into.
+  // `threads` may be 0, for one on each core.
+  Baker(Ops& ops, const Checkpoint& checkpoint, Patches patches, std::vector<File> adapters, int threads);
 
   int64_t changed_count() const { return std::ssize(patches_); }
   // Quantised tensors that are changed become f16, since rounding them again would lose much of the change.
@@ -44,6 +45,7 @@ class Baker {
   Ops& ops_;
   const Checkpoint& checkpoint_;
   Patches patches_;
+  std::vector<File> adapters_;
   int threads_;
   int64_t widened_count_ = 0;
   std::set<std::string> dropped_;

@@ -76,7 +76,6 @@ std::vector<PatchedRows> fuse(const WeightSet& weights, Layout layout, const std
     parts.push_back(
         PatchedTensor(weights.ops(), weights.checkpoint().tensors.at(piece.name).values(), patches).rows_of(piece));
   }
-  for (const AdapterBank::Bound& one : fused) one.entry->source.drop_pages();
   return parts;
 }
 
@@ -159,9 +158,12 @@ std::vector<Weight*> AdapterBank::attach(const std::vector<Bound>& bound) {
     if (fused == fused_[i]) continue;
     if (weight.is_loaded()) stale.push_back(&weight);
     fused_[i] = fused;
-    weight.build_with(fused.empty() ? Weight::Builder() : [&weights = weights_, &weight, fused] {
+    std::vector<File> files(fused.size());
+    std::ranges::transform(fused, files.begin(), [](const Bound& one) { return one.entry->source; });
+    const auto build = [&weights = weights_, &weight, fused] {
       return fuse(weights, weight.declaration().layout, fused);
-    });
+    };
+    weight.build_with(fused.empty() ? Weight::Builder() : build, std::move(files));
   }
   return stale;
 }

@@ -22,7 +22,9 @@ BaseModel BaseModel::open(const std::string& path) {
   const File file = File::open(path);
   if (!path.ends_with(".json")) return of_one_network(open_checkpoint(file), std::nullopt);
   const Folder folder(std::filesystem::absolute(path).parent_path());
-  return of_one_network(open_shards(folder, file), folder);
+  BaseModel model = of_one_network(open_shards(folder, file), folder);
+  model.is_only_an_index = true;
+  return model;
 }
 
 BaseModel BaseModel::open(const Folder& folder) {

@@ -42,9 +42,9 @@ struct BaseModel {
   ModelMatcher matcher() const;
   std::vector<std::string> files() const;
 
-  std::string name;              // what messages call it
-  std::optional<Folder> folder;  // absent for a single file
-  bool has_loose_parts = false;  // parts lie anywhere in the folder, and not just in one subfolder each
+  std::string name;               // what messages call it
+  std::optional<Folder> folder;   // absent for a single file
+  bool is_only_an_index = false;  // it was named by that, so the rest of the folder may be anything
   std::vector<Source> sources;
   std::vector<Network> networks;
 };

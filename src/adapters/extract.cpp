@@ -107,9 +107,10 @@ void add_layers(Ops& ops, const Comparison& network, int64_t most_rank, ErrorTal
     ops.check_for_stop();
     const StoredTensor& before = network.before.tensors.at(name);
     const StoredTensor& after = network.after.tensors.at(tuned_name);
+    for (const StoredTensor* tensor : {&before, &after}) tensor->file.prepare(ops.stop());
     const Tensor change = difference(before, after, tuned_name);
-    before.drop_pages();
-    after.drop_pages();
+    before.finish_reading();
+    after.finish_reading();
     if (!change) continue;
     const std::string spelled =
         network.kind == NetworkKind::text_encoder ? "text_encoder." + name : names.spell(name, Spelling::original);
@@ -137,8 +138,8 @@ ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int6
   for (const Comparison& network : networks) add_layers(ops, network, most_rank, errors, layers);
   if (layers.empty())
     throw InputError(concat(tuned.name, ": is the same as ", base.name, ", so there is nothing to extract"));
-  return errors.result(std::ssize(layers),
-                       write_adapter(options.output, Dialect::named("comfy"), layers, DType::f32, {{"format", "pt"}}));
+  return errors.result(std::ssize(layers), write_adapter(options.output, Dialect::named("comfy"), layers, DType::f32,
+                                                         {{"format", "pt"}}, [&ops] { ops.check_for_stop(); }));
 }
 
 }  // namespace mutoscope

@@ -49,7 +49,7 @@ Delta sum_of(Ops& ops, const ChangeGroup& group, int64_t most_rank, ErrorTally& 
   } else if (const Factors stacked = stack(all, group.shape); most_rank == kAnyRank) {
     sum.first = errors.take({stacked}, name, group.shape);
   } else {
-    const Truncation truncation = truncate_product(stacked, most_rank);
+    const Truncation truncation = truncate_product(ops, stacked, most_rank);
     sum.first =
         errors.take(stacked.rank() > most_rank ? truncation : Truncation{stacked, truncation.total}, name, group.shape);
   }
@@ -146,7 +146,8 @@ ToolResult merge(Ops& ops, const std::vector<WeightedAdapter>& adapters, const s
     check_adapter_output(options.output, false, files_of(adapters, model));
     options.note(concat("the ", wanted, " dialect can't hold the result, so it is written as ", dialect.name));
   }
-  const int64_t tensors = write_adapter(options.output, dialect, layers, dtype, merged_notes(adapters_in(adapters)));
+  const int64_t tensors = write_adapter(options.output, dialect, layers, dtype, merged_notes(adapters_in(adapters)),
+                                        [&] { check_sources(ops, adapters, model); });
   note_limits(gathered, dialect, layers, options);
   return errors.result(std::ssize(layers), tensors);
 }
@@ -175,7 +176,8 @@ ToolResult convert_adapter(Ops& ops, const AdapterFile& adapter, const std::opti
   const std::string expert = unname_lone_expert(layers);
   if (const std::string obstacle = obstacle_to(dialect, layers); !obstacle.empty())
     throw InputError(adapter.name + ": " + obstacle);
-  const int64_t tensors = write_adapter(options.output, dialect, layers, std::nullopt, converted_notes(adapter));
+  const int64_t tensors = write_adapter(options.output, dialect, layers, std::nullopt, converted_notes(adapter),
+                                        [&] { check_sources(ops, adapters, model); });
   if (!expert.empty()) options.note(concat(options.output, ": ", expert));
   note_limits(gathered, dialect, layers, options);
   return errors.result(std::ssize(layers), tensors);

@@ -40,7 +40,7 @@ std::vector<std::string> paths_of(const KeyStyle& layer) {
 
 }  // namespace
 
-StatedScale::StatedScale(AdapterFile& adapter) try : adapter_(adapter) {
+StatedScale::StatedScale(AdapterFile& adapter, std::stop_token stop) try : adapter_(adapter), stop_(std::move(stop)) {
   const fs::path weights = adapter.source.name();
   const fs::path beside = fs::path(weights).replace_filename(kPeftConfig);
   std::error_code error;
@@ -67,7 +67,7 @@ StatedScale::StatedScale(AdapterFile& adapter) try : adapter_(adapter) {
 
 double StatedScale::of(const KeyStyle& layer, int64_t rank) const {
   for (const PeftConfig* config : configs_of(layer)) {
-    if (const std::optional<double> scale = config->scale(paths_of(layer), rank)) return *scale;
+    if (const std::optional<double> scale = config->scale(paths_of(layer), rank, stop_)) return *scale;
   }
   if (!header_fault_.empty()) throw InputError(header_fault_);
   const double alpha = header_alpha().value_or(0);

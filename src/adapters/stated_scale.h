@@ -17,7 +17,7 @@ namespace mutoscope {
 class StatedScale {
  public:
   // Records in `adapter` whether it is a PEFT folder, and that folder's config among its files.
-  explicit StatedScale(AdapterFile& adapter);
+  StatedScale(AdapterFile& adapter, std::stop_token stop);
 
   // It is 1 if nothing is stated.
   double of(const KeyStyle& layer, int64_t rank) const;
@@ -32,6 +32,7 @@ class StatedScale {
   std::optional<double> header_alpha() const;
 
   const AdapterFile& adapter_;
+  std::stop_token stop_;
   std::vector<Sections> sources_;
   std::string header_fault_;  // of a config there, which matters only to a layer that has no other alpha
 };

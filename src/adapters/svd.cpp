@@ -2,6 +2,7 @@
 
 #include <Eigen/Eigenvalues>
 #include <Eigen/QR>
+#include <future>
 
 #include "core/noise.h"
 #include "mutoscope/error.h"
@@ -14,6 +15,17 @@ using FloatRows = Eigen::Map<Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic
 
 // Singular values this far below the largest are the rounding of f32.
 constexpr double kNoiseFloor = 1e-7;
+
+// Eigen can't be stopped, and a large matrix takes it minutes. So it works on a thread that a stop leaves behind, and
+// `work` must own all that it reads.
+template <typename Work>
+auto until_stopped(const Ops& ops, Work work) {
+  std::packaged_task<decltype(work())()> task(std::move(work));
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  while (result.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) ops.check_for_stop();
+  return result.get();
+}
 
 Matrix matrix_of(const Tensor& tensor) {
   return FloatRows(tensor.floats().data(), tensor.size(0), tensor.size(1)).cast<double>();
@@ -81,41 +93,48 @@ Truncation truncate_large(Ops& ops, const Tensor& matrix, int64_t rank, int64_t 
   double total = 0;
   for (const double value : matrix.floats()) total += value * value;
 
+  const auto basis_of_rows = [&ops](Matrix rows) {
+    return until_stopped(ops, [rows = std::move(rows)] { return basis_of(transposed(rows)); });
+  };
+
   Truncation best{.total = checked_squares(total), .lost = total};
   Tensor right = Noise(0).normal({directions, matrix.size(1)});
   for (int round = 0; round < kMostRounds; ++round) {
-    const Matrix left = basis_of(transposed(matrix_of(times(ops, right, *forward))));  // [rows, directions]
+    const Matrix left = basis_of_rows(matrix_of(times(ops, right, *forward)));  // [rows, directions]
     const Matrix projected = matrix_of(times(ops, tensor_of(transposed(left)), *backward));
-    const Pair pair = truncated_svd(projected, rank);
+    const Pair pair = until_stopped(ops, [projected, rank] { return truncated_svd(projected, rank); });
     const double lost = std::max(total - projected.squaredNorm() + pair.lost, 0.0);
     const bool settled = best.lost - lost <= kSettled * total;
     best = {{tensor_of(left * pair.up), tensor_of(pair.down)}, total, lost};
     if (settled && round > 0) break;
-    right = tensor_of(transposed(basis_of(transposed(projected))));
+    right = tensor_of(transposed(basis_of_rows(projected)));
   }
   return best;
 }
 
 }  // namespace
 
-Truncation truncate_product(const Factors& factors, int64_t most_rank) {
-  const Matrix up = matrix_of(factors.up);
-  const Matrix down = matrix_of(factors.down);
-  const Matrix left = basis_of(up);
-  const Matrix right = basis_of(transposed(down));
-  const Matrix core = Matrix(transposed(left) * up) * Matrix(down * right);
-  const double total = checked_squares(core.squaredNorm());
-  const Pair pair = truncated_svd(core, most_rank);
-  return {{tensor_of(left * pair.up), tensor_of(pair.down * transposed(right))}, total, std::max(pair.lost, 0.0)};
+Truncation truncate_product(const Ops& ops, const Factors& factors, int64_t most_rank) {
+  const auto [pair, total] =
+      until_stopped(ops, [up = matrix_of(factors.up), down = matrix_of(factors.down), most_rank] {
+        const Matrix left = basis_of(up);
+        const Matrix right = basis_of(transposed(down));
+        const Matrix core = Matrix(transposed(left) * up) * Matrix(down * right);
+        const double squares = checked_squares(core.squaredNorm());
+        const Pair small = truncated_svd(core, most_rank);
+        return std::pair(Pair{left * small.up, small.down * transposed(right), small.lost}, squares);
+      });
+  return {{tensor_of(pair.up), tensor_of(pair.down)}, total, std::max(pair.lost, 0.0)};
 }
 
 Truncation truncate_matrix(Ops& ops, const Tensor& matrix, int64_t most_rank) {
   const int64_t side = std::min(matrix.size(0), matrix.size(1));
   const int64_t directions = 2 * std::min(most_rank, side) + 16;
   if (side > 512 && side > 2 * directions) return truncate_large(ops, matrix, most_rank, directions);
-  const Matrix whole = matrix_of(matrix);
+  Matrix whole = matrix_of(matrix);
   const double total = checked_squares(whole.squaredNorm());
-  const Pair pair = truncated_svd(whole, most_rank);
+  const Pair pair =
+      until_stopped(ops, [whole = std::move(whole), most_rank] { return truncated_svd(whole, most_rank); });
   return {{tensor_of(pair.up), tensor_of(pair.down)}, total, std::max(pair.lost, 0.0)};
 }
 

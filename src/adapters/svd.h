@@ -13,7 +13,7 @@ struct Truncation {
 };
 
 // By a QR of each f32 factor and the SVD of a small core. The product is never formed.
-Truncation truncate_product(const Factors& factors, int64_t most_rank);
+Truncation truncate_product(const Ops& ops, const Factors& factors, int64_t most_rank);
 // `matrix` is contiguous f32.
 Truncation truncate_matrix(Ops& ops, const Tensor& matrix, int64_t most_rank);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "formats/integrity.h"
+
 namespace mutoscope {
 
 void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<ModelMatch>& matches,
@@ -10,6 +12,14 @@ void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::v
     matches[i].refuse_unmatched(adapters[i].adapter);
   for (size_t i = 0; i < adapters.size(); ++i)
     std::ranges::for_each(matches[i].notes(adapters[i].adapter), options.note);
+}
+
+void check_sources(const Ops& ops, const std::vector<WeightedAdapter>& adapters,
+                   const std::optional<BaseModel>& model) {
+  ops.check_for_stop();
+  for (const WeightedAdapter& one : adapters) one.adapter.source.check_unchanged();
+  if (!model) return;
+  for (const BaseModel::Source& source : model->sources) check_unchanged(source.checkpoint);
 }
 
 std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model) {

@@ -49,6 +49,8 @@ ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int6
 // Refuses or notes what fits nothing. It comes after all are matched, since a wrong shape is the likelier cause.
 void report_unmatched(const std::vector<WeightedAdapter>& adapters, const std::vector<ModelMatch>& matches,
                       const ToolOptions& options);
+// Throws after a stop, or if a file that the output is made from has changed.
+void check_sources(const Ops& ops, const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model);
 // The paths that an output must not overwrite.
 std::vector<std::string> files_of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model);
 

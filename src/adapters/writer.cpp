@@ -231,7 +231,8 @@ std::string dump(const nlohmann::json& json, int indent) {
   return json.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-void write_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors, const Metadata& metadata) {
+void write_tensors(const std::string& path, const std::map<std::string, Tensor>& tensors, const Metadata& metadata,
+                   const std::function<void()>& check) {
   std::vector<TensorEntry> entries;
   entries.reserve(tensors.size());
   for (const auto& [key, tensor] : tensors) entries.push_back({key, tensor.shape(), tensor.dtype()});
@@ -239,7 +240,11 @@ void write_tensors(const std::string& path, const std::map<std::string, Tensor>&
   std::ranges::stable_sort(entries, std::greater(), [](const TensorEntry& entry) { return size_of(entry.dtype); });
   OutputFile file(path);
   file.write(safetensors_header(entries, metadata));
-  for (const TensorEntry& entry : entries) file.write(tensors.at(entry.name));
+  for (const TensorEntry& entry : entries) {
+    check();
+    file.write(tensors.at(entry.name));
+  }
+  check();
   file.publish();
 }
 
@@ -328,18 +333,21 @@ void check_adapter_output(const std::string& path, bool is_folder, std::span<con
 }
 
 int64_t write_adapter(const std::string& path, const Dialect& dialect, std::span<const OutputLayer> layers,
-                      std::optional<DType> dtype, const Metadata& metadata) {
+                      std::optional<DType> dtype, const Metadata& metadata, const std::function<void()>& check) {
   Keys keys(dialect, dtype, stores_transposed(dialect, layers));
-  for (const OutputLayer& layer : layers) keys.add(layer);
+  for (const OutputLayer& layer : layers) {
+    check();
+    keys.add(layer);
+  }
   if (dialect.is_folder) {
     OutputFolder folder(path, 0);
-    write_tensors(folder.place_for(kPeftWeights), keys.tensors(), metadata);
+    write_tensors(folder.place_for(kPeftWeights), keys.tensors(), metadata, check);
     OutputFile config(folder.place_for(kPeftConfig));
     config.write(dump(peft_config_for(dialect, layers), 2) + "\n");
     config.publish();
     folder.publish();
   } else {
-    write_tensors(path, keys.tensors(), metadata);
+    write_tensors(path, keys.tensors(), metadata, check);
   }
   return std::ssize(keys.tensors());
 }

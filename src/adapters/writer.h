@@ -51,7 +51,8 @@ void check_adapter_output(const std::string& path, bool is_folder, std::span<con
 
 // Folds each scale into the up factor, so that the scale that any reader finds is 1. Without `dtype`, tensors keep
 // their own. Returns the number of keys.
+// `check` is called all along and at the end, and can give the output up by throwing.
 int64_t write_adapter(const std::string& path, const Dialect& dialect, std::span<const OutputLayer> layers,
-                      std::optional<DType> dtype, const Metadata& metadata);
+                      std::optional<DType> dtype, const Metadata& metadata, const std::function<void()>& check);
 
 }  // namespace mutoscope

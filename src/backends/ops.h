@@ -37,6 +37,7 @@ class Ops {
   // Once a stop is requested, operations throw Cancelled.
   void watch(const std::stop_token& stop);
   void check_for_stop() const;
+  const std::stop_token& stop() const { return stop_; }
   // The work done since the last call, by operation. It waits for that work.
   std::map<std::string, Tally> take_tallies();
 

@@ -31,6 +31,19 @@ std::string quote(std::string_view text) {
 
 std::string system_message(int error_number) { return std::generic_category().message(error_number); }
 
+std::string digest(std::string_view bytes) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : bytes) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+  return concat(std::hex, hash);
+}
+
+std::string shell_word(std::string_view text) {
+  if (text.find_first_of("\"$`\\!") == std::string_view::npos) return concat('"', text, '"');
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? R"('\'')" : std::string(1, c);
+  return word + "'";
+}
+
 std::string ascii_lowercase(std::string text) {
   for (char& c : text) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');

@@ -23,6 +23,10 @@ std::string format_flops(double flops);
 std::string quote(std::string_view text);
 // The C library's words for an errno value.
 std::string system_message(int error_number);
+// 64 bits of FNV-1a in hexadecimal. Unlike std::hash it is the same in every build, so it can be stored.
+std::string digest(std::string_view bytes);
+// Quotes text so that a shell takes it as one word, just as it is.
+std::string shell_word(std::string_view text);
 std::string ascii_lowercase(std::string text);
 
 }  // namespace mutoscope

@@ -16,6 +16,8 @@ namespace {
 enum class Role : uint8_t { none, index, shard, whole };
 
 Role role_of(std::string_view name, std::string_view ending) {
+  // Wan's makers keep their encoders beside the transformer, as models_t5_... and models_clip_...
+  if (name.starts_with("models_")) return Role::none;
   if (!name.starts_with("diffusion_pytorch_model") && !name.starts_with(ending == ".bin" ? "pytorch_model" : "model"))
     return Role::none;
   if (name.find(concat(ending, ".index.")) != std::string::npos && name.ends_with(".json")) return Role::index;
@@ -40,12 +42,12 @@ File open_weights(const Folder& folder, const std::string& name) {
 Checkpoint open_as_stored(const File& file) {
   if (is_gguf(file)) {
     auto [tensors, metadata] = read_gguf(file);
-    return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}, false};
+    return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}, false, {file}};
   }
-  if (is_torch_file(file)) return {file.name(), read_torch_file(file), {{file.name(), {}}}, false};
+  if (is_torch_file(file)) return {file.name(), read_torch_file(file), {{file.name(), {}}}, false, {file}};
   const bool compressed = is_compressed(file);
   auto [tensors, metadata] = compressed ? read_compressed_safetensors(file) : read_safetensors(file);
-  return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}, !compressed};
+  return {file.name(), std::move(tensors), {{file.name(), std::move(metadata)}}, !compressed, {file}};
 }
 
 }  // namespace
@@ -77,6 +79,7 @@ Checkpoint open_shards(const Folder& folder, const File& index) {
   for (const auto& [name, shard] : shards) {
     checkpoint.files.insert(shard.files.begin(), shard.files.end());
     checkpoint.is_plain &= shard.is_plain;
+    checkpoint.sources.push_back(shard.sources[0]);
   }
   fold_scales(checkpoint);
   return checkpoint;

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "formats/folder.h"
 #include "formats/safetensors.h"
@@ -15,6 +16,7 @@ struct Checkpoint {
   std::map<std::string, StoredTensor> tensors;
   std::map<std::string, Metadata> files;  // by path
   bool is_plain = true;                   // every file is uncompressed safetensors
+  std::vector<File> sources;              // those files, as they were opened
 };
 
 // The contents decide the format, not the name.

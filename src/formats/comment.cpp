@@ -2,6 +2,9 @@
 
 #include <libdeflate.h>
 
+#include <cstdio>
+#include <fstream>
+
 #include "core/text.h"
 #include "formats/chunks.h"
 #include "formats/ffmpeg.h"
@@ -99,15 +102,17 @@ void add_comment(const std::string& path, std::string_view comment) {
   const File file = File::open(path);
   const std::string_view bytes = file.contents();
   const std::string_view body = is_png(bytes) ? bytes_from(bytes, kPngHeaderBytes) : gif_body_of(bytes);
-  OutputFile output(path);
-  output.write(bytes.substr(0, bytes.size() - body.size()));
-  output.write(is_png(bytes) ? png_chunk_of(comment) : gif_extension_of(comment));
+  const std::string commented = path + ".commented";
+  std::ofstream output(commented, std::ios::binary);
+  output << bytes.substr(0, bytes.size() - body.size())
+         << (is_png(bytes) ? png_chunk_of(comment) : gif_extension_of(comment));
   constexpr size_t kStep = size_t{4} << 20;  // a long GIF is never held whole
   for (size_t at = bytes.size() - body.size(); at < bytes.size(); at += kStep) {
-    output.write(bytes.substr(at, kStep));
-    file.drop_pages(at, kStep);
+    output << bytes.substr(at, kStep);
+    file.finish_reading(at, kStep);
   }
-  output.publish();
+  output.close();
+  if (!output || std::rename(commented.c_str(), path.c_str()) != 0) fail_to_write(path);
 }
 
 std::optional<std::string> read_comment(const File& file, const std::stop_token& stop) {

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <thread>
 
 #include "core/machine.h"
 #include "core/text.h"
@@ -49,7 +50,7 @@ class Decompressor {
       if (within_frame_ && input_.pos == input_.size && output.pos < count)
         archive_.refuse("is truncated. Download it again");
     }
-    archive_.drop_pages(start, input_.pos - start);
+    archive_.finish_reading(start, input_.pos - start);
     bytes.resize(output.pos);
     return bytes;
   }
@@ -60,13 +61,6 @@ class Decompressor {
   ZSTD_inBuffer input_;
   bool within_frame_ = false;
 };
-
-// FNV-1a, since std::hash may differ from build to build.
-std::string digest(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : bytes) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
-  return concat(std::hex, hash);
-}
 
 // Each archive has a folder, in which the file's name says which version of the archive it came from.
 struct CacheEntry {
@@ -80,7 +74,7 @@ struct CacheEntry {
     name =
         digest(concat(bytes.size(), " ", time, " ", bytes.substr(bytes.size() - std::min<size_t>(bytes.size(), 64)))) +
         ".safetensors";
-    archive.drop_pages();
+    archive.finish_reading();
   }
 
   fs::path folder;  // within the cache
@@ -88,19 +82,22 @@ struct CacheEntry {
 };
 
 // Held until the descriptor is closed, which even a killed process does.
-Descriptor lock(const fs::path& folder, const File& archive) {
+Descriptor lock(const fs::path& folder, const File& archive, const std::stop_token& stop) {
   std::error_code error;
   fs::create_directories(folder, error);
   Descriptor descriptor(error ? -1 : open((folder / kLock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  while (!descriptor || flock(descriptor.get(), LOCK_EX) != 0) {
-    if (descriptor && errno == EINTR) continue;
-    archive.refuse(concat("can't be unpacked into ", folder.native(), ": ",
-                          error ? error.message() : system_message(errno), kElsewhere));
+  while (!descriptor || flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (!descriptor || errno != EWOULDBLOCK) {
+      archive.refuse(concat("can't be unpacked into ", folder.native(), ": ",
+                            error ? error.message() : system_message(errno), kElsewhere));
+    }
+    if (stop.stop_requested()) throw Cancelled("interrupted");
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   return descriptor;
 }
 
-void unpack(const File& archive, size_t size, const fs::path& destination) {
+void unpack(const File& archive, size_t size, const fs::path& destination, const std::stop_token& stop) {
   std::error_code error;
   const fs::space_info space = fs::space(destination.parent_path(), error);
   if (!error && space.capacity > 0 && space.available <= size) {
@@ -111,6 +108,7 @@ void unpack(const File& archive, size_t size, const fs::path& destination) {
   OutputFile output(destination);
   Decompressor decompressor(archive);
   for (size_t done = 0; done < size; done += kStep) {
+    if (stop.stop_requested()) throw Cancelled("interrupted");
     const std::string bytes = decompressor.read(std::min(kStep, size - done));
     if (bytes.size() < std::min(kStep, size - done)) {
       archive.refuse(concat("is truncated: it holds ", done + bytes.size(), " of ", size, " bytes. Download it again"));
@@ -119,12 +117,10 @@ void unpack(const File& archive, size_t size, const fs::path& destination) {
   }
   // This also reaches the checksum.
   if (!decompressor.read(1).empty()) archive.refuse("has trailing bytes. Download it again");
-  // Later runs trust the name, so it must not reach the disk before the data.
-  output.sync();
   output.publish();
 }
 
-File open_unpacked(const File& archive, const CacheEntry& entry, size_t size) {
+File open_unpacked(const File& archive, const CacheEntry& entry, size_t size, const std::stop_token& stop) {
   if (cache_folder().empty()) archive.refuse(concat("can't be unpacked, since HOME is not set", kElsewhere));
   const fs::path folder = cache_folder() / entry.folder;
   const fs::path path = folder / entry.name;
@@ -133,14 +129,14 @@ File open_unpacked(const File& archive, const CacheEntry& entry, size_t size) {
     return fs::file_size(path, error) == size;
   };
   if (is_there()) return File::open(path);
-  const Descriptor held = lock(folder, archive);
+  const Descriptor held = lock(folder, archive, stop);
   if (!is_there()) {
     // Earlier versions, and what a killed run has left. Whoever has one mapped keeps it.
     std::error_code ignored;
     for (const std::string& name : Folder(folder).list()) {
       if (name != kLock) fs::remove_all(folder / name, ignored);
     }
-    unpack(archive, size, path);
+    unpack(archive, size, path, stop);
   }
   return File::open(path);
 }
@@ -162,9 +158,10 @@ Safetensors read_compressed_safetensors(const File& archive) {
   // Of anything else, only enough to say what it is.
   head += decompressor.read(length <= kLongestSafetensorsHeader ? length : 64);
   // An archive need not state its size, so the header's claim is checked when it is unpacked.
-  return read_safetensors_head(
-      File::in_memory(archive.name(), head),
-      [archive, entry = CacheEntry(archive)](size_t size) { return open_unpacked(archive, entry, size); });
+  return read_safetensors_head(File::in_memory(archive.name(), head),
+                               [archive, entry = CacheEntry(archive)](size_t size, const std::stop_token& stop) {
+                                 return open_unpacked(archive, entry, size, stop);
+                               });
 }
 
 }  // namespace mutoscope

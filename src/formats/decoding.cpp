@@ -14,8 +14,6 @@ namespace {
 constexpr std::string_view kFormats =
     "mov,matroska,avi,flv,mpeg,mpegts,ogg,asf,nut,ivf,yuv4mpegpipe,gif,apng,webp_anim,mjpeg,png_pipe,jpeg_pipe,"
     "webp_pipe,bmp_pipe,gif_pipe,tiff_pipe,ppm_pipe,pgm_pipe,pbm_pipe,pam_pipe,qoi_pipe,j2k_pipe,jpegxl_pipe";
-// A picture of this many takes 0.8 GB as f32.
-constexpr int64_t kMostPixels = int64_t{8192} * 8192;
 constexpr int64_t kMostMegapixels = kMostPixels / 1'000'000;
 
 // The programs get the file as their standard input, and never see its name. Unlike pipe:0, /dev/stdin can seek, which
@@ -30,13 +28,13 @@ std::string format_options(const File& file) {
 }
 
 // Of several video streams, ffmpeg takes the largest. The size is 0 if ffprobe can't tell it.
-VideoStream ask_ffprobe(const std::string& ffprobe, const File& file, std::string_view options,
-                        const std::stop_token& stop) try {
+VideoStream ask_ffprobe(const std::string& ffprobe, const File& file, const DecodingLimits& limits) try {
   const std::string arguments =
-      concat("-loglevel error -format_whitelist ", kFormats, " ", options, kInput,
+      concat("-loglevel error -format_whitelist ", kFormats, " -max_pixels ", limits.pixels, kInput,
              "-select_streams V -show_entries stream=width,height,pix_fmt,color_space -of json");
   VideoStream largest;
-  for (const Json& stream : Json::parse(output_of(command_of(ffprobe, arguments), file, stop))["streams"].items()) {
+  for (const Json& stream :
+       Json::parse(output_of(command_of(ffprobe, arguments), file, limits.stop))["streams"].items()) {
     const VideoStream found{stream["width"] ? stream["width"].integer(0, INT32_MAX) : 0,
                             stream["height"] ? stream["height"].integer(0, INT32_MAX) : 0,
                             stream["pix_fmt"].string_or("").starts_with("yuv"),
@@ -57,7 +55,7 @@ bool is_still(const File& file) {
 }
 
 File decode_frames(const File& file, std::string_view filters, int64_t most_frames, std::string_view format,
-                   const std::stop_token& stop) {
+                   const DecodingLimits& limits) {
   file.refuse_failed_download();
   const std::string_view bytes = file.contents();
   if (bytes.empty()) refuse_as_no_picture(file, "is empty");
@@ -68,37 +66,44 @@ File decode_frames(const File& file, std::string_view filters, int64_t most_fram
   // Frames are renumbered to one a second so that none is repeated or dropped on the way out, which versions of ffmpeg
   // have no one option for.
   const std::string arguments =
-      concat("-loglevel error -nostdin -xerror", is_tiff ? "" : " -err_detect explode", " -max_pixels ", kMostPixels,
+      concat("-loglevel error -nostdin -xerror", is_tiff ? "" : " -err_detect explode", " -max_pixels ", limits.pixels,
              as_stored ? " -noautorotate " : " ", format_options(file), kInput, "-an -sn -dn -vf ", filters,
              ",settb=1,setpts=N -r 1 -frames:v ", most_frames, " ", format, " pipe:1");
   try {
     File frames;
     first_working_ffmpeg(
-        [&](const std::string& ffmpeg) { frames = output_of(command_of(ffmpeg, arguments), file, stop); });
+        [&](const std::string& ffmpeg) { frames = output_of(command_of(ffmpeg, arguments), file, limits.stop); });
     return frames;
   } catch (const RunError& error) {
-    if (const std::string ffprobe = find_ffprobe(); !ffprobe.empty()) {
-      const VideoStream stream = ask_ffprobe(ffprobe, file, "-skip_frame all", stop);
-      refuse_if_huge(file, stream.width, stream.height);
+    // ffmpeg says "Picture size 9000x8000 exceeds...". To ask ffprobe would be to decode the frame after all.
+    constexpr std::string_view kSize = "Picture size ";
+    const std::string cause = error.what();
+    if (const size_t start = cause.find(kSize); start != std::string::npos) {
+      std::istringstream words(cause.substr(start + kSize.size()));
+      int32_t width = 0;
+      int32_t height = 0;
+      if (char times = 0; words >> width >> times >> height) refuse_if_huge(file, width, height, limits);
     }
     refuse_as_no_picture(file, concat("is not a picture or a video that can be read: ", error.what()));
   }
 }
 
-VideoStream probe_video(const File& file, const std::stop_token& stop) {
+VideoStream probe_video(const File& file, const DecodingLimits& limits) {
   if (const std::string ffprobe = find_ffprobe(); !ffprobe.empty()) {
-    const VideoStream stream = ask_ffprobe(ffprobe, file, concat("-max_pixels ", kMostPixels), stop);
+    const VideoStream stream = ask_ffprobe(ffprobe, file, limits);
     if (stream.width > 0) return stream;
   }
   // If the file is at fault, this refuses it with the cause.
-  if (decode_frames(file, "scale=1:1", 1, "-f rawvideo", stop).contents().empty())
+  if (decode_frames(file, "scale=1:1", 1, "-f rawvideo", limits).contents().empty())
     refuse_as_no_picture(file, "holds no picture");
   file.refuse("needs ffprobe, and none that can read it is beside ffmpeg or on PATH. Install the one of your ffmpeg");
 }
 
-void refuse_if_huge(const File& file, int64_t width, int64_t height) {
+void refuse_if_huge(const File& file, int64_t width, int64_t height, const DecodingLimits& limits) {
   if (width * height > kMostPixels)
     file.refuse(concat("has more than ", kMostMegapixels, " million pixels. Scale it down"));
+  if (width * height > limits.pixels)
+    throw TooManyPixels(concat(file.name(), ": has too many pixels. Scale it down"), width, height);
 }
 
 void refuse_as_no_picture(const File& file, std::string_view cause) {

@@ -9,24 +9,21 @@
 #include <atomic>
 #include <cerrno>
 #include <mutex>
+#include <system_error>
 
 #include "core/tensor.h"
 #include "core/text.h"
-#include "mutoscope/error.h"
+#include "formats/mapping.h"
 
 namespace mutoscope {
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 class File::Deferred {
  public:
-  explicit Deferred(std::function<File()> make) : make_(std::move(make)) {}
+  explicit Deferred(std::function<File(const std::stop_token&)> make) : make_(std::move(make)) {}
 
-  const File& get() {
+  const File& get(const std::stop_token& stop = {}) {
     const std::scoped_lock lock(mutex_);
-    if (!made_) file_ = make_();
+    if (!made_) file_ = make_(stop);
     made_ = true;
     return file_;
   }
@@ -34,7 +31,7 @@ class File::Deferred {
   const File* peek() const { return made_ ? &file_ : nullptr; }
 
  private:
-  std::function<File()> make_;
+  std::function<File(const std::stop_token&)> make_;
   std::mutex mutex_;
   std::atomic<bool> made_ = false;
   File file_;
@@ -44,7 +41,7 @@ File File::open(const std::string& path) {
   File file;
   file.name_ = path;
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!descriptor && errno == ENOENT) file.refuse("no such file. Check the path, or download the file again");
   struct stat status{};
   if (!descriptor || fstat(descriptor.get(), &status) != 0) file.refuse("can't be read: " + system_message(errno));
@@ -53,10 +50,12 @@ File File::open(const std::string& path) {
   if (status.st_size == 0) return file;
 
   file.size_ = static_cast<size_t>(status.st_size);
-  void* mapping = mmap(nullptr, file.size_, PROT_READ, MAP_PRIVATE, descriptor.get(), 0);
-  if (mapping == MAP_FAILED) file.refuse("can't be mapped into memory: " + system_message(errno));
-  file.memory_ = {static_cast<std::byte*>(mapping), [size = file.size_](std::byte* start) { munmap(start, size); }};
-  file.mapped_ = true;
+  try {
+    file.mapping_ = std::make_shared<const Mapping>(std::move(descriptor), status);
+  } catch (const std::system_error& error) {
+    file.refuse("can't be mapped into memory: " + error.code().message());
+  }
+  file.memory_ = {file.mapping_, file.mapping_->data()};
   return file;
 }
 
@@ -65,12 +64,13 @@ File File::in_memory(std::string name, std::string_view contents) {
                 [&](std::byte* bytes) { std::ranges::copy(contents, reinterpret_cast<char*>(bytes)); });
 }
 
-File File::copy() const {
+File File::copy(const std::stop_token& stop) const {
   constexpr size_t kStep = size_t{16} << 20;
   return filled(name_, contents().size(), [&](std::byte* bytes) {
     for (size_t at = 0; at < contents().size(); at += kStep) {
+      if (stop.stop_requested()) throw Cancelled("interrupted");
       std::ranges::copy(contents().substr(at, kStep), reinterpret_cast<char*>(bytes) + at);
-      drop_pages(at, kStep);
+      finish_reading(at, kStep);
     }
   });
 }
@@ -85,12 +85,15 @@ File File::filled(std::string name, size_t size, const std::function<void(std::b
   return file;
 }
 
-File File::deferred(std::string name, std::function<File()> make) {
+File File::deferred(std::string name, std::function<File(const std::stop_token&)> make) {
   File file;
   file.name_ = std::move(name);
-  file.mapped_ = true;
   file.deferred_ = std::make_shared<Deferred>(std::move(make));
   return file;
+}
+
+void File::prepare(const std::stop_token& stop) const {
+  if (deferred_) deferred_->get(stop);
 }
 
 std::string_view File::contents() const {
@@ -102,20 +105,34 @@ std::shared_ptr<std::byte> File::share(size_t offset) const {
   return deferred_ ? deferred_->get().share(offset) : std::shared_ptr<std::byte>(memory_, memory_.get() + offset);
 }
 
-void File::drop_pages() const { drop_pages(0, deferred_ && deferred_->peek() != nullptr ? contents().size() : size_); }
+std::string File::read(size_t offset, size_t length) const {
+  if (deferred_) return deferred_->get().read(offset, length);
+  return mapping_ ? mapping_->read(offset, length) : std::string(contents().substr(offset, length));
+}
 
-void File::drop_pages(size_t offset, size_t length) const {
-  if (deferred_ && deferred_->peek() != nullptr) return deferred_->peek()->drop_pages(offset, length);
-  if (!mapped_ || deferred_) return;
+void File::check_unchanged() const {
+  if (deferred_ && deferred_->peek() != nullptr) return deferred_->peek()->check_unchanged();
+  if (!mapping_ || !mapping_->has_changed()) return;
+  throw FileChanged(name_ + ": changed on disk while it was in use. Start again once it is whole");
+}
+
+void File::finish_reading() const {
+  finish_reading(0, deferred_ && deferred_->peek() != nullptr ? contents().size() : size_);
+}
+
+void File::finish_reading(size_t offset, size_t length) const {
+  if (deferred_ && deferred_->peek() != nullptr) return deferred_->peek()->finish_reading(offset, length);
+  if (!mapping_) return;
   // The system maps a page's neighbours along with it, up to a huge page of them.
   constexpr size_t kHugePage = size_t{2} << 20;
   const size_t start = offset - offset % kHugePage;
   madvise(memory_.get() + start, std::min(offset + length + kHugePage, size_) - start, MADV_DONTNEED);
+  check_unchanged();
 }
 
 void File::read_ahead(size_t offset, size_t length, const std::stop_token& stop) const {
   if (deferred_ && deferred_->peek() != nullptr) return deferred_->peek()->read_ahead(offset, length, stop);
-  if (!mapped_ || deferred_) return;
+  if (!mapping_) return;
   // One request reads no more than the device's own read-ahead, which may be this little.
   constexpr size_t kStep = size_t{128} << 10;
   for (size_t at = offset - offset % kStep; at < offset + length && !stop.stop_requested(); at += kStep) {

@@ -5,7 +5,6 @@
 
 #include "core/text.h"
 #include "formats/chunks.h"
-#include "formats/decoding.h"
 #include "formats/exif.h"
 #include "formats/heif.h"
 
@@ -24,11 +23,11 @@ std::string_view turning_upright(const File& file) {
 }
 
 // The filter that converts a file's frames to RGB, at a size such as "iw:ih".
-std::string to_rgb(const File& file, std::string_view size, const std::stop_token& stop) {
+std::string to_rgb(const File& file, std::string_view size, const DecodingLimits& limits) {
   const std::string_view bytes = file.contents();
   const VideoStream stream =
       is_still(file) ? VideoStream{.is_yuv = is_jpeg(bytes) || (is_webp(bytes) && webp_chunk(bytes, "VP8 "))}
-                     : probe_video(file, stop);
+                     : probe_video(file, limits);
   std::string filter = concat("scale=", size, ":flags=bilinear", kExact);
   if (!stream.is_yuv) return filter;
   // Where a video doesn't say how its colours are coded, ffmpeg assumes BT.601, but players take anything larger than
@@ -39,13 +38,16 @@ std::string to_rgb(const File& file, std::string_view size, const std::stop_toke
 }
 
 // With square pixels. Viewers ignore the shape that a JPEG's or a PNG's print resolution implies.
-std::string_view shown_size(const File& file) {
-  return is_jpeg(file.contents()) || is_png(file.contents()) ? "iw:ih" : "round(iw*sar):ih";
+// However wide a file says that its pixels are, the result is only just past the limit.
+std::string shown_size(const File& file, const DecodingLimits& limits) {
+  if (is_jpeg(file.contents()) || is_png(file.contents())) return "iw:ih";
+  return concat("'min(round(iw*sar),1+trunc(", limits.pixels, "/ih))':ih");
 }
 
 // The filters that scale a video's frames, and cut or pad them. They cut first, so that no frame is ever very large.
-std::string fitting(const File& file, int64_t width, int64_t height, Fit fit, const std::stop_token& stop) {
-  const auto [own_width, own_height] = fit == Fit::stretch ? std::pair(width, height) : picture_size(file.name(), stop);
+std::string fitting(const File& file, int64_t width, int64_t height, Fit fit, const DecodingLimits& limits) {
+  const auto [own_width, own_height] =
+      fit == Fit::stretch ? std::pair(width, height) : picture_size(file.name(), limits);
   const auto [x, y] = placement_of(own_width, own_height, width, height, fit);
   const std::string scale = concat("scale=", x.visible, ":", y.visible, ":flags=bicubic", kExact);
   if (fit == Fit::pad) return concat(scale, ",format=rgb24,pad=", width, ":", height, ":", x.margin, ":", y.margin);
@@ -64,25 +66,25 @@ Tensor over_white(std::string_view rgba, int64_t width, int64_t height, bool is_
   return picture;
 }
 
-std::unique_ptr<HeifPicture> checked_heif(const File& file) {
+std::unique_ptr<HeifPicture> checked_heif(const File& file, const DecodingLimits& limits) {
   std::unique_ptr<HeifPicture> picture = open_heif(file);
-  refuse_if_huge(file, picture->size().first, picture->size().second);
+  refuse_if_huge(file, picture->size().first, picture->size().second, limits);
   return picture;
 }
 
 }  // namespace
 
 Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
-                   int64_t most_frames, const std::stop_token& stop) {
+                   int64_t most_frames, const DecodingLimits& limits) {
   if (width < 1 || height < 1 || most_frames < 1 || !(fps.value_or(1) > 0))
     throw std::logic_error("read_frames needs a positive size, rate and count");
   const File file = File::open(path);
   if (is_still(file) || is_heif(file.contents()))
-    return resized(read_picture(path, stop), width, height, Filter::bicubic, fit).unsqueeze(0);
+    return resized(read_picture(path, limits), width, height, Filter::bicubic, fit).unsqueeze(0);
   const std::string filters =
-      concat(to_rgb(file, "iw:ih", stop), ",", turning_upright(file), ",", fitting(file, width, height, fit, stop));
+      concat(to_rgb(file, "iw:ih", limits), ",", turning_upright(file), ",", fitting(file, width, height, fit, limits));
   const auto read = [&](const std::string& first_filter, int64_t count) {
-    return decode_frames(file, first_filter + filters, count, "-pix_fmt rgb24 -f rawvideo", stop);
+    return decode_frames(file, first_filter + filters, count, "-pix_fmt rgb24 -f rawvideo", limits);
   };
   const int64_t frame_bytes = width * height * 3;
   const auto count_of = [&](const File& frames) { return std::ssize(frames.contents()) / frame_bytes; };
@@ -102,37 +104,41 @@ Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit f
   return pixels;
 }
 
-Tensor read_picture(const std::string& path, const std::stop_token& stop) {
+Tensor read_picture(const std::string& path, const DecodingLimits& limits) {
   const File file = File::open(path);
   if (is_heif(file.contents())) {
-    const std::unique_ptr<HeifPicture> picture = checked_heif(file);
+    const std::unique_ptr<HeifPicture> picture = checked_heif(file, limits);
     const auto [width, height] = picture->size();
-    return over_white(picture->decode(), width, height, picture->has_premultiplied_alpha());
+    return over_white(picture->decode(limits.stop), width, height, picture->has_premultiplied_alpha());
   }
   // The picture is turned last, since turning its subsampled colours would shift them.
-  const std::string filters = concat(to_rgb(file, shown_size(file), stop), ",format=rgba,", turning_upright(file));
+  const std::string filters =
+      concat(to_rgb(file, shown_size(file, limits), limits), ",format=rgba,", turning_upright(file));
   // It starts with "P7 WIDTH 4 HEIGHT 3", and ends with the pixels.
-  const File decoded = decode_frames(file, filters, 1, "-c:v pam -f image2pipe", stop);
+  const File decoded = decode_frames(file, filters, 1, "-c:v pam -f image2pipe", limits);
   std::istringstream header(std::string(decoded.contents().substr(0, 64)));
   std::string word;
   int64_t width = 0;
   int64_t height = 0;
   if (!(header >> word >> word >> width >> word >> height) || width * height * 4 > std::ssize(decoded.contents()))
     refuse_as_no_picture(file, "holds no picture");
+  refuse_if_huge(file, width, height, limits);
   return over_white(decoded.contents().substr(decoded.contents().size() - width * height * 4), width, height, false);
 }
 
-std::pair<int64_t, int64_t> picture_size(const std::string& path, const std::stop_token& stop) {
+std::pair<int64_t, int64_t> picture_size(const std::string& path, const DecodingLimits& limits) {
   const File file = File::open(path);
-  if (is_heif(file.contents())) return checked_heif(file)->size();
+  if (is_heif(file.contents())) return checked_heif(file, limits)->size();
   // A bitmap takes a bit a pixel, and starts with "P4 WIDTH HEIGHT".
-  const std::string filters = concat("scale=", shown_size(file), ":flags=neighbor,format=gray,", turning_upright(file));
-  const File bitmap = decode_frames(file, filters, 1, "-c:v pbm -f image2pipe", stop);
+  const std::string filters =
+      concat("scale=", shown_size(file, limits), ":flags=neighbor,format=gray,", turning_upright(file));
+  const File bitmap = decode_frames(file, filters, 1, "-c:v pbm -f image2pipe", limits);
   std::istringstream header(std::string(bitmap.contents().substr(0, 64)));
   std::string mark;
   int64_t width = 0;
   int64_t height = 0;
   if (!(header >> mark >> width >> height)) refuse_as_no_picture(file, "holds no picture");
+  refuse_if_huge(file, width, height, limits);
   return {width, height};
 }
 

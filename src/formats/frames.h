@@ -4,11 +4,11 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
-#include <stop_token>
 #include <string>
 #include <utility>
 
 #include "core/tensor.h"
+#include "formats/decoding.h"
 #include "formats/resize.h"
 
 namespace mutoscope {
@@ -16,11 +16,11 @@ namespace mutoscope {
 // The first frames of a picture or a video, upright and fitted to this size, as f32 [frames, height, width, 3] in
 // -1..1. A video is first resampled to `fps`, if that is given. A picture is one frame at any rate.
 Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
-                   int64_t most_frames, const std::stop_token& stop);
+                   int64_t most_frames, const DecodingLimits& limits);
 
 // A picture, or a video's first frame, at its own size and as a viewer shows it: upright, and over white where it is
 // transparent. f32 [height, width, 3] in -1..1.
-Tensor read_picture(const std::string& path, const std::stop_token& stop);
+Tensor read_picture(const std::string& path, const DecodingLimits& limits);
 
 // A picture's values and its 8-bit levels.
 inline float value_of_level(int level) { return static_cast<float>(level) / 127.5F - 1; }
@@ -29,6 +29,6 @@ inline uint8_t level_of_value(float value) {
 }
 
 // The width and height that a viewer shows: upright, and with square pixels.
-std::pair<int64_t, int64_t> picture_size(const std::string& path, const std::stop_token& stop);
+std::pair<int64_t, int64_t> picture_size(const std::string& path, const DecodingLimits& limits);
 
 }  // namespace mutoscope

@@ -165,7 +165,7 @@ Safetensors read_gguf(const File& file) {
     tensor.offset += start;
     restore_shape(name, tensor, contents);
   }
-  file.drop_pages(0, reader.position());
+  file.finish_reading(0, reader.position());
   return contents;
 }
 

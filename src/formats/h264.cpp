@@ -39,6 +39,7 @@ Tensor through_h264(const Tensor& picture, int64_t crf, const std::stop_token& s
   const int64_t height = picture.size(0) / 2 * 2;
   const int64_t width = picture.size(1) / 2 * 2;
   if (height == 0 || width == 0) return picture;
+  if (picture.is_placeholder()) return Tensor::placeholder({height, width, 3});
   Tensor result = convert(picture.slice(0, 0, height).slice(1, 0, width), DType::f32);
   std::string levels(result.count(), '\0');
   std::ranges::transform(result.floats(), levels.begin(), level_of_value);

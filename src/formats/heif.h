@@ -22,7 +22,7 @@ class HeifPicture {
   // The width and the height. Nothing is decoded for them.
   virtual std::pair<int64_t, int64_t> size() const = 0;
   // Rows of 8-bit red, green, blue and alpha.
-  virtual std::string decode() const = 0;
+  virtual std::string decode(const std::stop_token& stop) const = 0;
   virtual bool has_premultiplied_alpha() const = 0;
 };
 

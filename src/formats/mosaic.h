@@ -1,6 +1,5 @@
 #pragma once
 
-#include <fstream>
 #include <string>
 
 #include "formats/staging.h"
@@ -15,16 +14,16 @@ class Mosaic {
   Mosaic(const std::string& output, Shape clip);
 
   // `patch` is contiguous f32 [rows, columns, channels] on the host.
-  void place(const Tensor& patch, int64_t frame, int64_t row, int64_t column);
-  Tensor frame(int64_t index);
+  void place(const Tensor& patch, int64_t frame, int64_t row, int64_t column) const;
+  Tensor frame(int64_t index) const;
 
  private:
   int64_t offset_of(int64_t frame, int64_t row, int64_t column) const;
-  void check() const;
+  void check(bool succeeded) const;
 
   Shape clip_;
   Staging staging_;
-  std::fstream file_;
+  Descriptor file_;
 };
 
 }  // namespace mutoscope

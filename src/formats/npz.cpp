@@ -89,7 +89,7 @@ Tensor read_npz(const File& file, const std::string& name) {
     std::ranges::reverse(axes);
   }
   Tensor values = convert(Tensor(part.file.share(part.offset + data_start), *shape, *dtype).permute(axes), DType::f32);
-  part.file.drop_pages(part.offset, part.size);
+  part.file.finish_reading(part.offset, part.size);
   return values;
 }
 

@@ -48,7 +48,7 @@ class Layer {
     const std::optional<StoredTensor> marker = find("comfy_quant");
     if (!marker) return std::nullopt;
     const std::string text(marker->file.contents().substr(marker->offset, marker->bytes()));
-    marker->drop_pages();
+    marker->finish_reading();
     return Json::parse(text, concat(weight_.file.name(), ": ", quote(name_ + ".comfy_quant")));
   }
 

@@ -108,6 +108,7 @@ Placement placement_of(int64_t own_width, int64_t own_height, int64_t width, int
 Tensor resized(const Tensor& picture, int64_t width, int64_t height, Filter filter, Fit fit) {
   if (picture.rank() != 3 || picture.size(2) != 3 || width < 1 || height < 1)
     throw std::logic_error("resized needs a picture and a positive size");
+  if (picture.is_placeholder()) return Tensor::placeholder({height, width, 3});
   const auto [x, y] = placement_of(picture.size(1), picture.size(0), width, height, fit);
   const Axis columns(picture.size(1), x, filter);
   const Axis rows(picture.size(0), y, filter);

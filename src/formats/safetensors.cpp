@@ -111,17 +111,19 @@ Safetensors read_safetensors(const File& file) {
   const size_t data_start = kLengthBytes + header.size();
   check_that_tensors_tile_the_data(file, contents, file.contents().size() - data_start);
   for (auto& [name, tensor] : contents.tensors) tensor.offset += data_start;
-  file.drop_pages(0, data_start);
+  file.finish_reading(0, data_start);
   return contents;
 }
 
-Safetensors read_safetensors_head(const File& head, const std::function<File(size_t)>& open_whole) {
+Safetensors read_safetensors_head(const File& head,
+                                  const std::function<File(size_t, const std::stop_token&)>& open_whole) {
   const std::string_view header = header_of(head);
   Safetensors contents = parse_header(head, header);
   const size_t data_start = kLengthBytes + header.size();
   const size_t data_bytes = end_of_data(contents);
   check_that_tensors_tile_the_data(head, contents, data_bytes);
-  const File whole = File::deferred(head.name(), [=] { return open_whole(data_start + data_bytes); });
+  const File whole = File::deferred(
+      head.name(), [=](const std::stop_token& stop) { return open_whole(data_start + data_bytes, stop); });
   for (auto& [name, tensor] : contents.tensors) {
     tensor.file = whole;
     tensor.offset += data_start;

@@ -21,7 +21,8 @@ struct Safetensors {
 Safetensors read_safetensors(const File& file);
 // The same for a file of which only the header is at hand. When the data is first needed, `open_whole` must return the
 // file, at the size that the header claims.
-Safetensors read_safetensors_head(const File& head, const std::function<File(size_t size)>& open_whole);
+Safetensors read_safetensors_head(const File& head,
+                                  const std::function<File(size_t size, const std::stop_token&)>& open_whole);
 
 struct TensorEntry {
   std::string name;

@@ -1,11 +1,16 @@
 #include "formats/staging.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
-#include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 
@@ -18,7 +23,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kStagedName = "output";
+constexpr const char* kStagedName = "output";
+constexpr std::string_view kLockName = "lock";
 
 // Follows links, so that writing through one replaces its target and not the link.
 fs::path resolved(const std::string& path) {
@@ -32,36 +38,142 @@ fs::path resolved(const std::string& path) {
   throw InputError(concat(destination, ": can't be written: ", cause, ". Choose another output"));
 }
 
-[[noreturn]] void fail_to_write(const std::string& destination) {
-  throw RunError(concat(destination, ": can't be written: ", system_message(errno)));
+// Some network file systems keep each machine's locks to itself, so the name says whose folder it is.
+std::string staging_prefix() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), HOST_NAME_MAX);
+  return concat(".mutoscope-partial-", digest(host.data()).substr(0, 8), "-");
 }
 
-std::string prefix_of(int64_t process) { return concat(".mutoscope-partial-", process, "-"); }
+bool is_taken(const std::string& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+// Some file systems can't sync at all. Others report a full disk only now.
+void sync(const Descriptor& file, const std::string& destination) {
+  if (fsync(file.get()) != 0 && errno != EINVAL && errno != ENOTSUP) fail_to_write(destination);
+}
+
+// The output has its name by now, so a failure here is no reason to call it lost.
+void sync_folder(const fs::path& path) {
+  if (const Descriptor folder(open(path.c_str(), O_RDONLY | O_CLOEXEC)); folder) fsync(folder.get());
+}
+
+// As far as this user and this file system can.
+void inherit_permissions(const Descriptor& file, const fs::path& replaced) {
+  struct stat old{};
+  if (stat(replaced.c_str(), &old) != 0) return;
+  if (fchown(file.get(), old.st_uid, old.st_gid) != 0 && fchown(file.get(), -1, old.st_gid) != 0) {
+    // What the old group was allowed must not pass to another.
+    fchmod(file.get(), (old.st_mode & 0707) | (old.st_mode & 07) << 3);
+    return;
+  }
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  std::array<char, 4096> list{};
+  const ssize_t size = getxattr(replaced.c_str(), kAccessList, list.data(), list.size());
+  size > 0 ? fsetxattr(file.get(), kAccessList, list.data(), size, 0) : fremovexattr(file.get(), kAccessList);
+  fchmod(file.get(), old.st_mode & (S_ISDIR(old.st_mode) ? 07777 : 0777));
+}
+
+// It fails with EEXIST if the place is taken.
+bool rename_unless_taken(const std::string& from, const std::string& to) {
+  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
+  if (errno != EINVAL && errno != ENOSYS) return false;
+  // NFS has no such rename, so an empty file claims the name first.
+  return Descriptor(open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) &&
+         rename(from.c_str(), to.c_str()) == 0;
+}
 
 }  // namespace
 
-void Staging::remove_if_abandoned(const std::string& destination, int64_t process) {
-  if (destination.empty() || kill(static_cast<pid_t>(process), 0) == 0 || errno != ESRCH) return;
-  std::error_code ignored;
-  for (fs::directory_iterator entry(resolved(destination).parent_path(), ignored); entry != fs::directory_iterator();
-       entry.increment(ignored)) {
-    if (entry->path().filename().native().starts_with(prefix_of(process))) fs::remove_all(*entry, ignored);
+std::string target_of(const std::string& path) {
+  std::error_code error;
+  return fs::is_symlink(path, error) ? resolved(path).native() : path;
+}
+
+void fail_to_write(const std::string& destination) {
+  throw RunError(concat(destination, ": can't be written: ", system_message(errno)));
+}
+
+std::string FreeNames::at(int64_t number) const {
+  // A long name loses its middle, since its end may hold a PNG's counter.
+  constexpr size_t kKept = 100;
+  fs::path name(path);
+  std::string stem = name.stem();
+  if (stem.size() > 2 * kKept) stem.erase(kKept, stem.size() - 2 * kKept);
+  return name.replace_filename(concat(stem, number > 1 ? concat("-", number) : "", mark, name.extension().native()));
+}
+
+std::string FreeNames::first() const {
+  int64_t number = 1;
+  while (is_taken(at(number))) ++number;
+  return at(number);
+}
+
+void Staging::remove_abandoned(const std::string& destination) {
+  const std::string prefix = staging_prefix();
+  std::error_code error;
+  for (fs::directory_iterator entry(resolved(destination).parent_path(), error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (!entry->path().filename().native().starts_with(prefix)) continue;
+    const Descriptor lock(open((entry->path() / kLockName).c_str(), O_RDWR | O_CLOEXEC));
+    if (std::error_code ignored; lock && flock(lock.get(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(*entry, ignored);
   }
 }
 
 Staging::Staging(const std::string& destination)
-    : folder_(resolved(destination).parent_path() / (prefix_of(getpid()) + "XXXXXX")) {
+    : folder_(resolved(destination).parent_path() / (staging_prefix() + "XXXXXX")) {
   if (mkdtemp(folder_.data()) == nullptr) fail_to_write(destination);
+  // The lock takes its name only once it is held. A folder that has none is never cleared away.
+  const std::string unnamed = folder_ + "/unlocked";
+  lock_ = Descriptor(open(unnamed.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (lock_ && flock(lock_.get(), LOCK_EX | LOCK_NB) == 0)
+    rename(unnamed.c_str(), (fs::path(folder_) / kLockName).c_str());
 }
 
 Staging::~Staging() {
+  lock_ = Descriptor();  // NFS can't remove a folder that holds an open file
   std::error_code ignored;
   fs::remove_all(folder_, ignored);
 }
 
-void Staging::publish(std::string_view name, const std::string& destination) const {
-  const std::string staged = fs::path(folder_) / name;
-  if (rename(staged.c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
+Descriptor Staging::open_staged(const Move& move) const {
+  Descriptor file(open((fs::path(folder_) / move.name).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) fail_to_write(move.destination);
+  return file;
+}
+
+// All that can take long or fail for want of room comes before the first name changes.
+void Staging::publish(const std::vector<Move>& moves) const {
+  for (const Move& move : moves) {
+    const Descriptor file = open_staged(move);
+    inherit_permissions(file, move.destination);
+    sync(file, move.destination);
+  }
+  for (const auto& [name, destination] : moves) {
+    if (rename((fs::path(folder_) / name).c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
+  }
+  sync_folder(fs::path(folder_).parent_path());
+}
+
+bool Staging::publish_if_free(const std::vector<Move>& moves) const {
+  if (std::ranges::any_of(moves, is_taken, &Move::destination)) return false;
+  for (const Move& move : moves) sync(open_staged(move), move.destination);
+  for (const Move& move : moves) {
+    if (rename_unless_taken(fs::path(folder_) / move.name, move.destination)) continue;
+    // Of two runs that race, the one that gets the first place gets all.
+    if (errno == EEXIST && &move == moves.data()) return false;
+    fail_to_write(move.destination);
+  }
+  sync_folder(fs::path(folder_).parent_path());
+  return true;
+}
+
+std::string Staging::publish(const std::string& name, const FreeNames& names) const {
+  int64_t number = 1;
+  while (!publish_if_free({{name, names.at(number)}})) ++number;
+  return names.at(number);
 }
 
 void check_replaceable(const std::string& destination, std::span<const std::string> inputs) {
@@ -83,6 +195,7 @@ void check_writable(const std::string& destination, int64_t bytes, std::span<con
   if (path.filename().native().size() > NAME_MAX) refuse("the name is too long");
   if (!is_folder(path.parent_path())) refuse("its folder does not exist");
   check_replaceable(destination, inputs);
+  Staging::remove_abandoned(destination);
   try {
     const Staging trial(destination);
   } catch (const RunError& failure) {
@@ -119,7 +232,19 @@ std::string OutputFolder::place_for(const std::string& name) const {
   return path;
 }
 
-void OutputFolder::publish() const { staging_.publish(kStagedName, destination_); }
+void OutputFolder::add_folder(const std::string& name) const {
+  std::error_code error;
+  fs::create_directories(fs::path(staging_.folder()) / kStagedName / name, error);
+  if (error) throw RunError(concat(destination_, ": can't be written: ", error.message()));
+}
+
+void OutputFolder::publish() const {
+  std::error_code error;
+  for (const auto& entry : fs::recursive_directory_iterator(fs::path(staging_.folder()) / kStagedName, error)) {
+    if (is_folder(entry)) sync_folder(entry);
+  }
+  staging_.publish({{kStagedName, destination_}});
+}
 
 OutputFile::OutputFile(std::string destination) : destination_(std::move(destination)), staging_(destination_) {
   const fs::path staged = fs::path(staging_.folder()) / kStagedName;
@@ -128,29 +253,41 @@ OutputFile::OutputFile(std::string destination) : destination_(std::move(destina
 }
 
 void OutputFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail_to_write(destination_);
-    if (written > 0) bytes.remove_prefix(written);
-  }
+  constexpr size_t kBatch = size_t{16} << 20;
+  if (!descriptor_.write_at(position_, bytes)) fail_to_write(destination_);
+  position_ += bytes.size();
+  if (position_ < sent_ + kBatch) return;
+  // The disk works while the rest is computed. Waiting for the batch before leaves little for the last sync, which no
+  // signal could cut short.
+  if (sent_ > 0 && sync_file_range(descriptor_.get(), 0, static_cast<off_t>(sent_), SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
+      (errno == EIO || errno == ENOSPC))
+    fail_to_write(destination_);
+  sync_file_range(descriptor_.get(), static_cast<off_t>(std::exchange(sent_, position_)), 0, SYNC_FILE_RANGE_WRITE);
 }
 
-void OutputFile::write(const Tensor& tensor) {
-  write({reinterpret_cast<const char*>(tensor.reshape({tensor.count()}).data()), static_cast<size_t>(tensor.bytes())});
+void OutputFile::write(const Tensor& tensor) { write(bytes_of(tensor)); }
+
+void OutputFile::set_permissions(unsigned bits) {
+  struct stat own{};
+  if (fstat(descriptor_.get(), &own) != 0) fail_to_write(destination_);
+  const unsigned allowed = (own.st_mode & 0666) | (own.st_mode & 0444) >> 2;
+  fchmod(descriptor_.get(), (bits & allowed) | 0600);
 }
 
-void OutputFile::sync() {
-  if (fdatasync(descriptor_.get()) != 0) fail_to_write(destination_);
-}
-
-void OutputFile::rewind() {
-  if (lseek(descriptor_.get(), 0, SEEK_SET) != 0) fail_to_write(destination_);
-}
+void OutputFile::rewind() { position_ = 0; }
 
 void OutputFile::publish() {
-  // Network file systems report a full disk only when a file is closed.
-  if (close(dup(descriptor_.get())) != 0) fail_to_write(destination_);
-  staging_.publish(kStagedName, destination_);
+  sync(descriptor_, destination_);  // only the descriptor that wrote is sure to hear of a failure
+  staging_.publish({{kStagedName, destination_}});
+}
+
+std::string OutputFile::publish(const FreeNames& names) {
+  sync(descriptor_, destination_);
+  return staging_.publish(kStagedName, names);
+}
+
+std::string_view bytes_of(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.reshape({tensor.count()}).data()), static_cast<size_t>(tensor.bytes())};
 }
 
 }  // namespace mutoscope

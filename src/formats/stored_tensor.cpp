@@ -171,12 +171,12 @@ int64_t StoredTensor::bytes() const {
   return bytes_of(scales ? shape[0] * scales->width : element_count(shape), dtype);
 }
 
-void StoredTensor::drop_pages() const {
-  file.drop_pages(offset, bytes());
+void StoredTensor::finish_reading() const {
+  file.finish_reading(offset, bytes());
   if (!scales) return;
   for (const auto* beside : {&scales->weight, &scales->groups, &scales->codebook, &scales->columns, &scales->divisors,
                              &scales->multiplier}) {
-    if (*beside) (*beside)->drop_pages();
+    if (*beside) (*beside)->finish_reading();
   }
 }
 

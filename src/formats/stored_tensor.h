@@ -45,7 +45,7 @@ struct StoredTensor {
 
   // Of its codes alone.
   int64_t bytes() const;
-  void drop_pages() const;
+  void finish_reading() const;
 
  private:
   EncodedPart cut(Span rows, Span columns, bool reads) const;

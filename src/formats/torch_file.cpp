@@ -172,7 +172,7 @@ class TorchReader {
       if (!tensors.emplace(name_, locate(view_of(*items[i + 1]))).second)
         file_.refuse(concat("has two tensors named ", quote(name_), ". Save the state dict of one model"));
     }
-    description.file.drop_pages(description.offset, description.size);
+    description.file.finish_reading(description.offset, description.size);
     return tensors;
   }
 
@@ -262,7 +262,7 @@ class TorchReader {
     memory_left_ -= extent;
     const File copy = File::filled(file_.name(), extent,
                                    [&](std::byte* to) { gather(view, storage.file.share(storage.offset).get(), to); });
-    storage.file.drop_pages(storage.offset, storage.size);
+    storage.file.finish_reading(storage.offset, storage.size);
     return {copy, view.shape, view.dtype, 0};
   }
 

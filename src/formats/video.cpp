@@ -60,6 +60,7 @@ std::string stage_comment(std::string_view comment, const Staging& staging) {
 
 std::string encoder_arguments(const std::string& path, const VideoFormat& format, std::span<const float> sound,
                               std::string_view comment, const Staging& staging) {
+  const bool has_metadata = !is_pictures(path) && !comment.empty();
   std::string sound_arguments;
   if (format.sound.channels > 0 && VideoWriter::carries_sound(path)) {
     sound_arguments = stage_sound(format, sound, staging) +
@@ -67,8 +68,8 @@ std::string encoder_arguments(const std::string& path, const VideoFormat& format
   }
   return concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width, "x",
                 format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
-                is_pictures(path) ? "" : stage_comment(comment, staging), sound_arguments,
-                is_pictures(path) ? "" : "-map_metadata 1 ", output_arguments(path, format.frames));
+                has_metadata ? stage_comment(comment, staging) : "", sound_arguments,
+                has_metadata ? "-map_metadata 1 " : "", output_arguments(path, format.frames));
 }
 
 // The file that a frame goes to. It is `path` itself unless that has a PNG's counter.
@@ -157,12 +158,29 @@ void VideoWriter::write(std::span<const float> rgb) {
 }
 
 void VideoWriter::publish() {
+  finish();
+  staging_.publish(moves_to(path_));
+}
+
+std::string VideoWriter::publish(const FreeNames& names) {
+  finish();
+  int64_t number = 1;
+  while (!staging_.publish_if_free(moves_to(names.at(number)))) ++number;
+  return names.at(number);
+}
+
+void VideoWriter::finish() {
   encoder_.finish();
-  if (extension_of(path_) == ".gif") add_comment(concat(staging_.folder(), "/", kStagedVideo), comment_);
-  if (extension_of(path_) != ".png") return staging_.publish(kStagedVideo, path_);
-  for (int64_t frame = 0; frame < written_; ++frame) add_comment(concat(staging_.folder(), "/", frame), comment_);
+  if (!is_pictures(path_) || comment_.empty()) return;
+  for (const Staging::Move& move : moves_to(path_)) add_comment(concat(staging_.folder(), "/", move.name), comment_);
+}
+
+std::vector<Staging::Move> VideoWriter::moves_to(const std::string& path) const {
+  if (extension_of(path_) != ".png") return {{std::string(kStagedVideo), path}};
+  std::vector<Staging::Move> moves(written_);
   for (int64_t frame = 0; frame < written_; ++frame)
-    staging_.publish(std::to_string(frame), destination_of(path_, frame));
+    moves[frame] = {std::to_string(frame), destination_of(path, frame)};
+  return moves;
 }
 
 }  // namespace mutoscope

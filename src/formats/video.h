@@ -39,7 +39,7 @@ class VideoWriter {
   static bool carries_sound(const std::string& path);
 
   // `sound` is [channels, samples]. It starts with the first frame, and is cut or filled with silence to end with the
-  // last. `comment` goes into the metadata, of every PNG in a sequence.
+  // last. A `comment` that is not empty goes into the metadata, of every PNG in a sequence.
   VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound, std::string comment,
               const std::stop_token& stop);
 
@@ -47,8 +47,13 @@ class VideoWriter {
   void write(std::span<const float> rgb);
   // Until this returns, nothing is at the path. There may be fewer frames than the format has.
   void publish();
+  // The same under one of these names, which it returns. Those of a sequence hold its counter.
+  std::string publish(const FreeNames& names);
 
  private:
+  void finish();
+  std::vector<Staging::Move> moves_to(const std::string& path) const;
+
   std::string path_;
   std::string comment_;
   int64_t written_ = 0;

@@ -29,7 +29,7 @@ Zip::Zip(File file) : file_(std::move(file)) {
   if (count > kMostEntries) refuse_damaged(concat("it claims ", count, " entries"));
   const uint64_t start = at;
   for (; count > 0; --count) at = read_entry(at);
-  if (at > start) file_.drop_pages(start, at - start);
+  if (at > start) file_.finish_reading(start, at - start);
 }
 
 std::pair<uint64_t, uint64_t> Zip::find_directory() const {
@@ -89,7 +89,7 @@ Zip::Part Zip::open(std::string_view name, int64_t most_inflated) const {
   if (entry.method == kStored ? entry.size != packed.size() : entry.size / kLargestDeflateRatio > packed.size())
     refuse_damaged(concat(quote(name), " can't have the size that it claims"));
   if (entry.method == kStored) {
-    file_.drop_pages(header, start - header);
+    file_.finish_reading(header, start - header);
     return {file_, start, packed.size()};
   }
   if (std::cmp_greater(entry.size, most_inflated)) {
@@ -97,7 +97,7 @@ Zip::Part Zip::open(std::string_view name, int64_t most_inflated) const {
                         " are too much to hold in memory. Save the file without compression"));
   }
   Part part{inflate(name, entry, packed), 0, entry.size};
-  file_.drop_pages(header, start - header + packed.size());
+  file_.finish_reading(header, start - header + packed.size());
   return part;
 }
 

@@ -156,7 +156,8 @@ void Repository::remember() const {
       std::ofstream(tag) << "Signature: 8a477f597d28d172789f06886806bc55\n";
     // huggingface_hub takes whatever is in refs for a revision, so it is staged outside.
     const Staging staging(folder());
-    if (std::ofstream(staging.folder() + "/ref") << listing_.commit << std::flush) staging.publish("ref", reference);
+    if (std::ofstream(staging.folder() + "/ref") << listing_.commit << std::flush)
+      staging.publish({{"ref", reference}});
   } catch (const RunError& failure) {
     watcher_.note(failure.what());  // a cache that is complete may be read-only
   }

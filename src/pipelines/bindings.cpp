@@ -11,6 +11,7 @@
 #include "models/ltx2/connectors.h"
 #include "mutoscope/error.h"
 #include "pipelines/adapter_tools.h"
+#include "pipelines/lora_arguments.h"
 #include "pipelines/parts/component.h"
 #include "text/decoder.h"
 #include "text/t5.h"
@@ -56,7 +57,6 @@ std::string stem_of(const std::string& path) {
 
 }  // namespace
 
-// Ids start at random, so that one pipeline's handle is never taken for another's.
 AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading) try {
   return read_adapter(path, reading);
 } catch (const InputError& error) {
@@ -66,6 +66,7 @@ AdapterFile read_or_identify(const std::string& path, const AdapterReading& read
   contents.refuse("--lora needs an adapter");
 }
 
+// Ids start at random, so that one pipeline's handle is never taken for another's.
 Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode)
     : model_(model),
       recipe_(recipe),
@@ -84,10 +85,7 @@ Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, co
   match.leave_out_text_tables(file, options.allow_unmatched);
   if (!options.allow_unmatched) match.refuse_unmatched(file);
 
-  // A plan counts the copy that the job would make.
-  const int64_t size = std::ssize(file.source.contents());
-  const bool is_copied = size <= reading.most_copied && networks_.ops().backend().place() == Place::host;
-  Registered registered{file.files, is_copied ? size : 0, fusing_bytes_of(file), networks_named_by(file)};
+  Registered registered{file.files, file.source, reading.most_copied, fusing_bytes_of(file), networks_named_by(file)};
   std::set<std::string> weights;
   for (auto& [kind, own] : match.networks) {
     WeightSet& network = *networks.at(kind);
@@ -130,22 +128,33 @@ std::vector<std::string> Bindings::files() const {
   return paths;
 }
 
-int64_t Bindings::bytes() const {
+void Bindings::check_unchanged() const {
+  for (const Binding& binding : current_) registered_.at(binding.adapter.id).source.check_unchanged();
+}
+
+// A plan counts the copy that the job would make.
+int64_t Bindings::copied_bytes(const Registered& registered, std::optional<int64_t> most_copied) const {
+  const int64_t size = std::ssize(registered.source.contents());
+  const bool on_host = networks_.ops().backend().place() == Place::host;
+  return on_host && size <= most_copied.value_or(registered.most_copied) ? size : 0;
+}
+
+int64_t Bindings::bytes(std::optional<int64_t> most_copied) const {
   int64_t copies = 0;
-  for (const auto& [id, registered] : registered_) copies += registered.copied_bytes;
+  for (const auto& [id, registered] : registered_) copies += copied_bytes(registered, most_copied);
   int64_t in_text = 0;
   int64_t in_transformer = 0;
   for (const auto& [kind, bank] : banks_) {
     if (is_a_transformer(kind)) {
-      in_transformer = std::max(in_transformer, running_bytes(kind));
+      in_transformer = std::max(in_transformer, running_bytes(kind, most_copied));
     } else {
-      in_text += running_bytes(kind);
+      in_text += running_bytes(kind, most_copied);
     }
   }
   return copies + std::max(in_text, in_transformer);
 }
 
-int64_t Bindings::running_bytes(NetworkKind kind) const {
+int64_t Bindings::running_bytes(NetworkKind kind, std::optional<int64_t> most_copied) const {
   int64_t total = 0;
   int64_t passing = 0;
   for (const auto& [id, registered] : registered_) {
@@ -153,7 +162,8 @@ int64_t Bindings::running_bytes(NetworkKind kind) const {
       return binding.adapter.id == id && (!is_a_transformer(kind) || is_aimed_at(aim_of(binding.experts), kind));
     };
     if (!registered.entries.contains(kind) || std::ranges::none_of(current_, runs)) continue;
-    const AdapterBank::Cost cost = banks_.at(kind).cost_of(*registered.entries.at(kind), registered.copied_bytes > 0);
+    const AdapterBank::Cost cost =
+        banks_.at(kind).cost_of(*registered.entries.at(kind), copied_bytes(registered, most_copied) > 0);
     total += cost.resident + registered.fusing_bytes;
     passing = std::max(passing, cost.passing);
   }
@@ -170,6 +180,7 @@ bool Bindings::change() const {
 }
 
 void Bindings::choose(std::vector<Binding> bindings) {
+  check_binding_count(bindings.size());
   for (Binding& binding : bindings) {
     check_registered(binding.adapter);
     if (binding.strengths.empty()) binding.strengths = {binding.adapter.strength};

@@ -26,7 +26,10 @@ class Bindings {
   // Of all registered adapters.
   std::vector<std::string> files() const;
   // The most that they take of the back end's memory: their copies, and what the bound ones need while a network runs.
-  int64_t bytes() const;
+  // With `most_copied`, it is as if they had been read under that limit.
+  int64_t bytes(std::optional<int64_t> most_copied = {}) const;
+  // Throws FileChanged for a bound one whose file is read as it is needed, and has changed.
+  void check_unchanged() const;
 
   const std::vector<Binding>& current() const { return current_; }
   // Whether they depend on the frame, or on that or the step.
@@ -43,13 +46,16 @@ class Bindings {
  private:
   struct Registered {
     std::vector<std::string> files;
-    int64_t copied_bytes;         // of the back end's memory
+    File source;
+    int64_t most_copied;          // when it was read
     int64_t fusing_bytes;         // held while one weight is rebuilt
     std::set<NetworkKind> named;  // by its keys
     std::map<NetworkKind, std::shared_ptr<const AdapterBank::Entry>> entries;
   };
 
-  int64_t running_bytes(NetworkKind kind) const;
+  // Of the back end's memory.
+  int64_t copied_bytes(const Registered& registered, std::optional<int64_t> most_copied) const;
+  int64_t running_bytes(NetworkKind kind, std::optional<int64_t> most_copied) const;
   void rest_all_but(NetworkKind running);
   NetworkKind kind_of(Expert expert) const;
   // Those of the model's networks that the adapter may change.

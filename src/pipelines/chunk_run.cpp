@@ -2,19 +2,17 @@
 
 #include "core/machine.h"
 #include "core/text.h"
-#include "formats/mosaic.h"
 #include "pipelines/preview.h"
 
 namespace mutoscope {
 namespace {
 
 // An output that grows by chunks, and can be published after any of them. Latents are stored channel by channel, so
-// they wait on disk until their number is known.
+// they wait in the journal until their number is known.
 class ChunkWriter {
  public:
   explicit ChunkWriter(const OutputDescription& output) : output_(output), shape_(output.latents.video.shape()) {
     if (output.path.empty()) return;
-    waiting_.emplace(output.path, Shape{shape_[0] * shape_[1], 1, shape_[2] * shape_[3], 1});
     if (holds_tensors(output.path)) {
       tensors_.emplace(output.path);
       tensors_->write(header_for(shape_[1], output.video.frames));
@@ -24,19 +22,9 @@ class ChunkWriter {
     }
   }
 
-  int64_t sampled() const { return sampled_; }
+  Journal& journal() { return journal_; }
   int64_t finished() const { return finished_; }
   int64_t frames() const { return frames_; }
-
-  void add_latents(const Tensor& chunk) {
-    for (int64_t channel = 0; waiting_ && channel < shape_[0]; ++channel) {
-      for (int64_t frame = 0; frame < chunk.size(1); ++frame) {
-        waiting_->place(chunk[channel][frame].reshape({1, shape_[2] * shape_[3], 1}),
-                        channel * shape_[1] + sampled_ + frame, 0, 0);
-      }
-    }
-    sampled_ += chunk.size(1);
-  }
 
   // All of the frames of the latents so far.
   void finish_chunk(const std::vector<Tensor>& frames) {
@@ -45,26 +33,23 @@ class ChunkWriter {
       if (video_) video_->write(frame.floats());
     }
     frames_ += std::ssize(frames);
-    finished_ = sampled_;
+    finished_ = journal_.frames();
   }
 
-  void publish() {
-    if (video_) video_->publish();
-    if (!tensors_) return;
-    write_latents(*tensors_, finished_);
+  // Returns the output's path.
+  std::string publish(const std::optional<FreeNames>& names) {
+    if (video_) return publish_as(*video_, output_.path, names);
+    if (!tensors_) return "";
+    journal_.copy_to(*tensors_, finished_);
     tensors_->rewind();
     tensors_->write(header_for(finished_, frames_, std::ssize(header_for(shape_[1], output_.video.frames))));
-    tensors_->publish();
+    return publish_as(*tensors_, output_.path, names);
   }
 
-  void save_latents(const std::string& path) {
-    // Their room may be needed.
+  // The room that the frames take may be needed for the latents.
+  void discard_frames() {
     tensors_.reset();
     video_.reset();
-    OutputFile file(path);
-    file.write(header_for(sampled_, 0));
-    write_latents(file, sampled_);
-    file.publish();
   }
 
  private:
@@ -75,34 +60,27 @@ class ChunkWriter {
     return safetensors_header(entries, metadata_of(output_), least_bytes);
   }
 
-  void write_latents(OutputFile& file, int64_t frames) {
-    for (int64_t channel = 0; waiting_ && channel < shape_[0]; ++channel) {
-      for (int64_t frame = 0; frame < frames; ++frame) file.write(waiting_->frame(channel * shape_[1] + frame));
-    }
-  }
-
   const OutputDescription& output_;
   Shape shape_;  // of all the latents
-  std::optional<Mosaic> waiting_;
+  Journal journal_{output_};
   std::optional<OutputFile> tensors_;
   std::optional<VideoWriter> video_;
-  // Latent frames, and the last of the video's.
-  int64_t sampled_ = 0;
-  int64_t finished_ = 0;
+  int64_t finished_ = 0;  // latent frames
   int64_t frames_ = 0;
 };
 
 }  // namespace
 
-double run_chunks(const Job& job, const Decoding* decoding, Networks& networks, Hooks hooks,
-                  const OutputDescription& output, const Observer& observer, const Options& options, World& world) {
+ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& networks, Hooks hooks,
+                       const OutputDescription& output, const Observer& observer, const Rescue& rescue, World& world) {
   const Decoding::ChunkDecoder decode = decoding == nullptr ? nullptr : decoding->start_chunks(networks, hooks);
   ChunkWriter writer(output);
-  double seconds = 0;
+  Journal& journal = writer.journal();
+  ChunkResult result;
   // A chunk's frames wait for its last, so that a stop never leaves part of a chunk.
   hooks.emit = [&](const Tensor& latents) {
     const Stopwatch stopwatch;
-    writer.add_latents(latents);
+    journal.add(latents);
     const int64_t first = writer.frames();
     std::vector<Tensor> frames;
     if (decode) {
@@ -116,13 +94,13 @@ double run_chunks(const Job& job, const Decoding* decoding, Networks& networks, 
       observer.on_frame({first + i, output.video.width, output.video.height, frames[i].floats()});
     }
     if (observer.on_preview && !frames.empty()) show_preview(frames.back(), writer.frames() - 1, observer);
-    seconds += stopwatch.seconds();
+    result.seconds += stopwatch.seconds();
   };
-  const auto with_rescue = [&](const std::exception& failure) {
-    if (output.path.empty() || writer.sampled() == 0) return std::string(failure.what());
-    return concat(failure.what(), ". It got through ", writer.sampled(), " of ", output.latents.video.size(1),
-                  " latent frames. ",
-                  rescue_latents(output.path, options, [&](const std::string& path) { writer.save_latents(path); }));
+  const auto with_rescue = [&](const std::string& failure, bool has_time = true) {
+    if (output.path.empty() || journal.frames() == 0) return failure;
+    writer.discard_frames();
+    return concat(failure, ". It got through ", journal.frames(), " of ", output.latents.video.size(1),
+                  " latent frames. ", has_time ? rescue.save_latents(journal) : rescue.keep(journal));
   };
 
   std::optional<std::string> interruption;
@@ -132,22 +110,22 @@ double run_chunks(const Job& job, const Decoding* decoding, Networks& networks, 
     } catch (const Cancelled& stop) {
       interruption = stop.what();
     }
-    if (interruption && (output.path.empty() || !world.was_interrupted())) throw Cancelled(*interruption);
+    // Once a rank is lost, the launcher is about to kill the others.
+    if (interruption && (output.path.empty() || !world.was_interrupted()))
+      throw Cancelled(with_rescue(*interruption, false));
     const Stopwatch stopwatch;
-    if (writer.finished() > 0) writer.publish();
-    seconds += stopwatch.seconds();
+    if (writer.finished() > 0)
+      result.path = writer.publish(interruption ? FreeNames{target_of(output.path), ".partial"} : output.names);
+    result.seconds += stopwatch.seconds();
   } catch (const Cancelled&) {
     throw;
   } catch (const std::exception& failure) {
-    if (writer.sampled() == 0) throw;
-    throw RunError(with_rescue(failure));
+    if (journal.frames() == 0) throw;
+    throw RunError(with_rescue(failure.what()));
   }
-  if (!interruption) return seconds;
-  if (writer.finished() == 0) throw Cancelled(with_rescue(Cancelled(*interruption)));
-  if (const std::string stale = VideoWriter::note_on_stale_frames(output.path, writer.frames());
-      !stale.empty() && observer.on_note)
-    observer.on_note(stale);
-  throw Cancelled(concat(*interruption, ". The finished chunks are kept: ", output.path, " has the first ",
+  if (!interruption) return result;
+  if (writer.finished() == 0) throw Cancelled(with_rescue(*interruption));
+  throw Cancelled(concat(*interruption, ". The finished chunks are kept: ", result.path, " has the first ",
                          decode ? concat(writer.frames(), " of ", output.video.frames, " frames")
                                 : concat(writer.finished(), " of ", output.latents.video.size(1), " latent frames")));
 }

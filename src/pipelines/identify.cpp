@@ -82,8 +82,8 @@ std::string listing(const std::string& path, std::string_view kind, const std::v
   return flag.empty() ? text : concat(text, "It goes to ", flag, ".\n");
 }
 
-std::string describe_adapter(const std::string& path) {
-  const AdapterFile adapter = read_adapter(path);
+std::string describe_adapter(const std::string& path, const std::stop_token& stop) {
+  const AdapterFile adapter = read_adapter(path, {.stop = stop});
   std::map<std::string_view, int64_t> kinds;
   int64_t rank = 0;
   for (const Change& change : adapter.changes) {
@@ -98,9 +98,9 @@ std::string describe_adapter(const std::string& path) {
       "--lora, and `mutoscope lora inspect` says more");
 }
 
-std::string describe_weights(const std::string& path) {
+std::string describe_weights(const std::string& path, const std::stop_token& stop) {
   const Contents contents = Contents::read(path);
-  if (contents.flag() == "--lora") return describe_adapter(path);
+  if (contents.flag() == "--lora") return describe_adapter(path, stop);
   std::vector<std::string> lines = lines_of(contents);
   std::string flag = contents.flag();
   if (flag == "--diffusion-model") {
@@ -155,8 +155,8 @@ bool is_weights(const File& file) {
          is_gguf(file) || is_torch_file(file) || is_compressed(file);
 }
 
-std::string describe_file(const File& file) {
-  if (is_weights(file)) return describe_weights(file.name());
+std::string describe_file(const File& file, const std::stop_token& stop) {
+  if (is_weights(file)) return describe_weights(file.name(), stop);
   file.refuse_failed_download();
   if (!file.name().ends_with(".model") && !file.name().ends_with("tokenizer.json"))
     file.refuse("is not a video that Mutoscope made, a file of weights or a tokenizer");
@@ -166,11 +166,11 @@ std::string describe_file(const File& file) {
 
 }  // namespace
 
-std::string describe_model(const std::string& path) {
-  if (!built_in_model(path) && !is_folder(path)) return describe_file(File::open(path));
+std::string describe_model(const std::string& path, const std::stop_token& stop) {
+  if (!built_in_model(path) && !is_folder(path)) return describe_file(File::open(path), stop);
   const Folder folder = built_in_model(path).value_or(Folder(path));
   if (folder.has("model_index.json")) return describe_diffusers_folder(folder);
-  if (folder.has(kPeftConfig)) return describe_adapter(path);
+  if (folder.has(kPeftConfig)) return describe_adapter(path, stop);
   if (parts::is_makers_folder(path)) return describe_makers_folder(path);
   std::vector<std::string> lines;
   for (const std::string& name : folder.list()) {
@@ -178,7 +178,7 @@ std::string describe_model(const std::string& path) {
   }
   if (!lines.empty()) return listing(path, "a MAGI-1 model", lines, "-m");
   if (Tokenizer::is_in(folder) && !folder.has("config.json")) return listing(path, "a tokenizer", {}, "--tokenizer");
-  return describe_weights(path);
+  return describe_weights(path, stop);
 }
 
 }  // namespace mutoscope

@@ -39,7 +39,7 @@ Tensor checked_tensor(const StoredTensor& stored, const std::string& name, const
     stored.file.refuse(concat(quote(name), " is ", name_of(stored.dtype), ", but must be f32, f16 or bf16"));
   }
   if (!all_finite(stored.view())) stored.file.refuse(concat(quote(name), " holds NaN or infinity"));
-  stored.drop_pages();
+  stored.finish_reading();
   return stored.view();
 }
 
@@ -51,7 +51,7 @@ Tensor given_tensor(const StoredTensor& stored, const std::string& name, const S
 
 TokenIds PromptReader::read(const std::string& text, const std::string& what, int64_t most_tokens, bool only_to_plan,
                             const NoteSink& note) {
-  if (only_to_plan && !model_.has_tokenizer()) return TokenIds(most_tokens);
+  if (only_to_plan && !tokenizer_ && !model_.has_tokenizer()) return TokenIds(most_tokens);
   if (text.size() > kLongestPrompt) throw InputError(concat(what, " is over a megabyte long. Shorten it"));
   if (!unicode::is_valid(text)) throw InputError(concat(what, " is not valid UTF-8. Convert it to that encoding"));
   if (!tokenizer_) tokenizer_ = model_.read_tokenizer();

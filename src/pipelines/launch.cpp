@@ -4,12 +4,14 @@
 
 #include "backends/select.h"
 #include "core/machine.h"
+#include "formats/integrity.h"
 #include "pipelines/checks.h"
 
 namespace mutoscope {
 namespace {
 
 constexpr int64_t kMostRanks = 1024;
+constexpr int64_t kMegabyte = 1'000'000;
 
 std::string counted(int64_t count, std::string_view thing) {
   const char* plural = thing.ends_with('s') ? "es" : "s";
@@ -47,10 +49,7 @@ Seat::Seat(const Options& options, const Launch& launch, std::optional<DType> us
       has_budget_(options.max_memory.has_value()),
       ops_(open_device(options, usual_type)),
       neighbours_(ops_.backend().place() == Place::host ? world().count_on_this_machine(0) : 1),
-      ranks_(join()) {
-  const int local_ranks = world().count_on_this_machine(0);
-  beside_rank_0_ = world().count_on_this_machine(ranks_.leads() ? 1 : 0) < local_ranks && !ranks_.leads();
-}
+      ranks_(join()) {}
 
 // Ranks that the launcher has not bound to cores of their own share out those that they have.
 Ops Seat::open_device(const Options& options, std::optional<DType> usual_type) {
@@ -91,15 +90,33 @@ void Seat::check_split(const AnyNetwork& network, int64_t passes) const {
                           " ranks can't share it. Use ", counts));
 }
 
-void Seat::check_memory(const Plan& plan, const std::string& ways_to_shrink) const {
+// With more memory, adapters are copied and frames are cut into fewer tiles, so a job may then need more again.
+int64_t Seat::budget_that_works(const Plan& refused, const Replanner& replan) const {
+  int64_t budget = 0;
+  for (int64_t needed = refused.peak_bytes; needed > budget;) {
+    budget = round_up(needed, kMegabyte);
+    if (!replan) break;
+    if (!ranks_.leads()) {
+      needed = replan(ranks_, budget).peak_bytes;
+      continue;
+    }
+    const Plan plan = plan_all([&](const Ranks& rank) { return replan(rank, budget); });
+    needed = plan.peak_bytes;
+    for (const Plan& other : plan.other_ranks) needed = std::max(needed, other.peak_bytes);
+  }
+  return budget;
+}
+
+void Seat::check_memory(const Plan& plan, const std::string& ways_to_shrink, const Replanner& replan) const {
   if (plan.peak_bytes <= plan.available_bytes) return;
   const auto bytes = [](int64_t count) { return format_bytes(static_cast<double>(count)); };
   const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
   const bool on_gpu = ops_.backend().place() == Place::device;
   std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
   if (neighbours_ > 1) holder = concat("each of this machine's ", neighbours_, " ranks can have only ");
-  std::string remedies = has_budget_ ? concat("Raise --max-memory to ", ceil_div(plan.peak_bytes, 1'000'000), "MB")
-                                     : "Close other programs";
+  std::string remedies = has_budget_
+                             ? concat("Raise --max-memory to ", budget_that_works(plan, replan) / kMegabyte, "MB")
+                             : "Close other programs";
   if (!ways_to_shrink.empty()) remedies += ", or " + ways_to_shrink;
   if (ops_.type_name() == "f32") remedies += ", or use --type bf16";
   if (on_gpu) remedies += ", or use --backend cpu";
@@ -111,7 +128,9 @@ void Seat::check_memory(const Plan& plan, const std::string& ways_to_shrink) con
 void Seat::check_same_job(const std::string& description, const AnyNetwork& network) const {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : network.weights.checkpoint().tensors) bytes += tensor.bytes();
-  check_same(ranks_.everyone(), concat(description, ",a ", network.name, " of ", bytes, " bytes"),
+  check_same(ranks_.everyone(),
+             concat(description, ",a ", network.name, " of ", bytes, " bytes,a ", network.name,
+                    " with the fingerprint ", fingerprint_of(network.weights.checkpoint())),
              "Give all ranks the same arguments and the same files");
 }
 

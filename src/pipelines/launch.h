@@ -15,6 +15,8 @@ struct Launch {
   // The program ends after one job, or after only planning it.
   enum class Use : uint8_t { many_jobs, one_job, one_plan };
   Use use = Use::many_jobs;
+  // Nothing of a job may be saved outside its output's folder, even if it is lost for that.
+  bool stays_beside_output = false;
 };
 
 // One rank's place in a launch: its device, its part of the machine, and the other ranks.
@@ -28,17 +30,17 @@ class Seat {
   const Ranks& ranks() const { return ranks_; }
   World& world() { return launch_.world != nullptr ? *launch_.world : alone_; }
   bool is_alone() const { return count() == 1 && launch_.teams == 1; }
-  // Whether it is another rank on rank 0's machine.
-  bool is_beside_rank_0() const { return beside_rank_0_; }
   // This rank's share of it.
   int64_t free_bytes() const { return ops_.backend().available_bytes() / neighbours_; }
 
   // Refuses a split that a network with this many heads, run with this many guidance passes, can't have.
   void check_split(const AnyNetwork& network, int64_t passes) const;
-  // Refuses a plan that doesn't fit. `ways_to_shrink` may be empty.
-  void check_memory(const Plan& plan, const std::string& ways_to_shrink) const;
-  // Refuses to go on unless every rank describes its job in the same items, with commas between them, and has as
-  // large a network.
+  // Refuses a plan that doesn't fit. `ways_to_shrink` may be empty. `replan` is for a job whose needs depend on its
+  // budget.
+  using Replanner = std::function<Plan(const Ranks& rank, int64_t budget)>;
+  void check_memory(const Plan& plan, const std::string& ways_to_shrink, const Replanner& replan = {}) const;
+  // Refuses to go on unless every rank describes its job in the same items, with commas between them, and has the
+  // same weights for this network.
   void check_same_job(const std::string& description, const AnyNetwork& network) const;
   // Plans for every rank of the launch, or of the one that is asked about.
   Plan plan_all(const std::function<Plan(const Ranks&)>& plan_one) const;
@@ -47,6 +49,7 @@ class Seat {
   int count() const { return static_cast<int>(launch_.planned_ranks.value_or(ranks_.count())); }
   Ops open_device(const Options& options, std::optional<DType> usual_type);
   Ranks join();
+  int64_t budget_that_works(const Plan& refused, const Replanner& replan) const;
 
   Launch launch_;
   bool has_budget_;
@@ -54,7 +57,6 @@ class Seat {
   Ops ops_;
   int neighbours_;  // the ranks that use the same memory, with this one
   Ranks ranks_;
-  bool beside_rank_0_ = false;
 };
 
 // The work since the last call.

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "core/text.h"
 #include "formats/json.h"
@@ -14,6 +15,8 @@ namespace mutoscope {
 namespace {
 
 constexpr std::string_view kOpening = "<lora:";
+constexpr size_t kMostLoras = 100;
+constexpr size_t kMostBindings = 1000;
 
 bool exists(const std::string& path) {
   std::error_code error;
@@ -105,6 +108,9 @@ std::vector<LoraArgument> take_lora_tags(std::string& prompt, const std::string&
 std::vector<LoraArgument> take_lora_tags(std::string& prompt, const LoraFinder& find, std::string_view unknown) {
   std::vector<LoraArgument> loras;
   for (size_t start = prompt.find(kOpening); start != std::string::npos; start = prompt.find(kOpening, start)) {
+    if (loras.size() == kMostLoras)
+      throw InputError(
+          concat("the prompt has more than ", kMostLoras, " <lora:...> tags. Merge some with `mutoscope lora merge`"));
     const size_t end = prompt.find('>', start);
     if (end == std::string::npos)
       throw InputError(concat("the prompt's tag ", quote(prompt.substr(start)), " has no closing >"));
@@ -126,8 +132,22 @@ void refuse_stray_lora_tags(const Request& request) {
   }
 }
 
+void check_binding_count(size_t count) {
+  if (count > kMostBindings)
+    throw InputError(
+        concat("a job can bind adapters at most ", kMostBindings, " times, and this one does so ", count, " times"));
+}
+
 std::vector<Binding> bindings_of(std::vector<LoraArgument> loras,
                                  const std::function<Adapter(const std::string& path)>& add) {
+  check_binding_count(loras.size());
+  // A file that comes again at a later frame is read only once.
+  std::set<std::string> timed;
+  size_t files = 0;
+  for (const LoraArgument& lora : loras) files += !lora.from_frame || timed.insert(lora.path).second ? 1 : 0;
+  if (files > kMostLoras)
+    throw InputError(concat("a job takes at most ", kMostLoras, " LoRAs, and this one has ", files,
+                            ". Merge some with `mutoscope lora merge`"));
   std::ranges::stable_sort(loras, {}, &LoraArgument::from_frame);
   std::vector<Binding> bindings;
   for (const auto& [path, strengths, experts, stages, from_frame] : loras) {

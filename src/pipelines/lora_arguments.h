@@ -30,6 +30,8 @@ using LoraFinder = std::function<std::string(std::string_view name)>;
 std::vector<LoraArgument> take_lora_tags(std::string& prompt, const LoraFinder& find, std::string_view unknown);
 // Refuses a tag anywhere but in the prompt.
 void refuse_stray_lora_tags(const Request& request);
+// Refuses more than a job may have.
+void check_binding_count(size_t count);
 // One with a `from_frame` ends whatever use of the same file came before it. `add` registers a file.
 std::vector<Binding> bindings_of(std::vector<LoraArgument> loras,
                                  const std::function<Adapter(const std::string& path)>& add);

@@ -1,9 +1,11 @@
 #include "pipelines/model_folder.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/integrity.h"
 #include "formats/paths.h"
 #include "mutoscope/error.h"
 #include "pipelines/demo.h"
@@ -28,6 +30,8 @@ using parts::Statement;
 constexpr std::string_view kIndex = "model_index.json";
 constexpr std::string_view kWan = "Wan";
 constexpr std::string_view kLtx = "LTX-2.3";
+constexpr std::array kNetworks{"transformer", "transformer_2", "text_encoder", "image_encoder",
+                               "connectors",  "vae",           "audio_vae",    "vocoder"};
 
 // Nothing for a single file, or for the makers' folder.
 std::optional<Folder> find_folder(const std::string& model) {
@@ -72,15 +76,9 @@ void check_kind_of_t5(const Component& t5, bool needs_umt5) {
                           needs_umt5 ? "umT5-XXL for Wan" : "T5-XXL 1.1 for MAGI-1"));
 }
 
-// A job may have come without the weights that it doesn't run. One that runs them is told what is wrong then.
 std::optional<Contents> if_readable(const ModelFolder& model, std::string_view name) {
-  Checkpoint weights;
-  try {
-    weights = model.checkpoint(name);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-  return Contents::of(std::move(weights));
+  std::optional<Checkpoint> weights = model.checkpoint_if_readable(name);
+  return weights ? std::optional(Contents::of(std::move(*weights))) : std::nullopt;
 }
 
 Json json_of(const Config& config, const std::string& source) { return Json::parse(config.dump(), source); }
@@ -105,22 +103,47 @@ bool ModelFolder::is_ltx() const { return family_ == kLtx; }
 
 bool ModelFolder::has(std::string_view name) const {
   const Part found = part_named(name);
-  return found.config || found.folder.has("config.json");
+  return found.config || has_file(found.folder, "config.json");
 }
 
 Json ModelFolder::config(std::string_view name) const {
   const Part found = needed_part(name);
-  return found.config ? *found.config : Json::parse(found.folder.open("config.json"));
+  return found.config ? *found.config : Json::parse(held_file(found.folder, "config.json"));
 }
 
 Checkpoint ModelFolder::checkpoint(std::string_view name) const {
   const Part found = needed_part(name);
-  return found.checkpoint ? *found.checkpoint : parts::without_markers(open_checkpoint(found.folder));
+  if (found.checkpoint) return *found.checkpoint;
+  const std::string& path = found.folder.path();
+  if (!held_checkpoints_.contains(path))
+    held_checkpoints_.emplace(path, parts::without_markers(open_checkpoint(found.folder)));
+  return held_checkpoints_.at(path);
+}
+
+std::optional<Checkpoint> ModelFolder::checkpoint_if_readable(std::string_view name) const try {
+  return checkpoint(name);
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+bool ModelFolder::has_file(const Folder& folder, std::string_view name) const {
+  return held_files_.contains((folder / name).path()) || folder.has(name);
+}
+
+const File& ModelFolder::held_file(const Folder& folder, std::string_view name) const {
+  const std::string path = (folder / name).path();
+  if (!held_files_.contains(path)) {
+    // Whatever is too large to be a config will be refused, and is not worth a copy.
+    constexpr size_t kMostCopied = size_t{16} << 20;
+    const File file = folder.open(name);
+    held_files_.emplace(path, file.contents().size() <= kMostCopied ? file.copy() : file);
+  }
+  return held_files_.at(path);
 }
 
 Json ModelFolder::scheduler() const {
   if (is_loose_) needed_part("transformer");
-  return scheduler_ ? *scheduler_ : Json::parse(part("scheduler").open("scheduler_config.json"));
+  return scheduler_ ? *scheduler_ : Json::parse(held_file(part("scheduler"), "scheduler_config.json"));
 }
 
 bool ModelFolder::has_tokenizer() const { return tokenizer_ || Tokenizer::is_in(part("tokenizer")); }
@@ -136,8 +159,7 @@ Tokenizer ModelFolder::read_tokenizer() const {
 
 std::vector<std::string> ModelFolder::files() const {
   std::vector<std::string> paths{config_file_};
-  for (const char* name :
-       {"transformer", "transformer_2", "text_encoder", "image_encoder", "connectors", "vae", "audio_vae", "vocoder"}) {
+  for (const char* name : kNetworks) {
     const Part found = part_named(name);
     if (found.checkpoint) {
       for (const auto& [path, metadata] : found.checkpoint->files) paths.push_back(path);
@@ -147,6 +169,21 @@ std::vector<std::string> ModelFolder::files() const {
     for (const std::string& file : found.folder.list()) paths.push_back((found.folder / file).path());
   }
   return paths;
+}
+
+std::string ModelFolder::fingerprint() const {
+  std::string all;
+  for (const char* name : kNetworks) {
+    if (const std::optional<Checkpoint> weights = checkpoint_if_readable(name)) all += name + fingerprint_of(*weights);
+  }
+  return digest(all);
+}
+
+void ModelFolder::check_unchanged() const {
+  for (const auto& [path, weights] : held_checkpoints_) mutoscope::check_unchanged(weights);
+  for (const auto& [name, own] : parts_) {
+    if (own.checkpoint) mutoscope::check_unchanged(*own.checkpoint);
+  }
 }
 
 void ModelFolder::require_fit(bool holds, std::string_view parts, const std::string& how) const {
@@ -310,6 +347,7 @@ void ModelFolder::install_connectors(const Given& given) {
   whole.kind = &parts::ltx_connectors();
   whole.weights.tensors.merge(halves[1].weights.tensors);
   whole.weights.files.merge(halves[1].weights.files);
+  std::ranges::copy(halves[1].weights.sources, std::back_inserter(whole.weights.sources));
   whole.weights.is_plain &= halves[1].weights.is_plain;
   // The projection's shape tells only the product of Gemma's width and depth.
   if (const Component* gemma = given.find("text_encoder"); gemma != nullptr && !whole.beside) {

@@ -31,7 +31,8 @@ class NetworkSource {
 };
 
 // A model's parts, under diffusers' names and with diffusers' configs, whatever files they come from. Those in the
-// subfolders of a diffusers folder are read when they are asked for, so that a job needs only its own parts.
+// subfolders of a diffusers folder are read when they are asked for, so that a job needs only its own parts. What has
+// been read once is held, so the model's files may then be moved or deleted.
 class ModelFolder final : public NetworkSource {
  public:
   struct Part {
@@ -48,6 +49,8 @@ class ModelFolder final : public NetworkSource {
   const Folder& folder() const { return folder_; }
   bool is_magi() const { return !index_; }
   bool is_ltx() const;
+  // "Wan", "LTX" or "MAGI-1". Latents and records store it.
+  std::string family() const { return is_ltx() ? "LTX" : family_; }
   const Json& index() const { return index_; }
   // The transformer's, if it is apart from the rest.
   const std::string& config_file() const { return config_file_; }
@@ -60,6 +63,11 @@ class ModelFolder final : public NetworkSource {
   bool is_replaced(std::string_view name) const { return part_named(name).checkpoint.has_value(); }
   Json config(std::string_view name) const override;
   Checkpoint checkpoint(std::string_view name) const override;
+  // A job may have come without the weights that it doesn't run. One that runs them is told what is wrong then.
+  std::optional<Checkpoint> checkpoint_if_readable(std::string_view name) const;
+  // These two are for a small file, such as a config.
+  bool has_file(const Folder& folder, std::string_view name) const;
+  const File& held_file(const Folder& folder, std::string_view name) const;
   Json scheduler() const;
   // Whether a diffusers folder or --config gives the scheduler.
   bool states_scheduler() const { return !is_loose_ || has_given_scheduler_; }
@@ -69,6 +77,10 @@ class ModelFolder final : public NetworkSource {
   Tokenizer read_tokenizer() const;
   // The paths of its parts' files.
   std::vector<std::string> files() const;
+  // Of all its parts together.
+  std::string fingerprint() const;
+  // Throws FileChanged if any weights that it has opened are no longer what they were.
+  void check_unchanged() const;
 
   // Throws an InputError unless two parts agree. `how` says in what they don't.
   void require_fit(bool holds, std::string_view parts, const std::string& how) const;
@@ -101,6 +113,9 @@ class ModelFolder final : public NetworkSource {
   bool has_given_scheduler_ = false;
   bool foreign_config_ = false;
   bool mixed_ = false;
+  // Both go by path.
+  mutable std::map<std::string, File> held_files_;
+  mutable std::map<std::string, Checkpoint> held_checkpoints_;
 };
 
 }  // namespace mutoscope

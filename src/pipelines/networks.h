@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "pipelines/model_folder.h"
@@ -44,10 +45,13 @@ class Networks {
       if (part.empty()) part = name;
       const auto config = Model::Config::read(source_.config(part));
       opened_.emplace(name, std::make_unique<Network<Model>>(name, ops_, source_.checkpoint(part), config, ranks_));
+      parts_.emplace(part);
     }
     return dynamic_cast<Network<Model>&>(*opened_.at(name));
   }
 
+  // The model's parts that have been opened.
+  const std::set<std::string>& parts() const { return parts_; }
   int64_t loaded_bytes() const;
   int64_t loaded_bytes(const std::string& name) const {
     return opened_.contains(name) ? opened_.at(name)->weights.loaded_bytes() : 0;
@@ -60,6 +64,7 @@ class Networks {
   Ops& ops_;
   Ranks ranks_;
   std::map<std::string, std::unique_ptr<AnyNetwork>> opened_;
+  std::set<std::string> parts_;
 };
 
 }  // namespace mutoscope

@@ -9,7 +9,7 @@
 #include "formats/safetensors.h"
 #include "formats/staging.h"
 #include "formats/video.h"
-#include "pipelines/recipe.h"
+#include "pipelines/saved_latents.h"
 
 namespace mutoscope {
 
@@ -18,12 +18,23 @@ struct OutputDescription {
   std::string path;    // empty for nothing
   Latents latents;     // placeholders until the run has made them
   VideoFormat video;   // of no frames if the run stops at the latents
-  std::string record;  // of how it was made
+  std::string record;  // of how it was made; empty for none
+  LatentSpace space;
+  // With these it replaces nothing, and `path` is only the name that it is likely to get.
+  std::optional<FreeNames> names;
 };
 
 bool holds_tensors(const std::string& path);
 // Of a safetensors output.
 Metadata metadata_of(const OutputDescription& output);
+// Gives an OutputFile or a VideoWriter its place, and returns that.
+template <typename Writer>
+std::string publish_as(Writer& writer, const std::string& path, const std::optional<FreeNames>& names) {
+  if (names) return writer.publish(*names);
+  writer.publish();
+  return path;
+}
+
 // Brings what a decoder gave into its range, and throws a RunError if it is no number.
 void settle_frame(const Tensor& frame, int64_t index);
 void settle_sound(const Tensor& sound);
@@ -42,25 +53,16 @@ class OutputWriter {
 
   // f32 [height, width, 3]
   void write(const Tensor& frame);
-  void publish();
+  // Returns the output's path.
+  std::string publish();
 
  private:
+  std::string path_;
+  std::optional<FreeNames> names_;
   std::optional<OutputFile> tensors_;
   std::optional<VideoWriter> video_;
 };
 
-// Saves the latents of a run whose output has failed: beside it or, failing that, in the temporary or the cache folder.
-// Returns what to tell the user.
-std::string rescue_latents(const std::string& output, const Options& options,
-                           const std::function<void(const std::string& path)>& save);
-
-struct SavedLatents {
-  Latents latents;
-  std::optional<double> fps;
-  std::string record;  // empty if it has none
-};
-
-SavedLatents read_latents(const std::string& path, const Recipe& recipe);
 // What stands in the place of an output's record, which may be empty. Nothing if the file is no video or latents.
 std::optional<std::string> read_record(const std::string& path, const std::stop_token& stop);
 

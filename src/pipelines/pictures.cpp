@@ -21,17 +21,6 @@ void follow_picture(Request& request, const Tensor& picture, const Request& defa
   if (!request.height) request.height = on_grid(across / aspect, rule.height_unit);
 }
 
-int64_t bytes_to_read_pictures(const Request& request) {
-  constexpr int64_t kBytesPerPixel = 32;  // two copies in f32, and two in 8 bits
-  int64_t bytes = 0;
-  for (const std::string& path : {request.init_image, request.end_image}) {
-    if (path.empty()) continue;
-    const auto [width, height] = picture_size(path, {});
-    bytes += width * height * kBytesPerPixel;
-  }
-  return bytes;
-}
-
 Fit fit_of(const Request& request) {
   const std::string name = request.fit.value_or("crop");
   if (name == "crop") return Fit::crop;

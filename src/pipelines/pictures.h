@@ -1,8 +1,8 @@
 #pragma once
 
-#include "formats/frames.h"
 #include "formats/resize.h"
 #include "pipelines/checks.h"
+#include "pipelines/media.h"
 
 // What every family does with a picture to start from or end on. Pictures are f32 [height, width, 3] in -1..1.
 namespace mutoscope {
@@ -10,9 +10,6 @@ namespace mutoscope {
 // Call it before resolve_size. Sets what the request leaves open of its width and height so that the video has the
 // picture's shape, and if both are open, the area of `defaults`. Only the picture's shape is read.
 void follow_picture(Request& request, const Tensor& picture, const Request& defaults, const SizeRule& rule);
-
-// The most host memory that reading and resizing a request's pictures takes, before any network loads.
-int64_t bytes_to_read_pictures(const Request& request);
 
 // Throws an InputError for an unknown name.
 Fit fit_of(const Request& request);

@@ -1,11 +1,10 @@
 #include "mutoscope/pipeline.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "formats/integrity.h"
 #include "hub/name.h"
 #include "pipelines/bindings.h"
 #include "pipelines/checks.h"
@@ -14,7 +13,7 @@
 #include "pipelines/downloads.h"
 #include "pipelines/identity.h"
 #include "pipelines/launch.h"
-#include "pipelines/pictures.h"
+#include "pipelines/media.h"
 #include "pipelines/preview.h"
 #include "pipelines/record.h"
 
@@ -68,7 +67,7 @@ class Running {
 class Pipeline::Implementation {
  public:
   Implementation(const Options& options, const Launch& launch)
-      : options_(options), use_(launch.use), model_(options), seat_(with_default_type(options, model_), launch) {}
+      : options_(options), launch_(launch), model_(options), seat_(with_default_type(options, model_), launch) {}
 
   Report plan(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
@@ -82,44 +81,53 @@ class Pipeline::Implementation {
   void check(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
     const std::unique_ptr<Job> job = read_job(request, false, observer);
-    prepare(*job, decoding_for(*job, ranks_).get(), ranks_.leads() ? request.output : "", observer);
+    prepare(*job, decoding_for(*job, ranks_).get(), observer);
   }
 
   Report generate(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
+    // It is opened before the job does so, and will therefore show any change that the job could see.
+    const File inputs = request.inputs.empty() ? File() : File::open(request.inputs);
     const std::unique_ptr<Job> job = read_job(request, false, observer);
     if (!seat_.is_alone()) {
-      seat_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current()),
+      seat_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current(), {}),
                            recipe_->transformer(networks_, Expert::low_noise));
     }
-    const int64_t writer = ranks_.agree(getpid());
     try {
-      Report report = run(*job, ranks_.leads() ? request.output : "", observer);
+      Report report = run(*job, inputs, observer);
       wait_for_all(ranks_.everyone());
       return report;
     } catch (const Cancelled&) {
-      if (seat_.is_beside_rank_0()) Staging::remove_if_abandoned(request.output, writer);
+      // Rank 0 may have been killed.
+      if (!ranks_.leads() && !request.output.empty()) Staging::remove_abandoned(request.output);
       throw;
     }
   }
 
   Report decode(const std::string& path, const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
-    const auto [latents, saved_fps, record] = read_latents(path, *recipe_);
-    const double fps = checked_fps(request.fps.value_or(saved_fps.value_or(recipe_->default_fps())));
-    const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(latents);
-    OutputDescription output{request.output, latents, decoding->format(fps)};
+    model_.check_unchanged();
+    const LatentSpace space = LatentSpace::of(model_, observer.stop);
+    // Whoever names a VAE may know better.
+    const SavedLatents saved = read_latents(path, *recipe_, options_.vae.empty() ? space : LatentSpace{space.family});
+    const double fps = checked_fps(request.fps.value_or(saved.fps.value_or(recipe_->default_fps())));
+    const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(saved.latents);
+    OutputDescription output = output_for(request, saved.latents, decoding->format(fps));
     const VideoFormat& video = output.video;
     Report report = report_of(
         {.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
         plan_for(ranks_, nullptr, decoding.get()), decoding.get());
-    output.record = record.empty() ? record_of(options_, report, {}) : record;
-    check_memory(report.plan, "");
+    check_memory(report.plan, "",
+                 [&](const Ranks& rank, int64_t budget) { return plan_for(rank, nullptr, decoding.get(), budget); });
     check_feasible(report.plan, output, {path}, observer);
+    output.space = space;
+    if (!request.no_record)
+      output.record = saved.record.empty() ? record_of(options_, report, {}, stamp()) : saved.record;
     report.summary = summary_of(identify_decoding(model_), report, nullptr);
     if (observer.on_summary) observer.on_summary(report.summary);
-    if (latents.audio && saved_fps.value_or(fps) != fps) {
-      notes_to(observer)(concat("the sound was made for ", *saved_fps, " frames a second, so it will be out of step"));
+    rescue_for(output).note_unfinished_runs(notes_to(observer), path);
+    if (saved.latents.audio && saved.fps.value_or(fps) != fps) {
+      notes_to(observer)(concat("the sound was made for ", *saved.fps, " frames a second, so it will be out of step"));
     }
     write_video(*decoding, output, observer, report);
     return finish(std::move(report), observer);
@@ -128,7 +136,8 @@ class Pipeline::Implementation {
   Adapter add_adapter(const std::string& name, AdapterOptions options, const Observer& observer) {
     const std::string path = downloaded(name, "adapter", observer);
     if (options.name.empty()) options.name = hub::name_of_cached(path);
-    const AdapterReading reading = adapter_reading();
+    const AdapterReading reading{most_copied_under(options_.max_memory), launch_.use == Launch::Use::one_plan,
+                                 observer.stop};
     const AdapterFile file = read_or_identify(path, reading);
     Adapter adapter = bindings_.add(file, options, reading, notes_to(observer));
     labels_.add(adapter, file);
@@ -167,33 +176,54 @@ class Pipeline::Implementation {
   };
 
   // A copy outlasts changes to its file, but stays in memory even while the other expert runs.
-  AdapterReading adapter_reading() const {
+  int64_t most_copied_under(std::optional<int64_t> budget) const {
     constexpr int64_t kNegligibleBytes = 64'000'000;
-    int64_t most_copied = std::min(options_.max_memory.value_or(INT64_MAX), available_memory()) / 16;
-    if (use_ != Launch::Use::many_jobs && recipe_->experts().size() == 2)
-      most_copied = std::min(most_copied, kNegligibleBytes);
-    return {most_copied, use_ == Launch::Use::one_plan};
+    const int64_t share = std::min(budget.value_or(INT64_MAX), available_memory()) / 16;
+    const bool is_idle_for_half = launch_.use != Launch::Use::many_jobs && recipe_->experts().size() == 2;
+    return is_idle_for_half ? std::min(share, kNegligibleBytes) : share;
+  }
+
+  // Only rank 0 writes.
+  OutputDescription output_for(const Request& request, Latents latents, const VideoFormat& video) const {
+    OutputDescription output{ranks_.leads() ? request.output : "", std::move(latents), video};
+    if (!request.overwrite && !output.path.empty()) output.path = output.names.emplace(output.path).first();
+    return output;
+  }
+
+  Rescue rescue_for(const OutputDescription& output) const { return {output, options_, launch_.stays_beside_output}; }
+
+  // Of the parts that the last plan uses.
+  ModelStamp stamp() const {
+    ModelStamp stamp{model_.family()};
+    for (const std::string& part : planned_parts_) stamp.fingerprints[part] = fingerprint_of(model_.checkpoint(part));
+    return stamp;
   }
 
   // Plans, and makes the checks that need the plan.
-  Prepared prepare(const Job& job, Decoding* decoding, const std::string& path, const Observer& observer) {
+  Prepared prepare(const Job& job, Decoding* decoding, const Observer& observer) {
     Report report = report_of(job, plan_for(ranks_, &job, decoding), decoding);
     const double fps = *report.settings.fps;
-    OutputDescription output{path, job.placeholders(),
-                             decoding != nullptr ? decoding->format(fps) : VideoFormat{.fps = fps},
-                             record_of(options_, report, bindings_.current())};
-    check_memory(report.plan, job.ways_to_shrink());
+    OutputDescription output = output_for(job.settings(), job.placeholders(),
+                                          decoding != nullptr ? decoding->format(fps) : VideoFormat{.fps = fps});
+    check_memory(report.plan, job.ways_to_shrink(), [&](const Ranks& rank, int64_t budget) {
+      return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
+    });
+    media_.check_room();
     check_feasible(report.plan, output, job.files(), observer);
     wait_for_all(ranks_.everyone());
     return {std::move(report), std::move(output)};
   }
 
-  Report run(Job& job, const std::string& path, const Observer& observer) {
+  Report run(Job& job, const File& inputs, const Observer& observer) {
     const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
-    Prepared prepared = prepare(job, decoding.get(), path, observer);
+    Prepared prepared = prepare(job, decoding.get(), observer);
     auto& [report, output] = prepared;
     if (observer.on_summary) observer.on_summary(report.summary);
     if (options_.max_memory) notes_to(observer)(needs_of(report.plan));
+    if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
+    if (!output.path.empty() && !job.settings().no_record)
+      output.record = record_of(options_, report, bindings_.current(), stamp());
+    rescue_for(output).note_unfinished_runs(notes_to(observer));
 
     const Stopwatch text_time;
     if (!keeps_weights_) networks_.release();
@@ -203,26 +233,52 @@ class Pipeline::Implementation {
 
     const Stopwatch denoise_time;
     const bool chunked = output.latents.is_chunked();
-    Hooks hooks = hooks_for(observer, progress_to(observer, "denoise", job.steps()), report, !chunked);
+    // A whole clip has read all of its inputs by its first step. Chunks go on reading their noise.
+    const auto progress = [&, show = progress_to(observer, "denoise", job.steps())](double done) {
+      if (chunked || done == 0) inputs.check_unchanged();
+      show(done);
+    };
+    Hooks hooks = hooks_for(observer, progress, report, !chunked);
     if (chunked) {
       if (!keeps_weights_) networks_.release();
-      report.seconds.decode =
-          run_chunks(job, decoding.get(), networks_, hooks, output, observer, options_, seat_.world());
+      const ChunkResult result =
+          run_chunks(job, decoding.get(), networks_, hooks, output, observer, rescue_for(output), seat_.world());
+      report.seconds.decode = result.seconds;
+      if (ranks_.leads()) report.settings.output = result.path;
     } else {
       if (observer.on_preview && decoding)
         hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, observer);
-      output.latents = job.denoise(networks_, hooks);
+      output.latents = denoise_or_rescue(job, hooks, output, inputs);
     }
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
     if (!chunked && ranks_.leads()) write_or_rescue(decoding.get(), output, observer, report);
     return finish(std::move(report), observer);
   }
 
+  Latents denoise_or_rescue(const Job& job, Hooks hooks, const OutputDescription& output, const File& inputs) {
+    std::optional<Midway> reached;
+    if (!output.path.empty()) hooks.reach = [&reached](Midway midway) { reached = std::move(midway); };
+    try {
+      return job.denoise(networks_, hooks);
+    } catch (const FileChanged& failure) {
+      if (!reached) throw;
+      throw RunError(concat(failure.what(), ". ", rescue_for(output).save_sample(*reached, inputs)));
+    }
+  }
+
   std::unique_ptr<Job> read_job(Request request, bool only_to_plan, const Observer& observer) {
+    if (!only_to_plan) {
+      model_.check_unchanged();
+      bindings_.check_unchanged();
+    }
+    const int64_t host_bytes = ops_.backend().place() == Place::host
+                                   ? options_.max_memory.value_or(seat_.free_bytes() + networks_.loaded_bytes())
+                                   : available_memory();
+    media_ = {host_bytes - kProgramBytes, only_to_plan, observer.stop};
     request.upsampler = downloaded(request.upsampler, "upsampler", observer);
     const std::vector<LabelledLora> loras = labels_.of(bindings_.current());
     identity_ = identify_job(model_, loras, request, notes_to(observer));
-    std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, notes_to(observer));
+    std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, media_, notes_to(observer));
     check_loras(model_, loras, job->settings(), identity_, notes_to(observer));
     // A pipeline that is kept may hold such a binding for its other jobs.
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
@@ -243,18 +299,18 @@ class Pipeline::Implementation {
     return job.settings().decode && rank.leads() ? recipe_->decoding_of(job.placeholders()) : nullptr;
   }
 
-  // Plans whichever of the two there are.
-  Plan plan_for(const Ranks& rank, const Job* job, Decoding* decoding) {
+  // Plans whichever of the two there are. With a `budget`, it is as if the pipeline had been made with that one.
+  Plan plan_for(const Ranks& rank, const Job* job, Decoding* decoding, std::optional<int64_t> budget = {}) {
     const bool on_host = ops_.backend().place() == Place::host;
-    const int64_t held = bindings_.bytes() + (on_host ? recipe_->held_bytes() : 0);
+    const int64_t held = bindings_.bytes(budget ? std::optional(most_copied_under(budget)) : std::nullopt) +
+                         (on_host ? recipe_->held_bytes() : 0);
     const int64_t free = seat_.free_bytes() + networks_.loaded_bytes() + held;
-    Planner planner(networks_, rank, {options_.max_memory.value_or(free), held, options_.max_memory.has_value()});
+    if (!budget) budget = options_.max_memory;
+    Planner planner(networks_, rank, {budget.value_or(free), held, budget.has_value()});
     const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
-    if (job != nullptr && on_host) {
-      // Photographs can take more than a small model does.
-      const int64_t picture_bytes = bytes_to_read_pictures(job->settings());
-      if (picture_bytes > 0) planner.add({{.name = "pictures", .peak_bytes = picture_bytes}, 0});
-    }
+    // Photographs can take more than a small model does.
+    if (job != nullptr && on_host && media_.bytes() > 0)
+      planner.add({{.name = "pictures", .peak_bytes = media_.bytes()}, 0});
     if (together) {
       decoding->plan(planner);
       planner.hold_last();
@@ -267,6 +323,7 @@ class Pipeline::Implementation {
     keeps_weights_ = options_.keep_loaded && left_by_other_jobs <= planner.spare_bytes();
     spare_bytes_ =
         keeps_weights_ ? planner.spare_bytes() - left_by_other_jobs : planner.spare_bytes_beside_transformer();
+    planned_parts_ = planner.networks().parts();
     return planner.plan();
   }
 
@@ -291,18 +348,19 @@ class Pipeline::Implementation {
     return report;
   }
 
-  void check_memory(const Plan& plan, const std::string& ways_to_shrink) const {
+  void check_memory(const Plan& plan, const std::string& ways_to_shrink, const Seat::Replanner& replan) const {
     const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
     const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
     std::string remedies = reads_text && !ways_to_shrink.empty() ? "shorten the prompt" : ways_to_shrink;
     if (largest.name == "pictures") remedies = "scale the pictures down";
     if (bindings_.bytes() > largest.peak_bytes / 4)
       remedies += concat(remedies.empty() ? "" : ", or ", "use fewer adapters, which hold ", bytes(bindings_.bytes()));
-    seat_.check_memory(plan, remedies);
+    seat_.check_memory(plan, remedies, replan);
   }
 
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
                       const Observer& observer) const {
+    for (const std::string& part : planned_parts_) refuse_if_half_downloaded(model_.checkpoint(part));
     std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
     check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);
@@ -345,16 +403,16 @@ class Pipeline::Implementation {
 
   void write_or_rescue(const Decoding* decoding, const OutputDescription& output, const Observer& observer,
                        Report& report) {
-    const auto save = [&](const std::string& path) {
-      OutputWriter({path, output.latents, {.fps = output.video.fps}, output.record}, {}, {}).publish();
-    };
+    // Decoding takes the most memory, so it is where the system is likeliest to kill a run.
+    Journal journal(output);
+    if (decoding != nullptr) journal.add_if_there_is_room(output.latents.video);
     const auto with_rescue = [&](const std::exception& failure) {
       return output.path.empty() ? failure.what()
-                                 : concat(failure.what(), ". ", rescue_latents(output.path, options_, save));
+                                 : concat(failure.what(), ". ", rescue_for(output).save_latents(journal));
     };
     try {
-      decoding != nullptr ? write_video(*decoding, output, observer, report)
-                          : OutputWriter(output, {}, observer.stop).publish();
+      if (decoding != nullptr) return write_video(*decoding, output, observer, report);
+      report.settings.output = OutputWriter(output, {}, observer.stop).publish();
     } catch (const Cancelled& failure) {
       throw Cancelled(with_rescue(failure));
     } catch (const std::exception& failure) {
@@ -386,7 +444,7 @@ class Pipeline::Implementation {
       if (observer.on_frame) observer.on_frame({index, video.width, video.height, frame.floats()});
       advance(static_cast<double>(++index));
     });
-    writer.publish();
+    report.settings.output = writer.publish();
     report.seconds.decode = stopwatch.seconds() - (report.seconds.load - loading_before);
   }
 
@@ -403,7 +461,7 @@ class Pipeline::Implementation {
   }
 
   Options options_;
-  Launch::Use use_;
+  Launch launch_;
   ModelFolder model_;
   std::unique_ptr<Recipe> recipe_ = recipe_for(model_);
   Seat seat_;
@@ -412,7 +470,10 @@ class Pipeline::Implementation {
   Networks networks_{model_, ops_, ranks_};
   Bindings bindings_{model_, *recipe_, networks_, options_.adapter_mode};
   LoraLabels labels_;
-  Identity identity_;  // of the current job
+  // These three are the current job's.
+  Identity identity_;
+  MediaReader media_{0, true, {}};
+  std::set<std::string> planned_parts_;
   bool running_ = false;
   bool keeps_weights_ = false;  // during the current job
   int64_t spare_bytes_ = 0;     // while it denoises

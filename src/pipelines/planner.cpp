@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace mutoscope {
-namespace {
-
-// The program, its libraries and the back end's scratch tiles.
-constexpr int64_t kProgramBytes = 96'000'000;
-
-}  // namespace
 
 int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DType::f32); }
 
@@ -17,6 +11,7 @@ Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budge
       ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type(), target.ops().eight_bit()),
       networks_(target.source(), ops_, {ranks.rank(), ranks.count(), ranks.teams()}) {
   plan_.available_bytes = budget.available;
+  ops_.watch(target.ops().stop());
 }
 
 Work Planner::take_work() {

@@ -6,6 +6,9 @@
 
 namespace mutoscope {
 
+// The program, its libraries and the back end's scratch tiles.
+constexpr int64_t kProgramBytes = 96'000'000;
+
 struct Work {
   double flops = 0;
   double traffic = 0;  // bytes sent to other ranks

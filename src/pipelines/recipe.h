@@ -10,6 +10,7 @@
 // How a family of models makes a video. Pipeline does all that is the same for every family.
 namespace mutoscope {
 
+class MediaReader;
 class Planner;
 
 using NoteSink = std::function<void(const std::string&)>;
@@ -50,6 +51,14 @@ struct Sample {
   float sigma;  // the noise that is left
 };
 
+// A run between two steps, in the terms of the flags that would take it up from there.
+struct Midway {
+  int64_t steps_done;
+  Latents sample;  // a copy
+  std::vector<float> sigmas;
+  std::optional<int64_t> high_noise_steps;
+};
+
 struct Hooks {
   // Called before each step. Says whether the expert's weights have changed.
   std::function<bool(const Moment&)> bind;
@@ -61,6 +70,8 @@ struct Hooks {
   Report::Cache& cache;
   // Called after each step of a run that is not chunk by chunk.
   std::function<void(const Sample&)> preview = [](const Sample&) {};
+  // Called between the steps of such a run.
+  std::function<void(Midway)> reach = [](const Midway&) {};
 };
 
 // A request that has been checked against the model.
@@ -122,7 +133,8 @@ class Recipe {
   // What it holds on the host between jobs.
   virtual int64_t held_bytes() const = 0;
   // A job that is only to be planned can do without a tokenizer, and then assumes the longest prompts.
-  virtual std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) = 0;
+  virtual std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
+                                        const NoteSink& note) = 0;
 
   virtual double default_fps() const = 0;
   // What the VAEs take, where a size of -1 is free. The audio's is empty if the model makes no sound.

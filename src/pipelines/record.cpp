@@ -76,6 +76,7 @@ void for_each_setting(AnyRequest& request, const Visit& visit) {
   visit("kv_budget", request.kv_budget);
   visit("kv_queries", request.kv_queries);
   visit("inputs", request.inputs);
+  visit("no_record", request.no_record);
 }
 
 constexpr auto kFileSettings = std::to_array({"upsampler", "init_image", "end_image", "prefix_video", "inputs"});
@@ -227,7 +228,8 @@ const char* name_of(Experts experts) {
   return std::array{"both", "high_noise", "low_noise"}[static_cast<size_t>(experts)];
 }
 
-std::string record_of(const Options& options, const Report& report, std::span<const Binding> bindings) {
+std::string record_of(const Options& options, const Report& report, std::span<const Binding> bindings,
+                      const ModelStamp& model) {
   ordered_json record{{kRecordVersionKey, kRecordVersion}};
   record.update(public_settings_of(options, report.settings));
   record["adapters"] = ordered_json::array();
@@ -235,6 +237,8 @@ std::string record_of(const Options& options, const Report& report, std::span<co
   if (!bindings.empty()) record["adapter_mode"] = options.adapter_mode;
   record["backend"] = report.backend;
   record["type"] = report.type;
+  record["family"] = model.family;
+  record["fingerprints"] = model.fingerprints;
   return record.dump(-1, ' ', true, ordered_json::error_handler_t::replace);
 }
 

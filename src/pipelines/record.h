@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <span>
 
@@ -23,8 +24,15 @@ double number_in(std::string_view name, const nlohmann::ordered_json& value);
 int64_t whole_number_in(std::string_view name, const nlohmann::ordered_json& value);
 nlohmann::ordered_json list_in(std::string_view name, const nlohmann::ordered_json& value);
 
+// Which model it was, whatever its files are called.
+struct ModelStamp {
+  std::string family;
+  std::map<std::string, std::string> fingerprints;  // of the parts that the job uses
+};
+
 // In ASCII, and with no folder's name in it.
-std::string record_of(const Options& options, const Report& report, std::span<const Binding> bindings);
+std::string record_of(const Options& options, const Report& report, std::span<const Binding> bindings,
+                      const ModelStamp& model);
 // Null if the text is no record. One of a later version is a record too.
 nlohmann::ordered_json parse_record(const std::string& text);
 

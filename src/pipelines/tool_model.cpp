@@ -74,7 +74,7 @@ std::string within(const Folder& top, const fs::path& folder) {
 BaseModel open_wans_folder(const std::string& path) {
   const Options files = parts::with_makers_files({.model = path});
   const Folder top(path);
-  BaseModel model{.name = path, .folder = top, .has_loose_parts = true};
+  BaseModel model{.name = path, .folder = top};
   const auto add = [&](NetworkKind kind, const std::string& folder) {
     model.add(kind, {within(top, folder), open_checkpoint(Folder(folder))});
   };
@@ -95,7 +95,7 @@ std::optional<magi::Found> magi_parts_in(const std::string& path) try {
 }
 
 BaseModel open_magis_folder(const magi::Found& found) {
-  BaseModel model{.name = found.folder.path(), .folder = found.folder, .has_loose_parts = true};
+  BaseModel model{.name = found.folder.path(), .folder = found.folder};
   const Checkpoint& weights = found.parts.at("transformer").checkpoint.value();
   model.add(NetworkKind::transformer,
             {within(found.folder, fs::path(weights.files.begin()->first).parent_path()), weights});

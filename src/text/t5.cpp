@@ -113,7 +113,7 @@ std::vector<Tensor> T5Encoder::encode(const std::vector<TokenIds>& texts,
 // [heads, tokens, tokens]
 Tensor T5Encoder::position_bias(const Piece& table, int64_t tokens) const {
   return weights_.ops().table({heads_.count, tokens, tokens}, [&](std::span<float> bias) {
-    const Tensor learned = convert(weights_.read({table}).permute({1, 0}), DType::f32);
+    const Tensor learned = convert(weights_.read_floats(table).permute({1, 0}), DType::f32);
     std::vector<float> by_offset(2 * tokens - 1);
     for (int64_t head = 0; head < heads_.count; ++head) {
       const std::span<const float> by_bucket = learned[heads_.start + head].floats();

@@ -42,12 +42,14 @@ int64_t SideFactors::bytes(bool is_copied) const {
 std::unique_ptr<Packed> SideFactors::assemble(const std::vector<Tile>& tiles, std::vector<Tensor>& held, Shape shape,
                                               DType dtype) {
   if (held.size() < tiles.size()) {
-    for (const Tile& tile : std::span(tiles).subspan(held.size())) {
+    std::vector<Tensor> read;
+    for (const Tile& tile : tiles) {
       const Tensor values = is_compute_type(tile.values.dtype()) ? tile.values : convert(tile.values, DType::f32);
-      held.push_back(outline_.source.is_mapped() ? ops_.upload(values, values.dtype())
+      read.push_back(outline_.source.is_mapped() ? ops_.upload(values, values.dtype())
                                                  : ops_.backend().to_device(values));
     }
-    outline_.source.drop_pages();
+    outline_.source.finish_reading();
+    held = std::move(read);
   }
   const Tensor matrix = ops_.empty(std::move(shape), dtype);
   int64_t covered = 0;

@@ -77,8 +77,9 @@ std::shared_ptr<const Packed> Weight::matrix() {
   if (!quantized_) return packed_;
   std::shared_ptr<const Packed> matrix = decoded_.lock();
   if (matrix) return matrix;
-  decoded_ = matrix = builder_ ? pack_matrix() : unpack(*quantized_);
-  if (builder_) set_.drop_pages(declaration_.layout);
+  matrix = builder_ ? pack_matrix() : unpack(*quantized_);
+  if (builder_) finish_reading();
+  decoded_ = matrix;
   return matrix;
 }
 
@@ -108,6 +109,7 @@ void Weight::load() {
   set_.ops().check_for_stop();
   Backend& backend = set_.ops().backend();
   const DType dtype = declaration_.dtype;
+  set_.prepare(declaration_.layout);
   switch (declaration_.form) {
     case Declaration::Form::plain: tensor_ = set_.ops().upload(host_values(), dtype); break;
     case Declaration::Form::filter: packed_ = backend.pack_filter(host_values(), dtype); break;
@@ -120,7 +122,15 @@ void Weight::load() {
       }
       break;
   }
-  set_.drop_pages(declaration_.layout);
+  finish_reading();
+}
+
+void Weight::finish_reading() try {
+  set_.finish_reading(declaration_.layout);
+  for (const File& file : builder_files_) file.finish_reading();
+} catch (const FileChanged&) {
+  release();
+  throw;
 }
 
 Tensor Weight::host_values() const {
@@ -151,7 +161,8 @@ void Weight::release() {
   decoded_.reset();
 }
 
-void Weight::build_with(Builder builder) {
+void Weight::build_with(Builder builder, std::vector<File> files) {
+  builder_files_ = std::move(files);
   builder_ = std::move(builder);
   release();
 }
@@ -208,16 +219,30 @@ Tensor WeightSet::read(const Layout& layout) const {
   return lay_out(pieces, [&sources](const Piece& piece) { return sources.at(&piece); });
 }
 
-Tensor WeightSet::upload_rows(Piece table, std::span<const int64_t> rows) const {
-  table.rows.clear();
-  for (const int64_t row : rows) table.rows.push_back({row, 1});
-  Tensor values = ops_.upload(read({table}));
-  drop_pages({table});
+Tensor WeightSet::read_floats(const Piece& piece) const {
+  prepare({piece});
+  Tensor values = convert(read({piece}), DType::f32);
+  finish_reading({piece});
   return values;
 }
 
-void WeightSet::drop_pages(const Layout& layout) const {
-  for (const Piece& piece : layout) checkpoint_.tensors.at(piece.name).drop_pages();
+Tensor WeightSet::upload_rows(Piece table, std::span<const int64_t> rows) const {
+  table.rows.clear();
+  for (const int64_t row : rows) table.rows.push_back({row, 1});
+  prepare({table});
+  Tensor values = ops_.upload(read({table}));
+  finish_reading({table});
+  return values;
+}
+
+void WeightSet::prepare(const Layout& layout) const {
+  if (!ops_.backend().computes()) return;
+  for (const Piece& piece : layout) checkpoint_.tensors.at(piece.name).file.prepare(ops_.stop());
+}
+
+void WeightSet::finish_reading(const Layout& layout) const {
+  if (!ops_.backend().computes()) return;
+  for (const Piece& piece : layout) checkpoint_.tensors.at(piece.name).finish_reading();
 }
 
 WeightSet::Turn::Turn(WeightSet& weights, int64_t block) : weights_(weights), block_(block) {

@@ -57,7 +57,8 @@ class Weight {
   void load();
   void release();
   // Releases it, and from now on loads it with `builder` or, if that is empty, straight from the checkpoint.
-  void build_with(Builder builder);
+  // `files` are the others that the builder reads.
+  void build_with(Builder builder, std::vector<File> files = {});
 
   std::vector<SideBranch> side_branches;
 
@@ -68,6 +69,7 @@ class Weight {
     integers,  // its file's own, packed once
   };
 
+  void finish_reading();
   Tensor host_values() const;
   QuantizedMatrix read_quantized(QuantizedMatrix::Life life) const;
   std::unique_ptr<Packed> pack_matrix() const;
@@ -82,6 +84,7 @@ class Weight {
   std::optional<DType> eight_bit_;
   bool multiplies_as_stored_ = false;
   Builder builder_;
+  std::vector<File> builder_files_;
   Tensor tensor_;
   std::shared_ptr<const Packed> packed_;
   std::optional<QuantizedMatrix> quantized_;
@@ -129,9 +132,13 @@ class WeightSet {
 
   // A placeholder if the back end only plans.
   Tensor read(const Layout& layout) const;
+  // A claimed tensor, in f32 on the host.
+  Tensor read_floats(const Piece& piece) const;
   // Some rows of a claimed tensor, in f32 on the device.
   Tensor upload_rows(Piece table, std::span<const int64_t> rows) const;
-  void drop_pages(const Layout& layout) const;
+  // These two come before and after each `read`, as they do for a File.
+  void prepare(const Layout& layout) const;
+  void finish_reading(const Layout& layout) const;
 
   // The weights from `first_weight` on are a block. Blocks<> calls this. Nearly all arithmetic is in blocks, so an
   // 8-bit run rounds only their matrices, and leaves the embedders and heads that everything passes through.

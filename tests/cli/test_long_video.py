@@ -2,11 +2,10 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
-from outputs import fake_ffmpeg, files, interrupt, probe
+from outputs import fake_ffmpeg, files, finished_frames, interrupt, probe
 from support import MAGI, WAN, made, read_tensors, refused, relative_error, report, run, write_tensors
 
 T5 = ["--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
@@ -94,11 +93,8 @@ def test_an_adapter_changes_at_a_chunk_boundary(command, first, mode):
 @FAMILIES
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.webm", "clip.gif", "clip_%04d.png", "clip.safetensors"])
 def test_ctrl_c_keeps_the_finished_chunks(command, first, name):
-    def has_sampled_a_while(_):
-        # The latents wait in a sparse file.
-        return any(path.stat().st_blocks * 512 > 16 * 8192 for path in Path.cwd().glob(".*/tiles"))
-
-    message = interrupt([*map(str, command), "--video-frames", "60000", "-o", name], has_sampled_a_while)
+    message = interrupt([*command, "--video-frames", "60000", "-o", name], lambda _: finished_frames() >= 12)
+    name = name.replace(".", ".partial.")
     frames = int(re.search(rf"finished chunks are kept: {name} has the first (\d+) of", message)[1])
     assert (frames - first) % 12 == 0
     if name.endswith(".png"):

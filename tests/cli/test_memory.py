@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from comfy_formats import int8_convrot, write_comfy
 from support import (
     FOX,
     LTX,
+    PROGRAM,
     WAN,
     edit_json,
     read_tensors,
@@ -156,6 +158,32 @@ def test_a_refusal_gives_the_smallest_budget_that_works(job):
     least = int(re.findall(r"--max-memory to (\d+)MB", refused("generate", *job, "--max-memory", "1M"))[0])
     assert f"to {least}MB" in refused("generate", *job, "--max-memory", f"{least - 1}MB")
     within(least * 10**6, "generate", *job)
+
+
+@pytest.mark.parametrize("megabytes", [[2], [7], [1, 3, 6.5, 7.5]])
+@pytest.mark.parametrize("mode", ["immediately", "at_runtime"])
+def test_the_advised_budget_works_with_loras_that_it_would_copy(megabytes, mode):
+    job = ["generate", "-m", WAN / "two_experts", *FOX, "--lora-apply-mode", mode]
+    factors = {
+        "blocks.0.attn1.to_v.lora_A.weight": np.ones((2, 40)),
+        "blocks.0.attn1.to_v.lora_B.weight": np.ones((40, 2)),
+    }
+    for size in megabytes:
+        write_tensors(f"{size}.safetensors", factors | {"bundle_emb.ballast": np.zeros(int(size * 250_000))})
+        job += ["--lora", f"{size}.safetensors:0.01"]
+    for budget in ("1M", "60M", "90M"):
+        message = run(*job, "--max-memory", budget, status=2).stderr
+        within(int(re.findall(r"--max-memory to (\d+)MB", message)[0]) * 10**6, *job)
+
+
+def test_a_huge_picture_is_refused_before_it_is_decoded():
+    Path("huge.pbm").write_bytes(b"P4\n8000 8000\n" + bytes(8_000_000))
+    # A small parent, since a child's peak starts from its parent's. The figure takes in ffmpeg's too.
+    script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    job = ["generate", "-m", WAN / "ti2v", *FOX, "-i", "huge.pbm", "--max-memory", "300M"]
+    done = run("-c", script, PROGRAM, *job, program=sys.executable)
+    assert "scale the pictures down" in done.stderr
+    assert int(done.stdout) << 10 < 300e6
 
 
 @pytest.mark.parametrize(

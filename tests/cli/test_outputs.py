@@ -102,12 +102,12 @@ def test_a_failed_encode_keeps_the_latents_and_the_old_output(tmp_path_factory):
     Path("output.mp4").write_text("old")
     environment = fake_ffmpeg(tmp_path_factory.mktemp("bin"), "echo half > video; echo No space left >&2; exit 1")
     for saved in ("output.latents.safetensors", "output-2.latents.safetensors"):
-        message = run(*CIRCLE, status=1, env=environment).stderr
+        message = run(*CIRCLE, "-o", "output.mp4", status=1, env=environment).stderr
         assert "No space left" in message
         assert saved in message
     assert files() == ["output-2.latents.safetensors", "output.latents.safetensors", "output.mp4"]
     assert Path("output.mp4").read_text() == "old"
-    run("decode", "output.latents.safetensors")
+    run("decode", "output.latents.safetensors", "-o", "output.mp4")
     assert len(played("output.mp4")) == 17
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import CASES, check_case, name_of
+from outputs import files, finished_frames
 from support import (
     BUILD,
     CIRCLE,
@@ -31,6 +32,7 @@ from support import (
     report,
     run,
     write_sparse,
+    write_tensors,
 )
 from test_memory import deepened
 
@@ -232,33 +234,54 @@ def is_running(process):
 
 
 @pytest.mark.parametrize(("rank", "how"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGTERM)])
-def test_when_a_rank_is_killed_all_stop_and_leave_nothing(rank, how):
+def test_when_a_rank_is_killed_all_stop_and_leave_only_the_latents(rank, how):
     def clears_up():
         for left in Path.cwd().iterdir():
-            shutil.rmtree(left)
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
         job, ranks = start_long_video()
         os.kill(ranks[rank], how)
-        stderr = job.communicate(timeout=10)[1]
+        messages = messages_in(job.communicate(timeout=10)[1])
         assert job.returncode != 0
         time.sleep(0.3)
         assert not any(map(is_running, ranks.values()))
         assert not Path("long.safetensors").exists()
-        expected = [] if rank == 0 else ["mutoscope: a rank was killed, so all have stopped"]
-        return messages_in(stderr) == expected and not any(Path.cwd().iterdir())
+        assert finished_frames() >= 3
+        said = rank == 0 or re.fullmatch(
+            r"mutoscope: a rank was killed.*long\.unfinished\.safetensors.*", "".join(messages)
+        )
+        return said and files() == ["long.unfinished.safetensors"]
 
     # mpirun leaves the others a quarter of a second for that, which a busy machine may not grant them.
     assert any(clears_up() for _ in range(3))
 
 
-def test_a_rank_that_fails_in_the_middle_stops_the_others(model):
+def test_ranks_with_other_weights_of_the_same_name_and_size_are_refused(model):
     model = model.rename(model.with_name("t2v"))
     path = model / "transformer/diffusion_pytorch_model.safetensors"
-    with path.open("r+b") as file:
-        file.seek(8 + int.from_bytes(file.read(8), "little"))
-        file.write(b"\xff" * (path.stat().st_size - file.tell()))
-    (message,) = messages_in(run(*TINY_WAN, ":", "-n", 1, PROGRAM, *TINY_WAN, "-m", model, ranks=2, status=1).stderr)
+    path.write_bytes(path.read_bytes()[:-1000] + b"\x3f" * 1000)
+    assert "fingerprint" in refused_on(1, *TINY_WAN, ":", "-n", 1, PROGRAM, *TINY_WAN, "-m", model)
+
+
+def test_a_rank_that_fails_in_the_middle_stops_the_others(tmp_path_factory):
+    noise = made(*TINY_WAN, "--no-decode")["latents"]
+    Path("made.safetensors").unlink()
+    inputs = [tmp_path_factory.mktemp("rank") / "inputs.safetensors" for _ in range(2)]
+    write_tensors(inputs[0], {"noise": noise})
+    write_tensors(inputs[1], {"noise": np.full_like(noise, 3e38)})
+    command = [*TINY_WAN, "--inputs", inputs[0], ":", "-n", 1, PROGRAM, *TINY_WAN, "--inputs", inputs[1]]
+    (message,) = messages_in(run(*command, ranks=2, status=1).stderr)
     assert "NaN" in message
     assert list(Path.cwd().iterdir()) == []
+
+
+def test_ctrl_c_on_mpirun_leaves_the_finished_chunks():
+    job, _ = start_long_video()
+    job.send_signal(signal.SIGINT)
+    job.communicate(timeout=20)
+    # Which of the two it is depends on how soon mpirun kills the ranks.
+    kept = min(Path.cwd().glob("long.*.safetensors"))
+    assert kept.name in ("long.partial.safetensors", "long.unfinished.safetensors")
+    assert len(made("decode", "-m", "demo-causal", kept)["video"]) >= 9
 
 
 def test_interrupting_all_ranks_keeps_the_finished_chunks():
@@ -267,7 +290,7 @@ def test_interrupting_all_ranks_keeps_the_finished_chunks():
         os.kill(process, signal.SIGINT)
     (message,) = messages_in(job.communicate(timeout=10)[1])
     assert "The finished chunks are kept" in message
-    assert len(read_tensors("long.safetensors")["video"]) >= 9
+    assert len(read_tensors("long.partial.safetensors")["video"]) >= 9
 
 
 def widened(folder):

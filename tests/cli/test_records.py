@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from outputs import probe
+from outputs import fake_ffmpeg, probe
 from support import FOX, LTX, ROOT, WAN, made, read_tensors, refused, report, run, write_tensors
 
 TINY = ["generate", "-m", WAN / "t2v_odd_heads", *FOX[2:]]
@@ -29,11 +29,30 @@ def test_every_output_records_its_run(output):
     del settings["loras"]
     record = report("info", last_file_of(output))
     adapters = {"adapters": [{"name": "first", "strengths": [1, -0.25]}], "adapter_mode": "auto"}
-    assert record == settings | adapters | {"mutoscope": 1, "model": "t2v_odd_heads"}
+    assert record.pop("fingerprints").keys() == {"text_encoder", "transformer", "vae"}
+    assert record == settings | adapters | {"mutoscope": 1, "model": "t2v_odd_heads", "family": "Wan"}
     assert (record["prompt"], record["negative_prompt"], record["seed"]) == (prompt, HOSTILE, 2**64 - 1)
     assert b"tests/cases" not in Path(last_file_of(output)).read_bytes()
     if output != "a.safetensors":
         assert probe(last_file_of(output))["nb_read_frames"] == ("1" if output.endswith(".png") else "5")
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_no_record_leaves_the_prompt_out(output):
+    run(*TINY, "-p", "a private fox", "--no-decode", "-o", "latents.safetensors")
+    for command in ([*TINY, "-p", "a private fox"], ["decode", "latents.safetensors", *TINY[1:3]]):
+        run(*command, "--no-record", "-o", output)
+        contents = Path(last_file_of(output)).read_bytes()
+        assert b"private" not in contents
+        assert b"t2v_odd_heads" not in contents
+        assert "--no-record" in refused("info", last_file_of(output))
+
+
+def test_no_record_covers_what_a_failed_run_saves(tmp_path_factory):
+    environment = fake_ffmpeg(tmp_path_factory.mktemp("bin"), "exit 1")
+    run(*TINY, "-p", "a private fox", "--no-record", status=1, env=environment)
+    run("decode", "output.latents.safetensors", *TINY[1:3])
+    assert not any(b"private" in path.read_bytes() for path in Path.cwd().iterdir())
 
 
 def test_other_programs_find_the_record():

@@ -337,8 +337,11 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
   Request save = small;
   save.output = scratch / "latents.safetensors";
-  Pipeline(tiny).generate(save);
-  targets.push_back({save.output, [=] { Pipeline(tiny).decode(save.output, {}); }});
+  const fs::path journal = scratch / "journal.safetensors";
+  const auto copy_journal = [&](const Frame&) { fs::copy(scratch / "latents.unfinished.safetensors", journal); };
+  Pipeline(tiny).generate(save, {.on_frame = copy_journal});
+  for (const fs::path& path : {fs::path(save.output), journal})
+    targets.push_back({path, [=] { Pipeline(tiny).decode(path, {}); }});
   return targets;
 }
 

@@ -12,6 +12,7 @@ from support import PROGRAM, ROOT, WAN, launcher, run
 LORAS = ROOT / "tests/cases/wan_lora"
 PICTURES = ROOT / "tests/cases/wan_pictures"
 TINY = ["-m", WAN / "t2v_odd_heads"]
+TI2V = ["-m", WAN / "ti2v", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
 FOX = {"prompt": "a red fox", "size": "32x32", "frames": 5, "steps": 2}
 # It takes far longer than any test waits, on a server that is started with PATIENT.
 ENDLESS = FOX | {"size": "256x256", "frames": 33, "steps": 1000, "sampling_method": "euler"}

@@ -1,16 +1,18 @@
 """--data-dir, across restarts and failures."""
 
 import contextlib
+import os
+import random
 import resource
+import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
-from serving import ENDLESS, FOX, PATIENT, PICTURES, TINY, Server, error_in, generated, until
+from outputs import fake_ffmpeg
+from serving import ENDLESS, FOX, PATIENT, PICTURES, TI2V, TINY, Server, error_in, generated, until
 from support import FOX as FOX_FLAGS
 from support import ROOT, WAN, run
-
-TI2V = ["-m", WAN / "ti2v", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
 
 
 def sql(script):
@@ -69,6 +71,91 @@ def test_jobs_wait_for_their_own_model(serve):
     assert serve(*TINY).content(waiting) == generated(*TINY, *FOX_FLAGS)
 
 
+def spoil(path):
+    """It keeps the size, as `cp` of another fine-tune does."""
+    path.write_bytes(path.read_bytes()[:-4000] + b"\x3e" * 4000)
+
+
+@pytest.fixture
+def own_model(tmp_path):
+    return shutil.copytree(TINY[1], tmp_path / "own" / TINY[1].name)
+
+
+def test_jobs_wait_for_their_own_weights_whatever_the_name(serve, own_model):
+    server = serve(*TINY, *PATIENT)
+    running, waiting = server.start(), server.submit(FOX)
+    server.stop()
+    path = min((own_model / "transformer").glob("*.safetensors"))
+    whole = path.read_bytes()
+    spoil(path)
+    server = serve("-m", own_model)
+    assert server.video(running)["status"] == "queued"
+    server.delete(running)
+    assert server.make(FOX)
+    assert "the same name, but other weights" in server.video(waiting)["notes"][-1]
+    server.stop()
+    path.write_bytes(whole)
+    assert serve("-m", own_model).content(waiting) == generated(*TINY, *FOX_FLAGS)
+
+
+@pytest.mark.parametrize("harm", [spoil, lambda path: os.truncate(path, 100)], ids=["overwritten", "truncated"])
+@pytest.mark.parametrize("part", ["transformer", "text_encoder", "vae"])
+def test_weights_that_change_under_a_server_fail_its_jobs(serve, own_model, part, harm):
+    server = serve("-m", own_model)
+    first = server.submit(FOX)
+    expected = server.content(first)
+    path = min((own_model / part).glob("*.safetensors"))
+    harm(path)
+    assert f"{part}/{path.name}: changed on disk" in server.wait(server.submit(FOX))["error"]["message"]
+    assert server.content(first) == expected
+
+
+def test_a_served_model_may_be_moved(serve, own_model):
+    server = serve("-m", own_model)
+    own_model.rename("elsewhere")
+    assert server.make(FOX) == generated(*TINY, *FOX_FLAGS)
+
+
+def test_nothing_of_a_job_leaves_the_data_folder(serve, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    # With the job's folder gone, no more can be written there than on a full disk.
+    environment = fake_ffmpeg(tmp_path_factory.mktemp("bin"), 'rm -r "$(dirname "$PWD")"; exit 1')
+    server = serve(*TINY, env=environment | {"TMPDIR": str(outside), "XDG_CACHE_HOME": str(outside)})
+    assert server.wait(server.submit(FOX))["status"] == "failed"
+    assert files_with(FOX["prompt"], outside) == []
+
+
+def files_with(text, folder="data"):
+    return [path for path in Path(folder).rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+def test_a_deleted_prompt_is_in_no_file(serve):
+    server = serve(*TINY, *PATIENT, "--max-queue", 200)
+    rng = random.Random(0)
+    names = {server.submit(FOX | {"prompt": "secret finished;"}): "secret finished;"}
+    server.content(*names)
+    running = server.start(ENDLESS | {"prompt": "secret running;"})
+    # Rows of many lengths make the database move them from page to page.
+    for index in range(120):
+        names[server.submit(FOX | {"prompt": f"secret {index};" * rng.choice([1, 5, 30, 900])})] = f"secret {index};"
+    for name in rng.sample(sorted(names), len(names)):
+        assert files_with(names[name])
+        server.delete(name)
+        assert files_with(names[name]) == []
+    server.delete(running)
+    until(lambda: not Path("data/videos", running).exists())
+    assert files_with("secret") == []
+
+
+def test_videos_can_go_without_their_records(serve):
+    server = serve(*TINY)
+    assert FOX["prompt"].encode() in server.make(FOX)
+    plain = server.make(FOX | {"no_record": True})
+    assert FOX["prompt"].encode() not in plain
+    server.stop()
+    assert serve(*TINY, "--no-record").make(FOX) == plain
+
+
 def test_results_expire_only_if_asked(serve):
     server = serve(*TINY)
     name = server.submit(FOX)
@@ -84,8 +171,11 @@ def test_results_expire_only_if_asked(serve):
     assert [server.video(one)["status"] for one in unfinished] == ["in_progress", "queued"]
 
 
-def test_version_1_still_opens(serve, loras):
+@pytest.mark.parametrize("optional_columns", [[], ["summary", "size"]])
+def test_version_1_still_opens(serve, loras, optional_columns):
     sql((ROOT / "tests/data/jobs_version_1.sql").read_text())
+    for column in optional_columns:
+        sql(f"ALTER TABLE videos ADD COLUMN {column} TEXT NOT NULL DEFAULT ''")
     folder = Path("data/videos/video_066379f21210f8000000000000000a")
     folder.mkdir(parents=True)
     (folder / "video.mp4").write_bytes(b"an old video")
@@ -124,7 +214,7 @@ def test_a_folder_and_a_port_have_one_server(serve):
 @pytest.mark.parametrize(
     ("harm", "words"),
     [
-        (lambda: sql("PRAGMA user_version = 2"), "later version"),
+        (lambda: sql("PRAGMA user_version = 3"), "later version"),
         (lambda: sql("PRAGMA application_id = 7"), "another program's"),
         (lambda: Path("data/jobs.sqlite").write_bytes(b"junk" * 4000), "Restore it"),
         (lambda: (path := Path("data/jobs.sqlite")).write_bytes(path.read_bytes()[:-4096] + bytes(4096)), "Restore it"),

@@ -151,7 +151,7 @@ TEST(Svd, TheLargeMethodFindsTheBestApproximationToo) {
   Noise noise(4);
   const Factors factors{noise.normal({600, 60}), noise.normal({60, 700})};
   for (int64_t i = 0; float& value : factors.down.floats()) value *= std::pow(0.9F, static_cast<float>(i++ / 700 % 60));
-  const Truncation exact = truncate_product(factors, 5);
+  const Truncation exact = truncate_product(ops, factors, 5);
   const Truncation iterated = truncate_matrix(ops, factors.product(ops), 5);
   EXPECT_NEAR(iterated.lost / exact.lost, 1, 1e-5);
   EXPECT_LT(relative_error(iterated.factors.product(ops), exact.factors.product(ops)), 1e-4);

@@ -1,4 +1,10 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+
 #include "core/noise.h"
+#include "formats/integrity.h"
 #include "formats/json.h"
 #include "formats/staging.h"
 #include "support.h"
@@ -89,6 +95,36 @@ TEST(Checkpoint, RefusesABadIndex) {
   EXPECT_TRUE(is_refused(open, "lacks 'b'"));
   folder.write("model.safetensors.index.json", R"({"weight_map": {"a": "../model.safetensors"}})");
   EXPECT_TRUE(is_refused(open, "not a file beside the index"));
+}
+
+TEST(File, ReadsZerosWhereItIsCutShortAndSaysSo) {
+  const TemporaryFolder folder;
+  const std::string path = folder.write("weights", std::string(1 << 20, 'w'));
+  const File file = File::open(path);
+  std::filesystem::rename(path, path + ".moved");
+  EXPECT_NO_THROW(file.finish_reading());
+  std::filesystem::resize_file(path + ".moved", 10);
+  EXPECT_EQ(file.contents().back(), '\0');
+  EXPECT_THROW(file.finish_reading(), FileChanged);
+}
+
+TEST(Descriptor, NeverTakesAStandardStreamsNumber) {
+  const TemporaryFolder folder;
+  const std::string path = folder.write("file", "a");
+  const Descriptor input(dup(STDIN_FILENO));
+  close(STDIN_FILENO);
+  const Descriptor file(open(path.c_str(), O_RDONLY));
+  dup2(input.get(), STDIN_FILENO);
+  EXPECT_GT(file.get(), STDERR_FILENO);
+}
+
+// Stores hold fingerprints, so their jobs would wait for ever if these changed.
+TEST(Fingerprint, IsAsTheFormatDefinesIt) {
+  std::string large(3'000'000, ' ');
+  for (size_t i = 0; i < large.size(); ++i) large[i] = static_cast<char>(i % 251);
+  EXPECT_EQ(fingerprint_of({.sources = {File::in_memory("a", "abc")}}), "b7de2a00bfac2086");
+  EXPECT_EQ(fingerprint_of({.sources = {File::in_memory("a", large), File::in_memory("b", "abc")}}),
+            "495e40bbcf3165ad");
 }
 
 TEST(OutputFile, AppearsWholeOrNotAtAll) {

@@ -339,7 +339,7 @@ TEST_F(Frames, OurOwnClipsDoNotDriftOverGenerations) {
 TEST_F(Frames, StopsWhenAsked) {
   const std::stop_source source;
   source.request_stop();
-  EXPECT_THROW(picture_size(folder.write("a", "P5\n1 1\n255\na"), source.get_token()), Cancelled);
+  EXPECT_THROW(picture_size(folder.write("a", "P5\n1 1\n255\na"), {source.get_token()}), Cancelled);
 }
 
 }  // namespace

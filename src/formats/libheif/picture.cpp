@@ -24,15 +24,27 @@ class LibheifPicture final : public HeifPicture {
     return {heif_image_handle_get_width(handle_.get()), heif_image_handle_get_height(handle_.get())};
   }
 
-  std::string decode() const override {
+  std::string decode(const std::stop_token& stop) const override {
     const std::unique_ptr<heif_decoding_options, decltype(&heif_decoding_options_free)> options(
         heif_decoding_options_alloc(), heif_decoding_options_free);
     if (!options) throw std::bad_alloc();
     // Left alone, libheif leaves a damaged tile blank. The options of 1.12 end before this field.
     if (options->version >= 3) options->strict_decoding = 1;
+    std::stop_token watched = stop;
+#if LIBHEIF_HAVE_VERSION(1, 19, 0)
+    if (options->version >= 6) {
+      options->progress_user_data = &watched;
+      options->cancel_decoding = [](void* token) {
+        return static_cast<std::stop_token*>(token)->stop_requested() ? 1 : 0;
+      };
+    }
+#endif
     heif_image* decoded = nullptr;
-    check(heif_decode_image(handle_.get(), &decoded, heif_colorspace_RGB, heif_chroma_interleaved_RGBA, options.get()));
+    const heif_error outcome =
+        heif_decode_image(handle_.get(), &decoded, heif_colorspace_RGB, heif_chroma_interleaved_RGBA, options.get());
     const std::unique_ptr<heif_image, decltype(&heif_image_release)> image(decoded, heif_image_release);
+    if (watched.stop_requested()) throw Cancelled("interrupted");
+    check(outcome);
     const auto [width, height] = size();
     int stride = 0;
     const uint8_t* rows = heif_image_get_plane_readonly(decoded, heif_channel_interleaved, &stride);

@@ -99,8 +99,8 @@ Tensor Vocoder::spectrogram_of(const Tensor& signal) const {
   const int64_t frames = signal.size(0) / config_.hop;
   const int64_t channels = signal.size(1);
   return ops_.table({frames, channels * config_.mel_bins}, [&](std::span<float> table) {
-    const Tensor fourier = convert(weights_.read({fourier_basis_}), DType::f32);  // the cosines, then the sines
-    const Tensor mel = convert(weights_.read({mel_basis_}), DType::f32);
+    const Tensor fourier = weights_.read_floats(fourier_basis_);  // the cosines, then the sines
+    const Tensor mel = weights_.read_floats(mel_basis_);
     const int64_t lead = config_.window - config_.hop;
     const Tensor padded = Tensor::zeros({channels, lead + signal.size(0)});
     copy_elements(ops_.download(signal).permute({1, 0}), padded.slice(1, lead, padded.size(1)));

@@ -132,7 +132,7 @@ AxisTable Transformer::angles_of(const Shape& grid, int64_t first_frame) const {
   const int64_t count = bands_.shape[0];
   const auto table = [&](double (*wave)(double)) {
     return ops_.table({element_count(grid), 3 * count}, [&](std::span<float> values) {
-      const Tensor bands = convert(weights_.read({bands_}), DType::f32);
+      const Tensor bands = weights_.read_floats(bands_);
       std::array<std::vector<float>, 3> axes;
       for (size_t axis = 0; axis < 3; ++axis) {
         for (int64_t index = 0; index < grid[axis]; ++index) {

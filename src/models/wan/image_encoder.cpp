@@ -80,6 +80,7 @@ Tensor ClipProcessor::operator()(const Tensor& picture, const std::string& path)
   const int64_t height = keeps_shape_ ? height_ * picture.size(0) / shorter : height_;
   if (width * height > kLongestSide * kLongestSide)
     throw InputError(concat(path, ": is ", picture.size(1), "x", picture.size(0), ", which is too narrow. Crop it"));
+  if (picture.is_placeholder()) return Tensor::placeholder({side_, side_, 3});
   const int64_t top = (height - side_) / 2;
   const int64_t left = (width - side_) / 2;
   const Tensor whole = resized(picture, width, height, Filter::bicubic);

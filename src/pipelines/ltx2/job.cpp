@@ -208,12 +208,16 @@ class LtxJob final : public Job {
       given[1].place_in(x[kVideo]);
       sample(networks, 1, x, hooks);
     }
-    const Shape& audio = settings_.audio;
-    return {convert(tokens_as_video(x[kVideo], settings_.stages.back()), DType::f32),
-            convert(x[kAudio].unflatten(1, {audio[0], audio[2]}).permute({1, 0, 2}), DType::f32)};
+    return latents_of(x, settings_.stages.back());
   }
 
  private:
+  Latents latents_of(const Streams& x, const Stage& stage) const {
+    const Shape& audio = settings_.audio;
+    return {convert(tokens_as_video(x[kVideo], stage), DType::f32),
+            convert(x[kAudio].unflatten(1, {audio[0], audio[2]}).permute({1, 0, 2}), DType::f32)};
+  }
+
   Streams placeholders_of(const Stage& stage) const {
     return {Tensor::placeholder({stage.tokens(), settings_.channels}), audio_as_tokens(placeholders().audio)};
   }
@@ -314,6 +318,9 @@ class LtxJob final : public Job {
       }
       hooks.preview({earlier + step, tokens_as_video(x[kVideo], stage), tokens_as_video(velocity[kVideo], stage),
                      stage.schedule.sigmas[step + 1]});
+      // Only a first stage can start from a given sample.
+      if (const std::vector<float>& sigmas = stage.schedule.sigmas; number == 0 && step + 1 < stage.schedule.steps())
+        hooks.reach({step + 1, latents_of(x, stage), {sigmas.begin() + step + 1, sigmas.end()}});
     }
   }
 

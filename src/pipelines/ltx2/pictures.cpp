@@ -9,10 +9,10 @@ namespace {
 constexpr int64_t kTrainedCrf = 33;
 
 // The model has seen only frames of compressed videos, and tends to leave a pristine picture standing still.
-Tensor compressed(const Tensor& picture, const std::string& path, int64_t crf) {
+Tensor compressed(const Tensor& picture, const std::string& path, int64_t crf, const std::stop_token& stop) {
   if (!picture || crf == 0) return picture;
   try {
-    return through_h264(picture, crf, {});
+    return through_h264(picture, crf, stop);
   } catch (const RunError& error) {
     throw InputError(concat(path, ": can't be compressed as the model expects: ", error.what(),
                             ". Name a full build of ffmpeg in MUTOSCOPE_FFMPEG, or give --image-crf 0"));
@@ -42,6 +42,7 @@ std::vector<Between> middle_of(int64_t size, double factor, int64_t kept) {
 
 // Scaled until it covers the video, by torch's bilinear interpolation, and cut to its middle.
 Tensor covering(const Tensor& picture, int64_t width, int64_t height) {
+  if (picture.is_placeholder()) return Tensor::placeholder({height, width, 3});
   const double factor = std::max(static_cast<double>(height) / static_cast<double>(picture.size(0)),
                                  static_cast<double>(width) / static_cast<double>(picture.size(1)));
   const std::vector<Between> columns = middle_of(picture.size(1), factor, width);
@@ -62,13 +63,13 @@ Tensor covering(const Tensor& picture, int64_t width, int64_t height) {
 
 }  // namespace
 
-Pictures Pictures::read(const Request& request) {
-  const auto read = [](const std::string& path) { return path.empty() ? Tensor() : read_picture(path, {}); };
+Pictures Pictures::read(const Request& request, MediaReader& media) {
+  const auto read = [&](const std::string& path) { return path.empty() ? Tensor() : media.picture(path); };
   return {read(request.init_image), read(request.end_image)};
 }
 
 // As diffusers' image-to-video pipeline does or, with a picture to end on, its condition pipeline.
-void give_to_stages(const Pictures& pictures, Settings& settings, const NoteSink& note) {
+void give_to_stages(const Pictures& pictures, Settings& settings, const std::stop_token& stop, const NoteSink& note) {
   Request& request = settings.request;
   if (!pictures.first && !pictures.last) {
     if (request.image_crf) throw InputError("--image-crf needs --init-img or --end-img");
@@ -76,8 +77,8 @@ void give_to_stages(const Pictures& pictures, Settings& settings, const NoteSink
   }
   const auto crf = within<int64_t>("--image-crf", request.image_crf.value_or(kTrainedCrf), 0, 51);
   request.image_crf = crf;
-  const Tensor first = compressed(pictures.first, request.init_image, crf);
-  const Tensor last = compressed(pictures.last, request.end_image, crf);
+  const Tensor first = compressed(pictures.first, request.init_image, crf, stop);
+  const Tensor last = compressed(pictures.last, request.end_image, crf, stop);
   // Diffusers' condition pipeline never stretches, and --fit stretch does what diffusers does.
   const Fit fit = last && fit_of(request) == Fit::stretch ? Fit::crop : fit_of(request);
   if (first) note_fit(pictures.first, request, fit, request.init_image, note);

@@ -83,8 +83,9 @@ class LtxRecipe final : public Recipe {
     return networks.get<Transformer>("transformer");
   }
 
-  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) override {
-    Settings settings = resolve_settings(request, model_, note);
+  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
+                                const NoteSink& note) override {
+    Settings settings = resolve_settings(request, model_, media, note);
     const ConnectorsConfig connectors = ConnectorsConfig::read(model_.config("connectors"));
     check_that_parts_fit(settings, connectors);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "audio_noise", "prompt_embeds", "prompt_attention_mask",

@@ -90,7 +90,7 @@ void resolve_guidance(Request& request, const Request& defaults, int64_t layers,
 
 }  // namespace
 
-Settings resolve_settings(const Request& asked, const ModelFolder& model, const NoteSink& note) {
+Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
   refuse_flags_but_for({Feature::ltx}, asked, model);
   const bool two_stages = !asked.upsampler.empty();
   if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError("--stage-two-sigmas needs --upsampler");
@@ -102,7 +102,7 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, const 
   const Shape& strides = settings.transformer.strides;
   const int64_t unit = strides[1] * (two_stages ? 2 : 1);
   const SizeRule rule{unit, unit, kMostUnits, {1, strides[0], kMostUnits}};
-  const Pictures pictures = Pictures::read(request);
+  const Pictures pictures = Pictures::read(request, media);
   if (const Tensor& shown = pictures.first ? pictures.first : pictures.last)
     follow_picture(request, shown, defaults, rule);
   resolve_size(request, defaults, rule, note);
@@ -129,7 +129,7 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, const 
       contents.refuse("--upsampler needs LTX's latent upsampler");
     parts::refuse_later_ltx(*settings.upsampler);
   }
-  give_to_stages(pictures, settings, note);
+  give_to_stages(pictures, settings, media.stop(), note);
   return settings;
 }
 

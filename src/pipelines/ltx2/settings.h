@@ -50,6 +50,6 @@ struct Settings {
   std::optional<Checkpoint> upsampler;  // between two stages
 };
 
-Settings resolve_settings(const Request& asked, const ModelFolder& model, const NoteSink& note);
+Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note);
 
 }  // namespace mutoscope::ltx2

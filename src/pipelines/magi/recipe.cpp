@@ -132,11 +132,12 @@ class MagiRecipe final : public Recipe {
     return networks.get<Transformer>("transformer");
   }
 
-  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) override {
-    Settings settings = resolve_size(request, model_, note);
+  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
+                                const NoteSink& note) override {
+    Settings settings = resolve_size(request, model_, media, note);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "prompt_embeds", "prefix_latents"});
     Sources sources;
-    resolve_sampling(settings, model_, read_prefix(settings, inputs, note, sources), note);
+    resolve_sampling(settings, model_, read_prefix(settings, inputs, media, note, sources), note);
     if (inputs.contains("noise")) {
       Shape whole = settings.chunk;
       whole[1] *= settings.schedule.chunks;
@@ -168,16 +169,17 @@ class MagiRecipe final : public Recipe {
   VaeConfig vae() const { return VaeConfig::read(config_of("vae", "ckpt/vae", "--vae")); }
 
   // It takes one frame more than is used, which shows that the clip is longer.
-  static Tensor read_clip(const Settings& settings, const NoteSink& note) {
+  static Tensor read_clip(const Settings& settings, MediaReader& media, const NoteSink& note) {
     const Request& request = settings.request;
-    const auto [width, height] = picture_size(request.prefix_video, {});
+    const auto [width, height] = media.size_of(request.prefix_video);
     note_fit(Tensor::placeholder({height, width, 3}), request, fit_of(request), request.prefix_video, note);
-    return read_frames(request.prefix_video, request.width.value_or(0), request.height.value_or(0), fit_of(request),
-                       settings.coding.fps, kPrefixFrames + 1, {});
+    return media.clip(request.prefix_video, request.width.value_or(0), request.height.value_or(0), fit_of(request),
+                      settings.coding.fps, kPrefixFrames + 1);
   }
 
   // Returns its length in latent frames.
-  static int64_t read_prefix(const Settings& settings, const Inputs& inputs, const NoteSink& note, Sources& sources) {
+  static int64_t read_prefix(const Settings& settings, const Inputs& inputs, MediaReader& media, const NoteSink& note,
+                             Sources& sources) {
     const Request& request = settings.request;
     const std::string& path = request.init_image.empty() ? request.prefix_video : request.init_image;
     if (inputs.contains("prefix_latents")) {
@@ -191,8 +193,8 @@ class MagiRecipe final : public Recipe {
     }
     if (path.empty()) return 0;
     Tensor frames = request.init_image.empty()
-                        ? read_clip(settings, note)
-                        : fitted(read_picture(path, {}), request, path, note, Filter::bicubic).unsqueeze(0);
+                        ? read_clip(settings, media, note)
+                        : fitted(media.picture(path), request, path, note, Filter::bicubic).unsqueeze(0);
     if (frames.size(0) > kPrefixFrames) {
       note(concat(path, ": the video goes on from its first ", kPrefixFrames, " frames, and the rest are not used"));
       frames = frames.slice(0, 0, kPrefixFrames);
@@ -230,7 +232,7 @@ class MagiRecipe final : public Recipe {
                   kSpecialTokensAddress, ", and give it with --special-tokens"));
       return {};
     }
-    const File file = File::open(path);
+    const File& file = model_.held_file(Folder(""), path);
     const Tensor tokens = convert(read_npz(file, "other_tokens"), DType::f16);
     if (tokens.rank() != 2 || tokens.size(0) < kDurationToken + kDurations || tokens.size(1) != width ||
         !all_finite(tokens)) {

@@ -151,7 +151,7 @@ std::optional<int64_t> reach_of(const Settings& settings) {
   return reach;
 }
 
-Settings resolve_size(const Request& request, const ModelFolder& model, const NoteSink& note) {
+Settings resolve_size(const Request& request, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
   refuse_flags_but_for({Feature::chunks, Feature::magi}, request, model);
   if (!request.init_image.empty() && !request.prefix_video.empty())
     throw InputError("--init-img and --prefix-video both say how the video starts. Give one");
@@ -167,7 +167,7 @@ Settings resolve_size(const Request& request, const ModelFolder& model, const No
   const SizeRule rule{unit, unit, 1024, {1, 1, kMostFrames}};
   const std::string& start = request.init_image.empty() ? request.prefix_video : request.init_image;
   if (!start.empty() && !(request.width && request.height)) {
-    const auto [width, height] = picture_size(start, {});
+    const auto [width, height] = media.size_of(start);
     follow_picture(settings.request, Tensor::placeholder({height, width, 3}), defaults, rule);
   }
   mutoscope::resolve_size(settings.request, defaults, rule, note);

@@ -57,7 +57,7 @@ struct Settings {
 };
 
 // All that doesn't depend on the prefix, which is then read at this size.
-Settings resolve_size(const Request& request, const ModelFolder& model, const NoteSink& note);
+Settings resolve_size(const Request& request, const ModelFolder& model, MediaReader& media, const NoteSink& note);
 void resolve_sampling(Settings& settings, const ModelFolder& model, int64_t prefix_frames, const NoteSink& note);
 
 // How many chunks before the window's front are still seen, or nothing if all are.

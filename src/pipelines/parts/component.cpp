@@ -199,7 +199,7 @@ Contents Contents::read(const Folder& folder) {
 Contents Contents::of(Checkpoint whole) {
   if (is_one_shard(whole) || !prefixes_of(whole, kH3.mark).empty()) return {std::move(whole), {}};
   whole = without_markers(std::move(whole));
-  Checkpoint empty{whole.name, {}, whole.files, whole.is_plain};
+  Checkpoint empty{whole.name, {}, whole.files, whole.is_plain, whole.sources};
   for (auto& [path, metadata] : empty.files)
     std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("tokenizer."); });
 

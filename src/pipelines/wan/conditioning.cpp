@@ -34,7 +34,8 @@ std::optional<ClipProcessor> clip_processor_of(const Variant& variant) {
                     concat("they have ", 2 * clip.tokens(), " and ", transformer.image_positions, " image tokens"));
   constexpr std::string_view kConfig = "preprocessor_config.json";
   const Folder folder = model.part("image_processor");
-  return folder.has(kConfig) ? ClipProcessor(clip.side, Json::parse(folder.open(kConfig))) : ClipProcessor(clip.side);
+  return model.has_file(folder, kConfig) ? ClipProcessor(clip.side, Json::parse(model.held_file(folder, kConfig)))
+                                         : ClipProcessor(clip.side);
 }
 
 // CLIP must describe what the video shows. If nothing is cut or added, it gets the picture itself, as in diffusers.

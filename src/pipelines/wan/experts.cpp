@@ -39,8 +39,8 @@ bool are_copies(const Checkpoint& one, const Checkpoint& other) {
     return false;
   return std::ranges::equal(one.tensors, other.tensors, [](const auto& left, const auto& right) {
     const bool same = left.first == right.first && start_of(left.second) == start_of(right.second);
-    left.second.drop_pages();
-    right.second.drop_pages();
+    left.second.finish_reading();
+    right.second.finish_reading();
     return same;
   });
 }

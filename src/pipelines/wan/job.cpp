@@ -137,12 +137,20 @@ class WanJob final : public Job {
         condition_.pin(latents);
         check_latents(latents, step, steps());
         hooks.preview({step, latents, velocity, settings_.schedule.sigmas[step + 1]});
+        if (step + 1 < steps()) hooks.reach(midway(step + 1, latents));
       }
     }
     return {latents};
   }
 
  private:
+  Midway midway(int64_t done, const Tensor& latents) const {
+    const std::vector<float>& sigmas = settings_.schedule.sigmas;
+    Midway midway{done, {convert(latents, DType::f32)}, {sigmas.begin() + done, sigmas.end()}};
+    if (variant_.has_two_experts()) midway.high_noise_steps = std::max<int64_t>(settings_.high_noise_steps - done, 0);
+    return midway;
+  }
+
   // Fun Inpaint 5B takes I2V's channels, and also holds the first frame as TI2V does.
   Condition completed(Condition condition) const {
     if (!condition.channels || !variant_.is_5b()) return condition;

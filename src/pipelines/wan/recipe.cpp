@@ -31,8 +31,9 @@ class WanRecipe final : public Recipe {
     return networks.get<Transformer>(variant_.transformer_name(expert));
   }
 
-  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, const NoteSink& note) override {
-    Settings settings = resolve_settings(request, variant_, note);
+  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
+                                const NoteSink& note) override {
+    Settings settings = resolve_settings(request, variant_, media, note);
     const bool causal = settings.window.has_value();
     const Inputs inputs =
         read_inputs(request.inputs, {"noise", "prompt_embeds", causal ? "step_noise" : "negative_prompt_embeds"});

@@ -57,7 +57,8 @@ void check_pictures(const Request& request, const Variant& variant) {
 }
 
 // It works without the VAE's folder too.
-void resolve_latents(const Variant& variant, const Request& defaults, const NoteSink& note, Settings& settings) {
+void resolve_latents(const Variant& variant, const Request& defaults, MediaReader& media, const NoteSink& note,
+                     Settings& settings) {
   const TransformerConfig config = variant.transformer(Expert::high_noise);
   const bool has_vae = variant.model().has("vae");
   const int64_t usual_space = variant.is_5b() ? 16 : 8;
@@ -71,7 +72,7 @@ void resolve_latents(const Variant& variant, const Request& defaults, const Note
   }
   const SizeRule rule{space * config.patch[2], space * config.patch[1], config.most_positions, frames};
   for (const std::string& path : {request.init_image, request.end_image}) {
-    if (!path.empty()) settings.pictures.push_back(read_picture(path, {}));
+    if (!path.empty()) settings.pictures.push_back(media.picture(path));
   }
   if (!settings.pictures.empty()) follow_picture(request, settings.pictures[0], defaults, rule);
   resolve_size(request, defaults, rule, note);
@@ -121,12 +122,12 @@ void resolve_causal_steps(int64_t usual_steps, const NoteSink& note, Settings& s
   request.steps = settings.schedule.steps();
 }
 
-Settings causal_settings(const Variant& variant, const NoteSink& note, Settings settings) {
+Settings causal_settings(const Variant& variant, MediaReader& media, const NoteSink& note, Settings settings) {
   Request& request = settings.request;
   if (variant.has_two_experts())
     throw InputError(variant.model().folder().path() + ": has two experts, and --causal drives a model of one");
   refuse_flags_but_for({Feature::chunks, Feature::causal}, request, variant.model());
-  resolve_latents(variant, defaults_of(variant), note, settings);
+  resolve_latents(variant, defaults_of(variant), media, note, settings);
   const Json own = variant.own_defaults();
   resolve_causal_steps(own["causal"] ? own["steps"].dimension() : 4, note, settings);
   refuse_guidance(request, "a causal Wan", note);
@@ -175,16 +176,16 @@ std::string Variant::transformer_name(Expert expert) const {
   return has_two_experts() && expert == Expert::low_noise ? "transformer_2" : "transformer";
 }
 
-Settings resolve_settings(const Request& request, const Variant& variant, const NoteSink& note) {
+Settings resolve_settings(const Request& request, const Variant& variant, MediaReader& media, const NoteSink& note) {
   Settings settings{.request = request};
   settings.request.causal = request.causal || variant.own_defaults()["causal"];
   check_pictures(settings.request, variant);
-  if (settings.request.causal) return causal_settings(variant, note, std::move(settings));
+  if (settings.request.causal) return causal_settings(variant, media, note, std::move(settings));
   variant.has_two_experts() ? refuse_flags_but_for({Feature::experts}, request, variant.model())
                             : refuse_flags_but_for({}, request, variant.model());
   const Request defaults = defaults_of(variant);
   settings.reuse = resolve_reuse(settings.request, kWholeClipReuse).value_or(ReuseRule());
-  resolve_latents(variant, defaults, note, settings);
+  resolve_latents(variant, defaults, media, note, settings);
   resolve_steps(variant, defaults, note, settings);
   settings.cfg_scale = within("--cfg-scale", either(request.cfg_scale, defaults.cfg_scale), 0.0, 1e30);
   if (variant.has_two_experts()) resolve_experts(defaults, settings);

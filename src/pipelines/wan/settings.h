@@ -80,6 +80,6 @@ struct Settings {
   std::vector<Tensor> pictures;  // of -i and then --end-img, at their own sizes
 };
 
-Settings resolve_settings(const Request& request, const Variant& variant, const NoteSink& note);
+Settings resolve_settings(const Request& request, const Variant& variant, MediaReader& media, const NoteSink& note);
 
 }  // namespace mutoscope::wan

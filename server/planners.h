@@ -1,0 +1,39 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <mutex>
+
+#include "adapters.h"
+
+namespace mutoscope::server {
+
+// Pipelines that only plan, and never load a weight. Each serves one request at a time. An upload can take long to
+// decode, so only some of them take jobs with uploads, and one is always left for the others.
+class Planners {
+ public:
+  struct Planner {
+    explicit Planner(const Config& config);
+
+    Pipeline pipeline;
+    AdapterCache adapters;
+    bool is_taken = false;
+  };
+
+  static constexpr int kMostWithUploads = 2;
+
+  explicit Planners(const Config& config);
+
+  // For any thread. It waits for one to be free, and a stop ends that with Cancelled. It is given back when the result
+  // goes.
+  std::shared_ptr<Planner> take(bool has_uploads, const std::stop_token& stop);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any given_back_;
+  std::list<Planner> planners_;
+  int free_for_uploads_ = kMostWithUploads;
+  int free_for_others_ = 1;
+};
+
+}  // namespace mutoscope::server

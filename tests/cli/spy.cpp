@@ -1,0 +1,30 @@
+// Loaded with LD_PRELOAD, it logs each sync and each rename to the file that SPY_LOG names, with the file's inode.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace {
+
+void log_call(const char* call, int folder, const char* path) {
+  struct stat status{};
+  if (fstatat(folder, path, &status, AT_EMPTY_PATH) != 0) return;
+  const int log = open(getenv("SPY_LOG"), O_WRONLY | O_APPEND | O_CREAT, 0600);
+  dprintf(log, "%s %lu\n", call, status.st_ino);
+  close(log);
+}
+
+}  // namespace
+
+extern "C" int fsync(int file) {
+  log_call("sync", file, "");
+  return static_cast<int>(syscall(SYS_fsync, file));
+}
+
+extern "C" int rename(const char* from, const char* to) noexcept {
+  log_call("rename", AT_FDCWD, from);
+  return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}

@@ -1,0 +1,80 @@
+"""What one client uploads costs the others nothing."""
+
+import os
+import shutil
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+from serving import FOX, PICTURES, TI2V, error_in, until
+
+PICTURE = (PICTURES / "first.png").read_bytes()
+SLOW = PICTURE + b"slow to decode"
+
+
+def blank_png(side):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header, rows = struct.pack(">IIBBBBB", side, side, 1, 0, 0, 0, 0), bytes(side * (1 + side // 8))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
+def upload(server, picture):
+    return server.http.post("/v1/videos", data=FOX, files={"input_reference": picture})
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """Its ffmpeg never finishes with SLOW, and leaves a file in ./decoding each time that it starts on that."""
+    Path("decoding").mkdir()
+    script = f"""#!/bin/sh
+case "$*" in */dev/stdin*)
+  grep -q "slow to decode" /dev/stdin && touch "{tmp_path}/decoding/$$" && exec sleep 100;;
+esac
+exec "{shutil.which("ffmpeg")}" "$@"
+"""
+    Path("ffmpeg").write_text(script)
+    Path("ffmpeg").chmod(0o755)
+    return os.environ | {"MUTOSCOPE_FFMPEG": str(tmp_path / "ffmpeg")}
+
+
+def decoding():
+    return [int(path.name) for path in Path("decoding").iterdir()]
+
+
+def test_slow_uploads_stall_neither_other_jobs_nor_the_stop(serve, environment):
+    server = serve(*TI2V, "--max-decode-seconds", 100, env=environment)
+    with ThreadPoolExecutor() as pool:
+        slow = [pool.submit(upload, server, SLOW)]
+        until(decoding)
+        assert server.content(upload(server, PICTURE).json()["id"])
+        slow += [pool.submit(upload, server, SLOW) for _ in range(3)]
+        until(lambda: len(decoding()) == 2)
+        assert server.make(FOX)
+        assert len(decoding()) == 2
+        assert server.stop() == 130
+    for answer in slow:
+        assert isinstance(answer.exception(), httpx.TransportError) or answer.result().status_code == 503
+    assert not any(Path(f"/proc/{process}").exists() for process in decoding())
+    assert len(list(Path("data/videos").iterdir())) == 2
+
+
+def test_decoding_has_a_deadline(serve, environment):
+    server = serve(*TI2V, "--max-decode-seconds", 1, env=environment)
+    error = error_in(upload(server, SLOW), 400)
+    assert (error["code"], error["param"]) == ("limit_exceeded", "input_reference")
+    assert "--max-decode-seconds" in error["message"]
+    assert not list(Path("data/videos").iterdir())
+
+
+def test_a_small_file_of_a_huge_picture_is_refused_within_the_budget(serve):
+    server = serve(*TI2V, "--max-memory", "300M")
+    assert len(blank_png(8000)) < 10_000
+    error = error_in(upload(server, blank_png(8000)), 400)
+    assert error["message"].startswith("input_reference: is 8000x8000")
+    assert server.content(upload(server, blank_png(2000)).json()["id"])
+    assert server.peak_bytes() < 300e6
