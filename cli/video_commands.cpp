@@ -63,6 +63,7 @@ std::unique_ptr<Downloads> download(Arguments& arguments, Request& request, cons
     check_for_a_prompt(arguments);
     Arguments tried = arguments;
     tried.loras = at_hand;
+    tried.launch.has_outlines = true;
     Pipeline pipeline(tried.options, tried.launch);
     pipeline.bind(bindings_of(tried, pipeline, {.stop = observer.stop}));
     try {

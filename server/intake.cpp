@@ -23,7 +23,8 @@ constexpr int64_t kMostPromptChanges = 64;
 ServedModel served_model(const Config& config) {
   // With the keys in order, equal models have equal texts.
   const nlohmann::json names = public_settings_of(config.options, {.upsampler = config.upsampler});
-  return {text_of(names), ModelFolder(config.options).fingerprint()};
+  const nlohmann::json fingerprints = ModelFolder(config.options).fingerprints();
+  return {text_of(names), digest(text_of(fingerprints))};
 }
 
 void check_limit(const std::string& field, std::string_view what, double amount, int64_t most,

@@ -13,27 +13,34 @@ constexpr size_t kSampleBytes = 4096;
 
 using Matrices = std::vector<std::pair<std::string_view, const StoredTensor*>>;
 
-bool is_blank(const StoredTensor& tensor, bool at_its_end) {
-  const size_t length = std::min<size_t>(tensor.bytes(), kSampleBytes);
-  const std::string bytes = tensor.file.read(tensor.offset + (at_its_end ? tensor.bytes() - length : 0), length);
-  return bytes.find_first_not_of('\0') == std::string::npos;
+bool starts_blank(const StoredTensor& tensor) {
+  return tensor.file.read(tensor.offset, std::min<size_t>(tensor.bytes(), kSampleBytes)).find_first_not_of('\0') ==
+         std::string::npos;
 }
 
-// A model may have matrices of zeros on purpose, and a file of nothing else serves to try a job's size. A download's
-// gap differs from those: it lasts to the end of the file, or starts in the middle of a matrix.
+bool ends_blank(const StoredTensor& tensor) {
+  const size_t length = std::min<size_t>(tensor.bytes(), 64);
+  return tensor.file.read(tensor.offset + tensor.bytes() - length, length).find_first_not_of('\0') == std::string::npos;
+}
+
+// A model may have matrices of zeros on purpose, and a file of little else serves to try a job's size. A download's gap
+// differs from those: it starts in the middle of a matrix, or is all that follows a whole stretch of weights.
 void refuse_gaps(const Matrices& matrices) {
   constexpr int64_t kLeastRun = 2;
-  const auto is_missing = [](const auto& matrix) {
-    return is_blank(*matrix.second, false) && is_blank(*matrix.second, true);
-  };
+  const auto is_missing = [](const auto& matrix) { return starts_blank(*matrix.second) && ends_blank(*matrix.second); };
   auto start = std::ranges::find_if_not(matrices, is_missing);
+  bool is_first_gap = start == matrices.begin();
   while ((start = std::find_if(start, matrices.end(), is_missing)) != matrices.end()) {
     const auto end = std::find_if_not(start, matrices.end(), is_missing);
-    if (end - start >= kLeastRun && (end == matrices.end() || is_blank(*std::prev(start)->second, true))) {
+    const size_t origin = matrices.front().second->offset;
+    const bool follows_a_stretch = 100 * (start->second->offset - origin) >= matrices.back().second->offset - origin;
+    const bool is_the_rest = end == matrices.end() && is_first_gap && follows_a_stretch;
+    if (end - start >= kLeastRun && (is_the_rest || ends_blank(*std::prev(start)->second))) {
       start->second->file.refuse(concat("has only zeros in ", quote(start->first),
                                         " and the weights after it, as an unfinished download does. "
                                         "Let it finish, or download it again"));
     }
+    is_first_gap = false;
     start = end;
   }
 }

@@ -171,12 +171,12 @@ std::vector<std::string> ModelFolder::files() const {
   return paths;
 }
 
-std::string ModelFolder::fingerprint() const {
-  std::string all;
+std::map<std::string, std::string> ModelFolder::fingerprints() const {
+  std::map<std::string, std::string> all;
   for (const char* name : kNetworks) {
-    if (const std::optional<Checkpoint> weights = checkpoint_if_readable(name)) all += name + fingerprint_of(*weights);
+    if (const std::optional<Checkpoint> weights = checkpoint_if_readable(name)) all[name] = fingerprint_of(*weights);
   }
-  return digest(all);
+  return all;
 }
 
 void ModelFolder::check_unchanged() const {

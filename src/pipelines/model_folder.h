@@ -77,8 +77,8 @@ class ModelFolder final : public NetworkSource {
   Tokenizer read_tokenizer() const;
   // The paths of its parts' files.
   std::vector<std::string> files() const;
-  // Of all its parts together.
-  std::string fingerprint() const;
+  // Of each network whose weights are there.
+  std::map<std::string, std::string> fingerprints() const;
   // Throws FileChanged if any weights that it has opened are no longer what they were.
   void check_unchanged() const;
 

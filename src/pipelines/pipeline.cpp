@@ -192,12 +192,7 @@ class Pipeline::Implementation {
 
   Rescue rescue_for(const OutputDescription& output) const { return {output, options_, launch_.stays_beside_output}; }
 
-  // Of the parts that the last plan uses.
-  ModelStamp stamp() const {
-    ModelStamp stamp{model_.family()};
-    for (const std::string& part : planned_parts_) stamp.fingerprints[part] = fingerprint_of(model_.checkpoint(part));
-    return stamp;
-  }
+  ModelStamp stamp() const { return {model_.family(), model_.fingerprints()}; }
 
   // Plans, and makes the checks that need the plan.
   Prepared prepare(const Job& job, Decoding* decoding, const Observer& observer) {
@@ -360,7 +355,9 @@ class Pipeline::Implementation {
 
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
                       const Observer& observer) const {
-    for (const std::string& part : planned_parts_) refuse_if_half_downloaded(model_.checkpoint(part));
+    for (const std::string& part : planned_parts_) {
+      if (!launch_.has_outlines) refuse_if_half_downloaded(model_.checkpoint(part));
+    }
     std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
     check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);

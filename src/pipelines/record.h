@@ -27,7 +27,7 @@ nlohmann::ordered_json list_in(std::string_view name, const nlohmann::ordered_js
 // Which model it was, whatever its files are called.
 struct ModelStamp {
   std::string family;
-  std::map<std::string, std::string> fingerprints;  // of the parts that the job uses
+  std::map<std::string, std::string> fingerprints;  // by part
 };
 
 // In ASCII, and with no folder's name in it.

@@ -94,8 +94,7 @@ def test_given_embeddings_and_noise_need_no_text_encoder_or_vae(ltx):
 
     def latents(tensors, seed):
         write_raw("in.safetensors", tensors | {name: ("F64", values) for name, values in noise.items()})
-        run(*QUICK, "-m", ltx, "--inputs", "in.safetensors", "--no-decode", "-s", seed)
-        return read_tensors("output.safetensors")["latents"]
+        return made(*QUICK, "-m", ltx, "--inputs", "in.safetensors", "--no-decode", "-s", seed)["latents"]
 
     padded = {"prompt_embeds": ("F64", np.concatenate([padding, real], 1))}
     mask = np.arange(1024)[None] >= 1019
@@ -133,10 +132,7 @@ def test_other_levels_for_the_distilled_model_get_a_note_and_the_shift_stops_gro
 
 
 def test_a_prompt_is_stripped_as_python_strips_it():
-    results = []
-    for prompt in ("rain", "\u3000\x1c rain\x1f\n"):
-        run(*QUICK, "-p", prompt, "--no-decode")
-        results.append(read_tensors("output.safetensors")["latents"])
+    results = [made(*QUICK, "-p", prompt, "--no-decode")["latents"] for prompt in ("rain", "\u3000\x1c rain\x1f\n")]
     assert np.array_equal(*results)
 
 
@@ -164,8 +160,7 @@ def test_an_adapter_on_the_connectors_equals_changed_weights(ltx, key, tensor):
     write_tensors(path, weights)
 
     def latents(*flags):
-        run(*RAIN, "--no-decode", *flags)
-        return read_tensors("output.safetensors")["audio_latents"]
+        return made(*RAIN, "--no-decode", *flags)["audio_latents"]
 
     assert relative_error(latents("--lora", "a.safetensors:0.5"), latents("-m", ltx), latents()) < 0.01
 

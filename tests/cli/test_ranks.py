@@ -259,7 +259,7 @@ def test_ranks_with_other_weights_of_the_same_name_and_size_are_refused(model):
     model = model.rename(model.with_name("t2v"))
     path = model / "transformer/diffusion_pytorch_model.safetensors"
     path.write_bytes(path.read_bytes()[:-1000] + b"\x3f" * 1000)
-    assert "fingerprint" in refused_on(1, *TINY_WAN, ":", "-n", 1, PROGRAM, *TINY_WAN, "-m", model)
+    assert "fingerprint" in refused_on(2, *TINY_WAN, ":", "-n", 1, PROGRAM, *TINY_WAN, "-m", model)
 
 
 def test_a_rank_that_fails_in_the_middle_stops_the_others(tmp_path_factory):

@@ -101,7 +101,7 @@ def test_decode_carries_the_record_over():
     run(*decode, "made.safetensors")
     assert report("info", "output.mp4") == report("info", "made.safetensors")
     write_tensors("foreign.safetensors", latents, {"mutoscope.record": "[" * 1000})
-    run(*decode, "foreign.safetensors")
+    run(*decode, "foreign.safetensors", "-o", "output.mp4")
     record = report("info", "output.mp4")
     assert (record["frames"], "seed" in record) == (5, False)
 

@@ -25,7 +25,7 @@ def test_the_stub_is_the_modules():
     ("keywords", "struct", "header", "others"),
     [
         (mutoscope.Options, "Options", "pipeline.h", {"model"}),
-        (mutoscope.Settings, "Request", "request.h", {"prompt", "decode"}),
+        (mutoscope.Settings, "Request", "request.h", {"prompt", "decode", "overwrite"}),
     ],
 )
 def test_every_field_of_the_library_is_a_keyword_that_is_read(keywords, struct, header, others):

@@ -60,7 +60,7 @@ def test_an_iterator_keeps_no_frames_and_leaving_it_stops_the_run():
 def test_a_stopped_run_says_what_it_kept(caplog):
     next(Pipeline("demo-causal").frames(PROMPT, output="long.safetensors", frames=1005))
     assert "The finished chunks are kept" in caplog.text
-    assert 0 < len(read_tensors("long.safetensors")["video"]) < 20
+    assert 0 < len(read_tensors("long.partial.safetensors")["video"]) < 20
 
 
 def test_progress_and_notes_come_on_the_callers_thread(caplog):
