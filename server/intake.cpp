@@ -3,7 +3,6 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "deadline.h"
 #include "pipelines/lora_labels.h"
@@ -23,7 +22,7 @@ constexpr int64_t kMostPromptChanges = 64;
 ServedModel served_model(const Config& config) {
   // With the keys in order, equal models have equal texts.
   const nlohmann::json names = public_settings_of(config.options, {.upsampler = config.upsampler});
-  const nlohmann::json fingerprints = ModelFolder(config.options).fingerprints();
+  const nlohmann::json fingerprints = config.launch.model->fingerprints();
   return {text_of(names), digest(text_of(fingerprints))};
 }
 
@@ -56,8 +55,7 @@ void check_limits(const Request& request, const Limits& limits) {
 // It comes before the plan, which takes whatever size it is given. A side that follows a picture's shape is bounded
 // too.
 void check_uploads(const Request& request, const Config& config, const std::stop_token& stop) {
-  const int64_t share = available_memory() / Planners::kMostWithUploads;
-  MediaReader media(std::min(config.options.max_memory.value_or(share), share), true, stop);
+  MediaReader media(Planners::picture_bytes(config), true, stop);
   bool follows_picture = request.width.has_value() != request.height.has_value();
   for (const std::string& path : {request.init_image, request.prefix_video, request.end_image}) {
     if (path.empty()) continue;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/machine.h"
+
 namespace mutoscope::server {
 namespace {
 
@@ -19,13 +21,18 @@ Options for_planning(Options options) {
 }  // namespace
 
 Planners::Planner::Planner(const Config& config)
-    : pipeline(for_planning(config.options), Launch()), adapters(pipeline, config, kSpareAdapterBytes) {}
+    : pipeline(for_planning(config.options),
+               Launch{.model = config.launch.model, .picture_bytes = picture_bytes(config)}),
+      adapters(pipeline, config, kSpareAdapterBytes) {}
+
+int64_t Planners::picture_bytes(const Config& config) {
+  return std::min(config.options.max_memory.value_or(INT64_MAX), available_memory() / kMostWithUploads);
+}
 
 Planners::Planners(const Config& config) {
   for (int i = 0; i < free_for_uploads_ + free_for_others_; ++i) planners_.emplace_back(config);
 }
 
-// The first that is free is taken, so the others read no tokenizer until requests overlap.
 std::shared_ptr<Planners::Planner> Planners::take(bool has_uploads, const std::stop_token& stop) {
   int& free = has_uploads ? free_for_uploads_ : free_for_others_;
   std::unique_lock lock(mutex_);

@@ -21,6 +21,8 @@ class Planners {
   };
 
   static constexpr int kMostWithUploads = 2;
+  // What reading one job's uploads may take just now.
+  static int64_t picture_bytes(const Config& config);
 
   explicit Planners(const Config& config);
 

@@ -33,6 +33,7 @@ void lead(Config& config, const Observer& observer) {
   Listener listener(config.ip, static_cast<int>(config.port));
   Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
   download(config, observer);
+  config.launch.model = std::make_shared<ModelFolder>(config.options);
   Worker worker(config);
   Intake intake(config, store, store.new_id(), observer.stop,
                 [&worker](const Request& usual) { worker.log_notes(usual); });

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "formats/checkpoint.h"
 #include "formats/compressed.h"
+#include "formats/integrity.h"
 #include "formats/paths.h"
 #include "mutoscope/error.h"
 
@@ -51,6 +52,7 @@ AdapterFile read_adapter(const std::string& path, const AdapterReading& reading)
   File file = File::open(weights_path_of(path));
   if (is_compressed(file)) file.refuse("is compressed, which only a model's weights may be. Unpack it with `zstd -d`");
   Checkpoint contents = open_checkpoint(file);
+  if (!reading.headers_only) refuse_if_half_downloaded(contents, true);
   if (!reading.headers_only && std::ssize(file.contents()) <= reading.most_copied)
     contents = open_checkpoint(file = file.copy(reading.stop));
   AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.files.at(file.name()), .source = file};

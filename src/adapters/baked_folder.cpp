@@ -38,7 +38,7 @@ struct OtherFiles {
     ancestors.emplace_back(folder.path());
     folders.push_back(within);
     for (const std::string& name : folder.list()) {
-      if (model.is_only_an_index && !name.ends_with(".json")) continue;
+      if (Staging::is_its_name(name) || (model.is_only_an_index && !name.ends_with(".json"))) continue;
       const fs::path path = (folder / name).path();
       std::error_code error;
       const auto is_it = [&](const fs::path& other) { return fs::equivalent(path, other, error); };

@@ -14,7 +14,10 @@ namespace {
 
 // A real config has at most one pattern for each layer, which is its name.
 constexpr size_t kMostPatterns = 10'000;
-constexpr size_t kLongestName = 1000;
+constexpr size_t kLongestPattern = 1000;
+// These two keep one match, which can't be stopped, well under a second.
+constexpr size_t kLongestName = 256;
+constexpr const char* kMostSteps = "(*LIMIT_MATCH=100000)";
 constexpr int kMostSeconds = 3;
 
 // Of a pattern that is only a name, perhaps with its dots escaped or a ^ in front. It is empty for any other.
@@ -68,12 +71,12 @@ std::optional<PeftConfig> PeftConfig::read(std::string_view json, const std::str
   };
   const auto ordered = nlohmann::ordered_json::parse(json, is_wanted).at(key);
   for (const auto& pattern : ordered.items()) {
-    if (pattern.key().size() > kLongestName)
-      patterns.refuse(concat("has a pattern of more than ", kLongestName, " bytes"));
+    if (pattern.key().size() > kLongestPattern)
+      patterns.refuse(concat("has a pattern of more than ", kLongestPattern, " bytes"));
     const double own = patterns[pattern.key()].number();
     try {
       result.alpha_patterns_.push_back(
-          {Regex(concat("\\A(?:.*\\.)?(?:", pattern.key(), ")\\z")), ending_of(pattern.key()), own});
+          {Regex(concat(kMostSteps, "\\A(?:.*\\.)?(?:", pattern.key(), ")\\z")), ending_of(pattern.key()), own});
     } catch (const InputError& error) {
       patterns.refuse(concat("is broken: ", error.what()));
     }
@@ -92,9 +95,14 @@ bool PeftConfig::matches(const Pattern& pattern, const std::string& path, const 
                             " seconds to match. Write the layers' names in place of its regular expressions"));
   }
   const Stopwatch stopwatch;
-  const bool found = pattern.regex.is_in(path);
-  matching_seconds_ += stopwatch.seconds();
-  return found;
+  try {
+    const bool found = pattern.regex.is_in(path);
+    matching_seconds_ += stopwatch.seconds();
+    return found;
+  } catch (const InputError& error) {
+    throw InputError(
+        concat(source_, ": in its alpha_pattern, ", error.what(), ". Write the layers' names in its place"));
+  }
 }
 
 std::optional<double> PeftConfig::scale(const std::vector<std::string>& paths, int64_t rank,

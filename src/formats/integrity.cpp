@@ -1,6 +1,7 @@
 #include "formats/integrity.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "core/text.h"
@@ -23,25 +24,44 @@ bool ends_blank(const StoredTensor& tensor) {
   return tensor.file.read(tensor.offset + tensor.bytes() - length, length).find_first_not_of('\0') == std::string::npos;
 }
 
+bool is_missing(const Matrices::value_type& matrix) {
+  return starts_blank(*matrix.second) && ends_blank(*matrix.second);
+}
+
+// In the file's order. An archive has a checksum of its own, and its tensors are left out.
+Matrices matrices_in(const File& file, const Checkpoint& weights) {
+  Matrices matrices;
+  if (is_compressed(file)) return matrices;
+  for (const auto& [name, tensor] : weights.tensors) {
+    if (tensor.shape.size() >= 2 && tensor.bytes() > 0 && tensor.file.is_mapped() && tensor.file.name() == file.name())
+      matrices.emplace_back(name, &tensor);
+  }
+  std::ranges::sort(matrices, {}, [](const auto& matrix) { return matrix.second->offset; });
+  return matrices;
+}
+
+int64_t bytes_in(Matrices::const_iterator start, Matrices::const_iterator end) {
+  return std::accumulate(start, end, int64_t{0},
+                         [](int64_t sum, const auto& matrix) { return sum + matrix.second->bytes(); });
+}
+
 // A model may have matrices of zeros on purpose, and a file of little else serves to try a job's size. A download's gap
-// differs from those: it starts in the middle of a matrix, or is all that follows a whole stretch of weights.
-void refuse_gaps(const Matrices& matrices) {
+// differs from those: it tears a matrix, or takes one end of a file whose other matrices are all there.
+void refuse_gaps(const Matrices& all, bool may_skip_layers) {
   constexpr int64_t kLeastRun = 2;
-  const auto is_missing = [](const auto& matrix) { return starts_blank(*matrix.second) && ends_blank(*matrix.second); };
-  auto start = std::ranges::find_if_not(matrices, is_missing);
-  bool is_first_gap = start == matrices.begin();
-  while ((start = std::find_if(start, matrices.end(), is_missing)) != matrices.end()) {
-    const auto end = std::find_if_not(start, matrices.end(), is_missing);
-    const size_t origin = matrices.front().second->offset;
-    const bool follows_a_stretch = 100 * (start->second->offset - origin) >= matrices.back().second->offset - origin;
-    const bool is_the_rest = end == matrices.end() && is_first_gap && follows_a_stretch;
-    if (end - start >= kLeastRun && (is_the_rest || ends_blank(*std::prev(start)->second))) {
-      start->second->file.refuse(concat("has only zeros in ", quote(start->first),
-                                        " and the weights after it, as an unfinished download does. "
-                                        "Let it finish, or download it again"));
-    }
-    is_first_gap = false;
-    start = end;
+  for (auto end = all.begin(); end != all.end();) {
+    const auto start = std::find_if(end, all.end(), is_missing);
+    end = std::find_if_not(start, all.end(), is_missing);
+    if (end - start < kLeastRun) continue;
+    const bool tears = (start != all.begin() && ends_blank(*std::prev(start)->second)) ||
+                       (end != all.end() && starts_blank(*end->second));
+    const bool takes_an_end = !may_skip_layers && (start == all.begin() || end == all.end()) &&
+                              100 * bytes_in(start, end) < 99 * bytes_in(all.begin(), all.end()) &&
+                              std::ranges::count_if(all, is_missing) == end - start;
+    if (!tears && !takes_an_end) continue;
+    start->second->file.refuse(concat("has only zeros in ", quote(start->first),
+                                      " and the weights after it, as an unfinished download does. "
+                                      "Let it finish, or download it again"));
   }
 }
 
@@ -67,19 +87,15 @@ void prepare_files(const Checkpoint& weights, const std::stop_token& stop) {
   for (const StoredTensor& tensor : std::views::values(weights.tensors)) tensor.file.prepare(stop);
 }
 
-void refuse_if_half_downloaded(const Checkpoint& weights) {
-  for (const File& file : weights.sources) {
-    // An archive has a checksum of its own, and its tensors lie in another file.
-    if (is_compressed(file)) continue;
-    Matrices matrices;
-    for (const auto& [name, tensor] : weights.tensors) {
-      if (tensor.shape.size() >= 2 && tensor.bytes() > 0 && tensor.file.is_mapped() &&
-          tensor.file.name() == file.name())
-        matrices.emplace_back(name, &tensor);
-    }
-    std::ranges::sort(matrices, {}, [](const auto& matrix) { return matrix.second->offset; });
-    refuse_gaps(matrices);
-  }
+void refuse_if_half_downloaded(const Checkpoint& weights, bool may_skip_layers) {
+  for (const File& file : weights.sources) refuse_gaps(matrices_in(file, weights), may_skip_layers);
+}
+
+bool is_blank(const Checkpoint& weights) {
+  return std::ranges::any_of(weights.sources, [&weights](const File& file) {
+    const Matrices matrices = matrices_in(file, weights);
+    return !matrices.empty() && std::ranges::all_of(matrices, is_missing);
+  });
 }
 
 }  // namespace mutoscope

@@ -12,6 +12,9 @@ void check_unchanged(const Checkpoint& weights);
 // Unpacks those of its files that are compressed.
 void prepare_files(const Checkpoint& weights, const std::stop_token& stop);
 // Many downloaders give a file its full size first, so what they have not yet fetched reads as zeros.
-void refuse_if_half_downloaded(const Checkpoint& weights);
+// An adapter `may_skip_layers`: any of its matrices may be zeros on purpose.
+void refuse_if_half_downloaded(const Checkpoint& weights, bool may_skip_layers = false);
+// Whether all of the matrices in one of its files are zeros.
+bool is_blank(const Checkpoint& weights);
 
 }  // namespace mutoscope

@@ -25,6 +25,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kStagedName = "output";
 constexpr std::string_view kLockName = "lock";
+constexpr std::string_view kStagingStart = ".mutoscope-partial-";
 
 // Follows links, so that writing through one replaces its target and not the link.
 fs::path resolved(const std::string& path) {
@@ -42,7 +43,7 @@ fs::path resolved(const std::string& path) {
 std::string staging_prefix() {
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), HOST_NAME_MAX);
-  return concat(".mutoscope-partial-", digest(host.data()).substr(0, 8), "-");
+  return concat(kStagingStart, digest(host.data()).substr(0, 8), "-");
 }
 
 bool is_taken(const std::string& path) {
@@ -122,6 +123,8 @@ void Staging::remove_abandoned(const std::string& destination) {
   }
 }
 
+bool Staging::is_its_name(std::string_view name) { return name.starts_with(kStagingStart); }
+
 Staging::Staging(const std::string& destination)
     : folder_(resolved(destination).parent_path() / (staging_prefix() + "XXXXXX")) {
   if (mkdtemp(folder_.data()) == nullptr) fail_to_write(destination);
@@ -138,28 +141,25 @@ Staging::~Staging() {
   fs::remove_all(folder_, ignored);
 }
 
-Descriptor Staging::open_staged(const Move& move) const {
-  Descriptor file(open((fs::path(folder_) / move.name).c_str(), O_RDONLY | O_CLOEXEC));
+void Staging::seal(const Move& move, const std::string& original) const {
+  const Descriptor file(open((fs::path(folder_) / move.name).c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) fail_to_write(move.destination);
-  return file;
+  inherit_permissions(file, original);
+  sync(file, move.destination);
 }
 
 // All that can take long or fail for want of room comes before the first name changes.
 void Staging::publish(const std::vector<Move>& moves) const {
-  for (const Move& move : moves) {
-    const Descriptor file = open_staged(move);
-    inherit_permissions(file, move.destination);
-    sync(file, move.destination);
-  }
+  for (const Move& move : moves) seal(move, move.destination);
   for (const auto& [name, destination] : moves) {
     if (rename((fs::path(folder_) / name).c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
   }
   sync_folder(fs::path(folder_).parent_path());
 }
 
-bool Staging::publish_if_free(const std::vector<Move>& moves) const {
+bool Staging::publish_if_free(const std::vector<Move>& moves, const std::string& original) const {
   if (std::ranges::any_of(moves, is_taken, &Move::destination)) return false;
-  for (const Move& move : moves) sync(open_staged(move), move.destination);
+  for (const Move& move : moves) seal(move, original);
   for (const Move& move : moves) {
     if (rename_unless_taken(fs::path(folder_) / move.name, move.destination)) continue;
     // Of two runs that race, the one that gets the first place gets all.
@@ -172,7 +172,7 @@ bool Staging::publish_if_free(const std::vector<Move>& moves) const {
 
 std::string Staging::publish(const std::string& name, const FreeNames& names) const {
   int64_t number = 1;
-  while (!publish_if_free({{name, names.at(number)}})) ++number;
+  while (!publish_if_free({{name, names.at(number)}}, names.original)) ++number;
   return names.at(number);
 }
 

@@ -15,6 +15,9 @@ namespace mutoscope {
 struct FreeNames {
   std::string path;
   std::string mark;
+  // If this file exists, it hands on its permissions as if it were replaced. What is saved of a private video is so
+  // too.
+  std::string original;
 
   // It counts from 1.
   std::string at(int64_t number) const;
@@ -35,6 +38,8 @@ class Staging {
   // Clears away the folders that this machine's dead processes have left beside `destination`.
   static void remove_abandoned(const std::string& destination);
 
+  static bool is_its_name(std::string_view name);
+
   explicit Staging(const std::string& destination);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
@@ -43,13 +48,14 @@ class Staging {
   const std::string& folder() const { return folder_; }
   // A file that is replaced hands on its owner and its permissions.
   void publish(const std::vector<Move>& moves) const;
-  // It moves nothing, and returns false, if any of the places is taken.
-  bool publish_if_free(const std::vector<Move>& moves) const;
+  // It moves nothing, and returns false, if any of the places is taken. `original` is as in FreeNames.
+  bool publish_if_free(const std::vector<Move>& moves, const std::string& original) const;
   // Returns the name that the file has taken.
   std::string publish(const std::string& name, const FreeNames& names) const;
 
  private:
-  Descriptor open_staged(const Move& move) const;
+  // Gives a file its permissions, and waits until it is on the disk.
+  void seal(const Move& move, const std::string& original) const;
 
   std::string folder_;
   Descriptor lock_;  // a folder whose lock is free is abandoned

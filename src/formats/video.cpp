@@ -165,7 +165,7 @@ void VideoWriter::publish() {
 std::string VideoWriter::publish(const FreeNames& names) {
   finish();
   int64_t number = 1;
-  while (!staging_.publish_if_free(moves_to(names.at(number)))) ++number;
+  while (!staging_.publish_if_free(moves_to(names.at(number)), destination_of(names.original, 0))) ++number;
   return names.at(number);
 }
 

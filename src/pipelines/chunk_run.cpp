@@ -115,7 +115,8 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
       throw Cancelled(with_rescue(*interruption, false));
     const Stopwatch stopwatch;
     if (writer.finished() > 0)
-      result.path = writer.publish(interruption ? FreeNames{target_of(output.path), ".partial"} : output.names);
+      result.path =
+          writer.publish(interruption ? FreeNames{target_of(output.path), ".partial", output.path} : output.names);
     result.seconds += stopwatch.seconds();
   } catch (const Cancelled&) {
     throw;

@@ -51,10 +51,10 @@ Tensor given_tensor(const StoredTensor& stored, const std::string& name, const S
 
 TokenIds PromptReader::read(const std::string& text, const std::string& what, int64_t most_tokens, bool only_to_plan,
                             const NoteSink& note) {
-  if (only_to_plan && !tokenizer_ && !model_.has_tokenizer()) return TokenIds(most_tokens);
+  if (only_to_plan && !model_.has_tokenizer()) return TokenIds(most_tokens);
   if (text.size() > kLongestPrompt) throw InputError(concat(what, " is over a megabyte long. Shorten it"));
   if (!unicode::is_valid(text)) throw InputError(concat(what, " is not valid UTF-8. Convert it to that encoding"));
-  if (!tokenizer_) tokenizer_ = model_.read_tokenizer();
+  tokenizer_ = &model_.tokenizer();
   const std::string cleaned = clean_(text);
   if (cleaned.empty() && text.find_first_not_of(" \t\r\n") != std::string::npos)
     note(concat("nothing is left of ", what, " once it is cleaned as the model's captions were"));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "formats/safetensors.h"
 #include "pipelines/recipe.h"
@@ -19,7 +18,6 @@ Tensor checked_tensor(const StoredTensor& stored, const std::string& name, const
 // The same for one with a batch axis of 1 in front, which the view lacks.
 Tensor given_tensor(const StoredTensor& stored, const std::string& name, const Shape& shape);
 
-// It keeps the tokenizer, which is slow to read.
 class PromptReader {
  public:
   using Cleaner = std::string (*)(std::string_view);
@@ -34,7 +32,7 @@ class PromptReader {
  private:
   const ModelFolder& model_;
   Cleaner clean_;
-  std::optional<Tokenizer> tokenizer_;
+  const Tokenizer* tokenizer_ = nullptr;  // until a prompt needs it
 };
 
 void check_vocabulary(const TokenIds& ids, int64_t vocabulary, const ModelFolder& model);

@@ -23,7 +23,7 @@ FreeNames tensor_names_beside(const std::string& output, std::string mark) {
   fs::path path = target_of(output);
   std::string stem = path.stem();
   std::erase(stem, '%');
-  return {path.replace_filename(stem + ".safetensors"), std::move(mark)};
+  return {path.replace_filename(stem + ".safetensors"), std::move(mark), output};
 }
 
 std::vector<std::string> Journal::left_beside(const std::string& output) {
@@ -59,8 +59,17 @@ void Journal::add(const Tensor& chunk) {
   frames_ += chunk.size(1);
 }
 
-void Journal::add_if_there_is_room(const Tensor& latents) try { add(latents); } catch (const RunError&) {
-  file_ = Descriptor();
+void Journal::add_if_there_is_room(const Tensor& latents) {
+  const VideoFormat& video = output_.video;
+  const int64_t needed = 2 * latents.bytes() + video.frames * video.height * video.width * 3 * size_of(DType::f32);
+  std::error_code error;
+  const fs::space_info space = fs::space(fs::absolute(target_of(output_.path), error).parent_path(), error);
+  if (space.capacity > 0 && std::cmp_less(space.available, needed)) return;
+  try {
+    add(latents);
+  } catch (const RunError&) {
+    file_ = Descriptor();
+  }
 }
 
 // The file has its whole size from the start, as safetensors requires. What is not yet written takes no room.

@@ -19,7 +19,7 @@ class Journal {
 
   // The next frames, [channels, frames, height, width]. The output's audio latents go with the first.
   void add(const Tensor& chunk);
-  // For latents that are in memory too. The video is smaller than they are, and may fit where they don't.
+  // For latents that are in memory too. They never take room that the output may need.
   void add_if_there_is_room(const Tensor& latents);
   int64_t frames() const { return frames_; }
   // Writes the first of them as one tensor.

@@ -15,6 +15,10 @@ struct Launch {
   // The program ends after one job, or after only planning it.
   enum class Use : uint8_t { many_jobs, one_job, one_plan };
   Use use = Use::many_jobs;
+  // The model, if other pipelines have it open too.
+  std::shared_ptr<const ModelFolder> model;
+  // The memory that reading a job's pictures may take, in place of the budget.
+  std::optional<int64_t> picture_bytes;
   // The model's files are only outlines of those that are still to be downloaded, with zeros for their weights.
   bool has_outlines = false;
   // Nothing of a job may be saved outside its output's folder, even if it is lost for that.

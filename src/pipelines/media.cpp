@@ -7,13 +7,15 @@ namespace {
 
 // A picture has two copies in f32 and two in 8 bits. A clip's decoder holds some twenty frames.
 constexpr int64_t kBytesPerPixel = 32;
+// A frame of up to this many pixels is always measured, which takes little.
+constexpr int64_t kPhotograph = int64_t{4096} * 4096;
 
 }  // namespace
 
 std::pair<int64_t, int64_t> MediaReader::size_of(const std::string& path) {
   if (sizes_.contains(path)) return sizes_.at(path);
   try {
-    return sizes_[path] = picture_size(path, limits());
+    return sizes_[path] = picture_size(path, {stop_, std::max(limits().pixels, kPhotograph)});
   } catch (const TooManyPixels& huge) {
     return sizes_[path] = {huge.width, huge.height};
   }
@@ -49,10 +51,10 @@ bool MediaReader::admit(const std::string& path) {
   return too_large_.empty();
 }
 
-// ffmpeg counts the padding of its rows too. A photograph is always measured, which takes little.
+// They hold for a clip's later frames too, which may be larger than its first. ffmpeg counts the padding of its rows.
 DecodingLimits MediaReader::limits() const {
-  constexpr int64_t kPhotograph = int64_t{4096} * 4096;
-  return {stop_, std::clamp(room_ / kBytesPerPixel * 5 / 4, kPhotograph, kMostPixels)};
+  constexpr int64_t kPadding = 1 << 20;
+  return {stop_, std::clamp(room_ / kBytesPerPixel + kPadding, kPadding, kMostPixels)};
 }
 
 }  // namespace mutoscope

@@ -115,6 +115,7 @@ Checkpoint ModelFolder::checkpoint(std::string_view name) const {
   const Part found = needed_part(name);
   if (found.checkpoint) return *found.checkpoint;
   const std::string& path = found.folder.path();
+  const std::scoped_lock lock(mutex_);
   if (!held_checkpoints_.contains(path))
     held_checkpoints_.emplace(path, parts::without_markers(open_checkpoint(found.folder)));
   return held_checkpoints_.at(path);
@@ -127,11 +128,13 @@ std::optional<Checkpoint> ModelFolder::checkpoint_if_readable(std::string_view n
 }
 
 bool ModelFolder::has_file(const Folder& folder, std::string_view name) const {
+  const std::scoped_lock lock(mutex_);
   return held_files_.contains((folder / name).path()) || folder.has(name);
 }
 
 const File& ModelFolder::held_file(const Folder& folder, std::string_view name) const {
   const std::string path = (folder / name).path();
+  const std::scoped_lock lock(mutex_);
   if (!held_files_.contains(path)) {
     // Whatever is too large to be a config will be refused, and is not worth a copy.
     constexpr size_t kMostCopied = size_t{16} << 20;
@@ -146,7 +149,16 @@ Json ModelFolder::scheduler() const {
   return scheduler_ ? *scheduler_ : Json::parse(held_file(part("scheduler"), "scheduler_config.json"));
 }
 
-bool ModelFolder::has_tokenizer() const { return tokenizer_ || Tokenizer::is_in(part("tokenizer")); }
+bool ModelFolder::has_tokenizer() const {
+  const std::scoped_lock lock(mutex_);
+  return held_tokenizer_ || tokenizer_ || Tokenizer::is_in(part("tokenizer"));
+}
+
+const Tokenizer& ModelFolder::tokenizer() const {
+  const std::scoped_lock lock(mutex_);
+  if (!held_tokenizer_) held_tokenizer_ = std::make_shared<const Tokenizer>(read_tokenizer());
+  return *held_tokenizer_;
+}
 
 Tokenizer ModelFolder::read_tokenizer() const {
   if (tokenizer_) return std::visit([](const auto& source) { return Tokenizer(source); }, *tokenizer_);
@@ -180,6 +192,7 @@ std::map<std::string, std::string> ModelFolder::fingerprints() const {
 }
 
 void ModelFolder::check_unchanged() const {
+  const std::scoped_lock lock(mutex_);
   for (const auto& [path, weights] : held_checkpoints_) mutoscope::check_unchanged(weights);
   for (const auto& [name, own] : parts_) {
     if (own.checkpoint) mutoscope::check_unchanged(*own.checkpoint);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <variant>
@@ -74,7 +76,8 @@ class ModelFolder final : public NetworkSource {
   // Says so if LTX's dev or distilled scheduler was chosen by a guess, and is empty otherwise.
   const std::string& scheduler_guess() const { return scheduler_guess_; }
   bool has_tokenizer() const;
-  Tokenizer read_tokenizer() const;
+  // It is slow to read, and is then kept.
+  const Tokenizer& tokenizer() const;
   // The paths of its parts' files.
   std::vector<std::string> files() const;
   // Of each network whose weights are there.
@@ -86,6 +89,7 @@ class ModelFolder final : public NetworkSource {
   void require_fit(bool holds, std::string_view parts, const std::string& how) const;
 
  private:
+  Tokenizer read_tokenizer() const;
   Part part_named(std::string_view name) const;
   Part needed_part(std::string_view name) const;
   std::optional<parts::Statement> own_config(std::string_view name) const;
@@ -113,6 +117,8 @@ class ModelFolder final : public NetworkSource {
   bool has_given_scheduler_ = false;
   bool foreign_config_ = false;
   bool mixed_ = false;
+  mutable std::recursive_mutex mutex_;  // for what is held, since a server's pipelines share one model
+  mutable std::shared_ptr<const Tokenizer> held_tokenizer_;
   // Both go by path.
   mutable std::map<std::string, File> held_files_;
   mutable std::map<std::string, Checkpoint> held_checkpoints_;

@@ -14,6 +14,7 @@
 #include "pipelines/identity.h"
 #include "pipelines/launch.h"
 #include "pipelines/media.h"
+#include "pipelines/parts/component.h"
 #include "pipelines/preview.h"
 #include "pipelines/record.h"
 
@@ -67,7 +68,7 @@ class Running {
 class Pipeline::Implementation {
  public:
   Implementation(const Options& options, const Launch& launch)
-      : options_(options), launch_(launch), model_(options), seat_(with_default_type(options, model_), launch) {}
+      : options_(options), launch_(launch), seat_(with_default_type(options, model_), launch) {}
 
   Report plan(const Request& request, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
@@ -204,6 +205,8 @@ class Pipeline::Implementation {
       return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
     });
     media_.check_room();
+    if (const std::string& upsampler = job.settings().upsampler; !upsampler.empty())
+      check_downloaded(parts::Contents::read(upsampler).whole, observer);
     check_feasible(report.plan, output, job.files(), observer);
     wait_for_all(ranks_.everyone());
     return {std::move(report), std::move(output)};
@@ -269,7 +272,7 @@ class Pipeline::Implementation {
     const int64_t host_bytes = ops_.backend().place() == Place::host
                                    ? options_.max_memory.value_or(seat_.free_bytes() + networks_.loaded_bytes())
                                    : available_memory();
-    media_ = {host_bytes - kProgramBytes, only_to_plan, observer.stop};
+    media_ = {launch_.picture_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
     request.upsampler = downloaded(request.upsampler, "upsampler", observer);
     const std::vector<LabelledLora> loras = labels_.of(bindings_.current());
     identity_ = identify_job(model_, loras, request, notes_to(observer));
@@ -353,11 +356,19 @@ class Pipeline::Implementation {
     seat_.check_memory(plan, remedies, replan);
   }
 
+  // A model of zeros is how a job's size is tried, so that is no mistake.
+  void check_downloaded(const Checkpoint& weights, const Observer& observer) const {
+    if (launch_.has_outlines) return;
+    refuse_if_half_downloaded(weights);
+    if (is_blank(weights))
+      notes_to(observer)(
+          weights.name +
+          " has a file of only zeros. If that is a download that has just begun, the video will be spoiled");
+  }
+
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
                       const Observer& observer) const {
-    for (const std::string& part : planned_parts_) {
-      if (!launch_.has_outlines) refuse_if_half_downloaded(model_.checkpoint(part));
-    }
+    for (const std::string& part : planned_parts_) check_downloaded(model_.checkpoint(part), observer);
     std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
     check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);
@@ -459,7 +470,9 @@ class Pipeline::Implementation {
 
   Options options_;
   Launch launch_;
-  ModelFolder model_;
+  std::shared_ptr<const ModelFolder> own_model_ =
+      launch_.model ? launch_.model : std::make_shared<ModelFolder>(options_);
+  const ModelFolder& model_ = *own_model_;
   std::unique_ptr<Recipe> recipe_ = recipe_for(model_);
   Seat seat_;
   Ops& ops_ = seat_.ops();

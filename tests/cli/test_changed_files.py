@@ -28,6 +28,7 @@ from support import (
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 # It samples for a second or two, nearly all of it with the high-noise expert.
 SLOW = ["generate", *FOX, "-W", 192, "-H", 192, "--sampling-method", "euler", "--type", "f32", "-t", 1]
+SLOW_BY_BOUNDARY = [*SLOW, "--steps", 400, "--moe-boundary", 0.1]
 SLOW += ["--high-noise-steps", 400]
 
 
@@ -45,6 +46,14 @@ def overwrite_and_keep_the_time(path):
     before = path.stat()
     overwrite(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def blank(path, start, end):
+    """Turns that share of a file's data into zeros."""
+    raw, size = bytearray(path.read_bytes()), len(read_header(path)[1])
+    first, last = (len(raw) - size + int(share * size) for share in (start, end))
+    raw[first:last] = bytes(last - first)
+    path.write_bytes(raw)
 
 
 def truncate(path):
@@ -102,6 +111,13 @@ def test_a_second_expert_that_changes_costs_no_step(experts, undisturbed):
     assert relative_error(finished["video"], undisturbed) < 1e-5
 
 
+def test_a_run_that_changes_experts_at_a_boundary_goes_on_too(experts):
+    path = experts / "transformer_2" / WEIGHTS
+    message = in_the_middle_of([*SLOW_BY_BOUNDARY, "-m", experts, "-o", "clip.mp4"], lambda: truncate(path))
+    job = [*SLOW_BY_BOUNDARY, "-m", WAN / "two_experts"]
+    assert relative_error(made(*job, *flags_to_go_on(message))["video"], made(*job)["video"]) < 1e-5
+
+
 def test_an_upsampler_that_changes_costs_one_step(tmp_path_factory):
     source = LTX.parent / "ltx2_options/upsampler"
     upsampler = shutil.copytree(source, tmp_path_factory.mktemp("model") / "upsampler")
@@ -129,15 +145,35 @@ def test_a_large_lora_that_changes_is_named(mode, harm, tmp_path_factory):
 
 
 @pytest.mark.parametrize("part", ["vae", "transformer", "text_encoder"])
-@pytest.mark.parametrize("gap", [(0.5, 1), (0.31, 0.72)], ids=["end", "middle"])
+@pytest.mark.parametrize("gap", [(0.5, 1), (0.31, 0.72), (0, 0.8)], ids=["end", "middle", "start"])
 def test_weights_that_are_half_downloaded_are_refused(part, gap, tmp_path_factory):
     model = shutil.copytree(ROOT / "models/demo", tmp_path_factory.mktemp("model") / "demo")
     (path,) = (model / part).glob("*.safetensors")
-    raw = bytearray(path.read_bytes())
-    start, end = (int(share * len(raw)) for share in gap)
-    raw[start:end] = bytes(end - start)
-    path.write_bytes(raw)
+    blank(path, *gap)
     assert f"{path}: has only zeros" in refused(*CIRCLE, "-m", model)
+
+
+def test_a_half_downloaded_lora_or_upsampler_is_refused():
+    lora = Path(shutil.copy(ROOT / "models/loras/grow.safetensors", "."))
+    blank(lora, 0.31, 1)
+    assert "grow.safetensors: has only zeros" in refused(*CIRCLE, "--lora", lora)
+    upsampler = Path(shutil.copytree(LTX.parent / "ltx2_options/upsampler", "upsampler"))
+    blank(upsampler / WEIGHTS, 0.5, 1)
+    job = ["generate", "-m", LTX / "distilled", "-p", "rain", "-W", 64, "-H", 64, "--video-frames", 9]
+    assert "has only zeros" in refused(*job, "--upsampler", upsampler)
+
+
+def test_a_file_of_nothing_but_zeros_gets_a_note(model):
+    blank(model / "vae" / WEIGHTS, 0, 1)
+    assert "has a file of only zeros" in run("generate", "-m", model, *FOX).stderr
+
+
+def test_a_lora_may_have_layers_of_zeros():
+    tensors = read_tensors(ROOT / "models/loras/grow.safetensors")
+    write_tensors(
+        "lora", {name: values * (index < len(tensors) // 2) for index, (name, values) in enumerate(tensors.items())}
+    )
+    assert not np.array_equal(made(*CIRCLE, "--lora", "lora")["video"], made(*CIRCLE)["video"])
 
 
 def test_layers_of_zeros_are_no_download(model):
@@ -173,7 +209,7 @@ def test_decode_takes_another_vae_only_if_it_is_named(model):
     Path("made.safetensors").rename("clip.safetensors")
     path = model / "vae" / WEIGHTS
     tensors, rng = read_tensors(path), np.random.default_rng(0)
-    # It is tuned a little, and stored in another type.
+    # It is tuned a little.
     write_tensors(
         path, {name: values + rng.normal(0, values.std() / 20 + 1e-9, values.shape) for name, values in tensors.items()}
     )

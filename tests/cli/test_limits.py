@@ -21,8 +21,8 @@ def write_peft(patterns, layers):
 
 
 def write_slow_peft():
-    """Each match takes just less than PCRE2 allows."""
-    write_peft({f"(a|a)+(b|c{index})": 2 for index in range(500)}, [f"{'a' * 18}x{index}" for index in range(500)])
+    """Each match takes a little less than one may."""
+    write_peft({f"(a|a)+(b|c{index})": 2 for index in range(500)}, [f"{'a' * 13}x{index}" for index in range(500)])
 
 
 def assert_stops_at_once(command, after=0.6):
@@ -42,10 +42,14 @@ def test_slow_patterns_are_refused():
 
 @pytest.mark.parametrize(
     ("patterns", "words"),
-    [({f"layer{index}": 2 for index in range(10_001)}, "10000 patterns"), ({"a" * 1001: 2}, "1000 bytes")],
+    [
+        ({f"layer{index}": 2 for index in range(10_001)}, "10000 patterns"),
+        ({"a" * 1001: 2}, "1000 bytes"),
+        ({r"(?:.?){24}(?=\X*+$)\X*+[!?]": 2}, "match limit"),
+    ],
 )
-def test_too_many_or_too_long_patterns_are_refused(patterns, words):
-    write_peft(patterns, ["layer0"])
+def test_patterns_past_a_limit_are_refused(patterns, words):
+    write_peft(patterns, ["a" * 230])
     assert words in refused("lora", "inspect", "peft")
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import forms
 import numpy as np
 import pytest
-from outputs import fake_ffmpeg, files, finished_frames, interrupt, probe, running, wait_until
+from outputs import fake_ffmpeg, files, probe, running, wait_until
 from support import CIRCLE, FOX, LTX, MAGI, PROGRAM, ROOT, WAN, made, read_tensors, report, run, write_tensors
 
 CAUSAL = [*CIRCLE, "-m", "demo-causal"]
@@ -24,6 +24,12 @@ LORA = ROOT / "tests/cases/wan_lora/first.safetensors"
 
 def contents_of(folder):
     return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def wait_for_a_chunk(process):
+    """ffmpeg makes its file when it has had one, and in its trial, which comes before the summary."""
+    process.stderr.readline()
+    wait_until(lambda: any(Path.cwd().glob(".*/video")) or any(Path.cwd().glob(".*/0")))
 
 
 def slow_ffmpeg(folder):
@@ -68,7 +74,10 @@ def test_runs_that_race_for_a_name_each_get_one(tmp_path_factory):
 def test_a_stopped_run_replaces_nothing(name, earlier, kept):
     for path in earlier:
         Path(path).write_text("earlier")
-    interrupt([*ENDLESS, "-o", name], lambda _: finished_frames() >= 6)
+    with running([*ENDLESS, "-o", name]) as process:
+        wait_for_a_chunk(process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
     assert [Path(path).read_bytes() for path in earlier] == [b"earlier"] * 2
     assert int(probe(kept)["nb_read_frames"]) >= 1
 
@@ -78,7 +87,7 @@ def saving(tmp_path_factory):
     """A run that was stopped, and saves its chunks until the folder gets a file called go."""
     folder = tmp_path_factory.mktemp("bin")
     with running([*ENDLESS, "-o", "clip.mp4"], env=slow_ffmpeg(folder)) as process:
-        wait_until(lambda: finished_frames() >= 6)
+        wait_for_a_chunk(process)
         process.send_signal(signal.SIGHUP)
         wait_until(lambda: list(folder.glob("waiting-*")))
         yield process, folder
@@ -107,13 +116,13 @@ def test_a_later_ctrl_c_ends_the_saving_and_leaves_the_latents(saving):
     time.sleep(3.1)
     process.send_signal(signal.SIGINT)
     assert process.wait(10) == 130
-    assert len(made("decode", "-m", "demo-causal", "clip.unfinished.safetensors")["video"]) >= 21
+    assert len(made("decode", "-m", "demo-causal", "clip.unfinished.safetensors")["video"]) >= 9
 
 
 def test_after_kill_9_the_next_run_points_at_the_finished_chunks():
     name = "it's $(a) `b`"
     with running([*ENDLESS, "-o", f"{name}.mp4"]) as process:
-        wait_until(lambda: finished_frames() >= 6)
+        wait_for_a_chunk(process)
         process.send_signal(signal.SIGSTOP)
         assert "did not finish" not in run(*CIRCLE, "-o", "other.mp4").stderr
         assert list(Path.cwd().glob(".mutoscope-partial-*"))
@@ -124,7 +133,7 @@ def test_after_kill_9_the_next_run_points_at_the_finished_chunks():
     command = re.search(r"did not finish.* with: mutoscope (.*) -o VIDEO", note)[1]
     subprocess.run(f"{shlex.quote(str(PROGRAM))} {command} -o kept.safetensors", shell=True, check=True)
     kept = read_tensors("kept.safetensors")["video"]
-    assert len(kept) >= 21
+    assert len(kept) >= 9
     assert np.array_equal(kept, made(*CAUSAL, "--video-frames", len(kept))["video"])
     assert report("info", "kept.safetensors")["prompt"] == CIRCLE[-1]
     assert "decode -m MODEL" in run("generate", "-m", WAN / "t2v", *FOX).stderr
@@ -190,6 +199,27 @@ def test_a_replaced_file_keeps_its_permissions(name, mode):
     assert (stat.S_IMODE(after.st_mode), after.st_uid, after.st_gid) == (mode, before.st_uid, before.st_gid)
 
 
+@pytest.mark.parametrize(
+    ("number", "left"), [(signal.SIGINT, "clip.partial.mp4"), (signal.SIGKILL, "clip.unfinished.safetensors")]
+)
+def test_what_is_left_of_a_private_video_is_private(number, left):
+    Path("clip.mp4").touch(0o600)
+    with running([*ENDLESS, "-o", "clip.mp4"]) as process:
+        wait_for_a_chunk(process)
+        process.send_signal(number)
+        process.communicate(timeout=60)
+    assert stat.S_IMODE(Path(left).stat().st_mode) == 0o600
+
+
+def test_the_latents_never_take_the_videos_room():
+    Path("disk").mkdir()
+    script = 'mount -t tmpfs -o size=48k tmpfs disk && exec "$@"'
+    on_a_small_disk = ["unshare", "-Urm", "sh", "-c", script, "sh"]
+    if subprocess.run(["env", *on_a_small_disk, "true"], capture_output=True).returncode != 0:
+        pytest.skip("no small disk can be mounted here")
+    run(*on_a_small_disk, PROGRAM, *CIRCLE, "--video-frames", 65, "--steps", 1, "-o", "disk/a.mp4", program="env")
+
+
 def diffusers_folder(folder):
     shutil.copytree(WAN / "t2v", folder)
     return "transformer/diffusion_pytorch_model.safetensors"
@@ -225,6 +255,7 @@ def test_every_file_of_a_folder_comes_along_when_it_is_baked(make_folder):
     (folder / "loop").symlink_to(".")
     (folder / "broken").symlink_to("nowhere")
     (folder / ".git").mkdir()
+    (folder / ".mutoscope-partial-of-another-run").mkdir()
     shutil.copy(folder / weights, folder / weights.replace(".safetensors", ".fp16.safetensors"))
     tensors = read_tensors(folder / weights)
     layer = next(name for name, values in tensors.items() if name.endswith("2.weight") and values.ndim == 2)
@@ -250,3 +281,10 @@ def test_with_closed_streams_nothing_is_printed_into_the_output(command, closed)
     run(*command, "-o", "open.safetensors")
     subprocess.run([PROGRAM, *command, "-o", "closed.safetensors"], preexec_fn=close, timeout=120)
     assert Path("closed.safetensors").read_bytes() == Path("open.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("number", [0, 1, 2])
+def test_no_file_takes_the_place_of_a_closed_stream(number):
+    with running([*ENDLESS, "-o", "clip.mp4"], preexec_fn=lambda: os.close(number)) as process:
+        wait_until(lambda: any(Path.cwd().glob(".*/video")))
+        assert Path(f"/proc/{process.pid}/fd/{number}").readlink() == Path("/dev/null")

@@ -62,7 +62,7 @@ class Rounds:
     @contextlib.contextmanager
     def strike(self, disaster, process):
         """The disk stays full for the length of the block."""
-        room = self.random.choice([0, 5_000, 50_000])
+        room = self.random.choice([0, 0, 5_000, 50_000])
         if disaster == "kill":
             process.kill()
         elif disaster == "signals":
@@ -70,8 +70,10 @@ class Rounds:
                 process.send_signal(self.random.choice([signal.SIGINT, signal.SIGTERM, signal.SIGHUP]))
                 time.sleep(self.random.uniform(0, 0.02))
         elif Path.cwd().is_mount():
+            process.send_signal(signal.SIGSTOP)  # filling takes longer than some commands do
             with Path("filler").open("wb") as filler, contextlib.suppress(OSError):
                 os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(".").free - room)
+            process.send_signal(signal.SIGCONT)
         elif process.poll() is None:
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
         yield
@@ -180,8 +182,9 @@ def main(count, seed, folder):
     os.environ["TMPDIR"] = str(folder / "tmp")
     os.chdir(folder / "work")
     rounds = Rounds(seed)
-    for number in range(count):
-        rounds.play(number)
+    with contextlib.redirect_stdout(sys.stderr):  # for the servers' logs
+        for number in range(count):
+            rounds.play(number)
     print(f"{count} rounds, with", "a disk that is really filled" if Path.cwd().is_mount() else "a limit on file sizes")
     for (name, disaster, outcome), times in sorted(rounds.tally.items()):
         print(f"{name:9} {disaster:10} {outcome:14} {times}")

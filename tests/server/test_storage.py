@@ -116,6 +116,13 @@ def test_a_served_model_may_be_moved(serve, own_model):
     assert server.make(FOX) == generated(*TINY, *FOX_FLAGS)
 
 
+def test_with_closed_streams_the_log_ends_up_in_no_file(serve):
+    server = serve(*TINY, preexec_fn=lambda: [os.close(number) for number in (0, 2)])
+    assert server.make(FOX)
+    server.stop()
+    assert files_with(" completed in ") == []
+
+
 def test_nothing_of_a_job_leaves_the_data_folder(serve, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside")
     # With the job's folder gone, no more can be written there than on a full disk.

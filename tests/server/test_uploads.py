@@ -3,6 +3,7 @@
 import os
 import shutil
 import struct
+import subprocess
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 from serving import FOX, PICTURES, TI2V, error_in, until
+from support import MAGI, WAN
 
 PICTURE = (PICTURES / "first.png").read_bytes()
 SLOW = PICTURE + b"slow to decode"
@@ -61,6 +63,34 @@ def test_slow_uploads_stall_neither_other_jobs_nor_the_stop(serve, environment):
         assert isinstance(answer.exception(), httpx.TransportError) or answer.result().status_code == 503
     assert not any(Path(f"/proc/{process}").exists() for process in decoding())
     assert len(list(Path("data/videos").iterdir())) == 2
+
+
+def test_uploads_that_overlap_are_planned_on_the_files_that_the_server_holds(serve, environment):
+    shutil.copytree(WAN, "wan")
+    server = serve(*[str(word).replace(str(WAN), "wan") for word in TI2V], env=environment)
+    Path("wan").rename("elsewhere")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(upload, server, SLOW)
+        until(decoding)
+        assert server.content(upload(server, PICTURE).json()["id"])
+        server.stop()
+
+
+def clip_of(*arguments):
+    command = ["ffmpeg", "-v", "error", "-f", "lavfi", *arguments, "-c:v", "libx264", "-preset", "ultrafast"]
+    return subprocess.check_output([*command, "-f", "mpegts", "-"])
+
+
+def test_a_clip_whose_later_frames_are_huge_is_refused(serve):
+    server = serve("-m", MAGI / "distill", *TI2V[2:], "--max-memory", "150M")
+    small = clip_of("-i", "color=s=64x64:d=0.5")
+    huge = clip_of("-i", "color=s=3200x3200", "-frames:v", "2", "-output_ts_offset", "0.5")
+
+    def post(clip):
+        return server.http.post("/v1/videos", data=FOX | {"steps": 4}, files={"prefix_video": clip})
+
+    assert "prefix_video: has too many pixels" in error_in(post(small + huge), 400)["message"]
+    assert server.content(post(small).json()["id"])
 
 
 def test_decoding_has_a_deadline(serve, environment):

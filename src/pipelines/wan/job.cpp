@@ -147,7 +147,8 @@ class WanJob final : public Job {
   Midway midway(int64_t done, const Tensor& latents) const {
     const std::vector<float>& sigmas = settings_.schedule.sigmas;
     Midway midway{done, {convert(latents, DType::f32)}, {sigmas.begin() + done, sigmas.end()}};
-    if (variant_.has_two_experts()) midway.high_noise_steps = std::max<int64_t>(settings_.high_noise_steps - done, 0);
+    // Otherwise the boundary divides the remaining levels as it did.
+    if (settings().high_noise_steps) midway.high_noise_steps = std::max<int64_t>(settings_.high_noise_steps - done, 0);
     return midway;
   }
 
