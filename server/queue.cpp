@@ -108,7 +108,7 @@ bool Queue::remove(const std::string& id) {
   if (store_.count("id = ?", {id}) == 0) return false;
   // The files go first, since on a full disk even deleting a row needs room.
   if (!is_running(id)) store_.remove_files(id);
-  store_.erase(id);
+  store_.erase({id});
   if (is_running(id)) {
     running_->is_deleted = true;
     running_->cancel.request_stop();
@@ -173,10 +173,12 @@ void Queue::expire(int64_t lifetime, const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     persist(lock, stop, [&] {
       // A few at a time, so that clients get their turn.
+      std::vector<std::string> ids;
       for (const Video& video : store_.select("completed_at < ? LIMIT 100", {unix_time() - lifetime})) {
         store_.remove_files(video.id);
-        store_.erase(video.id);
+        ids.push_back(video.id);
       }
+      store_.erase(ids);
     });
     added_.wait_for(lock, stop, 1s, kNever);
   }

@@ -13,6 +13,7 @@
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "log.h"
 
 namespace mutoscope::server {
 namespace {
@@ -41,6 +42,9 @@ constexpr std::array kAddedColumns{"summary", "size", "fingerprint"};
 constexpr std::string_view kJobColumns =
     "id, model, created_at, settings, loras, uploads, frames, summary, size, fingerprint";
 constexpr std::string_view kStateColumns = "status, completed_at, starts, notes, error_code, error_message";
+
+// Every request waits for a rebuild, so a larger database gets one only at the start.
+constexpr int64_t kMostRebuiltAtOnce = 16'000'000;
 
 constexpr std::string_view kIdPrefix = "video_";
 constexpr int kTimeDigits = 14;
@@ -152,6 +156,7 @@ void Store::open_schema() {
   database.run("PRAGMA secure_delete = ON");
   database.run("PRAGMA temp_store = MEMORY");  // its files would lie outside the folder
   if (version < kSchemaVersion) migrate(database, is_new);
+  if (!is_new) rebuild();
   clear_log();
   make_folder(folder_of(""));
   sync_path(folder_);
@@ -198,10 +203,18 @@ void Store::update(const Video& video) {
   clear_log();
 }
 
-void Store::erase(const std::string& id) {
-  database_->run("DELETE FROM videos WHERE id = ?", {id});
+void Store::erase(const std::vector<std::string>& ids) {
+  if (ids.empty()) return;
   log_has_deleted_rows_ = true;
+  for (const std::string& id : ids) database_->run("DELETE FROM videos WHERE id = ?", {id});
+  if (database_->number("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size") <= kMostRebuiltAtOnce)
+    rebuild();
   clear_log();
+}
+
+// SQLite overwrites a deleted row, but not the stray copies that it may have left when it moved that row between pages.
+void Store::rebuild() try { database_->run("VACUUM"); } catch (const RunError& error) {
+  log_line("note: the database could not be rebuilt, which the next start tries again: ", error.what());
 }
 
 // The write-ahead log still has the pages that held a deleted prompt. If it can't be emptied now, for a full disk or

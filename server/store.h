@@ -18,7 +18,7 @@ class Store {
   void insert(const Video& video);
   // Of a row, all but the job itself may change.
   void update(const Video& video);
-  void erase(const std::string& id);
+  void erase(const std::vector<std::string>& ids);
   // `clauses` follow WHERE.
   std::vector<Video> select(const std::string& clauses, const Database::Row& values = {});
   int64_t count(const std::string& condition, const Database::Row& values = {});
@@ -34,6 +34,7 @@ class Store {
  private:
   void open_schema();
   void remove_orphans();
+  void rebuild();
   void clear_log();
 
   std::string folder_;

@@ -149,6 +149,8 @@ def test_a_deleted_prompt_is_in_no_file(serve):
         assert files_with(names[name])
         server.delete(name)
         assert files_with(names[name]) == []
+    with contextlib.closing(sqlite3.connect("data/jobs.sqlite")) as database:
+        assert database.execute("PRAGMA freelist_count").fetchone() == (0,)  # it was rebuilt
     server.delete(running)
     until(lambda: not Path("data/videos", running).exists())
     assert files_with("secret") == []
