@@ -20,3 +20,7 @@ target_compile_options(mutoscope-tests PRIVATE -O0)
 gtest_discover_tests(mutoscope-tests DISCOVERY_MODE PRE_TEST
                      PROPERTIES ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache"
                                 ENVIRONMENT_MODIFICATION "CUDA_VISIBLE_DEVICES=set:-1")
+
+# tests/cli preloads it into the program, to see the order of its syncs and renames.
+add_library(mutoscope-spy MODULE cli/spy.cpp)
+set_target_properties(mutoscope-spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")

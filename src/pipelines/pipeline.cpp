@@ -221,7 +221,8 @@ class Pipeline::Implementation {
     if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
     if (!output.path.empty() && !job.settings().no_record)
       output.record = record_of(options_, report, bindings_.current(), stamp());
-    rescue_for(output).note_unfinished_runs(notes_to(observer));
+    const Rescue rescue = rescue_for(output);
+    rescue.note_unfinished_runs(notes_to(observer));
 
     const Stopwatch text_time;
     if (!keeps_weights_) networks_.release();
@@ -240,28 +241,18 @@ class Pipeline::Implementation {
     if (chunked) {
       if (!keeps_weights_) networks_.release();
       const ChunkResult result =
-          run_chunks(job, decoding.get(), networks_, hooks, output, observer, rescue_for(output), seat_.world());
+          run_chunks(job, decoding.get(), networks_, hooks, output, observer, rescue, seat_.world());
       report.seconds.decode = result.seconds;
       if (ranks_.leads()) report.settings.output = result.path;
     } else {
       if (observer.on_preview && decoding)
         hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, observer);
-      output.latents = denoise_or_rescue(job, hooks, output, inputs);
+      output.latents = rescue.guard_sampling(job, networks_, hooks, inputs);
     }
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
-    if (!chunked && ranks_.leads()) write_or_rescue(decoding.get(), output, observer, report);
+    if (!chunked && ranks_.leads())
+      rescue.guard_output([&] { write_output(decoding.get(), output, observer, report); });
     return finish(std::move(report), observer);
-  }
-
-  Latents denoise_or_rescue(const Job& job, Hooks hooks, const OutputDescription& output, const File& inputs) {
-    std::optional<Midway> reached;
-    if (!output.path.empty()) hooks.reach = [&reached](Midway midway) { reached = std::move(midway); };
-    try {
-      return job.denoise(networks_, hooks);
-    } catch (const FileChanged& failure) {
-      if (!reached) throw;
-      throw RunError(concat(failure.what(), ". ", rescue_for(output).save_sample(*reached, inputs)));
-    }
   }
 
   std::unique_ptr<Job> read_job(Request request, bool only_to_plan, const Observer& observer) {
@@ -409,23 +400,10 @@ class Pipeline::Implementation {
     report.seconds.load += stopwatch.seconds();
   }
 
-  void write_or_rescue(const Decoding* decoding, const OutputDescription& output, const Observer& observer,
-                       Report& report) {
-    // Decoding takes the most memory, so it is where the system is likeliest to kill a run.
-    Journal journal(output);
-    if (decoding != nullptr) journal.add_if_there_is_room(output.latents.video);
-    const auto with_rescue = [&](const std::exception& failure) {
-      return output.path.empty() ? failure.what()
-                                 : concat(failure.what(), ". ", rescue_for(output).save_latents(journal));
-    };
-    try {
-      if (decoding != nullptr) return write_video(*decoding, output, observer, report);
-      report.settings.output = OutputWriter(output, {}, observer.stop).publish();
-    } catch (const Cancelled& failure) {
-      throw Cancelled(with_rescue(failure));
-    } catch (const std::exception& failure) {
-      throw RunError(with_rescue(failure));
-    }
+  void write_output(const Decoding* decoding, const OutputDescription& output, const Observer& observer,
+                    Report& report) {
+    if (decoding != nullptr) return write_video(*decoding, output, observer, report);
+    report.settings.output = OutputWriter(output, {}, observer.stop).publish();
   }
 
   void write_video(const Decoding& decoding, const OutputDescription& output, const Observer& observer,

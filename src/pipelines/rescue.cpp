@@ -25,6 +25,33 @@ std::string try_to_save(const FreeNames& names, const std::function<void(OutputF
 
 }  // namespace
 
+Latents Rescue::guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs) const {
+  std::optional<Midway> reached;
+  if (!output_.path.empty()) hooks.reach = [&reached](Midway midway) { reached = std::move(midway); };
+  try {
+    return job.denoise(networks, hooks);
+  } catch (const FileChanged& failure) {
+    if (!reached) throw;
+    throw RunError(concat(failure.what(), ". ", save_sample(*reached, inputs)));
+  }
+}
+
+void Rescue::guard_output(const std::function<void()>& write) const {
+  // Decoding takes the most memory, so it is where the system is likeliest to kill a run.
+  Journal journal(output_);
+  if (output_.video.frames > 0) journal.add_if_there_is_room(output_.latents.video);
+  const auto with_rescue = [&](const std::exception& failure) {
+    return output_.path.empty() ? failure.what() : concat(failure.what(), ". ", save_latents(journal));
+  };
+  try {
+    write();
+  } catch (const Cancelled& failure) {
+    throw Cancelled(with_rescue(failure));
+  } catch (const std::exception& failure) {
+    throw RunError(with_rescue(failure));
+  }
+}
+
 std::string Rescue::save_latents(Journal& journal) const {
   const auto& [video, audio, chunking] = output_.latents;
   const bool is_chunked = output_.latents.is_chunked();

@@ -6,7 +6,7 @@
 
 namespace mutoscope {
 
-// Saves what a run has made when it can't finish. Each call returns what to tell the user.
+// Saves what a run has made when it can't finish.
 class Rescue {
  public:
   // The first two must outlive it. What has no room beside the output goes to the temporary or the cache folder, for
@@ -14,12 +14,16 @@ class Rescue {
   Rescue(const OutputDescription& output, const Options& options, bool stays_beside_output)
       : output_(output), options_(options), stays_beside_output_(stays_beside_output) {}
 
-  // The output's own latents, or the journal's in a chunk-by-chunk run.
+  // These two run the halves of a whole clip's work. What they save is told in the error that they pass on. `inputs` is
+  // the file of --inputs, if there is one.
+  Latents guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs) const;
+  void guard_output(const std::function<void()>& write) const;
+
+  // These two return what to tell the user. The first saves the output's own latents, or the journal's in a
+  // chunk-by-chunk run.
   std::string save_latents(Journal& journal) const;
-  // The journal as it is, which takes no time and no room.
+  // It leaves the journal as it is, which takes no time and no room.
   std::string keep(Journal& journal) const;
-  // As a file for --inputs, along with what the job's own `inputs` hold, which may be nothing.
-  std::string save_sample(const Midway& midway, const File& inputs) const;
 
   // Points at what earlier runs have left beside the output, but for the file that is being decoded.
   void note_unfinished_runs(const NoteSink& note, const std::string& decoded = "") const;
@@ -27,6 +31,8 @@ class Rescue {
  private:
   using Writer = std::function<void(OutputFile&)>;
 
+  // It makes a file for --inputs, with what the job's own held.
+  std::string save_sample(const Midway& midway, const File& inputs) const;
   // Both return the file's path, which is empty if it could not be written.
   std::string save_beside(const Writer& write) const;
   std::string save_elsewhere(const Writer& write) const;

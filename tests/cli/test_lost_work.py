@@ -15,10 +15,11 @@ import forms
 import numpy as np
 import pytest
 from outputs import fake_ffmpeg, files, probe, running, wait_until
-from support import CIRCLE, FOX, LTX, MAGI, PROGRAM, ROOT, WAN, made, read_tensors, report, run, write_tensors
+from support import BUILD, CIRCLE, FOX, LTX, MAGI, PROGRAM, ROOT, WAN, made, read_tensors, report, run, write_tensors
 
 CAUSAL = [*CIRCLE, "-m", "demo-causal"]
 ENDLESS = [*CAUSAL, "--video-frames", "60009"]
+SPY = BUILD / "tests/libmutoscope-spy.so"
 LORA = ROOT / "tests/cases/wan_lora/first.safetensors"
 
 
@@ -150,15 +151,6 @@ def test_a_whole_clip_that_is_killed_while_it_decodes_leaves_its_latents(job, tm
     assert all(np.array_equal(kept[name], whole[name]) for name in whole)
 
 
-@pytest.fixture(scope="module")
-def spy(tmp_path_factory):
-    """A library that logs each sync and rename to SPY_LOG, with the file's inode."""
-    compiler = shutil.which("g++") or pytest.skip("there is no g++")
-    library = tmp_path_factory.mktemp("spy") / "spy.so"
-    subprocess.run([compiler, "-shared", "-fPIC", "-o", library, Path(__file__).with_name("spy.cpp")], check=True)
-    return str(library)
-
-
 @pytest.mark.parametrize(
     "command",
     [
@@ -171,9 +163,9 @@ def spy(tmp_path_factory):
     ],
     ids=["mp4", "gif", "png", "chunks", "merge", "bake"],
 )
-def test_an_output_is_on_the_disk_before_its_name_is(command, spy):
+def test_an_output_is_on_the_disk_before_its_name_is(command):
     Path("out").mkdir()
-    run(*command, env=os.environ | {"LD_PRELOAD": spy, "SPY_LOG": str(Path("calls").resolve())})
+    run(*command, env=os.environ | {"LD_PRELOAD": str(SPY), "SPY_LOG": str(Path("calls").resolve())})
     calls = Path("calls").read_text().splitlines()
 
     def last(call, path):

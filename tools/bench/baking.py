@@ -1,4 +1,4 @@
-"""Times `lora bake` against cp, and watches its private memory."""
+"""Times `lora bake` against cp and sync, and watches its private memory."""
 
 import json
 import re
@@ -52,14 +52,13 @@ def watch(command: list[str], output: Path) -> tuple[float, int]:
 def race_cp(program: str, folder: Path, rounds: int) -> None:
     folder.mkdir(exist_ok=True)
     bake = [program, "lora", "bake", "-m", str(folder / "base"), "--lora", str(folder / "adapter"), "-o"]
-    copy = ["cp", "--reflink=never", str(folder / "base")]
+    # A bake waits for the disk, so its peer does too.
+    copy = ["sh", "-c", 'cp --reflink=never "$0" "$1" && sync "$1"', str(folder / "base")]
     try:
         write_inputs(folder, TENSORS_IN_2_GIB, sparse=False)
         runs = [(watch(copy, folder / "out")[0], *watch(bake, folder / "out")) for _ in range(rounds)]
         copies, bakes, privates = zip(*runs, strict=True)
-        line = (
-            f"bake, rank 32 into 2 GiB: {median(b / c for c, b, _ in runs):.2f}x the time of cp; {median(bakes):.2f} s"
-        )
+        line = f"bake, rank 32 into 2 GiB: {median(b / c for c, b, _ in runs):.2f}x the time of cp and sync; {median(bakes):.2f} s"
         print(f"{line} against {median(copies):.2f} s; {max(privates) / 2**20:.0f} MiB private", flush=True)
         if shutil.disk_usage(folder).free < 25 * 2**30:
             print("bake into 20 GiB: skipped for want of disk")
