@@ -27,7 +27,7 @@ class PromptReader {
   // `what` is how messages call the text. Without a tokenizer, a prompt that is only planned for is the longest.
   TokenIds read(const std::string& text, const std::string& what, int64_t most_tokens, bool only_to_plan,
                 const NoteSink& note);
-  int64_t held_bytes() const { return tokenizer_ ? tokenizer_->held_bytes() : 0; }
+  int64_t held_bytes() const { return tokenizer_ != nullptr ? tokenizer_->held_bytes() : 0; }
 
  private:
   const ModelFolder& model_;

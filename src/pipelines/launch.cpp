@@ -44,8 +44,8 @@ void check_same(Group& everyone, const std::string& own, std::string_view remedy
 
 }  // namespace
 
-Seat::Seat(const Options& options, const Launch& launch, std::optional<DType> usual_type)
-    : launch_(launch),
+Seat::Seat(const Options& options, Launch launch, std::optional<DType> usual_type)
+    : launch_(std::move(launch)),
       has_budget_(options.max_memory.has_value()),
       ops_(open_device(options, usual_type)),
       neighbours_(ops_.backend().place() == Place::host ? world().count_on_this_machine(0) : 1),

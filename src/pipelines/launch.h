@@ -29,7 +29,7 @@ struct Launch {
 class Seat {
  public:
   // `usual_type` is create_ops'.
-  Seat(const Options& options, const Launch& launch, std::optional<DType> usual_type = {});
+  Seat(const Options& options, Launch launch, std::optional<DType> usual_type = {});
 
   Ops& ops() { return ops_; }
   const Ops& ops() const { return ops_; }

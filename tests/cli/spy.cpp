@@ -19,6 +19,7 @@ void log_call(const char* call, int folder, const char* path) {
 
 }  // namespace
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" int fsync(int file) {
   log_call("sync", file, "");
   return static_cast<int>(syscall(SYS_fsync, file));
@@ -28,3 +29,4 @@ extern "C" int rename(const char* from, const char* to) noexcept {
   log_call("rename", AT_FDCWD, from);
   return renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

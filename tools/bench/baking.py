@@ -58,7 +58,8 @@ def race_cp(program: str, folder: Path, rounds: int) -> None:
         write_inputs(folder, TENSORS_IN_2_GIB, sparse=False)
         runs = [(watch(copy, folder / "out")[0], *watch(bake, folder / "out")) for _ in range(rounds)]
         copies, bakes, privates = zip(*runs, strict=True)
-        line = f"bake, rank 32 into 2 GiB: {median(b / c for c, b, _ in runs):.2f}x the time of cp and sync; {median(bakes):.2f} s"
+        ratio = median(b / c for c, b, _ in runs)
+        line = f"bake, rank 32 into 2 GiB: {ratio:.2f}x the time of cp and sync; {median(bakes):.2f} s"
         print(f"{line} against {median(copies):.2f} s; {max(privates) / 2**20:.0f} MiB private", flush=True)
         if shutil.disk_usage(folder).free < 25 * 2**30:
             print("bake into 20 GiB: skipped for want of disk")
