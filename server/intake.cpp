@@ -52,8 +52,7 @@ void check_limits(const Request& request, const Limits& limits) {
   check_limit("prompt_changes", "changes of prompt", length(request.prompt_changes), kMostPromptChanges);
 }
 
-// It comes before the plan, which takes whatever size it is given. A side that follows a picture's shape is bounded
-// too.
+// Refuses an upload that is too large to read, and a size that would pass the limit once it follows the upload's shape.
 void check_uploads(const Request& request, const Config& config, const std::stop_token& stop) {
   MediaReader media(Planners::picture_bytes(config), true, stop);
   bool follows_picture = request.width.has_value() != request.height.has_value();

@@ -57,7 +57,7 @@ constexpr int kTimeDigits = 14;
 
 void sync_path(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file || fsync(file.get()) != 0) fail_to_write(path);
+  if (!file || !file.sync()) fail_to_write(path);
 }
 
 void make_folder(const std::string& path) {
@@ -240,12 +240,8 @@ void Store::write_file(const std::string& id, const std::string& name, std::stri
   const std::string path = concat(folder_of(id), "/", name);
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) fail_to_write(path);
-  if (!file.write_at(0, contents)) fail_to_write(path);
-  sync_file(id, name);
-}
-
-void Store::sync_file(const std::string& id, const std::string& name) const {
-  for (const std::string& path : {concat(folder_of(id), "/", name), folder_of(id), folder_of("")}) sync_path(path);
+  if (!file.write_at(0, contents) || !file.sync()) fail_to_write(path);
+  for (const std::string& folder : {folder_of(id), folder_of("")}) sync_path(folder);
 }
 
 void Store::keep_only(const std::string& id, const std::vector<std::string>& names) const {

@@ -25,8 +25,6 @@ class Store {
 
   std::string folder_of(const std::string& id) const { return folder_ + "/videos/" + id; }
   void write_file(const std::string& id, const std::string& name, std::string_view contents) const;
-  // For a file that something else has written.
-  void sync_file(const std::string& id, const std::string& name) const;
   // Makes the folder, or leaves only these in it.
   void keep_only(const std::string& id, const std::vector<std::string>& names) const;
   void remove_files(const std::string& id) const;

@@ -100,7 +100,6 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
       {"settings", video.settings}, {"loras", video.loras}, {"uploads", video.uploads}, {"folder", folder}};
   Report report = run_together(text_of(job), observer);
   store.write_file(video.id, kThumbnailFile, thumbnail);
-  store.sync_file(video.id, kVideoFile);
   return report;
 }
 

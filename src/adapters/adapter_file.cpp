@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "adapters/layer_reader.h"
+#include "core/stop.h"
 #include "core/text.h"
 #include "formats/checkpoint.h"
 #include "formats/compressed.h"
@@ -57,14 +58,11 @@ AdapterFile read_adapter(const std::string& path, const AdapterReading& reading)
     contents = open_checkpoint(file = file.copy(reading.stop));
   AdapterFile adapter{.name = path, .files = {file.name()}, .metadata = contents.files.at(file.name()), .source = file};
   const StatedScale scale(adapter, reading.stop);
-  const auto check_for_stop = [&reading] {
-    if (reading.stop.stop_requested()) throw Cancelled("interrupted");
-  };
 
   std::vector<Key> keys;
   std::vector<Tensor> tensors;
   for (const auto& [name, stored] : contents.tensors) {
-    check_for_stop();
+    throw_if_stopped(reading.stop);
     const bool bundled = name.starts_with("bundle_emb.");
     const std::optional<Key> key = bundled ? std::nullopt : parse_key(name);
     if (!key) {
@@ -96,12 +94,12 @@ AdapterFile read_adapter(const std::string& path, const AdapterReading& reading)
   });
   // Faults of structure are reported before those of value.
   for (const auto& [name, layer] : layers) {
-    check_for_stop();
+    throw_if_stopped(reading.stop);
     layer.read(adapter.changes);
     file.finish_reading();
   }
   for (const auto& [name, layer] : layers) {
-    check_for_stop();
+    throw_if_stopped(reading.stop);
     if (!reading.headers_only) layer.check_values();
     file.finish_reading();
   }

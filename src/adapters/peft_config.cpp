@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/machine.h"
+#include "core/stop.h"
 #include "core/text.h"
 #include "formats/json.h"
 #include "mutoscope/error.h"
@@ -86,7 +87,7 @@ std::optional<PeftConfig> PeftConfig::read(std::string_view json, const std::str
 
 bool PeftConfig::matches(const Pattern& pattern, const std::string& path, const std::stop_token& stop) const {
   if (!may_end_with(path, pattern.ending)) return false;
-  if (stop.stop_requested()) throw Cancelled("interrupted");
+  throw_if_stopped(stop);
   if (path.size() > kLongestName)
     throw InputError(
         concat(source_, ": its alpha_pattern can't be matched to a name of more than ", kLongestName, " bytes"));

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/eight_bit.h"
+#include "core/stop.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -88,9 +89,7 @@ void Ops::watch(const std::stop_token& stop) {
   backend_->watch(stop);
 }
 
-void Ops::check_for_stop() const {
-  if (stop_.stop_requested()) throw Cancelled("interrupted");
-}
+void Ops::check_for_stop() const { throw_if_stopped(stop_); }
 
 std::map<std::string, Ops::Tally> Ops::take_tallies() {
   backend_->finish();

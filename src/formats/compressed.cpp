@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "core/machine.h"
+#include "core/stop.h"
 #include "core/text.h"
 #include "formats/folder.h"
 #include "formats/staging.h"
@@ -91,7 +92,7 @@ Descriptor lock(const fs::path& folder, const File& archive, const std::stop_tok
       archive.refuse(concat("can't be unpacked into ", folder.native(), ": ",
                             error ? error.message() : system_message(errno), kElsewhere));
     }
-    if (stop.stop_requested()) throw Cancelled("interrupted");
+    throw_if_stopped(stop);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   return descriptor;
@@ -108,7 +109,7 @@ void unpack(const File& archive, size_t size, const fs::path& destination, const
   OutputFile output(destination);
   Decompressor decompressor(archive);
   for (size_t done = 0; done < size; done += kStep) {
-    if (stop.stop_requested()) throw Cancelled("interrupted");
+    throw_if_stopped(stop);
     const std::string bytes = decompressor.read(std::min(kStep, size - done));
     if (bytes.size() < std::min(kStep, size - done)) {
       archive.refuse(concat("is truncated: it holds ", done + bytes.size(), " of ", size, " bytes. Download it again"));

@@ -36,4 +36,7 @@ bool Descriptor::write_at(size_t offset, std::string_view bytes) const {
   return true;
 }
 
+// Some file systems can't sync at all, which is no reason to lose an output.
+bool Descriptor::sync() const { return fsync(number_) == 0 || errno == EINVAL || errno == ENOTSUP; }
+
 }  // namespace mutoscope

@@ -25,6 +25,8 @@ class Descriptor {
   // Both move all of the bytes, or return false and set errno.
   bool read_at(size_t offset, std::span<std::byte> bytes) const;
   bool write_at(size_t offset, std::string_view bytes) const;
+  // Waits until the file is on the disk, or returns false and sets errno. A full disk may show only now.
+  bool sync() const;
 
  private:
   int number_;

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <system_error>
 
+#include "core/stop.h"
 #include "core/tensor.h"
 #include "core/text.h"
 #include "formats/mapping.h"
@@ -68,7 +69,7 @@ File File::copy(const std::stop_token& stop) const {
   constexpr size_t kStep = size_t{16} << 20;
   return filled(name_, contents().size(), [&](std::byte* bytes) {
     for (size_t at = 0; at < contents().size(); at += kStep) {
-      if (stop.stop_requested()) throw Cancelled("interrupted");
+      throw_if_stopped(stop);
       std::ranges::copy(contents().substr(at, kStep), reinterpret_cast<char*>(bytes) + at);
       finish_reading(at, kStep);
     }

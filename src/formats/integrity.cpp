@@ -11,6 +11,7 @@ namespace mutoscope {
 namespace {
 
 constexpr size_t kSampleBytes = 4096;
+constexpr int64_t kLeastRun = 2;  // of missing matrices that make a gap
 
 using Matrices = std::vector<std::pair<std::string_view, const StoredTensor*>>;
 
@@ -45,10 +46,17 @@ int64_t bytes_in(Matrices::const_iterator start, Matrices::const_iterator end) {
                          [](int64_t sum, const auto& matrix) { return sum + matrix.second->bytes(); });
 }
 
+bool is_filled(const Matrices& matrices) { return !matrices.empty() && std::ranges::none_of(matrices, is_missing); }
+
+[[noreturn]] void refuse_from(const Matrices::value_type& first) {
+  first.second->file.refuse(concat("has only zeros in ", quote(first.first),
+                                   " and the weights after it, as an unfinished download does. "
+                                   "Let it finish, or download it again"));
+}
+
 // A model may have matrices of zeros on purpose, and a file of little else serves to try a job's size. A download's gap
 // differs from those: it tears a matrix, or takes one end of a file whose other matrices are all there.
 void refuse_gaps(const Matrices& all, bool may_skip_layers) {
-  constexpr int64_t kLeastRun = 2;
   for (auto end = all.begin(); end != all.end();) {
     const auto start = std::find_if(end, all.end(), is_missing);
     end = std::find_if_not(start, all.end(), is_missing);
@@ -58,10 +66,7 @@ void refuse_gaps(const Matrices& all, bool may_skip_layers) {
     const bool takes_an_end = !may_skip_layers && (start == all.begin() || end == all.end()) &&
                               100 * bytes_in(start, end) < 99 * bytes_in(all.begin(), all.end()) &&
                               std::ranges::count_if(all, is_missing) == end - start;
-    if (!tears && !takes_an_end) continue;
-    start->second->file.refuse(concat("has only zeros in ", quote(start->first),
-                                      " and the weights after it, as an unfinished download does. "
-                                      "Let it finish, or download it again"));
+    if (tears || takes_an_end) refuse_from(*start);
   }
 }
 
@@ -88,11 +93,18 @@ void prepare_files(const Checkpoint& weights, const std::stop_token& stop) {
 }
 
 void refuse_if_half_downloaded(const Checkpoint& weights, bool may_skip_layers) {
-  for (const File& file : weights.sources) refuse_gaps(matrices_in(file, weights), may_skip_layers);
+  for (const File& file : weights.sources) {
+    const Matrices matrices = matrices_in(file, weights);
+    refuse_gaps(matrices, may_skip_layers);
+    // A shard of zeros beside real ones is a gap too.
+    if (std::ssize(matrices) >= kLeastRun && std::ranges::all_of(matrices, is_missing) &&
+        std::ranges::any_of(weights.sources, [&](const File& other) { return is_filled(matrices_in(other, weights)); }))
+      refuse_from(matrices.front());
+  }
 }
 
 bool is_blank(const Checkpoint& weights) {
-  return std::ranges::any_of(weights.sources, [&weights](const File& file) {
+  return std::ranges::all_of(weights.sources, [&weights](const File& file) {
     const Matrices matrices = matrices_in(file, weights);
     return !matrices.empty() && std::ranges::all_of(matrices, is_missing);
   });

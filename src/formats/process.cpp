@@ -15,6 +15,7 @@
 #include <filesystem>
 
 #include "core/machine.h"
+#include "core/stop.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -123,9 +124,7 @@ void Process::finish() {
   if (WEXITSTATUS(status) != 0) throw RunError(concat(name_, " failed with status ", WEXITSTATUS(status), complaint()));
 }
 
-void Process::check_for_stop() const {
-  if (stop_.stop_requested()) throw Cancelled("interrupted");
-}
+void Process::check_for_stop() const { throw_if_stopped(stop_); }
 
 // The first line has the cause; later ones have its consequences.
 std::string Process::complaint() const {

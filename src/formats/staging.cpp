@@ -51,14 +51,9 @@ bool is_taken(const std::string& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
-// Some file systems can't sync at all. Others report a full disk only now.
-void sync(const Descriptor& file, const std::string& destination) {
-  if (fsync(file.get()) != 0 && errno != EINVAL && errno != ENOTSUP) fail_to_write(destination);
-}
-
 // The output has its name by now, so a failure here is no reason to call it lost.
 void sync_folder(const fs::path& path) {
-  if (const Descriptor folder(open(path.c_str(), O_RDONLY | O_CLOEXEC)); folder) fsync(folder.get());
+  if (const Descriptor folder(open(path.c_str(), O_RDONLY | O_CLOEXEC)); folder) folder.sync();
 }
 
 // As far as this user and this file system can.
@@ -145,7 +140,7 @@ void Staging::seal(const Move& move, const std::string& original) const {
   const Descriptor file(open((fs::path(folder_) / move.name).c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) fail_to_write(move.destination);
   inherit_permissions(file, original);
-  sync(file, move.destination);
+  if (!file.sync()) fail_to_write(move.destination);
 }
 
 // All that can take long or fail for want of room comes before the first name changes.
@@ -277,12 +272,12 @@ void OutputFile::set_permissions(unsigned bits) {
 void OutputFile::rewind() { position_ = 0; }
 
 void OutputFile::publish() {
-  sync(descriptor_, destination_);  // only the descriptor that wrote is sure to hear of a failure
+  if (!descriptor_.sync()) fail_to_write(destination_);  // only the descriptor that wrote is sure to hear of a failure
   staging_.publish({{kStagedName, destination_}});
 }
 
 std::string OutputFile::publish(const FreeNames& names) {
-  sync(descriptor_, destination_);
+  if (!descriptor_.sync()) fail_to_write(destination_);
   return staging_.publish(kStagedName, names);
 }
 

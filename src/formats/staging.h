@@ -15,8 +15,7 @@ namespace mutoscope {
 struct FreeNames {
   std::string path;
   std::string mark;
-  // If this file exists, it hands on its permissions as if it were replaced. What is saved of a private video is so
-  // too.
+  // The new file gets this one's permissions, if it exists. So what is saved of a private video stays private.
   std::string original;
 
   // It counts from 1.

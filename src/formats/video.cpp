@@ -5,6 +5,7 @@
 #include <fstream>
 #include <iomanip>
 
+#include "core/stop.h"
 #include "core/text.h"
 #include "formats/comment.h"
 #include "formats/ffmpeg.h"
@@ -93,7 +94,7 @@ void check_destinations(const std::string& path, int64_t frames, std::span<const
   // The last name is the longest. Of the others, only one that is taken can be at fault.
   check_writable(destination_of(path, frames - 1), 0, inputs);
   for (int64_t frame = 0; numbered && frame + 1 < frames; ++frame) {
-    if (stop.stop_requested()) throw Cancelled("interrupted");
+    throw_if_stopped(stop);
     check_replaceable(destination_of(path, frame), inputs);
   }
 }

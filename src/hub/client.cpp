@@ -7,6 +7,7 @@
 
 #include "core/machine.h"
 #include "core/module.h"
+#include "core/stop.h"
 #include "core/text.h"
 #include "formats/json.h"
 #include "hub/environment.h"
@@ -95,9 +96,7 @@ std::unique_ptr<Web> load_web(const std::string& repository) {
 
 }  // namespace
 
-void Watcher::check_for_stop() const {
-  if (stop.stop_requested()) throw Cancelled("interrupted");
-}
+void Watcher::check_for_stop() const { throw_if_stopped(stop); }
 
 void Watcher::sleep(double seconds) const {
   for (const Stopwatch waited; waited.seconds() < seconds; check_for_stop())

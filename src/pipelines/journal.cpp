@@ -95,7 +95,7 @@ void Journal::append(const Tensor& chunk) const {
     for (int64_t frame = 0; frame < chunk.size(1); ++frame)
       write(offset_of(channel, frames_ + frame), bytes_of(chunk[channel][frame]));
   }
-  if (fdatasync(file_.get()) != 0 && errno != EINVAL && errno != ENOTSUP) fail_to_write(output_.path);
+  if (!file_.sync()) fail_to_write(output_.path);
   const int64_t count = frames_ + chunk.size(1);
   write(count_offset_, {reinterpret_cast<const char*>(&count), sizeof count});
 }

@@ -9,12 +9,14 @@
 #include "pipelines/bindings.h"
 #include "pipelines/checks.h"
 #include "pipelines/chunk_run.h"
+#include "pipelines/clip_run.h"
 #include "pipelines/default_type.h"
 #include "pipelines/downloads.h"
 #include "pipelines/identity.h"
 #include "pipelines/launch.h"
 #include "pipelines/media.h"
 #include "pipelines/parts/component.h"
+#include "pipelines/plan_notes.h"
 #include "pipelines/preview.h"
 #include "pipelines/record.h"
 
@@ -29,17 +31,6 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
   return [&observer, stage, total](double done) {
     if (observer.on_progress) observer.on_progress({stage, done, total});
   };
-}
-
-std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
-
-std::string needs_of(const Plan& plan) {
-  std::string text = concat("the plan needs ", bytes(plan.peak_bytes), " of ", bytes(plan.available_bytes), ":");
-  for (const Plan::Network& network : plan.networks) {
-    if (network.peak_bytes > 0)
-      text += concat(text.ends_with(':') ? " " : ", ", network.name, " ", bytes(network.peak_bytes));
-  }
-  return text;
 }
 
 // Marks a pipeline as running a job, and lets that job's stop request reach the operations.
@@ -338,23 +329,14 @@ class Pipeline::Implementation {
   }
 
   void check_memory(const Plan& plan, const std::string& ways_to_shrink, const Seat::Replanner& replan) const {
-    const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
-    const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
-    std::string remedies = reads_text && !ways_to_shrink.empty() ? "shorten the prompt" : ways_to_shrink;
-    if (largest.name == "pictures") remedies = "scale the pictures down";
-    if (bindings_.bytes() > largest.peak_bytes / 4)
-      remedies += concat(remedies.empty() ? "" : ", or ", "use fewer adapters, which hold ", bytes(bindings_.bytes()));
-    seat_.check_memory(plan, remedies, replan);
+    seat_.check_memory(plan, remedies_for(plan, ways_to_shrink, bindings_.bytes()), replan);
   }
 
-  // A model of zeros is how a job's size is tried, so that is no mistake.
+  // A model of zeros is how people try a job's size, so it runs.
   void check_downloaded(const Checkpoint& weights, const Observer& observer) const {
     if (launch_.has_outlines) return;
     refuse_if_half_downloaded(weights);
-    if (is_blank(weights))
-      notes_to(observer)(
-          weights.name +
-          " has a file of only zeros. If that is a download that has just begun, the video will be spoiled");
+    if (is_blank(weights)) notes_to(observer)(weights.name + " holds only zeros, so the video will be of no use");
   }
 
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
@@ -388,12 +370,7 @@ class Pipeline::Implementation {
   void load(AnyNetwork& network, const Observer& observer, Report& report) {
     const Stopwatch stopwatch;
     const Plan::Network& planned = *std::ranges::find(report.plan.networks, network.name, &Plan::Network::name);
-    if (planned.streamed_bytes > 0) {
-      notes_to(observer)(concat("the ", network.name, " does not fit in memory, so ", bytes(planned.streamed_bytes),
-                                " of its ", bytes(planned.weight_bytes), " is loaded again at every step"));
-    }
-    if (planned.tiles > 1)
-      notes_to(observer)(concat("whole frames do not fit in memory, so they are decoded in ", planned.tiles, " tiles"));
+    note_squeezing(planned, notes_to(observer));
     network.weights.stream_bytes(planned.streamed_bytes);
     network.weights.load(progress_to(observer, "load"));
     ops_.backend().finish();
@@ -410,27 +387,8 @@ class Pipeline::Implementation {
                    Report& report) {
     const Stopwatch stopwatch;
     const double loading_before = report.seconds.load;
-    const VideoFormat& video = output.video;
-    // Tiles are all but done before the first frame is whole.
-    double done = 0;
-    const auto advance = [&](double frames) {
-      progress_to(observer, "decode", video.frames)(done = std::max(done, frames));
-    };
-    const Hooks hooks = hooks_for(observer, advance, report);
-    advance(0);
-    const Tensor sound = decoding.decode_sound(networks_, output.latents, hooks);
-    if (sound) settle_sound(sound);
-    if (sound && observer.on_sound) observer.on_sound({video.sound.channels, video.sound.rate, sound.floats()});
-
-    OutputWriter writer(output, sound, observer.stop);
-    int64_t index = 0;
-    decoding.decode_frames(networks_, output.latents, hooks, output.path, [&](const Tensor& frame) {
-      settle_frame(frame, index);
-      writer.write(frame);
-      if (observer.on_frame) observer.on_frame({index, video.width, video.height, frame.floats()});
-      advance(static_cast<double>(++index));
-    });
-    report.settings.output = writer.publish();
+    const Hooks hooks = hooks_for(observer, progress_to(observer, "decode", output.video.frames), report);
+    report.settings.output = decode_clip(decoding, networks_, hooks, output, observer);
     report.seconds.decode = stopwatch.seconds() - (report.seconds.load - loading_before);
   }
 

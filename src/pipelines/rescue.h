@@ -14,15 +14,14 @@ class Rescue {
   Rescue(const OutputDescription& output, const Options& options, bool stays_beside_output)
       : output_(output), options_(options), stays_beside_output_(stays_beside_output) {}
 
-  // These two run the halves of a whole clip's work. What they save is told in the error that they pass on. `inputs` is
-  // the file of --inputs, if there is one.
+  // Samples a whole clip. If a file changes meanwhile, the sample is saved along with the job's own --inputs, if any.
   Latents guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs) const;
+  // Calls `write` for a whole clip, and saves the latents if that fails. Both say in their errors what was saved.
   void guard_output(const std::function<void()>& write) const;
 
-  // These two return what to tell the user. The first saves the output's own latents, or the journal's in a
-  // chunk-by-chunk run.
+  // Saves the finished latents, and returns what to tell the user.
   std::string save_latents(Journal& journal) const;
-  // It leaves the journal as it is, which takes no time and no room.
+  // The same by leaving the journal as it is, which takes no time and no room.
   std::string keep(Journal& journal) const;
 
   // Points at what earlier runs have left beside the output, but for the file that is being decoded.

@@ -163,9 +163,16 @@ def test_a_half_downloaded_lora_or_upsampler_is_refused():
     assert "has only zeros" in refused(*job, "--upsampler", upsampler)
 
 
-def test_a_file_of_nothing_but_zeros_gets_a_note(model):
+def test_a_shard_of_nothing_but_zeros_is_refused():
+    model = Path(shutil.copytree(WAN / "t2v_odd_heads", "model"))
+    (shard,) = model.glob("transformer/*00002-of-*")
+    blank(shard, 0, 1)
+    assert f"{shard}: has only zeros" in refused("generate", "-m", model, *FOX)
+
+
+def test_a_network_of_nothing_but_zeros_gets_a_note(model):
     blank(model / "vae" / WEIGHTS, 0, 1)
-    assert "has a file of only zeros" in run("generate", "-m", model, *FOX).stderr
+    assert "holds only zeros" in run("generate", "-m", model, *FOX).stderr
 
 
 def test_a_lora_may_have_layers_of_zeros():

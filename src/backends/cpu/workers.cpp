@@ -8,6 +8,7 @@
 
 #include "backends/cpu/amx.h"
 #include "backends/cpu/pairs.h"
+#include "core/stop.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -25,7 +26,7 @@ void Workers::run(int64_t tasks, const std::function<void(int64_t, int)>& body) 
 #pragma omp parallel num_threads(count_) if (tasks > 1)
   try {
     for (int64_t task = next++; task < tasks && !failed.test(); task = next++) {
-      if (stop_.stop_requested()) throw Cancelled("interrupted");
+      throw_if_stopped(stop_);
       body(task, omp_get_thread_num());
     }
   } catch (...) {

@@ -7,7 +7,7 @@
 #include <numbers>
 
 #include "backends/reference/rounding.h"
-#include "mutoscope/error.h"
+#include "core/stop.h"
 
 namespace mutoscope {
 namespace {
@@ -222,7 +222,7 @@ class ReferenceBackend final : public Backend {
     const Row bias = epilogue.bias ? read_row(epilogue.bias) : Row(out, 0);
     for (int64_t token = 0; token < x.size(0); ++token) {
       std::vector<double> sums(bias.begin(), bias.end());
-      check_for_stop();
+      throw_if_stopped(stop_);
       for (const auto& [term, weights] : products) add_product(read_row(term.x, token), *term.matrix, weights, sums);
       const Row gate = epilogue.gate ? read_row(epilogue.gate, token) : Row(out, 1);
       Row output = epilogue.residual ? read_row(epilogue.residual, token) : Row(out, 0);
@@ -251,7 +251,7 @@ class ReferenceBackend final : public Backend {
       const Row head_keys = read_all(k.select(1, head));                    // [keys, dim]
       const Row head_values = read_all(v.select(1, head).permute({1, 0}));  // [dim, keys]
       for (int64_t token = 0; token < q.size(0); ++token) {
-        check_for_stop();
+        throw_if_stopped(stop_);
         const Row query = read_row(q[token][head]);
         Row weights = softmax.bias ? read_row(softmax.bias[head][token]) : Row(keys, 0);
         for (int64_t key = 0; key < keys; ++key) {
@@ -279,7 +279,7 @@ class ReferenceBackend final : public Backend {
       const Row head_keys = read_all(k.select(1, head));
       Row received(keys, 0);
       for (int64_t first = 0; first < q.size(0); first += group) {
-        check_for_stop();
+        throw_if_stopped(stop_);
         std::vector<double> weights(keys, -std::numeric_limits<double>::infinity());
         for (int64_t row = first; row < first + group; ++row) {
           const Row query = read_row(q[row][head]);
@@ -384,11 +384,6 @@ class ReferenceBackend final : public Backend {
   }
 
  private:
-  // A product or an attention can take minutes here.
-  void check_for_stop() const {
-    if (stop_.stop_requested()) throw Cancelled("interrupted");
-  }
-
   // frame [height, width, in]; filter [out, rows, columns, in]
   void add_convolution(const Tensor& frame, const Tensor& filter, int64_t padding, const Tensor& y) const {
     const Tensor padded = Tensor::zeros({frame.size(0) + 2 * padding, frame.size(1) + 2 * padding, frame.size(2)});
@@ -397,7 +392,7 @@ class ReferenceBackend final : public Backend {
     float* output = y.floats().data();
     for (int64_t row = 0; row < y.size(0); ++row) {
       for (int64_t column = 0; column < y.size(1); ++column) {
-        check_for_stop();
+        throw_if_stopped(stop_);
         const Row window =
             read_all(padded.slice(0, row, row + filter.size(1)).slice(1, column, column + filter.size(2)));
         for (int64_t out = 0; out < y.size(2); ++out) {
@@ -407,7 +402,7 @@ class ReferenceBackend final : public Backend {
     }
   }
 
-  std::stop_token stop_;
+  std::stop_token stop_;  // a product or an attention can take minutes here
 };
 
 }  // namespace

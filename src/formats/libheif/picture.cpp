@@ -1,6 +1,7 @@
 // The archive and the wheel use the system's libheif, so this calls nothing that 1.12 lacks.
 #include <libheif/heif.h>
 
+#include "core/stop.h"
 #include "core/text.h"
 #include "formats/heif.h"
 
@@ -43,7 +44,7 @@ class LibheifPicture final : public HeifPicture {
     const heif_error outcome =
         heif_decode_image(handle_.get(), &decoded, heif_colorspace_RGB, heif_chroma_interleaved_RGBA, options.get());
     const std::unique_ptr<heif_image, decltype(&heif_image_release)> image(decoded, heif_image_release);
-    if (watched.stop_requested()) throw Cancelled("interrupted");
+    throw_if_stopped(watched);
     check(outcome);
     const auto [width, height] = size();
     int stride = 0;

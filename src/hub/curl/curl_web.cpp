@@ -5,6 +5,7 @@
 #include <array>
 #include <iomanip>
 
+#include "core/stop.h"
 #include "core/text.h"
 #include "hub/environment.h"
 #include "hub/web.h"
@@ -98,7 +99,7 @@ class CurlWeb final : public Web {
     reply.retry_after = retry_after;
     curl_easy_reset(handle_.get());  // it keeps its connections, and forgets the pointers above
     if (transfer.thrown) std::rethrow_exception(transfer.thrown);
-    if (stop.stop_requested()) throw Cancelled("interrupted");
+    throw_if_stopped(stop);
     if (code != CURLE_OK && !transfer.hung_up) reply.failure = curl_easy_strerror(code);
     reply.is_untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
     return reply;

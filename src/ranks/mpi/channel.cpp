@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/machine.h"
+#include "core/stop.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -44,7 +45,7 @@ void Channel::call(const std::function<int()>& function) {
 }
 
 void Channel::start(const Tensor& memory, const Operation& operation) {
-  if (stop_.stop_requested()) throw Cancelled("interrupted");
+  throw_if_stopped(stop_);
   Pending& pending = pending_.emplace_back(memory);
   call([&] { return operation(&pending.request); });
 }
@@ -65,7 +66,7 @@ void Channel::complete_the_last() {
   for (int done = 0;;) {
     call([&] { return MPI_Test(&pending_.back().request, &done, MPI_STATUS_IGNORE); });
     if (done != 0) break;
-    if (stop_.stop_requested()) throw Cancelled("interrupted");
+    throw_if_stopped(stop_);
     waited.seconds() < kEagerSeconds ? std::this_thread::yield()
                                      : std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
