@@ -55,8 +55,8 @@ set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS 
 set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/core/encoded.cpp src/adapters/delta.cpp
   src/adapters/patching.cpp PROPERTIES COMPILE_OPTIONS -O3)
 include(cmake/embed.cmake)
-embed_folder(mutoscope demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo")
-embed_folder(mutoscope causal_demo_files pipelines/demo.h "${PROJECT_SOURCE_DIR}/models/demo-causal")
+embed_folder(mutoscope demo_files model_files/demo.h "${PROJECT_SOURCE_DIR}/models/demo")
+embed_folder(mutoscope causal_demo_files model_files/demo.h "${PROJECT_SOURCE_DIR}/models/demo-causal")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(mutoscope-cli ${cli_sources})

@@ -7,8 +7,8 @@
 #include "../server/serve.h"
 #include "backends/ops.h"
 #include "mutoscope/pipeline.h"
-#include "pipelines/lora_arguments.h"
-#include "pipelines/rewriter.h"
+#include "rewriter/rewriter.h"
+#include "settings/lora_arguments.h"
 
 namespace mutoscope::cli {
 

@@ -4,11 +4,11 @@
 
 #include "commands.h"
 #include "core/text.h"
-#include "pipelines/demo.h"
-#include "pipelines/identify.h"
-#include "pipelines/output.h"
-#include "pipelines/record.h"
+#include "model_files/demo.h"
+#include "model_files/describe.h"
+#include "output/output.h"
 #include "report.h"
+#include "settings/record.h"
 #include "text/unicode.h"
 
 namespace mutoscope::cli {

@@ -7,8 +7,8 @@
 #include <iostream>
 #include <thread>
 
-#include "core/machine.h"
 #include "core/text.h"
+#include "platform/machine.h"
 #include "ranks/world.h"
 
 namespace mutoscope::cli {

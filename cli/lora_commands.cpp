@@ -4,10 +4,10 @@
 
 #include "adapters/match.h"
 #include "adapters/tools.h"
+#include "api/adapter_tools.h"
+#include "api/tool_labels.h"
 #include "commands.h"
 #include "core/text.h"
-#include "pipelines/adapter_tools.h"
-#include "pipelines/tool_labels.h"
 #include "report.h"
 
 namespace mutoscope::cli {

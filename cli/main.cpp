@@ -6,9 +6,9 @@
 #include <iostream>
 
 #include "commands.h"
-#include "core/machine.h"
 #include "interruption.h"
 #include "mpirun_output.h"
+#include "platform/machine.h"
 
 namespace {
 

@@ -8,7 +8,7 @@
 #include <iostream>
 #include <thread>
 
-#include "core/machine.h"
+#include "platform/machine.h"
 
 namespace mutoscope::cli {
 namespace {

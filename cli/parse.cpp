@@ -2,7 +2,7 @@
 
 #include "commands.h"
 #include "core/text.h"
-#include "pipelines/checks.h"
+#include "engine/checks.h"
 #include "values.h"
 
 namespace mutoscope::cli {

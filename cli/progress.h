@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/machine.h"
 #include "mutoscope/pipeline.h"
+#include "platform/machine.h"
 
 namespace mutoscope::cli {
 

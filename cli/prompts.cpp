@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
+#include "model_files/downloads.h"
 #include "mpirun_output.h"
-#include "pipelines/downloads.h"
 #include "progress.h"
 #include "report.h"
 

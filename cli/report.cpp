@@ -8,7 +8,7 @@
 #include "backends/peaks.h"
 #include "backends/select.h"
 #include "core/text.h"
-#include "pipelines/record.h"
+#include "settings/record.h"
 
 namespace mutoscope::cli {
 namespace {

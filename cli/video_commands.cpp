@@ -2,12 +2,12 @@
 #include <iostream>
 
 #include "commands.h"
-#include "core/module.h"
 #include "core/text.h"
 #include "formats/safetensors.h"
 #include "hub/name.h"
-#include "pipelines/downloads.h"
-#include "pipelines/lora_labels.h"
+#include "model_files/downloads.h"
+#include "model_files/lora_labels.h"
+#include "platform/module.h"
 #include "progress.h"
 #include "prompts.h"
 #include "report.h"

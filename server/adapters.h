@@ -3,8 +3,8 @@
 #include <list>
 #include <map>
 
-#include "pipelines/lora_arguments.h"
 #include "serve.h"
+#include "settings/lora_arguments.h"
 
 namespace mutoscope::server {
 

@@ -3,14 +3,14 @@
 #include <charconv>
 #include <cmath>
 
+#include "client_errors.h"
 #include "core/text.h"
 #include "deadline.h"
-#include "pipelines/lora_labels.h"
-#include "pipelines/media.h"
-#include "pipelines/record.h"
+#include "engine/media.h"
+#include "model_files/lora_labels.h"
 #include "queue.h"
+#include "settings/record.h"
 #include "thumbnail.h"
-#include "wording.h"
 
 namespace mutoscope::server {
 namespace {

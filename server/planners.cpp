@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/machine.h"
+#include "platform/machine.h"
 
 namespace mutoscope::server {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "core/machine.h"
 #include "guard.h"
 #include "log.h"
-#include "pipelines/downloads.h"
+#include "model_files/downloads.h"
+#include "platform/machine.h"
 #include "routes.h"
 #include "worker.h"
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "pipelines/launch.h"
+#include "engine/rank_context.h"
 
 // `mutoscope serve`, which docs/server.md describes.
 namespace mutoscope::server {

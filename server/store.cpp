@@ -11,9 +11,9 @@
 #include <iomanip>
 #include <random>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "log.h"
+#include "platform/machine.h"
 
 namespace mutoscope::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/text.h"
-#include "pipelines/record.h"
+#include "settings/record.h"
 
 namespace mutoscope::server {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "pipelines/lora_arguments.h"
+#include "settings/lora_arguments.h"
 
 namespace mutoscope::server {
 

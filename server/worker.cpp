@@ -1,9 +1,9 @@
 #include "worker.h"
 
-#include "core/machine.h"
+#include "client_errors.h"
 #include "log.h"
+#include "platform/machine.h"
 #include "thumbnail.h"
-#include "wording.h"
 
 namespace mutoscope::server {
 namespace {

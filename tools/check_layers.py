@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = [
+    "platform",
     "core",
     "formats",
     "hub",
@@ -15,9 +16,14 @@ LAYERS = [
     "adapters",
     "layers",
     "text",
-    "models",
     "sampling",
-    "pipelines",
+    "settings",
+    "model_files",
+    "engine",
+    "output",
+    "families",
+    "rewriter",
+    "api",
 ]
 # Headers that only one place may include.
 CONFINED = {"oneapi/": "src/backends/cpu/", "hwy/": "src/backends/cpu/", "omp.h": "src/backends/cpu/"}
@@ -40,7 +46,7 @@ def is_allowed(path: Path, header: str) -> bool:
     if top != "src":
         return True
     if used == "mutoscope":
-        return header == "mutoscope/error.h" or layer == "pipelines"
+        return header in ("mutoscope/error.h", "mutoscope/message.h") or LAYERS.index(layer) >= LAYERS.index("settings")
     return not header.startswith("..") and (used not in LAYERS or LAYERS.index(used) <= LAYERS.index(layer))
 
 

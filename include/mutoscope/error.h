@@ -1,13 +1,23 @@
 #pragma once
 
+#include <memory>
 #include <stdexcept>
+
+#include "mutoscope/message.h"
 
 namespace mutoscope {
 
 /// The base of every exception that the library throws on purpose. Its message is meant for the user.
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Error(Message message)
+      : std::runtime_error(message.text()), message_(std::make_shared<const Message>(std::move(message))) {}
+
+  /// The same text as `what`, with the settings that it mentions and the one that is at fault.
+  const Message& message() const { return *message_; }
+
+ private:
+  std::shared_ptr<const Message> message_;  // shared, so that copying an exception can't throw
 };
 
 /// An argument or a file is wrong, or the job can't be done on this machine. Nothing has been written.

@@ -1,8 +1,8 @@
 #include <stop_token>
 
-#include "core/machine.h"
 #include "mutoscope/error.h"
 #include "native.h"
+#include "platform/machine.h"
 
 namespace mutoscope::python {
 namespace {

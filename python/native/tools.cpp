@@ -1,12 +1,12 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "api/adapter_tools.h"
+#include "api/tool_labels.h"
 #include "backends/select.h"
 #include "core/text.h"
 #include "mutoscope/pipeline.h"
 #include "native.h"
-#include "pipelines/adapter_tools.h"
-#include "pipelines/tool_labels.h"
 
 namespace mutoscope::python {
 namespace {

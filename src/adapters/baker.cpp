@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "backends/select.h"
-#include "core/machine.h"
 #include "core/text.h"
 #include "formats/compressed.h"
 #include "formats/gguf.h"
@@ -15,6 +14,7 @@
 #include "formats/quantized_layers.h"
 #include "formats/torch_file.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

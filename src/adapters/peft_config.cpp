@@ -4,11 +4,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/machine.h"
 #include "core/stop.h"
 #include "core/text.h"
 #include "formats/json.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "backends/eight_bit.h"
-#include "core/machine.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 

@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 
 #include "backends/reference/reference.h"
-#include "core/machine.h"
-#include "core/module.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
+#include "platform/module.h"
 
 namespace mutoscope {
 namespace {

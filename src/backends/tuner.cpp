@@ -5,11 +5,11 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "formats/json.h"
 #include "formats/staging.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

@@ -11,12 +11,12 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/machine.h"
 #include "core/stop.h"
 #include "core/text.h"
 #include "formats/folder.h"
 #include "formats/staging.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

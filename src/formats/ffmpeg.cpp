@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/machine.h"
-#include "core/module.h"
 #include "core/text.h"
-#include "formats/process.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
+#include "platform/module.h"
+#include "platform/process.h"
 
 namespace mutoscope {
 

@@ -14,7 +14,7 @@
 #include "core/stop.h"
 #include "core/tensor.h"
 #include "core/text.h"
-#include "formats/mapping.h"
+#include "platform/mapping.h"
 
 namespace mutoscope {
 

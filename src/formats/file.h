@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "formats/descriptor.h"
 #include "mutoscope/error.h"
+#include "platform/descriptor.h"
 
 namespace mutoscope {
 

@@ -1,9 +1,9 @@
 #include "formats/heif.h"
 
-#include "core/module.h"
 #include "core/text.h"
 #include "formats/chunks.h"
 #include "mutoscope/error.h"
+#include "platform/module.h"
 
 namespace mutoscope {
 namespace {

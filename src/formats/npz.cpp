@@ -5,9 +5,9 @@
 #include <cstring>
 #include <numeric>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "formats/zip.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

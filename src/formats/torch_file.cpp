@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "formats/pickle.h"
 #include "formats/zip.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

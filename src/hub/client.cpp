@@ -5,13 +5,13 @@
 #include <iomanip>
 #include <thread>
 
-#include "core/machine.h"
-#include "core/module.h"
 #include "core/stop.h"
 #include "core/text.h"
 #include "formats/json.h"
 #include "hub/environment.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
+#include "platform/module.h"
 
 namespace mutoscope::hub {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <fstream>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 
 namespace mutoscope::hub {
 namespace {

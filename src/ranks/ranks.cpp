@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
-#include "core/module.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/module.h"
 
 namespace mutoscope {
 namespace {

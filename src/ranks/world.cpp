@@ -1,9 +1,9 @@
 #include "ranks/world.h"
 
-#include "core/machine.h"
-#include "core/module.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
+#include "platform/module.h"
 
 namespace mutoscope {
 namespace {

@@ -8,9 +8,9 @@ from support import ROOT
 @pytest.mark.parametrize(
     ("path", "header", "status"),
     [
-        ("src/models/a.cpp", '"core/tensor.h"', 0),
-        ("src/core/a.cpp", '"models/wan/vae.h"', 1),
-        ("src/models/a.cpp", "<hwy/highway.h>", 1),
+        ("src/layers/a.cpp", '"core/tensor.h"', 0),
+        ("src/core/a.cpp", '"families/wan/networks/vae.h"', 1),
+        ("src/layers/a.cpp", "<hwy/highway.h>", 1),
         ("include/mutoscope/a.h", '"core/tensor.h"', 1),
     ],
 )

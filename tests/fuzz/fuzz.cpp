@@ -20,10 +20,10 @@
 #include "formats/file.h"
 #include "formats/heif.h"
 #include "formats/npz.h"
+#include "model_files/component.h"
+#include "model_files/describe.h"
 #include "mutoscope/pipeline.h"
-#include "pipelines/identify.h"
-#include "pipelines/parts/component.h"
-#include "pipelines/rewriter.h"
+#include "rewriter/rewriter.h"
 #include "text/caption.h"
 #include "text/chat.h"
 #include "text/prompt.h"
@@ -272,11 +272,12 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
     const fs::path source = fs::path(TESTS_FOLDER "/cases") / part;
     const fs::path path = scratch / concat(targets.size(), ".loose.safetensors");
     fs::copy(open_checkpoint(Folder(source)).files.begin()->first, path);
-    const auto own = parts::Statement::read(File::open(source / "config.json"), parts::Statement::Trust::if_it_fits);
+    const auto own =
+        parts::ConfigSource::read(File::open(source / "config.json"), parts::ConfigSource::Trust::if_it_fits);
     targets.push_back({path, [=] {
                          describe_model(path);
                          for (const parts::Component& component : parts::Contents::read(path).components) {
-                           if (component.kind->measure != nullptr) component.config(own, std::nullopt);
+                           if (component.format->measure != nullptr) component.config(own, std::nullopt);
                          }
                        }});
   }

@@ -4,8 +4,8 @@
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/workers.h"
 #include "backends/select.h"
-#include "core/machine.h"
 #include "core/noise.h"
+#include "platform/machine.h"
 #include "support.h"
 
 namespace mutoscope {

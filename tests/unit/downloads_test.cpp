@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "hub/name.h"
-#include "pipelines/output.h"
-#include "pipelines/record.h"
+#include "output/output.h"
+#include "settings/record.h"
 #include "support.h"
 
 namespace mutoscope {

@@ -2,8 +2,8 @@
 
 #include "backends/reference/rounding.h"
 #include "backends/select.h"
-#include "core/machine.h"
 #include "core/noise.h"
+#include "platform/machine.h"
 #include "support.h"
 #include "text/t5.h"
 #include "text/tokenizer.h"

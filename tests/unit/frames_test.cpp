@@ -4,14 +4,14 @@
 #include <array>
 #include <cmath>
 
-#include "core/module.h"
 #include "core/text.h"
+#include "engine/pictures.h"
 #include "formats/exif.h"
 #include "formats/ffmpeg.h"
 #include "formats/heif.h"
-#include "formats/process.h"
 #include "formats/video.h"
-#include "pipelines/pictures.h"
+#include "platform/module.h"
+#include "platform/process.h"
 #include "support.h"
 
 namespace mutoscope {

@@ -1,4 +1,4 @@
-#include "pipelines/identify.h"
+#include "model_files/describe.h"
 
 #include "support.h"
 

@@ -1,7 +1,7 @@
-#include "pipelines/labels.h"
+#include "model_files/labels.h"
 
-#include "pipelines/distillation.h"
-#include "pipelines/expert_names.h"
+#include "model_files/distillation.h"
+#include "model_files/expert_names.h"
 #include "support.h"
 
 namespace mutoscope {

@@ -1,5 +1,5 @@
 // Observer::on_preview.
-#include "pipelines/preview.h"
+#include "output/preview.h"
 
 #include <algorithm>
 

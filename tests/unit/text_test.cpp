@@ -1,6 +1,6 @@
 // Against what tools/oracles/text.py and captions.py recorded.
 #include "backends/select.h"
-#include "core/machine.h"
+#include "platform/machine.h"
 #include "support.h"
 #include "text/caption.h"
 #include "text/prompt.h"

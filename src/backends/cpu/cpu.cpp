@@ -12,8 +12,8 @@
 #include "backends/cpu/winograd.h"
 #include "backends/eight_bit.h"
 #include "backends/tuner.h"
-#include "core/machine.h"
 #include "core/text.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

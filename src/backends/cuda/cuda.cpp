@@ -7,9 +7,9 @@
 #include "backends/cuda/products.h"
 #include "backends/cuda/timeline.h"
 #include "backends/cuda/transfers.h"
-#include "core/machine.h"
 #include "core/noise.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {

@@ -5,10 +5,10 @@
 #include <cstring>
 #include <thread>
 
-#include "core/machine.h"
 #include "core/stop.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 
 namespace mutoscope::mpi {
 namespace {

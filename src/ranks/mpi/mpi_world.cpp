@@ -8,9 +8,9 @@
 #include <thread>
 #include <utility>
 
-#include "core/machine.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/machine.h"
 #include "ranks/mpi/channel.h"
 #include "ranks/world.h"
 

@@ -7,8 +7,8 @@
 #include <memory>
 #include <mutex>
 
-#include "core/machine.h"
 #include "gpu.h"
+#include "platform/machine.h"
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name): NVIDIA's names
 struct CUstream_st {

@@ -1,0 +1,90 @@
+#include "api/adapter_tools.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "adapters/known_family.h"
+#include "adapters/writer.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+
+using nlohmann::ordered_json;
+
+namespace {
+
+std::string_view name_or_nothing(const Family* family) { return family == nullptr ? "" : family->name; }
+
+}  // namespace
+
+NetworkKind aim_of(Experts experts) {
+  if (experts == Experts::both) return NetworkKind::transformer;
+  return experts == Experts::high_noise ? NetworkKind::high_noise : NetworkKind::low_noise;
+}
+
+int64_t checked_rank(std::optional<int64_t> rank) {
+  if (rank && *rank < 1) throw InputError(concat("--rank is ", *rank, ", but must be at least 1"));
+  return rank.value_or(kAnyRank);
+}
+
+DType save_dtype_named(const std::string& name) {
+  const std::map<std::string, DType> types{{"float32", DType::f32}, {"fp32", DType::f32},      {"float16", DType::f16},
+                                           {"fp16", DType::f16},    {"bfloat16", DType::bf16}, {"bf16", DType::bf16}};
+  if (const auto type = types.find(ascii_lowercase(name)); type != types.end()) return type->second;
+  throw InputError(
+      concat("--save_dtype ", quote(name), " is unknown. Use float32, fp32, float16, fp16, bfloat16 or bf16"));
+}
+
+ordered_json describe_adapter(const AdapterFile& adapter) {
+  std::map<std::string, int64_t> kinds;
+  std::set<int64_t> ranks;
+  std::set<float> scales;
+  std::set<std::string> types;
+  ordered_json layers = ordered_json::array();
+  for (const auto& [path, leaf, style, delta] : adapter.changes) {
+    const int64_t rank = std::max(delta.first.rank(), delta.second.rank());
+    ++kinds[std::string(delta.kind_name())];
+    if (rank > 0) ranks.insert(rank);
+    if (delta.is_product()) scales.insert(delta.scale);
+    types.emplace(name_of((delta.first.up ? delta.first.up : delta.first.down).dtype()));
+    layers.push_back({{"path", path},
+                      {"network", name_of(style.network)},
+                      {"tensor", ending_of(leaf).substr(1)},
+                      {"kind", delta.kind_name()},
+                      {"shape", delta.shape()},
+                      {"rank", rank},
+                      {"scale", delta.scale}});
+  }
+  return {{"file", adapter.name},
+          {"dialect", Dialect::of(adapter).name},
+          {"family", name_or_nothing(family_of(adapter))},
+          {"bytes", adapter.source.contents().size()},
+          {"kinds", kinds},
+          {"ranks", ranks},
+          {"scales", scales},
+          {"types", types},
+          {"unknown_keys", adapter.unknown_keys},
+          {"skipped_keys", adapter.skipped_keys},
+          {"metadata", adapter.metadata},
+          {"layers", layers}};
+}
+
+ordered_json describe_match(const AdapterFile& adapter, const ModelMatcher& matcher, const ModelMatch& match,
+                            bool allow_unmatched) {
+  std::set<std::string> weights;
+  ordered_json networks = ordered_json::object();
+  for (const auto& [kind, own] : match.networks) {
+    networks[std::string(name_of(kind))] = own.patches.size();
+    for (const auto& [tensor, patches] : own.patches) weights.insert(tensor);
+  }
+  return {{"ok", match.unmatched.empty() || allow_unmatched},
+          {"file", adapter.name},
+          {"family", name_or_nothing(matcher.family())},
+          {"networks", networks},
+          {"weights", weights},
+          {"unmatched", match.unmatched},
+          {"skipped", match.skipped}};
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,463 @@
+#include "mutoscope/pipeline.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "engine/bindings.h"
+#include "engine/checks.h"
+#include "engine/identity.h"
+#include "engine/media.h"
+#include "engine/plan_notes.h"
+#include "engine/rank_context.h"
+#include "formats/integrity.h"
+#include "hub/name.h"
+#include "model_files/component.h"
+#include "model_files/default_type.h"
+#include "model_files/downloads.h"
+#include "output/chunk_run.h"
+#include "output/clip_run.h"
+#include "output/preview.h"
+#include "platform/machine.h"
+#include "settings/record.h"
+
+namespace mutoscope {
+namespace {
+
+NoteSink notes_to(const Observer& observer) {
+  return observer.on_note ? observer.on_note : [](const std::string&) {};
+}
+
+ProgressSink progress_to(const Observer& observer, const char* stage, int64_t total = 1) {
+  return [&observer, stage, total](double done) {
+    if (observer.on_progress) observer.on_progress({stage, done, total});
+  };
+}
+
+// Marks a pipeline as running a job, and lets that job's stop request reach the operations.
+class Running {
+ public:
+  Running(bool& flag, Ops& ops, const std::stop_token& stop) : flag_(flag), ops_(ops) {
+    if (flag) throw InputError("a pipeline runs one job at a time, so an observer can't start another");
+    ops.take_tallies();
+    ops.watch(stop);
+    flag = true;
+  }
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() {
+    flag_ = false;
+    ops_.watch({});
+  }
+
+ private:
+  bool& flag_;
+  Ops& ops_;
+};
+
+}  // namespace
+
+class Pipeline::Implementation {
+ public:
+  Implementation(const Options& options, const Launch& launch)
+      : options_(options), launch_(launch), context_(with_default_type(options, model_), launch) {}
+
+  Report plan(const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
+    const std::unique_ptr<Job> job = read_job(request, true, observer);
+    const Plan plan =
+        context_.plan_all([&](const Ranks& rank) { return plan_for(rank, job.get(), decoding_for(*job, rank).get()); });
+    pass_on_notes(observer);
+    return report_of(*job, plan, decoding_for(*job, {}).get());
+  }
+
+  void check(const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
+    const std::unique_ptr<Job> job = read_job(request, false, observer);
+    prepare(*job, decoding_for(*job, ranks_).get(), observer);
+  }
+
+  Report generate(const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
+    // It is opened before the job does so, and will therefore show any change that the job could see.
+    const File inputs = request.inputs.empty() ? File() : File::open(request.inputs);
+    const std::unique_ptr<Job> job = read_job(request, false, observer);
+    if (!context_.is_alone()) {
+      context_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current(), {}),
+                              recipe_->transformer(networks_, Expert::low_noise));
+    }
+    try {
+      Report report = run(*job, inputs, observer);
+      wait_for_all(ranks_.everyone());
+      return report;
+    } catch (const Cancelled&) {
+      // Rank 0 may have been killed.
+      if (!ranks_.leads() && !request.output.empty()) Staging::remove_abandoned(request.output);
+      throw;
+    }
+  }
+
+  Report decode(const std::string& path, const Request& request, const Observer& observer) {
+    const Running running(running_, ops_, observer.stop);
+    model_.check_unchanged();
+    const LatentSpace space = LatentSpace::of(model_, observer.stop);
+    // Whoever names a VAE may know better.
+    const SavedLatents saved = read_latents(path, *recipe_, options_.vae.empty() ? space : LatentSpace{space.family});
+    const double fps = checked_fps(request.fps.value_or(saved.fps.value_or(recipe_->default_fps())));
+    const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(saved.latents);
+    OutputDescription output = output_for(request, saved.latents, decoding->format(fps));
+    const VideoFormat& video = output.video;
+    Report report = report_of(
+        {.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
+        plan_for(ranks_, nullptr, decoding.get()), decoding.get());
+    check_memory(report.plan, "",
+                 [&](const Ranks& rank, int64_t budget) { return plan_for(rank, nullptr, decoding.get(), budget); });
+    check_feasible(report.plan, output, {path}, observer);
+    output.space = space;
+    if (!request.no_record)
+      output.record = saved.record.empty() ? record_of(options_, report, {}, stamp()) : saved.record;
+    report.summary = summary_of(identify_decoding(model_), report, nullptr);
+    if (observer.on_summary) observer.on_summary(report.summary);
+    rescue_for(output).note_unfinished_runs(notes_to(observer), path);
+    if (saved.latents.audio && saved.fps.value_or(fps) != fps) {
+      notes_to(observer)(concat("the sound was made for ", *saved.fps, " frames a second, so it will be out of step"));
+    }
+    write_video(*decoding, output, observer, report);
+    return finish(std::move(report), observer);
+  }
+
+  Adapter add_adapter(const std::string& name, AdapterOptions options, const Observer& observer) {
+    const std::string path = downloaded(name, "adapter", observer);
+    if (options.name.empty()) options.name = hub::name_of_cached(path);
+    const AdapterReading reading{most_copied_under(options_.max_memory), launch_.use == Launch::Use::one_plan,
+                                 observer.stop};
+    const AdapterFile file = read_or_identify(path, reading);
+    Adapter adapter = bindings_.add(file, options, reading, notes_to(observer));
+    labels_.add(adapter, file);
+    return adapter;
+  }
+
+  void remove_adapter(const Adapter& adapter) {
+    bindings_.remove(adapter);
+    labels_.remove(adapter);
+    apply_bindings();
+  }
+
+  Bindings& bindings() { return bindings_; }
+
+  void bind(std::vector<Binding> bindings) {
+    std::vector<Binding> previous = bindings_.current();
+    if (recipe_->experts().size() == 2) labels_.aim_pairs(bindings);
+    bindings_.choose(std::move(bindings));
+    try {
+      apply_bindings();
+    } catch (...) {
+      bindings_.choose(std::move(previous));  // the next step puts the weights back
+      throw;
+    }
+  }
+
+  // During a job, that is left to its next step.
+  void apply_bindings() {
+    if (!running_) bindings_.apply_to_all();
+  }
+
+ private:
+  struct Prepared {
+    Report report;
+    OutputDescription output;
+  };
+
+  // A copy outlasts changes to its file, but stays in memory even while the other expert runs.
+  int64_t most_copied_under(std::optional<int64_t> budget) const {
+    constexpr int64_t kNegligibleBytes = 64'000'000;
+    const int64_t share = std::min(budget.value_or(INT64_MAX), available_memory()) / 16;
+    const bool is_idle_for_half = launch_.use != Launch::Use::many_jobs && recipe_->experts().size() == 2;
+    return is_idle_for_half ? std::min(share, kNegligibleBytes) : share;
+  }
+
+  // Only rank 0 writes.
+  OutputDescription output_for(const Request& request, Latents latents, const VideoFormat& video) const {
+    OutputDescription output{ranks_.leads() ? request.output : "", std::move(latents), video};
+    if (!request.overwrite && !output.path.empty()) output.path = output.names.emplace(output.path).first();
+    return output;
+  }
+
+  Rescue rescue_for(const OutputDescription& output) const { return {output, options_, launch_.stays_beside_output}; }
+
+  ModelStamp stamp() const { return {model_.family(), model_.fingerprints()}; }
+
+  // Plans, and makes the checks that need the plan.
+  Prepared prepare(const Job& job, Decoding* decoding, const Observer& observer) {
+    Report report = report_of(job, plan_for(ranks_, &job, decoding), decoding);
+    const double fps = *report.settings.fps;
+    OutputDescription output = output_for(job.settings(), job.placeholders(),
+                                          decoding != nullptr ? decoding->format(fps) : VideoFormat{.fps = fps});
+    check_memory(report.plan, job.ways_to_shrink(), [&](const Ranks& rank, int64_t budget) {
+      return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
+    });
+    media_.check_room();
+    if (const std::string& upsampler = job.settings().upsampler; !upsampler.empty())
+      check_downloaded(parts::Contents::read(upsampler).whole, observer);
+    check_feasible(report.plan, output, job.files(), observer);
+    wait_for_all(ranks_.everyone());
+    return {std::move(report), std::move(output)};
+  }
+
+  Report run(Job& job, const File& inputs, const Observer& observer) {
+    const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
+    Prepared prepared = prepare(job, decoding.get(), observer);
+    auto& [report, output] = prepared;
+    if (observer.on_summary) observer.on_summary(report.summary);
+    if (options_.max_memory) notes_to(observer)(needs_of(report.plan));
+    if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
+    if (!output.path.empty() && !job.settings().no_record)
+      output.record = record_of(options_, report, bindings_.current(), stamp());
+    const Rescue rescue = rescue_for(output);
+    rescue.note_unfinished_runs(notes_to(observer));
+
+    const Stopwatch text_time;
+    if (!keeps_weights_) networks_.release();
+    bindings_.apply_to_text(notes_to(observer));
+    job.encode_prompts(networks_, progress_to(observer, "text"));
+    report.seconds.text = text_time.seconds();
+
+    const Stopwatch denoise_time;
+    const bool chunked = output.latents.is_chunked();
+    // A whole clip has read all of its inputs by its first step. Chunks go on reading their noise.
+    const auto progress = [&, show = progress_to(observer, "denoise", job.steps())](double done) {
+      if (chunked || done == 0) inputs.check_unchanged();
+      show(done);
+    };
+    Hooks hooks = hooks_for(observer, progress, report, !chunked);
+    if (chunked) {
+      if (!keeps_weights_) networks_.release();
+      const ChunkResult result =
+          run_chunks(job, decoding.get(), networks_, hooks, output, observer, rescue, context_.world());
+      report.seconds.decode = result.seconds;
+      if (ranks_.leads()) report.settings.output = result.path;
+    } else {
+      if (observer.on_preview && decoding)
+        hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, observer);
+      output.latents = rescue.guard_sampling(job, networks_, hooks, inputs);
+    }
+    report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
+    if (!chunked && ranks_.leads())
+      rescue.guard_output([&] { write_output(decoding.get(), output, observer, report); });
+    return finish(std::move(report), observer);
+  }
+
+  std::unique_ptr<Job> read_job(Request request, bool only_to_plan, const Observer& observer) {
+    if (!only_to_plan) {
+      model_.check_unchanged();
+      bindings_.check_unchanged();
+    }
+    const int64_t host_bytes = ops_.backend().place() == Place::host
+                                   ? options_.max_memory.value_or(context_.free_bytes() + networks_.loaded_bytes())
+                                   : available_memory();
+    media_ = {launch_.picture_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
+    request.upsampler = downloaded(request.upsampler, "upsampler", observer);
+    const std::vector<LabelledLora> loras = labels_.of(bindings_.current());
+    identity_ = identify_job(model_, loras, request, notes_to(observer));
+    std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, media_, notes_to(observer));
+    check_loras(model_, loras, job->settings(), identity_, notes_to(observer));
+    // A pipeline that is kept may hold such a binding for its other jobs.
+    if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
+      notes_to(observer)("there is no --upsampler and so no second stage; the adapters for that stage are not used");
+    }
+    if (bindings_.change_by_frame() && !job->placeholders().is_chunked())
+      throw InputError("--lora-at is for MAGI-1 or a Wan run with --causal. Use --lora");
+    note_unused_changes(job->chunk_starts(), job->settings(), bindings_.current(), notes_to(observer));
+    if (!context_.is_alone()) {
+      for (const Expert expert : recipe_->experts())
+        context_.check_split(recipe_->transformer(networks_, expert), job->passes());
+    }
+    if (bindings_.change()) job->expect_changing_adapters();
+    return job;
+  }
+
+  std::unique_ptr<Decoding> decoding_for(const Job& job, const Ranks& rank) const {
+    return job.settings().decode && rank.leads() ? recipe_->decoding_of(job.placeholders()) : nullptr;
+  }
+
+  // Plans whichever of the two there are. With a `budget`, it is as if the pipeline had been made with that one.
+  Plan plan_for(const Ranks& rank, const Job* job, Decoding* decoding, std::optional<int64_t> budget = {}) {
+    const bool on_host = ops_.backend().place() == Place::host;
+    const int64_t held = bindings_.bytes(budget ? std::optional(most_copied_under(budget)) : std::nullopt) +
+                         (on_host ? recipe_->held_bytes() : 0);
+    const int64_t free = context_.free_bytes() + networks_.loaded_bytes() + held;
+    if (!budget) budget = options_.max_memory;
+    Planner planner(networks_, rank, {budget.value_or(free), held, budget.has_value()});
+    const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
+    // Photographs can take more than a small model does.
+    if (job != nullptr && on_host && media_.bytes() > 0)
+      planner.add({{.name = "pictures", .peak_bytes = media_.bytes()}, 0});
+    if (together) {
+      decoding->plan(planner);
+      planner.hold_last();
+    }
+    if (job != nullptr) job->plan(planner);
+    if (decoding != nullptr && !together) decoding->plan(planner);
+    int64_t left_by_other_jobs = networks_.loaded_bytes();
+    for (const Plan::Network& network : planner.plan().networks)
+      left_by_other_jobs -= networks_.loaded_bytes(network.name);
+    keeps_weights_ = options_.keep_loaded && left_by_other_jobs <= planner.spare_bytes();
+    spare_bytes_ =
+        keeps_weights_ ? planner.spare_bytes() - left_by_other_jobs : planner.spare_bytes_beside_transformer();
+    planned_parts_ = planner.networks().parts();
+    return planner.plan();
+  }
+
+  Report report_of(const Request& settings, const Plan& plan, const Decoding* decoding) const {
+    const VideoFormat video = decoding != nullptr
+                                  ? decoding->format(1)
+                                  : VideoFormat{settings.width.value_or(0), settings.height.value_or(0)};
+    return {.settings = settings,
+            .backend = ops_.backend().name(),
+            .device = ops_.backend().device(),
+            .type = ops_.type_name(),
+            .plan = plan,
+            .peak_bytes = peak_resident_bytes(),
+            .frames = video.frames,
+            .width = video.width,
+            .height = video.height};
+  }
+
+  Report report_of(const Job& job, const Plan& plan, const Decoding* decoding) const {
+    Report report = report_of(job.settings(), plan, decoding);
+    report.summary = summary_of(identity_, report, &job);
+    return report;
+  }
+
+  void check_memory(const Plan& plan, const std::string& ways_to_shrink, const RankContext::Replanner& replan) const {
+    context_.check_memory(plan, remedies_for(plan, ways_to_shrink, bindings_.bytes()), replan);
+  }
+
+  // A model of zeros is how people try a job's size, so it runs.
+  void check_downloaded(const Checkpoint& weights, const Observer& observer) const {
+    if (launch_.has_outlines) return;
+    refuse_if_half_downloaded(weights);
+    if (is_blank(weights)) notes_to(observer)(weights.name + " holds only zeros, so the video will be of no use");
+  }
+
+  void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
+                      const Observer& observer) const {
+    for (const std::string& part : planned_parts_) check_downloaded(model_.checkpoint(part), observer);
+    std::ranges::copy(model_.files(), std::back_inserter(inputs));
+    std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
+    check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);
+    if (const std::string stale = VideoWriter::note_on_stale_frames(output.path, output.video.frames); !stale.empty())
+      notes_to(observer)(stale);
+    if (drops_sound(output)) notes_to(observer)(output.path + " can't carry the sound. An .mp4 or a .webm can");
+    pass_on_notes(observer);
+  }
+
+  // A network that is `alone` has the others leave when it loads.
+  Hooks hooks_for(const Observer& observer, const ProgressSink& progress, Report& report, bool alone = true) {
+    return {.bind = [this](const StepPosition& position) { return bindings_.apply(position); },
+            .load =
+                [this, &observer, &report, alone](AnyNetwork& network) {
+                  if (alone && !keeps_weights_) networks_.release(&network);
+                  load(network, observer, report);
+                },
+            .progress =
+                [this, &observer, progress](double done) {
+                  pass_on_notes(observer);
+                  progress(done);
+                },
+            .cache = report.cache};
+  }
+
+  void load(AnyNetwork& network, const Observer& observer, Report& report) {
+    const Stopwatch stopwatch;
+    const Plan::Network& planned = *std::ranges::find(report.plan.networks, network.name, &Plan::Network::name);
+    note_squeezing(planned, notes_to(observer));
+    network.weights.stream_bytes(planned.streamed_bytes);
+    network.weights.load(progress_to(observer, "load"));
+    ops_.backend().finish();
+    report.seconds.load += stopwatch.seconds();
+  }
+
+  void write_output(const Decoding* decoding, const OutputDescription& output, const Observer& observer,
+                    Report& report) {
+    if (decoding != nullptr) return write_video(*decoding, output, observer, report);
+    report.settings.output = OutputWriter(output, {}, observer.stop).publish();
+  }
+
+  void write_video(const Decoding& decoding, const OutputDescription& output, const Observer& observer,
+                   Report& report) {
+    const Stopwatch stopwatch;
+    const double loading_before = report.seconds.load;
+    const Hooks hooks = hooks_for(observer, progress_to(observer, "decode", output.video.frames), report);
+    report.settings.output = decode_clip(decoding, networks_, hooks, output, observer);
+    report.seconds.decode = stopwatch.seconds() - (report.seconds.load - loading_before);
+  }
+
+  void pass_on_notes(const Observer& observer) const {
+    std::ranges::for_each(ops_.backend().take_notes(), notes_to(observer));
+  }
+
+  Report finish(Report report, const Observer& observer) {
+    pass_on_notes(observer);
+    report.operations = operations_of(ops_);
+    report.peak_bytes = peak_resident_bytes();
+    if (!keeps_weights_) networks_.release();
+    return report;
+  }
+
+  Options options_;
+  Launch launch_;
+  std::shared_ptr<const ModelFolder> own_model_ =
+      launch_.model ? launch_.model : std::make_shared<ModelFolder>(options_);
+  const ModelFolder& model_ = *own_model_;
+  std::unique_ptr<Recipe> recipe_ = recipe_for(model_);
+  RankContext context_;
+  Ops& ops_ = context_.ops();
+  const Ranks& ranks_ = context_.ranks();
+  Networks networks_{model_, ops_, ranks_};
+  Bindings bindings_{model_, *recipe_, networks_, options_.adapter_mode};
+  LoraLabels labels_;
+  // These three are the current job's.
+  Identity identity_;
+  MediaReader media_{0, true, {}};
+  std::set<std::string> planned_parts_;
+  bool running_ = false;
+  bool keeps_weights_ = false;  // during the current job
+  int64_t spare_bytes_ = 0;     // while it denoises
+};
+
+Pipeline::Pipeline(const Options& options) : Pipeline(options, Observer()) {}
+Pipeline::Pipeline(const Options& options, const Observer& observer)
+    : Pipeline(downloaded(options, observer), Launch()) {}
+Pipeline::Pipeline(const Options& options, const Launch& launch)
+    : implementation_(std::make_unique<Implementation>(options, launch)) {}
+Pipeline::Pipeline(Pipeline&&) noexcept = default;
+Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
+Pipeline::~Pipeline() = default;
+
+Report Pipeline::plan(const Request& request, const Observer& observer) {
+  return implementation_->plan(request, observer);
+}
+
+void Pipeline::check(const Request& request, const Observer& observer) { implementation_->check(request, observer); }
+
+Report Pipeline::generate(const Request& request, const Observer& observer) {
+  return implementation_->generate(request, observer);
+}
+
+Report Pipeline::decode(const std::string& latents, const Request& request, const Observer& observer) {
+  return implementation_->decode(latents, request, observer);
+}
+
+Adapter Pipeline::add_adapter(const std::string& path, const AdapterOptions& options, const Observer& observer) {
+  return implementation_->add_adapter(path, options, observer);
+}
+
+void Pipeline::remove_adapter(const Adapter& adapter) { implementation_->remove_adapter(adapter); }
+
+void Pipeline::bind(std::vector<Binding> bindings) { implementation_->bind(std::move(bindings)); }
+
+std::vector<Binding> Pipeline::bindings() const { return implementation_->bindings().current(); }
+
+std::vector<std::string> Pipeline::bindable_weights() { return implementation_->bindings().bindable_weights(); }
+
+}  // namespace mutoscope

@@ -1,0 +1,285 @@
+#include "engine/bindings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <random>
+#include <ranges>
+
+#include "adapters/model_match.h"
+#include "api/adapter_tools.h"
+#include "core/text.h"
+#include "families/ltx2/networks/connectors.h"
+#include "model_files/component.h"
+#include "mutoscope/error.h"
+#include "settings/lora_arguments.h"
+#include "text/decoder.h"
+#include "text/t5.h"
+
+namespace mutoscope {
+namespace {
+
+AdapterBank::Mode mode_named(const std::string& name, const Ops& ops) {
+  // A small change is lost in the noise of rounding the weights to 8 bits.
+  if (name == "at_runtime" || (name == "auto" && ops.eight_bit())) return AdapterBank::Mode::side_branch;
+  if (name == "auto" || name == "immediately") return AdapterBank::Mode::fused;
+  throw InputError(concat("--lora-apply-mode ", quote(name), " is unknown. Use auto, immediately or at_runtime"));
+}
+
+void check_strength(const std::string& adapter, double strength) {
+  if (!(std::abs(strength) <= 1e30))
+    throw InputError(concat(adapter, ": the strength ", strength, " is not a finite number"));
+}
+
+// Jobs open it under the same name.
+AnyNetwork& text_encoder_of(const ModelFolder& model, Networks& networks) {
+  if (model.config("text_encoder")["model_type"].string_or("").ends_with("t5"))
+    return networks.get<T5Encoder>("text_encoder");
+  return networks.get<Decoder>("text_encoder");
+}
+
+// A layer's factors are mapped, scaled, stacked and packed, and those of Q, K and V together. That is so for fusing,
+// and for each product of a side branch.
+int64_t fusing_bytes_of(const AdapterFile& adapter) {
+  constexpr int64_t kCopies = 8;
+  int64_t largest = 0;
+  for (const Change& change : adapter.changes) {
+    const auto& [up, down] = change.delta.first;
+    largest = std::max(largest, down.count() + (up ? up.count() : 0));
+  }
+  return kCopies * largest * size_of(DType::f32);
+}
+
+std::string stem_of(const std::string& path) {
+  const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
+  return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
+}
+
+}  // namespace
+
+AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading) try {
+  return read_adapter(path, reading);
+} catch (const InputError& error) {
+  if (std::string_view(error.what()).find("looks like a checkpoint") == std::string_view::npos) throw;
+  const parts::Contents contents = parts::Contents::read(path);
+  if (contents.components.empty() || contents.components[0].format->part == "transformer") throw;
+  contents.refuse("--lora needs an adapter");
+}
+
+// Ids start at random, so that one pipeline's handle is never taken for another's.
+Bindings::Bindings(const ModelFolder& model, const Recipe& recipe, Networks& networks, const std::string& mode)
+    : model_(model),
+      recipe_(recipe),
+      networks_(networks),
+      mode_(mode_named(mode, networks.ops())),
+      next_id_((uint64_t{std::random_device()()} << 32) + 1) {}
+
+Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, const AdapterReading& reading,
+                      const NoteSink& note) {
+  const std::string& path = file.name;
+  check_strength(path, options.strength);
+  const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
+  ModelMatcher matcher(model_.folder().path());
+  for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());
+  ModelMatch match = matcher.match(file);
+  match.leave_out_text_tables(file, options.allow_unmatched);
+  if (!options.allow_unmatched) match.refuse_unmatched(file);
+
+  Registered registered{file.files, file.source, reading.most_copied, fusing_bytes_of(file), networks_named_by(file)};
+  std::set<std::string> weights;
+  for (auto& [kind, own] : match.networks) {
+    WeightSet& network = *networks.at(kind);
+    for (const auto& [tensor, patches] : own.patches) weights.insert(tensor);
+    // A text network is loaded anew for every prompt, so a side branch would save nothing but 8-bit rounding.
+    const bool keeps_mode = is_a_transformer(kind) || networks_.ops().eight_bit();
+    const AdapterBank& bank =
+        banks_.try_emplace(kind, network, keeps_mode ? mode_ : AdapterBank::Mode::fused).first->second;
+    registered.entries[kind] = bank.prepare(file, std::move(own));
+  }
+  std::set<std::string> skipped(match.skipped.begin(), match.skipped.end());
+  skipped.insert(match.unmatched.begin(), match.unmatched.end());
+  std::ranges::for_each(match.notes(file), note);
+  registered_.emplace(next_id_, std::move(registered));
+  return {.id = next_id_++,
+          .name = options.name.empty() ? stem_of(path) : options.name,
+          .strength = options.strength,
+          .weights = {weights.begin(), weights.end()},
+          .skipped = {skipped.begin(), skipped.end()}};
+}
+
+void Bindings::remove(const Adapter& adapter) {
+  check_registered(adapter);
+  std::erase_if(current_, [&](const Binding& binding) { return binding.adapter.id == adapter.id; });
+  registered_.erase(adapter.id);
+}
+
+std::vector<std::string> Bindings::bindable_weights() {
+  std::set<std::string> names;
+  for (const Weight& weight : recipe_.transformer(networks_, Expert::low_noise).weights.all()) {
+    for (const Piece& piece : weight.declaration().layout) names.insert(piece.name);
+  }
+  return {names.begin(), names.end()};
+}
+
+std::vector<std::string> Bindings::files() const {
+  std::vector<std::string> paths;
+  for (const auto& [id, registered] : registered_)
+    paths.insert(paths.end(), registered.files.begin(), registered.files.end());
+  return paths;
+}
+
+void Bindings::check_unchanged() const {
+  for (const Binding& binding : current_) registered_.at(binding.adapter.id).source.check_unchanged();
+}
+
+// A plan counts the copy that the job would make.
+int64_t Bindings::copied_bytes(const Registered& registered, std::optional<int64_t> most_copied) const {
+  const int64_t size = std::ssize(registered.source.contents());
+  const bool on_host = networks_.ops().backend().place() == Place::host;
+  return on_host && size <= most_copied.value_or(registered.most_copied) ? size : 0;
+}
+
+int64_t Bindings::bytes(std::optional<int64_t> most_copied) const {
+  int64_t copies = 0;
+  for (const auto& [id, registered] : registered_) copies += copied_bytes(registered, most_copied);
+  int64_t in_text = 0;
+  int64_t in_transformer = 0;
+  for (const auto& [kind, bank] : banks_) {
+    if (is_a_transformer(kind)) {
+      in_transformer = std::max(in_transformer, running_bytes(kind, most_copied));
+    } else {
+      in_text += running_bytes(kind, most_copied);
+    }
+  }
+  return copies + std::max(in_text, in_transformer);
+}
+
+int64_t Bindings::running_bytes(NetworkKind kind, std::optional<int64_t> most_copied) const {
+  int64_t total = 0;
+  int64_t passing = 0;
+  for (const auto& [id, registered] : registered_) {
+    const auto runs = [&](const Binding& binding) {
+      return binding.adapter.id == id && (!is_a_transformer(kind) || is_aimed_at(aim_of(binding.experts), kind));
+    };
+    if (!registered.entries.contains(kind) || std::ranges::none_of(current_, runs)) continue;
+    const AdapterBank::Cost cost =
+        banks_.at(kind).cost_of(*registered.entries.at(kind), copied_bytes(registered, most_copied) > 0);
+    total += cost.resident + registered.fusing_bytes;
+    passing = std::max(passing, cost.passing);
+  }
+  return total + passing;
+}
+
+bool Bindings::change_by_frame() const {
+  return std::ranges::any_of(current_, [](const Binding& one) { return one.from_frame > 0 || one.until_frame; });
+}
+
+bool Bindings::change() const {
+  return change_by_frame() ||
+         std::ranges::any_of(current_, [](const Binding& one) { return one.strengths.size() > 1; });
+}
+
+void Bindings::choose(std::vector<Binding> bindings) {
+  check_binding_count(bindings.size());
+  for (Binding& binding : bindings) {
+    check_registered(binding.adapter);
+    if (binding.strengths.empty()) binding.strengths = {binding.adapter.strength};
+    for (const double strength : binding.strengths) check_strength(binding.adapter.name, strength);
+    if (binding.from_frame < 0 || binding.until_frame.value_or(binding.from_frame) < binding.from_frame)
+      throw InputError(binding.adapter.name +
+                       ": its frames must start at 0 or later, and end no earlier than they start");
+    check_aim(binding.adapter.name, registered_.at(binding.adapter.id).named, aim_of(binding.experts),
+              model_.folder().path(), recipe_.experts().size() > 1);
+  }
+  current_ = std::move(bindings);
+}
+
+bool Bindings::apply(const StepPosition& position) {
+  const NetworkKind kind = kind_of(position.expert);
+  rest_all_but(kind);
+  if (!banks_.contains(kind)) return false;
+  std::vector<AdapterBank::Bound> bound;
+  for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame] : current_) {
+    if (position.frame < from_frame || (until_frame && position.frame >= *until_frame)) continue;
+    if (!is_aimed_at(aim_of(aim), kind) || stages == (position.second_stage_step ? Stages::first : Stages::second))
+      continue;
+    if (!registered_.at(adapter.id).entries.contains(kind)) continue;
+    const int64_t step = stages == Stages::second ? *position.second_stage_step : position.step;
+    const double strength = strengths[std::min(step, std::ssize(strengths) - 1)];
+    bound.push_back({registered_.at(adapter.id).entries.at(kind), static_cast<float>(strength)});
+  }
+  return banks_.at(kind).bind(std::move(bound));
+}
+
+void Bindings::apply_to_text(const NoteSink& note) {
+  rest_all_but(NetworkKind::text_encoder);
+  const std::vector<const Binding*> bindings = text_bindings(note);
+  for (auto& [kind, bank] : banks_) {
+    if (is_a_transformer(kind)) continue;
+    std::vector<AdapterBank::Bound> bound;
+    for (const Binding* binding : bindings) {
+      const auto& entries = registered_.at(binding->adapter.id).entries;
+      if (entries.contains(kind)) bound.push_back({entries.at(kind), static_cast<float>(binding->strengths[0])});
+    }
+    bank.bind(std::move(bound));
+  }
+}
+
+void Bindings::apply_to_all() {
+  for (const Expert expert : recipe_.experts()) apply({expert, 0});
+}
+
+void Bindings::rest_all_but(NetworkKind running) {
+  for (auto& [kind, bank] : banks_) {
+    if (kind != running) bank.rest();
+  }
+}
+
+NetworkKind Bindings::kind_of(Expert expert) const {
+  if (recipe_.experts().size() == 1) return NetworkKind::transformer;
+  return expert == Expert::high_noise ? NetworkKind::high_noise : NetworkKind::low_noise;
+}
+
+// The others stay unopened, since a job may have come without the networks that it doesn't run.
+std::map<NetworkKind, WeightSet*> Bindings::networks_for(const AdapterFile& adapter) {
+  const std::set<NetworkKind> named = networks_named_by(adapter);
+  std::map<NetworkKind, WeightSet*> networks;
+  if (std::ranges::any_of(named, is_a_transformer)) {
+    for (const Expert expert : recipe_.experts())
+      networks[kind_of(expert)] = &recipe_.transformer(networks_, expert).weights;
+  }
+  if (named.contains(NetworkKind::connectors) && model_.has("connectors"))
+    networks[NetworkKind::connectors] = &networks_.get<ltx2::Connectors>("connectors").weights;
+  const auto names_encoder = [](const Change& change) { return text_encoder_path(change.path) != change.path; };
+  if (std::ranges::any_of(adapter.changes, names_encoder) && model_.has("text_encoder"))
+    networks[NetworkKind::text_encoder] = &text_encoder_of(model_, networks_).weights;
+  return networks;
+}
+
+std::vector<const Binding*> Bindings::text_bindings(const NoteSink& note) const {
+  std::vector<const Binding*> bindings;
+  for (const Binding& binding : current_) {
+    const Registered& registered = registered_.at(binding.adapter.id);
+    if (std::ranges::all_of(std::views::keys(registered.entries), is_a_transformer)) continue;
+    if (binding.stages == Stages::second || binding.from_frame > 0) {
+      note(concat(binding.adapter.name, ": its text layers are not used",
+                  binding.from_frame > 0 ? concat(" for frame ", binding.from_frame) : "",
+                  ", since the prompt is read before the ", binding.from_frame > 0 ? "first step" : "second stage"));
+      continue;
+    }
+    // The experts share the prompt, so a file that is given for each of them changes it once.
+    const auto is_for_high_noise = [&](const Binding& other) {
+      return other.experts == Experts::high_noise && registered_.at(other.adapter.id).files == registered.files;
+    };
+    if (binding.experts == Experts::low_noise && std::ranges::any_of(current_, is_for_high_noise)) continue;
+    if (binding.until_frame != 0) bindings.push_back(&binding);
+  }
+  return bindings;
+}
+
+void Bindings::check_registered(const Adapter& adapter) const {
+  if (!registered_.contains(adapter.id))
+    throw InputError(concat("the adapter ", quote(adapter.name), " is not registered with this pipeline"));
+}
+
+}  // namespace mutoscope

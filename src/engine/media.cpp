@@ -1,0 +1,60 @@
+#include "engine/media.h"
+
+#include "core/text.h"
+
+namespace mutoscope {
+namespace {
+
+// A picture has two copies in f32 and two in 8 bits. A clip's decoder holds some twenty frames.
+constexpr int64_t kBytesPerPixel = 32;
+// A frame of up to this many pixels is always measured, which takes little.
+constexpr int64_t kPhotograph = int64_t{4096} * 4096;
+
+}  // namespace
+
+std::pair<int64_t, int64_t> MediaReader::size_of(const std::string& path) {
+  if (sizes_.contains(path)) return sizes_.at(path);
+  try {
+    return sizes_[path] = picture_size(path, {stop_, std::max(limits().pixels, kPhotograph)});
+  } catch (const TooManyPixels& huge) {
+    return sizes_[path] = {huge.width, huge.height};
+  }
+}
+
+Tensor MediaReader::picture(const std::string& path) {
+  const auto [width, height] = size_of(path);
+  return admit(path) && !only_to_plan_ ? read_picture(path, limits()) : Tensor::placeholder({height, width, 3});
+}
+
+Tensor MediaReader::clip(const std::string& path, int64_t width, int64_t height, Fit fit, double fps,
+                         int64_t most_frames) {
+  if (!admit(path)) return Tensor::placeholder({most_frames, height, width, 3});
+  if (!only_to_plan_) return read_frames(path, width, height, fit, fps, most_frames, limits());
+  // Only decoding tells how many frames there are.
+  constexpr int64_t kSide = 16;
+  const int64_t frames = read_frames(path, kSide, kSide, Fit::stretch, fps, most_frames, limits()).size(0);
+  return Tensor::placeholder({frames, height, width, 3});
+}
+
+void MediaReader::check_room() const {
+  if (too_large_.empty()) return;
+  const auto [width, height] = sizes_.at(too_large_);
+  throw InputError(concat(too_large_, ": is ", width, "x", height, ", and reading it takes ",
+                          format_bytes(static_cast<double>(bytes_)), " of memory, but there is room for ",
+                          format_bytes(static_cast<double>(std::max<int64_t>(room_, 0))), ". Scale it down"));
+}
+
+bool MediaReader::admit(const std::string& path) {
+  const auto [width, height] = size_of(path);
+  bytes_ += width * height * kBytesPerPixel;
+  if (bytes_ > room_ && too_large_.empty()) too_large_ = path;
+  return too_large_.empty();
+}
+
+// They hold for a clip's later frames too, which may be larger than its first. ffmpeg counts the padding of its rows.
+DecodingLimits MediaReader::limits() const {
+  constexpr int64_t kPadding = 1 << 20;
+  return {stop_, std::clamp(room_ / kBytesPerPixel + kPadding, kPadding, kMostPixels)};
+}
+
+}  // namespace mutoscope

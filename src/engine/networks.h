@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "model_files/model_folder.h"
+#include "weights/weights.h"
+
+namespace mutoscope {
+
+struct AnyNetwork {
+  AnyNetwork(std::string name, Ops& ops, Checkpoint checkpoint, const Ranks& ranks)
+      : name(std::move(name)), weights(ops, std::move(checkpoint), ranks) {}
+  AnyNetwork(const AnyNetwork&) = delete;
+  AnyNetwork& operator=(const AnyNetwork&) = delete;
+  virtual ~AnyNetwork() = default;
+
+  std::string name;
+  WeightSet weights;
+};
+
+template <typename Model>
+struct Network final : AnyNetwork {
+  Network(std::string name, Ops& ops, Checkpoint checkpoint, const Model::Config& config, const Ranks& ranks = {})
+      : AnyNetwork(std::move(name), ops, std::move(checkpoint), ranks), model(config, weights) {}
+
+  Model model;
+};
+
+// A model's networks on one back end. Each is opened and checked when it is first asked for, and loads nothing yet.
+class Networks {
+ public:
+  Networks(const NetworkSource& source, Ops& ops, Ranks ranks) : source_(source), ops_(ops), ranks_(std::move(ranks)) {}
+
+  const NetworkSource& source() const { return source_; }
+  const Ranks& ranks() const { return ranks_; }
+  Ops& ops() const { return ops_; }
+
+  // `part` is the model's, if that has another name.
+  template <typename Model>
+  Network<Model>& get(const std::string& name, std::string_view part = {}) {
+    if (!opened_.contains(name)) {
+      if (part.empty()) part = name;
+      const auto config = Model::Config::read(source_.config(part));
+      opened_.emplace(name, std::make_unique<Network<Model>>(name, ops_, source_.checkpoint(part), config, ranks_));
+      parts_.emplace(part);
+    }
+    return dynamic_cast<Network<Model>&>(*opened_.at(name));
+  }
+
+  // The model's parts that have been opened.
+  const std::set<std::string>& parts() const { return parts_; }
+  int64_t loaded_bytes() const;
+  int64_t loaded_bytes(const std::string& name) const {
+    return opened_.contains(name) ? opened_.at(name)->weights.loaded_bytes() : 0;
+  }
+  // Frees the weights of all, or of all but one.
+  void release(const AnyNetwork* except = nullptr);
+
+ private:
+  const NetworkSource& source_;
+  Ops& ops_;
+  Ranks ranks_;
+  std::map<std::string, std::unique_ptr<AnyNetwork>> opened_;
+  std::set<std::string> parts_;
+};
+
+}  // namespace mutoscope

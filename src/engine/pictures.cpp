@@ -1,0 +1,55 @@
+#include "engine/pictures.h"
+
+#include <array>
+
+namespace mutoscope {
+namespace {
+
+double aspect_of(int64_t width, int64_t height) { return static_cast<double>(width) / static_cast<double>(height); }
+
+}  // namespace
+
+void follow_picture(Request& request, const Tensor& picture, const Request& defaults, const SizeRule& rule) {
+  const double aspect = aspect_of(picture.size(1), picture.size(0));
+  double across = std::sqrt(static_cast<double>(defaults.width.value_or(1) * defaults.height.value_or(1)) * aspect);
+  if (request.width) across = static_cast<double>(*request.width);
+  if (request.height) across = static_cast<double>(*request.height) * aspect;
+  const auto on_grid = [&rule](double size, int64_t unit) {
+    return std::llround(std::clamp(size / static_cast<double>(unit), 1.0, static_cast<double>(rule.most_units))) * unit;
+  };
+  if (!request.width) request.width = on_grid(across, rule.width_unit);
+  if (!request.height) request.height = on_grid(across / aspect, rule.height_unit);
+}
+
+Fit fit_of(const Request& request) {
+  const std::string name = request.fit.value_or("crop");
+  if (name == "crop") return Fit::crop;
+  if (name == "pad") return Fit::pad;
+  if (name == "stretch") return Fit::stretch;
+  throw InputError(concat("--fit ", quote(name), " is unknown. Use crop, pad or stretch"));
+}
+
+void resolve_fit(Request& request) {
+  if (fit_of(request) == Fit::crop) request.fit = "crop";
+  if (request.init_image.empty() && request.end_image.empty() && request.prefix_video.empty()) request.fit.reset();
+}
+
+void note_fit(const Tensor& picture, const Request& request, Fit fit, const std::string& path, const NoteSink& note) {
+  // Rounding to a model's grid changes less than this at its usual sizes.
+  constexpr double kNoticeable = 1.08;
+  const auto [width, height] = std::pair(request.width.value_or(1), request.height.value_or(1));
+  const double stretch = aspect_of(width, height) / aspect_of(picture.size(1), picture.size(0));
+  if (std::max(stretch, 1 / stretch) <= kNoticeable) return;
+  constexpr std::array kEffects{"so only its middle fits", "and is padded with black to", "and is stretched to"};
+  note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", ", kEffects[static_cast<size_t>(fit)],
+              " the video's ", width, "x", height, fit == Fit::crop ? ". --fit pad keeps all of it" : ""));
+}
+
+Tensor fitted(const Tensor& picture, const Request& request, const std::string& path, const NoteSink& note,
+              Filter filter) {
+  const Fit fit = fit_of(request);
+  note_fit(picture, request, fit, path, note);
+  return resized(picture, request.width.value_or(1), request.height.value_or(1), filter, fit);
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,42 @@
+#include "engine/plan_notes.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace mutoscope {
+namespace {
+
+std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
+
+}  // namespace
+
+std::string needs_of(const Plan& plan) {
+  std::string text = concat("the plan needs ", bytes(plan.peak_bytes), " of ", bytes(plan.available_bytes), ":");
+  for (const Plan::Network& network : plan.networks) {
+    if (network.peak_bytes > 0)
+      text += concat(text.ends_with(':') ? " " : ", ", network.name, " ", bytes(network.peak_bytes));
+  }
+  return text;
+}
+
+std::string remedies_for(const Plan& plan, const std::string& ways_to_shrink, int64_t adapter_bytes) {
+  const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
+  const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
+  std::string remedies = reads_text && !ways_to_shrink.empty() ? "shorten the prompt" : ways_to_shrink;
+  if (largest.name == "pictures") remedies = "scale the pictures down";
+  if (adapter_bytes > largest.peak_bytes / 4)
+    remedies += concat(remedies.empty() ? "" : ", or ", "use fewer adapters, which hold ", bytes(adapter_bytes));
+  return remedies;
+}
+
+void note_squeezing(const Plan::Network& network, const NoteSink& note) {
+  if (network.streamed_bytes > 0) {
+    note(concat("the ", network.name, " does not fit in memory, so ", bytes(network.streamed_bytes), " of its ",
+                bytes(network.weight_bytes), " is loaded again at every step"));
+  }
+  if (network.tiles > 1)
+    note(concat("whole frames do not fit in memory, so they are decoded in ", network.tiles, " tiles"));
+}
+
+}  // namespace mutoscope

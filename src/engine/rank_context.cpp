@@ -1,0 +1,152 @@
+#include "engine/rank_context.h"
+
+#include <algorithm>
+
+#include "backends/select.h"
+#include "engine/checks.h"
+#include "formats/integrity.h"
+#include "platform/machine.h"
+
+namespace mutoscope {
+namespace {
+
+constexpr int64_t kMostRanks = 1024;
+constexpr int64_t kMegabyte = 1'000'000;
+
+std::string counted(int64_t count, std::string_view thing) {
+  const char* plural = thing.ends_with('s') ? "es" : "s";
+  return concat(count, " ", thing, count == 1 ? "" : plural);
+}
+
+// "1, 2 or 4"
+std::string divisors_of(int64_t count, int64_t largest) {
+  std::string list = "1";
+  for (int64_t divisor = 2; divisor <= largest; ++divisor) {
+    if (count % divisor == 0) list += concat(", ", divisor);
+  }
+  const size_t last = list.rfind(',');
+  return last == std::string::npos ? list : list.replace(last, 1, " or");
+}
+
+void check_same(Group& everyone, const std::string& own, std::string_view remedy) {
+  const std::string first = first_ranks_text(everyone, own);
+  if (first != own) {
+    // From the start of the item that differs.
+    const size_t start =
+        own.rfind(',', std::max<int64_t>(std::ranges::mismatch(own, first).in1 - own.begin() - 1, 0)) + 1;
+    const auto item_of = [start](const std::string& all) {
+      return quote(all.substr(start, all.find(',', start + 1) - start));
+    };
+    throw InputError(concat("it has ", item_of(own), " where rank 0 has ", item_of(first), ". ", remedy));
+  }
+  wait_for_all(everyone);
+}
+
+}  // namespace
+
+RankContext::RankContext(const Options& options, Launch launch, std::optional<DType> usual_type)
+    : launch_(std::move(launch)),
+      has_budget_(options.max_memory.has_value()),
+      ops_(open_device(options, usual_type)),
+      neighbours_(ops_.backend().place() == Place::host ? world().count_on_this_machine(0) : 1),
+      ranks_(join()) {}
+
+// Ranks that the launcher has not bound to cores of their own share out those that they have.
+Ops RankContext::open_device(const Options& options, std::optional<DType> usual_type) {
+  if (options.max_memory && *options.max_memory <= 0) throw InputError("--max-memory must be positive");
+  const std::shared_ptr<Group> everyone = world().everyone();
+  const int share = std::max(usable_cores() / world().count_on_this_machine(first_usable_cpu()), 1);
+  Ops ops = create_ops(options.backend, options.type, options.threads == 0 ? share : options.threads,
+                       world().local_rank(), usual_type);
+  check_same(*everyone, concat("the ", ops.backend().name(), " back end"), "Choose one with --backend");
+  const int local_ranks = world().count_on_this_machine(0);
+  if (everyone->size() > 1 && options.threads == 0 && usable_cores() == 1 && installed_cpus() > 2 * local_ranks)
+    ops.backend().note("the launcher has bound this rank to one core. `mpirun --bind-to none` lets the ranks use all");
+  return ops;
+}
+
+// A count of teams that can't work is refused once the job is known, with the counts that can.
+Ranks RankContext::join() {
+  within<int64_t>("--ranks", launch_.planned_ranks.value_or(1), 1, kMostRanks);
+  within<int64_t>("--guidance-ranks", launch_.teams, 1, kMostRanks);
+  check_same(*world().everyone(), concat("--guidance-ranks ", launch_.teams), "Give all ranks the same arguments");
+  const bool divides = world().everyone()->size() % launch_.teams == 0;
+  return {world(), ops_.backend(), divides ? static_cast<int>(launch_.teams) : 1};
+}
+
+void RankContext::check_split(const AnyNetwork& network, int64_t passes) const {
+  const int64_t teams = launch_.teams;
+  if (teams > passes || count() % teams != 0) {
+    throw InputError(concat("--guidance-ranks is ", teams, ", but must divide the ", counted(count(), "rank"),
+                            " and be at most the ", counted(passes, "guidance pass"), " of a step. It can be ",
+                            divisors_of(count(), passes)));
+  }
+  const int64_t heads = network.weights.most_heads();
+  if (count() / teams <= heads) return;
+  std::string counts = concat("1 to ", heads, " ranks");
+  for (int64_t other = 2; other <= passes; ++other)
+    counts += concat(", or a multiple of ", other, " up to ", other * heads, " with --guidance-ranks ", other);
+  throw InputError(concat("the ", network.name, " has ", counted(heads, "attention head"), ", so ", count() / teams,
+                          " ranks can't share it. Use ", counts));
+}
+
+// With more memory, adapters are copied and frames are cut into fewer tiles, so a job may then need more again.
+int64_t RankContext::budget_that_works(const Plan& refused, const Replanner& replan) const {
+  int64_t budget = 0;
+  for (int64_t needed = refused.peak_bytes; needed > budget;) {
+    budget = round_up(needed, kMegabyte);
+    if (!replan) break;
+    if (!ranks_.leads()) {
+      needed = replan(ranks_, budget).peak_bytes;
+      continue;
+    }
+    const Plan plan = plan_all([&](const Ranks& rank) { return replan(rank, budget); });
+    needed = plan.peak_bytes;
+    for (const Plan& other : plan.other_ranks) needed = std::max(needed, other.peak_bytes);
+  }
+  return budget;
+}
+
+void RankContext::check_memory(const Plan& plan, const std::string& ways_to_shrink, const Replanner& replan) const {
+  if (plan.peak_bytes <= plan.available_bytes) return;
+  const auto bytes = [](int64_t count) { return format_bytes(static_cast<double>(count)); };
+  const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
+  const bool on_gpu = ops_.backend().place() == Place::device;
+  std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
+  if (neighbours_ > 1) holder = concat("each of this machine's ", neighbours_, " ranks can have only ");
+  std::string remedies = has_budget_
+                             ? concat("Raise --max-memory to ", budget_that_works(plan, replan) / kMegabyte, "MB")
+                             : "Close other programs";
+  if (!ways_to_shrink.empty()) remedies += ", or " + ways_to_shrink;
+  if (ops_.type_name() == "f32") remedies += ", or use --type bf16";
+  if (on_gpu) remedies += ", or use --backend cpu";
+  throw InputError(concat("this job needs ", bytes(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
+                          has_budget_ ? "--max-memory is " : holder, bytes(plan.available_bytes), " (",
+                          bytes(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
+}
+
+void RankContext::check_same_job(const std::string& description, const AnyNetwork& network) const {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : network.weights.checkpoint().tensors) bytes += tensor.bytes();
+  check_same(ranks_.everyone(),
+             concat(description, ",a ", network.name, " of ", bytes, " bytes,a ", network.name,
+                    " with the fingerprint ", fingerprint_of(network.weights.checkpoint())),
+             "Give all ranks the same arguments and the same files");
+}
+
+Plan RankContext::plan_all(const std::function<Plan(const Ranks&)>& plan_one) const {
+  const auto teams = static_cast<int>(launch_.teams);
+  Plan plan = plan_one({0, count(), teams});
+  for (int rank = 1; rank < count() && ranks_.leads(); ++rank)
+    plan.other_ranks.push_back(plan_one({rank, count(), teams}));
+  return plan;
+}
+
+std::vector<Report::Operation> operations_of(Ops& ops) {
+  std::vector<Report::Operation> operations;
+  for (const auto& [name, tally] : ops.take_tallies())
+    operations.push_back({name, tally.calls, tally.seconds, tally.flops});
+  return operations;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,63 @@
+#include "families/ltx2/networks/audio_vae.h"
+
+namespace mutoscope::ltx2 {
+
+AudioDecoder::Convolution::Convolution(const Scope& scope, int64_t in, int64_t out, int64_t side)
+    : ops(&scope.ops()),
+      filter(&(scope / "conv.weight").filter({out, in, side, side}, {out, in, 1, side, side}, DType::f32)),
+      bias(&(scope / "conv.bias").plain({out})) {}
+
+// Padded as the top needs, with the surplus on the other three sides cut off.
+Tensor AudioDecoder::Convolution::operator()(const Tensor& x) const {
+  const int64_t padding = filter->declaration().shape[3] - 1;
+  const Tensor frame = x.is_contiguous() ? x : ops->contiguous(x, DType::f32);
+  const Tensor y = ops->convolve({&frame, 1}, filter->packed(), {.bias = bias->tensor(), .padding = padding});
+  return y.slice(0, 0, x.size(0)).slice(1, padding / 2, padding / 2 + x.size(1));
+}
+
+AudioDecoder::Resnet::Resnet(const Scope& scope, int64_t in, int64_t out)
+    : first(scope / "conv1", in, out), second(scope / "conv2", out, out) {
+  if (in != out) shortcut.emplace(scope / "nin_shortcut", in, out, 1);
+}
+
+AudioDecoder::AudioDecoder(const AudioVaeConfig& config, WeightSet& weights)
+    : ops_(weights.ops()),
+      scale_(weights, config.channels * config.mel_bins / AudioVaeConfig::kStride),
+      conv_in_(Scope(weights) / "decoder.conv_in", config.channels, config.widths.back()),
+      conv_out_(Scope(weights) / "decoder.conv_out", config.widths[0], config.sound_channels) {
+  const Scope root = Scope(weights) / "decoder";
+  int64_t width = config.widths.back();
+  levels_.push_back({{{root / "mid.block_1", width, width}, {root / "mid.block_2", width, width}}});
+  for (int64_t number = std::ssize(config.widths) - 1; number >= 0; --number) {
+    Level& level = levels_.emplace_back();
+    for (int64_t i = 0; i < config.resnets_per_level; ++i) {
+      level.resnets.emplace_back(root / "up" / number / "block" / i, width, config.widths[number]);
+      width = config.widths[number];
+    }
+    if (number > 0) level.upsampler.emplace(root / "up" / number / "upsample.conv", width, width);
+  }
+  weights.refuse_unclaimed([](std::string_view name) { return name.starts_with("encoder."); });
+}
+
+Tensor AudioDecoder::decode(const Tensor& latents) const {
+  const Tensor by_moment = latents.permute({1, 0, 2});
+  const Tensor tokens = convert(by_moment, DType::f32).reshape({latents.size(1), latents.size(0) * latents.size(2)});
+  Tensor x = conv_in_(ops_.upload(scale_.to_vae(tokens).reshape(by_moment.shape()).permute({0, 2, 1})));
+  for (const auto& [resnets, upsampler] : levels_) {
+    for (const auto& [first, second, shortcut] : resnets) {
+      x = ops_.add(second(activated(first(activated(x)))), shortcut ? (*shortcut)(x) : x);
+    }
+    if (!upsampler) continue;
+    const Tensor repeated = x.unsqueeze(1).unsqueeze(3).broadcast({x.size(0), 2, x.size(1), 2, x.size(2)});
+    x = (*upsampler)(ops_.contiguous(repeated, DType::f32).reshape({2 * x.size(0), 2 * x.size(1), x.size(2)}));
+    x = x.slice(0, 1, x.size(0));  // the first moment stays one
+  }
+  x = conv_out_(activated(x));
+  return ops_.contiguous(x.permute({0, 2, 1}), DType::f32).reshape({x.size(0), x.size(2) * x.size(1)});
+}
+
+Tensor AudioDecoder::activated(const Tensor& x) const {
+  return ops_.normalize(x, {Norm::Kind::rms, 1e-6F}, DType::f32, Activation::silu);
+}
+
+}  // namespace mutoscope::ltx2

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include "families/ltx2/networks/config.h"
+#include "families/ltx2/networks/latent_scale.h"
+#include "layers/frame_stream.h"
+
+namespace mutoscope::ltx2 {
+
+// The video VAE's encoder, for a still picture. Padding in time repeats the one frame, so every frame that a layer sees
+// is the same, and one stands for all.
+class VaeEncoder {
+ public:
+  using Config = VaeEncoderConfig;
+
+  VaeEncoder(const VaeEncoderConfig& config, WeightSet& weights);
+
+  // From f32 [height, width, 3] in -1..1 to the mean of its latents, f32 [tokens, channels] in the sampler's scale.
+  // Both are on the host.
+  Tensor encode(const Tensor& picture) const;
+
+ private:
+  struct Resnet {
+    ClipConvolution first;
+    ClipConvolution second;
+  };
+
+  struct Level {
+    VaeEncoderConfig::Level config;
+    std::vector<Resnet> resnets;
+    std::optional<ClipConvolution> downsampler;
+  };
+
+  Tensor activated(const Tensor& x) const;
+  Tensor downsample(const Level& level, const Tensor& x) const;
+  Tensor folded(const Tensor& x, const VaeEncoderConfig::Level& level) const;
+
+  VaeEncoderConfig config_;
+  Ops& ops_;
+  LatentScale scale_;
+  ClipConvolution conv_in_;
+  std::vector<Level> levels_;
+  ClipConvolution conv_out_;
+};
+
+}  // namespace mutoscope::ltx2

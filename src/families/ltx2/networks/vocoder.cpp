@@ -1,0 +1,141 @@
+#include "families/ltx2/networks/vocoder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace mutoscope::ltx2 {
+namespace {
+
+constexpr int64_t kEndKernel = 7;
+
+int64_t last_width(const VocoderConfig::Generator& config) { return config.width >> config.factors.size(); }
+
+double dot(std::span<const float> a, std::span<const float> b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+}  // namespace
+
+Generator::Snake::Snake(const VocoderConfig::Generator& config, const Scope& scope, int64_t width)
+    : ops(&scope.ops()),
+      phases{config.antialias_kernel, config.antialias_factor, (config.antialias_kernel - config.antialias_factor) / 2},
+      up(&scope.weights().declare({.layout = {Piece::whole((scope / "upsample.filter").name(), {1, 1, phases.kernel})},
+                                   .shape = {phases.factor, phases.neighbours()},
+                                   .transform = [own = phases](const Tensor& filter) { return own.taps_of(filter); }})),
+      alpha(&(scope / "act.alpha").rewritten({width}, [](float logarithm) { return std::exp(logarithm); })),
+      inverse_beta(
+          &(scope / "act.beta").rewritten({width}, [](float logarithm) { return 1 / (std::exp(logarithm) + 1e-9F); })),
+      down(&(scope / "downsample.filter").plain({1, 1, phases.kernel}, {1, phases.kernel})) {}
+
+Tensor Generator::Snake::operator()(const Tensor& x) const {
+  const Tensor fine = ops->resample(x, {.taps = up->tensor(), .first = phases.first_neighbour()});
+  const Tensor wave = ops->activate(ops->multiply(fine, alpha->tensor()), Activation::sine_squared);
+  ops->multiply(wave, inverse_beta->tensor(), wave);
+  ops->add(fine, wave, fine);
+  return ops->resample(fine, {.taps = down->tensor(), .first = -((phases.kernel - 1) / 2), .step = phases.factor});
+}
+
+Generator::Generator(const VocoderConfig::Generator& config, const Scope& scope)
+    : ops_(scope.ops()),
+      conv_in_(SignalConvolution::plain(scope / "conv_in", config.in, config.width, kEndKernel)),
+      snake_out_(config, scope / "act_out", last_width(config)),
+      conv_out_(SignalConvolution::plain(scope / "conv_out", last_width(config), config.out, kEndKernel, 1,
+                                         config.final_bias)) {
+  for (int64_t i = 0, number = 0; i < std::ssize(config.factors); ++i) {
+    const int64_t width = config.width >> (i + 1);
+    Level& level = levels_.emplace_back(SignalConvolution::transposed(scope / "upsamplers" / i, config.width >> i,
+                                                                      width, config.kernels[i], config.factors[i]));
+    for (const auto& [kernel, dilations] : config.resnets) {
+      const Scope own = scope / "resnets" / number++;
+      std::vector<Residual>& resnet = level.resnets.emplace_back();
+      for (int64_t j = 0; j < std::ssize(dilations); ++j) {
+        resnet.push_back({{config, own / "acts1" / j, width},
+                          SignalConvolution::plain(own / "convs1" / j, width, width, kernel, dilations[j]),
+                          {config, own / "acts2" / j, width},
+                          SignalConvolution::plain(own / "convs2" / j, width, width, kernel)});
+      }
+    }
+  }
+}
+
+Tensor Generator::operator()(const Tensor& spectrogram) const {
+  Tensor x = conv_in_(spectrogram);
+  for (const Level& level : levels_) {
+    x = level.upsampler(x);
+    Tensor sum;
+    for (const std::vector<Residual>& resnet : level.resnets) {
+      Tensor h = x;
+      for (const Residual& part : resnet)
+        h = ops_.add(h, part.plain(part.second_snake(part.dilated(part.first_snake(h)))));
+      sum = sum ? ops_.add(sum, h) : h;
+    }
+    x = ops_.multiply(sum, ops_.constant({1}, 1 / static_cast<float>(level.resnets.size())));
+  }
+  return conv_out_(snake_out_(x));
+}
+
+Vocoder::Vocoder(const VocoderConfig& config, WeightSet& weights)
+    : config_(config),
+      weights_(weights),
+      ops_(weights.ops()),
+      base_(config.base, Scope(weights) / "vocoder"),
+      extension_(config.extension, Scope(weights) / "bwe_generator"),
+      fourier_basis_(Piece::whole("mel_stft.stft_fn.forward_basis", {2 * (config.window / 2 + 1), 1, config.window})),
+      mel_basis_(Piece::whole("mel_stft.mel_basis", {config.mel_bins, config.window / 2 + 1})) {
+  weights.claim(fourier_basis_);
+  weights.claim(mel_basis_);
+  weights.refuse_unclaimed([](std::string_view name) { return name == "mel_stft.stft_fn.inverse_basis"; });
+}
+
+Tensor Vocoder::operator()(const Tensor& spectrogram) const {
+  const Tensor low = base_(spectrogram);
+  return ops_.download(ops_.add(extension_(spectrogram_of(low)), at_output_rate(low)).permute({1, 0}));
+}
+
+// Log-mel [frames, (channel, bin)], of windows that end with their frame. It is little work, and done on the host.
+Tensor Vocoder::spectrogram_of(const Tensor& signal) const {
+  const int64_t frames = signal.size(0) / config_.hop;
+  const int64_t channels = signal.size(1);
+  return ops_.table({frames, channels * config_.mel_bins}, [&](std::span<float> table) {
+    const Tensor fourier = weights_.read_floats(fourier_basis_);  // the cosines, then the sines
+    const Tensor mel = weights_.read_floats(mel_basis_);
+    const int64_t lead = config_.window - config_.hop;
+    const Tensor padded = Tensor::zeros({channels, lead + signal.size(0)});
+    copy_elements(ops_.download(signal).permute({1, 0}), padded.slice(1, lead, padded.size(1)));
+    std::vector<float> magnitudes(mel.size(1));
+    auto out = table.begin();
+    for (int64_t i = 0; i < frames * channels; ++i) {
+      ops_.check_for_stop();
+      const std::span<const float> window =
+          padded[i % channels].floats().subspan(i / channels * config_.hop, config_.window);
+      for (int64_t k = 0; k < mel.size(1); ++k) {
+        magnitudes[k] = static_cast<float>(
+            std::hypot(dot(fourier[k].floats(), window), dot(fourier[mel.size(1) + k].floats(), window)));
+      }
+      for (int64_t bin = 0; bin < config_.mel_bins; ++bin) {
+        *out++ = static_cast<float>(std::log(std::max(dot(mel[bin].floats(), magnitudes), 1e-5)));
+      }
+    }
+  });
+}
+
+// A sinc under a Hann window, as in torchaudio's resampler.
+Tensor Vocoder::at_output_rate(const Tensor& signal) const {
+  constexpr double kRolloff = 0.99;
+  constexpr double kCrossings = 6;
+  constexpr int64_t kReach = 7;  // the crossings over the rolloff, rounded up
+  const int64_t factor = config_.rate_factor;
+  const Phases phases{2 * kReach * factor + 1, factor, kReach * factor};
+  const Tensor filter = Tensor::empty({phases.kernel});
+  for (int64_t i = 0; i < phases.kernel; ++i) {
+    const double time = static_cast<double>(i - phases.padding) / static_cast<double>(factor) * kRolloff;
+    const double window = std::cos(std::clamp(time, -kCrossings, kCrossings) * std::numbers::pi / kCrossings / 2);
+    const double sinc = time == 0 ? 1 : std::sin(std::numbers::pi * time) / (std::numbers::pi * time);
+    filter.floats()[i] = static_cast<float>(sinc * window * window * kRolloff / static_cast<double>(factor));
+  }
+  return ops_.resample(signal, {.taps = ops_.upload(phases.taps_of(filter)), .first = phases.first_neighbour()});
+}
+
+}  // namespace mutoscope::ltx2

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "families/ltx2/networks/config.h"
+#include "layers/signal.h"
+
+namespace mutoscope::ltx2 {
+
+// BigVGAN (Lee et al. 2023, arXiv:2206.04658): a spectrogram [frames, bins] to a signal, in f32.
+class Generator {
+ public:
+  Generator(const VocoderConfig::Generator& config, const Scope& scope);
+
+  Tensor operator()(const Tensor& spectrogram) const;
+
+ private:
+  // x + sin(alpha * x)^2 / beta, at a higher rate, so that its overtones don't fold back.
+  struct Snake {
+    Snake(const VocoderConfig::Generator& config, const Scope& scope, int64_t width);
+    Tensor operator()(const Tensor& x) const;
+
+    Ops* ops;
+    Phases phases;
+    Weight* up;
+    Weight* alpha;
+    Weight* inverse_beta;
+    Weight* down;
+  };
+
+  struct Residual {
+    Snake first_snake;
+    SignalConvolution dilated;
+    Snake second_snake;
+    SignalConvolution plain;
+  };
+
+  struct Level {
+    SignalConvolution upsampler;
+    std::vector<std::vector<Residual>> resnets;  // whose results are averaged
+  };
+
+  Ops& ops_;
+  SignalConvolution conv_in_;
+  std::vector<Level> levels_;
+  Snake snake_out_;
+  SignalConvolution conv_out_;
+};
+
+// One generator makes the sound at a low rate. A second listens to that, and adds the higher frequencies.
+class Vocoder {
+ public:
+  using Config = VocoderConfig;
+
+  Vocoder(const VocoderConfig& config, WeightSet& weights);
+
+  // From a spectrogram on the device to f32 [channels, samples] on the host, from about -1 to 1.
+  Tensor operator()(const Tensor& spectrogram) const;
+
+ private:
+  Tensor spectrogram_of(const Tensor& signal) const;
+  Tensor at_output_rate(const Tensor& signal) const;
+
+  VocoderConfig config_;
+  WeightSet& weights_;
+  Ops& ops_;
+  Generator base_;
+  Generator extension_;
+  Piece fourier_basis_;
+  Piece mel_basis_;
+};
+
+}  // namespace mutoscope::ltx2

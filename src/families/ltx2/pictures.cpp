@@ -1,0 +1,100 @@
+#include "families/ltx2/pictures.h"
+
+#include "engine/pictures.h"
+#include "formats/h264_round_trip.h"
+
+namespace mutoscope::ltx2 {
+namespace {
+
+constexpr int64_t kTrainedCrf = 33;
+
+// The model has seen only frames of compressed videos, and tends to leave a pristine picture standing still.
+Tensor compressed(const Tensor& picture, const std::string& path, int64_t crf, const std::stop_token& stop) {
+  if (!picture || crf == 0) return picture;
+  try {
+    return through_h264(picture, crf, stop);
+  } catch (const RunError& error) {
+    throw InputError(concat(path, ": can't be compressed as the model expects: ", error.what(),
+                            ". Name a full build of ffmpeg in MUTOSCOPE_FFMPEG, or give --image-crf 0"));
+  }
+}
+
+// The two old pixels that a new one lies between, and how far it is toward the second.
+struct Between {
+  int64_t before;
+  int64_t after;
+  float share;
+};
+
+// For the middle `kept` pixels of an axis that is scaled by `factor`.
+std::vector<Between> middle_of(int64_t size, double factor, int64_t kept) {
+  const auto scaled = static_cast<int64_t>(std::ceil(static_cast<double>(size) * factor));
+  const int64_t first = (scaled - kept) / 2;
+  const float step = static_cast<float>(size) / static_cast<float>(scaled);
+  std::vector<Between> pixels(kept);
+  for (int64_t i = 0; i < kept; ++i) {
+    const float at = std::max(step * (static_cast<float>(first + i) + 0.5F) - 0.5F, 0.0F);
+    const int64_t before = std::min(static_cast<int64_t>(at), size - 1);
+    pixels[i] = {before, std::min(before + 1, size - 1), at - static_cast<float>(before)};
+  }
+  return pixels;
+}
+
+// Scaled until it covers the video, by torch's bilinear interpolation, and cut to its middle.
+Tensor covering(const Tensor& picture, int64_t width, int64_t height) {
+  if (picture.is_placeholder()) return Tensor::placeholder({height, width, 3});
+  const double factor = std::max(static_cast<double>(height) / static_cast<double>(picture.size(0)),
+                                 static_cast<double>(width) / static_cast<double>(picture.size(1)));
+  const std::vector<Between> columns = middle_of(picture.size(1), factor, width);
+  Tensor result = Tensor::empty({height, width, 3});
+  auto next = result.floats().begin();
+  for (const Between& row : middle_of(picture.size(0), factor, height)) {
+    const std::span<const float> above = picture[row.before].floats();
+    const std::span<const float> below = picture[row.after].floats();
+    for (const auto& [left, right, share] : columns) {
+      for (int64_t colour = 0; colour < 3; ++colour) {
+        *next++ = std::lerp(std::lerp(above[left * 3 + colour], above[right * 3 + colour], share),
+                            std::lerp(below[left * 3 + colour], below[right * 3 + colour], share), row.share);
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Pictures Pictures::read(const Request& request, MediaReader& media) {
+  const auto read = [&](const std::string& path) { return path.empty() ? Tensor() : media.picture(path); };
+  return {read(request.init_image), read(request.end_image)};
+}
+
+// As diffusers' image-to-video pipeline does or, with a picture to end on, its condition pipeline.
+void give_to_stages(const Pictures& pictures, Settings& settings, const std::stop_token& stop, const NoteSink& note) {
+  Request& request = settings.request;
+  if (!pictures.first && !pictures.last) {
+    if (request.image_crf) throw InputError("--image-crf needs --init-img or --end-img");
+    return;
+  }
+  const auto crf = within<int64_t>("--image-crf", request.image_crf.value_or(kTrainedCrf), 0, 51);
+  request.image_crf = crf;
+  const Tensor first = compressed(pictures.first, request.init_image, crf, stop);
+  const Tensor last = compressed(pictures.last, request.end_image, crf, stop);
+  // Diffusers' condition pipeline never stretches, and --fit stretch does what diffusers does.
+  const Fit fit = last && fit_of(request) == Fit::stretch ? Fit::crop : fit_of(request);
+  if (first) note_fit(pictures.first, request, fit, request.init_image, note);
+  if (last) note_fit(pictures.last, request, fit, request.end_image, note);
+  const auto sized_for = [&](const Stage& stage, const Tensor& picture) {
+    const int64_t stride = settings.transformer.strides[1];
+    const auto [width, height] = std::pair(stage.grid[2] * stride, stage.grid[1] * stride);
+    return last && fit == Fit::crop ? covering(picture, width, height)
+                                    : resized(picture, width, height, Filter::bilinear, fit);
+  };
+  for (Stage& stage : settings.stages) {
+    if (first) stage.first_picture = sized_for(stage, first);
+    // Without a last picture, a second stage keeps the first frame as the upsampler leaves it.
+    if (!last) break;
+    stage.last_picture = sized_for(stage, last);
+  }
+}
+
+}  // namespace mutoscope::ltx2

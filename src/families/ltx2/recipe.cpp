@@ -1,0 +1,165 @@
+#include "engine/recipe.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "engine/inputs.h"
+#include "families/ltx2/decoding.h"
+#include "families/ltx2/job.h"
+#include "families/ltx2/networks/upsampler.h"
+#include "mutoscope/error.h"
+#include "text/decoder.h"
+#include "text/unicode.h"
+
+namespace mutoscope::ltx2 {
+namespace {
+
+// As Python's strip(), which also takes the four separators below the space.
+std::string stripped(std::string_view prompt) {
+  std::vector<unicode::Character> characters = unicode::characters(prompt);
+  std::erase_if(characters,
+                [](unicode::Character c) { return unicode::is_space(c.code) || (c.code >= 0x1c && c.code < 0x20); });
+  return characters.empty() ? "" : std::string(characters.front().bytes.begin(), characters.back().bytes.end());
+}
+
+Span masked_tokens(const StoredTensor& stored, const std::string& name, int64_t length) {
+  if (stored.shape != Shape{1, length})
+    stored.file.refuse(concat(quote(name), " must have the shape [1, ", length, "]"));
+  const Tensor mask = convert(stored.view(), DType::f32);
+  const std::span<const float> flags = mask.floats();
+  const int64_t first = std::ranges::find(flags, 1.0F) - flags.begin();
+  const int64_t count = std::ranges::count(flags, 1.0F);
+  if (std::ranges::count(flags.subspan(first, count), 1.0F) != count ||
+      std::ranges::count(flags, 0.0F) != length - count) {
+    stored.file.refuse(concat(quote(name), " must be one run of ones among zeros"));
+  }
+  return {first, count};
+}
+
+// The first state is a token's embedding. A prompt opens with a single <bos>, so an opening run of one token is
+// padding.
+Span unpadded_tokens(const Tensor& states) {
+  const Tensor embeddings = convert(states.select(1, 0), DType::f32);
+  int64_t run = 1;
+  while (run < states.size(0) && std::ranges::equal(embeddings[run].floats(), embeddings[0].floats())) ++run;
+  const int64_t padding = run > 1 && run < states.size(0) ? run : 0;
+  return {padding, states.size(0) - padding};
+}
+
+// The reference's embeddings are [1, length, (channel, state)].
+Connectors::Text given_text(const Inputs& inputs, const std::string& prompt, const ConnectorsConfig& config) {
+  const std::string name = prompt + "_embeds";
+  const std::string mask = prompt + "_attention_mask";
+  const Tensor states = given_tensor(inputs.at(name), name, {-1, config.text_width * config.text_states})
+                            .unflatten(1, {config.text_width, config.text_states})
+                            .permute({0, 2, 1});
+  const int64_t length = states.size(0);
+  const auto [first, count] =
+      inputs.contains(mask) ? masked_tokens(inputs.at(mask), mask, length) : unpadded_tokens(states);
+  const bool whole_rounds =
+      std::ranges::all_of(config.stacks, [length](const auto& stack) { return length % stack.registers == 0; });
+  return {states.slice(0, first, first + count), whole_rounds ? length : std::max(length, kTextLength)};
+}
+
+// The reference also takes noise as tokens: [1, tokens, channels] for video, and [1, length, (channel, bin)] for audio.
+Tensor given_noise(const Inputs& inputs, const std::string& name, const Shape& shape) {
+  if (!inputs.contains(name)) return {};
+  const StoredTensor& stored = inputs.at(name);
+  if (stored.shape.size() != 3) return given_tensor(stored, name, shape);
+  if (shape.size() == 3) {
+    return given_tensor(stored, name, {shape[1], shape[0] * shape[2]})
+        .unflatten(1, {shape[0], shape[2]})
+        .permute({1, 0, 2});
+  }
+  const Shape grid(shape.begin() + 1, shape.end());
+  return given_tensor(stored, name, {element_count(grid), shape[0]}).unflatten(0, grid).permute({3, 0, 1, 2});
+}
+
+class LtxRecipe final : public Recipe {
+ public:
+  explicit LtxRecipe(const ModelFolder& model) : model_(model) {}
+
+  AnyNetwork& transformer(Networks& networks, Expert /*expert*/) const override {
+    return networks.get<Transformer>("transformer");
+  }
+
+  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
+                                const NoteSink& note) override {
+    Settings settings = resolve_settings(request, model_, media, note);
+    const ConnectorsConfig connectors = ConnectorsConfig::read(model_.config("connectors"));
+    check_that_parts_fit(settings, connectors);
+    const Inputs inputs = read_inputs(request.inputs, {"noise", "audio_noise", "prompt_embeds", "prompt_attention_mask",
+                                                       "negative_prompt_embeds", "negative_prompt_attention_mask"});
+    const Latents given{given_noise(inputs, "noise", settings.video_of(settings.stages[0])),
+                        given_noise(inputs, "audio_noise", settings.audio)};
+
+    const auto read_prompt = [&](const std::string& text, const char* what, const std::string& name) -> Prompt {
+      if (inputs.contains(name + "_embeds")) return {.text = given_text(inputs, name, connectors)};
+      if (const auto mask = inputs.find(name + "_attention_mask"); mask != inputs.end()) {
+        mask->second.file.refuse(concat("holds ", quote(mask->first), " without ", name, "_embeds"));
+      }
+      TokenIds ids = prompts_.read(text, what, kTextLength, only_to_plan, note);
+      check_text_encoder(ids, connectors);
+      return {.ids = std::move(ids)};
+    };
+    std::vector prompts{read_prompt(request.prompt, "the prompt", "prompt")};
+    if (settings.has_negative_prompt()) {
+      std::optional<std::string>& negative = settings.request.negative_prompt;
+      if (!negative && !inputs.contains("negative_prompt_embeds")) negative = kNegativePrompt;
+      prompts.push_back(read_prompt(negative.value_or(""), "the negative prompt", "negative_prompt"));
+    }
+    return make_job(std::move(settings), std::move(prompts), given);
+  }
+
+  int64_t held_bytes() const override { return prompts_.held_bytes(); }
+  double default_fps() const override { return kDefaultFps; }
+  Shape video_shape() const override { return {VaeConfig::read(model_.config("vae")).channels, -1, -1, -1}; }
+
+  Shape audio_shape() const override {
+    const AudioVaeConfig config = AudioVaeConfig::read(model_.config("audio_vae"));
+    return {config.channels, -1, config.mel_bins / AudioVaeConfig::kStride};
+  }
+
+  std::unique_ptr<Decoding> decoding_of(const Latents& latents) const override {
+    return make_decoding(model_, latents);
+  }
+
+ private:
+  void check_that_parts_fit(const Settings& settings, const ConnectorsConfig& connectors) const {
+    for (const Modality modality : kModalities) {
+      const int64_t given = connectors.stacks[modality].heads.width();
+      const int64_t taken = settings.transformer.streams[modality].heads.width();
+      model_.require_fit(given == taken, "connectors and transformer",
+                         concat("their widths are ", given, " and ", taken));
+    }
+    if (settings.request.decode || settings.upsampler || settings.has_pictures()) {
+      const VaeConfig vae = VaeConfig::read(model_.config("vae"));
+      const Shape strides{vae.time_stride(), vae.space_stride(), vae.space_stride()};
+      model_.require_fit(vae.channels == settings.channels && strides == settings.transformer.strides,
+                         "transformer and vae", "their latents differ in channels or strides");
+    }
+    if (settings.upsampler && UpsamplerConfig::of(*settings.upsampler).channels != settings.channels) {
+      throw InputError(concat(settings.upsampler->name, ": is for latents of other than this model's ",
+                              settings.channels, " channels. Use the --upsampler that was published with it"));
+    }
+  }
+
+  void check_text_encoder(const TokenIds& ids, const ConnectorsConfig& connectors) const {
+    const DecoderConfig text = DecoderConfig::read(model_.config("text_encoder"));
+    model_.require_fit(text.width == connectors.text_width && std::ssize(text.layers) + 1 == connectors.text_states,
+                       "text_encoder and connectors", "they differ in width or in the number of hidden states");
+    check_vocabulary(ids, text.vocabulary, model_);
+  }
+
+  const ModelFolder& model_;
+  PromptReader prompts_{model_, stripped};
+};
+
+}  // namespace
+}  // namespace mutoscope::ltx2
+
+namespace mutoscope {
+
+std::unique_ptr<Recipe> ltx2_recipe(const ModelFolder& model) { return std::make_unique<ltx2::LtxRecipe>(model); }
+
+}  // namespace mutoscope

@@ -1,0 +1,136 @@
+#include "families/ltx2/settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/pictures.h"
+#include "families/ltx2/pictures.h"
+#include "families/ltx2/versions.h"
+#include "formats/paths.h"
+#include "model_files/component.h"
+
+namespace mutoscope::ltx2 {
+namespace {
+
+constexpr int64_t kStgBlock = 28;
+constexpr int64_t kMostUnits = 1024;
+constexpr int64_t kLongestSound = 100'000;  // tokens; over an hour
+
+// The file, its folder, or the repository that holds that folder.
+Checkpoint open_upsampler(const std::string& path) {
+  if (!is_folder(path)) return open_checkpoint(File::open(path));
+  const Folder folder(path);
+  return open_checkpoint(folder.has_folder("latent_upsampler") ? folder / "latent_upsampler" : folder);
+}
+
+// Without the audio VAE's config, a token is taken to have the published model's 16 bins if it can.
+Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, const Request& request) {
+  const double tokens_a_second =
+      static_cast<double>(config.sample_rate) / static_cast<double>(config.hop * config.mel_stride);
+  const double length =
+      std::max(std::nearbyint(static_cast<double>(*request.frames) / *request.fps * tokens_a_second), 1.0);
+  if (length > kLongestSound) throw InputError("the video would last for hours. Raise --fps, or lower --video-frames");
+  const int64_t channels = config.streams[kAudio].channels;
+  int64_t bins = channels % 16 == 0 ? 16 : 1;
+  if (request.decode || model.has("audio_vae")) {
+    const AudioVaeConfig vae = AudioVaeConfig::read(model.config("audio_vae"));
+    bins = vae.mel_bins / AudioVaeConfig::kStride;
+    model.require_fit(vae.channels * bins == channels, "transformer and audio_vae",
+                      concat("they have ", channels, " and ", vae.channels * bins, " latent channels"));
+  }
+  return {channels / bins, static_cast<int64_t>(length), bins};
+}
+
+Schedule first_schedule(Settings& settings, const Request& defaults, int64_t tokens, const NoteSink& note) {
+  Request& request = settings.request;
+  SchedulerConfig& scheduler = settings.scheduler;
+  if (scheduler.growth) {
+    scheduler.shift = std::clamp(scheduler.growth->shift_at(tokens), 0.01, 1e30);
+  } else if (request.sigmas.empty() && !request.flow_shift && either(request.steps, defaults.steps) == defaults.steps) {
+    request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
+  } else if (request.sigmas.empty()) {
+    note(
+        "the distilled model was trained for its own 8 noise levels, which --steps and --flow-shift replace. "
+        "For fewer steps, give some of them as --sigmas, such as 1,0.975,0.725,0.421875");
+  }
+  const auto spaced = [&] {
+    return Schedule::stretched(scheduler,
+                               within<int64_t>("--steps", either(request.steps, defaults.steps), 1, kMostSteps));
+  };
+  Schedule schedule = resolve_schedule(request, scheduler, spaced, note);
+  request.steps = schedule.steps();
+  return schedule;
+}
+
+void resolve_guidance(Request& request, const Request& defaults, int64_t layers, Stage& stage) {
+  const auto scale = [&](const char* flag, std::optional<double> Request::* field, double most) {
+    return *(request.*field = within(flag, either(request.*field, defaults.*field), 0.0, most));
+  };
+  for (const int64_t block : request.stg_blocks) within<int64_t>("one of --stg-blocks", block, 0, layers - 1);
+  if (request.stg_blocks.empty() && layers <= kStgBlock) {
+    if (request.stg_scale > 0)
+      throw InputError(concat("--stg-scale needs --stg-blocks, from 0 to ", layers - 1, " for this model"));
+    request.stg_scale = 0;
+  }
+  const double video = scale("--cfg-scale", &Request::cfg_scale, 1e30);
+  const double audio = scale("--audio-cfg-scale", &Request::audio_cfg_scale, 1e30);
+  const double bypass = scale("--stg-scale", &Request::stg_scale, 1e30);
+  const double modality = scale("--modality-scale", &Request::modality_scale, 1e30);
+  scale("--guidance-rescale", &Request::guidance_rescale, 1);
+  if (bypass > 0 && request.stg_blocks.empty()) request.stg_blocks = {kStgBlock};
+
+  const auto add = [&stage](Pass pass, PerModality<double> weights) {
+    stage.passes.push_back(std::move(pass));
+    stage.weights.push_back(weights);
+  };
+  if (video > 1 || audio > 1) add({.prompt = 1}, {video - 1, audio - 1});
+  if (bypass > 0) add({.bypassed = {request.stg_blocks.begin(), request.stg_blocks.end()}}, {bypass, bypass});
+  if (modality > 1) add({.isolated = true}, {modality - 1, modality - 1});
+}
+
+}  // namespace
+
+Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
+  refuse_flags_but_for({Feature::ltx}, asked, model);
+  const bool two_stages = !asked.upsampler.empty();
+  if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError("--stage-two-sigmas needs --upsampler");
+  Settings settings{.request = asked,
+                    .transformer = TransformerConfig::read(model.config("transformer")),
+                    .scheduler = SchedulerConfig::read(model.scheduler())};
+  Request& request = settings.request;
+  const Request defaults = defaults_for(!settings.scheduler.growth, asked);
+  const Shape& strides = settings.transformer.strides;
+  const int64_t unit = strides[1] * (two_stages ? 2 : 1);
+  const SizeRule rule{unit, unit, kMostUnits, {1, strides[0], kMostUnits}};
+  const Pictures pictures = Pictures::read(request, media);
+  if (const Tensor& shown = pictures.first ? pictures.first : pictures.last)
+    follow_picture(request, shown, defaults, rule);
+  resolve_size(request, defaults, rule, note);
+  if (pictures.last && request.frames == 1)
+    throw InputError(concat("--end-img needs --video-frames of ", strides[0] + 1, " or more"));
+  settings.reuse = resolve_reuse(request, kWholeClipReuse).value_or(ReuseRule());
+  settings.channels = settings.transformer.streams[kVideo].channels;
+  settings.audio = audio_shape_of(model, settings.transformer, request);
+
+  const Shape grid{(*request.frames - 1) / strides[0] + 1, *request.height / unit, *request.width / unit};
+  const auto add_stage = [&](const Shape& size) -> Stage& {
+    return settings.stages.emplace_back(size, !request.init_image.empty(), !request.end_image.empty());
+  };
+  Stage& first = add_stage(grid);
+  first.schedule = first_schedule(settings, defaults, first.tokens(), note);
+  resolve_guidance(request, defaults, settings.transformer.layers, first);
+  if (two_stages) {
+    if (request.stage_two_sigmas.empty())
+      request.stage_two_sigmas.assign(kDistilledSigmas.end() - 3, kDistilledSigmas.end());
+    add_stage({grid[0], 2 * grid[1], 2 * grid[2]}).schedule =
+        given_schedule("--stage-two-sigmas", request.stage_two_sigmas, settings.scheduler);
+    settings.upsampler = open_upsampler(request.upsampler);
+    if (const auto contents = parts::Contents::of(*settings.upsampler); !contents.components.empty())
+      contents.refuse("--upsampler needs LTX's latent upsampler");
+    parts::refuse_later_ltx(*settings.upsampler);
+  }
+  give_to_stages(pictures, settings, media.stop(), note);
+  return settings;
+}
+
+}  // namespace mutoscope::ltx2

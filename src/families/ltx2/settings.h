@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/recipe.h"
+#include "families/ltx2/defaults.h"
+#include "families/ltx2/networks/transformer.h"
+#include "formats/checkpoint.h"
+#include "sampling/reuse.h"
+#include "sampling/schedule.h"
+
+namespace mutoscope::ltx2 {
+
+// One run of the sampler.
+struct Stage {
+  int64_t frame_tokens() const { return grid[1] * grid[2]; }
+  int64_t video_tokens() const { return grid[0] * frame_tokens(); }
+  int64_t tokens() const { return video_tokens() + (has_keyframe ? frame_tokens() : 0); }
+  // The tokens that are sampled. The others are given.
+  Span noisy() const {
+    const int64_t start = holds_first_frame ? frame_tokens() : 0;
+    return {start, video_tokens() - start};
+  }
+
+  Shape grid;  // the video's frames, rows and columns of tokens
+  bool holds_first_frame;
+  bool has_keyframe;  // the picture to end on, whose tokens follow the video's
+  Schedule schedule;
+  std::vector<Pass> passes{{}};              // the first is the plain one
+  std::vector<PerModality<double>> weights;  // with which guidance moves away from each of the others
+  // To be encoded, if there are any: f32 [height, width, 3] at this stage's size.
+  Tensor first_picture;
+  Tensor last_picture;
+};
+
+// A request that has been checked, with nothing left unset.
+struct Settings {
+  bool has_negative_prompt() const { return stages[0].passes.size() > 1 && stages[0].passes[1].prompt == 1; }
+  bool has_pictures() const { return stages[0].holds_first_frame || stages[0].has_keyframe; }
+  Shape video_of(const Stage& stage) const { return {channels, stage.grid[0], stage.grid[1], stage.grid[2]}; }
+
+  // The same settings as a request that would repeat them.
+  Request request;
+  TransformerConfig transformer;
+  SchedulerConfig scheduler;
+  int64_t channels;
+  Shape audio;  // [channels, length, bins]
+  std::vector<Stage> stages;
+  ReuseRule reuse;
+  std::optional<Checkpoint> upsampler;  // between two stages
+};
+
+Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note);
+
+}  // namespace mutoscope::ltx2

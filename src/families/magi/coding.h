@@ -1,0 +1,15 @@
+#pragma once
+
+#include "families/magi/settings.h"
+
+// Between the sampler's latents, f32 [channels, frames, height, width], and frames.
+namespace mutoscope::magi {
+
+int64_t latent_frames_of(int64_t frames, const Coding& coding);
+// `frames` is f32 [frames, height, width, 3] in -1..1.
+Tensor encode(const Tensor& frames, const Coding& coding, Networks& networks);
+AnyNetwork& encoder_of(Networks& networks);
+
+std::unique_ptr<Decoding> make_decoding(const Coding& coding, const Latents& latents);
+
+}  // namespace mutoscope::magi

@@ -1,0 +1,73 @@
+#include "families/magi/networks/tiles.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace mutoscope::magi {
+namespace {
+
+// In latents.
+constexpr int64_t kSide = 32;
+constexpr int64_t kOverlap = 8;
+constexpr int64_t kStep = kSide - kOverlap;
+
+struct Direction {
+  int64_t input_scale;  // cells to a latent
+  int64_t output_scale;
+  bool blended_neighbours;
+};
+
+// Fades `tile` in from the end of its neighbour along this axis. Both are contiguous.
+void blend(const Tensor& neighbour, const Tensor& tile, int axis, int64_t overlap) {
+  overlap = std::min({overlap, neighbour.size(axis), tile.size(axis)});
+  for (int64_t line = 0; line < overlap; ++line) {
+    const Tensor from = neighbour.select(axis, neighbour.size(axis) - overlap + line);
+    const Tensor to = tile.select(axis, line);
+    const float own = static_cast<float>(line) / static_cast<float>(overlap);
+    for (int64_t cell = 0; cell < to.row_count(); ++cell) {
+      const auto* theirs = reinterpret_cast<const float*>(from.row(cell));
+      auto* ours = reinterpret_cast<float*>(to.row(cell));
+      for (int64_t i = 0; i < to.size(-1); ++i) ours[i] = theirs[i] * (1 - own) + ours[i] * own;
+    }
+  }
+}
+
+// The cells of a clip from this row and column of latents on, up to `side` latents each way.
+Tensor square_of(const Tensor& clip, int64_t row, int64_t column, int64_t side, int64_t scale) {
+  return clip.slice(1, row * scale, std::min((row + side) * scale, clip.size(1)))
+      .slice(2, column * scale, std::min((column + side) * scale, clip.size(2)));
+}
+
+Tensor code_tiles(const Tensor& clip, const TileCoder& coder, const Direction& direction) {
+  const auto [in, out, blended_neighbours] = direction;
+  const int64_t rows = clip.size(1) / in;
+  const int64_t columns = clip.size(2) / in;
+  Tensor result;
+  std::vector<Tensor> latest(ceil_div(columns, kStep));  // in each column of tiles
+  for (int64_t row = 0; row < rows; row += kStep) {
+    for (int64_t column = 0; column < columns; column += kStep) {
+      const Tensor coded = coder(square_of(clip, row, column, kSide, in));
+      const Shape shape{coded.size(0), rows * out, columns * out, coded.size(3)};
+      if (!result) result = coded.is_placeholder() ? Tensor::placeholder(shape) : Tensor::empty(shape);
+      if (coded.is_placeholder()) continue;
+      const Tensor tile = convert(coded, DType::f32);
+      if (row > 0) blend(latest[column / kStep], tile, 1, kOverlap * out);
+      if (column > 0) blend(latest[column / kStep - 1], tile, 2, kOverlap * out);
+      latest[column / kStep] = blended_neighbours ? tile : coded;
+      copy_elements(square_of(tile, 0, 0, kStep, out), square_of(result, row, column, kStep, out));
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor encode_tiles(const Tensor& pixels, const TileCoder& encoder) {
+  return code_tiles(pixels, encoder, {kSpaceStride, 1, true});
+}
+
+Tensor decode_tiles(const Tensor& latents, const TileCoder& decoder) {
+  return code_tiles(latents, decoder, {1, kSpaceStride, false});
+}
+
+}  // namespace mutoscope::magi

@@ -1,0 +1,256 @@
+#include "engine/recipe.h"
+
+#include "core/text.h"
+#include "engine/checks.h"
+#include "engine/inputs.h"
+#include "engine/pictures.h"
+#include "engine/planner.h"
+#include "engine/t5_prompts.h"
+#include "families/magi/coding.h"
+#include "families/magi/sampler.h"
+#include "formats/frames.h"
+#include "formats/npz.h"
+#include "formats/resize.h"
+#include "mutoscope/error.h"
+#include "text/caption.h"
+
+namespace mutoscope::magi {
+namespace {
+
+constexpr int64_t kPrefixFrames = 32;
+// They come with the makers' code, and not with the weights.
+constexpr std::string_view kSpecialTokensAddress =
+    "https://github.com/SandAI-org/MAGI-1/raw/main/example/assets/special_tokens.npz";
+// Rows of the special tokens: high quality, and the first of eight that count the chunks still to follow.
+constexpr int64_t kQualityToken = 1;
+constexpr int64_t kDurationToken = 7;
+constexpr int64_t kDurations = 8;
+
+// What a job has read, before any network has run.
+struct Sources {
+  std::vector<T5Prompt> prompts;  // the request's own, and then its changes
+  Tensor special_tokens;          // optional, [tokens, text width]
+  Tensor prefix_frames;           // optional, [frames, height, width, 3]
+  Tensor prefix;
+  Tensor noise;
+};
+
+class MagiJob final : public Job {
+ public:
+  MagiJob(Settings settings, Sources sources) : settings_(std::move(settings)), sources_(std::move(sources)) {}
+
+  const Request& settings() const override { return settings_.request; }
+  int64_t steps() const override { return settings_.schedule.rounds(); }
+  int64_t passes() const override { return settings_.guidance.empty() ? 1 : 3; }
+  std::vector<std::string> files() const override {
+    return {settings().inputs, settings().init_image, settings().prefix_video};
+  }
+  void expect_changing_adapters() override { adapters_change_ = true; }
+
+  std::string ways_to_shrink() const override {
+    if (reach_of(settings_)) return "lower -W or -H";
+    return settings_.budget ? "lower -W, -H or --kv-budget" : "lower -W, -H or --video-frames, or set a --kv-budget";
+  }
+
+  std::vector<int64_t> chunk_starts() const override {
+    std::vector<int64_t> starts;
+    for (int64_t chunk = settings_.schedule.given; chunk < settings_.schedule.chunks; ++chunk)
+      starts.push_back(settings_.start_of(chunk));
+    return starts;
+  }
+
+  Latents placeholders() const override {
+    Shape shape = settings_.chunk;
+    shape[1] = settings_.schedule.chunks * shape[1] - settings_.first_emitted();
+    return {.video = Tensor::placeholder(shape), .chunking = settings_.chunking()};
+  }
+
+  void plan(Planner& planner) const override {
+    const std::vector<T5Prompt> prompts = plan_t5(sources_.prompts, planner);
+    if (const Tensor& frames = sources_.prefix_frames) {
+      encoder_of(planner.networks()).weights.load(Planner::ignore);
+      encode(Tensor::placeholder(frames.shape()), settings_.coding, planner.networks());
+      planner.record(encoder_of(planner.networks()), planner.take_work(), frames.bytes());
+    }
+    auto& network = planner.networks().get<Transformer>("transformer");
+    network.weights.load(Planner::ignore);
+    const Start start{.text_of = [&](int64_t chunk) { return text_of(prompts, chunk, false); }};
+    const Work work = Sampler(network, settings_, start, adapters_change_).trace(planner);
+    // Each chunk in the window has its sample, increment, velocity and text.
+    const int64_t each = 3 * f32_bytes(settings_.chunk) +
+                         f32_bytes({settings_.transformer.text_length, settings_.transformer.text_width});
+    const int64_t prefix = f32_bytes(settings_.chunk) * (settings_.schedule.given + 1);
+    planner.record(network, work, bytes_of(prompts) + prefix + (settings_.schedule.window + 2) * each);
+  }
+
+  void encode_prompts(Networks& networks, const ProgressSink& progress) override {
+    encode_with_t5(sources_.prompts, networks, progress);
+    if (!sources_.prefix_frames) return;
+    sources_.prefix = encode(std::exchange(sources_.prefix_frames, {}), settings_.coding, networks);
+    encoder_of(networks).weights.release();
+    networks.ops().backend().trim();
+    if (!all_finite(sources_.prefix))
+      throw RunError("the VAE's encoder gave NaN or infinity. Its weights may be damaged");
+  }
+
+  Latents denoise(Networks& networks, const Hooks& hooks) const override {
+    auto& network = networks.get<Transformer>("transformer");
+    hooks.bind({Expert::low_noise, 0});
+    hooks.load(network);
+    const Start start{[this](int64_t chunk) { return text_of(sources_.prompts, chunk, true); }, sources_.prefix,
+                      sources_.noise};
+    Sampler(network, settings_, start, adapters_change_).run(hooks);
+    return {};
+  }
+
+ private:
+  // The special tokens go in front of a prompt that T5 has read. Given embeddings are used as they are.
+  Tensor text_of(const std::vector<T5Prompt>& prompts, int64_t chunk, bool with_values) const {
+    const T5Prompt& prompt = prompts[prompt_at(settings(), settings_.start_of(chunk))];
+    const Tensor& rows = prompt.embeddings;
+    if (prompt.ids.empty() || !sources_.special_tokens) return rows;
+    const Shape shape{std::min(rows.size(0) + 2, settings_.transformer.text_length), rows.size(1)};
+    if (!with_values) return Tensor::placeholder(shape);
+    Tensor text = Tensor::empty(shape);
+    const int64_t to_follow = std::min(settings_.schedule.chunks - 1 - chunk, kDurations - 1);
+    copy_elements(sources_.special_tokens[kDurationToken + to_follow], text[0]);
+    copy_elements(sources_.special_tokens[kQualityToken], text[1]);
+    copy_elements(rows.slice(0, 0, shape[0] - 2), text.slice(0, 2, shape[0]));
+    return text;
+  }
+
+  Settings settings_;
+  Sources sources_;
+  bool adapters_change_ = false;
+};
+
+class MagiRecipe final : public Recipe {
+ public:
+  explicit MagiRecipe(const ModelFolder& model) : model_(model) {}
+
+  AnyNetwork& transformer(Networks& networks, Expert /*expert*/) const override {
+    return networks.get<Transformer>("transformer");
+  }
+
+  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
+                                const NoteSink& note) override {
+    Settings settings = resolve_size(request, model_, media, note);
+    const Inputs inputs = read_inputs(request.inputs, {"noise", "prompt_embeds", "prefix_latents"});
+    Sources sources;
+    resolve_sampling(settings, model_, read_prefix(settings, inputs, media, note, sources), note);
+    if (inputs.contains("noise")) {
+      Shape whole = settings.chunk;
+      whole[1] *= settings.schedule.chunks;
+      sources.noise = given_tensor(inputs.at("noise"), "noise", whole);
+    }
+    if (request.decode || sources.prefix_frames) {
+      model_.require_fit(vae().channels == settings.chunk[0], "transformer and vae",
+                         concat("they have ", settings.chunk[0], " and ", vae().channels, " latent channels"));
+    }
+    read_prompts(settings, inputs, only_to_plan, note, sources);
+    return std::make_unique<MagiJob>(std::move(settings), std::move(sources));
+  }
+
+  int64_t held_bytes() const override { return prompts_.held_bytes(); }
+  double default_fps() const override { return Coding::read(model_.config("transformer")).fps; }
+  Shape video_shape() const override { return {vae().channels, -1, -1, -1}; }
+
+  std::unique_ptr<Decoding> decoding_of(const Latents& latents) const override {
+    return make_decoding(Coding::read(model_.config("transformer")), latents);
+  }
+
+ private:
+  Json config_of(const char* part, const char* published, const char* flag) const {
+    if (model_.has(part)) return model_.config(part);
+    throw InputError(concat(model_.folder().path(), ": MAGI-1's ", published,
+                            " was not found. Download it, or give its folder with ", flag));
+  }
+
+  VaeConfig vae() const { return VaeConfig::read(config_of("vae", "ckpt/vae", "--vae")); }
+
+  // It takes one frame more than is used, which shows that the clip is longer.
+  static Tensor read_clip(const Settings& settings, MediaReader& media, const NoteSink& note) {
+    const Request& request = settings.request;
+    const auto [width, height] = media.size_of(request.prefix_video);
+    note_fit(Tensor::placeholder({height, width, 3}), request, fit_of(request), request.prefix_video, note);
+    return media.clip(request.prefix_video, request.width.value_or(0), request.height.value_or(0), fit_of(request),
+                      settings.coding.fps, kPrefixFrames + 1);
+  }
+
+  // Returns its length in latent frames.
+  static int64_t read_prefix(const Settings& settings, const Inputs& inputs, MediaReader& media, const NoteSink& note,
+                             Sources& sources) {
+    const Request& request = settings.request;
+    const std::string& path = request.init_image.empty() ? request.prefix_video : request.init_image;
+    if (inputs.contains("prefix_latents")) {
+      const StoredTensor& stored = inputs.at("prefix_latents");
+      if (!path.empty())
+        stored.file.refuse(concat("holds prefix_latents, and ", path, " says how the video starts too. Give one"));
+      sources.prefix =
+          convert(given_tensor(stored, "prefix_latents", {settings.chunk[0], -1, settings.chunk[2], settings.chunk[3]}),
+                  DType::f32);
+      return sources.prefix.size(1);
+    }
+    if (path.empty()) return 0;
+    Tensor frames = request.init_image.empty()
+                        ? read_clip(settings, media, note)
+                        : fitted(media.picture(path), request, path, note, Filter::bicubic).unsqueeze(0);
+    if (frames.size(0) > kPrefixFrames) {
+      note(concat(path, ": the video goes on from its first ", kPrefixFrames, " frames, and the rest are not used"));
+      frames = frames.slice(0, 0, kPrefixFrames);
+    }
+    sources.prefix_frames = frames;
+    return latent_frames_of(frames.size(0), settings.coding);
+  }
+
+  void read_prompts(const Settings& settings, const Inputs& inputs, bool only_to_plan, const NoteSink& note,
+                    Sources& sources) {
+    const TransformerConfig& config = settings.transformer;
+    const bool given = inputs.contains("prompt_embeds");
+    if (!given || !settings.request.prompt_changes.empty()) {
+      config_of("text_encoder", "ckpt/t5", "--t5xxl");
+      sources.special_tokens = read_special_tokens(config.text_width, note);
+    }
+    const auto read = [&](const std::string& text, const std::string& what) -> T5Prompt {
+      return {.ids = prompts_.read(text, what, config.text_length, only_to_plan, note)};
+    };
+    sources.prompts.push_back(
+        given ? T5Prompt{.embeddings =
+                             convert(given_tensor(inputs.at("prompt_embeds"), "prompt_embeds", {-1, config.text_width}),
+                                     DType::f32)}
+              : read(settings.request.prompt, "the prompt"));
+    for (const auto& [frame, text] : settings.request.prompt_changes)
+      sources.prompts.push_back(read(text, concat("the prompt at frame ", frame)));
+    check_t5(sources.prompts, model_, config.text_width);
+  }
+
+  // The reference rounds them to f16.
+  Tensor read_special_tokens(int64_t width, const NoteSink& note) const {
+    const std::string path = model_.part("special_tokens").path();
+    if (path.empty()) {
+      note(concat("the prompt goes without the makers' tokens for quality and duration. Download ",
+                  kSpecialTokensAddress, ", and give it with --special-tokens"));
+      return {};
+    }
+    const File& file = model_.held_file(Folder(""), path);
+    const Tensor tokens = convert(read_npz(file, "other_tokens"), DType::f16);
+    if (tokens.rank() != 2 || tokens.size(0) < kDurationToken + kDurations || tokens.size(1) != width ||
+        !all_finite(tokens)) {
+      file.refuse(concat("'other_tokens' must be at least ", kDurationToken + kDurations, " rows of ", width,
+                         " finite numbers, and has the shape ", to_string(tokens.shape())));
+    }
+    return tokens;
+  }
+
+  const ModelFolder& model_;
+  PromptReader prompts_{model_, clean_caption};
+};
+
+}  // namespace
+}  // namespace mutoscope::magi
+
+namespace mutoscope {
+
+std::unique_ptr<Recipe> magi_recipe(const ModelFolder& model) { return std::make_unique<magi::MagiRecipe>(model); }
+
+}  // namespace mutoscope

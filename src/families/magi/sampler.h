@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+
+#include "core/noise.h"
+#include "engine/planner.h"
+#include "families/magi/networks/transformer.h"
+#include "families/magi/passes.h"
+
+namespace mutoscope::magi {
+
+// What a run starts from, on the host.
+struct Start {
+  // A chunk's text, as f32 [tokens, text width].
+  std::function<Tensor(int64_t chunk)> text_of;
+  Tensor prefix;  // optional, f32 [channels, frames, height, width]
+  Tensor noise;   // optional, the same for all chunks, of any type
+};
+
+// One video's state: the chunks in the window, and the cache.
+class Sampler {
+ public:
+  Sampler(Network<Transformer>& network, const Settings& settings, const Start& start, bool adapters_change);
+
+  void run(const Hooks& hooks);
+  // On a back end that only plans: goes through the run's largest forward, and returns the work of the whole run.
+  Work trace(Planner& planner);
+
+ private:
+  struct Chunk {
+    Tensor x;
+    Tensor text;
+    Reuse reuse;
+    Tensor patches;    // of x, on the device
+    Tensor increment;  // of the last step that was computed
+    bool skips = false;
+  };
+
+  Chunk& enter(int64_t index);
+  void pin_prefix(int64_t index, Chunk& chunk) const;
+  void make_room(int64_t stage, Report::Cache& tally);
+  std::vector<Tensor> whole_groups_of_queries() const;
+  void compress_before(int64_t stage);
+  void take_round(int64_t round, const Hooks& hooks);
+  std::vector<Tensor> forward_with_adapters(std::span<const Entry> pass, int64_t round, const Hooks& hooks,
+                                            const ProgressSink& progress);
+  std::vector<Tensor> forward(std::span<const Entry> pass, int64_t round, const ProgressSink& progress);
+
+  Network<Transformer>& network_;
+  Ops& ops_;
+  const Settings& settings_;
+  const ChunkSchedule& schedule_;
+  const Start& start_;
+  bool adapters_change_;
+  Passes passes_;
+  KvCache cache_;
+  std::vector<Tensor> queries_;  // for each layer, if the cache is compressed
+  Noise noise_;
+  std::map<int64_t, Chunk> chunks_;
+};
+
+}  // namespace mutoscope::magi

@@ -1,0 +1,223 @@
+#include <algorithm>
+#include <deque>
+
+#include "core/noise.h"
+#include "engine/checks.h"
+#include "engine/planner.h"
+#include "families/wan/jobs.h"
+#include "families/wan/networks/transformer.h"
+#include "sampling/chunks.h"
+
+// Self-Forcing (Huang et al. 2025, arXiv:2506.08009), with LongLive's sink and change of prompt (Yang et al. 2025,
+// arXiv:2509.22622). Latents are f32 [channels, frames, height, width] on the host.
+namespace mutoscope::wan {
+namespace {
+
+// The transformer, with what it remembers of the video so far. Counts are of latent frames.
+class RollingModel {
+ public:
+  RollingModel(Network<Transformer>& network, const Window& window, const Shape& latents)
+      : transformer_(network.model),
+        window_(window),
+        frame_tokens_(latents[2] * latents[3] / element_count(transformer_.config().patch)),
+        cache_(transformer_.make_cache(std::min(window.frames, latents[1]) * frame_tokens_)) {}
+
+  void read_prompt(const T5Prompt& prompt) { text_ = transformer_.prepare_text(prompt.embeddings, prompt.padding); }
+
+  // Evicts the oldest frames after the sink, until the next chunk fits.
+  void make_room() {
+    const int64_t excess = held_ + window_.chunk_frames - window_.frames;
+    if (excess <= 0) return;
+    cache_.drop(tokens_of(window_.sink, excess), held_ * frame_tokens_);
+    held_ -= excess;
+    for (int64_t layer = 0; window_.numbers_within && held_ > window_.sink && layer < cache_.layers(); ++layer) {
+      transformer_.move_in_time(cache_.at(layer, tokens_of(window_.sink, held_ - window_.sink)).keys, -excess);
+    }
+  }
+
+  Tensor velocity(const Tensor& chunk, float timestep, const ProgressSink& progress) {
+    return transformer_.unpatchify(forward(chunk, timestep, held_, progress), chunk.shape());
+  }
+
+  // A forward on the finished chunk leaves its keys and values in the cache.
+  void commit(const Tensor& chunk, const ProgressSink& progress) {
+    forward(chunk, 0, held_, progress);
+    held_ += chunk.size(1);
+    finished_ += chunk.size(1);
+    for (int64_t frame = 0; frame < chunk.size(1); ++frame) latest_.push_back(chunk.select(1, frame));
+    while (std::ssize(latest_) > window_.frames) latest_.pop_front();
+  }
+
+  // Computes the cache again after a change of prompt or weights, in one unmasked forward. Once the window has rolled,
+  // the sink keeps what it has.
+  void recache() {
+    if (finished_ == 0) return;
+    const int64_t first = finished_ == held_ ? 0 : window_.sink;
+    const Tensor& last = latest_.back();
+    const Shape shape{last.size(0), held_ - first, last.size(1), last.size(2)};
+    const Tensor frames = last.is_placeholder() ? Tensor::placeholder(shape) : Tensor::empty(shape);
+    for (int64_t i = 0; !last.is_placeholder() && i < shape[1]; ++i) {
+      copy_elements(latest_[latest_.size() - shape[1] + i], frames.select(1, i));
+    }
+    forward(frames, 0, first, Planner::ignore);
+  }
+
+ private:
+  Span tokens_of(int64_t first, int64_t frames) const { return {first * frame_tokens_, frames * frame_tokens_}; }
+
+  // The frames go to this place in the cache, and see all that is before their end.
+  Tensor forward(const Tensor& frames, float timestep, int64_t place, const ProgressSink& progress) {
+    const int64_t position = window_.numbers_within ? place : finished_ - held_ + place;
+    const Transformer::History history{cache_, {place * frame_tokens_, tokens_of(0, place + frames.size(1))}};
+    return transformer_.forward(transformer_.prepare_step(frames, timestep), text_,
+                                transformer_.prepare_positions(frames.shape(), position), progress, &history);
+  }
+
+  const Transformer& transformer_;
+  Window window_;
+  int64_t frame_tokens_;
+  KvCache cache_;
+  Transformer::Text text_;
+  int64_t held_ = 0;
+  int64_t finished_ = 0;
+  std::deque<Tensor> latest_;
+};
+
+// a * x + b * y
+Tensor mix(float a, const Tensor& x, float b, const Tensor& y) {
+  Tensor sum = Tensor::empty(x.shape());
+  std::ranges::transform(x.floats(), y.floats(), sum.floats().begin(), [=](float u, float v) { return a * u + b * v; });
+  return sum;
+}
+
+class CausalJob final : public Job {
+ public:
+  CausalJob(Settings settings, std::vector<T5Prompt> prompts, CausalNoise noise)
+      : settings_(std::move(settings)),
+        window_(settings_.window.value()),
+        schedule_{.chunks = settings_.latents[1] / window_.chunk_frames, .steps = settings_.schedule.steps()},
+        chunk_shape_{settings_.latents[0], window_.chunk_frames, settings_.latents[2], settings_.latents[3]},
+        prompts_(std::move(prompts)),
+        noise_(std::move(noise)) {}
+
+  const Request& settings() const override { return settings_.request; }
+  int64_t steps() const override { return schedule_.rounds(); }
+  std::string ways_to_shrink() const override { return "lower -W, -H or --kv-window"; }
+  void expect_changing_adapters() override { adapters_change_ = true; }
+
+  std::vector<int64_t> chunk_starts() const override {
+    std::vector<int64_t> starts(schedule_.chunks);
+    for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) starts[chunk] = window_.start_of(chunk);
+    return starts;
+  }
+
+  Latents placeholders() const override {
+    return {.video = Tensor::placeholder(settings_.latents), .chunking = {window_.chunk_frames, window_.chunk_frames}};
+  }
+
+  void plan(Planner& planner) const override {
+    const std::vector<T5Prompt> prompts = plan_t5(prompts_, planner);
+    auto& network = planner.networks().get<Transformer>("transformer");
+    network.weights.load(Planner::ignore);
+    Work work;
+    {
+      RollingModel model(network, window_, settings_.latents);
+      model.read_prompt(std::ranges::max(prompts, {}, [](const T5Prompt& one) { return one.embeddings.size(0); }));
+      work = planner.take_work() * static_cast<double>(prompts.size());
+      // Once the window is full, every chunk costs the same. The last is not committed.
+      const int64_t traced = std::min(schedule_.chunks, ceil_div(window_.frames, window_.chunk_frames));
+      for (int64_t chunk = 1; chunk <= traced; ++chunk) {
+        model.make_room();
+        model.commit(Tensor::placeholder(chunk_shape_), Planner::ignore);
+        const int64_t forwards =
+            chunk < traced ? schedule_.steps + 1 : (schedule_.chunks - traced + 1) * (schedule_.steps + 1) - 1;
+        work += planner.take_work() * static_cast<double>(forwards);
+      }
+      if (prompts.size() > 1 || adapters_change_) model.recache();
+      work += planner.take_work() * static_cast<double>(prompts.size() - 1);
+    }
+    const int64_t host_frames = 2 * std::min(window_.frames, settings_.latents[1]) + 6 * window_.chunk_frames;
+    planner.record(network, work, bytes_of(prompts) + f32_bytes(chunk_shape_) / window_.chunk_frames * host_frames);
+  }
+
+  void encode_prompts(Networks& networks, const ProgressSink& progress) override {
+    encode_with_t5(prompts_, networks, progress);
+  }
+
+  Latents denoise(Networks& networks, const Hooks& hooks) const override {
+    auto& network = networks.get<Transformer>("transformer");
+    hooks.bind({Expert::low_noise, 0});
+    hooks.load(network);
+    RollingModel model(network, window_, settings_.latents);
+    Noise noise(settings().seed);
+    const T5Prompt* prompt = nullptr;
+    for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) {
+      // The cache holds what the last step's strengths gave, so a change at that step is one that outdates it.
+      const bool new_weights = hooks.bind(position_of(chunk, chunk == 0 ? 0 : schedule_.steps - 1));
+      const T5Prompt* wanted = &prompts_[prompt_at(settings(), window_.start_of(chunk))];
+      if (std::exchange(prompt, wanted) != wanted || new_weights) {
+        model.read_prompt(*prompt);
+        model.recache();
+      }
+      model.make_room();
+      const Tensor clean = sample(chunk, *prompt, network, model, noise, hooks);
+      hooks.emit(clean);
+      if (chunk + 1 < schedule_.chunks) model.commit(clean, Planner::ignore);
+    }
+    return {};
+  }
+
+ private:
+  StepPosition position_of(int64_t chunk, int64_t step) const {
+    return {.expert = Expert::low_noise, .step = step, .frame = window_.start_of(chunk)};
+  }
+
+  // Each step predicts the clean chunk, which is noised afresh for the next.
+  Tensor sample(int64_t chunk, const T5Prompt& prompt, Network<Transformer>& network, RollingModel& model, Noise& noise,
+                const Hooks& hooks) const {
+    Reuse reuse(network.weights, settings_.reuse, [&network](const Tensor& x) { return network.model.embed(x); });
+    Tensor clean;
+    for (int64_t step = 0; step < schedule_.steps; ++step) {
+      const bool new_weights = hooks.bind(position_of(chunk, step));
+      if (new_weights) model.read_prompt(prompt);
+      const int64_t round = chunk * schedule_.steps + step;
+      const auto progress = [&](double done) { hooks.progress(static_cast<double>(round) + done); };
+      progress(0);
+      const float sigma = settings_.schedule.sigmas[step];
+      const Tensor fresh = noise_for(chunk, step, noise);
+      const Tensor x = step == 0 ? fresh : mix(1 - sigma, clean, sigma, fresh);
+      // The first chunk has no past to lean on, and decides the scene for all the others.
+      const bool skips = reuse.skips([&] { return network.model.patchify(x); }, step,
+                                     new_weights || chunk == 0 || round + 1 == steps());
+      if (!skips) clean = mix(1, x, -sigma, model.velocity(x, settings_.schedule.timesteps[step], progress));
+      count_step(hooks.cache, skips);
+      check_latents(clean, round, steps());
+    }
+    return clean;
+  }
+
+  // It is drawn as it is needed, so a longer video starts as a shorter one does.
+  Tensor noise_for(int64_t chunk, int64_t step, Noise& noise) const {
+    const int64_t frames = window_.chunk_frames;
+    Tensor chosen = noise.normal({frames, chunk_shape_[0], chunk_shape_[2], chunk_shape_[3]});
+    if (step == 0 && noise_.first) chosen = noise_.first.slice(0, chunk * frames, (chunk + 1) * frames);
+    if (step > 0 && noise_.fresh) chosen = noise_.fresh[chunk * (schedule_.steps - 1) + step - 1];
+    return convert(chosen.permute({1, 0, 2, 3}), DType::f32);
+  }
+
+  Settings settings_;
+  Window window_;
+  ChunkSchedule schedule_;
+  Shape chunk_shape_;
+  std::vector<T5Prompt> prompts_;
+  CausalNoise noise_;
+  bool adapters_change_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<T5Prompt> prompts, CausalNoise noise) {
+  return std::make_unique<CausalJob>(std::move(settings), std::move(prompts), std::move(noise));
+}
+
+}  // namespace mutoscope::wan

@@ -1,0 +1,189 @@
+#include "families/wan/conditioning.h"
+
+#include "engine/pictures.h"
+#include "families/wan/networks/image_encoder.h"
+#include "families/wan/networks/vae_encoder.h"
+#include "families/wan/vae_plans.h"
+#include "formats/disk_frame_buffer.h"
+
+namespace mutoscope::wan {
+namespace {
+
+Network<VaeEncoder>& vae_of(Networks& networks) { return networks.get<VaeEncoder>("vae_encoder", "vae"); }
+Network<ClipEncoder>& clip_of(Networks& networks) { return networks.get<ClipEncoder>("image_encoder"); }
+
+const std::string& path_of(const Request& request, size_t picture) {
+  return picture == 0 ? request.init_image : request.end_image;
+}
+
+// Gives none for a model that does not see pictures through CLIP.
+std::optional<ClipProcessor> clip_processor_of(const Variant& variant) {
+  const TransformerConfig transformer = variant.transformer(Expert::high_noise);
+  if (transformer.image_width == 0) return std::nullopt;
+  const ModelFolder& model = variant.model();
+  if (!model.has("image_encoder")) {
+    throw InputError(model.folder().path() +
+                     ": has no image_encoder, the CLIP model through which Wan 2.1 sees the picture. Give one with "
+                     "--clip_vision");
+  }
+  const ClipConfig clip = ClipConfig::read(model.config("image_encoder"));
+  model.require_fit(clip.width == transformer.image_width, "image_encoder and transformer",
+                    concat("their image widths are ", clip.width, " and ", transformer.image_width));
+  model.require_fit(transformer.image_positions == 0 || transformer.image_positions == 2 * clip.tokens(),
+                    "image_encoder and transformer",
+                    concat("they have ", 2 * clip.tokens(), " and ", transformer.image_positions, " image tokens"));
+  constexpr std::string_view kConfig = "preprocessor_config.json";
+  const Folder folder = model.part("image_processor");
+  return model.has_file(folder, kConfig) ? ClipProcessor(clip.side, Json::parse(model.held_file(folder, kConfig)))
+                                         : ClipProcessor(clip.side);
+}
+
+// CLIP must describe what the video shows. If nothing is cut or added, it gets the picture itself, as in diffusers.
+Tensor seen_by_clip(const Tensor& picture, const Tensor& frame, Fit fit) {
+  const auto [x, y] = placement_of(picture.size(1), picture.size(0), frame.size(1), frame.size(0), fit);
+  return x.scaled == frame.size(1) && y.scaled == frame.size(0) ? picture : frame;
+}
+
+// Along the first axis.
+Tensor joined(const Tensor& first, const Tensor& second) {
+  Shape shape = first.shape();
+  shape[0] += second.size(0);
+  if (second.is_placeholder()) return Tensor::placeholder(shape);
+  Tensor both = Tensor::empty(shape);
+  std::ranges::copy(second.floats(), std::ranges::copy(first.floats(), both.floats().begin()).out);
+  return both;
+}
+
+// Nothing else needs an encoder, so it leaves at once.
+void finish_with(AnyNetwork& network, const Tensor& result) {
+  network.weights.release();
+  network.weights.ops().backend().trim();
+  if (!all_finite(result))
+    throw RunError(concat("the ", network.name, " gave NaN or infinity. Its weights may be damaged"));
+}
+
+}  // namespace
+
+Tensor Condition::input_for(const Tensor& latents) const { return channels ? joined(latents, channels) : latents; }
+
+void Condition::pin(const Tensor& latents) const {
+  if (first_frame) copy_elements(first_frame, latents.slice(1, 0, 1));
+}
+
+int64_t Condition::bytes() const {
+  int64_t total = 0;
+  for (const Tensor& part : {first_frame, channels, features}) total += part ? part.bytes() : 0;
+  return total;
+}
+
+Conditioner::Conditioner(const Variant& variant, Settings& settings, NoteSink note)
+    : config_(VaeEncoderConfig::read(variant.model().config("vae"))),
+      pins_first_frame_(!variant.is_i2v()),
+      encoded_(settings.latents),
+      tiling_(encoded_[2], encoded_[3]),
+      note_(std::move(note)) {
+  variant.model().require_fit(pins_first_frame_ || config_.vae.time_stride() == TransformerConfig::kMaskChannels,
+                              "transformer and vae", "they put different numbers of frames in a latent");
+  if (pins_first_frame_) encoded_[1] = 1;
+  const std::optional<ClipProcessor> processor = clip_processor_of(variant);
+  const Request& request = settings.request;
+  for (const Tensor& picture : std::exchange(settings.pictures, {})) {
+    const std::string& path = path_of(request, frames_.size());
+    frames_.push_back(fitted(picture, request, path, note_));
+    if (processor) for_clip_.push_back((*processor)(seen_by_clip(picture, frames_.back(), fit_of(request)), path));
+  }
+}
+
+Condition Conditioner::plan(Planner& planner) {
+  Tensor features;
+  if (!for_clip_.empty()) {
+    auto& clip = clip_of(planner.networks());
+    features = clip.model.encode(for_clip_);
+    planner.record(clip, planner.take_work(), features.bytes() + std::ssize(frames_) * frames_[0].bytes());
+  }
+  tiling_.plan(planner, kSmallestTile,
+               [&](const Tile& tile, int64_t count) { return trace_vae(planner, tile, count); });
+  return condition_of(Tensor::placeholder(encoded_), features);
+}
+
+Condition Conditioner::encode(Networks& networks, const std::string& output, const ProgressSink& progress) const {
+  progress(0);
+  Tensor features;
+  if (!for_clip_.empty()) {
+    features = clip_of(networks).model.encode(for_clip_);
+    finish_with(clip_of(networks), features);
+  }
+  const Tensor encoded = run_vae(networks, output, progress);
+  finish_with(vae_of(networks), encoded);
+  return condition_of(encoded, features);
+}
+
+// The mask has a channel for each of a latent's frames, and is 1 where the frame is given. The first latent's frames
+// are all the first picture.
+Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& features) const {
+  if (pins_first_frame_) return {.first_frame = encoded};
+  const Shape shape{TransformerConfig::kMaskChannels, encoded_[1], encoded_[2], encoded_[3]};
+  if (encoded.is_placeholder()) return {.channels = joined(Tensor::placeholder(shape), encoded), .features = features};
+  const Tensor mask = Tensor::zeros(shape);
+  for (int64_t channel = 0; channel < shape[0]; ++channel) std::ranges::fill(mask[channel][0].floats(), 1.0F);
+  if (frames_.size() == 2) std::ranges::fill(mask[shape[0] - 1][shape[1] - 1].floats(), 1.0F);
+  return {.channels = joined(mask, encoded), .features = features};
+}
+
+Planner::Usage Conditioner::trace_vae(Planner& planner, const Tile& tile, int64_t count) const {
+  auto& network = vae_of(planner.networks());
+  network.weights.load(Planner::ignore);
+  Work work = trace_stream<VaeEncoder>(planner, encoded_[1], [&](VaeEncoder::Stream& stream) {
+    Tensor features;
+    while (!features) features = network.model.shrink(Tensor::placeholder(frames_[0].shape()), tile, stream);
+    if (count == 1) network.model.finish(features, stream);
+  });
+  const auto finish = [&](VaeEncoder::Stream& stream) {
+    const Tensor features = planner.networks().ops().empty(feature_frame(), DType::f32);
+    network.model.finish(features, stream);
+  };
+  if (count > 1) work = work * static_cast<double>(count) + trace_stream<VaeEncoder>(planner, encoded_[1], finish);
+  const int64_t host_bytes =
+      (std::ssize(frames_) + 1) * frames_[0].bytes() + 3 * f32_bytes(encoded_) + f32_bytes(feature_frame());
+  return planner.measure(network, work, host_bytes);
+}
+
+// The clip that is encoded has the pictures at its ends, and is grey elsewhere.
+Tensor Conditioner::run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const {
+  const VaeEncoder& encoder = vae_of(networks).model;
+  const std::vector<Tile> tiles = tiling_.tiles();
+  const Tensor grey = zeros_like(frames_[0]);
+  const Tensor last = frames_.size() == 2 ? frames_[1] : grey;
+  int64_t done = 0;
+  // Calls `sink(features, latent frame, stream)`.
+  const auto shrink = [&](const Tile& tile, const auto& sink) {
+    VaeEncoder::Stream stream;
+    for (int64_t i = 0; i < frame_count(); ++i) {
+      const Tensor& later = i + 1 == frame_count() ? last : grey;
+      if (const Tensor features = encoder.shrink(i == 0 ? frames_[0] : later, tile, stream))
+        sink(features, i / config_.vae.time_stride(), stream);
+      progress(static_cast<double>(++done) / static_cast<double>(frame_count() * std::ssize(tiles)));
+    }
+  };
+  Tensor encoded = Tensor::empty(encoded_);
+  const auto finish = [&](const Tensor& features, int64_t index, VaeEncoder::Stream& stream) {
+    copy_elements(encoder.finish(features, stream), encoded.select(1, index));
+  };
+  if (tiles.size() == 1) {
+    shrink(tiles[0], finish);
+    return encoded;
+  }
+
+  note_(concat("whole frames do not fit in memory, so they are encoded in ", tiles.size(), " tiles"));
+  DiskFrameBuffer buffer(output, {encoded_[1], encoded_[2], encoded_[3], feature_frame()[2]});
+  for (const Tile& tile : tiles) {
+    shrink(tile, [&](const Tensor& features, int64_t index, const VaeEncoder::Stream&) {
+      buffer.place(networks.ops().download(features), index, tile[0].start, tile[1].start);
+    });
+  }
+  VaeEncoder::Stream stream;
+  for (int64_t i = 0; i < encoded_[1]; ++i) finish(networks.ops().upload(buffer.frame(i)), i, stream);
+  return encoded;
+}
+
+}  // namespace mutoscope::wan

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "engine/tiling.h"
+#include "families/wan/settings.h"
+
+namespace mutoscope::wan {
+
+// What a job's pictures tell the transformer. Each is f32 on the host, and absent unless the model takes it.
+struct Condition {
+  // The latents, with `channels` after their own.
+  Tensor input_for(const Tensor& latents) const;
+  // Writes `first_frame` into the latents.
+  void pin(const Tensor& latents) const;
+  int64_t bytes() const;
+
+  Tensor first_frame;  // TI2V's, which is never noised: [channels, 1, height, width]
+  Tensor channels;     // I2V's mask and then its encoded clip: [time stride + channels, frames, height, width]
+  Tensor features;     // Wan 2.1's from CLIP: [tokens, width]
+};
+
+// Makes a job's condition from the pictures of -i and --end-img.
+class Conditioner {
+ public:
+  // Checks the model's parts, and sizes the pictures, which it takes from the settings.
+  Conditioner(const Variant& variant, Settings& settings, NoteSink note);
+
+  // Gives placeholders. It also settles how the frames are cut up to fit.
+  Condition plan(Planner& planner);
+  // What must wait on disk goes beside `output`. Progress runs to 1.
+  Condition encode(Networks& networks, const std::string& output, const ProgressSink& progress) const;
+
+ private:
+  Condition condition_of(const Tensor& encoded, const Tensor& features) const;
+  Planner::Usage trace_vae(Planner& planner, const Tile& tile, int64_t count) const;
+  Tensor run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const;
+  int64_t frame_count() const { return (encoded_[1] - 1) * config_.vae.time_stride() + 1; }
+  Shape feature_frame() const { return {encoded_[2], encoded_[3], config_.widths.rbegin()[1]}; }
+
+  VaeEncoderConfig config_;
+  bool pins_first_frame_;
+  Shape encoded_;  // [channels, frames, height, width]
+  std::vector<Tensor> frames_;
+  std::vector<Tensor> for_clip_;
+  Tiling tiling_;
+  NoteSink note_;
+};
+
+}  // namespace mutoscope::wan

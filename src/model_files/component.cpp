@@ -1,0 +1,238 @@
+#include "model_files/component.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "adapters/keys.h"
+#include "core/text.h"
+#include "formats/paths.h"
+#include "model_files/markers.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope::parts {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Of the tensors whose names end with the mark.
+std::vector<std::string> prefixes_of(const Checkpoint& whole, std::string_view mark) {
+  std::vector<std::string> prefixes;
+  for (const auto& [name, tensor] : whole.tensors) {
+    if (!name.ends_with(mark)) continue;
+    std::string prefix = name.substr(0, name.size() - mark.size());
+    if (prefix.empty() || prefix.ends_with('.')) prefixes.push_back(std::move(prefix));
+  }
+  return prefixes;
+}
+
+std::optional<std::string> prefix_of(const Checkpoint& whole, const NetworkFormat& format) {
+  std::vector<std::string> prefixes;
+  for (const std::string& mark : format.signature_tensors)
+    std::ranges::move(prefixes_of(whole, mark), std::back_inserter(prefixes));
+  if (prefixes.size() > 1) {
+    throw InputError(concat(whole.name, ": holds its ", format.part, " under two names, such as ",
+                            quote(prefixes[1] + format.signature_tensors[0]), ". Use a file with one model in it"));
+  }
+  return prefixes.empty() ? std::nullopt : std::optional(prefixes[0]);
+}
+
+// How long a start of the name says that it is this network's. Negative if none does.
+int64_t claim_on(std::string_view name, const NetworkFormat& format, const std::string& prefix) {
+  if (!name.starts_with(prefix)) return -1;
+  for (const std::string& start : format.starts) {
+    if (name.substr(prefix.size()).starts_with(start)) return std::ssize(prefix) + std::ssize(start);
+  }
+  return format.starts.empty() ? std::ssize(prefix) : -1;
+}
+
+// What else people keep beside their models.
+struct Other {
+  std::string_view mark;
+  std::string_view title;
+  std::string_view flag;
+};
+
+// Its layers for sound have the names that mark LTX's transformer.
+constexpr Other kH3{"token_refiner.final_norm.weight", "a MiniMax-H3 transformer, which is not supported", ""};
+
+constexpr auto kOthers = std::to_array<Other>({
+    kH3,
+    {"visual.merger.linear_fc1.weight", "a Qwen3-VL vision and language model, which is not supported", ""},
+    {"videodit_blocks.final_layernorm.weight", "a MAGI-1 transformer", "-m as its folder"},
+    {"decoder.cls_token", "MAGI-1's VAE", "--vae as its folder"},
+    {"initial_conv.weight", "LTX's latent upsampler", "--upsampler"},
+    {"layers.0.mlp.gate.weight", "a Qwen3-MoE language model", "--rewriter as its folder"},
+    {"layers.0.self_attn.q_norm.weight", "a Qwen3 language model", "--rewriter as its folder"},
+    {"blk.0.attn_q.weight", "a language model other than Gemma 3", ""},
+    {"layers.0.self_attn.q_proj.weight", "a language model other than Gemma 3 or Qwen3", ""},
+    {"patchify_proj.weight", "a transformer of LTX-Video, which came before LTX-2", ""},
+    {"latents", "saved latents", "`mutoscope decode`"},
+});
+
+// As in model-00002-of-00007.safetensors.
+bool is_one_shard(const Checkpoint& whole) {
+  const std::string name = fs::path(whole.name).filename();
+  return whole.files.contains(whole.name) && name.find("-of-00") != std::string::npos &&
+         name.find("-of-00001") == std::string::npos;
+}
+
+Other other_in(const Checkpoint& whole) {
+  if (is_one_shard(whole)) return {"", "one shard of several, which are named by their folder or their index", ""};
+  for (const Other& other : kOthers) {
+    if (!prefixes_of(whole, other.mark).empty()) return other;
+  }
+  // Models have tensors called alpha too.
+  const auto is_adapters = [](const std::string& name) { return parse_key(name) && !name.ends_with(".alpha"); };
+  if (std::ranges::any_of(std::views::keys(whole.tensors), is_adapters)) return {"", "an adapter (LoRA)", "--lora"};
+  return {"", "no part of Wan, LTX-2.3 or MAGI-1", ""};
+}
+
+ConfigSource parsed(std::string_view text, const std::string& source, ConfigSource::Trust trust) {
+  if (const Json checked = Json::parse(text, source); !checked.is_object()) checked.refuse("must hold an object");
+  return {source, Config::parse(text), trust};
+}
+
+// Lightricks' files and ComfyUI's have a config for each part.
+std::optional<ConfigSource> in_metadata(const Component& component) {
+  for (const auto& [path, metadata] : component.weights.files) {
+    const auto text = metadata.find("config");
+    if (text == metadata.end() || !text->second.starts_with('{')) continue;
+    const ConfigSource all = parsed(text->second, path + ": its config", ConfigSource::Trust::always);
+    if (std::optional<ConfigSource> own = all.section(component.format->part)) return own;
+  }
+  return std::nullopt;
+}
+
+Config published(const Component& component) {
+  return component.format->published == nullptr ? Config::object() : component.format->published(component.weights);
+}
+
+Config translated(const Component& component, const ConfigSource& statement) {
+  return component.format->translate == nullptr ? statement.config : component.format->translate(statement.config);
+}
+
+// In how many sizes they agree, and one in which they don't. Lists have too many spellings to be compared.
+std::pair<int64_t, std::string> compare(const Config& stated, const Config& measured) {
+  int64_t agreed = 0;
+  for (const auto& [key, value] : measured.items()) {
+    const auto other = stated.find(key);
+    if (other == stated.end() || other->is_null() || value.is_structured()) continue;
+    if (*other != value) return {agreed, key};
+    ++agreed;
+  }
+  return {agreed, ""};
+}
+
+}  // namespace
+
+ConfigSource ConfigSource::read(const File& file, Trust trust) {
+  Json::parse(file);  // it says best what is wrong with a file
+  return parsed(file.contents(), file.name(), trust);
+}
+
+std::optional<ConfigSource> ConfigSource::section(std::string_view part) const {
+  const auto found = config.find(part);
+  if (found != config.end() && found->is_object()) return ConfigSource{source, *found, trust};
+  return part == "connectors" ? section("transformer") : std::nullopt;  // where the makers describe them
+}
+
+bool Component::fits(const ConfigSource& statement) const try {
+  const Config own = translated(*this, statement);
+  Config stated = published(*this);
+  stated.update(own);
+  const auto [agreed, differing] = compare(own, format->measure(weights, stated));
+  return agreed > 0 && differing.empty();
+} catch (const InputError&) {
+  return false;
+} catch (const Config::exception&) {
+  return false;
+}
+
+Json Component::config(const std::optional<ConfigSource>& of_model, const std::optional<ConfigSource>& given) const {
+  std::string source = weights.name;
+  try {
+    Config stated = published(*this);
+    std::vector<std::pair<std::string, Config>> binding;
+    for (const std::optional<ConfigSource>& statement : {of_model, in_metadata(*this), beside, given}) {
+      if (!statement || (statement->trust == ConfigSource::Trust::if_it_fits && !fits(*statement))) continue;
+      source = statement->source;
+      const Config own = translated(*this, *statement);
+      stated.update(own);
+      if (statement->trust == ConfigSource::Trust::must_fit) binding.emplace_back(source, own);
+    }
+    const Config measured = format->measure(weights, stated);
+    for (const auto& [name, own] : binding) {
+      const std::string key = compare(own, measured).second;
+      if (key.empty()) continue;
+      throw InputError(concat(name, ": has ", quote(own.at(key).dump()), " for ", key, ", but ", weights.name, ", ",
+                              title(), ", has ", quote(measured.at(key).dump()), ". Use the config of that model"));
+    }
+    stated.update(measured);
+    return Json::parse(stated.dump(), source);
+  } catch (const Config::exception&) {
+    throw InputError(concat(source, ": has a value of the wrong kind for ", title(), ". Use the published config"));
+  }
+}
+
+Contents Contents::read(const std::string& path) {
+  if (is_folder(path)) return read(Folder(path));
+  const File file = File::open(path);
+  const std::string name = fs::path(path).filename();
+  const Folder folder(fs::path(path).has_parent_path() ? fs::path(path).parent_path() : ".");
+  Contents contents = of(name.ends_with(".index.json") ? open_shards(folder, file) : open_checkpoint(file));
+  if ((name.starts_with("diffusion_pytorch_model") || name.starts_with("model.")) && folder.has("config.json")) {
+    for (Component& component : contents.components)
+      component.beside = ConfigSource::read(folder.open("config.json"), ConfigSource::Trust::if_it_fits);
+  }
+  return contents;
+}
+
+Contents Contents::read(const Folder& folder) {
+  Contents contents = of(open_checkpoint(folder));
+  for (Component& component : contents.components) {
+    if (folder.has("config.json"))
+      component.beside = ConfigSource::read(folder.open("config.json"), ConfigSource::Trust::must_fit);
+  }
+  return contents;
+}
+
+Contents Contents::of(Checkpoint whole) {
+  if (is_one_shard(whole) || !prefixes_of(whole, kH3.mark).empty()) return {std::move(whole), {}};
+  whole = without_markers(std::move(whole));
+  Checkpoint empty{whole.name, {}, whole.files, whole.is_plain, whole.sources};
+  for (auto& [path, metadata] : empty.files)
+    std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("tokenizer."); });
+
+  std::vector<Component> components;
+  std::vector<std::string> prefixes;
+  for (const auto format : {wan_transformer, ltx_transformer, ltx_connectors, ltx_projection, wan_vae, ltx_vae,
+                            ltx_audio_vae, ltx_vocoder, t5, gemma, clip_vision}) {
+    const std::optional<std::string> prefix = prefix_of(whole, format());
+    if (!prefix) continue;
+    components.push_back({&format(), empty, std::nullopt});
+    prefixes.push_back(*prefix);
+  }
+  for (const auto& [name, tensor] : whole.tensors) {
+    if (name.ends_with("spiece_model") || components.empty()) continue;
+    const auto claim = [&](size_t index) { return claim_on(name, *components[index].format, prefixes[index]); };
+    const size_t owner = std::ranges::max(std::views::iota(size_t{0}, components.size()), {}, claim);
+    if (claim(owner) >= 0) components[owner].weights.tensors.emplace(name.substr(prefixes[owner].size()), tensor);
+  }
+  for (Component& component : components) component.format->rename(component.weights);
+  return {std::move(whole), std::move(components)};
+}
+
+std::string Contents::title() const {
+  return components.empty() ? std::string(other_in(whole).title) : components[0].title();
+}
+
+std::string Contents::flag() const {
+  return std::string(components.empty() ? other_in(whole).flag : components[0].format->flag);
+}
+
+void Contents::refuse(std::string_view needs) const {
+  throw InputError(concat(whole.name, ": is ", title(), flag().empty() ? "" : ", which goes to ", flag(), ". ", needs));
+}
+
+}  // namespace mutoscope::parts

@@ -1,0 +1,79 @@
+#include "model_files/lora_labels.h"
+
+#include <algorithm>
+#include <set>
+
+#include "adapters/model_match.h"
+#include "core/text.h"
+#include "model_files/expert_names.h"
+
+namespace mutoscope {
+namespace {
+
+Experts only(Expert expert) { return expert == Expert::high_noise ? Experts::high_noise : Experts::low_noise; }
+
+Experts experts_named_by_keys(const AdapterFile& file) {
+  const std::set<NetworkKind> named = networks_named_by(file);
+  const bool has_high = named.contains(NetworkKind::high_noise);
+  if (named.contains(NetworkKind::transformer) || has_high == named.contains(NetworkKind::low_noise))
+    return Experts::both;
+  return has_high ? Experts::high_noise : Experts::low_noise;
+}
+
+}  // namespace
+
+bool LabelledLora::reaches(Expert one) const {
+  return binding.experts != only(other_than(one)) && keyed_for != only(other_than(one));
+}
+
+double LabelledLora::highest_strength() const { return std::ranges::max(binding.strengths); }
+
+bool LabelledLora::distils_in_full() const {
+  return distillation && !distillation->value.may_be_a_subject && highest_strength() >= kFullStrength;
+}
+
+void LabelledLora::refuse_if_misaimed() const {
+  if (!expert) return;
+  const Expert other = other_than(expert->value);
+  if (!reaches(other)) return;
+  throw LoraMismatch(concat(claim(), ", but would change the ", name_of(other), " one. Give it with ",
+                            lora_flag(expert->value), ", and its partner with ", lora_flag(other),
+                            way_out_of(*expert)));
+}
+
+std::string LabelledLora::claim() const { return concat(name, ": ", claim_of(expert.value(), "a LoRA for ")); }
+
+void LoraLabels::add(const Adapter& adapter, const AdapterFile& file) {
+  labels_[adapter.id] = {Label::of(file.name, file.metadata), experts_named_by_keys(file)};
+}
+
+void LoraLabels::aim_pairs(std::vector<Binding>& bindings) {
+  std::set<Expert> named;
+  std::vector<std::pair<Binding*, Expert>> unaimed;
+  for (Binding& binding : bindings) {
+    const auto found = labels_.find(binding.adapter.id);
+    if (found == labels_.end()) continue;
+    found->second.is_aimed = false;
+    const auto expert = clue_in(found->second.label, expert_named_in);
+    if (!expert) continue;
+    named.insert(expert->value);
+    if (binding.experts == Experts::both) unaimed.emplace_back(&binding, expert->value);
+  }
+  if (named.size() < 2) return;
+  for (const auto& [binding, expert] : unaimed) {
+    binding->experts = only(expert);
+    labels_.at(binding->adapter.id).is_aimed = true;
+  }
+}
+
+std::vector<LabelledLora> LoraLabels::of(const std::vector<Binding>& bindings) const {
+  std::vector<LabelledLora> loras;
+  for (const Binding& binding : bindings) {
+    const auto& [label, keyed_for, is_aimed] = labels_.at(binding.adapter.id);
+    loras.push_back({binding, label.name, clue_in(label, expert_named_in), clue_in(label, distillation_named_in),
+                     is_aimed, keyed_for});
+  }
+  return loras;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,24 @@
+#include "model_files/network_format.h"
+
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope::parts {
+
+int64_t stated_size(const Config& config, const std::string& key) {
+  const auto found = config.find(key);
+  return found != config.end() && found->is_number_integer() ? std::max<int64_t>(found->get<int64_t>(), 0) : 0;
+}
+
+void copy_as(const Config& from, const std::vector<Rule>& keys, Config& to) {
+  for (const auto& [old_key, new_key] : keys) {
+    if (from.contains(old_key)) to[new_key] = from.at(old_key);
+  }
+}
+
+void refuse_untold(const Checkpoint& checkpoint, std::string_view what, std::string_view example) {
+  throw InputError(concat(checkpoint.name, ": is not of a published size, and its shapes don't tell ", what,
+                          ". Give -m its diffusers folder, or --config a file such as ", example));
+}
+
+}  // namespace mutoscope::parts

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model_files/tensors.h"
+
+namespace mutoscope::parts {
+
+// In diffusers' or transformers' terms.
+using Config = nlohmann::json;
+
+// A kind of network that a file may hold: how to know it, and how to put it into diffusers' terms.
+struct NetworkFormat {
+  std::string_view family;  // "Wan" or "LTX-2.3"
+  std::string_view part;    // its subfolder in a diffusers model
+  std::string_view flag;
+  // One tensor's name in each spelling. What comes before it in a file is the prefix of the whole network.
+  std::vector<std::string> signature_tensors;
+  // How its names start, if it shares that prefix with another network.
+  std::vector<std::string> starts;
+  // "the Wan 2.2 VAE"
+  std::string (*title)(const Checkpoint&);
+  // "30 layers, 1536 wide"
+  std::string (*sizes)(const Checkpoint&) = nullptr;
+  void (*rename)(Checkpoint&) = nullptr;
+  // The published model's values for what shapes can't tell.
+  Config (*published)(const Checkpoint&) = nullptr;
+  // From a config in any form.
+  Config (*translate)(const Config&) = nullptr;
+  // What the shapes tell, given what is stated.
+  Config (*measure)(const Checkpoint&, const Config& stated) = nullptr;
+};
+
+const NetworkFormat& wan_transformer();
+const NetworkFormat& wan_vae();
+const NetworkFormat& ltx_transformer();
+const NetworkFormat& ltx_connectors();
+const NetworkFormat& ltx_projection();
+const NetworkFormat& ltx_vae();
+const NetworkFormat& ltx_audio_vae();
+const NetworkFormat& ltx_vocoder();
+const NetworkFormat& t5();
+const NetworkFormat& gemma();
+const NetworkFormat& clip_vision();
+
+// Zero unless the config has a positive whole number there.
+int64_t stated_size(const Config& config, const std::string& key);
+// Copies those of the values that are there, each to the second key of its pair.
+void copy_as(const Config& from, const std::vector<Rule>& keys, Config& to);
+// For a model that is not of a published size.
+[[noreturn]] void refuse_untold(const Checkpoint& checkpoint, std::string_view what, std::string_view example);
+
+}  // namespace mutoscope::parts

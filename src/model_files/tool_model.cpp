@@ -1,0 +1,121 @@
+#include "model_files/tool_model.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "families/magi/parts.h"
+#include "formats/paths.h"
+#include "model_files/demo.h"
+#include "model_files/part_overrides.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Place = std::tuple<std::string, const char*, size_t>;
+
+// Tensors that were copied out of a pickle all start at 0, so only their memory tells them apart.
+Place place_of(const StoredTensor& tensor) {
+  return {tensor.file.name(), tensor.file.is_mapped() ? nullptr : tensor.file.contents().data(), tensor.offset};
+}
+
+// A component's tensors have been renamed, but lie where they did.
+std::map<std::string, std::string> stored_names_of(const parts::Component& component, const Checkpoint& whole) {
+  std::multimap<Place, std::string> by_place;
+  for (const auto& [name, tensor] : whole.tensors) {
+    if (tensor.bytes() > 0) by_place.emplace(place_of(tensor), name);
+  }
+  std::map<std::string, std::string> names;
+  for (const auto& [name, tensor] : component.weights.tensors) {
+    // Tied tensors share a place.
+    for (auto [entry, end] = by_place.equal_range(place_of(tensor)); entry != end; ++entry) {
+      if (!names.contains(name) || entry->second.ends_with(name)) names[name] = entry->second;
+    }
+  }
+  return names;
+}
+
+// The tools also take files that `generate` can make nothing of.
+std::vector<parts::Component> components_of(const Checkpoint& whole) try {
+  return parts::Contents::of(whole).components;
+} catch (const InputError&) {
+  return {};
+}
+
+// One file may hold the text encoder, the connectors and the VAEs beside the transformer.
+void add_networks_within(BaseModel& model, size_t source) {
+  const Checkpoint& whole = model.sources[source].checkpoint;
+  for (const parts::Component& component : components_of(whole)) {
+    std::map<std::string, std::string> names = stored_names_of(component, whole);
+    const std::string_view part = component.format->part;
+    if (part == "transformer") {
+      Checkpoint& own = std::ranges::find(model.networks, source, &BaseModel::Network::source)->checkpoint;
+      own.tensors.clear();
+      for (const auto& [name, stored] : names) own.tensors.emplace(stored, whole.tensors.at(stored));
+    } else if (part == "projection" && model.networks.back().kind == NetworkKind::connectors) {
+      model.networks.back().checkpoint.tensors.insert(component.weights.tensors.begin(),
+                                                      component.weights.tensors.end());
+      model.networks.back().stored_names.merge(names);
+    } else if (part == "connectors" || part == "projection" || part == "text_encoder") {
+      model.networks.push_back({part == "text_encoder" ? NetworkKind::text_encoder : NetworkKind::connectors, source,
+                                component.weights, std::move(names)});
+    }
+  }
+}
+
+std::string within(const Folder& top, const fs::path& folder) {
+  std::error_code error;
+  const std::string relative = fs::relative(fs::absolute(folder, error), top.path(), error);
+  return relative == "." ? "" : relative;
+}
+
+BaseModel open_wans_folder(const std::string& path) {
+  const Options files = parts::with_makers_files({.model = path});
+  const Folder top(path);
+  BaseModel model{.name = path, .folder = top};
+  const auto add = [&](NetworkKind kind, const std::string& folder) {
+    model.add(kind, {within(top, folder), open_checkpoint(Folder(folder))});
+  };
+  const bool has_experts = !files.high_noise_diffusion_model.empty();
+  if (has_experts) add(NetworkKind::high_noise, files.high_noise_diffusion_model);
+  add(has_experts ? NetworkKind::low_noise : NetworkKind::transformer, files.diffusion_model);
+  if (files.t5xxl.empty()) return model;
+  model.sources.push_back({"", open_checkpoint(File::open(files.t5xxl)), false});
+  add_networks_within(model, model.sources.size() - 1);
+  return model;
+}
+
+// Nothing for another model's folder, or for weights that come without their config.
+std::optional<magi::Found> magi_parts_in(const std::string& path) try {
+  return magi::find_parts({.model = path});
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+BaseModel open_magis_folder(const magi::Found& found) {
+  BaseModel model{.name = found.folder.path(), .folder = found.folder};
+  const Checkpoint& weights = found.parts.at("transformer").checkpoint.value();
+  model.add(NetworkKind::transformer,
+            {within(found.folder, fs::path(weights.files.begin()->first).parent_path()), weights});
+  const Folder& text = found.parts.at("text_encoder").folder;
+  model.add_if_readable(NetworkKind::text_encoder, text, within(found.folder, text.path()));
+  return model;
+}
+
+}  // namespace
+
+std::optional<BaseModel> open_base_model(const std::string& path) {
+  if (path.empty()) return std::nullopt;
+  if (const std::optional<Folder> demo = built_in_model(path)) return BaseModel::open(*demo);
+  if (is_folder(path)) {
+    if (const std::optional<magi::Found> found = magi_parts_in(path)) return open_magis_folder(*found);
+    if (parts::is_makers_folder(path)) return open_wans_folder(path);
+  }
+  BaseModel model = BaseModel::open(path);
+  if (model.sources.size() == 1) add_networks_within(model, 0);
+  return model;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,134 @@
+#include "output/chunk_run.h"
+
+#include "core/text.h"
+#include "output/preview.h"
+#include "platform/machine.h"
+
+namespace mutoscope {
+namespace {
+
+// An output that grows by chunks, and can be published after any of them. Latents are stored channel by channel, so
+// they wait in the journal until their number is known.
+class ChunkWriter {
+ public:
+  explicit ChunkWriter(const OutputDescription& output) : output_(output), shape_(output.latents.video.shape()) {
+    if (output.path.empty()) return;
+    if (holds_tensors(output.path)) {
+      tensors_.emplace(output.path);
+      tensors_->write(header_for(shape_[1], output.video.frames));
+    } else {
+      // It must outlast a stop.
+      video_.emplace(output.path, output.video, std::span<float>(), output.record, std::stop_token());
+    }
+  }
+
+  Journal& journal() { return journal_; }
+  int64_t finished() const { return finished_; }
+  int64_t frames() const { return frames_; }
+
+  // All of the frames of the latents so far.
+  void finish_chunk(const std::vector<Tensor>& frames) {
+    for (const Tensor& frame : frames) {
+      if (tensors_) tensors_->write(frame);
+      if (video_) video_->write(frame.floats());
+    }
+    frames_ += std::ssize(frames);
+    finished_ = journal_.frames();
+  }
+
+  // Returns the output's path.
+  std::string publish(const std::optional<FreeNames>& names) {
+    if (video_) return publish_as(*video_, output_.path, names);
+    if (!tensors_) return "";
+    journal_.copy_to(*tensors_, finished_);
+    tensors_->rewind();
+    tensors_->write(header_for(finished_, frames_, std::ssize(header_for(shape_[1], output_.video.frames))));
+    return publish_as(*tensors_, output_.path, names);
+  }
+
+  // The room that the frames take may be needed for the latents.
+  void discard_frames() {
+    tensors_.reset();
+    video_.reset();
+  }
+
+ private:
+  std::string header_for(int64_t latent_frames, int64_t frames, int64_t least_bytes = 0) const {
+    std::vector<TensorEntry> entries;
+    if (frames > 0) entries.push_back({"video", {frames, output_.video.height, output_.video.width, 3}});
+    entries.push_back({"latents", {1, shape_[0], latent_frames, shape_[2], shape_[3]}});
+    return safetensors_header(entries, metadata_of(output_), least_bytes);
+  }
+
+  const OutputDescription& output_;
+  Shape shape_;  // of all the latents
+  Journal journal_{output_};
+  std::optional<OutputFile> tensors_;
+  std::optional<VideoWriter> video_;
+  int64_t finished_ = 0;  // latent frames
+  int64_t frames_ = 0;
+};
+
+}  // namespace
+
+ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& networks, Hooks hooks,
+                       const OutputDescription& output, const Observer& observer, const Rescue& rescue, World& world) {
+  const Decoding::ChunkDecoder decode = decoding == nullptr ? nullptr : decoding->start_chunks(networks, hooks);
+  ChunkWriter writer(output);
+  Journal& journal = writer.journal();
+  ChunkResult result;
+  // A chunk's frames wait for its last, so that a stop never leaves part of a chunk.
+  hooks.emit = [&](const Tensor& latents) {
+    const Stopwatch stopwatch;
+    journal.add(latents);
+    const int64_t first = writer.frames();
+    std::vector<Tensor> frames;
+    if (decode) {
+      decode(latents, [&](const Tensor& frame) {
+        settle_frame(frame, first + std::ssize(frames));
+        frames.push_back(frame);
+      });
+    }
+    writer.finish_chunk(frames);
+    for (int64_t i = 0; observer.on_frame && i < std::ssize(frames); ++i) {
+      observer.on_frame({first + i, output.video.width, output.video.height, frames[i].floats()});
+    }
+    if (observer.on_preview && !frames.empty()) show_preview(frames.back(), writer.frames() - 1, observer);
+    result.seconds += stopwatch.seconds();
+  };
+  const auto with_rescue = [&](const std::string& failure, bool has_time = true) {
+    if (output.path.empty() || journal.frames() == 0) return failure;
+    writer.discard_frames();
+    return concat(failure, ". It got through ", journal.frames(), " of ", output.latents.video.size(1),
+                  " latent frames. ", has_time ? rescue.save_latents(journal) : rescue.keep(journal));
+  };
+
+  std::optional<std::string> interruption;
+  try {
+    try {
+      job.denoise(networks, hooks);
+    } catch (const Cancelled& stop) {
+      interruption = stop.what();
+    }
+    // Once a rank is lost, the launcher is about to kill the others.
+    if (interruption && (output.path.empty() || !world.was_interrupted()))
+      throw Cancelled(with_rescue(*interruption, false));
+    const Stopwatch stopwatch;
+    if (writer.finished() > 0)
+      result.path =
+          writer.publish(interruption ? FreeNames{target_of(output.path), ".partial", output.path} : output.names);
+    result.seconds += stopwatch.seconds();
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const std::exception& failure) {
+    if (journal.frames() == 0) throw;
+    throw RunError(with_rescue(failure.what()));
+  }
+  if (!interruption) return result;
+  if (writer.finished() == 0) throw Cancelled(with_rescue(*interruption));
+  throw Cancelled(concat(*interruption, ". The finished chunks are kept: ", result.path, " has the first ",
+                         decode ? concat(writer.frames(), " of ", output.video.frames, " frames")
+                                : concat(writer.finished(), " of ", output.latents.video.size(1), " latent frames")));
+}
+
+}  // namespace mutoscope

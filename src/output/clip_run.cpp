@@ -1,0 +1,29 @@
+#include "output/clip_run.h"
+
+#include <algorithm>
+
+namespace mutoscope {
+
+std::string decode_clip(const Decoding& decoding, Networks& networks, Hooks hooks, const OutputDescription& output,
+                        const Observer& observer) {
+  const VideoFormat& video = output.video;
+  // Tiles are all but done before the first frame is whole, and progress must not go back.
+  double done = 0;
+  hooks.progress = [&done, show = hooks.progress](double frames) { show(done = std::max(done, frames)); };
+  hooks.progress(0);
+  const Tensor sound = decoding.decode_sound(networks, output.latents, hooks);
+  if (sound) settle_sound(sound);
+  if (sound && observer.on_sound) observer.on_sound({video.sound.channels, video.sound.rate, sound.floats()});
+
+  OutputWriter writer(output, sound, observer.stop);
+  int64_t index = 0;
+  decoding.decode_frames(networks, output.latents, hooks, output.path, [&](const Tensor& frame) {
+    settle_frame(frame, index);
+    writer.write(frame);
+    if (observer.on_frame) observer.on_frame({index, video.width, video.height, frame.floats()});
+    hooks.progress(static_cast<double>(++index));
+  });
+  return writer.publish();
+}
+
+}  // namespace mutoscope

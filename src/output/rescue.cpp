@@ -1,0 +1,145 @@
+#include "output/rescue.h"
+
+#include <filesystem>
+#include <iomanip>
+
+#include "core/text.h"
+#include "platform/machine.h"
+
+namespace mutoscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kMark = ".latents";
+constexpr const char* kSaved = "The latents are saved; finish with: ";
+constexpr const char* kLost = "The latents could not be saved either";
+
+std::string try_to_save(const FreeNames& names, const std::function<void(OutputFile&)>& write) try {
+  OutputFile file(names.first());
+  write(file);
+  return file.publish(names);
+} catch (const RunError&) {
+  return "";
+}
+
+}  // namespace
+
+Latents Rescue::guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs) const {
+  std::optional<Midway> reached;
+  if (!output_.path.empty()) hooks.reach = [&reached](Midway midway) { reached = std::move(midway); };
+  try {
+    return job.denoise(networks, hooks);
+  } catch (const FileChanged& failure) {
+    if (!reached) throw;
+    throw RunError(concat(failure.what(), ". ", save_sample(*reached, inputs)));
+  }
+}
+
+void Rescue::guard_output(const std::function<void()>& write) const {
+  // Decoding takes the most memory, so it is where the system is likeliest to kill a run.
+  Journal journal(output_);
+  if (output_.video.frames > 0) journal.add_if_there_is_room(output_.latents.video);
+  const auto with_rescue = [&](const std::exception& failure) {
+    return output_.path.empty() ? failure.what() : concat(failure.what(), ". ", save_latents(journal));
+  };
+  try {
+    write();
+  } catch (const Cancelled& failure) {
+    throw Cancelled(with_rescue(failure));
+  } catch (const std::exception& failure) {
+    throw RunError(with_rescue(failure));
+  }
+}
+
+std::string Rescue::save_latents(Journal& journal) const {
+  const auto& [video, audio, chunking] = output_.latents;
+  const bool is_chunked = output_.latents.is_chunked();
+  const int64_t frames = is_chunked ? journal.frames() : video.size(1);
+  std::vector<TensorEntry> entries{{"latents", {1, video.size(0), frames, video.size(2), video.size(3)}}};
+  if (audio) entries.push_back({kAudioLatents, audio.unsqueeze(0).shape()});
+  const Writer write = [&](OutputFile& file) {
+    file.write(safetensors_header(entries, metadata_of(output_)));
+    is_chunked ? journal.copy_to(file, frames) : file.write(video);
+    if (audio) file.write(audio);
+  };
+  std::string path = save_beside(write);
+  if (path.empty()) path = journal.frames() > 0 ? journal.keep() : save_elsewhere(write);
+  return path.empty() ? kLost : kSaved + decode_command(path);
+}
+
+std::string Rescue::keep(Journal& journal) const { return kSaved + decode_command(journal.keep()); }
+
+std::string Rescue::save_sample(const Midway& midway, const File& inputs) const {
+  const Writer write = [&](OutputFile& file) {
+    std::map<std::string, Tensor> tensors{{"noise", midway.sample.video.unsqueeze(0)}};
+    if (midway.sample.audio) tensors.emplace("audio_noise", midway.sample.audio.unsqueeze(0));
+    inputs.check_unchanged();
+    if (inputs.is_mapped()) {
+      for (const auto& [name, stored] : read_safetensors(inputs).tensors) tensors.emplace(name, stored.view());
+    }
+    std::vector<TensorEntry> entries;
+    entries.reserve(tensors.size());
+    for (const auto& [name, tensor] : tensors) entries.push_back({name, tensor.shape(), tensor.dtype()});
+    file.write(safetensors_header(entries, {}));
+    for (const auto& [name, tensor] : tensors) file.write(tensor);
+    inputs.finish_reading();
+  };
+  std::string path = save_beside(write);
+  if (path.empty()) path = save_elsewhere(write);
+  if (path.empty()) return kLost;
+  std::string flags = concat("--inputs ", shell_word(path));
+  for (const char* before = " --sigmas "; const float sigma : midway.sigmas)
+    flags += concat(std::exchange(before, ","), std::setprecision(9), sigma);
+  if (midway.high_noise_steps) flags += concat(" --high-noise-steps ", *midway.high_noise_steps);
+  return concat("The latents are saved as they were after step ", midway.steps_done,
+                "; go on by adding this to the same command: ", flags);
+}
+
+void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decoded) const {
+  if (output_.path.empty()) return;
+  for (const std::string& path : Journal::left_beside(output_.path)) {
+    if (std::error_code error; fs::equivalent(path, decoded, error)) continue;
+    LatentSpace space;
+    try {
+      space = space_in(read_safetensors(File::open(path)).metadata);
+    } catch (const Error&) {
+      continue;  // it only has such a name
+    }
+    note(concat(path, " holds the latents of a run that did not finish. Delete it, or make its video with: ",
+                decode_command(path, space.has_family_of(output_.space) && space.has_vae_of(output_.space))));
+  }
+}
+
+std::string Rescue::save_beside(const Writer& write) const {
+  return try_to_save(tensor_names_beside(output_.path, kMark), write);
+}
+
+std::string Rescue::save_elsewhere(const Writer& write) const {
+  if (stays_beside_output_) return "";
+  const Writer write_privately = [&write](OutputFile& file) {
+    file.set_permissions(0600);
+    write(file);
+  };
+  const fs::path name = fs::path(tensor_names_beside(output_.path, kMark).path).filename();
+  std::error_code error;
+  for (const fs::path& folder : {fs::temp_directory_path(error), fs::path(cache_folder())}) {
+    if (folder.empty()) continue;
+    fs::create_directories(folder, error);
+    if (std::string path = try_to_save({folder / name, kMark}, write_privately); !path.empty()) return path;
+  }
+  return "";
+}
+
+std::string Rescue::decode_command(const std::string& path, bool is_this_models) const {
+  std::string model = shell_word(options_.model);
+  for (const auto& [flag, part] : {std::pair("--diffusion-model", options_.diffusion_model),
+                                   {"--config", options_.config},
+                                   {"--vae", options_.vae},
+                                   {"--audio-vae", options_.audio_vae}}) {
+    if (!part.empty()) model += concat(" ", flag, " ", shell_word(part));
+  }
+  return concat("mutoscope decode -m ", is_this_models ? model : "MODEL", " ", shell_word(path), " -o VIDEO");
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,137 @@
+#include "output/saved_latents.h"
+
+#include <cmath>
+#include <cstring>
+#include <iomanip>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "core/text.h"
+#include "engine/inputs.h"
+#include "settings/record.h"
+
+namespace mutoscope {
+namespace {
+
+constexpr const char* kVersionKey = "mutoscope.version";
+constexpr const char* kVersion = "1";
+constexpr const char* kFpsKey = "mutoscope.fps";
+constexpr const char* kChunksKey = "mutoscope.chunks";
+constexpr const char* kRecordKey = "mutoscope.record";
+constexpr const char* kFamilyKey = "mutoscope.family";
+constexpr const char* kVaeKey = "mutoscope.vae";
+
+std::string entry_of(const Metadata& metadata, const char* key) {
+  return metadata.contains(key) ? metadata.at(key) : "";
+}
+
+std::string signs_of(const StoredTensor& matrix, const std::stop_token& stop) {
+  constexpr int64_t kSigns = 256;
+  const int64_t width = element_count(matrix.shape) / matrix.shape[0];
+  matrix.file.prepare(stop);
+  const Tensor rows =
+      convert(matrix.slice({0, std::min(ceil_div(kSigns, width), matrix.shape[0])}).values(), DType::f32);
+  matrix.finish_reading();
+  std::string signs;
+  for (const float value : rows.floats().first(std::min(kSigns, rows.count())))
+    signs += std::signbit(value) ? '-' : '+';
+  return signs;
+}
+
+void check_space(const File& file, const Metadata& metadata, const LatentSpace& own) {
+  const LatentSpace saved = space_in(metadata);
+  const nlohmann::ordered_json record = parse_record(entry_of(metadata, kRecordKey));
+  std::string remedy = ". Give -m the model that made them";
+  if (record.contains("model") && record["model"].is_string())
+    remedy += ", " + quote(record["model"].get<std::string>());
+  if (!saved.has_family_of(own))
+    file.refuse(
+        concat("holds latents of the family ", quote(saved.family), ", but this model is ", own.family, remedy));
+  if (!saved.has_vae_of(own))
+    file.refuse(concat("holds latents for another VAE than this model's", remedy, ", or choose a VAE with --vae"));
+}
+
+int64_t finished_frames_in(const StoredTensor& stored, int64_t most) {
+  int64_t frames = 0;
+  if (stored.dtype == DType::i64 && stored.bytes() == sizeof frames)
+    std::memcpy(&frames, stored.file.read(stored.offset, sizeof frames).data(), sizeof frames);
+  if (frames < 1 || frames > most) stored.file.refuse(concat("has a damaged ", kFinishedFrames));
+  return frames;
+}
+
+Tensor video_latents_in(const File& file, const Inputs& tensors, const Shape& shape) {
+  if (tensors.contains("latents")) return given_tensor(tensors.at("latents"), "latents", shape);
+  if (!tensors.contains(kUnfinishedLatents) || !tensors.contains(kFinishedFrames))
+    file.refuse("has no tensor named 'latents'. Use a .safetensors output of `generate`");
+  const Tensor all = given_tensor(tensors.at(kUnfinishedLatents), kUnfinishedLatents, shape);
+  return all.slice(1, 0, finished_frames_in(tensors.at(kFinishedFrames), all.size(1)));
+}
+
+}  // namespace
+
+LatentSpace LatentSpace::of(const ModelFolder& model, const std::stop_token& stop) {
+  const Checkpoint vae = model.checkpoint_if_readable("vae").value_or(Checkpoint());
+  for (const auto& [name, tensor] : vae.tensors) {
+    if (name.starts_with("decoder.") && name.ends_with(".weight") && tensor.shape.size() >= 2 && tensor.bytes() > 0)
+      return {model.family(), signs_of(tensor, stop)};
+  }
+  return {model.family()};
+}
+
+bool LatentSpace::has_family_of(const LatentSpace& other) const {
+  return family.empty() || other.family.empty() || family == other.family;
+}
+
+// Unrelated weights agree in half of their signs.
+bool LatentSpace::has_vae_of(const LatentSpace& other) const {
+  if (vae.empty() || other.vae.empty()) return true;
+  if (vae.size() != other.vae.size()) return false;
+  const size_t agreed =
+      std::transform_reduce(vae.begin(), vae.end(), other.vae.begin(), size_t{0}, std::plus(), std::equal_to());
+  return 4 * agreed >= 3 * vae.size();
+}
+
+Metadata metadata_of(const SavedLatents& saved) {
+  Metadata metadata{{kVersionKey, kVersion},
+                    {kRecordKey, saved.record},
+                    {kFamilyKey, saved.space.family},
+                    {kVaeKey, saved.space.vae}};
+  std::erase_if(metadata, [](const auto& entry) { return entry.second.empty(); });
+  if (saved.fps) metadata[kFpsKey] = concat(std::setprecision(10), *saved.fps);
+  const auto [first, later] = saved.latents.chunking;
+  if (saved.latents.is_chunked()) metadata[kChunksKey] = concat(first, " ", later);
+  return metadata;
+}
+
+LatentSpace space_in(const Metadata& metadata) { return {entry_of(metadata, kFamilyKey), entry_of(metadata, kVaeKey)}; }
+
+std::optional<std::string> record_in(const Metadata& metadata) {
+  return metadata.contains(kVersionKey) ? std::optional(entry_of(metadata, kRecordKey)) : std::nullopt;
+}
+
+SavedLatents read_latents(const std::string& path, const Recipe& recipe, const LatentSpace& own) {
+  const File file = File::open(path);
+  const auto [tensors, metadata] = read_safetensors(file);
+  if (metadata.contains(kVersionKey) && metadata.at(kVersionKey) != kVersion) {
+    file.refuse("was written by a later version of Mutoscope. Upgrade to read it");
+  }
+  check_space(file, metadata, own);
+  SavedLatents saved{.latents = {convert(video_latents_in(file, tensors, recipe.video_shape()), DType::f32)},
+                     .space = space_in(metadata)};
+  if (tensors.contains(kAudioLatents) && !recipe.audio_shape().empty())
+    saved.latents.audio =
+        convert(given_tensor(tensors.at(kAudioLatents), kAudioLatents, recipe.audio_shape()), DType::f32);
+  file.finish_reading();
+  if (double fps = 0; std::istringstream(entry_of(metadata, kFpsKey)) >> fps) saved.fps = fps;
+  if (metadata.contains(kChunksKey)) {
+    auto& [first, later] = saved.latents.chunking;
+    if (!(std::istringstream(metadata.at(kChunksKey)) >> first >> later) || first < 1 || first > later ||
+        later > 1 << 20)
+      file.refuse(concat("has a damaged ", kChunksKey, " in its metadata"));
+  }
+  if (const auto record = parse_record(entry_of(metadata, kRecordKey)); !record.is_null())
+    saved.record = record.dump(-1, ' ', true);
+  return saved;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,35 @@
+#include "platform/module.h"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "core/text.h"
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+std::string module_path(std::string_view name) { return beside_library(concat("libmutoscope-", name, ".so")); }
+
+}  // namespace
+
+std::string beside_library(std::string_view name) {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&module_path), &library);
+  return std::filesystem::path(library.dli_fname).replace_filename(name);
+}
+
+bool has_module(std::string_view name) {
+  std::error_code error;
+  return std::filesystem::exists(module_path(name), error);
+}
+
+void* load_symbol(std::string_view module, const char* symbol) {
+  void* library = dlopen(module_path(module).c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void* address = library == nullptr ? nullptr : dlsym(library, symbol);
+  if (address == nullptr) throw InputError(concat("the ", module, " module can't be loaded: ", dlerror()));
+  return address;
+}
+
+}  // namespace mutoscope

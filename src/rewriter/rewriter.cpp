@@ -1,0 +1,240 @@
+#include "rewriter/rewriter.h"
+
+#include <algorithm>
+#include <random>
+
+#include "engine/checks.h"
+#include "formats/paths.h"
+#include "formats/staging.h"
+#include "output/output.h"
+#include "platform/machine.h"
+#include "text/chat.h"
+#include "text/language_model.h"
+#include "text/tokenizer.h"
+#include "text/unicode.h"
+
+namespace mutoscope {
+namespace {
+
+constexpr std::string_view kInstructions =
+    "You write prompts for a model that makes video. Turn the user's idea into one paragraph of 80 to 120 words that "
+    "describes a single shot: the subject and how it looks, what it does and how it moves, the setting, the light, and "
+    "the camera's framing and movement. Keep everything that the user asked for, with any quoted words and any style, "
+    "and add only what fits. Write in the present tense and in the user's language. Reply with the paragraph alone.";
+// Of a prompt that is planned for without a tokenizer.
+constexpr int64_t kTypicalTokens = 256;
+// A token takes as long as reading the weights does, so this is the faster on any hardware.
+constexpr DType kUsualType = DType::bf16;
+
+class QwenFolder final : public Folder, public NetworkSource {
+ public:
+  explicit QwenFolder(const std::string& path) : Folder(path) {
+    if (has("config.json")) return;
+    throw InputError(
+        concat(path, is_folder(path) ? ": has no config.json" : ": is no folder",
+               ". A rewriter is the folder of a Qwen3 model, or its name on Hugging Face, such as Qwen/Qwen3-4B"));
+  }
+
+  Json config(std::string_view /*name*/) const override { return Json::parse(open("config.json")); }
+  Checkpoint checkpoint(std::string_view /*name*/) const override { return open_checkpoint(*this); }
+  Json generation() const {
+    return Json::parse(open(has("generation_config.json") ? "generation_config.json" : "config.json"));
+  }
+
+  TokenIds end_tokens() const {
+    const Json listed = (generation()["eos_token_id"] ? generation() : config(""))["eos_token_id"];
+    TokenIds ids;
+    if (!listed) return ids;
+    for (const Json& id : listed.is_list() ? listed.items() : std::vector{listed})
+      ids.push_back(id.integer(0, INT32_MAX));
+    return ids;
+  }
+};
+
+// The defaults beyond the file's are transformers'.
+TokenRule rule_for(const RewriteRequest& request, const Json& defaults) {
+  const bool samples = defaults["do_sample"].boolean_or(false) || request.top_k || request.top_p;
+  const int64_t top_k = defaults["top_k"] ? defaults["top_k"].integer(0, INT32_MAX) : 50;
+  return {within("--temperature", request.temperature.value_or(samples ? defaults["temperature"].number_or(1) : 0), 0.0,
+                 100.0),
+          within<int64_t>("--top-k", request.top_k.value_or(top_k), 0, INT32_MAX),
+          within("--top-p", request.top_p.value_or(defaults["top_p"].number_or(1)), 0.0, 1.0)};
+}
+
+class Rewriting {
+ public:
+  Rewriting(const Options& options, const Launch& launch, const RewriteRequest& request, const Observer& observer)
+      : options_(options),
+        request_(request),
+        observer_(observer),
+        folder_(options.model),
+        context_(options, launch, kUsualType) {
+    context_.ops().watch(observer.stop);
+    context_.check_split(network_, 1);
+    result_.rule = rule_for(request, folder_.generation());
+    read_prompt();
+  }
+
+  Rewritten run() {
+    Report& report = result_.report;
+    const Backend& backend = context_.ops().backend();
+    report = {.backend = backend.name(), .device = backend.device(), .type = context_.ops().type_name()};
+    report.plan = request_.only_to_plan ? context_.plan_all([this](const Ranks& rank) { return plan(rank); })
+                                        : plan(context_.ranks());
+    if (request_.only_to_plan) return result_;
+    check_feasible(report.plan);
+    for (const std::string& text : context_.ops().backend().take_notes()) note(text);
+
+    const Stopwatch loading;
+    network_.weights.load([this](double done) { progress("load", done, 1); });
+    report.seconds.load = loading.seconds();
+    const std::vector<Tensor> logits = write_tokens();
+    result_.text = text_of_tokens();
+    wait_for_all(context_.ranks().everyone());
+    if (traces()) write_trace(logits);
+    report.operations = operations_of(context_.ops());
+    report.peak_bytes = peak_resident_bytes();
+    return result_;
+  }
+
+ private:
+  bool traces() const { return !request_.trace.empty() && context_.ranks().leads(); }
+  int64_t vocabulary() const { return network_.model.config().decoder.vocabulary; }
+  int64_t trace_bytes() const { return traces() ? f32_bytes({request_.max_tokens, vocabulary()}) : 0; }
+
+  void note(const std::string& text) const {
+    if (observer_.on_note) observer_.on_note(text);
+  }
+
+  void progress(const char* stage, double done, int64_t total) const {
+    if (observer_.on_progress) observer_.on_progress({stage, done, total});
+  }
+
+  void read_prompt() {
+    const int64_t longest = network_.model.config().longest_text;
+    within<int64_t>("--max-tokens", request_.max_tokens, 1, longest);
+    if (request_.only_to_plan && (request_.prompt.empty() || !Tokenizer::is_in(folder_))) {
+      prompt_.resize(kTypicalTokens);
+      return;
+    }
+    if (!unicode::is_valid(request_.prompt)) throw InputError("the prompt is not valid UTF-8");
+    if (!request_.raw) chat_.emplace(folder_);
+    const Tokenizer tokenizer(folder_);
+    prompt_ = tokenizer.encode(chat_ ? chat_->render(kInstructions, request_.prompt) : request_.prompt, INT32_MAX).ids;
+    spellings_ = tokenizer.spellings();
+    held_bytes_ = tokenizer.held_bytes();
+    if (prompt_.empty() || (chat_ && unicode::strip(request_.prompt, true, true).empty()))
+      throw InputError("the prompt is empty, so there is nothing to rewrite");
+    if (std::ranges::max(prompt_) >= vocabulary())
+      throw InputError(folder_.path() + ": its tokenizer has more tokens than its model. Download it again, whole");
+    if (std::ssize(prompt_) + request_.max_tokens > longest) {
+      throw InputError(concat("the prompt's ", prompt_.size(), " tokens and --max-tokens ", request_.max_tokens,
+                              " are more than the model's ", longest, ". Shorten the one or lower the other"));
+    }
+    result_.prompt_tokens = std::ssize(prompt_);
+  }
+
+  // Every token would read all streamed weights again, so none stream. The last token stands for all.
+  Plan plan(const Ranks& rank) {
+    Planner planner(networks_, rank, {options_.max_memory.value_or(context_.free_bytes()), held_bytes_, true, false});
+    auto& network = planner.networks().get<LanguageModel>("rewriter");
+    network.weights.load(Planner::ignore);
+    Work work;
+    {
+      LanguageModel::Context context = network.model.start(std::ssize(prompt_) + request_.max_tokens);
+      network.model.next_logits(prompt_, context);
+      work = planner.take_work();
+      context.length += request_.max_tokens - 1;
+      network.model.next_logits(TokenIds{0}, context);
+      work += planner.take_work() * static_cast<double>(request_.max_tokens - 1);
+    }
+    planner.record(network, work, trace_bytes());
+    return planner.plan();
+  }
+
+  void check_feasible(const Plan& plan) const {
+    context_.check_memory(plan, "use a smaller rewriter, or more ranks");
+    if (traces()) {
+      if (!holds_tensors(request_.trace))
+        throw InputError(request_.trace + ": must be a .safetensors file. The text goes to standard output");
+      std::vector<std::string> inputs;
+      for (const auto& [path, metadata] : network_.weights.checkpoint().files) inputs.push_back(path);
+      check_writable(request_.trace, trace_bytes(), inputs);
+    }
+    context_.check_same_job(
+        concat(prompt_.size(), " tokens and at most ", request_.max_tokens, " more,the prompt ", request_.prompt),
+        network_);
+  }
+
+  // Returns each one's logits, if they are wanted.
+  std::vector<Tensor> write_tokens() {
+    LanguageModel::Context context = network_.model.start(std::ssize(prompt_) + request_.max_tokens);
+    std::mt19937_64 random(request_.seed);
+    std::vector<Tensor> trace;
+    TokenIds& tokens = result_.tokens;
+    Report::Seconds& seconds = result_.report.seconds;
+    const Stopwatch stopwatch;
+    while (!has_ended_ && std::ssize(tokens) < request_.max_tokens) {
+      progress("text", static_cast<double>(tokens.size()), request_.max_tokens);
+      const Tensor logits = network_.model.next_logits(tokens.empty() ? prompt_ : TokenIds{tokens.back()}, context);
+      if (!all_finite(logits)) throw RunError("the rewriter gave NaN or infinity. Its weights may be damaged");
+      if (traces()) trace.push_back(logits);
+      const double chance = static_cast<double>(random() >> 11) * 0x1p-53;
+      tokens.push_back(context_.ranks().agree(draw(candidates_of(logits.floats(), result_.rule), chance)));
+      has_ended_ = std::ranges::count(end_tokens_, tokens.back()) > 0;
+      if (tokens.size() == 1) seconds.text = stopwatch.seconds();
+    }
+    seconds.decode = stopwatch.seconds() - seconds.text;
+    return trace;
+  }
+
+  std::string text_of_tokens() {
+    std::string bytes;
+    for (const int64_t token : std::span(result_.tokens).first(result_.tokens.size() - (has_ended_ ? 1 : 0)))
+      bytes += spellings_[token];
+    std::string text = unicode::made_valid(bytes);
+    if (!chat_) return text;
+    const std::string_view answer = chat_->answer_in(text);
+    if (answer.empty()) {
+      throw RunError(
+          has_ended_ ? "the rewriter wrote nothing. Try another --seed"
+                     : "the rewriter had not begun its answer. Raise --max-tokens, or use a model that doesn't think");
+    }
+    if (!has_ended_) note(concat("the rewriter was cut off after ", request_.max_tokens, " tokens (--max-tokens)"));
+    return std::string(answer);
+  }
+
+  void write_trace(const std::vector<Tensor>& logits) const {
+    const TokenIds& tokens = result_.tokens;
+    OutputFile file(request_.trace);
+    file.write(safetensors_header(
+        {{"tokens", {std::ssize(tokens)}, DType::i64}, {"logits", {std::ssize(tokens), vocabulary()}}}, {}));
+    file.write({reinterpret_cast<const char*>(tokens.data()), tokens.size() * sizeof(int64_t)});
+    for (const Tensor& row : logits) file.write(row);
+    file.publish();
+  }
+
+  const Options& options_;
+  const RewriteRequest& request_;
+  const Observer& observer_;
+  QwenFolder folder_;
+  RankContext context_;
+  Networks networks_{folder_, context_.ops(), context_.ranks()};
+  Network<LanguageModel>& network_ = networks_.get<LanguageModel>("rewriter");
+  std::optional<ChatTemplate> chat_;
+  std::unordered_map<int64_t, std::string> spellings_;
+  int64_t held_bytes_ = 0;
+  TokenIds prompt_;
+  TokenIds end_tokens_ = folder_.end_tokens();
+  bool has_ended_ = false;
+  Rewritten result_;
+};
+
+}  // namespace
+
+Rewritten rewrite_prompt(const Options& options, const Launch& launch, const RewriteRequest& request,
+                         const Observer& observer) {
+  return Rewriting(options, launch, request, observer).run();
+}
+
+}  // namespace mutoscope
