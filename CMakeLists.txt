@@ -3,6 +3,7 @@ project(mutoscope VERSION 0.1.0 LANGUAGES CXX)
 
 option(MUTOSCOPE_CPU "Build the cpu back end, which needs oneDNN and Highway" ON)
 option(MUTOSCOPE_TESTS "Build the tests" ON)
+option(MUTOSCOPE_PYTHON "Build the Python package" ON)
 option(MUTOSCOPE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -27,6 +28,8 @@ if(MUTOSCOPE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+include(cmake/unity.cmake)
+
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json REQUIRED)
@@ -35,6 +38,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(archive_libraries REQUIRED IMPORTED_TARGET libdeflate libzstd)
 pkg_check_modules(exif REQUIRED libexif)
+find_path(MUTOSCOPE_BOOST_FOLDER boost/process/v1/child.hpp REQUIRED DOC "The headers of Boost 1.86 or later")
 find_program(MUTOSCOPE_FFMPEG ffmpeg DOC "The ffmpeg to use when there is none on PATH")
 if(MUTOSCOPE_FFMPEG)
   file(MAKE_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
@@ -44,11 +48,15 @@ endif()
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl)|hub/curl|formats/libheif)/")
 add_library(mutoscope SHARED ${library_sources})
+compile_by_folder(mutoscope)
 target_include_directories(mutoscope PUBLIC include src)
 target_link_libraries(mutoscope PUBLIC nlohmann_json::nlohmann_json Threads::Threads
                                 PRIVATE Eigen3::Eigen PkgConfig::text_libraries PkgConfig::archive_libraries
                                         ${exif_LINK_LIBRARIES} ${CMAKE_DL_LIBS})
 set_source_files_properties(src/formats/exif.cpp PROPERTIES INCLUDE_DIRECTORIES "${exif_INCLUDE_DIRS}")
+target_include_directories(mutoscope SYSTEM PRIVATE "${MUTOSCOPE_BOOST_FOLDER}")
+set_source_files_properties(src/platform/child.cpp PROPERTIES COMPILE_DEFINITIONS
+  "BOOST_PROCESS_USE_STD_FS;BOOST_POSIX_HAS_VFORK=1")
 target_compile_options(mutoscope PRIVATE -fno-semantic-interposition)
 set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_NO_DEBUG)
 # Plain loops over elements, which -O2 leaves scalar.
@@ -60,6 +68,9 @@ embed_folder(mutoscope causal_demo_files model_files/demo.h "${PROJECT_SOURCE_DI
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(mutoscope-cli ${cli_sources})
+compile_by_folder(mutoscope-cli)
+# The command line does no heavy work, and CLI11 is slow to optimise.
+target_compile_options(mutoscope-cli PRIVATE -Og)
 set_target_properties(mutoscope-cli PROPERTIES OUTPUT_NAME mutoscope)
 target_link_libraries(mutoscope-cli PRIVATE mutoscope CLI11::CLI11)
 target_compile_definitions(mutoscope-cli PRIVATE MUTOSCOPE_VERSION="${PROJECT_VERSION}")
@@ -71,6 +82,7 @@ if(MUTOSCOPE_CPU)
   find_package(OpenMP REQUIRED)
   file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS src/backends/cpu/*.cpp)
   add_library(mutoscope-cpu SHARED ${cpu_sources})
+  compile_by_folder(mutoscope-cpu "/simd/")  # Highway has each of those include itself once for every target.
   target_link_libraries(mutoscope-cpu PUBLIC mutoscope hwy::hwy PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
   target_compile_options(mutoscope-cpu PRIVATE -fno-semantic-interposition)
   # AVX-512 with and without VNNI, AVX2 and the baseline. Every further target would be compiled for no gain.
@@ -83,6 +95,7 @@ pkg_check_modules(mpi QUIET IMPORTED_TARGET ompi-c>=4)
 if(mpi_FOUND)
   file(GLOB mpi_sources CONFIGURE_DEPENDS src/ranks/mpi/*.cpp)
   add_library(mutoscope-mpi SHARED ${mpi_sources})
+  compile_by_folder(mutoscope-mpi)
   target_link_libraries(mutoscope-mpi PRIVATE mutoscope PkgConfig::mpi)
   target_compile_definitions(mutoscope-mpi PRIVATE OMPI_SKIP_MPICXX)
   add_dependencies(mutoscope-cli mutoscope-mpi)

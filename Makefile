@@ -6,13 +6,17 @@ TRAINED_T5 := $(CURDIR)/.deps/flan-t5-small
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 JOBS ?= $(shell nproc)
 
-# CUDA=1 installs a toolkit, which is then used from there on. CUDA=0 leaves the back end out.
+# CUDA=1 installs a toolkit, which is then used from there on. CUDA=0 leaves the back end out. By default it is built
+# where there are a GPU and a toolkit.
 CUDA ?= $(if $(wildcard .deps/cuda.done),1,auto)
 CUDA_FLAGS_1 := -DMUTOSCOPE_CUDA=ON -DMUTOSCOPE_CUDA_ROOT="$(CURDIR)/.deps/cuda"
 CUDA_FLAGS_0 := -DMUTOSCOPE_CUDA=OFF
 CUDA_FLAGS_auto := -DMUTOSCOPE_CUDA=AUTO -DMUTOSCOPE_CUDA_ROOT=
-TOOLS := .deps/env.done $(if $(filter 1,$(CUDA)),.deps/cuda.done)
+# `make` and `make demo` install only what the program needs. Every other target adds the tests' and linters' tools.
+DEV := $(if $(wildcard .deps/dev.done)$(filter-out all demo clean trained-t5,$(MAKECMDGOALS)),ON,OFF)
+TOOLS := .deps/env.done $(if $(filter ON,$(DEV)),.deps/dev.done) $(if $(filter 1,$(CUDA)),.deps/cuda.done)
 CONFIGURED := build/configured-cuda-$(CUDA)
+PYTEST := python -m pytest --numprocesses $(JOBS) --dist loadfile
 
 export PATH := $(ENV)/bin:$(PATH)
 # With these two, pip's builds find this one's objects in the cache.
@@ -20,13 +24,14 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_COMPILERCHECK ?= content
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
-	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" $(or $(CUDA_FLAGS_$(CUDA)),$(error CUDA must be 1, 0 or auto))
+	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" \
+	-DMUTOSCOPE_TESTS=$(DEV) -DMUTOSCOPE_PYTHON=$(DEV) $(or $(CUDA_FLAGS_$(CUDA)),$(error CUDA must be 1, 0 or auto))
 # g++ knows where the environment's headers and omp.h are, and clang-tidy must be told.
-TIDY = clang-tidy --quiet -p build --extra-arg=-isystem"$(ENV)/include" \
+TIDY = clang-tidy --quiet -p build/lint --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
 CXX_FILES = $(shell find include src cli server python examples tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo test package wheel test-install sanitize fuzz disasters gpu-bundle lint format bench peers trained-t5 clean
+.PHONY: all demo build-tests check test package wheel test-install sanitize fuzz disasters gpu-bundle lint format bench peers trained-t5 clean
 .NOTPARALLEL:
 
 all: $(CONFIGURED)
@@ -35,10 +40,20 @@ all: $(CONFIGURED)
 demo: all
 	build/bin/mutoscope generate -p "a red circle moving left" -o demo.mp4
 
-test: $(CONFIGURED)
+build-tests: $(CONFIGURED)
 	cmake --build build -j $(JOBS)
+
+# For daily use: the quick linters, the unit tests, and the tests that tests/conftest.py calls quick.
+check: build-tests
+	clang-format --dry-run --Werror $(CXX_FILES)
+	ruff check --quiet
+	python tools/check_layers.py
+	build/bin/mutoscope-tests --gtest_brief=1
+	$(PYTEST) -m quick
+
+test: build-tests
 	MUTOSCOPE_TRAINED_T5="$(TRAINED_T5)" ctest --test-dir build --output-on-failure -j $(JOBS)
-	python -m pytest --numprocesses $(JOBS) --dist loadfile
+	$(PYTEST)
 
 package: all
 	python -m tools.packaging.archive build "$(ENV)" build/dist
@@ -76,7 +91,9 @@ DISASTER_SEED ?= 1
 disasters: all
 	DISASTER_ROUNDS=$(DISASTER_ROUNDS) DISASTER_SEED=$(DISASTER_SEED) python -m pytest -s tests/disasters
 
-lint: $(CONFIGURED)
+# clang-tidy takes one source at a time, which also shows that each includes what it uses.
+lint: $(TOOLS)
+	$(CONFIGURE) -B build/lint -DMUTOSCOPE_UNITY=OFF
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff check
 	ruff format --check
@@ -84,9 +101,9 @@ lint: $(CONFIGURED)
 	biome check --error-on-warnings server/page
 	CONDA_PREFIX="$(ENV)" tsc
 	python tools/check_layers.py
-	grep -o '"file": ".*"' build/compile_commands.json | cut -d '"' -f 4 | grep -v '/build/' | sort -u | xargs -P $(JOBS) -n 1 $(TIDY)
+	grep -o '"file": ".*"' build/lint/compile_commands.json | cut -d '"' -f 4 | grep -v '/build/' | sort -u | xargs -P $(JOBS) -n 1 $(TIDY)
 
-format: .deps/env.done
+format: .deps/dev.done
 	clang-format -i $(CXX_FILES)
 	ruff format
 	biome format --write server/page
@@ -110,16 +127,22 @@ clean:
 
 .deps/env.done: environment.yml
 	@test -n "$(CONDA)" || { echo "Install micromamba (https://mamba.readthedocs.io), mamba or conda, then run make again."; exit 1; }
-	rm -rf "$(ENV)"
+	rm -rf "$(ENV)" .deps/dev.done
 	"$(CONDA)" env create --yes --quiet --prefix "$(ENV)" --file environment.yml
+	rm -f "$(ENV)"/*/sysroot/usr/lib64/locale/locale-archive*  # Nothing reads these 200 MB.
 	touch $@
 
-.deps/cuda.done: environment-cuda.yml .deps/env.done
+.deps/dev.done: environment-dev.yml .deps/env.done
+	sed -n 's/^  - \([^ ]*\).*/\1/p' environment.yml environment-dev.yml | grep -vx 'conda-forge\|nodefaults' > $@.txt
+	"$(CONDA)" install --yes --quiet --prefix "$(ENV)" --override-channels --channel conda-forge --file $@.txt
+	touch $@
+
+.deps/cuda.done: environment-cuda.yml | .deps/env.done
 	rm -rf .deps/cuda
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.deps/cuda" --file environment-cuda.yml
 	touch $@
 
-.deps/peers.done: tools/requirements.txt .deps/env.done
+.deps/peers.done: tools/requirements.txt .deps/dev.done
 	python -m venv "$(PEERS)"
 	"$(PEERS)/bin/python" -m pip install --quiet --requirement tools/requirements.txt
 	touch $@

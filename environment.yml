@@ -1,5 +1,4 @@
-# Everything that building, testing and linting need. `make` installs it in .deps/env.
-# pip's build installs only what comes before the tests' section.
+# What the program needs to build and run. `make` installs it in .deps/env.
 name: mutoscope
 channels:
   - conda-forge
@@ -7,6 +6,7 @@ channels:
 dependencies:
   # toolchain
   - gxx=14
+  - sysroot_linux-64=2.28  # later ones are 200 MB larger
   - cmake=4
   - ninja=1
   - ccache=4
@@ -19,6 +19,7 @@ dependencies:
   - cli11=2
   - nlohmann_json=3.12
   - eigen=5
+  - libboost-headers=1.91
   - pcre2=10
   - libutf8proc=2
   - libdeflate=1
@@ -30,23 +31,3 @@ dependencies:
   - openssl=3
   - cpp-httplib=0.43
   - libsqlite=3
-  # tests and linters
-  - gtest=1.17
-  - python=3.12
-  - numpy=2
-  - nanobind=2.12
-  - pytest
-  - pytest-xdist
-  - openai=2  # the server's tests are its users
-  - clang-format=22
-  - clang-tools=22
-  - clang-22  # the built-in headers that clang-tidy needs
-  - ruff=0.16
-  - mypy=1
-  # the page's linters, and the browser that tests it
-  - biome=2.4
-  - typescript=5
-  - firefox
-  - gtk3  # Firefox needs it even with no window
-  - geckodriver
-  - selenium=4

@@ -1,14 +1,12 @@
 #include "interruption.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <iostream>
-#include <thread>
 
+#include <cstdlib>
 #include "core/text.h"
 #include "platform/machine.h"
+#include "platform/signals.h"
+#include "platform/standard_streams.h"
 #include "ranks/world.h"
 
 namespace mutoscope::cli {
@@ -18,41 +16,27 @@ constexpr int kSecondsToSave = 3;
 // A key that is held down repeats faster than this.
 constexpr double kSecondsBetweenPresses = 0.5;
 
-// A closing terminal or a launcher sends several signals, and an impatient user presses several times.
-[[noreturn]] void wait_for_signals(const sigset_t& signals, std::stop_source& source) {
-  int number = 0;
-  sigwait(&signals, &number);
-  const Stopwatch since_first;
-  source.request_stop();
-  for (double previous = 0;;) {
-    sigwait(&signals, &number);
-    if (number != SIGINT) continue;
-    const double now = since_first.seconds();
-    if (now >= kSecondsToSave && now - previous >= kSecondsBetweenPresses) _exit(Outcome::interrupted);
-    previous = now;
-  }
-}
-
 }  // namespace
 
 std::stop_token stop_on_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction inherited{};
-    sigaction(number, nullptr, &inherited);
-    const bool under_nohup = number == SIGHUP && inherited.sa_handler == SIG_IGN;
-    if (!under_nohup) sigaddset(&signals, number);
-  }
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::stop_source source;
-  std::thread([signals, source]() mutable { wait_for_signals(signals, source); }).detach();
+  // A closing terminal or a launcher sends several signals, and an impatient user presses several times.
+  handle_stop_signals([source, since_first = Stopwatch(), previous = 0.0](StopSignal signal) mutable {
+    if (!source.stop_requested()) {
+      since_first = Stopwatch();
+      source.request_stop();
+    } else if (signal == StopSignal::interrupt) {
+      const double now = since_first.seconds();
+      if (now >= kSecondsToSave && now - previous >= kSecondsBetweenPresses) std::_Exit(Outcome::interrupted);
+      previous = now;
+    }
+  });
   return source.get_token();
 }
 
 // On a terminal, the bar and the echo of Ctrl-C have left the line open.
 void announce_saving() {
-  std::cerr << concat(isatty(STDERR_FILENO) != 0 ? "\n" : "", "note: stopping, and saving what is finished. After ",
+  std::cerr << concat(stderr_is_a_terminal() ? "\n" : "", "note: stopping, and saving what is finished. After ",
                       kSecondsToSave, " s, another Ctrl-C gives that up\n");
 }
 

@@ -1,7 +1,4 @@
-#include <fcntl.h>
-#include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <iostream>
 
@@ -9,17 +6,12 @@
 #include "interruption.h"
 #include "mpirun_output.h"
 #include "platform/machine.h"
+#include "platform/signals.h"
+#include "platform/standard_streams.h"
 
 namespace {
 
 using mutoscope::Outcome;
-
-// A file that took the number of a closed stream would get whatever is printed. Writing to these still fails.
-void occupy_closed_streams() {
-  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(number, F_GETFD) < 0) open("/dev/null", O_RDONLY);
-  }
-}
 
 Outcome outcome_of(const std::function<int()>& work) {
   try {
@@ -50,13 +42,12 @@ int run(int argc, char** argv, mutoscope::World& world, const std::stop_token& s
 }  // namespace
 
 int main(int argc, char** argv) {
-  occupy_closed_streams();
-  // A file size limit or a closed pipe should be a failed write, which cleans up, and not a sudden death.
-  std::signal(SIGXFSZ, SIG_IGN);
-  std::signal(SIGPIPE, SIG_IGN);
+  mutoscope::occupy_closed_streams();
+  mutoscope::ignore_write_signals();  // A failed write cleans up, and a sudden death does not.
   // By default OpenMP's idle threads spin for milliseconds, and beside one busy program that makes small operations ten
   // times as slow. It reads this when the cpu module loads.
-  if (mutoscope::environment_variable("OMP_WAIT_POLICY").empty()) setenv("GOMP_SPINCOUNT", "300", 0);
+  if (mutoscope::environment_variable("OMP_WAIT_POLICY").empty())
+    mutoscope::set_default_environment_variable("GOMP_SPINCOUNT", "300");
   mutoscope::cli::StdoutAfterStderr ordered_output;
   std::unique_ptr<mutoscope::World> world;
   Outcome outcome = outcome_of([&] {

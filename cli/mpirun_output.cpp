@@ -1,14 +1,11 @@
 #include "mpirun_output.h"
 
-#include <sys/ioctl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <chrono>
 #include <iostream>
 #include <thread>
 
 #include "platform/machine.h"
+#include "platform/standard_streams.h"
 
 namespace mutoscope::cli {
 namespace {
@@ -16,13 +13,6 @@ namespace {
 constexpr double kPatience = 3;  // seconds; a script between mpirun and the program may never read
 
 bool under_mpirun() { return !environment_variable("OMPI_COMM_WORLD_SIZE").empty(); }
-
-bool has_unread_bytes(int descriptor) {
-  struct stat status{};
-  int count = 0;
-  return fstat(descriptor, &status) == 0 && S_ISFIFO(status.st_mode) && ioctl(descriptor, FIONREAD, &count) == 0 &&
-         count > 0;
-}
 
 }  // namespace
 
@@ -36,7 +26,7 @@ StdoutAfterStderr::~StdoutAfterStderr() { std::cout.tie(nullptr); }
 
 int StdoutAfterStderr::sync() {
   const Stopwatch waited;
-  while (!gave_up_ && has_unread_bytes(STDERR_FILENO)) {
+  while (!gave_up_ && stderr_has_unread_bytes()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     gave_up_ = waited.seconds() > kPatience;
   }

@@ -1,13 +1,12 @@
 #include "progress.h"
 
-#include <unistd.h>
-
 #include <cmath>
 #include <iomanip>
 #include <iostream>
 #include <utility>
 
 #include "core/text.h"
+#include "platform/standard_streams.h"
 
 namespace mutoscope::cli {
 
@@ -19,7 +18,7 @@ std::string format_duration(double seconds) {
 }
 
 ProgressBar::ProgressBar(bool shows)
-    : shows_(shows), on_terminal_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
+    : shows_(shows), on_terminal_(stderr_is_a_terminal() && environment_variable("TERM") != "dumb") {}
 
 Observer ProgressBar::observer(const std::stop_token& stop) {
   if (!shows_) return {.stop = stop};

@@ -1,6 +1,6 @@
 # The CUDA module. nvcc compiles one file, so it is run as a plain command: CMake's own support for the language can't
 # follow a change of toolkit within a build folder.
-set(MUTOSCOPE_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO for when a toolkit is found")
+set(MUTOSCOPE_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO for where there are a GPU and a toolkit")
 set(MUTOSCOPE_CUDA_ROOT "" CACHE PATH "The toolkit, if its nvcc is not on PATH")
 if(NOT MUTOSCOPE_CUDA)
   return()
@@ -54,6 +54,20 @@ if(MUTOSCOPE_SANITIZE)
   return()
 endif()
 
+if(nccl_headers AND nccl_library)
+  add_library(mutoscope-nccl-host OBJECT src/ranks/nccl/nccl_group.cpp)
+  set_target_properties(mutoscope-nccl-host PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(mutoscope-nccl-host SYSTEM PUBLIC "${cuda_headers}" "${nccl_headers}")
+  target_link_libraries(mutoscope-nccl-host PUBLIC mutoscope)
+endif()
+
+# Without a GPU, only the tests use what is above, on the simulated one. Under WSL the device is /dev/dxg.
+execute_process(COMMAND nvidia-smi -L RESULT_VARIABLE no_gpu_listed OUTPUT_QUIET ERROR_QUIET)
+if(MUTOSCOPE_CUDA STREQUAL "AUTO" AND no_gpu_listed AND NOT EXISTS /dev/nvidiactl AND NOT EXISTS /dev/dxg)
+  message(NOTICE "The cuda back end is left out, for want of a GPU. `make CUDA=1` builds it all the same.")
+  return()
+endif()
+
 # sm_80's code also runs on sm_86, and the PTX serves all later GPUs. A spill or a stack frame fails the build.
 # Compressed, the code takes a fifth of the room.
 add_custom_command(
@@ -70,11 +84,7 @@ target_link_libraries(mutoscope-cuda PUBLIC mutoscope-cuda-host "${cuda_blas}" "
 add_dependencies(mutoscope-cli mutoscope-cuda)
 
 # A module of its own, so that a run on one GPU needs no NCCL.
-if(nccl_headers AND nccl_library)
-  add_library(mutoscope-nccl-host OBJECT src/ranks/nccl/nccl_group.cpp)
-  set_target_properties(mutoscope-nccl-host PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(mutoscope-nccl-host SYSTEM PUBLIC "${cuda_headers}" "${nccl_headers}")
-  target_link_libraries(mutoscope-nccl-host PUBLIC mutoscope)
+if(TARGET mutoscope-nccl-host)
   add_library(mutoscope-nccl SHARED)
   target_link_libraries(mutoscope-nccl PRIVATE mutoscope-nccl-host "${nccl_library}")
   add_dependencies(mutoscope-cli mutoscope-nccl)

@@ -1,4 +1,4 @@
-if(MUTOSCOPE_SANITIZE)
+if(MUTOSCOPE_SANITIZE OR NOT MUTOSCOPE_PYTHON)
   return()
 endif()
 find_package(Python 3.11 QUIET GLOBAL
@@ -23,6 +23,7 @@ endif()
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)  # nanobind's own sources are not for the linter
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(mutoscope-python STABLE_ABI NB_SUPPRESS_WARNINGS ${native_sources})
+compile_by_folder(mutoscope-python)
 target_link_libraries(mutoscope-python PRIVATE mutoscope)
 target_compile_definitions(mutoscope-python PRIVATE MUTOSCOPE_VERSION="${PROJECT_VERSION}")
 

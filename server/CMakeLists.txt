@@ -9,6 +9,7 @@ endif()
 
 file(GLOB server_sources CONFIGURE_DEPENDS *.cpp)
 add_library(mutoscope-server SHARED ${server_sources})
+compile_by_folder(mutoscope-server "/http.cpp")  # cpp-httplib alone takes as long as the rest.
 target_include_directories(mutoscope-server PRIVATE .)
 target_include_directories(mutoscope-server SYSTEM PRIVATE "${MUTOSCOPE_HTTPLIB_FOLDER}")
 target_link_libraries(mutoscope-server PRIVATE mutoscope PkgConfig::sqlite PkgConfig::archive_libraries)

@@ -1,7 +1,5 @@
 #include "adapters.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <ranges>
@@ -9,6 +7,7 @@
 #include "adapters/peft_config.h"
 #include "core/text.h"
 #include "formats/torch_file.h"
+#include "platform/descriptor.h"
 
 namespace mutoscope::server {
 namespace {
@@ -95,11 +94,9 @@ const AdapterCache::Entry& AdapterCache::registered(const std::string& name, con
                                                     const std::stop_token& stop) {
   Entry entry{.version = path, .bytes = 0};
   for (const fs::path& file : files_of(path)) {
-    struct stat facts{};
-    stat(file.c_str(), &facts);
-    entry.version +=
-        concat(" ", facts.st_ino, " ", facts.st_size, " ", facts.st_ctim.tv_sec, ".", facts.st_ctim.tv_nsec);
-    entry.bytes += facts.st_size;
+    const FileStatus status = FileStatus::of(file).value_or(FileStatus());
+    entry.version += concat(" ", status.inode, " ", status.size, " ", status.changed_at);
+    entry.bytes += status.size;
   }
   if (const auto known = std::ranges::find(entries_, entry.version, &Entry::version); known != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, known);

@@ -1,8 +1,7 @@
 #include "guard.h"
 
-#include <arpa/inet.h>
-
 #include "core/text.h"
+#include "platform/machine.h"
 #include "text/base64.h"
 
 namespace mutoscope::server {
@@ -42,9 +41,8 @@ bool is_cross_site(const HttpRequest& request) {
 bool is_own_host(const std::string& host, const std::string& listen_ip) {
   const std::string name =
       ascii_lowercase(host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':')));
-  in6_addr address{};
-  return host.empty() || name == "localhost" || name == ascii_lowercase(listen_ip) ||
-         inet_pton(AF_INET, name.c_str(), &address) == 1 || inet_pton(AF_INET6, name.c_str(), &address) == 1;
+
+  return host.empty() || name == "localhost" || name == ascii_lowercase(listen_ip) || is_ip_address(name);
 }
 
 }  // namespace

@@ -1,21 +1,10 @@
 #include "metrics.h"
 
-#include <unistd.h>
-
-#include <fstream>
 #include <iomanip>
 #include <sstream>
+#include "platform/machine.h"
 
 namespace mutoscope::server {
-namespace {
-
-int64_t resident_bytes() {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;  // the second number
-  return pages * sysconf(_SC_PAGESIZE);
-}
-
-}  // namespace
 
 void Metrics::count_reply(int status) {
   const std::scoped_lock lock(mutex_);

@@ -1,9 +1,5 @@
 #include "store.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <array>
 #include <charconv>
 #include <chrono>
@@ -56,7 +52,7 @@ constexpr int kTimeDigits = 14;
 }
 
 void sync_path(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor file = Descriptor::open(path, Descriptor::Mode::read);
   if (!file || !file.sync()) fail_to_write(path);
 }
 
@@ -68,8 +64,8 @@ void make_folder(const std::string& path) {
 Descriptor locked(const std::string& folder) {
   std::error_code error;
   if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
-  Descriptor lock(open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  if (lock && flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  Descriptor lock = Descriptor::open(folder + "/lock", Descriptor::Mode::create, Descriptor::kPrivate);
+  if (lock && lock.try_lock()) return lock;
   if (errno == EWOULDBLOCK)
     throw InputError(folder + ": another server is using it. Stop that one, or choose another --data-dir");
   throw InputError(concat(folder, ": can't be written: ", error ? error.message() : system_message(errno),
@@ -238,7 +234,7 @@ int64_t Store::count(const std::string& condition, const Database::Row& values) 
 void Store::write_file(const std::string& id, const std::string& name, std::string_view contents) const {
   make_folder(folder_of(id));
   const std::string path = concat(folder_of(id), "/", name);
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  const Descriptor file = Descriptor::open(path, Descriptor::Mode::truncate);
   if (!file) fail_to_write(path);
   if (!file.write_at(0, contents) || !file.sync()) fail_to_write(path);
   for (const std::string& folder : {folder_of(id), folder_of("")}) sync_path(folder);

@@ -24,3 +24,6 @@ gtest_discover_tests(mutoscope-tests DISCOVERY_MODE PRE_TEST
 # tests/cli preloads it into the program, to see the order of its syncs and renames.
 add_library(mutoscope-spy MODULE cli/spy.cpp)
 set_target_properties(mutoscope-spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+
+add_executable(mutoscope-all-to-all cli/all_to_all.cpp)
+target_link_libraries(mutoscope-all-to-all PRIVATE mutoscope)

@@ -54,7 +54,7 @@ bool names_processors(const Dialect& dialect) {
   return dialect.down.starts_with("_lora.") || dialect.down.starts_with(".down");
 }
 
-Tensor transposed(const Tensor& matrix) { return matrix.permute({1, 0}); }
+Tensor transposed_view(const Tensor& matrix) { return matrix.permute({1, 0}); }
 
 // A factor with a core folded into it is f32, whatever the file held.
 Tensor in_type_of(const Tensor& other, const Tensor& factor) {
@@ -137,8 +137,8 @@ class Keys {
     // PEFT wants the factors of the transpose again. A single file can say so only for an embedding.
     const bool embedding = delta.transposed == Delta::Transposed::embedding && !dialect_.holds_every_kind;
     if (embedding || transposes_) {
-      put(embedding ? suffix_of(Role::embedding_down) : dialect_.down, transposed(up));
-      put(embedding ? suffix_of(Role::embedding_up) : dialect_.up, transposed(down), delta.scale);
+      put(embedding ? suffix_of(Role::embedding_down) : dialect_.down, transposed_view(up));
+      put(embedding ? suffix_of(Role::embedding_up) : dialect_.up, transposed_view(down), delta.scale);
     } else if (delta.core && dialect_.holds_every_kind && delta.transposed == Delta::Transposed::no) {
       put(dialect_.down, delta.down_before_core);
       put(concat(suffix_of(Role::mid), ".weight"), delta.core);

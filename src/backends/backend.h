@@ -93,11 +93,19 @@ struct Resampling {
   int64_t step = 1;
 };
 
+// Where in a run a transformer's tokens attend to each other.
+struct AttentionSite {
+  Shape grid;  // The tokens fill it in row-major order. A video's is [frames, rows, columns].
+  int64_t layer;
+  int64_t step = 0;
+};
+
 struct Softmax {
   float scale;  // positive
   Tensor bias;  // f32, broadcast to [heads, queries, keys], and added after scaling
   // In an int8 run, the back end may then round both products to 8 bits, which moves the result by a few percent.
   bool may_round = false;
+  std::optional<AttentionSite> site;  // Only `Ops::self_attention` sets it.
 };
 
 struct Norm {
@@ -158,7 +166,8 @@ struct Gpu {
 };
 
 // Memory and arithmetic on one device. Models use it through Ops, which documents each operation and checks its
-// arguments, so an implementation checks nothing. Results go to `y`.
+// arguments, so an implementation checks nothing. Results go to `y`. An operation that is not overridden runs on the
+// host, with a note. An override may also hand this class the cases that it lacks.
 class Backend {
  public:
   Backend() = default;
@@ -210,14 +219,14 @@ class Backend {
   // These two copy only if the device has memory of its own.
   Tensor to_device(const Tensor& host) { return place() == Place::host ? host : upload(host, host.dtype()); }
   Tensor to_host(const Tensor& x) { return place() == Place::host ? x : download(x, x.dtype()); }
-  virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) = 0;
+  virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype);
   // The same for a matrix that is on the device, contiguous and of its final type.
   virtual std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) { return pack_matrix(matrix, matrix.dtype()); }
   // The matrix has contiguous rows, and is on the host or the device. The back end `multiplies` the format.
   virtual std::unique_ptr<Packed> pack_eight_bit(const Tensor& matrix, DType format, DType dtype);
   // Stacks the rows of parts on the device, whose integers are not rounded again. Its shape has all of their columns.
   virtual std::unique_ptr<EightBitMatrix> pack_integers(std::span<const EncodedPart> parts, DType dtype);
-  virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype) = 0;
+  virtual std::unique_ptr<Packed> pack_filter(const Tensor& host, DType dtype);
   // Equal matrices [out, in], as one weight [matrices, out, in].
   virtual std::unique_ptr<Packed> pack_stack(std::span<const Tensor> hosts, DType dtype);
   // These two stack the parts' rows. By default the first packs what the second gives.
@@ -225,37 +234,41 @@ class Backend {
   Tensor sum_patched(std::span<const PatchedRows> parts, DType dtype);
 
   virtual void copy(const Tensor& x, const Tensor& y) = 0;
-  virtual void dequantize(const EncodedPart& part, const Tensor& y) = 0;
-  virtual void add(const Tensor& a, const Tensor& b, const Tensor& y) = 0;
-  virtual void multiply(const Tensor& a, const Tensor& b, const Tensor& y) = 0;
-  virtual void resample(const Tensor& x, const Resampling& options, const Tensor& y) = 0;
-  virtual void activate(const Tensor& x, Activation activation, const Tensor& y) = 0;
-  virtual void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) = 0;
+  virtual void dequantize(const EncodedPart& part, const Tensor& y);
+  virtual void add(const Tensor& a, const Tensor& b, const Tensor& y);
+  virtual void multiply(const Tensor& a, const Tensor& b, const Tensor& y);
+  virtual void resample(const Tensor& x, const Resampling& options, const Tensor& y);
+  virtual void activate(const Tensor& x, Activation activation, const Tensor& y);
+  virtual void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y);
   // By default, a `linear` for each group.
   virtual void grouped_linear(const Tensor& x, const Packed& stack, Groups groups, const Epilogue& epilogue,
                               const Tensor& y);
   virtual void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
-                        const Tensor& y) = 0;
-  virtual void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
-                         const Tensor& y) = 0;
-  virtual void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) = 0;
-  virtual void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) = 0;
-  virtual void sum_squares(const Tensor& x, const Tensor& y) = 0;
+                        const Tensor& y);
+  virtual void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y);
+  virtual void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y);
+  virtual void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y);
+  virtual void sum_squares(const Tensor& x, const Tensor& y);
 
   // The fused kernels, whose roundings docs/kernels.md fixes. Every back end gives the same bits.
   virtual void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
-                             std::span<const Segment> segments, const Tensor& y) = 0;
-  virtual void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y) = 0;
-  virtual void rms_rope(const Tensor& x, const RmsRope& options) = 0;
-  virtual void split_rope(const Tensor& x, const SplitRope& options) = 0;
+                             std::span<const Segment> segments, const Tensor& y);
+  virtual void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y);
+  virtual void rms_rope(const Tensor& x, const RmsRope& options);
+  virtual void split_rope(const Tensor& x, const SplitRope& options);
 
  private:
+  // Gives the back end that runs this one's missing operations. It notes each operation once.
+  Backend& fallback_for(const std::string& operation);
+
   std::vector<std::string> notes_;
+  std::unique_ptr<Backend> fallback_;
+  std::vector<std::string> missing_operations_;
 };
 
 // What a module exports, under the name "mutoscope_create_backend". The caller owns the result. If the hardware is not
 // there, it throws an InputError that gives the cause.
-// `gpu` counts round and round those that are visible.
+// `gpu` is an index into the visible GPUs, modulo their count.
 using BackendFactory = Backend*(int threads, int gpu);
 
 }  // namespace mutoscope

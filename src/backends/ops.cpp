@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include <cmath>
 #include "backends/eight_bit.h"
 #include "core/stop.h"
 #include "core/text.h"
@@ -303,6 +304,11 @@ Tensor Ops::attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax
   run(softmax.may_round ? "attention_8bit" : "attention", y, product({4, q.count(), k.size(0)}),
       [&] { backend_->attention(q, k, v, softmax, y); });
   return y;
+}
+
+Tensor Ops::self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer) {
+  const auto scale = static_cast<float>(1 / std::sqrt(static_cast<double>(q.size(-1))));
+  return attention(q, k, v, {.scale = scale, .may_round = true, .site = AttentionSite{std::move(grid), layer, step_}});
 }
 
 Tensor Ops::attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale) {

@@ -38,6 +38,9 @@ class Ops {
   void watch(const std::stop_token& stop);
   void check_for_stop() const;
   const std::stop_token& stop() const { return stop_; }
+  // The denoising loop says which step it is at, counting from 0.
+  void begin_step(int64_t step) { step_ = step; }
+
   // The work done since the last call, by operation. It waits for that work.
   std::map<std::string, Tally> take_tallies();
 
@@ -82,6 +85,10 @@ class Ops {
   Tensor convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options);
   // q [queries, heads, dim], k and v [keys, heads, dim], to [queries, heads, dim], all of one type.
   Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax);
+  // Every video transformer's tokens attend to each other through this, so a back end learns their grid, the layer and
+  // the step. The queries are the grid's tokens. The keys may also be those of earlier chunks.
+  Tensor self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer);
+
   // Each key's attention weight, summed over the queries, as f32 [heads, keys]. q is [queries * group, heads, dim], and
   // a query's score is the largest among its group of rows.
   Tensor attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale);
@@ -114,6 +121,7 @@ class Ops {
   std::optional<DType> eight_bit_;
   Tensor zero_;  // on the device, once it is needed
   std::stop_token stop_;
+  int64_t step_ = 0;
   std::map<std::string, Tally> tallies_;
 };
 

@@ -1,7 +1,5 @@
 #include "backends/select.h"
 
-#include <dlfcn.h>
-
 #include "backends/reference/reference.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
@@ -21,8 +19,8 @@ std::unique_ptr<Backend> load_cpu(int threads) { return load_module("cpu", threa
 
 // The driver is tried first, so that a machine without one never maps NVIDIA's libraries.
 std::unique_ptr<Backend> load_cuda(int gpu) {
-  if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr) {
-    throw InputError(concat("there is no NVIDIA driver (", dlerror(), ")"));
+  if (const std::string cause = try_to_load_library("libcuda.so.1"); !cause.empty()) {
+    throw InputError(concat("there is no NVIDIA driver (", cause, ")"));
   }
   if (!has_module("cuda")) {
     throw InputError("this build has no CUDA module (`make CUDA=1` builds it)");

@@ -1,43 +1,24 @@
 #include "core/arena.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "core/tensor.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/pages.h"
 
 namespace mutoscope {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-constexpr int64_t kHugePage = int64_t{2} << 20;
 // Pages cost nothing until they are touched. In a region that holds a whole streamed block, freed weights join up, and
 // the next block gets the same pages.
 constexpr int64_t kUsualRegion = int64_t{8} << 30;
 
-int64_t bytes_to_next_huge_page(const std::byte* address) {
-  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kHugePage);
-}
-
-// Null if the system refuses.
-std::byte* map_huge_pages(int64_t bytes) {
-  void* mapping =
-      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  auto* unaligned = static_cast<std::byte*>(mapping);
-  const int64_t lead = bytes_to_next_huge_page(unaligned);
-  if (lead > 0) munmap(unaligned, lead);
-  munmap(unaligned + lead + bytes, kHugePage - lead);
-  madvise(unaligned + lead, bytes, MADV_HUGEPAGE);
-  return unaligned + lead;
-}
-
 }  // namespace
 
 Arena::~Arena() {
-  for (const auto& [start, length] : regions_) munmap(start, length);
+  for (const auto& [start, length] : regions_) unmap_pages(start, length);
 }
 
 std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
@@ -68,7 +49,7 @@ void Arena::trim() {
   for (const auto& [start, length] : free_) {
     const int64_t lead = bytes_to_next_huge_page(start);
     const int64_t whole_pages = (length - lead) / kHugePage * kHugePage;
-    if (whole_pages > 0) madvise(start + lead, whole_pages, MADV_DONTNEED);
+    if (whole_pages > 0) discard_pages(start + lead, whole_pages);
   }
 }
 
@@ -82,8 +63,8 @@ int64_t Arena::mapped_bytes() const {
 Arena::Spans::iterator Arena::grow(int64_t bytes) {
   unmap_unused_regions();  // all of them are too small
   int64_t length = round_up(std::max(bytes, kUsualRegion), kHugePage);
-  std::byte* start = map_huge_pages(length);
-  if (start == nullptr) start = map_huge_pages(length = round_up(bytes, kHugePage));  // as under `ulimit -v`
+  std::byte* start = reserve_huge_pages(length);
+  if (start == nullptr) start = reserve_huge_pages(length = round_up(bytes, kHugePage));  // as under `ulimit -v`
   if (start == nullptr) {
     throw RunError(concat("out of memory: the system refused ", format_bytes(static_cast<double>(bytes)),
                           " more. Make a smaller or shorter video, or use --type bf16"));
@@ -96,7 +77,7 @@ void Arena::unmap_unused_regions() {
   std::erase_if(regions_, [this](const auto& region) {
     const auto span = free_.find(region.first);
     if (span == free_.end() || span->second != region.second) return false;
-    munmap(region.first, region.second);
+    unmap_pages(region.first, region.second);
     free_.erase(span);
     return true;
   });

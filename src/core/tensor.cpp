@@ -1,7 +1,5 @@
 #include "core/tensor.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -9,6 +7,7 @@
 #include <stdexcept>
 
 #include "core/text.h"
+#include "platform/pages.h"
 
 namespace mutoscope {
 namespace {
@@ -71,11 +70,9 @@ Tensor::Tensor(std::shared_ptr<std::byte> memory, Shape shape, DType dtype, Plac
 Tensor Tensor::empty(Shape shape, DType dtype) {
   const int64_t bytes = element_count(shape) * size_of(dtype);
   if (bytes >= kLeastMappedBytes) {
-    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED) throw std::bad_alloc();
-    madvise(pages, bytes, MADV_HUGEPAGE);
-    return {
-        {static_cast<std::byte*>(pages), [bytes](std::byte* block) { munmap(block, bytes); }}, std::move(shape), dtype};
+    std::byte* pages = map_pages(bytes);
+    if (pages == nullptr) throw std::bad_alloc();
+    return {{pages, [bytes](std::byte* block) { unmap_pages(block, bytes); }}, std::move(shape), dtype};
   }
   auto* memory = static_cast<std::byte*>(operator new(bytes, kAlignment));
   return {{memory, [](std::byte* block) { operator delete(block, kAlignment); }}, std::move(shape), dtype};

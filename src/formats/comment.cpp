@@ -8,9 +8,9 @@
 #include "core/text.h"
 #include "formats/chunks.h"
 #include "formats/ffmpeg.h"
+#include "formats/process.h"
 #include "formats/staging.h"
 #include "mutoscope/error.h"
-#include "platform/process.h"
 
 namespace mutoscope {
 namespace {

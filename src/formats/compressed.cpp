@@ -1,7 +1,5 @@
 #include "formats/compressed.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -16,6 +14,7 @@
 #include "formats/folder.h"
 #include "formats/staging.h"
 #include "mutoscope/error.h"
+#include "platform/descriptor.h"
 #include "platform/machine.h"
 
 namespace mutoscope {
@@ -86,8 +85,8 @@ struct CacheEntry {
 Descriptor lock(const fs::path& folder, const File& archive, const std::stop_token& stop) {
   std::error_code error;
   fs::create_directories(folder, error);
-  Descriptor descriptor(error ? -1 : open((folder / kLock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  while (!descriptor || flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0) {
+  Descriptor descriptor = error ? Descriptor() : Descriptor::open(folder / kLock, Descriptor::Mode::create);
+  while (!descriptor || !descriptor.try_lock()) {
     if (!descriptor || errno != EWOULDBLOCK) {
       archive.refuse(concat("can't be unpacked into ", folder.native(), ": ",
                             error ? error.message() : system_message(errno), kElsewhere));

@@ -4,8 +4,8 @@
 #include "formats/chunks.h"
 #include "formats/ffmpeg.h"
 #include "formats/json.h"
+#include "formats/process.h"
 #include "mutoscope/error.h"
-#include "platform/process.h"
 
 namespace mutoscope {
 namespace {

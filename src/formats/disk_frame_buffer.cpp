@@ -1,10 +1,8 @@
 #include "formats/disk_frame_buffer.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <filesystem>
 
+#include <cstdio>
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -21,9 +19,9 @@ std::string neighbour_of(const std::string& output) {
 DiskFrameBuffer::DiskFrameBuffer(const std::string& output, Shape clip)
     : clip_(std::move(clip)),
       staging_(neighbour_of(output)),
-      file_(open((staging_.folder() + "/tiles").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
+      file_(Descriptor::open(staging_.folder() + "/tiles", Descriptor::Mode::create, Descriptor::kPrivate)) {
   check(static_cast<bool>(file_));
-  unlink((staging_.folder() + "/tiles").c_str());  // so that it can't outlast the process
+  std::remove((staging_.folder() + "/tiles").c_str());  // so that it can't outlast the process
 }
 
 void DiskFrameBuffer::place(const Tensor& patch, int64_t frame, int64_t row, int64_t column) const {

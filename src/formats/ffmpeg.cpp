@@ -4,10 +4,10 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/process.h"
 #include "mutoscope/error.h"
 #include "platform/machine.h"
 #include "platform/module.h"
-#include "platform/process.h"
 
 namespace mutoscope {
 

@@ -1,10 +1,5 @@
 #include "formats/file.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
@@ -15,6 +10,7 @@
 #include "core/tensor.h"
 #include "core/text.h"
 #include "platform/mapping.h"
+#include "platform/pages.h"
 
 namespace mutoscope {
 
@@ -41,18 +37,16 @@ class File::Deferred {
 File File::open(const std::string& path) {
   File file;
   file.name_ = path;
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor descriptor = Descriptor::open(path, Descriptor::Mode::read);
   if (!descriptor && errno == ENOENT) file.refuse("no such file. Check the path, or download the file again");
-  struct stat status{};
-  if (!descriptor || fstat(descriptor.get(), &status) != 0) file.refuse("can't be read: " + system_message(errno));
-  if (!S_ISREG(status.st_mode))
-    file.refuse(S_ISDIR(status.st_mode) ? "is a folder, not a file" : "is not a regular file");
-  if (status.st_size == 0) return file;
+  const std::optional<FileStatus> status = descriptor ? descriptor.status() : std::nullopt;
+  if (!status) file.refuse("can't be read: " + system_message(errno));
+  if (!status->is_regular) file.refuse(status->is_folder ? "is a folder, not a file" : "is not a regular file");
+  if (status->size == 0) return file;
 
-  file.size_ = static_cast<size_t>(status.st_size);
+  file.size_ = static_cast<size_t>(status->size);
   try {
-    file.mapping_ = std::make_shared<const Mapping>(std::move(descriptor), status);
+    file.mapping_ = std::make_shared<const Mapping>(std::move(descriptor), *status);
   } catch (const std::system_error& error) {
     file.refuse("can't be mapped into memory: " + error.code().message());
   }
@@ -125,9 +119,8 @@ void File::finish_reading(size_t offset, size_t length) const {
   if (deferred_ && deferred_->peek() != nullptr) return deferred_->peek()->finish_reading(offset, length);
   if (!mapping_) return;
   // The system maps a page's neighbours along with it, up to a huge page of them.
-  constexpr size_t kHugePage = size_t{2} << 20;
   const size_t start = offset - offset % kHugePage;
-  madvise(memory_.get() + start, std::min(offset + length + kHugePage, size_) - start, MADV_DONTNEED);
+  discard_pages(memory_.get() + start, std::min(offset + length + kHugePage, size_) - start);
   check_unchanged();
 }
 
@@ -137,7 +130,7 @@ void File::read_ahead(size_t offset, size_t length, const std::stop_token& stop)
   // One request reads no more than the device's own read-ahead, which may be this little.
   constexpr size_t kStep = size_t{128} << 10;
   for (size_t at = offset - offset % kStep; at < offset + length && !stop.stop_requested(); at += kStep) {
-    madvise(memory_.get() + at, std::min(kStep, size_ - at), MADV_WILLNEED);
+    prefetch_pages(memory_.get() + at, std::min(kStep, size_ - at));
   }
 }
 

@@ -8,7 +8,6 @@
 #include <string_view>
 
 #include "mutoscope/error.h"
-#include "platform/descriptor.h"
 
 namespace mutoscope {
 

@@ -1,25 +1,21 @@
 #include "formats/h264_round_trip.h"
 
-#include <sys/mman.h>
-
 #include <fstream>
 
 #include "core/text.h"
 #include "formats/ffmpeg.h"
 #include "formats/frames.h"
+#include "formats/process.h"
 #include "mutoscope/error.h"
-#include "platform/process.h"
 
 namespace mutoscope {
 namespace {
 
 Descriptor scratch_file() {
-  Descriptor file(memfd_create("picture", MFD_CLOEXEC));
+  Descriptor file = Descriptor::temporary();
   if (!file) throw RunError("there is no room for it: " + system_message(errno));
   return file;
 }
-
-std::string path_of(const Descriptor& file) { return concat("/proc/self/fd/", file.get()); }
 
 Descriptor converted(const Descriptor& input, std::string_view from, std::string_view to, const std::stop_token& stop) {
   const std::string arguments =
@@ -44,7 +40,7 @@ Tensor through_h264(const Tensor& picture, int64_t crf, const std::stop_token& s
   std::string levels(result.count(), '\0');
   std::ranges::transform(result.floats(), levels.begin(), level_of_value);
   const Descriptor raw = scratch_file();
-  if (!(std::ofstream(path_of(raw), std::ios::binary) << levels << std::flush))
+  if (!(std::ofstream(raw.path(), std::ios::binary) << levels << std::flush))
     throw RunError("there is no room for it: " + system_message(errno));
 
   const Descriptor coded = converted(
@@ -52,7 +48,7 @@ Tensor through_h264(const Tensor& picture, int64_t crf, const std::stop_token& s
       concat("-vf scale=flags=bilinear,format=yuv420p -c:v libx264 -preset veryfast -threads 1 -crf ", crf, " -f h264"),
       stop);
   const Descriptor decoded = converted(coded, "-f h264", "-vf scale=flags=bilinear -pix_fmt rgb24 -f rawvideo", stop);
-  const File file = File::open(path_of(decoded));
+  const File file = File::open(decoded.path());
   if (file.contents().size() != levels.size()) throw RunError("ffmpeg gave back a picture of another size");
   std::ranges::transform(file.contents(), result.floats().begin(),
                          [](char level) { return value_of_level(static_cast<uint8_t>(level)); });

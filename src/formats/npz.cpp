@@ -13,7 +13,7 @@ namespace mutoscope {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr size_t kMostAxes = 16;
+constexpr size_t kMostArrayAxes = 16;
 
 std::string_view without_leading(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
@@ -30,7 +30,7 @@ std::optional<Shape> parse_shape(std::string_view text) {
   Shape shape;
   for (text.remove_prefix(1); !text.starts_with(')'); text = without_leading(text, "L, ")) {
     const auto [end, error] = std::from_chars(text.begin(), text.end(), shape.emplace_back());
-    if (error != std::errc() || shape.back() < 0 || shape.size() > kMostAxes) return std::nullopt;
+    if (error != std::errc() || shape.back() < 0 || shape.size() > kMostArrayAxes) return std::nullopt;
     text = {end, text.end()};
   }
   return shape;

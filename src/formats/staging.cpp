@@ -1,15 +1,7 @@
 #include "formats/staging.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -17,6 +9,8 @@
 #include "core/text.h"
 #include "formats/paths.h"
 #include "mutoscope/error.h"
+#include "platform/file_names.h"
+#include "platform/machine.h"
 
 namespace mutoscope {
 namespace {
@@ -40,11 +34,7 @@ fs::path resolved(const std::string& path) {
 }
 
 // Some network file systems keep each machine's locks to itself, so the name says whose folder it is.
-std::string staging_prefix() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  return concat(kStagingStart, digest(host.data()).substr(0, 8), "-");
-}
+std::string staging_prefix() { return concat(kStagingStart, digest(host_name()).substr(0, 8), "-"); }
 
 bool is_taken(const std::string& path) {
   std::error_code error;
@@ -53,32 +43,7 @@ bool is_taken(const std::string& path) {
 
 // The output has its name by now, so a failure here is no reason to call it lost.
 void sync_folder(const fs::path& path) {
-  if (const Descriptor folder(open(path.c_str(), O_RDONLY | O_CLOEXEC)); folder) folder.sync();
-}
-
-// As far as this user and this file system can.
-void inherit_permissions(const Descriptor& file, const fs::path& replaced) {
-  struct stat old{};
-  if (stat(replaced.c_str(), &old) != 0) return;
-  if (fchown(file.get(), old.st_uid, old.st_gid) != 0 && fchown(file.get(), -1, old.st_gid) != 0) {
-    // What the old group was allowed must not pass to another.
-    fchmod(file.get(), (old.st_mode & 0707) | (old.st_mode & 07) << 3);
-    return;
-  }
-  constexpr const char* kAccessList = "system.posix_acl_access";
-  std::array<char, 4096> list{};
-  const ssize_t size = getxattr(replaced.c_str(), kAccessList, list.data(), list.size());
-  size > 0 ? fsetxattr(file.get(), kAccessList, list.data(), size, 0) : fremovexattr(file.get(), kAccessList);
-  fchmod(file.get(), old.st_mode & (S_ISDIR(old.st_mode) ? 07777 : 0777));
-}
-
-// It fails with EEXIST if the place is taken.
-bool rename_unless_taken(const std::string& from, const std::string& to) {
-  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
-  if (errno != EINVAL && errno != ENOSYS) return false;
-  // NFS has no such rename, so an empty file claims the name first.
-  return Descriptor(open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) &&
-         rename(from.c_str(), to.c_str()) == 0;
+  if (const Descriptor folder = Descriptor::open(path, Descriptor::Mode::read); folder) folder.sync();
 }
 
 }  // namespace
@@ -113,21 +78,20 @@ void Staging::remove_abandoned(const std::string& destination) {
   for (fs::directory_iterator entry(resolved(destination).parent_path(), error); entry != fs::directory_iterator();
        entry.increment(error)) {
     if (!entry->path().filename().native().starts_with(prefix)) continue;
-    const Descriptor lock(open((entry->path() / kLockName).c_str(), O_RDWR | O_CLOEXEC));
-    if (std::error_code ignored; lock && flock(lock.get(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(*entry, ignored);
+    const Descriptor lock = Descriptor::open(entry->path() / kLockName, Descriptor::Mode::update);
+    if (std::error_code ignored; lock && lock.try_lock()) fs::remove_all(*entry, ignored);
   }
 }
 
 bool Staging::is_its_name(std::string_view name) { return name.starts_with(kStagingStart); }
 
 Staging::Staging(const std::string& destination)
-    : folder_(resolved(destination).parent_path() / (staging_prefix() + "XXXXXX")) {
-  if (mkdtemp(folder_.data()) == nullptr) fail_to_write(destination);
+    : folder_(make_unique_folder(resolved(destination).parent_path() / staging_prefix())) {
+  if (folder_.empty()) fail_to_write(destination);
   // The lock takes its name only once it is held. A folder that has none is never cleared away.
   const std::string unnamed = folder_ + "/unlocked";
-  lock_ = Descriptor(open(unnamed.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  if (lock_ && flock(lock_.get(), LOCK_EX | LOCK_NB) == 0)
-    rename(unnamed.c_str(), (fs::path(folder_) / kLockName).c_str());
+  lock_ = Descriptor::open(unnamed, Descriptor::Mode::create, Descriptor::kPrivate);
+  if (lock_ && lock_.try_lock()) std::rename(unnamed.c_str(), (fs::path(folder_) / kLockName).c_str());
 }
 
 Staging::~Staging() {
@@ -137,9 +101,9 @@ Staging::~Staging() {
 }
 
 void Staging::seal(const Move& move, const std::string& original) const {
-  const Descriptor file(open((fs::path(folder_) / move.name).c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor file = Descriptor::open(fs::path(folder_) / move.name, Descriptor::Mode::read);
   if (!file) fail_to_write(move.destination);
-  inherit_permissions(file, original);
+  file.inherit_permissions(original);
   if (!file.sync()) fail_to_write(move.destination);
 }
 
@@ -147,7 +111,7 @@ void Staging::seal(const Move& move, const std::string& original) const {
 void Staging::publish(const std::vector<Move>& moves) const {
   for (const Move& move : moves) seal(move, move.destination);
   for (const auto& [name, destination] : moves) {
-    if (rename((fs::path(folder_) / name).c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
+    if (std::rename((fs::path(folder_) / name).c_str(), resolved(destination).c_str()) != 0) fail_to_write(destination);
   }
   sync_folder(fs::path(folder_).parent_path());
 }
@@ -176,7 +140,7 @@ void check_replaceable(const std::string& destination, std::span<const std::stri
   const fs::path path = resolved(destination);
   if (!fs::exists(path, error)) return;
   if (!is_file(path)) refuse_output(destination, "it is a folder or a device");
-  if (access(path.c_str(), W_OK) != 0) refuse_output(destination, system_message(errno));
+  if (!may_write(path)) refuse_output(destination, system_message(errno));
   for (const std::string& input : inputs) {
     if (fs::equivalent(path, input, error)) refuse_output(destination, "it is one of the inputs");
   }
@@ -187,7 +151,7 @@ void check_writable(const std::string& destination, int64_t bytes, std::span<con
   const fs::path path = resolved(destination);
   std::error_code error;
   if (destination.ends_with('/')) refuse("it names a folder");
-  if (path.filename().native().size() > NAME_MAX) refuse("the name is too long");
+  if (path.filename().native().size() > kLongestFileName) refuse("the name is too long");
   if (!is_folder(path.parent_path())) refuse("its folder does not exist");
   check_replaceable(destination, inputs);
   Staging::remove_abandoned(destination);
@@ -243,7 +207,7 @@ void OutputFolder::publish() const {
 
 OutputFile::OutputFile(std::string destination) : destination_(std::move(destination)), staging_(destination_) {
   const fs::path staged = fs::path(staging_.folder()) / kStagedName;
-  descriptor_ = Descriptor(open(staged.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  descriptor_ = Descriptor::open(staged, Descriptor::Mode::create);
   if (!descriptor_) fail_to_write(destination_);
 }
 
@@ -254,19 +218,13 @@ void OutputFile::write(std::string_view bytes) {
   if (position_ < sent_ + kBatch) return;
   // The disk works while the rest is computed. Waiting for the batch before leaves little for the last sync, which no
   // signal could cut short.
-  if (sent_ > 0 && sync_file_range(descriptor_.get(), 0, static_cast<off_t>(sent_), SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
-      (errno == EIO || errno == ENOSPC))
-    fail_to_write(destination_);
-  sync_file_range(descriptor_.get(), static_cast<off_t>(std::exchange(sent_, position_)), 0, SYNC_FILE_RANGE_WRITE);
+  if (!descriptor_.write_back_from(std::exchange(sent_, position_))) fail_to_write(destination_);
 }
 
 void OutputFile::write(const Tensor& tensor) { write(bytes_of(tensor)); }
 
 void OutputFile::set_permissions(unsigned bits) {
-  struct stat own{};
-  if (fstat(descriptor_.get(), &own) != 0) fail_to_write(destination_);
-  const unsigned allowed = (own.st_mode & 0666) | (own.st_mode & 0444) >> 2;
-  fchmod(descriptor_.get(), (bits & allowed) | 0600);
+  if (!descriptor_.narrow_permissions(bits)) fail_to_write(destination_);
 }
 
 void OutputFile::rewind() { position_ = 0; }

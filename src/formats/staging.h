@@ -7,6 +7,7 @@
 
 #include "core/tensor.h"
 #include "formats/file.h"
+#include "platform/descriptor.h"
 
 namespace mutoscope {
 

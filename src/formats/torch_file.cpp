@@ -17,9 +17,9 @@ using Value = Pickle::Value;
 constexpr std::string_view kOldMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 constexpr std::string_view kWrapper = "_fsdp_wrapped_module.";
 constexpr int64_t kLongestPickle = 100'000'000;
-constexpr size_t kLongestName = 1024;
+constexpr size_t kLongestPickledName = 1024;
 constexpr size_t kMostTensors = 1 << 17;
-constexpr size_t kMostAxes = 16;
+constexpr size_t kMostTorchAxes = 16;
 // Views can make a small file stand for any amount of data, all of which someone would then copy or check.
 constexpr int64_t kMostUsesOfAByte = 64;
 constexpr int64_t kAlwaysAllowedBytes = int64_t{16} << 20;
@@ -153,7 +153,7 @@ class TorchReader {
     }
     if (folder_.empty()) file.refuse("is a zip archive, but not one that torch.save wrote. Unpack it");
     const std::string order = folder_ + "byteorder";
-    if (zip_.entries().contains(order) && zip_.open(order, kLongestName).contents() != "little")
+    if (zip_.entries().contains(order) && zip_.open(order, kLongestPickledName).contents() != "little")
       file.refuse("was saved on a big-endian machine. Load and save it again with torch");
   }
 
@@ -164,7 +164,7 @@ class TorchReader {
     std::map<std::string, StoredTensor> tensors;
     for (size_t i = 0; i < items.size(); i += 2) {
       if (!is_tensor(items[i + 1])) continue;
-      if (items[i]->kind != Kind::text || items[i]->text.size() > kLongestName)
+      if (items[i]->kind != Kind::text || items[i]->text.size() > kLongestPickledName)
         file_.refuse("has a tensor whose key is no name. Save a state dict");
       if (tensors.size() == kMostTensors)
         file_.refuse(concat("has over ", kMostTensors, " tensors. Save it in shards"));
@@ -194,7 +194,7 @@ class TorchReader {
 
   Shape sizes_at(const Value& sequence, size_t index) const {
     const Value& list = item(sequence, index, Kind::sequence);
-    expect(list.items.size() <= kMostAxes, "has too many axes");
+    expect(list.items.size() <= kMostTorchAxes, "has too many axes");
     Shape sizes(list.items.size());
     for (size_t axis = 0; axis < sizes.size(); ++axis) sizes[axis] = size_at(list, axis);
     return sizes;
@@ -216,7 +216,7 @@ class TorchReader {
       file_.refuse(concat(quote(name_), " is a negated or conjugated view. Clone it, and save the file again"));
     View view{item(storage, 2, Kind::text).text, *dtype, size_at(arguments, 1), sizes_at(arguments, 2),
               sizes_at(arguments, 3)};
-    expect(view.shape.size() == view.strides.size() && view.storage.size() <= kLongestName);
+    expect(view.shape.size() == view.strides.size() && view.storage.size() <= kLongestPickledName);
     return view;
   }
 

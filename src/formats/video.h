@@ -5,8 +5,8 @@
 #include <stop_token>
 #include <string>
 
+#include "formats/process.h"
 #include "formats/staging.h"
-#include "platform/process.h"
 
 namespace mutoscope {
 

@@ -1,13 +1,10 @@
 #include "hub/repository.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
 
+#include <cstdio>
 #include "core/text.h"
 #include "formats/staging.h"
 #include "hub/environment.h"
@@ -42,7 +39,7 @@ std::string first_word_of(const fs::path& path) {
 Descriptor create(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
-  Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  Descriptor file = Descriptor::open(path, Descriptor::Mode::create);
   if (file) return file;
   throw InputError(
       concat(path.string(), ": can't be written: ", error ? error.message() : system_message(errno), kElsewhere));
@@ -50,14 +47,6 @@ Descriptor create(const fs::path& path) {
 
 [[noreturn]] void fail_to_write(const fs::path& path, const std::string& cause) {
   throw RunError(concat(path.string(), ": can't be written: ", cause, ". Make room and run the command again"));
-}
-
-void append(const Descriptor& file, const fs::path& path, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail_to_write(path, system_message(errno));
-    if (written > 0) bytes.remove_prefix(written);
-  }
 }
 
 }  // namespace
@@ -186,7 +175,7 @@ fs::path Repository::blob_of(const std::string& path) const {
 Descriptor Repository::lock(const std::string& path, const Progress& progress) const {
   const fs::path blob = blob_of(path);
   Descriptor file = create(root_ / ".locks" / cache_name_of(name()) / (blob.filename().string() + ".lock"));
-  while (flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+  while (!file.try_lock()) {
     if (errno != EWOULDBLOCK && errno != EINTR)
       throw InputError(concat(root_.string(), ": files can't be locked there: ", system_message(errno), kElsewhere));
     progress(files().at(path).size - missing_bytes(path));
@@ -204,13 +193,15 @@ bool Repository::receive(const std::string& path, const Progress& progress) {
   const std::unique_ptr<Digest> digest = client_->digest_for(entry);
 
   int64_t done = 0;
-  std::string piece(size_t{1} << 20, '\0');
-  for (ssize_t count = 0; (count = pread(file.get(), piece.data(), piece.size(), done)) > 0; done += count) {
+  for (const int64_t begun = size_on_disk(partial); done < begun;) {
     watcher_.check_for_stop();
-    digest->add(std::string_view(piece).substr(0, count));
+    std::string piece(std::min(begun - done, int64_t{1} << 20), '\0');
+    if (!file.read_at(done, std::as_writable_bytes(std::span(piece)))) break;
+    digest->add(piece);
+    done += std::ssize(piece);
   }
   client_->read(listing_, path, done, entry.size, [&](std::string_view bytes) {
-    append(file, partial, bytes);
+    if (!file.write_at(done, bytes)) fail_to_write(partial, system_message(errno));
     digest->add(bytes);
     progress(done += std::ssize(bytes));
   });
@@ -219,8 +210,8 @@ bool Repository::receive(const std::string& path, const Progress& progress) {
     return false;
   }
   // A blob is trusted from now on, so it must outlast a power cut.
-  if (fdatasync(file.get()) != 0) fail_to_write(partial, system_message(errno));
-  if (rename(partial.c_str(), blob_of(path).c_str()) != 0) fail_to_write(partial, system_message(errno));
+  if (!file.sync()) fail_to_write(partial, system_message(errno));
+  if (std::rename(partial.c_str(), blob_of(path).c_str()) != 0) fail_to_write(partial, system_message(errno));
   return true;
 }
 

@@ -6,6 +6,7 @@
 
 #include "formats/file.h"
 #include "hub/client.h"
+#include "platform/descriptor.h"
 
 namespace mutoscope::hub {
 

@@ -35,15 +35,14 @@ SelfAttention::SelfAttention(const Scope& scope, const AttentionShape& shape)
       q_norm_(scope / "norm_q", heads_.times(dim_), shape.eps),
       k_norm_(scope / "norm_k", heads_.times(dim_), shape.eps) {}
 
-void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gates,
-                           std::span<const Segment> segments, const Recall& recall) const {
+void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Shape& grid, int64_t layer, const Tensor& rope,
+                           const Tensor& gates, std::span<const Segment> segments, const Recall& recall) const {
   const Tensor qkv = split_heads(to_qkv_(x), heads_.count, dim_);
   q_norm_(qkv[0], rope);
   k_norm_(qkv[1], rope);
   const KeysAndValues own{qkv[1], qkv[2]};
   const auto [keys, values] = recall ? recall(own) : own;
-  const Tensor y =
-      join_heads(ops_->attention(qkv[0], keys, values, {.scale = attention_scale(dim_), .may_round = true}));
+  const Tensor y = join_heads(ops_->self_attention(qkv[0], keys, values, grid, layer));
   for (const auto& [start, stop, row] : segments)
     to_out_.add_to(stream.slice(0, start, stop), y.slice(0, start, stop), gates[row]);
 }

@@ -38,10 +38,10 @@ class SelfAttention {
 
   SelfAttention(const Scope& scope, const AttentionShape& shape);
 
-  // stream += gate * attention(x), for x [tokens, width] and rope [1, tokens, 1, dim / 2, 2]. The segments cover the
-  // tokens, and each has its row of `gates`.
-  void add_to(const Tensor& stream, const Tensor& x, const Tensor& rope, const Tensor& gates,
-              std::span<const Segment> segments, const Recall& recall = {}) const;
+  // stream += gate * attention(x), for x [tokens, width] that fills `grid`, and rope [1, tokens, 1, dim / 2, 2]. The
+  // segments cover the tokens, and each has its row of `gates`.
+  void add_to(const Tensor& stream, const Tensor& x, const Shape& grid, int64_t layer, const Tensor& rope,
+              const Tensor& gates, std::span<const Segment> segments, const Recall& recall = {}) const;
 
  private:
   Ops* ops_;

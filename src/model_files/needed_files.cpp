@@ -12,12 +12,12 @@ namespace mutoscope {
 namespace {
 
 // A file or a folder, from the model's own.
-struct Place {
+struct PartPlace {
   const char* path;
   std::string_view part;
 };
 
-constexpr auto kDiffusersPlaces = std::to_array<Place>({
+constexpr auto kDiffusersPlaces = std::to_array<PartPlace>({
     {"transformer", "transformer"},
     {"transformer_2", "transformer"},
     {"text_encoder", "text_encoder"},
@@ -30,7 +30,7 @@ constexpr auto kDiffusersPlaces = std::to_array<Place>({
 });
 
 // Wan's, and then MAGI-1's.
-constexpr auto kMakersPlaces = std::to_array<Place>({
+constexpr auto kMakersPlaces = std::to_array<PartPlace>({
     {".", "transformer"},
     {"low_noise_model", "transformer"},
     {"high_noise_model", "high_noise"},
@@ -51,7 +51,7 @@ constexpr auto kMakersPlaces = std::to_array<Place>({
     {"../../vae", "vae"},
 });
 
-constexpr const char* kIndex = "model_index.json";
+constexpr const char* kIndexFile = "model_index.json";
 constexpr const char* kSpecialTokens = "special_tokens.npz";
 
 std::string joined(const std::string& folder, const std::string& name) {
@@ -103,12 +103,12 @@ class Chooser {
   NeededFiles model(const PartNames& needed, const Options& options) {
     if (repository_.has(files_.path)) return one_file();
     const std::string top = model_folder_of(files_.path);
-    const bool is_diffusers = repository_.has(joined(top, kIndex));
+    const bool is_diffusers = repository_.has(joined(top, kIndexFile));
     if (!is_diffusers && !has_makers_layout(top)) return one_file();
-    add_small(top,
-              {kIndex, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json", kSpecialTokens});
+    add_small(top, {kIndexFile, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json",
+                    kSpecialTokens});
     const bool has_two = repository_.has_folder(joined(top, "transformer_2"));
-    for (auto [path, part] : is_diffusers ? std::span<const Place>(kDiffusersPlaces) : kMakersPlaces) {
+    for (auto [path, part] : is_diffusers ? std::span<const PartPlace>(kDiffusersPlaces) : kMakersPlaces) {
       const std::string place = joined(top, path);
       if (top != files_.path && part == "transformer" && place != files_.path) continue;
       if (has_two && path == std::string_view("transformer")) part = "high_noise";
@@ -134,7 +134,7 @@ class Chooser {
   NeededFiles network(std::string_view part) {
     if (repository_.has(files_.path)) return one_file();
     if (part == "special_tokens") return Chooser(repository_, joined(files_.path, kSpecialTokens)).one_file();
-    if (const std::string top = files_.path; repository_.has(joined(top, kIndex))) {
+    if (const std::string top = files_.path; repository_.has(joined(top, kIndexFile))) {
       enter_subfolder_of(part);
       if (files_.path != top && (part == "text_encoder" || part == "audio_vae")) return with_companion(top, part);
     }
@@ -156,13 +156,13 @@ class Chooser {
     if (part == "text_encoder") add_tokenizer(joined(top, "tokenizer"));
     if (part == "audio_vae" && add_weights(joined(top, "vocoder"), files_.weights))
       add_small(joined(top, "vocoder"), {"config.json"});
-    add_small(top, {kIndex});
+    add_small(top, {kIndexFile});
     files_.path = top;
     return files_;
   }
 
   bool has_makers_layout(const std::string& top) const {
-    return std::ranges::any_of(kMakersPlaces, [&](const Place& place) {
+    return std::ranges::any_of(kMakersPlaces, [&](const PartPlace& place) {
       const std::string folder = joined(top, place.path);
       return place.part == "transformer" && !main_weights_among(repository_.list(folder)).empty() &&
              (folder != top || repository_.has(joined(top, "config.json")));
@@ -170,7 +170,7 @@ class Chooser {
   }
 
   bool is_in_index(const char* subfolder) {
-    const Json index = Json::parse(repository_.open(joined(files_.path, kIndex)));
+    const Json index = Json::parse(repository_.open(joined(files_.path, kIndexFile)));
     return index.is_object() && index[subfolder].is_list() && index[subfolder].size() > 0 && index[subfolder].at(0);
   }
 

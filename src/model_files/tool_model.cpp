@@ -14,16 +14,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Place = std::tuple<std::string, const char*, size_t>;
+using Address = std::tuple<std::string, const char*, size_t>;
 
 // Tensors that were copied out of a pickle all start at 0, so only their memory tells them apart.
-Place place_of(const StoredTensor& tensor) {
+Address place_of(const StoredTensor& tensor) {
   return {tensor.file.name(), tensor.file.is_mapped() ? nullptr : tensor.file.contents().data(), tensor.offset};
 }
 
 // A component's tensors have been renamed, but lie where they did.
 std::map<std::string, std::string> stored_names_of(const parts::Component& component, const Checkpoint& whole) {
-  std::multimap<Place, std::string> by_place;
+  std::multimap<Address, std::string> by_place;
   for (const auto& [name, tensor] : whole.tensors) {
     if (tensor.bytes() > 0) by_place.emplace(place_of(tensor), name);
   }

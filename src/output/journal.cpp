@@ -1,12 +1,9 @@
 #include "output/journal.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 
+#include <cstdio>
 #include "core/text.h"
 
 namespace mutoscope {
@@ -34,8 +31,8 @@ std::vector<std::string> Journal::left_beside(const std::string& output) {
   for (fs::directory_iterator entry(folder.empty() ? "." : folder, error); entry != fs::directory_iterator();
        entry.increment(error)) {
     if (!entry->path().native().ends_with(ending)) continue;
-    const Descriptor file(open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    if (file && (flock(file.get(), LOCK_SH | LOCK_NB) == 0 || errno != EWOULDBLOCK))
+    const Descriptor file = Descriptor::open(entry->path(), Descriptor::Mode::read);
+    if (file && (file.try_lock(Descriptor::Lock::shared) || errno != EWOULDBLOCK))
       paths.push_back(folder / entry->path().filename());
   }
   std::ranges::sort(paths);
@@ -43,7 +40,7 @@ std::vector<std::string> Journal::left_beside(const std::string& output) {
 }
 
 Journal::~Journal() {
-  if (!path_.empty() && !is_kept_) unlink(path_.c_str());
+  if (!path_.empty() && !is_kept_) std::remove(path_.c_str());
 }
 
 void Journal::add(const Tensor& chunk) {
@@ -74,9 +71,9 @@ void Journal::add_if_there_is_room(const Tensor& latents) {
 
 // The file has its whole size from the start, as safetensors requires. What is not yet written takes no room.
 void Journal::create(const Staging& staging) {
-  file_ = Descriptor(open(concat(staging.folder(), "/", kStagedName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  file_ = Descriptor::open(concat(staging.folder(), "/", kStagedName), Descriptor::Mode::create);
   if (!file_) fail_to_write(output_.path);
-  flock(file_.get(), LOCK_EX | LOCK_NB);
+  file_.try_lock();
   const auto& [video, audio, chunking] = output_.latents;
   std::vector<TensorEntry> entries{{kFinishedFrames, {1}, DType::i64},
                                    {kUnfinishedLatents, video.unsqueeze(0).shape()}};
@@ -85,7 +82,7 @@ void Journal::create(const Staging& staging) {
   write(0, header);
   count_offset_ = header.size();
   const size_t end = offset_of(video.size(0), 0);
-  if (ftruncate(file_.get(), static_cast<off_t>(end)) != 0) fail_to_write(output_.path);
+  if (!file_.resize(end)) fail_to_write(output_.path);
   if (audio) write(end, bytes_of(audio));
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kMark = ".latents";
+constexpr const char* kSavedMark = ".latents";
 constexpr const char* kSaved = "The latents are saved; finish with: ";
 constexpr const char* kLost = "The latents could not be saved either";
 
@@ -112,7 +112,7 @@ void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decod
 }
 
 std::string Rescue::save_beside(const Writer& write) const {
-  return try_to_save(tensor_names_beside(output_.path, kMark), write);
+  return try_to_save(tensor_names_beside(output_.path, kSavedMark), write);
 }
 
 std::string Rescue::save_elsewhere(const Writer& write) const {
@@ -121,12 +121,12 @@ std::string Rescue::save_elsewhere(const Writer& write) const {
     file.set_permissions(0600);
     write(file);
   };
-  const fs::path name = fs::path(tensor_names_beside(output_.path, kMark).path).filename();
+  const fs::path name = fs::path(tensor_names_beside(output_.path, kSavedMark).path).filename();
   std::error_code error;
   for (const fs::path& folder : {fs::temp_directory_path(error), fs::path(cache_folder())}) {
     if (folder.empty()) continue;
     fs::create_directories(folder, error);
-    if (std::string path = try_to_save({folder / name, kMark}, write_privately); !path.empty()) return path;
+    if (std::string path = try_to_save({folder / name, kSavedMark}, write_privately); !path.empty()) return path;
   }
   return "";
 }

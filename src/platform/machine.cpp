@@ -4,16 +4,19 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <arpa/inet.h>
+#include <sys/syscall.h>
 #include <algorithm>
+#include <array>
+#include <chrono>
+#include <climits>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
 #include <optional>
 #include <set>
+#include <sstream>
 #include <vector>
-
-#include "core/tensor.h"
-#include "core/text.h"
 
 namespace mutoscope {
 namespace {
@@ -52,7 +55,8 @@ int usable_cores() {
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
     // Two threads of one core share its multipliers and its cache, so the second gains nothing.
-    const std::string siblings = field(concat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
+    const std::string siblings =
+        field("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list");
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
 
@@ -61,7 +65,7 @@ int usable_cores() {
     int64_t quota = 0;
     int64_t period = 0;
     std::istringstream(quota_and_period) >> quota >> period;
-    if (quota > 0 && period > 0) count = std::min(count, ceil_div(quota, period));
+    if (quota > 0 && period > 0) count = std::min(count, (quota + period - 1) / period);
   };
   for (const std::string& group : control_groups()) keep_within(field(group + "/cpu.max"));
   keep_within(field("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + " " + field("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
@@ -96,6 +100,8 @@ int64_t available_memory() {
   return std::max<int64_t>(available, 0);
 }
 
+int64_t resident_bytes() { return number("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
+
 int64_t peak_resident_bytes() { return number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
 std::string processor_name() {
@@ -104,8 +110,31 @@ std::string processor_name() {
     return line.substr(std::min(line.find_first_not_of("\t :"), line.size()));
   };
   // Virtual machines give several generations of processor one name.
-  return concat(value("model name"), " (family ", value("cpu family"), ", model ", value("model\t"), ")");
+  return value("model name") + " (family " + value("cpu family") + ", model " + value("model\t") + ")";
 }
+
+bool request_amx() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, from Linux 5.16 on
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
+bool is_ip_address(const std::string& text) {
+  in6_addr address{};
+  return inet_pton(AF_INET, text.c_str(), &address) == 1 || inet_pton(AF_INET6, text.c_str(), &address) == 1;
+}
+
+void set_default_environment_variable(const char* name, const char* value) { setenv(name, value, 0); }
 
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -116,6 +145,10 @@ std::string cache_folder() {
   if (const std::string cache = environment_variable("XDG_CACHE_HOME"); !cache.empty()) return cache + "/mutoscope";
   if (const std::string home = environment_variable("HOME"); !home.empty()) return home + "/.cache/mutoscope";
   return "";
+}
+
+double Stopwatch::now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace mutoscope

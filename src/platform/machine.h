@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -13,20 +12,32 @@ int first_usable_cpu();
 int installed_cpus();
 // The bytes that this process can still take, within its container's limit.
 int64_t available_memory();
-// The most memory that this process has held.
+// The memory that this process holds, and the most that it has held.
+int64_t resident_bytes();
 int64_t peak_resident_bytes();
 std::string processor_name();
+// Asks the system to let this process use the AMX tile registers, and says whether it may.
+bool request_amx();
+
+std::string host_name();
+// Whether this is an IPv4 or IPv6 address, and not a name.
+bool is_ip_address(const std::string& text);
 // Empty if it is not set.
 std::string environment_variable(const char* name);
+// It keeps a value that is already set. Call it before any other thread exists.
+void set_default_environment_variable(const char* name, const char* value);
 // Where per-user caches go; empty if there is no home.
 std::string cache_folder();
 
 class Stopwatch {
  public:
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+  double seconds() const { return now() - start_; }
 
  private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  // It is not inline, since <chrono> would add a second to the compile time of every file.
+  static double now();
+
+  double start_ = now();
 };
 
 }  // namespace mutoscope

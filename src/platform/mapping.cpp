@@ -56,12 +56,10 @@ Mapping::Guard& free_guard() {
   throw std::system_error(EMFILE, std::generic_category());
 }
 
-int64_t nanoseconds_of(const timespec& time) { return time.tv_sec % 4'000'000'000 * 1'000'000'000 + time.tv_nsec; }
-
 }  // namespace
 
-Mapping::Mapping(Descriptor file, const struct stat& status)
-    : file_(std::move(file)), opened_(status), sample_(sample()), checked_ctime_(nanoseconds_of(status.st_ctim)) {
+Mapping::Mapping(Descriptor file, const FileStatus& status)
+    : file_(std::move(file)), opened_(status), sample_(sample()), checked_ctime_(status.changed_at) {
   Guard& guard = free_guard();
   void* start = mmap(nullptr, size(), PROT_READ, MAP_PRIVATE, file_.get(), 0);
   if (start == MAP_FAILED) {
@@ -98,10 +96,9 @@ size_t Mapping::sample() const {
 // A copy can keep the size and set the time back, but not the ctime. That also moves when the file is only renamed or
 // linked, so a sample of the contents decides.
 bool Mapping::has_changed() const {
-  struct stat now{};
-  const bool looks_the_same = fstat(file_.get(), &now) == 0 && now.st_size == opened_.st_size &&
-                              nanoseconds_of(now.st_mtim) == nanoseconds_of(opened_.st_mtim);
-  const int64_t ctime = nanoseconds_of(now.st_ctim);
+  const std::optional<FileStatus> now = file_.status();
+  const bool looks_the_same = now && now->size == opened_.size && now->modified_at == opened_.modified_at;
+  const int64_t ctime = now ? now->changed_at : 0;
   if (!looks_the_same || (ctime != checked_ctime_ && sample() != sample_)) guard_->spoiled = true;
   checked_ctime_ = ctime;
   return guard_->spoiled;

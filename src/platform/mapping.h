@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <atomic>
 #include <string>
 
@@ -16,7 +14,7 @@ class Mapping {
   struct Guard;
 
   // `status` is the file's, which is not empty. It throws a std::system_error if the file can't be mapped.
-  Mapping(Descriptor file, const struct stat& status);
+  Mapping(Descriptor file, const FileStatus& status);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();
@@ -28,11 +26,11 @@ class Mapping {
   bool has_changed() const;
 
  private:
-  size_t size() const { return static_cast<size_t>(opened_.st_size); }
+  size_t size() const { return static_cast<size_t>(opened_.size); }
   size_t sample() const;
 
   Descriptor file_;
-  struct stat opened_;
+  FileStatus opened_;
   std::byte* data_ = nullptr;
   Guard* guard_ = nullptr;
   size_t sample_;

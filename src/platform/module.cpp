@@ -4,13 +4,12 @@
 
 #include <filesystem>
 
-#include "core/text.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
 namespace {
 
-std::string module_path(std::string_view name) { return beside_library(concat("libmutoscope-", name, ".so")); }
+std::string module_path(std::string_view name) { return beside_library("libmutoscope-" + std::string(name) + ".so"); }
 
 }  // namespace
 
@@ -25,10 +24,14 @@ bool has_module(std::string_view name) {
   return std::filesystem::exists(module_path(name), error);
 }
 
+std::string try_to_load_library(const char* name) {
+  return dlopen(name, RTLD_LAZY | RTLD_LOCAL) == nullptr ? dlerror() : "";
+}
+
 void* load_symbol(std::string_view module, const char* symbol) {
   void* library = dlopen(module_path(module).c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* address = library == nullptr ? nullptr : dlsym(library, symbol);
-  if (address == nullptr) throw InputError(concat("the ", module, " module can't be loaded: ", dlerror()));
+  if (address == nullptr) throw InputError("the " + std::string(module) + " module can't be loaded: " + dlerror());
   return address;
 }
 

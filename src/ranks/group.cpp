@@ -14,6 +14,10 @@ void broadcast_bytes(Group& group, void* bytes, size_t count) {
 
 }  // namespace
 
+void Group::all_to_all(const Tensor& x, const Tensor& y) {
+  if (size_ == 1 && !x.is_placeholder()) copy_elements(x, y);
+}
+
 std::string first_ranks_text(Group& group, const std::string& own) {
   if (group.size() == 1) return own;
   size_t length = own.size();

@@ -21,6 +21,9 @@ class Group {
   // Both work in place on a contiguous tensor. The first needs f32, and the second gives everyone the first rank's.
   virtual void sum(const Tensor& /*x*/) {}
   virtual void broadcast(const Tensor& /*x*/) {}
+  // Sends x[i] to rank i, and receives that rank's share for this one into y[i]. Both are contiguous [ranks, ...], of
+  // one shape and type, and they don't overlap.
+  virtual void all_to_all(const Tensor& x, const Tensor& y);
 
  private:
   int rank_;

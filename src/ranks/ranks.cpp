@@ -20,6 +20,12 @@ class ThroughHost final : public Group {
   void sum(const Tensor& x) override { pass(x, &Group::sum); }
   void broadcast(const Tensor& x) override { pass(x, &Group::broadcast); }
 
+  void all_to_all(const Tensor& x, const Tensor& y) override {
+    const Tensor received = Tensor::empty(y.shape(), y.dtype());
+    host_->all_to_all(backend_.to_host(x), received);
+    backend_.copy(backend_.to_device(received), y);
+  }
+
  private:
   void pass(const Tensor& x, void (Group::*exchange)(const Tensor&)) {
     const Tensor values = backend_.to_host(x);
@@ -41,6 +47,7 @@ class ThroughNccl final : public Group {
 
   void sum(const Tensor& x) override { connected().sum(x); }
   void broadcast(const Tensor& x) override { connected().broadcast(x); }
+  void all_to_all(const Tensor& x, const Tensor& y) override { connected().all_to_all(x, y); }
 
  private:
   void connect() {
@@ -113,6 +120,13 @@ int64_t Ranks::agree(int64_t own) const {
 
 void Ranks::sum_over_team(Ops& ops, const Tensor& x) const {
   if (team_->size() > 1 && x.count() > 0) ops.exchange(traffic_of(x.bytes(), *team_), [&] { team_->sum(x); });
+}
+
+Tensor Ranks::all_to_all_over_team(Ops& ops, const Tensor& x) const {
+  if (team_->size() == 1 || x.count() == 0) return x;
+  Tensor y = ops.empty(x.shape(), x.dtype());
+  ops.exchange(traffic_of(x.bytes(), *team_) / 2, [&] { team_->all_to_all(x, y); });
+  return y;
 }
 
 void Ranks::sum_over_passes(Ops& ops, std::span<const Tensor> parts) const {

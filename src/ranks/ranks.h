@@ -39,6 +39,9 @@ class Ranks {
   // In place, on a contiguous f32 tensor on the device.
   void sum_over_team(Ops& ops, const Tensor& x) const;
 
+  // Group::all_to_all among the team, on the device. A team of one gets `x` itself.
+  Tensor all_to_all_over_team(Ops& ops, const Tensor& x) const;
+
   bool runs_pass(size_t pass) const { return static_cast<int>(pass % teams()) == passes_->rank(); }
   // In place and in one exchange, on contiguous f32 tensors on the host.
   void sum_over_passes(Ops& ops, std::span<const Tensor> parts) const;

@@ -10,7 +10,7 @@
 namespace mutoscope {
 namespace {
 
-constexpr int64_t kLargestId = (int64_t{1} << 31) - 1;
+constexpr int64_t kLargestMergedId = (int64_t{1} << 31) - 1;
 constexpr int64_t kGone = -1;
 
 int64_t key_of(int64_t left, int64_t right) { return left << 31 | right; }
@@ -33,7 +33,7 @@ Bpe::Bpe(const Json& model)
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[key].string_or("").empty()) model[key].refuse("is not supported");
   }
-  for (const auto& [piece, id] : model["vocab"].members()) ids_[piece] = id.integer(0, kLargestId);
+  for (const auto& [piece, id] : model["vocab"].members()) ids_[piece] = id.integer(0, kLargestMergedId);
   if (model["unk_token"]) unknown_id_ = find(model["unk_token"].string());
   const Json merges = model["merges"];
   for (size_t rank = 0; rank < merges.size(); ++rank) {

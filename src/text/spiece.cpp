@@ -17,7 +17,7 @@ namespace mutoscope {
 namespace {
 
 constexpr size_t kMostPieces = 1 << 20;
-constexpr int64_t kLargestId = int64_t{1} << 31;
+constexpr int64_t kLargestPieceId = int64_t{1} << 31;
 
 // Reads the fields of one protocol buffer in turn.
 class Fields {
@@ -69,7 +69,7 @@ class Fields {
   const File& file_;
 };
 
-struct Piece {
+struct ModelPiece {
   // Numbered as SentencePiece and llama.cpp do.
   enum class Type : uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
 
@@ -82,20 +82,20 @@ struct Piece {
 
 struct Model {
   std::string name;
-  std::vector<Piece> pieces;
+  std::vector<ModelPiece> pieces;
   std::string charsmap;
   bool is_bpe = false;
   bool adds_space = true;  // before a text
 };
 
 // The field numbers here and below are those of sentencepiece_model.proto.
-Piece read_piece(Fields field) {
-  Piece piece;
+ModelPiece read_piece(Fields field) {
+  ModelPiece piece;
   while (field.next()) {
     if (field.number == 1) piece.text = field.bytes;
     if (field.number == 2) field.bytes.copy(reinterpret_cast<char*>(&piece.score), sizeof piece.score);
     if (field.number == 3 && field.integer >= 1 && field.integer <= 6)
-      piece.type = static_cast<Piece::Type>(field.integer);
+      piece.type = static_cast<ModelPiece::Type>(field.integer);
   }
   field.expect(!piece.text.empty() && unicode::is_valid(piece.text) && std::isfinite(piece.score));
   return piece;
@@ -121,7 +121,7 @@ Model read_model(const File& file) {
     has_normalizer |= field.number == 3;
   }
   // The normalizer comes last, so a file that is cut between two pieces lacks it.
-  field.expect(has_normalizer && std::ranges::count(model.pieces, Piece::Type::unknown, &Piece::type) == 1);
+  field.expect(has_normalizer && std::ranges::count(model.pieces, ModelPiece::Type::unknown, &ModelPiece::type) == 1);
   return model;
 }
 
@@ -153,14 +153,14 @@ Model read_model(const Metadata& metadata, const std::string& name) {
   const Json types = value("token_type");
   if (texts.size() > kMostPieces) texts.refuse("has too many pieces");
   for (size_t id = 0; id < texts.size(); ++id) {
-    Piece piece{texts.at(id).string(), static_cast<float>(std::clamp(scores.at(id).number(), -1e30, 1e30)),
-                static_cast<Piece::Type>(types.at(id).integer(1, 6))};
+    ModelPiece piece{texts.at(id).string(), static_cast<float>(std::clamp(scores.at(id).number(), -1e30, 1e30)),
+                     static_cast<ModelPiece::Type>(types.at(id).integer(1, 6))};
     // llama.cpp writes Gemma's runs of spaces as they are typed.
     for (size_t at = 0; (at = piece.text.find(' ', at)) != std::string::npos;) piece.text.replace(at, 1, "\u2581");
     model.pieces.push_back(std::move(piece));
   }
   // It also pads the list to the embedding's size.
-  while (!model.pieces.empty() && model.pieces.back().type == Piece::Type::unused) model.pieces.pop_back();
+  while (!model.pieces.empty() && model.pieces.back().type == ModelPiece::Type::unused) model.pieces.pop_back();
   if (const Json bytes = value("precompiled_charsmap")) {
     for (size_t i = 0; i < bytes.size(); ++i) model.charsmap += static_cast<char>(bytes.at(i).integer(-128, 255));
   }
@@ -174,8 +174,8 @@ Json optional_json(const Folder& folder, std::string_view name) {
 // The tokens that are found in a text before it is cut into pieces.
 class AddedTokens {
  public:
-  AddedTokens(const std::vector<Piece>& pieces, bool with_controls) : next_id_(std::ssize(pieces)) {
-    for (int64_t id = 0; const Piece& piece : pieces) {
+  AddedTokens(const std::vector<ModelPiece>& pieces, bool with_controls) : next_id_(std::ssize(pieces)) {
+    for (int64_t id = 0; const ModelPiece& piece : pieces) {
       ids_[piece.text] = id++;
       if (with_controls && piece.is_special()) add(piece.text, false);
     }
@@ -225,7 +225,7 @@ int64_t add_configured_tokens(const Folder& folder, const Json& config, AddedTok
   } else {
     std::map<int64_t, std::string> in_order;
     for (const auto& [content, id] : optional_json(folder, "added_tokens.json").members())
-      in_order[id.integer(0, kLargestId)] = content;
+      in_order[id.integer(0, kLargestPieceId)] = content;
     for (const auto& [id, content] : in_order) tokens.add(content, true);
   }
 
@@ -243,7 +243,7 @@ int64_t add_configured_tokens(const Folder& folder, const Json& config, AddedTok
 }
 
 int64_t id_of(const Model& model, std::string_view text) {
-  const auto found = std::ranges::find(model.pieces, text, &Piece::text);
+  const auto found = std::ranges::find(model.pieces, text, &ModelPiece::text);
   if (found == model.pieces.end())
     throw InputError(concat(model.name, ": has no ", text, " among its pieces. This is another model's tokenizer"));
   return found - model.pieces.begin();
@@ -256,30 +256,30 @@ nlohmann::json describe_unigram(const Model& model, const AddedTokens& tokens, i
                       "pretokenizers": [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "\u2581"}]},
     "post_processor": {"type": "TemplateProcessing", "single": [{"Sequence": {}}, {"SpecialToken": {"id": "end"}}]}
   })");
-  const std::vector<Piece>& pieces = model.pieces;
-  const auto unknown = std::ranges::find(pieces, Piece::Type::unknown, &Piece::type);
+  const std::vector<ModelPiece>& pieces = model.pieces;
+  const auto unknown = std::ranges::find(pieces, ModelPiece::Type::unknown, &ModelPiece::type);
   description["normalizer"]["precompiled_charsmap"] = to_base64(model.charsmap);
   description["post_processor"]["special_tokens"]["end"]["ids"].push_back(end);
   description["added_tokens"] = tokens.list();
   description["model"]["unk_id"] = unknown == pieces.end() ? id_of(model, "<unk>") : unknown - pieces.begin();
-  for (const Piece& piece : pieces)
+  for (const ModelPiece& piece : pieces)
     description["model"]["vocab"].push_back(nlohmann::json::array({piece.text, piece.score}));
   return description;
 }
 
 // SentencePiece joins whichever neighbours make the piece of the highest score.
-nlohmann::json merges_of(const std::vector<Piece>& pieces) {
+nlohmann::json merges_of(const std::vector<ModelPiece>& pieces) {
   constexpr size_t kLongestPiece = 256;
-  std::unordered_map<std::string_view, const Piece*> by_text;
-  std::vector<const Piece*> by_score;
-  for (const Piece& piece : pieces) {
-    if (piece.type != Piece::Type::normal || piece.text.size() > kLongestPiece) continue;
+  std::unordered_map<std::string_view, const ModelPiece*> by_text;
+  std::vector<const ModelPiece*> by_score;
+  for (const ModelPiece& piece : pieces) {
+    if (piece.type != ModelPiece::Type::normal || piece.text.size() > kLongestPiece) continue;
     by_text.emplace(piece.text, &piece);
     by_score.push_back(&piece);
   }
-  std::ranges::stable_sort(by_score, std::greater(), &Piece::score);
+  std::ranges::stable_sort(by_score, std::greater(), &ModelPiece::score);
   nlohmann::json merges = nlohmann::json::array();
-  for (const Piece* piece : by_score) {
+  for (const ModelPiece* piece : by_score) {
     const std::string_view text = piece->text;
     for (size_t cut = 1; cut < text.size(); ++cut) {
       if (by_text.contains(text.substr(0, cut)) && by_text.contains(text.substr(cut)))
@@ -298,9 +298,9 @@ nlohmann::json describe_bpe(const Model& model, AddedTokens tokens) {
     "model": {"type": "BPE", "unk_token": "<unk>", "fuse_unk": true, "byte_fallback": true}
   })");
   description["post_processor"]["special_tokens"]["start"]["ids"].push_back(id_of(model, "<bos>"));
-  for (int64_t id = 0; const Piece& piece : model.pieces) {
+  for (int64_t id = 0; const ModelPiece& piece : model.pieces) {
     description["model"]["vocab"][piece.text] = id++;
-    if (piece.type == Piece::Type::user_defined) tokens.add(piece.text, true);
+    if (piece.type == ModelPiece::Type::user_defined) tokens.add(piece.text, true);
   }
   description["added_tokens"] = tokens.list();
   description["model"]["merges"] = merges_of(model.pieces);
@@ -327,7 +327,7 @@ File convert_spiece(const Folder& folder) {
   if (model.is_bpe) file.refuse("is not a Unigram model, which T5 needs. This is another model's tokenizer");
   // The sentinels follow the pieces, counting down.
   for (int64_t n = config["extra_ids"] ? config["extra_ids"].integer(0, 1 << 16) : 100; n-- > 0;)
-    model.pieces.push_back({concat("<extra_id_", n, ">"), 0, Piece::Type::control});
+    model.pieces.push_back({concat("<extra_id_", n, ">"), 0, ModelPiece::Type::control});
   // A config that lists its special tokens overrules the model.
   AddedTokens tokens(model.pieces, !config["additional_special_tokens"]);
   const int64_t end = add_configured_tokens(folder, config, tokens);

@@ -15,6 +15,7 @@ from cases import CASES, check_case, name_of
 from outputs import files, finished_frames
 from support import (
     BUILD,
+    BUILD,
     CIRCLE,
     FOX,
     LTX,
@@ -379,3 +380,20 @@ def test_gpus_that_lose_each_other_stop(gpus, monkeypatch):
     (message,) = messages_in(run(*TINY_WAN, "-o", "fox.safetensors", ranks=2, status=1, **gpus).stderr)
     assert "the GPUs can't reach each other" in message
     assert not list(Path.cwd().glob("fox*"))
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_all_to_all_works_even_after_one_was_given_up(ranks):
+    out = run("cpu", program=BUILD / "bin/mutoscope-all-to-all", ranks=ranks).stdout
+    assert "a planned failure" in out
+    assert "all arrived" in out
+
+
+@pytest.mark.parametrize("with_nccl", [True, False])
+def test_all_to_all_on_simulated_gpus(gpus, with_nccl):
+    root = shutil.copytree(Path(gpus["program"]).parents[1], "copy")
+    program = shutil.copy(BUILD / "bin/mutoscope-all-to-all", "copy/bin")
+    if not with_nccl:
+        Path(root, "lib/libmutoscope-nccl.so").unlink()
+    assert "all arrived" in run("cuda", program=program, ranks=3).stdout
+    assert ("nccl" in Path("calls").read_text()) == with_nccl

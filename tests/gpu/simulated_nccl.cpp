@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
+#include <tuple>
 #include "core/text.h"
 #include "simulated/gpu.h"
 
@@ -28,6 +30,16 @@ struct ncclComm {
 };
 
 namespace {
+
+// The sends and receives between ncclGroupStart and ncclGroupEnd. Only those of an all-to-all are simulated.
+struct Transfers {
+  ncclComm_t communicator = nullptr;
+  cudaStream_t stream = nullptr;
+  size_t share = 0;
+  std::vector<const char*> sent;
+  std::vector<void*> received;
+};
+thread_local std::optional<Transfers> open_group;
 
 // `use` gets each rank's bytes in turn.
 ncclResult_t exchange(ncclComm& communicator, cudaStream_t stream, const void* data, size_t bytes,
@@ -104,4 +116,36 @@ ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataTyp
     if (rank == root) std::memcpy(to, bytes, count);
   });
 }
+ncclResult_t ncclGroupStart() {
+  open_group.emplace();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  require(open_group && type == ncclUint8, "a send outside a group would wait for ever");
+  Transfers& group = open_group.value();
+  std::tie(group.communicator, group.stream, group.share) = std::tie(communicator, stream, count);
+  group.sent.push_back(static_cast<const char*>(from));
+  require(group.sent.back() == group.sent[0] + peer * count, "the shares must lie in the ranks' order");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t /*type*/, int peer, ncclComm_t /*communicator*/,
+                      cudaStream_t /*stream*/) {
+  Transfers& group = open_group.value();
+  require(simulated::is_device_memory(to) && count == group.share && std::ssize(group.received) == peer,
+          "a receive must match its send");
+  group.received.push_back(to);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  const Transfers group = std::exchange(open_group, {}).value();
+  return exchange(*group.communicator, group.stream, group.sent.at(0), group.share * group.communicator->size,
+                  [group, own = group.communicator->rank](int rank, const char* bytes) {
+                    std::memcpy(group.received.at(rank), bytes + own * group.share, group.share);
+                  });
+}
+
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -7,6 +7,7 @@
 #include "formats/integrity.h"
 #include "formats/json.h"
 #include "formats/staging.h"
+#include "platform/descriptor.h"
 #include "support.h"
 
 namespace mutoscope {

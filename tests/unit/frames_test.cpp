@@ -9,9 +9,9 @@
 #include "formats/exif.h"
 #include "formats/ffmpeg.h"
 #include "formats/heif.h"
+#include "formats/process.h"
 #include "formats/video.h"
 #include "platform/module.h"
-#include "platform/process.h"
 #include "support.h"
 
 namespace mutoscope {

@@ -7,6 +7,7 @@
 #include "backends/cpu/linear.h"
 #include "backends/cpu/pairs.h"
 #include "core/noise.h"
+#include "platform/machine.h"
 #include "support.h"
 
 namespace mutoscope {
@@ -107,7 +108,7 @@ TEST_F(Pairs, NoTileOrThreadCountChangesTheBits) {
 class Amx : public testing::Test {
  protected:
   void SetUp() override {
-    if (!amx::request()) GTEST_SKIP() << "this processor has no AMX, or the system withholds it";
+    if (!request_amx()) GTEST_SKIP() << "this processor has no AMX, or the system withholds it";
   }
 };
 

@@ -35,7 +35,7 @@ def has_makes_environment() -> bool:
 
 
 def packages_for_building() -> list[str]:
-    listing = Path("environment.yml").read_text().partition("dependencies:")[2].partition("# tests and linters")[0]
+    listing = Path("environment.yml").read_text().partition("dependencies:")[2]
     return [name for name in re.findall(r"^ +- (\S+)", listing, re.MULTILINE) if not name.startswith(NOT_FOR_BUILDING)]
 
 

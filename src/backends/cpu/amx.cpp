@@ -3,8 +3,6 @@
 #if defined(__x86_64__) && defined(__linux__)
 
 #include <immintrin.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -166,12 +164,6 @@ MUTOSCOPE_AMX void spin(bool integers, int64_t rounds) {
 
 }  // namespace
 
-bool request() {
-  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, from Linux 5.16 on
-  constexpr int kTileData = 18;
-  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-}
-
 void multiply(const Tensor& a, const std::byte* panels, const Tensor& c, bool accumulate) {
   const int64_t rows = a.size(0);
   // What lies there might be NaN, which b's zeros would not cancel.
@@ -198,7 +190,6 @@ double spin_multipliers(DType type) {
 
 namespace mutoscope::amx {
 
-bool request() { return false; }
 void multiply(const Tensor&, const std::byte*, const Tensor&, bool) { throw std::logic_error("there is no AMX here"); }
 double spin_multipliers(DType) { throw std::logic_error("there is no AMX here"); }
 

@@ -8,9 +8,6 @@ namespace mutoscope::amx {
 constexpr int64_t kPanel = 32;      // columns
 constexpr int64_t kStepBytes = 64;  // of a row's depth
 
-// Whether the processor has the units, and the system lets this process use them.
-bool request();
-
 // c = a * b, or c += a * b: bf16 by bf16 into f32, or u8 by i8 into 32-bit integers. Rows of a [rows, depth] have room
 // for whole steps, and the rest of the last is set to 0. Whole panels of c are written. b is padded with zeros, and
 // lies as [panel, depth in words of 4 bytes, column, word].

@@ -41,7 +41,7 @@ Products products_for(DType type, const CpuOptions& options) {
   using Set = dnnl::cpu_isa;
   if (type == DType::f32 || type == DType::f16) return Products::vectors;
   if (type == DType::i8 && options.prefers_onednn) return Products::onednn;
-  if (has_instructions(Set::avx512_core_amx) && amx::request()) return Products::amx;
+  if (has_instructions(Set::avx512_core_amx) && request_amx()) return Products::amx;
   if (type == DType::bf16) return has_instructions(Set::avx512_core_bf16) ? Products::pairs : Products::vectors;
   return has_vnni() && !simd::reaches_vnni() ? Products::onednn : Products::vectors;
 }

@@ -45,7 +45,7 @@ std::unique_ptr<Multiplier> create_panel_multiplier(DType held_type);
 std::unique_ptr<Multiplier> create_pair_multiplier();
 // oneDNN's kernels for i8, which reach every kind of VNNI. a is u8, and c gets 32-bit integers.
 std::unique_ptr<Multiplier> create_onednn_multiplier();
-// Our own kernel for bf16, and for i8 as above, once amx::request() has succeeded.
+// Our own kernel for bf16, and for i8 as above, once request_amx() has succeeded.
 std::unique_ptr<Multiplier> create_amx_multiplier(DType type);
 
 }  // namespace mutoscope

@@ -1,6 +1,5 @@
 #include <curl/curl.h>
 #include <openssl/evp.h>
-#include <unistd.h>
 
 #include <array>
 #include <iomanip>
@@ -10,6 +9,7 @@
 #include "hub/environment.h"
 #include "hub/web.h"
 #include "mutoscope/error.h"
+#include "platform/file_names.h"
 
 namespace mutoscope::hub {
 namespace {
@@ -123,10 +123,10 @@ class CurlWeb final : public Web {
   void trust_the_system() {
     const char* own = nullptr;
     curl_easy_getinfo(handle_.get(), CURLINFO_CAINFO, &own);
-    if (own == nullptr || access(own, R_OK) == 0) return;
+    if (own == nullptr || may_read(own)) return;
     for (const char* bundle : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
                                "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-      if (access(bundle, R_OK) == 0) return set(CURLOPT_CAINFO, bundle);
+      if (may_read(bundle)) return set(CURLOPT_CAINFO, bundle);
     }
   }
 

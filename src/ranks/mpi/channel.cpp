@@ -81,40 +81,58 @@ std::shared_ptr<MpiGroup> MpiGroup::of(Channel& channel, MPI_Comm communicator) 
   return std::make_shared<MpiGroup>(channel, communicator, rank, size);
 }
 
-void MpiGroup::sum(const Tensor& x) { exchange(x, true); }
+void MpiGroup::sum(const Tensor& x) { exchange(x, Collective::sum_floats); }
 
 void MpiGroup::broadcast(const Tensor& x) {
   if (rank() != 0) std::fill_n(x.reshape({x.count()}).data(), x.bytes(), std::byte());
-  exchange(x, false);
+  exchange(x, Collective::join_bits);
 }
 
-void MpiGroup::exchange(const Tensor& x, bool sums) {
+// Each round takes the next stretch of every rank's share, so that MPI's counts and its own buffers stay small.
+void MpiGroup::all_to_all(const Tensor& x, const Tensor& y) {
+  const int64_t share = x.bytes() / size();
+  const int64_t most = kMostBytesAtOnce / size();
+  for (int64_t done = 0; done < share; done += most) {
+    const int64_t bytes = std::min(most, share - done);
+    const Tensor round = Tensor::empty({size(), bytes}, DType::u8);
+    for (int i = 0; i < size(); ++i) std::memcpy(round.row(i), x.data() + i * share + done, bytes);
+    exchange(round, Collective::all_to_all);
+    for (int i = 0; i < size(); ++i) std::memcpy(y.data() + i * share + done, round.row(i), bytes);
+  }
+}
+
+void MpiGroup::exchange(const Tensor& x, Collective collective) {
   in_parts(x, [&](std::byte* part, int bytes) {
-    channel_.complete(x, [&](MPI_Request* request) { return reduce(part, {last_.number + 1, bytes, sums}, request); });
+    channel_.complete(
+        x, [&](MPI_Request* request) { return start(part, {last_.number + 1, bytes, collective}, request); });
   });
 }
 
-int MpiGroup::reduce(std::byte* data, const Exchange& exchange, MPI_Request* request) {
+int MpiGroup::start(std::byte* data, const Exchange& exchange, MPI_Request* request) {
   last_ = exchange;
-  return exchange.sums
-             ? MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes / 4, MPI_FLOAT, MPI_SUM, communicator_, request)
-             : MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes, MPI_BYTE, MPI_BOR, communicator_, request);
+  if (exchange.collective == Collective::sum_floats)
+    return MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes / 4, MPI_FLOAT, MPI_SUM, communicator_, request);
+  if (exchange.collective == Collective::join_bits)
+    return MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes, MPI_BYTE, MPI_BOR, communicator_, request);
+  return MPI_Ialltoall(MPI_IN_PLACE, 0, MPI_BYTE, data, exchange.bytes / size(), MPI_BYTE, communicator_, request);
 }
 
 void MpiGroup::catch_up() {
-  // As one number, so that the largest is the latest.
+  // The exchange is coded as one number, so that the largest is the latest.
   constexpr int64_t kSizes = kMostBytesAtOnce + 1;
-  int64_t code = (last_.number * kSizes + last_.bytes) * 2 + (last_.sums ? 1 : 0);
+  constexpr int64_t kCollectives = 3;
+  int64_t code = (last_.number * kSizes + last_.bytes) * kCollectives + static_cast<int64_t>(last_.collective);
   const Tensor codes = Tensor::empty({1}, DType::i64);
   std::memcpy(codes.data(), &code, sizeof code);
   channel_.complete(codes, [&](MPI_Request* request) {
     return MPI_Iallreduce(MPI_IN_PLACE, codes.data(), 1, MPI_INT64_T, MPI_MAX, aside_->communicator_, request);
   });
   std::memcpy(&code, codes.data(), sizeof code);
-  const Exchange latest{code / 2 / kSizes, static_cast<int>(code / 2 % kSizes), code % 2 == 1};
+  const Exchange latest{code / kCollectives / kSizes, static_cast<int>(code / kCollectives % kSizes),
+                        static_cast<Collective>(code % kCollectives)};
   if (latest.number == last_.number) return;
   const Tensor zeros = Tensor::zeros({ceil_div(latest.bytes, 4)});
-  channel_.start(zeros, [&](MPI_Request* request) { return reduce(zeros.data(), latest, request); });
+  channel_.start(zeros, [&](MPI_Request* request) { return start(zeros.data(), latest, request); });
 }
 
 std::shared_ptr<MpiGroup> MpiGroup::split(int number) {

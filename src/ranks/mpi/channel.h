@@ -46,8 +46,8 @@ class Channel {
   std::vector<Pending> pending_;
 };
 
-// Every exchange is a reduction, which no member finishes before all have started it. So members that give up are at
-// most one exchange apart.
+// No member finishes a reduction or an all-to-all before all have started it, and a broadcast is made as a reduction.
+// So members that give up are at most one exchange apart.
 class MpiGroup final : public Group {
  public:
   static std::shared_ptr<MpiGroup> of(Channel& channel, MPI_Comm communicator);
@@ -57,6 +57,7 @@ class MpiGroup final : public Group {
 
   void sum(const Tensor& x) override;
   void broadcast(const Tensor& x) override;
+  void all_to_all(const Tensor& x, const Tensor& y) override;
   std::shared_ptr<MpiGroup> split(int number);
   std::shared_ptr<MpiGroup> on_this_machine();
 
@@ -66,14 +67,16 @@ class MpiGroup final : public Group {
   void catch_up();
 
  private:
+  enum class Collective : uint8_t { sum_floats, join_bits, all_to_all };
+
   struct Exchange {
     int64_t number = 0;
     int bytes = 0;
-    bool sums = false;  // floats; otherwise it joins bits
+    Collective collective = Collective::sum_floats;
   };
 
-  void exchange(const Tensor& x, bool sums);
-  int reduce(std::byte* data, const Exchange& exchange, MPI_Request* request);
+  void exchange(const Tensor& x, Collective collective);
+  int start(std::byte* data, const Exchange& exchange, MPI_Request* request);
   std::shared_ptr<MpiGroup> derive(const std::function<int(MPI_Comm*)>& make);
 
   Channel& channel_;

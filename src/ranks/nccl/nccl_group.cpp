@@ -50,6 +50,19 @@ class NcclGroup final : public Group {
     enqueue([&] { return ncclBroadcast(x.data(), x.data(), x.bytes(), ncclUint8, 0, communicator_, stream_); });
   }
 
+  // NCCL has an all-to-all of its own only from 2.28 on.
+  void all_to_all(const Tensor& x, const Tensor& y) override {
+    const int64_t share = x.bytes() / size();
+    enqueue([&] {
+      check(ncclGroupStart());
+      for (int peer = 0; peer < size(); ++peer) {
+        check(ncclSend(x.data() + peer * share, share, ncclUint8, peer, communicator_, stream_));
+        check(ncclRecv(y.data() + peer * share, share, ncclUint8, peer, communicator_, stream_));
+      }
+      return ncclGroupEnd();
+    });
+  }
+
  private:
   // Returns once the work is in the stream, so that what follows is ordered after it.
   void enqueue(const std::function<ncclResult_t()>& start) {

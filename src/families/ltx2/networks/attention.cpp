@@ -62,10 +62,12 @@ Attention::Attention(const Scope& scope, int64_t width, const Heads& heads, std:
   if (heads.gated) head_gates_ = Linear(scope / "to_gate_logits", width, heads_, {.sensitive = true});
 }
 
-void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Gate& gate) const {
+void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& rotation, int64_t layer,
+                       const Gate& gate) const {
   const Tensor qkv = from_input_(x);
   const Tensor q = prepared(part(qkv, 0), q_norm_, rotation);
-  finish(stream, x, attend(q, {prepared(part(qkv, 1), k_norm_, rotation), part(qkv, 2)}), gate);
+  const Tensor k = prepared(part(qkv, 1), k_norm_, rotation);
+  finish(stream, x, ops_->self_attention(by_head(q), by_head(k), by_head(part(qkv, 2)), rotation.grid(), layer), gate);
 }
 
 void Attention::bypass(const Tensor& stream, const Tensor& x, const Gate& gate) const {
@@ -74,7 +76,10 @@ void Attention::bypass(const Tensor& stream, const Tensor& x, const Gate& gate) 
 
 void Attention::across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
                        const Gate& gate) const {
-  finish(stream, x, attend(prepared(from_input_(x), q_norm_, rotation), context), gate);
+  const Softmax softmax{.scale = attention_scale(dim_), .may_round = true};
+  const Tensor attended = ops_->attention(by_head(prepared(from_input_(x), q_norm_, rotation)), by_head(context.keys),
+                                          by_head(context.values), softmax);
+  finish(stream, x, attended, gate);
 }
 
 Attention::KeysAndValues Attention::project(const Tensor& context, const Rotation& rotation) const {
@@ -90,11 +95,6 @@ Tensor Attention::prepared(const Tensor& x, const NormAcrossHeads& norm, const R
   norm(by_head(x));
   rotation.apply(*ops_, x, heads_.times(dim_));
   return x;
-}
-
-Tensor Attention::attend(const Tensor& q, const KeysAndValues& context) const {
-  return ops_->attention(by_head(q), by_head(context.keys), by_head(context.values),
-                         {.scale = attention_scale(dim_), .may_round = true});
 }
 
 void Attention::finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Gate& gate) const {

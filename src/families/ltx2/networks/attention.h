@@ -17,6 +17,8 @@ class Rotation {
   Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width, int64_t heads,
            double theta);
 
+  const Shape& grid() const { return tables_.grid; }
+
   // In place on x [tokens, channels], which are these of the width.
   void apply(Ops& ops, const Tensor& x, const Share& channels) const;
 
@@ -54,7 +56,8 @@ class Attention {
             int64_t inseparable = 1);
 
   // Each does stream += gate * attention, for x [tokens, width].
-  void within(const Tensor& stream, const Tensor& x, const Rotation& rotation, const Gate& gate = {}) const;
+  void within(const Tensor& stream, const Tensor& x, const Rotation& rotation, int64_t layer,
+              const Gate& gate = {}) const;
   // Spatio-temporal guidance's stand-in for `within`: each token gets its own value.
   void bypass(const Tensor& stream, const Tensor& x, const Gate& gate) const;
   void across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
@@ -66,7 +69,6 @@ class Attention {
   Tensor part(const Tensor& fused, int64_t index) const;
   Tensor by_head(const Tensor& x) const { return x.unflatten(1, {heads_.count, dim_}); }
   Tensor prepared(const Tensor& x, const NormAcrossHeads& norm, const Rotation& rotation) const;
-  Tensor attend(const Tensor& q, const KeysAndValues& context) const;
   void finish(const Tensor& stream, const Tensor& x, const Tensor& attended, const Gate& gate) const;
 
   Ops* ops_;

@@ -6,7 +6,7 @@ namespace mutoscope::ltx2 {
 namespace {
 
 constexpr int64_t kProjectionParts = 16;
-constexpr float kEps = 1e-6F;
+constexpr float kBlockEps = 1e-6F;
 
 Scope scope_of(const Scope& root, Modality modality, const char* part) {
   return root / ((modality == kVideo ? "video_" : "audio_") + std::string(part));
@@ -63,7 +63,7 @@ std::vector<PerModality<Tensor>> Connectors::connect(const std::vector<Text>& te
   const PerModality<std::vector<Tensor>> streams{project(kVideo, texts, features), project(kAudio, texts, features)};
   features.clear();
 
-  const Norm norm{Norm::Kind::rms, kEps};
+  const Norm norm{Norm::Kind::rms, kBlockEps};
   std::vector<PerModality<Tensor>> results(texts.size());
   for (const Modality modality : kModalities) {
     const Heads& heads = config_.stacks[modality].heads;
@@ -76,7 +76,7 @@ std::vector<PerModality<Tensor>> Connectors::connect(const std::vector<Text>& te
     const Blocks<Block>& blocks = stacks_[modality].blocks;
     blocks.for_each([&](const Block& block, int64_t index) {
       for (size_t text = 0; const Tensor& x : streams[modality]) {
-        block.attention.within(x, ops_.normalize(x, norm, ops_.type()), rotations[text++]);
+        block.attention.within(x, ops_.normalize(x, norm, ops_.type()), rotations[text++], index);
         block.feed_forward.add_to(x, ops_.normalize(x, norm, ops_.type()), {});
       }
       progress(((modality == kVideo ? 0 : 1) + blocks.done_after(index)) / 2);
@@ -93,7 +93,7 @@ Tensor Connectors::features_of(const Tensor& states) const {
   const int64_t tokens = states.size(0);
   const Tensor features = ops_.empty({tokens, config_.text_width, config_.text_states}, ops_.type());
   for (int64_t token = 0; token < tokens; ++token) {
-    const Tensor normalized = ops_.normalize(ops_.upload(states[token]), {Norm::Kind::rms, kEps}, DType::f32);
+    const Tensor normalized = ops_.normalize(ops_.upload(states[token]), {Norm::Kind::rms, kBlockEps}, DType::f32);
     ops_.copy(normalized.permute({1, 0}), features[token]);
   }
   return features.flatten(1).slice(1, features_.start, features_.stop());

@@ -177,7 +177,7 @@ void Transformer::run(const Block& block, int64_t index, const PerModality<Modul
                  for (const Modality i : kModalities) {
                    const Tensor h = modulate(x[i], m[i], 0);
                    bypasses ? block[i].self.bypass(x[i], h, m[i].gate(2))
-                            : block[i].self.within(x[i], h, positions.own[i], m[i].gate(2));
+                            : block[i].self.within(x[i], h, positions.own[i], index, m[i].gate(2));
                  }
                });
 

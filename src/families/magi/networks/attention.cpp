@@ -53,8 +53,8 @@ Attention::Attention(const TransformerConfig& config, const Scope& scope)
       text_k_norm_(centred_norm(config, scope / "k_layernorm_xattn", config.head_dim)),
       to_out_(output_projection(config, scope / "linear_proj", heads_.queries.times(config.head_dim))) {}
 
-Tensor Attention::operator()(const Tensor& x, const Tensor& context, const AxisTable& angles, const Recall& recall,
-                             const Tensor& gate) const {
+Tensor Attention::operator()(const Tensor& x, const Tensor& context, const AxisTable& angles, const Shape& grid,
+                             int64_t layer, const Recall& recall, const Tensor& gate) const {
   const int64_t tokens = x.size(0);
   const int64_t width = heads_.queries.count * config_.head_dim;
   const Softmax softmax{.scale = attention_scale(config_.head_dim), .may_round = true};
@@ -67,7 +67,7 @@ Tensor Attention::operator()(const Tensor& x, const Tensor& context, const AxisT
   rotate(q, angles);
   rotate(k, angles);
   const auto [keys, values] = recall(q, {k, kv[1]});
-  place(ops_->attention(q, keys, values, softmax), both.select(1, 0));
+  place(ops_->self_attention(q, keys, values, grid, layer), both.select(1, 0));
 
   // Here K and V alternate within each head.
   const Tensor text = to_text_keys_values_(context).unflatten(1, {heads_.keys.count, 2, config_.head_dim});

@@ -22,8 +22,8 @@ class Attention {
   Attention(const TransformerConfig& config, const Scope& scope);
 
   // gate * attention(x), as f32 [tokens, width].
-  Tensor operator()(const Tensor& x, const Tensor& context, const AxisTable& angles, const Recall& recall,
-                    const Tensor& gate) const;
+  Tensor operator()(const Tensor& x, const Tensor& context, const AxisTable& angles, const Shape& grid, int64_t layer,
+                    const Recall& recall, const Tensor& gate) const;
 
  private:
   Tensor queries_of(const Tensor& projected, const LearnedNorm& norm) const;

@@ -68,8 +68,9 @@ Transformer::Transformer(const TransformerConfig& config, const Scope& root)
 
 std::vector<Tensor> Transformer::forward(std::span<const Chunk> chunks, const Shape& latents, const History& history,
                                          const std::function<void(double)>& progress) const {
+  const Shape grid = grid_of(latents);
   std::vector<Stream> streams;
-  for (const Chunk& chunk : chunks) streams.push_back(start(chunk, grid_of(latents)));
+  for (const Chunk& chunk : chunks) streams.push_back(start(chunk, grid));
 
   blocks_.for_each([&](const Block& block, int64_t layer) {
     for (size_t i = 0; i < chunks.size(); ++i) {
@@ -87,7 +88,8 @@ std::vector<Tensor> Transformer::forward(std::span<const Chunk> chunks, const Sh
       };
       const Tensor gates =
           block.gates(stream.condition, {.activation = Activation::tanh}, DType::f32).reshape({2, config_.width()});
-      add(stream.x, block.after_attention, block.attention(stream.x, stream.context, stream.angles, recall, gates[0]));
+      add(stream.x, block.after_attention,
+          block.attention(stream.x, stream.context, stream.angles, grid, layer, recall, gates[0]));
       for_token_slices(stream.x.size(0),
                        {&block.first, block.first_gate ? &*block.first_gate : &block.first, &block.second},
                        [&](const auto& own) {

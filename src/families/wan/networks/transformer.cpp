@@ -78,7 +78,8 @@ Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& po
     const auto recall = [&](const KeysAndValues& own) {
       return history == nullptr ? own : history->cache.exchange(i, history->access, own);
     };
-    block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), positions, m[2], step.segments, recall);
+    block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), step.grid, i, positions, m[2],
+                                step.segments, recall);
     block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias,
                                  block.image ? text.image.at(i) : KeysAndValues());
     const Tensor h = modulate(x, m[3], m[4], step, ops_.type());
@@ -106,7 +107,7 @@ Transformer::Step Transformer::prepare_step(const Tensor& latents, float timeste
     ops_.copy(sinusoid(ops_, segment.start < clean ? 0 : timestep, config_.time_frequencies), waves[segment.row]);
   const Tensor time = time_embedding_(waves.flatten(0));
   const Tensor time_rows = time_projection_(ops_.activate(time, Activation::silu));
-  return {patches, segments, time, time_rows.unflatten(1, {6, config_.width()})};
+  return {grid_of(latents.shape()), patches, segments, time, time_rows.unflatten(1, {6, config_.width()})};
 }
 
 // All rows of the padding give the same key and value, so a few rows, biased by the log of how many each stands for, do

@@ -26,6 +26,7 @@ class Transformer {
 
   // What the passes of one step share.
   struct Step {
+    Shape grid;                     // frames, rows and columns of tokens
     Tensor patches;                 // [tokens, input channels * patch]
     std::vector<Segment> segments;  // the tokens of each timestep
     Tensor time;                    // [timesteps, width]

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <optional>
 #include "formats/file.h"
+#include "platform/child.h"
 
 namespace mutoscope {
 
@@ -15,33 +15,30 @@ namespace mutoscope {
 std::vector<std::string> find_programs(std::string_view name);
 
 // What a program writes to its standard output, given a file on disk as its standard input. It fails as Process does.
-File output_of(std::vector<std::string> command, const File& input, const std::stop_token& stop);
+File output_of(const std::vector<std::string>& command, const File& input, const std::stop_token& stop);
 
 // A child program. No shell is involved. It is killed if it is still running
 // when this object goes. Failures throw a RunError with the program's own last words.
 class Process {
  public:
   // `command` starts with an absolute path. `stop` ends any wait for the child with Cancelled.
-  Process(std::vector<std::string> command, const std::string& working_folder, std::stop_token stop);
+  Process(const std::vector<std::string>& command, const std::string& working_folder, std::stop_token stop);
   // One that reads and writes these files instead of being fed through `write`.
-  Process(std::vector<std::string> command, const Descriptor& input, const Descriptor& output, std::stop_token stop);
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process();
+  Process(const std::vector<std::string>& command, const Descriptor& input, const Descriptor& output,
+          std::stop_token stop);
 
   void write(std::string_view bytes);
   // Ends the input and waits for the program to succeed.
   void finish();
 
  private:
-  void check_for_stop() const;
   std::string complaint() const;
 
   std::string name_;
   std::stop_token stop_;
-  Descriptor input_;
+  std::optional<Pipe> input_;
   Descriptor log_;
-  pid_t id_ = -1;
+  Child child_;
 };
 
 }  // namespace mutoscope

@@ -1,0 +1,90 @@
+#include "platform/child.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <array>
+#include <boost/process/v1/args.hpp>
+#include <boost/process/v1/child.hpp>
+#include <boost/process/v1/error.hpp>
+#include <boost/process/v1/exe.hpp>
+#include <boost/process/v1/extend.hpp>
+#include <boost/process/v1/posix.hpp>
+#include <boost/process/v1/start_dir.hpp>
+#include <cerrno>
+#include <csignal>
+#include <memory>
+#include <system_error>
+#include "mutoscope/error.h"
+
+namespace mutoscope {
+namespace {
+
+namespace process = boost::process::v1;
+
+// This runs in the child. The terminal signals only its own process group, and the parent may have blocked signals.
+void leave_process_group() {
+  setpgid(0, 0);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+}  // namespace
+
+struct Child::Handle {
+  process::child child;
+};
+
+// A plain fork would copy the page tables of all the loaded weights.
+Child::Child(const std::vector<std::string>& command, const std::string& working_folder, const Streams& streams) {
+  std::error_code error;
+  handle_ = std::make_unique<Handle>(
+      process::child(process::exe(command.at(0)), process::args(std::vector(command.begin() + 1, command.end())),
+                     process::start_dir(working_folder), process::posix::fd.bind(STDIN_FILENO, streams.input.get()),
+                     process::posix::fd.bind(STDOUT_FILENO, streams.output.get()),
+                     process::posix::fd.bind(STDERR_FILENO, streams.errors.get()), process::posix::use_vfork,
+                     process::extend::on_exec_setup([](auto& /*executor*/) { leave_process_group(); }), error));
+  if (error) throw RunError(command[0] + " can't be started: " + error.message());
+}
+
+Child::~Child() {
+  std::error_code ignored;
+  if (!handle_->child.running(ignored)) return;
+  kill(-handle_->child.id(), SIGKILL);
+  handle_->child.wait(ignored);
+}
+
+std::optional<Child::Exit> Child::try_wait() {
+  if (std::error_code ignored; handle_->child.running(ignored)) {
+    poll(nullptr, 0, 2);
+    return std::nullopt;
+  }
+  return Exit{WIFSIGNALED(handle_->child.native_exit_code()), handle_->child.exit_code()};
+}
+
+// It is a socket, since only those can be written to without the risk of SIGPIPE.
+Pipe::Pipe() {
+  std::array ends{-1, -1};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw RunError("no pipe can be opened: " + std::generic_category().message(errno));
+  writing_end_ = Descriptor(ends[0]);
+  reading_end_ = Descriptor(ends[1]);
+}
+
+std::optional<size_t> Pipe::try_write(std::string_view bytes) const {
+  const ssize_t sent = send(writing_end_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (sent >= 0) return sent;
+  if (errno != EAGAIN && errno != EINTR) return std::nullopt;
+  pollfd writable{.fd = writing_end_.get(), .events = POLLOUT, .revents = 0};
+  poll(&writable, 1, 50);
+  return 0;
+}
+
+void Pipe::close() {
+  shutdown(writing_end_.get(), SHUT_WR);  // Closing is not enough if this process has forked meanwhile.
+  writing_end_ = Descriptor();
+}
+
+}  // namespace mutoscope
