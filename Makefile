@@ -31,7 +31,7 @@ TIDY = clang-tidy --quiet -p build/lint --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
 CXX_FILES = $(shell find include src cli server python examples tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: all demo build-tests check test package wheel test-install sanitize fuzz disasters gpu-bundle lint format bench peers trained-t5 clean
+.PHONY: all demo build-tests check test package wheel test-install sanitize fuzz disasters gpu-bundle lint keywords format bench peers trained-t5 clean
 .NOTPARALLEL:
 
 all: $(CONFIGURED)
@@ -102,6 +102,10 @@ lint: $(TOOLS)
 	CONDA_PREFIX="$(ENV)" tsc
 	python tools/check_layers.py
 	grep -o '"file": ".*"' build/lint/compile_commands.json | cut -d '"' -f 4 | grep -v '/build/' | sort -u | xargs -P $(JOBS) -n 1 $(TIDY)
+
+# Run it after a change to the table of settings. Only type checkers read what it writes.
+keywords: build-tests
+	PYTHONPATH=build/python python tools/keyword_types.py python/mutoscope/_types.py
 
 format: .deps/dev.done
 	clang-format -i $(CXX_FILES)

@@ -8,7 +8,7 @@
 #include "backends/ops.h"
 #include "mutoscope/pipeline.h"
 #include "rewriter/rewriter.h"
-#include "settings/lora_arguments.h"
+#include "settings/loras.h"
 
 namespace mutoscope::cli {
 
@@ -29,19 +29,15 @@ struct Arguments {
   // Whether this process prints: it is alone, or rank 0.
   bool leads() const { return launch.world == nullptr || launch.world->everyone()->rank() == 0; }
 
-  Options options{.keep_loaded = false};
+  Options options{.lora_model_dir = "."};
   Request request;
   Launch launch;
-  std::string rewriter;
-  RewriteRequest rewrite;
+  bool raw = false;  // for rewrite
   bool has_prompt = false;
   std::string prompt_file;
   std::string latents;  // for decode
   std::string file;     // for info
   std::string filter;   // for bench
-  std::vector<LoraArgument> loras;
-  std::string lora_folder = ".";
-  bool allow_unmatched = false;
   ToolArguments tool;
   server::Config server;
   bool dry_run = false;

@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "core/text.h"
+#include "families/registry.h"
 #include "model_files/demo.h"
 #include "model_files/describe.h"
 #include "output/output.h"
@@ -52,7 +53,7 @@ int info(const Arguments& arguments, const std::stop_token& stop) {
   const std::optional<std::string> text =
       built_in_model(arguments.file) ? std::nullopt : read_record(arguments.file, stop);
   if (!text) {
-    const std::string description = describe_model(arguments.file, stop);
+    const std::string description = describe_model(arguments.file, all_families(), stop);
     if (arguments.json) print_json({{"description", description}});
     if (!arguments.json) std::cout << description;
     return 0;

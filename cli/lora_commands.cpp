@@ -2,12 +2,14 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include "adapters/match.h"
 #include "adapters/tools.h"
 #include "api/adapter_tools.h"
 #include "api/tool_labels.h"
 #include "commands.h"
 #include "core/text.h"
+#include "model_files/lora_labels.h"
 #include "report.h"
 
 namespace mutoscope::cli {
@@ -15,10 +17,10 @@ namespace {
 
 using nlohmann::ordered_json;
 
-std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras, const std::stop_token& stop) {
+std::vector<WeightedAdapter> read_all(const std::vector<Lora>& loras, const std::stop_token& stop) {
   if (loras.empty()) throw InputError("no adapter is given. Name at least one file");
   std::vector<WeightedAdapter> adapters;
-  for (const LoraArgument& lora : loras) {
+  for (const Lora& lora : loras) {
     if (lora.strengths.size() > 1)
       throw InputError(lora.path + ": a strength for each step means something only to `generate`. Give one");
     adapters.push_back(
@@ -28,7 +30,7 @@ std::vector<WeightedAdapter> read_all(const std::vector<LoraArgument>& loras, co
 }
 
 ToolOptions options_of(const Arguments& arguments) {
-  return {arguments.request.output, arguments.allow_unmatched, arguments.options.threads,
+  return {known_names(), arguments.request.output, arguments.options.allow_unmatched, arguments.options.threads,
           [](const std::string& text) { std::cerr << "note: " << text << '\n'; }};
 }
 
@@ -96,11 +98,11 @@ int lora_inspect(const Arguments& arguments, const std::stop_token& stop) {
 int lora_check(const Arguments& arguments, const std::stop_token& stop) {
   const AdapterFile adapter = read_adapter(arguments.tool.files.at(0), {.stop = stop});
   const BaseModel model = *open_base_model(arguments.tool.model);
-  ModelMatcher matcher = model.matcher();
+  ModelMatcher matcher = model.matcher(known_names());
   ModelMatch match = matcher.match(adapter);
-  match.leave_out_text_tables(adapter, arguments.allow_unmatched);
-  if (arguments.json) print_json(describe_match(adapter, matcher, match, arguments.allow_unmatched));
-  if (!arguments.allow_unmatched) match.refuse_unmatched(adapter);
+  match.leave_out_text_tables(adapter, arguments.options.allow_unmatched);
+  if (arguments.json) print_json(describe_match(adapter, matcher, match, arguments.options.allow_unmatched));
+  if (!arguments.options.allow_unmatched) match.refuse_unmatched(adapter);
   for (const std::string& note : match.notes(adapter)) options_of(arguments).note(note);
   if (arguments.json) return 0;
   std::cout << adapter.name << " fits: it changes ";
@@ -115,7 +117,7 @@ int lora_check(const Arguments& arguments, const std::stop_token& stop) {
 int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
   const ToolArguments& tool = arguments.tool;
   const DType dtype = save_dtype_named(tool.save_dtype);
-  std::vector<LoraArgument> loras = tool.lora_list ? parse_lora_list(*tool.lora_list) : std::vector<LoraArgument>();
+  std::vector<Lora> loras = tool.lora_list ? parse_lora_list(*tool.lora_list) : std::vector<Lora>();
   for (const std::string& text : tool.files) loras.push_back(parse_lora(text));
   const std::vector<WeightedAdapter> adapters = relabelled_for_merging(read_all(loras, stop));
   Ops ops = tool_ops(arguments.options, stop);
@@ -135,8 +137,8 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
 }
 
 int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
-  if (arguments.loras.empty()) throw InputError("--lora is required. See `mutoscope lora bake --help`");
-  const std::vector<WeightedAdapter> adapters = read_all(arguments.loras, stop);
+  if (arguments.request.loras.empty()) throw InputError("--lora is required. See `mutoscope lora bake --help`");
+  const std::vector<WeightedAdapter> adapters = read_all(arguments.request.loras, stop);
   Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments, bake_labelled(ops, *open_base_model(arguments.tool.model), adapters, options_of(arguments)),
                 "changed");

@@ -27,13 +27,14 @@ class ProgressBar {
   Observer observer(const std::stop_token& stop);
   // Keeps notes back until the summary has come, so that a run opens with that line.
   void hold_notes() { holds_notes_ = true; }
+  // Takes the bar off the terminal, so that something else can be printed.
+  void clear();
 
  private:
   void update(const Progress& progress);
   void note(const std::string& text);
   void summary(const std::string& text);
   void release_notes();
-  void clear();
 
   bool shows_;
   bool on_terminal_;

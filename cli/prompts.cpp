@@ -5,9 +5,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "api/one_job.h"
 #include "core/text.h"
-#include "model_files/downloads.h"
-#include "mpirun_output.h"
 #include "progress.h"
 #include "report.h"
 
@@ -39,24 +38,6 @@ std::string read_prompt_file(const std::string& path) {
   return with_unix_line_ends(without_byte_order_mark(text));
 }
 
-Rewritten rewritten_by(const std::string& model, const Arguments& arguments, RewriteRequest request,
-                       const std::stop_token& stop) {
-  Options options = arguments.options;
-  options.model = model;
-  request.only_to_plan = arguments.dry_run;
-  ProgressBar bar(arguments.leads());
-  Downloads downloads(bar.observer(stop));
-  downloads.add_network(options.model, "rewriter");
-  const auto check = [&] {
-    RewriteRequest planned = request;
-    planned.only_to_plan = true;
-    rewrite_prompt({.model = options.model, .backend = "reference"}, {}, planned, {.stop = stop});
-  };
-  arguments.dry_run ? downloads.fetch_outlines() : downloads.fetch(check);
-  // It has one pass, so all ranks share its weights.
-  return rewrite_prompt(options, {arguments.launch.world, arguments.launch.planned_ranks}, request, bar.observer(stop));
-}
-
 }  // namespace
 
 // A launcher gives its standard input to rank 0 alone, and each rank would draw a seed of its own.
@@ -74,35 +55,24 @@ Request with_prompt_and_seed(const Arguments& arguments) {
   return request;
 }
 
-std::string expanded_prompt(const Arguments& arguments, const Request& request, const std::stop_token& stop) {
-  RewriteRequest asked = arguments.rewrite;
-  asked.prompt = request.prompt;
-  asked.seed = request.seed;
-  const Rewritten result = rewritten_by(arguments.rewriter, arguments, asked, stop);
-  std::ostream& out = arguments.json ? std::cerr : std::cout;
-  if (arguments.leads() && arguments.dry_run) print_needs(out, result.report);
-  if (arguments.leads()) out << result.text << '\n' << std::flush;
-  if (!arguments.json) let_mpirun_read_stdout();
-  return arguments.dry_run ? request.prompt : result.text;
-}
-
 int rewrite(const Arguments& arguments, const std::stop_token& stop) {
-  const Request typed = with_prompt_and_seed(arguments);
+  const Request request = with_prompt_and_seed(arguments);
   if (!arguments.has_prompt && arguments.prompt_file.empty() && !arguments.dry_run)
     throw InputError("a prompt is needed, as in -p \"a cat\"");
-  RewriteRequest request = arguments.rewrite;
-  std::tie(request.prompt, request.seed, request.trace) = std::tie(typed.prompt, typed.seed, typed.output);
-  const Rewritten result = rewritten_by(arguments.options.model, arguments, request, stop);
+  ProgressBar bar(arguments.leads());
+  const OneJob job{arguments.options, arguments.launch, bar.observer(stop), arguments.dry_run};
+  const Rewritten result = rewrite_once(job, request, {arguments.raw, request.output}, bar.observer(stop));
+  bar.clear();
   if (!arguments.leads()) return 0;
   const Report& report = result.report;
   if (arguments.verbose && !arguments.dry_run) print_needs(std::cerr, report);
   if (arguments.profile && !arguments.dry_run) print_profile(std::cerr, arguments, report);
   if (arguments.json) {
     nlohmann::ordered_json object = costs_of(report);
-    object["settings"] = {{"model", arguments.options.model},
+    object["settings"] = {{"model", request.rewriter},
                           {"prompt", request.prompt},
-                          {"raw", request.raw},
-                          {"max_tokens", request.max_tokens},
+                          {"raw", arguments.raw},
+                          {"max_tokens", request.max_tokens.value_or(kUsualMaxTokens)},
                           {"temperature", result.rule.temperature},
                           {"top_k", result.rule.top_k},
                           {"top_p", result.rule.top_p},

@@ -5,9 +5,12 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+#include "api/requests.h"
 #include "backends/peaks.h"
 #include "backends/select.h"
 #include "core/text.h"
+#include "settings/json_settings.h"
 #include "settings/record.h"
 
 namespace mutoscope::cli {
@@ -33,12 +36,12 @@ std::vector<Plan> ranks_of(const Plan& plan) {
 
 ordered_json settings_of(const Arguments& arguments, const Report& report) {
   ordered_json settings = mutoscope::settings_of(arguments.options, report.settings);
-  for (const auto& [path, strengths, experts, stages, from_frame] : arguments.loras) {
+  for (const auto& [path, strengths, experts, stages, from_frame, name] : report.settings.loras) {
     settings["loras"].push_back({{"path", path}, {"strengths", strengths}, {"experts", name_of(experts)}});
     if (stages == Stages::second) settings["loras"].back()["stage"] = 2;
     if (from_frame) settings["loras"].back()["from_frame"] = *from_frame;
   }
-  if (!arguments.rewriter.empty()) settings["rewriter"] = arguments.rewriter;
+  if (is_to_be_rewritten(arguments.request)) settings["rewriter"] = arguments.request.rewriter;
   const Launch& launch = arguments.launch;
   if (const int64_t ranks = launch.planned_ranks.value_or(launch.world->everyone()->size()); ranks > 1) {
     settings["ranks"] = ranks;

@@ -7,14 +7,11 @@
 #include "adapters/peft_config.h"
 #include "core/text.h"
 #include "formats/torch_file.h"
-#include "platform/descriptor.h"
 
 namespace mutoscope::server {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr size_t kMostSpare = 16;
 
 // An adapter's own, or those in a PEFT folder.
 std::vector<fs::path> files_of(const fs::path& path) {
@@ -72,54 +69,10 @@ const std::string& AdapterList::path_of(const std::string& name) const {
   return paths_.at(listed);
 }
 
-void AdapterCache::bind(std::vector<LoraArgument> loras, const Observer& observer) try {
-  const AdapterList list(loras.empty() ? "" : config_.lora_folder);
-  std::map<std::string, std::string> names;
-  for (LoraArgument& lora : loras) {
-    const std::string& path = list.path_of(lora.path);
-    names[path] = std::exchange(lora.path, path);
-  }
-  pipeline_.bind(bindings_of(loras, [&](const std::string& path) {
-    const Entry& entry = registered(names.at(path), path, observer.stop);
-    if (observer.on_note) std::ranges::for_each(entry.notes, observer.on_note);
-    return entry.adapter;
-  }));
-  trim();
-} catch (const Error&) {
-  trim();
-  throw;
-}
-
-const AdapterCache::Entry& AdapterCache::registered(const std::string& name, const std::string& path,
-                                                    const std::stop_token& stop) {
-  Entry entry{.version = path, .bytes = 0};
-  for (const fs::path& file : files_of(path)) {
-    const FileStatus status = FileStatus::of(file).value_or(FileStatus());
-    entry.version += concat(" ", status.inode, " ", status.size, " ", status.changed_at);
-    entry.bytes += status.size;
-  }
-  if (const auto known = std::ranges::find(entries_, entry.version, &Entry::version); known != entries_.end()) {
-    entries_.splice(entries_.begin(), entries_, known);
-    return entries_.front();
-  }
-  const auto keep_note = [&entry](const std::string& note) { entry.notes.push_back(note); };
-  entry.adapter = pipeline_.add_adapter(path, {.name = name, .allow_unmatched = config_.allow_unmatched},
-                                        {.on_note = keep_note, .stop = stop});
-  return entries_.emplace_front(std::move(entry));
-}
-
-void AdapterCache::trim() {
-  const std::vector<Binding> bound = pipeline_.bindings();
-  int64_t bytes = 0;
-  size_t count = 0;
-  entries_.remove_if([&](const Entry& entry) {
-    if (std::ranges::any_of(bound, [&entry](const Binding& one) { return one.adapter.id == entry.adapter.id; }))
-      return false;
-    bytes += entry.bytes;
-    if (++count <= kMostSpare && bytes <= spare_bytes_) return false;
-    pipeline_.remove_adapter(entry.adapter);
-    return true;
-  });
+std::vector<Lora> with_paths(std::vector<Lora> loras, const std::string& folder) {
+  const AdapterList list(loras.empty() ? "" : folder);
+  for (Lora& lora : loras) lora.name = std::exchange(lora.path, list.path_of(lora.path));
+  return loras;
 }
 
 }  // namespace mutoscope::server

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "serve.h"
-#include "settings/lora_arguments.h"
+#include "settings/loras.h"
 
 namespace mutoscope::server {
 
@@ -27,30 +27,7 @@ class AdapterList {
   std::map<std::string, std::string> paths_;
 };
 
-// Binds adapters by name, and keeps the latest ones registered for later jobs.
-class AdapterCache {
- public:
-  // Those that are not in use may have files of `spare_bytes` in all.
-  AdapterCache(Pipeline& pipeline, const Config& config, int64_t spare_bytes)
-      : pipeline_(pipeline), config_(config), spare_bytes_(spare_bytes) {}
-
-  void bind(std::vector<LoraArgument> loras, const Observer& observer);
-
- private:
-  struct Entry {
-    std::string version;  // the path, and all that changes when the file does
-    int64_t bytes;
-    Adapter adapter;
-    std::vector<std::string> notes;
-  };
-
-  const Entry& registered(const std::string& name, const std::string& path, const std::stop_token& stop);
-  void trim();
-
-  Pipeline& pipeline_;
-  const Config& config_;
-  int64_t spare_bytes_;
-  std::list<Entry> entries_;  // the latest first
-};
+// Turns the names that a job has in place of paths into those paths.
+std::vector<Lora> with_paths(std::vector<Lora> loras, const std::string& folder);
 
 }  // namespace mutoscope::server

@@ -1,77 +1,76 @@
 #include "client_errors.h"
 
-#include <algorithm>
 #include <filesystem>
 
-#include "settings/part_fields.h"
+#include "core/text.h"
+#include "settings/checks.h"
 #include "settings/record.h"
 #include "video.h"
 
 namespace mutoscope::server {
 namespace {
 
-// The flags that are not just their field's name with hyphens.
-constexpr auto kFieldsByFlag = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"-W", "width"},
-    {"-H", "height"},
-    {"-i", "input_reference"},
-    {"--end-img", "end_image"},
-    {"--video-frames", "frames"},
-    {"--prompt-at", "prompt_changes"},
-    {"--lora", "loras"},
-    {"--high-noise-lora", "experts high_noise in loras"},
-    {"--low-noise-lora", "experts low_noise in loras"},
-    {"--stage-two-lora", "stage 2 in loras"},
-    {"--lora-at", "from_frame in loras"},
-});
+namespace fs = std::filesystem;
+
+// A client has all its LoRAs in one list, and what only the operator can give keeps its flag.
+std::string spelling_of(const Setting& setting) {
+  if (setting.is_uploaded()) return upload_field_of(setting);
+  if (setting.type == SettingType::value) return std::string(setting.name);
+  if (setting.type != SettingType::lora) return setting.flag();
+  if (setting.lora.experts != Experts::both) return concat("experts ", name_of(setting.lora.experts), " in loras");
+  if (setting.lora.stages == Stages::second) return "stage 2 in loras";
+  return setting.lora.from_frame ? "from_frame in loras" : "loras";
+}
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
   for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
     text.replace(at, from.size(), to);
 }
 
-// A flag of the server itself stays as it is.
-std::string field_for(const std::string& flag) {
-  for (const auto& [own_flag, field] : kFieldsByFlag) {
-    if (flag == own_flag) return std::string(field);
+std::string without_folders(std::string text, const Config& config, const std::string& job_folder) {
+  for (const Setting& setting : all_settings()) {
+    if (setting.is_uploaded()) replace_all(text, concat(job_folder, "/", setting.name), upload_field_of(setting));
   }
-  std::string field = flag.substr(std::min<size_t>(2, flag.size()));
-  std::ranges::replace(field, '-', '_');
-  return flag.starts_with("--") && is_a_setting(field) && field != "upsampler" ? field : flag;
-}
+  replace_all(text, job_folder + "/", "");
+  std::error_code error;
+  if (!config.lora_folder.empty()) replace_all(text, (fs::canonical(config.lora_folder, error) / "").string(), "");
 
-void replace_flags(std::string& message) {
-  for (size_t at = message.find('-'); at != std::string::npos; at = message.find('-', at + 1)) {
-    if (at > 0 && message[at - 1] != ' ') continue;
-    const std::string flag = message.substr(at, message.find_first_of(" ,.;:", at) - at);
-    message.replace(at, flag.size(), field_for(flag));
+  std::vector<std::string> paths = files_named_by(config.for_every_job);
+  paths.push_back(config.options.model);
+  for (const Option& option : part_options()) paths.push_back(option.path(config.options));
+  for (const std::string& path : paths) {
+    const std::string above = (fs::path(path) / "").parent_path().parent_path();
+    if (above.size() > 1) replace_all(text, above + "/", "");
   }
+  if (const size_t end = text.find("/ffmpeg "); end != std::string::npos) {
+    const size_t start = text.rfind(' ', end) + 1;
+    text.erase(start, end + 1 - start);
+  }
+  return text;
 }
 
 }  // namespace
 
-std::string for_clients(std::string message, const Config& config, const std::string& job_folder) {
-  namespace fs = std::filesystem;
-  // The operator's log says where they are.
-  message.resize(std::min(message.find(". The latents "), message.size()));
-  replace_all(message, job_folder + "/init_image", "input_reference");
-  replace_all(message, job_folder + "/", "");
-  std::error_code error;
-  if (!config.lora_folder.empty()) replace_all(message, (fs::canonical(config.lora_folder, error) / "").string(), "");
-  std::vector paths{config.options.model, config.upsampler};
-  for (const PartField& field : kPartFields) paths.push_back(config.options.*field.path);
-  for (const std::string& path : paths) {
-    const std::string above = (fs::path(path) / "").parent_path().parent_path();
-    if (above.size() > 1) replace_all(message, above + "/", "");
+std::string for_clients(const Message& message, const Config& config, const std::string& job_folder) {
+  std::string text;
+  for (const Message::Part& part : message.parts) {
+    if (part.is_local) continue;  // The operator's log has it.
+    text += part.setting.empty() ? without_folders(part.text, config, job_folder)
+                                 : spelling_of(setting_named(part.setting));
   }
-  if (const size_t end = message.find("/ffmpeg "); end != std::string::npos) {
-    const size_t start = message.rfind(' ', end) + 1;
-    message.erase(start, end + 1 - start);
+  return text;
+}
+
+std::string field_at_fault(const Message& message, const std::string& job_folder) {
+  for (const Setting& setting : all_settings()) {
+    // A message about a file starts with its path.
+    const bool is_blamed = message.setting == setting.name;
+    if (setting.is_uploaded() && (is_blamed || message.text().starts_with(concat(job_folder, "/", setting.name))))
+      return upload_field_of(setting);
+    if (is_blamed && setting.type == SettingType::lora) return "loras";
+    if (is_blamed && setting.type == SettingType::value) return message.setting;
   }
-  replace_all(message, "-W (width)", "width");
-  replace_all(message, "-H (height)", "height");
-  replace_flags(message);
-  return message;
+  return "";
 }
 
 }  // namespace mutoscope::server

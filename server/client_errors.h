@@ -6,8 +6,10 @@
 
 namespace mutoscope::server {
 
-// The library's messages call settings by their flags, and files by their paths. A client gets the names of the fields
-// instead, and none of the server's folders.
-std::string for_clients(std::string message, const Config& config, const std::string& job_folder);
+// A client gets the library's message with the names of its own fields, and with none of the server's folders.
+std::string for_clients(const Message& message, const Config& config, const std::string& job_folder);
+
+// The field that the message blames. It is empty if there is none.
+std::string field_at_fault(const Message& message, const std::string& job_folder);
 
 }  // namespace mutoscope::server

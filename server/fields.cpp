@@ -11,13 +11,9 @@ constexpr int kMostValues = 10'000;
 constexpr int kDeepest = 8;
 constexpr size_t kMostTextBytes = size_t{128} << 10;
 
-// Each upload's field, and the setting that its file becomes.
-constexpr auto kUploads = std::to_array<std::pair<const char*, const char*>>(
-    {{"input_reference", "init_image"}, {"end_image", "end_image"}, {"prefix_video", "prefix_video"}});
-
-const char* setting_for_upload(std::string_view field) {
-  for (const auto& [name, setting] : kUploads) {
-    if (field == name) return setting;
+const Setting* setting_for_upload(std::string_view field) {
+  for (const Setting& setting : all_settings()) {
+    if (setting.is_uploaded() && upload_field_of(setting) == field) return &setting;
   }
   return nullptr;
 }
@@ -77,8 +73,8 @@ Fields read_form(const std::vector<FormPart>& form) {
   std::map<std::string, ordered_json> texts;
   for (const auto& [name, content, is_file] : form) {
     const std::string field(name);
-    if (const char* setting = setting_for_upload(name); setting != nullptr && is_file) {
-      if (!fields.uploads.emplace(setting, content).second)
+    if (const Setting* setting = setting_for_upload(name); setting != nullptr && is_file) {
+      if (!fields.uploads.emplace(setting->name, content).second)
         refuse_field(field, field + " is given twice. Give it once");
     } else if (!is_utf8(content)) {
       refuse_field(field, concat(quote(field), " is not UTF-8 text",
@@ -114,10 +110,12 @@ Fields read_fields(const HttpRequest& request) {
   if (!is_form && !type.starts_with("application/json"))
     throw Refusal(415, "unsupported_media_type", "the Content-Type must be application/json or multipart/form-data");
   Fields fields = is_form ? read_form(request.form) : Fields{.values = parse_object(request.body)};
-  for (const auto& [field, setting] : kUploads) {
+  for (const Setting& setting : all_settings()) {
+    if (!setting.is_uploaded()) continue;
+    const std::string field = upload_field_of(setting);
     const auto value = fields.values.find(field);
     if (value == fields.values.end()) continue;
-    if (!value->is_null() && !fields.uploads.emplace(setting, bytes_in(field, *value)).second)
+    if (!value->is_null() && !fields.uploads.emplace(setting.name, bytes_in(field, *value)).second)
       refuse_field(field, concat(field, " is given twice. Give it once"));
     fields.values.erase(value);
   }

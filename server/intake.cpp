@@ -3,25 +3,29 @@
 #include <charconv>
 #include <cmath>
 
+#include <algorithm>
+#include <iomanip>
 #include "client_errors.h"
 #include "core/text.h"
 #include "deadline.h"
 #include "engine/media.h"
 #include "model_files/lora_labels.h"
 #include "queue.h"
-#include "settings/record.h"
+#include "settings/checks.h"
+#include "settings/json_settings.h"
 #include "thumbnail.h"
 
 namespace mutoscope::server {
 namespace {
 
 constexpr int64_t kMostPromptBytes = 32'000;
+constexpr int64_t kMostRewrittenTokens = 4096;
 constexpr int64_t kMostAdapters = 16;
 constexpr int64_t kMostPromptChanges = 64;
 
 ServedModel served_model(const Config& config) {
   // With the keys in order, equal models have equal texts.
-  const nlohmann::json names = public_settings_of(config.options, {.upsampler = config.upsampler});
+  const nlohmann::json names = public_settings_of(config.options, {.upsampler = config.for_every_job.upsampler});
   const nlohmann::json fingerprints = config.launch.model->fingerprints();
   return {text_of(names), digest(text_of(fingerprints))};
 }
@@ -49,6 +53,7 @@ void check_limits(const Request& request, const Limits& limits) {
   check_limit("prompt", "bytes in its prompt", length(request.prompt), kMostPromptBytes);
   check_limit("negative_prompt", "bytes in its negative prompt", length(request.negative_prompt.value_or("")),
               kMostPromptBytes);
+  check_limit("max_tokens", "tokens to write", given(request.max_tokens), kMostRewrittenTokens);
   check_limit("prompt_changes", "changes of prompt", length(request.prompt_changes), kMostPromptChanges);
 }
 
@@ -56,9 +61,9 @@ void check_limits(const Request& request, const Limits& limits) {
 void check_uploads(const Request& request, const Config& config, const std::stop_token& stop) {
   MediaReader media(Planners::picture_bytes(config), true, stop);
   bool follows_picture = request.width.has_value() != request.height.has_value();
-  for (const std::string& path : {request.init_image, request.prefix_video, request.end_image}) {
-    if (path.empty()) continue;
-    const Tensor picture = media.picture(path);
+  for (const Setting& setting : all_settings()) {
+    if (setting.type != SettingType::media_file || !is_set(setting, request)) continue;
+    const Tensor picture = media.picture(setting.path(request));
     media.check_room();
     if (!std::exchange(follows_picture, false)) continue;
     const auto [width, height] = std::pair(static_cast<double>(picture.size(1)), static_cast<double>(picture.size(0)));
@@ -115,13 +120,14 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   const auto planner = planners_.take(false, stop_);
   store_.write_file(scratch_id, "picture", thumbnail_of({0, kSide, kSide, std::vector<float>(kSide * kSide * 3)}));
   const std::string picture = store_.folder_of(scratch_id) + "/picture";
-  Request request{.upsampler = config_.upsampler, .output = concat(store_.folder_of(scratch_id), "/", kVideoFile)};
+  Request request = config_.for_every_job;
+  request.output = concat(store_.folder_of(scratch_id), "/", kVideoFile);
   const auto lacks_a_picture = [&] {
     try {
       planner->pipeline.plan(request);
       return false;
     } catch (const InputError& error) {
-      return std::string_view(error.what()).find(" -i") != std::string_view::npos;
+      return std::ranges::count(error.message().parts, "init_image", &Message::Part::setting) > 0;
     }
   };
   if (lacks_a_picture()) request.init_image = picture;
@@ -156,13 +162,14 @@ Request Intake::read_request(const ordered_json& values) const {
   for (const auto& item : values.items()) {
     const std::string& field = item.key();
     if (field == "model" || field == "size" || field == "seconds" || field == "loras") continue;
-    if (!is_a_setting(field) || names_a_file(field)) {
+    const Setting* setting = postable_setting(field);
+    if (setting == nullptr) {
       throw Refusal(400, "unknown_parameter",
                     concat(quote(field), " is no field of a job. ",
                            field == "init_image" ? "Upload the picture as input_reference" : "Leave it out"),
                     field);
     }
-    if (has(field)) as_field(field, [&] { read_setting(request, field, item.value()); });
+    if (has(field)) as_field(field, [&] { read_setting(request, *setting, item.value()); });
   }
   if (!has("prompt")) throw Refusal(400, "missing_required_parameter", "a prompt is needed", "prompt");
   if (has("model")) check_model(string_in("model", values["model"]));
@@ -175,15 +182,15 @@ Request Intake::read_request(const ordered_json& values) const {
 }
 
 // Those of `loras`, and then those of the prompt, whose tags are removed.
-std::vector<LoraArgument> Intake::read_adapters(const ordered_json& values, Request& request) const {
+std::vector<Lora> Intake::read_adapters(const ordered_json& values, Request& request) const {
   const AdapterList list(config_.lora_folder);
-  std::vector<LoraArgument> loras;
+  std::vector<Lora> loras;
   as_field("loras", [&] {
     if (values.contains("loras") && !values["loras"].is_null()) loras = read_loras(values["loras"]);
-    for (LoraArgument& lora : loras) {
+    for (Lora& lora : loras) {
       list.path_of(lora.path);
       lora.path = list.find(lora.path);
-      if (lora.stages == Stages::second && config_.upsampler.empty())
+      if (lora.stages == Stages::second && config_.for_every_job.upsampler.empty())
         throw InputError("there is no stage 2, since the server was started with no --upsampler");
     }
   });
@@ -195,16 +202,14 @@ std::vector<LoraArgument> Intake::read_adapters(const ordered_json& values, Requ
   return loras;
 }
 
-Report Intake::plan(const Request& request, const std::vector<LoraArgument>& loras, Video& video) try {
-  const auto worded = [&](const std::string& text) { return for_clients(text, config_, store_.folder_of(video.id)); };
-  Observer observer{.on_note = [&](const std::string& note) { video.notes.push_back(worded(note)); }, .stop = stop_};
+Report Intake::plan(const Request& request, Video& video) try {
+  const auto keep_note = [&](const Message& note) {
+    video.notes.push_back(for_clients(note, config_, store_.folder_of(video.id)));
+  };
+  Observer observer{.stop = stop_, .on_message = keep_note};
   const auto planner = planners_.take(!video.uploads.empty(), stop_);
-  try {
-    planner->adapters.bind(loras, observer);
-  } catch (const InputError& error) {
-    refuse_field("loras", worded(error.what()));
-  }
   if (video.uploads.empty()) return planner->pipeline.plan(request, observer);
+
   const Deadline deadline(std::chrono::seconds(config_.limits.decode_seconds), stop_);
   observer.stop = deadline.token();
   check_uploads(request, config_, observer.stop);
@@ -212,28 +217,28 @@ Report Intake::plan(const Request& request, const std::vector<LoraArgument>& lor
 } catch (const Cancelled&) {
   if (stop_.stop_requested())
     throw Refusal(503, "server_stopping", "the server is stopping. Try again when it is back");
-  const std::string& setting = video.uploads.at(0);
   throw Refusal(
       400, "limit_exceeded",
       concat(
           "the upload takes more than ", config_.limits.decode_seconds,
           " seconds to decode. Send a smaller or shorter one, or start the server with a higher --max-decode-seconds"),
-      setting == "init_image" ? "input_reference" : setting);
+      upload_field_of(setting_named(video.uploads.at(0))));
 }
 
 Video Intake::accept(const Fields& fields, const std::string& id) try {
   Request request = read_request(fields.values);
   check_limits(request, config_.limits);
   refuse_stray_lora_tags(request);
-  const std::vector<LoraArgument> loras = read_adapters(fields.values, request);
+  const std::vector<Lora> loras = read_adapters(fields.values, request);
   Video video{.id = id, .model = model_, .created_at = unix_time(), .loras = written_loras(loras)};
-  request.upsampler = config_.upsampler;
+  take_operators_settings(request, config_);
+  request.loras = with_paths(loras, config_.lora_folder);
   for (const auto& [setting, bytes] : fields.uploads) {
     store_.write_file(id, setting, bytes);
-    read_setting(request, setting, concat(store_.folder_of(id), "/", setting));
+    setting_named(setting).path(request) = concat(store_.folder_of(id), "/", setting);
     video.uploads.push_back(setting);
   }
-  const Report report = plan(request, loras, video);
+  const Report report = plan(request, video);
   // The nearest size that the model makes, in whole chunks, can be far more than was asked for.
   check_limits(report.settings, config_.limits);
   check_limit("frames", "frames", static_cast<double>(report.frames), config_.limits.frames, "--max-frames");
@@ -245,10 +250,8 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
   video.size = concat(report.width, "x", report.height);
   return video;
 } catch (const InputError& error) {
-  const std::string message = for_clients(error.what(), config_, store_.folder_of(id));
-  // Most messages start with what is at fault.
-  const std::string first_word = message.substr(0, message.find_first_of(" :"));
-  refuse_field(is_a_setting(first_word) || first_word == "input_reference" ? first_word : "", message);
+  refuse_field(field_at_fault(error.message(), store_.folder_of(id)),
+               for_clients(error.message(), config_, store_.folder_of(id)));
 }
 
 }  // namespace mutoscope::server

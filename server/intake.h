@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include "fields.h"
 #include "planners.h"
 #include "store.h"
@@ -31,8 +32,8 @@ class Intake {
  private:
   void find_defaults(const std::string& scratch_id, const Trial& trial);
   Request read_request(const ordered_json& values) const;
-  std::vector<LoraArgument> read_adapters(const ordered_json& values, Request& request) const;
-  Report plan(const Request& request, const std::vector<LoraArgument>& loras, Video& video);
+  std::vector<Lora> read_adapters(const ordered_json& values, Request& request) const;
+  Report plan(const Request& request, Video& video);
 
   const Config& config_;
   const Store& store_;

@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 
+#include <memory>
 #include "adapters.h"
 
 namespace mutoscope::server {
@@ -16,7 +17,6 @@ class Planners {
     explicit Planner(const Config& config);
 
     Pipeline pipeline;
-    AdapterCache adapters;
     bool is_taken = false;
   };
 

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include <iostream>
+#include "families/registry.h"
 #include "guard.h"
 #include "log.h"
 #include "model_files/downloads.h"
@@ -15,8 +17,8 @@ namespace {
 // Any job may bring a picture, so all parts are fetched.
 void download(Config& config, const Observer& observer) {
   Downloads downloads(observer);
-  downloads.add_model(config.options, parts_to_generate({.init_image = "any"}, true));
-  downloads.add_network(config.upsampler, "upsampler");
+  downloads.add_model(config.options, all_parts(), all_families());
+  downloads.add_networks_of(config.for_every_job);
   downloads.fetch({}, config.launch.world->everyone().get());
 }
 
@@ -33,7 +35,7 @@ void lead(Config& config, const Observer& observer) {
   Listener listener(config.ip, static_cast<int>(config.port));
   Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
   download(config, observer);
-  config.launch.model = std::make_shared<ModelFolder>(config.options);
+  config.launch.model = std::make_shared<ModelFolder>(config.options, all_families());
   Worker worker(config);
   Intake intake(config, store, store.new_id(), observer.stop,
                 [&worker](const Request& usual) { worker.log_notes(usual); });
@@ -56,6 +58,7 @@ void lead(Config& config, const Observer& observer) {
 extern "C" void mutoscope_serve(const Config& given, const Observer& observer) {
   Config config = given;
   config.options.keep_loaded = true;
+  config.options.lora_model_dir.clear();  // A client's name is only ever looked up in the list of LoRAs.
   config.launch.stays_beside_output = true;
   config.launch.world->everyone()->rank() == 0 ? lead(config, observer) : follow(config, observer);
 }

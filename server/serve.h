@@ -19,16 +19,14 @@ struct Limits {
 struct Config {
   Options options;
   Launch launch;
-  std::string upsampler;
+  Request for_every_job;    // It has the operator's settings: no_record, and those that name networks.
   std::string lora_folder;  // empty for no adapters
-  bool allow_unmatched = false;
   std::string ip = "127.0.0.1";
   int64_t port = 1234;
   std::string data_folder;
   std::string api_key;
   std::optional<int64_t> lifetime;  // of a finished job, in seconds
   Limits limits;
-  bool no_record = false;
   bool verbose = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include "database.h"
 #include "formats/file.h"
+#include "platform/descriptor.h"
 #include "video.h"
 
 namespace mutoscope::server {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/text.h"
+#include "settings/json_settings.h"
 #include "settings/record.h"
 
 namespace mutoscope::server {
@@ -26,12 +27,12 @@ Experts experts_in(const ordered_json& value) {
   throw InputError("experts in loras must be both, high_noise or low_noise");
 }
 
-LoraArgument read_lora(const ordered_json& object) {
+Lora read_lora(const ordered_json& object) {
   if (!object.contains("name") || !object["name"].is_string())
     throw InputError(R"(each of loras needs a name, as in {"name": "ink", "strength": 0.8})");
   if (object.contains("strength") && object.contains("strengths"))
     throw InputError("one of loras has both strength and strengths. Give one");
-  LoraArgument lora{.path = object["name"].get<std::string>()};
+  Lora lora{.path = object["name"].get<std::string>()};
   for (const auto& [key, value] : object.items()) {
     if (key == "name" || value.is_null()) continue;
     if (key == "strength" || key == "strengths") {
@@ -49,6 +50,10 @@ LoraArgument read_lora(const ordered_json& object) {
     }
   }
   return lora;
+}
+
+[[noreturn]] void refuse_unknown(const std::string& setting) {
+  throw InputError(concat("the job has a setting ", quote(setting), " that this version doesn't know. Upgrade"));
 }
 
 }  // namespace
@@ -89,7 +94,7 @@ ordered_json postable_settings(const Request& request) {
   const ordered_json all = settings_of({}, request);
   ordered_json settings = ordered_json::object();
   for (const auto& [name, value] : all.items()) {
-    if (name != "model" && !names_a_file(name)) settings[name] = value;
+    if (postable_setting(name) != nullptr) settings[name] = value;
   }
   return settings;
 }
@@ -97,22 +102,44 @@ ordered_json postable_settings(const Request& request) {
 Request request_of(const ordered_json& settings, const std::vector<std::string>& uploads, const std::string& folder) {
   Request request{.output = concat(folder, "/", kVideoFile)};
   for (const auto& [name, value] : settings.items()) {
-    if (names_a_file(name) || !read_setting(request, name, value))
-      throw InputError(concat("the job has a setting ", quote(name), " that this version doesn't know. Upgrade"));
+    const Setting* setting = postable_setting(name);
+    if (setting == nullptr) refuse_unknown(name);
+    read_setting(request, *setting, value);
   }
-  for (const std::string& name : uploads) read_setting(request, name, concat(folder, "/", name));
+  for (const std::string& name : uploads) {
+    const Setting* setting = find_setting(name);
+    if (setting == nullptr || !setting->is_uploaded()) refuse_unknown(name);
+    setting->path(request) = concat(folder, "/", name);
+  }
   return request;
 }
 
-std::vector<LoraArgument> read_loras(const ordered_json& list) {
-  std::vector<LoraArgument> loras;
+void take_operators_settings(Request& request, const Config& config) {
+  request.no_record |= config.for_every_job.no_record;
+  for (const Setting& setting : all_settings()) {
+    if (setting.type == SettingType::model_file) setting.path(request) = setting.path(config.for_every_job);
+  }
+}
+
+const Setting* postable_setting(std::string_view name) {
+  const Setting* setting = find_setting(name);
+  return setting != nullptr && setting->type == SettingType::value ? setting : nullptr;
+}
+
+// OpenAI's API has its own name for the picture to start from.
+std::string upload_field_of(const Setting& setting) {
+  return std::string(setting.name == "init_image" ? "input_reference" : setting.name);
+}
+
+std::vector<Lora> read_loras(const ordered_json& list) {
+  std::vector<Lora> loras;
   for (const ordered_json& object : list_in("loras", list)) loras.push_back(read_lora(object));
   return loras;
 }
 
-ordered_json written_loras(const std::vector<LoraArgument>& loras) {
+ordered_json written_loras(const std::vector<Lora>& loras) {
   ordered_json list = ordered_json::array();
-  for (const auto& [name, strengths, experts, stages, from_frame] : loras) {
+  for (const auto& [name, strengths, experts, stages, from_frame, unused] : loras) {
     ordered_json object{{"name", name}, {"strength", strengths}};
     if (strengths.size() == 1) object["strength"] = strengths[0];
     if (experts != Experts::both) object["experts"] = name_of(experts);

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "settings/lora_arguments.h"
+#include "serve.h"
+#include "settings/loras.h"
+#include "settings/table.h"
 
 namespace mutoscope::server {
 
@@ -36,7 +38,7 @@ struct Video {
   int64_t starts = 0;
   ordered_json settings;
   ordered_json loras;
-  int64_t frames = 0;                // in the video, which for MAGI-1 may be more than the settings ask for
+  int64_t frames = 0;                // in the video, which whole chunks may make more than the settings ask for
   std::vector<std::string> uploads;  // each is the name of a setting, and of its file
   std::vector<std::string> notes;
   std::string error_code;
@@ -55,9 +57,17 @@ ordered_json object_of(const Video& video, std::optional<int64_t> lifetime);
 ordered_json postable_settings(const Request& request);
 // With the uploads and the output in `folder`.
 Request request_of(const ordered_json& settings, const std::vector<std::string>& uploads, const std::string& folder);
+// Adds what the server was started with.
+void take_operators_settings(Request& request, const Config& config);
+
+// Gives null unless a client may post a value for the setting of this name.
+const Setting* postable_setting(std::string_view name);
+// A client uploads the file of this setting in the field of this name.
+std::string upload_field_of(const Setting& setting);
+
 // In the server an adapter's `path` is its name in the folder.
-std::vector<LoraArgument> read_loras(const ordered_json& list);
-ordered_json written_loras(const std::vector<LoraArgument>& loras);
+std::vector<Lora> read_loras(const ordered_json& list);
+ordered_json written_loras(const std::vector<Lora>& loras);
 
 // What is not UTF-8 in it is replaced.
 std::string text_of(const ordered_json& value);

@@ -1,16 +1,20 @@
 #include "worker.h"
 
+#include <algorithm>
+#include <iomanip>
 #include "client_errors.h"
 #include "log.h"
 #include "platform/machine.h"
+#include "settings/message.h"
 #include "thumbnail.h"
 
 namespace mutoscope::server {
 namespace {
 
-// Spare adapters count against a job's memory, so under a budget there are none.
-int64_t spare_adapter_bytes(const Options& options) {
-  return options.max_memory ? 0 : std::min(available_memory() / 16, int64_t{1} << 30);
+// Spare LoRAs count against a job's memory, so under a budget there are none.
+Launch with_spare_loras(Launch launch, const Options& options) {
+  launch.spare_lora_bytes = options.max_memory ? 0 : std::min(available_memory() / 16, int64_t{1} << 30);
+  return launch;
 }
 
 // Rough shares. A stage that is not here leaves the figure where it is.
@@ -26,8 +30,7 @@ int percent_of(const Progress& progress) {
 Worker::Worker(const Config& config)
     : config_(config),
       world_(*config.launch.world),
-      pipeline_(config.options, config.launch),
-      adapters_(pipeline_, config, spare_adapter_bytes(config.options)) {}
+      pipeline_(config.options, with_spare_loras(config.launch, config.options)) {}
 
 void Worker::log_notes(const Request& usual) try {
   pipeline_.plan(usual, {.on_note = [](const std::string& note) { log_line("note: ", note); }});
@@ -41,8 +44,8 @@ void Worker::lead(Queue& queue, const Store& store, Metrics& metrics, const std:
     const std::stop_callback on_stop(stop, [&turn] { turn->cancel.request_stop(); });
     const Stopwatch stopwatch;
     Report report;
-    const auto fail = [&](const char* code, const std::string& message) {
-      log_line(video.id, " failed: ", message);
+    const auto fail = [&](const char* code, const Message& message) {
+      log_line(video.id, " failed: ", message.text());
       video.status = kFailed;
       video.error_code = code;
       video.error_message = for_clients(message, config_, store.folder_of(video.id));
@@ -54,11 +57,11 @@ void Worker::lead(Queue& queue, const Store& store, Metrics& metrics, const std:
     } catch (const Cancelled&) {
       log_line(video.id, stop.stop_requested() ? " will run again at the next start" : " was cancelled");
     } catch (const InputError& error) {
-      fail("invalid_job", error.what());
+      fail("invalid_job", error.message());
     } catch (const std::bad_alloc&) {
       fail("generation_failed", "out of memory. Make a smaller or shorter video");
     } catch (const std::exception& error) {
-      fail("generation_failed", error.what());
+      fail("generation_failed", message_of(error));
     }
     const bool has_ended = video.status != kInProgress;
     if (has_ended) video.completed_at = unix_time();
@@ -84,18 +87,18 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
             if (frame.index == 0 || frame.index == video.frames / 2) thumbnail = thumbnail_of(frame);
           },
       .on_progress = [&queue](const Progress& progress) { queue.show_progress(percent_of(progress)); },
-      .on_note =
-          [&](const std::string& text) {
-            const std::string note = for_clients(text, config_, folder);
-            if (std::ranges::count(video.notes, note) > 0) return;
-            log_line(video.id, " note: ", text);
-            video.notes.push_back(note);
-          },
       .stop = cancel,
       .on_preview = [&queue](const Frame& frame) { queue.show_preview(thumbnail_of(frame)); },
       // The stored line also has the guesses that filled in the job's settings.
       .on_summary =
-          [&video](const std::string& line) { log_line(video.id, " ", video.summary.empty() ? line : video.summary); }};
+          [&video](const std::string& line) { log_line(video.id, " ", video.summary.empty() ? line : video.summary); },
+      .on_message =
+          [&](const Message& message) {
+            const std::string note = for_clients(message, config_, folder);
+            if (std::ranges::count(video.notes, note) > 0) return;
+            log_line(video.id, " note: ", message.text());
+            video.notes.push_back(note);
+          }};
   const ordered_json job{
       {"settings", video.settings}, {"loras", video.loras}, {"uploads", video.uploads}, {"folder", folder}};
   Report report = run_together(text_of(job), observer);
@@ -111,9 +114,8 @@ Report Worker::run_together(const std::string& job, Observer observer) {
     const ordered_json shared = ordered_json::parse(first_ranks_text(*world_.everyone(), job));
     Request request = request_of(shared["settings"], shared["uploads"].get<std::vector<std::string>>(),
                                  shared["folder"].get<std::string>());
-    request.upsampler = config_.upsampler;
-    request.no_record |= config_.no_record;
-    adapters_.bind(read_loras(shared["loras"]), observer);
+    take_operators_settings(request, config_);
+    request.loras = with_paths(read_loras(shared["loras"]), config_.lora_folder);
     report = pipeline_.generate(request, observer);
   };
   world_.run_job(work, cancel);

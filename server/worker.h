@@ -26,7 +26,6 @@ class Worker {
   const Config& config_;
   World& world_;
   Pipeline pipeline_;
-  AdapterCache adapters_;
 };
 
 }  // namespace mutoscope::server

@@ -24,10 +24,10 @@ struct Adapter {
   std::vector<std::string> skipped;  ///< its layers and keys that change nothing
 };
 
-/// Which of Wan 2.2's transformers. A model that has only one counts it as the low-noise one.
+/// Which of a model's two transformers. A model that has only one counts it as the low-noise one.
 enum class Experts : uint8_t { both, high_noise, low_noise };
 
-/// Which of LTX's two stages. A run of one stage counts as the first.
+/// Which of a run's two stages. A run of one stage counts as the first.
 enum class Stages : uint8_t { both, first, second };
 
 struct Binding {
@@ -41,6 +41,17 @@ struct Binding {
   /// one. Steps then count within each chunk.
   int64_t from_frame = 0;
   std::optional<int64_t> until_frame;
+};
+
+/// A LoRA that a request names. The fields mean what they do in a Binding.
+struct Lora {
+  std::string path;  ///< a file, a PEFT folder or a name on Hugging Face
+  std::vector<double> strengths{1};
+  Experts experts = Experts::both;
+  Stages stages = Stages::both;
+  /// If it is set, this use ends any earlier one of the same file at that frame.
+  std::optional<int64_t> from_frame;
+  std::string name;  ///< in the record; the file's stem by default
 };
 
 }  // namespace mutoscope

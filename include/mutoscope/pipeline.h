@@ -42,9 +42,14 @@ struct Options {
   std::string high_noise_diffusion_model;
   std::string clip_vision;
   std::string audio_vae;  ///< with the vocoder
-  std::string llm;        ///< LTX's Gemma
+  std::string llm;        ///< a text encoder that is a language model, such as Gemma
   std::string embeddings_connectors;
-  std::string special_tokens;  ///< MAGI-1's special_tokens.npz, for quality and duration
+  std::string special_tokens;  ///< special_tokens.npz, for quality and duration
+
+  /// Where a prompt's <lora:name:0.8> is looked for. Without it, a prompt with such a tag is refused.
+  std::string lora_model_dir;
+  /// As in AdapterOptions, for the LoRAs that a request names.
+  bool allow_unmatched = false;
 };
 
 struct Frame {
@@ -68,6 +73,8 @@ struct Progress {
   int64_t total;  ///< bytes, steps or frames, and 1 in "text" and "load"
 };
 
+struct Report;
+
 /// All are optional, and are called on the caller's thread.
 struct Observer {
   std::function<void(const Frame&)> on_frame;
@@ -82,6 +89,12 @@ struct Observer {
   std::function<void(const Frame&)> on_preview;
   /// Gets Report::summary once the job has been checked, before any long work.
   std::function<void(const std::string&)> on_summary;
+  /// Comes just before that, with all of the report that is known by then, such as the video's size.
+  std::function<void(const Report&)> on_plan;
+  /// Gets the prompt that the rewriter has written. Without this, that comes as a note.
+  std::function<void(const std::string&)> on_prompt;
+  /// Gets the notes in place of `on_note`, with the settings that they mention.
+  std::function<void(const Message&)> on_message;
 };
 
 /// What a job needs, worked out from the checkpoint's headers.
@@ -135,13 +148,16 @@ struct Report {
   Seconds seconds;
   std::vector<Operation> operations;
   int64_t peak_bytes = 0;  ///< the most that the process has held
-  int64_t frames = 0;      ///< in the video, which for MAGI-1 may be more than `settings` asks for
+  int64_t frames = 0;      ///< in the video, which whole chunks may make more than `settings` asks for
   Cache cache;
   /// One line that says what the model was taken for, and the main settings.
   std::string summary;
   /// Of the video. A VAE that doubles the size makes them twice those in `settings`.
   int64_t width = 0;
   int64_t height = 0;
+
+  /// What the rewriter needs, if the request has one. It has left before the model runs.
+  std::optional<Plan> rewriter_plan;
 };
 
 struct Launch;
@@ -179,7 +195,7 @@ class Pipeline {
   void remove_adapter(const Adapter& adapter);
   /// Makes these, in this order, the only adapters in use: so one call binds, stacks, changes strengths or swaps, and
   /// `bind({})` restores the model's exact bits. If it fails, the pipeline is as it was. Called from an observer, it
-  /// takes effect at the next step. Of two LoRAs that are named for Wan 2.2's two experts, each goes to its own.
+  /// takes effect at the next step. Of two LoRAs that are named for a model's two experts, each goes to its own.
   void bind(std::vector<Binding> bindings);
   std::vector<Binding> bindings() const;
   /// The names of the checkpoint's tensors that an adapter can change.
@@ -189,5 +205,12 @@ class Pipeline {
   class Implementation;
   std::unique_ptr<Implementation> implementation_;
 };
+
+/// For a program that makes one video. These three download only the parts that the job runs, and check the job before
+/// a large download. The second downloads no weights at all.
+Report generate_once(const Options& options, const Request& request, const Observer& observer = {});
+Report plan_once(const Options& options, const Request& request, const Observer& observer = {});
+Report decode_once(const Options& options, const std::string& latents, const Request& request,
+                   const Observer& observer = {});
 
 }  // namespace mutoscope

@@ -3,8 +3,8 @@
 from . import _native, lora
 from ._calls import Progress
 from ._errors import Error, InputError, RunError
-from ._keywords import Options, Settings
-from ._pipeline import Adapter, Binding, Pipeline, Sound, Video
+from ._pipeline import Adapter, Binding, Pipeline, Sound, Video, generate
+from ._types import Options, Settings
 
 __version__: str = _native.version()
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "Settings",
     "Sound",
     "Video",
+    "generate",
     "lora",
 ]

@@ -2,6 +2,8 @@ class Error(Exception):
     """The base of Mutoscope's exceptions. The message is meant for the user."""
 
     __module__ = "mutoscope"
+    setting: str | None = None
+    """The keyword that is at fault, if that is known."""
 
 
 class InputError(Error, ValueError):

@@ -34,9 +34,13 @@ class Binding:
 
 class Options:
     def __init__(self, keywords: dict[str, object]) -> None: ...
+    @staticmethod
+    def keywords() -> list[tuple[str, str]]: ...
 
 class Request:
     def __init__(self, keywords: dict[str, object]) -> None: ...
+    @staticmethod
+    def keywords() -> list[tuple[str, str]]: ...
 
 class Observer:
     pass
@@ -59,14 +63,25 @@ class Summary:
     def fps(self) -> float: ...
     @property
     def line(self) -> str: ...
+    @property
+    def prompt(self) -> str: ...
+
+def generate(
+    options: Options,
+    request: Request,
+    observer: Observer,
+    on_plan: Callable[[Summary], None],
+    on_frame: Callable[[int, Annotated[NDArray[numpy.float32], dict(writable=False)]], None],
+    on_sound: Callable[[Annotated[NDArray[numpy.float32], dict(writable=False)], int], None],
+) -> None: ...
 
 class Pipeline:
     def __init__(self, options: Options, observer: Observer) -> None: ...
-    def plan(self, request: Request, observer: Observer) -> Summary: ...
     def generate(
         self,
         request: Request,
         observer: Observer,
+        on_plan: Callable[[Summary], None],
         on_frame: Callable[[int, Annotated[NDArray[numpy.float32], dict(writable=False)]], None],
         on_sound: Callable[[Annotated[NDArray[numpy.float32], dict(writable=False)], int], None],
     ) -> None: ...

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Literal, Unpack
 
@@ -9,7 +9,8 @@ import numpy as np
 from . import _native
 from ._calls import Call, Floats, Gate, OnNote, OnProgress, Run
 from ._errors import InputError
-from ._keywords import Options, Settings, StrPath, checked, path_text
+from ._keywords import OPTIONS, SETTINGS, checked, options_of, path_text, request_of
+from ._types import Options, OptionsAndSettings, Settings, StrPath
 
 # In the order of the enumerations in include/mutoscope/adapter.h.
 EXPERTS = ("both", "high_noise", "low_noise")
@@ -28,13 +29,15 @@ class Sound:
 class Video:
     """`frames` is [frames, height, width, 3] in 0..1. `sound` is None unless the model makes it.
 
-    `summary` says what the model was taken for, and the main settings.
+    `summary` says what the model was taken for, and the main settings. `prompt` is what the model read, after
+    any rewriting.
     """
 
     frames: Floats = field(repr=False)
     fps: float
     sound: Sound | None
     summary: str = ""
+    prompt: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,8 @@ class Adapter:
 class Binding:
     """An adapter in use. A sequence gives a strength for each step, the last one holding.
 
-    `experts` is for Wan 2.2, `stages` for LTX, and the range of frames for a video that is made chunk by chunk.
+    `experts` is for a model with two, `stages` for a run with an upsampler, and the range of frames for a video that
+    is made chunk by chunk.
     """
 
     adapter: Adapter
@@ -78,7 +82,7 @@ class Pipeline:
         on_note: OnNote | None = None,
         **options: Unpack[Options],
     ) -> None:
-        fields = _native.Options(checked(options, Options.__annotations__) | {"model": path_text(model)})
+        fields = options_of(model, options)
         self._gate = Gate()
         self._native = Run(
             lambda call: _native.Pipeline(fields, call.observer()), on_note=on_note, on_progress=on_progress
@@ -94,20 +98,8 @@ class Pipeline:
     ) -> Video:
         """Makes a video in memory, and writes it to `output` too if that is given."""
         request = request_of(prompt, settings)
-
-        def work(call: Call) -> Video:
-            plan = self._native.plan(request, call.observer())
-            frames = room_for((plan.frames, plan.height, plan.width, 3))
-            sounds: list[Sound] = []
-            self._native.generate(
-                request,
-                call.observer(),
-                frames.__setitem__,
-                lambda samples, rate: sounds.append(Sound(samples.copy(), rate)),
-            )
-            return Video(frames, plan.fps, sounds[0] if sounds else None, plan.line)
-
-        return Run(work, self._gate, "video", on_note, on_progress).result()
+        make = partial(self._native.generate, request)
+        return Run(partial(collect_video, make), self._gate, "video", on_note, on_progress).result()
 
     def frames(
         self,
@@ -129,7 +121,9 @@ class Pipeline:
                 if on_sound:
                     call.pause_for(partial(on_sound, Sound(samples.copy(), rate)))
 
-            self._native.generate(request, call.observer(), lambda _, frame: call.pause_for(frame.copy()), hand_on)
+            self._native.generate(
+                request, call.observer(), lambda _: None, lambda _, frame: call.pause_for(frame.copy()), hand_on
+            )
 
         return Run(work, self._gate, "iterator", on_note, on_progress).frames()
 
@@ -167,12 +161,37 @@ class Pipeline:
         Run(lambda _: self._native.remove_adapter(handle), self._gate, "adapters").result()
 
 
-def request_of(prompt: str, settings: Settings) -> _native.Request:
-    request = _native.Request(checked(settings, Settings.__annotations__) | {"prompt": prompt})
-    changes = [text for _, text in settings.get("prompt_changes") or ()]
-    if any("<lora:" in str(text) for text in (prompt, settings.get("negative_prompt"), *changes)):
-        raise InputError("a prompt has a <lora:...> tag, which would be read as words. Use add_adapter() and bind()")
-    return request
+def generate(
+    prompt: str,
+    *,
+    model: StrPath = "demo",
+    on_progress: OnProgress | None = None,
+    on_note: OnNote | None = None,
+    **keywords: Unpack[OptionsAndSettings],
+) -> Video:
+    """Makes one video with no `Pipeline`, and so downloads only the parts of the model that this video needs."""
+    given = checked(keywords, OPTIONS | SETTINGS)
+    options = options_of(model, {name: given[name] for name in given.keys() & OPTIONS})
+    request = request_of(prompt, {name: given[name] for name in given.keys() & SETTINGS})
+    make = partial(_native.generate, options, request)
+    return Run(partial(collect_video, make), on_note=on_note, on_progress=on_progress).result()
+
+
+def collect_video(make: Callable[..., None], call: Call) -> Video:
+    """`make` takes an observer, and the callbacks for the plan, the frames and the sound."""
+    videos: list[Video] = []
+    sounds: list[Sound] = []
+
+    def make_room(plan: _native.Summary) -> None:
+        videos.append(
+            Video(room_for((plan.frames, plan.height, plan.width, 3)), plan.fps, None, plan.line, plan.prompt)
+        )
+
+    def keep_frame(index: int, frame: Floats) -> None:
+        videos[0].frames[index] = frame
+
+    make(call.observer(), make_room, keep_frame, lambda samples, rate: sounds.append(Sound(samples.copy(), rate)))
+    return replace(videos[0], sound=sounds[0] if sounds else None)
 
 
 def room_for(shape: tuple[int, ...]) -> Floats:

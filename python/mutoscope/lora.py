@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._calls import OnNote, Run
-from ._keywords import StrPath, path_text
+from ._keywords import path_text
+from ._types import StrPath
 
 __all__ = ["Written", "bake", "check", "convert", "extract", "inspect", "merge"]
 
@@ -61,7 +62,7 @@ def bake(
 ) -> Written:
     """Writes a checkpoint with adapters, each a path or a (path, strength), in its weights.
 
-    `high_noise` and `low_noise` are further adapters, for one of Wan 2.2's experts alone.
+    `high_noise` and `low_noise` are further adapters, for one of two experts alone.
     """
     paths = _weighted(adapters), _weighted(high_noise), _weighted(low_noise), path_text(output), path_text(model)
     return _write(lambda observer: _native.bake(*paths, allow_unmatched, observer), on_note)
@@ -76,7 +77,7 @@ def convert(
     allow_unmatched: bool = False,
     on_note: OnNote | None = None,
 ) -> Written:
-    """Writes an adapter in another tool's dialect. Wan's and LTX's names are translated with no `model`."""
+    """Writes an adapter in another tool's dialect. The names of a known family are translated with no `model`."""
     paths = path_text(path), path_text(output), path_text(model or "")
     return _write(lambda observer: _native.convert(*paths, to, allow_unmatched, observer), on_note)
 

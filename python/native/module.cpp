@@ -7,8 +7,11 @@
 namespace mutoscope::python {
 namespace {
 
-void set_error(const char* type, const std::exception& error) {
-  PyErr_SetObject(nb::module_::import_("mutoscope._errors").attr(type).ptr(), nb::cast(Text{error.what()}).ptr());
+void set_error(const char* name, const Error& error) {
+  const nb::object type = nb::module_::import_("mutoscope._errors").attr(name);
+  const nb::object raised = type(spelled(error.message()));
+  if (!error.message().setting.empty()) raised.attr("setting") = Text{error.message().setting};
+  PyErr_SetObject(type.ptr(), raised.ptr());
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -9,6 +9,7 @@
 
 #include <string>
 #include <string_view>
+#include "mutoscope/message.h"
 
 // mutoscope._native: the library as it is, with the GIL released. Threads and Ctrl-C are left to mutoscope/_calls.py.
 namespace mutoscope::python {
@@ -21,6 +22,10 @@ struct Text {
   std::string bytes;
 };
 
+// Calls each setting by its keyword.
+Text spelled(const Message& message);
+
+void define_keywords(nb::module_& module);
 void define_pipeline(nb::module_& module);
 void define_tools(nb::module_& module);
 

@@ -42,7 +42,10 @@ Ops ops_for(const Observer& observer) {
 
 ToolOptions options_of(const Text& output, bool allow_unmatched, const Observer& observer) {
   if (output.bytes.empty()) throw InputError("the output's path is empty");
-  return {.output = output.bytes, .allow_unmatched = allow_unmatched, .note = observer.on_note};
+  return {.known_names = known_names(),
+          .output = output.bytes,
+          .allow_unmatched = allow_unmatched,
+          .note = observer.on_note};
 }
 
 std::string inspect_file(const Text& path, const Observer& observer) {
@@ -52,7 +55,7 @@ std::string inspect_file(const Text& path, const Observer& observer) {
 std::string check_file(const Text& path, const Text& model, bool allow_unmatched, const Observer& observer) {
   const AdapterFile adapter = read_adapter(path.bytes, {.stop = observer.stop});
   const BaseModel base = required_model(model);
-  ModelMatcher matcher = base.matcher();
+  ModelMatcher matcher = base.matcher(known_names());
   ModelMatch match = matcher.match(adapter);
   match.leave_out_text_tables(adapter, allow_unmatched);
   if (!allow_unmatched) match.refuse_unmatched(adapter);

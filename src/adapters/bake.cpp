@@ -56,7 +56,7 @@ ToolResult bake(Ops& ops, const BaseModel& model, const std::vector<WeightedAdap
   if (const std::string ending = fs::path(options.output).extension();
       std::ranges::count(kTorchEndings, ending) > 0 || ending == kCompressedEnding)
     throw InputError(options.output + ": a baked model is written as safetensors. End its name in .safetensors");
-  ModelMatcher matcher = model.matcher();
+  ModelMatcher matcher = model.matcher(options.known_names);
   std::vector<ModelMatch> matches;
   matches.reserve(adapters.size());
   // One at strength 0 is checked like any other, but grows no tensor.

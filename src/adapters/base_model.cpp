@@ -58,8 +58,8 @@ const BaseModel::Network* BaseModel::find(NetworkKind kind) const {
   return found == networks.end() ? nullptr : &*found;
 }
 
-ModelMatcher BaseModel::matcher() const {
-  ModelMatcher matcher(name);
+ModelMatcher BaseModel::matcher(const KnownNames& known) const {
+  ModelMatcher matcher(name, known);
   for (const Network& network : networks) matcher.add(network.kind, network.checkpoint);
   return matcher;
 }

@@ -39,7 +39,7 @@ struct BaseModel {
   // It is null if the model lacks that network.
   const Network* find(NetworkKind kind) const;
   // The model must outlive it.
-  ModelMatcher matcher() const;
+  ModelMatcher matcher(const KnownNames& known) const;
   std::vector<std::string> files() const;
 
   std::string name;               // what messages call it

@@ -93,16 +93,16 @@ std::vector<Comparison> comparisons_of(const BaseModel& base, const BaseModel& t
     if (other == nullptr) continue;
     Comparison one{network.kind, tensors_of(base, network), tensors_of(tuned, *other), {}};
     if (one.before.tensors.empty() || one.after.tensors.empty()) continue;
-    one.pairs = pair_up(one.before, ModelNames(one.before), one.after, options);
+    one.pairs = pair_up(one.before, ModelNames(one.before, options.known_names), one.after, options);
     comparisons.push_back(std::move(one));
   }
   if (comparisons.empty()) throw InputError(concat(tuned.name, ": no name matches the model ", base.name));
   return comparisons;
 }
 
-void add_layers(Ops& ops, const Comparison& network, int64_t most_rank, ErrorTally& errors,
+void add_layers(Ops& ops, const Comparison& network, const KnownNames& known, int64_t most_rank, ErrorTally& errors,
                 std::vector<OutputLayer>& layers) {
-  const ModelNames names(network.before);
+  const ModelNames names(network.before, known);
   for (const auto& [tuned_name, name] : network.pairs) {
     ops.check_for_stop();
     const StoredTensor& before = network.before.tensors.at(name);
@@ -135,7 +135,7 @@ ToolResult extract(Ops& ops, const BaseModel& base, const BaseModel& tuned, int6
 
   ErrorTally errors;
   std::vector<OutputLayer> layers;
-  for (const Comparison& network : networks) add_layers(ops, network, most_rank, errors, layers);
+  for (const Comparison& network : networks) add_layers(ops, network, options.known_names, most_rank, errors, layers);
   if (layers.empty())
     throw InputError(concat(tuned.name, ": is the same as ", base.name, ", so there is nothing to extract"));
   return errors.result(std::ssize(layers), write_adapter(options.output, Dialect::named("comfy"), layers, DType::f32,

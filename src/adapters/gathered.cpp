@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <set>
 #include "adapters/known_family.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
@@ -17,7 +18,7 @@ bool names_an_expert(const WeightedAdapter& one) {
 }
 
 // A layer that the family's list lacks, such as VACE's, follows the same rules if its dots are known.
-Names names_in(const Family& family, const FamilyLayers& layers, const Change& change,
+Names names_in(const TensorNames& family, const FamilyLayers& layers, const Change& change,
                std::vector<std::string>& unlisted) {
   if (change.style.network == NetworkKind::text_encoder) return {};
   std::string tensor = layers.tensor_of(change);
@@ -51,7 +52,7 @@ void add_change(const WeightedAdapter& one, const Change& change, NetworkKind ne
 }
 
 Gathered gather_by_name(const std::vector<WeightedAdapter>& adapters, bool by_expert, const ToolOptions& options) {
-  Gathered gathered{.family = common_family_of(adapters_in(adapters))};
+  Gathered gathered{.family = common_family_of(adapters_in(adapters), options.known_names)};
   std::optional<FamilyLayers> layers;
   if (gathered.family != nullptr) layers.emplace(*gathered.family);
   std::vector<std::string> unlisted;
@@ -90,7 +91,7 @@ Names names_of(const std::string& tensor, NetworkKind network, const ModelNames&
 
 Gathered gather_by_tensor(const std::vector<WeightedAdapter>& adapters, const BaseModel& model, bool by_expert,
                           const ToolOptions& options) {
-  ModelMatcher matcher = model.matcher();
+  ModelMatcher matcher = model.matcher(options.known_names);
   Gathered gathered{.family = matcher.family()};
   std::vector<ModelMatch> matches;
   for (const WeightedAdapter& one : adapters) {

@@ -43,7 +43,7 @@ struct Gathered {
   Spelling spelling_of(const AdapterFile& adapter) const;
 
   std::map<std::pair<NetworkKind, std::string>, ChangeGroup> groups;
-  const Family* family = nullptr;
+  const TensorNames* family = nullptr;
   std::string warning;  // for when the output has been written
 };
 

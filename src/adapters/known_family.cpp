@@ -35,7 +35,7 @@ std::vector<std::string> tensors_of(std::span<const std::string_view> patterns) 
   return tensors;
 }
 
-std::vector<std::string> all_tensors_of(const Family& family) {
+std::vector<std::string> all_tensors_of(const TensorNames& family) {
   std::vector<std::string> tensors = tensors_of(family.own_layers);
   std::ranges::move(tensors_of(family.common_layers), std::back_inserter(tensors));
   return tensors;
@@ -60,7 +60,7 @@ bool is_of_text_encoder(const Change& change) { return change.style.network == N
 
 }  // namespace
 
-FamilyLayers::FamilyLayers(const Family& family) : family_(family), names_(all_tensors_of(family)) {
+FamilyLayers::FamilyLayers(const TensorNames& family) : family_(family), names_(all_tensors_of(family), {&family}) {
   std::ranges::move(tensors_of(family.own_layers), std::inserter(own_tensors_, own_tensors_.end()));
 }
 
@@ -99,17 +99,18 @@ std::string FamilyLayers::tensor_in_block_zero(const Change& change) const {
   return found.size() == 1 ? found[0] : "";
 }
 
-const Family* family_of(const AdapterFile& adapter) {
-  for (const Family& family : families()) {
-    if (FamilyLayers(family).recognise(adapter)) return &family;
+const TensorNames* family_of(const AdapterFile& adapter, const KnownNames& known) {
+  for (const TensorNames* family : known) {
+    if (FamilyLayers(*family).recognise(adapter)) return family;
   }
   return nullptr;
 }
 
-const Family* common_family_of(const std::vector<const AdapterFile*>& adapters) {
-  std::vector<const Family*> own(adapters.size());
-  std::ranges::transform(adapters, own.begin(), [](const AdapterFile* adapter) { return family_of(*adapter); });
-  const auto first = std::ranges::find_if(own, [](const Family* family) { return family != nullptr; });
+const TensorNames* common_family_of(const std::vector<const AdapterFile*>& adapters, const KnownNames& known) {
+  std::vector<const TensorNames*> own(adapters.size());
+  std::ranges::transform(adapters, own.begin(),
+                         [&known](const AdapterFile* adapter) { return family_of(*adapter, known); });
+  const auto first = std::ranges::find_if(own, [](const TensorNames* family) { return family != nullptr; });
   if (first == own.end()) return nullptr;
   const FamilyLayers layers(**first);
   for (size_t i = 0; i < adapters.size(); ++i) {

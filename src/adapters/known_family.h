@@ -12,7 +12,7 @@ namespace mutoscope {
 // Every layer that a family's models have, in any block.
 class FamilyLayers {
  public:
-  explicit FamilyLayers(const Family& family);
+  explicit FamilyLayers(const TensorNames& family);
 
   // diffusers' name for the tensor that it changes. It is empty if the family has no such layer.
   std::string tensor_of(const Change& change) const;
@@ -24,14 +24,14 @@ class FamilyLayers {
  private:
   std::string tensor_in_block_zero(const Change& change) const;
 
-  const Family& family_;
+  const TensorNames& family_;
   std::set<std::string> own_tensors_;
   ModelNames names_;
 };
 
 // It is null if the names tell none.
-const Family* family_of(const AdapterFile& adapter);
+const TensorNames* family_of(const AdapterFile& adapter, const KnownNames& known);
 // The same for several adapters. Throws an InputError if they are for different families.
-const Family* common_family_of(const std::vector<const AdapterFile*>& adapters);
+const TensorNames* common_family_of(const std::vector<const AdapterFile*>& adapters, const KnownNames& known);
 
 }  // namespace mutoscope

@@ -26,7 +26,7 @@ struct Match {
 // Matches adapters, in the order in which they apply, to one checkpoint, which must outlive it.
 class Matcher {
  public:
-  explicit Matcher(const Checkpoint& checkpoint) : checkpoint_(checkpoint), names_(checkpoint) {}
+  Matcher(const Checkpoint& checkpoint, const KnownNames& known) : checkpoint_(checkpoint), names_(checkpoint, known) {}
 
   const ModelNames& names() const { return names_; }
   // Adds one of the adapter's changes to `match`, or returns false if the checkpoint has no such layer. Throws an

@@ -67,7 +67,7 @@ void ModelMatch::leave_out_text_tables(const AdapterFile& adapter, bool allow_un
   });
 }
 
-const Family* ModelMatcher::family() const {
+const TensorNames* ModelMatcher::family() const {
   return matchers_.empty() ? nullptr : matchers_.begin()->second.names().family();
 }
 
@@ -75,7 +75,7 @@ ModelMatch ModelMatcher::match(const AdapterFile& adapter, NetworkKind aim) {
   const std::set<NetworkKind> named = networks_named_by(adapter);
   check_aim(adapter.name, named, aim, model_, has_two_experts());
   if (named.contains(NetworkKind::high_noise) && named.contains(NetworkKind::low_noise) && !has_two_experts()) {
-    throw InputError(concat(adapter.name, ": has layers for each of Wan 2.2's two experts, but ", model_,
+    throw InputError(concat(adapter.name, ": has layers for each of two experts, but ", model_,
                             " has one transformer. Give a model with both"));
   }
   ModelMatch match{.skipped = adapter.skipped_keys};

@@ -27,14 +27,14 @@ struct ModelMatch {
 class ModelMatcher {
  public:
   // `model` is what messages call it.
-  explicit ModelMatcher(std::string model) : model_(std::move(model)) {}
+  ModelMatcher(std::string model, KnownNames known) : model_(std::move(model)), known_(std::move(known)) {}
 
   // The checkpoint must outlive the matcher.
-  void add(NetworkKind network, const Checkpoint& checkpoint) { matchers_.try_emplace(network, checkpoint); }
+  void add(NetworkKind network, const Checkpoint& checkpoint) { matchers_.try_emplace(network, checkpoint, known_); }
   const Matcher& of(NetworkKind network) const { return matchers_.at(network); }
   bool has_two_experts() const { return matchers_.contains(NetworkKind::high_noise); }
   // Of the transformer. It is null if the names tell none.
-  const Family* family() const;
+  const TensorNames* family() const;
 
   // Throws an InputError if nothing matches, or if a shape differs.
   ModelMatch match(const AdapterFile& adapter, NetworkKind aim = NetworkKind::transformer);
@@ -43,6 +43,7 @@ class ModelMatcher {
   std::vector<NetworkKind> networks_for(const Change& change) const;
 
   std::string model_;
+  KnownNames known_;
   std::map<NetworkKind, Matcher> matchers_;
 };
 

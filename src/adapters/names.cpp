@@ -16,11 +16,11 @@ std::vector<std::string> names_in(const Checkpoint& checkpoint) {
   return names;
 }
 
-const Family* family_of(const std::vector<std::string>& names) {
+const TensorNames* family_of(const std::vector<std::string>& names, const KnownNames& known) {
   for (const std::string& name : names) {
     const std::string bare = bare_path(name);
-    for (const Family& family : families()) {
-      if (family.is_marked_by(bare)) return &family;
+    for (const TensorNames* family : known) {
+      if (family->is_signature(bare)) return family;
     }
   }
   return nullptr;
@@ -32,9 +32,11 @@ std::string_view ending_of(Leaf leaf) {
   return std::array{".weight", ".bias", ".modulation"}[static_cast<size_t>(leaf)];
 }
 
-ModelNames::ModelNames(const Checkpoint& checkpoint) : ModelNames(names_in(checkpoint)) {}
+ModelNames::ModelNames(const Checkpoint& checkpoint, const KnownNames& known)
+    : ModelNames(names_in(checkpoint), known) {}
 
-ModelNames::ModelNames(const std::vector<std::string>& names) : family_(family_of(names)) {
+ModelNames::ModelNames(const std::vector<std::string>& names, const KnownNames& known)
+    : family_(family_of(names, known)) {
   std::set<std::string> paths;
   for (const std::string& name : names) {
     const std::string path = split_prefix(name).path;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "adapters/families.h"
+#include "adapters/tensor_names.h"
 #include "formats/checkpoint.h"
 
 namespace mutoscope {
@@ -21,11 +21,11 @@ std::string_view ending_of(Leaf leaf);
 // known family is found by its own names.
 class ModelNames {
  public:
-  explicit ModelNames(const Checkpoint& checkpoint);
-  explicit ModelNames(const std::vector<std::string>& names);
+  ModelNames(const Checkpoint& checkpoint, const KnownNames& known);
+  ModelNames(const std::vector<std::string>& names, const KnownNames& known);
 
   // It is null if the names tell none.
-  const Family* family() const { return family_; }
+  const TensorNames* family() const { return family_; }
   // The tensors whose whole name is `path` in either spelling, with dots and underscores counted as equal. There are
   // several only if nothing tells them apart.
   std::vector<std::string> find(std::string_view path) const;
@@ -38,7 +38,7 @@ class ModelNames {
   bool is_optional(std::string_view path) const;
 
  private:
-  const Family* family_ = nullptr;
+  const TensorNames* family_ = nullptr;
   bool has_optional_layers_ = false;
   std::set<std::string> shared_paths_;  // that only their prefixes tell apart
   // By the underscored alias: the alias with its dots, and the name.

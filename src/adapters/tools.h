@@ -19,6 +19,7 @@ struct WeightedAdapter {
 };
 
 struct ToolOptions {
+  KnownNames known_names;
   std::string output;
   bool allow_unmatched = false;
   int threads = 0;  // for baking; 0 for one on each core

@@ -8,6 +8,7 @@
 
 #include "adapters/peft_config.h"
 #include "core/text.h"
+#include "formats/paths.h"
 #include "formats/staging.h"
 #include "mutoscope/error.h"
 
@@ -301,7 +302,7 @@ std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> lay
       return name + " has no processor";
     if (dialect.holds_every_kind) continue;
     if (layer.network == NetworkKind::high_noise || layer.network == NetworkKind::low_noise)
-      return concat("names Wan 2.2's experts, which the ", dialect.name, " dialect can't. Use comfy or kohya");
+      return concat("names a model's two experts, which the ", dialect.name, " dialect can't. Use comfy or kohya");
     if (layer.network != NetworkKind::transformer && dialect.name == "peft")
       return concat(name, " is not the transformer's, and a PEFT adapter is for one network. Use diffusers or comfy");
     if (up_biases && layer.leaf == Leaf::bias) continue;

@@ -3,9 +3,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include <algorithm>
 #include "adapters/known_family.h"
 #include "adapters/writer.h"
 #include "core/text.h"
+#include "families/registry.h"
+#include "model_files/tool_model.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -14,14 +17,13 @@ using nlohmann::ordered_json;
 
 namespace {
 
-std::string_view name_or_nothing(const Family* family) { return family == nullptr ? "" : family->name; }
+std::string_view name_or_nothing(const TensorNames* family) { return family == nullptr ? "" : family->name; }
 
 }  // namespace
 
-NetworkKind aim_of(Experts experts) {
-  if (experts == Experts::both) return NetworkKind::transformer;
-  return experts == Experts::high_noise ? NetworkKind::high_noise : NetworkKind::low_noise;
-}
+KnownNames known_names() { return tensor_names_of(all_families()); }
+
+std::optional<BaseModel> open_base_model(const std::string& path) { return open_base_model(path, all_families()); }
 
 int64_t checked_rank(std::optional<int64_t> rank) {
   if (rank && *rank < 1) throw InputError(concat("--rank is ", *rank, ", but must be at least 1"));
@@ -58,7 +60,7 @@ ordered_json describe_adapter(const AdapterFile& adapter) {
   }
   return {{"file", adapter.name},
           {"dialect", Dialect::of(adapter).name},
-          {"family", name_or_nothing(family_of(adapter))},
+          {"family", name_or_nothing(family_of(adapter, known_names()))},
           {"bytes", adapter.source.contents().size()},
           {"kinds", kinds},
           {"ranks", ranks},

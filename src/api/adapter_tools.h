@@ -11,7 +11,10 @@
 // What the command line and the Python package share in front of the adapter tools.
 namespace mutoscope {
 
-NetworkKind aim_of(Experts experts);
+// These two know all of the families.
+KnownNames known_names();
+std::optional<BaseModel> open_base_model(const std::string& path);
+
 // kAnyRank if there is none.
 int64_t checked_rank(std::optional<int64_t> rank);
 DType save_dtype_named(const std::string& name);

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 
+#include <set>
+#include "api/job_loras.h"
+#include "api/requests.h"
 #include "core/text.h"
 #include "engine/bindings.h"
-#include "engine/checks.h"
-#include "engine/identity.h"
 #include "engine/media.h"
 #include "engine/plan_notes.h"
 #include "engine/rank_context.h"
+#include "engine/resolving.h"
+#include "engine/summary.h"
+#include "families/registry.h"
 #include "formats/integrity.h"
-#include "hub/name.h"
 #include "model_files/component.h"
 #include "model_files/default_type.h"
 #include "model_files/downloads.h"
@@ -18,14 +21,11 @@
 #include "output/clip_run.h"
 #include "output/preview.h"
 #include "platform/machine.h"
+#include "rewriter/rewriter.h"
 #include "settings/record.h"
 
 namespace mutoscope {
 namespace {
-
-NoteSink notes_to(const Observer& observer) {
-  return observer.on_note ? observer.on_note : [](const std::string&) {};
-}
 
 ProgressSink progress_to(const Observer& observer, const char* stage, int64_t total = 1) {
   return [&observer, stage, total](double done) {
@@ -61,25 +61,31 @@ class Pipeline::Implementation {
   Implementation(const Options& options, const Launch& launch)
       : options_(options), launch_(launch), context_(with_default_type(options, model_), launch) {}
 
-  Report plan(const Request& request, const Observer& observer) {
+  Report plan(const Request& typed, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
+    const Request request = take_in(typed, observer);
     const std::unique_ptr<Job> job = read_job(request, true, observer);
     const Plan plan =
         context_.plan_all([&](const Ranks& rank) { return plan_for(rank, job.get(), decoding_for(*job, rank).get()); });
     pass_on_notes(observer);
-    return report_of(*job, plan, decoding_for(*job, {}).get());
+    Report report = report_of(*job, plan, decoding_for(*job, {}).get());
+    if (is_to_be_rewritten(request)) report.rewriter_plan = plan_rewriter(request, observer);
+    return report;
   }
 
-  void check(const Request& request, const Observer& observer) {
+  void check(const Request& typed, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
-    const std::unique_ptr<Job> job = read_job(request, false, observer);
-    prepare(*job, decoding_for(*job, ranks_).get(), observer);
+    const Request request = take_in(typed, observer);
+    check_job(request, observer);
+    if (is_to_be_rewritten(request)) plan_rewriter(request, observer);
   }
 
-  Report generate(const Request& request, const Observer& observer) {
+  Report generate(const Request& typed, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
     // It is opened before the job does so, and will therefore show any change that the job could see.
-    const File inputs = request.inputs.empty() ? File() : File::open(request.inputs);
+    const File inputs = typed.inputs.empty() ? File() : File::open(typed.inputs);
+    Request request = take_in(typed, observer);
+    if (is_to_be_rewritten(request)) request = rewritten(request, observer);
     const std::unique_ptr<Job> job = read_job(request, false, observer);
     if (!context_.is_alone()) {
       context_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current(), {}),
@@ -102,7 +108,8 @@ class Pipeline::Implementation {
     const LatentSpace space = LatentSpace::of(model_, observer.stop);
     // Whoever names a VAE may know better.
     const SavedLatents saved = read_latents(path, *recipe_, options_.vae.empty() ? space : LatentSpace{space.family});
-    const double fps = checked_fps(request.fps.value_or(saved.fps.value_or(recipe_->default_fps())));
+    const double fps =
+        checked({.fps = request.fps.value_or(saved.fps.value_or(recipe_->default_fps()))}).fps.value_or(0);
     const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(saved.latents);
     OutputDescription output = output_for(request, saved.latents, decoding->format(fps));
     const VideoFormat& video = output.video;
@@ -115,8 +122,9 @@ class Pipeline::Implementation {
     output.space = space;
     if (!request.no_record)
       output.record = saved.record.empty() ? record_of(options_, report, {}, stamp()) : saved.record;
-    report.summary = summary_of(identify_decoding(model_), report, nullptr);
-    if (observer.on_summary) observer.on_summary(report.summary);
+    const std::string title = recipe_->title_for_decoding();
+    report.summary = summary_of({concat(title.empty() ? model_.family().title : title, "'s VAE")}, report, nullptr);
+    announce(report, observer);
     rescue_for(output).note_unfinished_runs(notes_to(observer), path);
     if (saved.latents.audio && saved.fps.value_or(fps) != fps) {
       notes_to(observer)(concat("the sound was made for ", *saved.fps, " frames a second, so it will be out of step"));
@@ -125,41 +133,8 @@ class Pipeline::Implementation {
     return finish(std::move(report), observer);
   }
 
-  Adapter add_adapter(const std::string& name, AdapterOptions options, const Observer& observer) {
-    const std::string path = downloaded(name, "adapter", observer);
-    if (options.name.empty()) options.name = hub::name_of_cached(path);
-    const AdapterReading reading{most_copied_under(options_.max_memory), launch_.use == Launch::Use::one_plan,
-                                 observer.stop};
-    const AdapterFile file = read_or_identify(path, reading);
-    Adapter adapter = bindings_.add(file, options, reading, notes_to(observer));
-    labels_.add(adapter, file);
-    return adapter;
-  }
-
-  void remove_adapter(const Adapter& adapter) {
-    bindings_.remove(adapter);
-    labels_.remove(adapter);
-    apply_bindings();
-  }
-
-  Bindings& bindings() { return bindings_; }
-
-  void bind(std::vector<Binding> bindings) {
-    std::vector<Binding> previous = bindings_.current();
-    if (recipe_->experts().size() == 2) labels_.aim_pairs(bindings);
-    bindings_.choose(std::move(bindings));
-    try {
-      apply_bindings();
-    } catch (...) {
-      bindings_.choose(std::move(previous));  // the next step puts the weights back
-      throw;
-    }
-  }
-
-  // During a job, that is left to its next step.
-  void apply_bindings() {
-    if (!running_) bindings_.apply_to_all();
-  }
+  PipelineLoras& loras() { return loras_; }
+  bool is_running() const { return running_; }
 
  private:
   struct Prepared {
@@ -167,12 +142,51 @@ class Pipeline::Implementation {
     OutputDescription output;
   };
 
-  // A copy outlasts changes to its file, but stays in memory even while the other expert runs.
-  int64_t most_copied_under(std::optional<int64_t> budget) const {
-    constexpr int64_t kNegligibleBytes = 64'000'000;
-    const int64_t share = std::min(budget.value_or(INT64_MAX), available_memory()) / 16;
-    const bool is_idle_for_half = launch_.use != Launch::Use::many_jobs && recipe_->experts().size() == 2;
-    return is_idle_for_half ? std::min(share, kNegligibleBytes) : share;
+  // Makes the request ready for its family, with its networks on disk and its LoRAs in use.
+  Request take_in(const Request& typed, const Observer& observer) {
+    if (launch_.lacks_prompt && !has_prompt_embeddings(typed))
+      throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
+    Request request = accepted(typed, options_, model_);
+    request.upsampler = downloaded(request.upsampler, "upsampler", observer);
+    request.rewriter = downloaded(request.rewriter, "rewriter", observer);
+    loras_.use_for_job(request.loras, observer);
+    return request;
+  }
+
+  void check_job(const Request& request, const Observer& observer) {
+    const std::unique_ptr<Job> job = read_job(request, false, observer);
+    prepare(*job, decoding_for(*job, ranks_).get(), observer);
+  }
+
+  // The rewriter has one pass, so all ranks share its weights.
+  Rewritten run_rewriter(const Request& request, const RewriteMode& mode, const Observer& observer) const {
+    return rewrite_prompt(options_, {launch_.world, launch_.planned_ranks}, request, mode, observer);
+  }
+
+  Plan plan_rewriter(const Request& request, const Observer& observer) const {
+    return run_rewriter(request, {.only_to_plan = true}, {.stop = observer.stop}).report.plan;
+  }
+
+  Request rewritten(Request request, const Observer& observer) {
+    check_job(request, {.stop = observer.stop});  // A mistake should not wait for the rewriter's long work.
+    // The weights of earlier jobs stay only if the rewriter fits beside them.
+    if (options_.keep_loaded) {
+      const Plan needs = plan_rewriter(request, observer);
+      if (needs.peak_bytes + (options_.max_memory ? networks_.loaded_bytes() : 0) > needs.available_bytes)
+        networks_.release();
+    }
+    request.prompt = run_rewriter(request, {}, observer).text;
+    if (observer.on_prompt) {
+      observer.on_prompt(request.prompt);
+    } else {
+      notes_to(observer)("the prompt is rewritten as: " + request.prompt);
+    }
+    return without_rewriter(request);
+  }
+
+  static void announce(const Report& report, const Observer& observer) {
+    if (observer.on_plan) observer.on_plan(report);
+    if (observer.on_summary) observer.on_summary(report.summary);
   }
 
   // Only rank 0 writes.
@@ -184,7 +198,7 @@ class Pipeline::Implementation {
 
   Rescue rescue_for(const OutputDescription& output) const { return {output, options_, launch_.stays_beside_output}; }
 
-  ModelStamp stamp() const { return {model_.family(), model_.fingerprints()}; }
+  ModelStamp stamp() const { return {std::string(model_.family().name), model_.fingerprints()}; }
 
   // Plans, and makes the checks that need the plan.
   Prepared prepare(const Job& job, Decoding* decoding, const Observer& observer) {
@@ -197,8 +211,10 @@ class Pipeline::Implementation {
     });
     media_.check_room();
     if (const std::string& upsampler = job.settings().upsampler; !upsampler.empty())
-      check_downloaded(parts::Contents::read(upsampler).whole, observer);
-    check_feasible(report.plan, output, job.files(), observer);
+      check_downloaded(parts::Contents::read(upsampler, model_.families()).whole, observer);
+    std::vector<std::string> files = files_named_by(job.settings());
+    std::ranges::move(job.further_files(), std::back_inserter(files));
+    check_feasible(report.plan, output, files, observer);
     wait_for_all(ranks_.everyone());
     return {std::move(report), std::move(output)};
   }
@@ -207,7 +223,7 @@ class Pipeline::Implementation {
     const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
     Prepared prepared = prepare(job, decoding.get(), observer);
     auto& [report, output] = prepared;
-    if (observer.on_summary) observer.on_summary(report.summary);
+    announce(report, observer);
     if (options_.max_memory) notes_to(observer)(needs_of(report.plan));
     if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
     if (!output.path.empty() && !job.settings().no_record)
@@ -255,17 +271,18 @@ class Pipeline::Implementation {
                                    ? options_.max_memory.value_or(context_.free_bytes() + networks_.loaded_bytes())
                                    : available_memory();
     media_ = {launch_.picture_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
-    request.upsampler = downloaded(request.upsampler, "upsampler", observer);
-    const std::vector<LabelledLora> loras = labels_.of(bindings_.current());
-    identity_ = identify_job(model_, loras, request, notes_to(observer));
-    std::unique_ptr<Job> job = recipe_->read_job(request, only_to_plan, media_, notes_to(observer));
-    check_loras(model_, loras, job->settings(), identity_, notes_to(observer));
+    const std::vector<LabelledLora> loras = loras_.labelled();
+    identity_ = recipe_->identify(loras, request, notes_to(observer));
+    if (identity_.title.empty()) identity_.title = model_.family().title;
+    std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer)});
+    recipe_->check_loras(loras, job->settings(), identity_, notes_to(observer));
     // A pipeline that is kept may hold such a binding for its other jobs.
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
-      notes_to(observer)("there is no --upsampler and so no second stage; the adapters for that stage are not used");
+      notes_to(observer)(
+          message("there is no {upsampler} and so no second stage; the adapters for that stage are not used"));
     }
     if (bindings_.change_by_frame() && !job->placeholders().is_chunked())
-      throw InputError("--lora-at is for MAGI-1 or a Wan run with --causal. Use --lora");
+      throw InputError(message("{loras_at} is for a model that runs chunk by chunk. Use {loras}"));
     note_unused_changes(job->chunk_starts(), job->settings(), bindings_.current(), notes_to(observer));
     if (!context_.is_alone()) {
       for (const Expert expert : recipe_->experts())
@@ -282,8 +299,8 @@ class Pipeline::Implementation {
   // Plans whichever of the two there are. With a `budget`, it is as if the pipeline had been made with that one.
   Plan plan_for(const Ranks& rank, const Job* job, Decoding* decoding, std::optional<int64_t> budget = {}) {
     const bool on_host = ops_.backend().place() == Place::host;
-    const int64_t held = bindings_.bytes(budget ? std::optional(most_copied_under(budget)) : std::nullopt) +
-                         (on_host ? recipe_->held_bytes() : 0);
+    const int64_t held = bindings_.bytes(budget ? std::optional(loras_.most_copied_under(budget)) : std::nullopt) +
+                         (on_host ? model_.tokenizer_bytes() : 0);
     const int64_t free = context_.free_bytes() + networks_.loaded_bytes() + held;
     if (!budget) budget = options_.max_memory;
     Planner planner(networks_, rank, {budget.value_or(free), held, budget.has_value()});
@@ -328,7 +345,7 @@ class Pipeline::Implementation {
     return report;
   }
 
-  void check_memory(const Plan& plan, const std::string& ways_to_shrink, const RankContext::Replanner& replan) const {
+  void check_memory(const Plan& plan, const Message& ways_to_shrink, const RankContext::Replanner& replan) const {
     context_.check_memory(plan, remedies_for(plan, ways_to_shrink, bindings_.bytes()), replan);
   }
 
@@ -407,15 +424,15 @@ class Pipeline::Implementation {
   Options options_;
   Launch launch_;
   std::shared_ptr<const ModelFolder> own_model_ =
-      launch_.model ? launch_.model : std::make_shared<ModelFolder>(options_);
+      launch_.model ? launch_.model : std::make_shared<ModelFolder>(options_, all_families());
   const ModelFolder& model_ = *own_model_;
-  std::unique_ptr<Recipe> recipe_ = recipe_for(model_);
+  std::unique_ptr<Recipe> recipe_ = model_.family().recipe(model_);
   RankContext context_;
   Ops& ops_ = context_.ops();
   const Ranks& ranks_ = context_.ranks();
   Networks networks_{model_, ops_, ranks_};
-  Bindings bindings_{model_, *recipe_, networks_, options_.adapter_mode};
-  LoraLabels labels_;
+  PipelineLoras loras_{model_, *recipe_, networks_, options_, launch_};
+  Bindings& bindings_ = loras_.bindings();
   // These three are the current job's.
   Identity identity_;
   MediaReader media_{0, true, {}};
@@ -427,7 +444,7 @@ class Pipeline::Implementation {
 
 Pipeline::Pipeline(const Options& options) : Pipeline(options, Observer()) {}
 Pipeline::Pipeline(const Options& options, const Observer& observer)
-    : Pipeline(downloaded(options, observer), Launch()) {}
+    : Pipeline(downloaded(options, all_families(), observer), Launch()) {}
 Pipeline::Pipeline(const Options& options, const Launch& launch)
     : implementation_(std::make_unique<Implementation>(options, launch)) {}
 Pipeline::Pipeline(Pipeline&&) noexcept = default;
@@ -449,15 +466,19 @@ Report Pipeline::decode(const std::string& latents, const Request& request, cons
 }
 
 Adapter Pipeline::add_adapter(const std::string& path, const AdapterOptions& options, const Observer& observer) {
-  return implementation_->add_adapter(path, options, observer);
+  return implementation_->loras().add(path, options, observer);
 }
 
-void Pipeline::remove_adapter(const Adapter& adapter) { implementation_->remove_adapter(adapter); }
+void Pipeline::remove_adapter(const Adapter& adapter) {
+  implementation_->loras().remove(adapter, implementation_->is_running());
+}
 
-void Pipeline::bind(std::vector<Binding> bindings) { implementation_->bind(std::move(bindings)); }
+void Pipeline::bind(std::vector<Binding> bindings) {
+  implementation_->loras().bind(std::move(bindings), implementation_->is_running());
+}
 
-std::vector<Binding> Pipeline::bindings() const { return implementation_->bindings().current(); }
+std::vector<Binding> Pipeline::bindings() const { return implementation_->loras().bound(); }
 
-std::vector<std::string> Pipeline::bindable_weights() { return implementation_->bindings().bindable_weights(); }
+std::vector<std::string> Pipeline::bindable_weights() { return implementation_->loras().bindings().bindable_weights(); }
 
 }  // namespace mutoscope

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "api/adapter_tools.h"
 #include "core/text.h"
+#include "engine/networks.h"
+#include "families/registry.h"
 #include "model_files/expert_names.h"
 #include "model_files/lora_labels.h"
 
@@ -16,7 +17,7 @@ Experts experts_of(NetworkKind aim) {
 }
 
 std::vector<LabelledLora> labelled(const std::vector<WeightedAdapter>& adapters, bool aims_pairs) {
-  LoraLabels labels;
+  LoraLabels labels(all_families());
   std::vector<Binding> bindings;
   for (const auto& [file, strength, aim] : adapters) {
     bindings.push_back({.adapter = {.id = bindings.size()}, .strengths = {strength}, .experts = experts_of(aim)});
@@ -34,7 +35,7 @@ void note_distillation(const LabelledLora& lora, Metadata& metadata) {
 
 // One expert's file may be baked alone.
 void refuse_the_other_experts(const LabelledLora& lora, const Checkpoint& transformer) {
-  const std::optional<Clue<Expert>> own = clue_in(Label::of(transformer), expert_named_in);
+  const std::optional<Clue<Expert>> own = expert_in(Label::of(transformer), all_families());
   if (!lora.expert || !own || own->value == lora.expert->value) return;
   throw LoraMismatch(concat(lora.claim(), ", but ", transformer.name, " ", claim_of(*own, ""),
                             ". Bake it into the other", way_out_of(*lora.expert)));
@@ -72,7 +73,7 @@ std::vector<WeightedAdapter> relabelled_for_merging(std::vector<WeightedAdapter>
     const auto set_aside_if_false = [&](const char* key) {
       if (!metadata.contains(key)) return;
       const std::string title = metadata.at(key);
-      if (!distillation_named_in(title) && !(mixes_experts && expert_named_in(title))) return;
+      if (!distillation_named_in(title) && !(mixes_experts && expert_in({.stated = title}, all_families()))) return;
       metadata.erase(key);
       metadata[concat("merged.", key)] = title;
     };

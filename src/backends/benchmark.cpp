@@ -58,14 +58,14 @@ class Benchmarks {
     product("convolution", [&] { ops_.convolve(frames, *filter, {.padding = 1}); });
   }
 
-  // Wan 14B's at 720p, which only a GPU finishes in seconds. Its QKV is over 2 GiB, so it also tries the indexes.
+  // A 14B model's at 720p, which only a GPU finishes in seconds. Its QKV is over 2 GiB, so it also tries the indexes.
   void long_attention() {
     if (!wanted("attention, long") || ops_.backend().place() == Place::host || ops_.type() == DType::f32) return;
     const Tensor qkv = repeated(75600, {3, 40, kDim}).permute({1, 0, 2, 3});
     product("attention, long", [&] { ops_.attention(qkv[0], qkv[1], qkv[2], {0.088F}); });
   }
 
-  // At LTX's width, which is a power of two.
+  // At a width that is a power of two.
   void fused_kernels() {
     constexpr int64_t kWideHeads = 32;
     constexpr int64_t kWide = kWideHeads * kDim;

@@ -18,7 +18,8 @@ struct Measurement {
   double bandwidth = 0;
 };
 
-// Times the back end's kernels at Wan's sizes, on random data. Runs those whose name contains `filter`.
+// Times the back end's kernels at the sizes of published models, on random data. Runs those whose name contains
+// `filter`.
 std::vector<Measurement> measure_kernels(Ops& ops, const std::string& filter);
 
 }  // namespace mutoscope

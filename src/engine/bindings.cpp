@@ -7,14 +7,10 @@
 #include <ranges>
 
 #include "adapters/model_match.h"
-#include "api/adapter_tools.h"
 #include "core/text.h"
-#include "families/ltx2/networks/connectors.h"
 #include "model_files/component.h"
 #include "mutoscope/error.h"
-#include "settings/lora_arguments.h"
-#include "text/decoder.h"
-#include "text/t5.h"
+#include "settings/loras.h"
 
 namespace mutoscope {
 namespace {
@@ -29,13 +25,6 @@ AdapterBank::Mode mode_named(const std::string& name, const Ops& ops) {
 void check_strength(const std::string& adapter, double strength) {
   if (!(std::abs(strength) <= 1e30))
     throw InputError(concat(adapter, ": the strength ", strength, " is not a finite number"));
-}
-
-// Jobs open it under the same name.
-AnyNetwork& text_encoder_of(const ModelFolder& model, Networks& networks) {
-  if (model.config("text_encoder")["model_type"].string_or("").ends_with("t5"))
-    return networks.get<T5Encoder>("text_encoder");
-  return networks.get<Decoder>("text_encoder");
 }
 
 // A layer's factors are mapped, scaled, stacked and packed, and those of Q, K and V together. That is so for fusing,
@@ -57,13 +46,13 @@ std::string stem_of(const std::string& path) {
 
 }  // namespace
 
-AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading) try {
+AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading, Families families) try {
   return read_adapter(path, reading);
 } catch (const InputError& error) {
   if (std::string_view(error.what()).find("looks like a checkpoint") == std::string_view::npos) throw;
-  const parts::Contents contents = parts::Contents::read(path);
+  const parts::Contents contents = parts::Contents::read(path, families);
   if (contents.components.empty() || contents.components[0].format->part == "transformer") throw;
-  contents.refuse("--lora needs an adapter");
+  contents.refuse(message("{loras} needs an adapter"));
 }
 
 // Ids start at random, so that one pipeline's handle is never taken for another's.
@@ -79,7 +68,7 @@ Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, co
   const std::string& path = file.name;
   check_strength(path, options.strength);
   const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
-  ModelMatcher matcher(model_.folder().path());
+  ModelMatcher matcher(model_.folder().path(), tensor_names_of(model_.families()));
   for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());
   ModelMatch match = matcher.match(file);
   match.leave_out_text_tables(file, options.allow_unmatched);
@@ -248,11 +237,13 @@ std::map<NetworkKind, WeightSet*> Bindings::networks_for(const AdapterFile& adap
     for (const Expert expert : recipe_.experts())
       networks[kind_of(expert)] = &recipe_.transformer(networks_, expert).weights;
   }
-  if (named.contains(NetworkKind::connectors) && model_.has("connectors"))
-    networks[NetworkKind::connectors] = &networks_.get<ltx2::Connectors>("connectors").weights;
+  const auto add_text_network = [&](NetworkKind kind, const char* part) {
+    AnyNetwork* network = model_.has(part) ? recipe_.text_network(networks_, kind) : nullptr;
+    if (network != nullptr) networks[kind] = &network->weights;
+  };
+  if (named.contains(NetworkKind::connectors)) add_text_network(NetworkKind::connectors, "connectors");
   const auto names_encoder = [](const Change& change) { return text_encoder_path(change.path) != change.path; };
-  if (std::ranges::any_of(adapter.changes, names_encoder) && model_.has("text_encoder"))
-    networks[NetworkKind::text_encoder] = &text_encoder_of(model_, networks_).weights;
+  if (std::ranges::any_of(adapter.changes, names_encoder)) add_text_network(NetworkKind::text_encoder, "text_encoder");
   return networks;
 }
 

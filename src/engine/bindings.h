@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "adapters/bank.h"
 #include "engine/recipe.h"
+#include "model_files/family.h"
 #include "mutoscope/adapter.h"
 
 namespace mutoscope {
@@ -76,6 +78,6 @@ class Bindings {
 
 // A file that is some other part is refused as what it is. A transformer keeps the reader's own message, which says how
 // to make an adapter of it.
-AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading);
+AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading, Families families);
 
 }  // namespace mutoscope

@@ -1,6 +1,8 @@
 #include "engine/pictures.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace mutoscope {
 namespace {
@@ -22,16 +24,16 @@ void follow_picture(Request& request, const Tensor& picture, const Request& defa
 }
 
 Fit fit_of(const Request& request) {
-  const std::string name = request.fit.value_or("crop");
-  if (name == "crop") return Fit::crop;
-  if (name == "pad") return Fit::pad;
-  if (name == "stretch") return Fit::stretch;
-  throw InputError(concat("--fit ", quote(name), " is unknown. Use crop, pad or stretch"));
+  if (request.fit == "pad") return Fit::pad;
+  return request.fit == "stretch" ? Fit::stretch : Fit::crop;
 }
 
 void resolve_fit(Request& request) {
-  if (fit_of(request) == Fit::crop) request.fit = "crop";
-  if (request.init_image.empty() && request.end_image.empty() && request.prefix_video.empty()) request.fit.reset();
+  const auto is_given_media = [&](const Setting& setting) {
+    return setting.type == SettingType::media_file && is_set(setting, request);
+  };
+  request.fit =
+      std::ranges::any_of(all_settings(), is_given_media) ? std::optional(request.fit.value_or("crop")) : std::nullopt;
 }
 
 void note_fit(const Tensor& picture, const Request& request, Fit fit, const std::string& path, const NoteSink& note) {
@@ -41,8 +43,9 @@ void note_fit(const Tensor& picture, const Request& request, Fit fit, const std:
   const double stretch = aspect_of(width, height) / aspect_of(picture.size(1), picture.size(0));
   if (std::max(stretch, 1 / stretch) <= kNoticeable) return;
   constexpr std::array kEffects{"so only its middle fits", "and is padded with black to", "and is stretched to"};
-  note(concat(path, " is ", picture.size(1), "x", picture.size(0), ", ", kEffects[static_cast<size_t>(fit)],
-              " the video's ", width, "x", height, fit == Fit::crop ? ". --fit pad keeps all of it" : ""));
+  note(message(path, " is ", picture.size(1), "x", picture.size(0), ", ", kEffects[static_cast<size_t>(fit)],
+               " the video's ", width, "x", height,
+               fit == Fit::crop ? message(". {fit} pad keeps all of it") : Message()));
 }
 
 Tensor fitted(const Tensor& picture, const Request& request, const std::string& path, const NoteSink& note,

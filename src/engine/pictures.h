@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/checks.h"
 #include "engine/media.h"
+#include "engine/resolving.h"
 #include "formats/resize.h"
 
 // What every family does with a picture to start from or end on. Pictures are f32 [height, width, 3] in -1..1.
@@ -11,9 +11,8 @@ namespace mutoscope {
 // picture's shape, and if both are open, the area of `defaults`. Only the picture's shape is read.
 void follow_picture(Request& request, const Tensor& picture, const Request& defaults, const SizeRule& rule);
 
-// Throws an InputError for an unknown name.
 Fit fit_of(const Request& request);
-// Checks --fit, and leaves it set only if there is a picture or a clip to fit.
+// Leaves --fit set only if there is a picture or a clip to fit.
 void resolve_fit(Request& request);
 
 // Says what `fit` does to the picture, if its shape is so far from the video's that a user would see that.

@@ -20,13 +20,14 @@ std::string needs_of(const Plan& plan) {
   return text;
 }
 
-std::string remedies_for(const Plan& plan, const std::string& ways_to_shrink, int64_t adapter_bytes) {
+Message remedies_for(const Plan& plan, const Message& ways_to_shrink, int64_t adapter_bytes) {
   const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
   const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
-  std::string remedies = reads_text && !ways_to_shrink.empty() ? "shorten the prompt" : ways_to_shrink;
+  Message remedies = reads_text && !ways_to_shrink.text().empty() ? "shorten the prompt" : ways_to_shrink;
   if (largest.name == "pictures") remedies = "scale the pictures down";
   if (adapter_bytes > largest.peak_bytes / 4)
-    remedies += concat(remedies.empty() ? "" : ", or ", "use fewer adapters, which hold ", bytes(adapter_bytes));
+    remedies = message(remedies, remedies.text().empty() ? "" : ", or ", "use fewer adapters, which hold ",
+                       bytes(adapter_bytes));
   return remedies;
 }
 

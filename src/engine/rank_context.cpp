@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "backends/select.h"
-#include "engine/checks.h"
 #include "formats/integrity.h"
 #include "platform/machine.h"
+#include "settings/checks.h"
+#include "settings/message.h"
 
 namespace mutoscope {
 namespace {
@@ -107,22 +108,21 @@ int64_t RankContext::budget_that_works(const Plan& refused, const Replanner& rep
   return budget;
 }
 
-void RankContext::check_memory(const Plan& plan, const std::string& ways_to_shrink, const Replanner& replan) const {
+void RankContext::check_memory(const Plan& plan, const Message& ways_to_shrink, const Replanner& replan) const {
   if (plan.peak_bytes <= plan.available_bytes) return;
   const auto bytes = [](int64_t count) { return format_bytes(static_cast<double>(count)); };
   const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
   const bool on_gpu = ops_.backend().place() == Place::device;
   std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
   if (neighbours_ > 1) holder = concat("each of this machine's ", neighbours_, " ranks can have only ");
-  std::string remedies = has_budget_
-                             ? concat("Raise --max-memory to ", budget_that_works(plan, replan) / kMegabyte, "MB")
-                             : "Close other programs";
-  if (!ways_to_shrink.empty()) remedies += ", or " + ways_to_shrink;
-  if (ops_.type_name() == "f32") remedies += ", or use --type bf16";
-  if (on_gpu) remedies += ", or use --backend cpu";
-  throw InputError(concat("this job needs ", bytes(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
-                          has_budget_ ? "--max-memory is " : holder, bytes(plan.available_bytes), " (",
-                          bytes(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
+  Message remedies = has_budget_ ? concat("Raise --max-memory to ", budget_that_works(plan, replan) / kMegabyte, "MB")
+                                 : "Close other programs";
+  if (!ways_to_shrink.text().empty()) remedies = message(remedies, ", or ", ways_to_shrink);
+  if (ops_.type_name() == "f32") remedies = message(remedies, ", or use --type bf16");
+  if (on_gpu) remedies = message(remedies, ", or use --backend cpu");
+  throw InputError(message("this job needs ", bytes(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
+                           has_budget_ ? "--max-memory is " : holder, bytes(plan.available_bytes), " (",
+                           bytes(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
 }
 
 void RankContext::check_same_job(const std::string& description, const AnyNetwork& network) const {

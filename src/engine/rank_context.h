@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include <functional>
+#include <memory>
 #include "engine/planner.h"
 #include "mutoscope/pipeline.h"
 
@@ -23,6 +25,10 @@ struct Launch {
   bool has_outlines = false;
   // Nothing of a job may be saved outside its output's folder, even if it is lost for that.
   bool stays_beside_output = false;
+  // LoRAs that requests named stay registered for later jobs, as long as their files come to no more than this.
+  int64_t spare_lora_bytes = 0;
+  // The user has typed no prompt, so a job is refused unless --inputs has its embeddings.
+  bool lacks_prompt = false;
 };
 
 // One rank's place in a launch: its device, its part of the machine, and the other ranks.
@@ -44,7 +50,7 @@ class RankContext {
   // Refuses a plan that doesn't fit. `ways_to_shrink` may be empty. `replan` is for a job whose needs depend on its
   // budget.
   using Replanner = std::function<Plan(const Ranks& rank, int64_t budget)>;
-  void check_memory(const Plan& plan, const std::string& ways_to_shrink, const Replanner& replan = {}) const;
+  void check_memory(const Plan& plan, const Message& ways_to_shrink, const Replanner& replan = {}) const;
   // Refuses to go on unless every rank describes its job in the same items, with commas between them, and has the
   // same weights for this network.
   void check_same_job(const std::string& description, const AnyNetwork& network) const;

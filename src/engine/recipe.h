@@ -3,9 +3,15 @@
 #include <functional>
 #include <memory>
 
+#include <optional>
+#include <span>
 #include "engine/networks.h"
+#include "formats/decoding.h"
 #include "formats/video.h"
+#include "model_files/family.h"
+#include "model_files/lora_labels.h"
 #include "mutoscope/pipeline.h"
+#include "settings/message.h"
 
 // How a family of models makes a video. Pipeline does all that is the same for every family.
 namespace mutoscope {
@@ -13,12 +19,8 @@ namespace mutoscope {
 class MediaReader;
 class Planner;
 
-using NoteSink = std::function<void(const std::string&)>;
 // Gets how much is done, in the stage's own units.
 using ProgressSink = std::function<void(double done)>;
-
-// Wan 2.2 A14B has two transformers. A model with one has only the low-noise expert.
-enum class Expert : uint8_t { high_noise, low_noise };
 
 // The latent frames in the first chunk of a chunk-by-chunk run, and in each later one. Other runs have 0.
 struct Chunking {
@@ -35,6 +37,9 @@ struct Latents {
   bool is_chunked() const { return chunking.first > 0; }
 };
 
+// Gives contiguous copies of latents that are views.
+Latents copy_of(const Latents& latents);
+
 // Where in a run a step is.
 struct StepPosition {
   Expert expert;
@@ -43,20 +48,11 @@ struct StepPosition {
   int64_t frame = 0;  // of the video, at which the step's chunk starts
 };
 
-// Where a sampler is after a step. The tensors are views, [channels, frames, height, width].
-struct Sample {
-  int64_t step;
-  Tensor latents;
-  Tensor velocity;
-  float sigma;  // the noise that is left
-};
-
 // A run between two steps, in the terms of the flags that would take it up from there.
 struct Midway {
   int64_t steps_done;
   Latents sample;  // a copy
   std::vector<float> sigmas;
-  std::optional<int64_t> high_noise_steps;
 };
 
 struct Hooks {
@@ -68,8 +64,8 @@ struct Hooks {
   // Takes a chunk-by-chunk run's finished latents, which `denoise` then doesn't return.
   std::function<void(const Tensor& chunk)> emit;
   Report::Cache& cache;
-  // Called after each step of a run that is not chunk by chunk.
-  std::function<void(const Sample&)> preview = [](const Sample&) {};
+  // Called after each step of a run that is not chunk by chunk, with a view of the predicted clean video.
+  std::function<void(int64_t step, const Tensor& clean)> preview = [](int64_t, const Tensor&) {};
   // Called between the steps of such a run.
   std::function<void(Midway)> reach = [](const Midway&) {};
 };
@@ -85,12 +81,14 @@ class Job {
   virtual Latents placeholders() const = 0;
   // The most guidance passes that a step has.
   virtual int64_t passes() const { return 1; }
-  // Those that it reads beyond the model's.
-  virtual std::vector<std::string> files() const { return {settings().inputs}; }
+  // How many of its steps the high-noise expert takes, if the model has two.
+  virtual std::optional<int64_t> high_noise_steps() const { return std::nullopt; }
+  // Those that it reads beyond the model's and those that its settings name.
+  virtual std::vector<std::string> further_files() const { return {}; }
   // The frames of the video at which its chunks start, if it runs chunk by chunk.
   virtual std::vector<int64_t> chunk_starts() const { return {}; }
   // For the message when it doesn't fit.
-  virtual std::string ways_to_shrink() const { return "lower -W, -H or --video-frames"; }
+  virtual Message ways_to_shrink() const { return message("lower {width}, {height} or {frames}"); }
   // Called before `plan` if the adapters will change from step to step or from chunk to chunk.
   virtual void expect_changing_adapters() {}
 
@@ -124,30 +122,53 @@ class Decoding {
   virtual ChunkDecoder start_chunks(Networks& /*networks*/, const Hooks& /*hooks*/) const { return {}; }
 };
 
+// What a family has at hand while it reads a request.
+struct JobContext {
+  const ModelFolder& model;
+  // A job that is only to be planned can do without a tokenizer, and then assumes the longest prompts.
+  bool only_to_plan;
+  MediaReader& media;
+  NoteSink note;
+};
+
+// What a job's model and LoRAs are taken for.
+struct Identity {
+  // Records that a fact rests on a file's name, if it does.
+  void guess_from_name(bool is_guess, std::string_view fact);
+
+  std::string title;  // The family's own title stands in for an empty one.
+  std::vector<std::string> guesses;
+};
+
 class Recipe {
  public:
   virtual ~Recipe() = default;
 
   virtual std::vector<Expert> experts() const { return {Expert::low_noise}; }
   virtual AnyNetwork& transformer(Networks& networks, Expert expert) const = 0;
-  // What it holds on the host between jobs.
-  virtual int64_t held_bytes() const = 0;
-  // A job that is only to be planned can do without a tokenizer, and then assumes the longest prompts.
-  virtual std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
-                                        const NoteSink& note) = 0;
+  // Gives the text encoder or the connectors, for a LoRA to change. It gives null for one that the family lacks.
+  virtual AnyNetwork* text_network(Networks& /*networks*/, NetworkKind /*kind*/) const { return nullptr; }
 
+  // The next three are called in this order for each job. The first refuses checkpoints that don't make up a model. If
+  // the model or a LoRA is a distillation, it gives the request the settings for that wherever it has none.
+  virtual Identity identify(std::span<const LabelledLora> /*loras*/, Request& /*request*/,
+                            const NoteSink& /*note*/) const {
+    return {};
+  }
+  // The request has only settings that the family takes, and each is within its row's range.
+  virtual std::unique_ptr<Job> read_job(const Request& request, const JobContext& context) const = 0;
+  // Throws a LoraMismatch if the LoRAs are wrong for a job with these settings.
+  virtual void check_loras(std::span<const LabelledLora> /*loras*/, const Request& /*settings*/, Identity& /*identity*/,
+                           const NoteSink& /*note*/) const {}
+
+  // Decoding needs no transformer, so it knows little of the model. The family's own title stands in for an empty one.
+  virtual std::string title_for_decoding() const { return ""; }
   virtual double default_fps() const = 0;
   // What the VAEs take, where a size of -1 is free. The audio's is empty if the model makes no sound.
   virtual Shape video_shape() const = 0;
   virtual Shape audio_shape() const { return {}; }
   virtual std::unique_ptr<Decoding> decoding_of(const Latents& latents) const = 0;
 };
-
-// `model` must outlive it.
-std::unique_ptr<Recipe> recipe_for(const ModelFolder& model);
-std::unique_ptr<Recipe> wan_recipe(const ModelFolder& model);
-std::unique_ptr<Recipe> ltx2_recipe(const ModelFolder& model);
-std::unique_ptr<Recipe> magi_recipe(const ModelFolder& model);
 
 inline void count_step(Report::Cache& cache, bool reused) {
   cache.steps += 1;

@@ -16,7 +16,7 @@ namespace {
 enum class Role : uint8_t { none, index, shard, whole };
 
 Role role_of(std::string_view name, std::string_view ending) {
-  // Wan's makers keep their encoders beside the transformer, as models_t5_... and models_clip_...
+  // Some upstream folders keep the encoders beside the transformer, as models_t5_... and models_clip_...
   if (name.starts_with("models_")) return Role::none;
   if (!name.starts_with("diffusion_pytorch_model") && !name.starts_with(ending == ".bin" ? "pytorch_model" : "model"))
     return Role::none;

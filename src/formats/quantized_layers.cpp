@@ -4,6 +4,7 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 
+#include <array>
 #include "core/text.h"
 #include "formats/json.h"
 #include "formats/weight_formats.h"
@@ -85,7 +86,7 @@ class Layer {
     StoredTensor weight = weight_;
     Scales scales{.weight = scale, .columns = find("pre_quant_scale")};
     const std::optional<StoredTensor> input = find("input_scale") ? find("input_scale") : find("scale_input");
-    if (weight.shape.size() == 3 && weight.shape[0] == 1 && input) {  // MAGI-1's
+    if (weight.shape.size() == 3 && weight.shape[0] == 1 && input) {  // This form has a scale for each input column.
       weight.shape.erase(weight.shape.begin());
       scales.multiplier = input;
       scales.divisors = find("smooth_scale").value_or(*input);

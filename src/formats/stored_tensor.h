@@ -66,7 +66,8 @@ struct Scales {
   std::optional<StoredTensor> codebook;
 
   std::optional<StoredTensor> columns;  // one number for each, by which AWQ multiplies the layer's input
-  // MAGI-1 divides a layer's input by one number for each column, and multiplies the result by the first of these.
+  // Some fp8 checkpoints divide a layer's input by one number for each column, and multiply the result by the first of
+  // these.
   std::optional<StoredTensor> divisors;
   std::optional<StoredTensor> multiplier;
 };

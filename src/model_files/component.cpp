@@ -4,11 +4,13 @@
 #include <filesystem>
 #include <ranges>
 
+#include <array>
 #include "adapters/keys.h"
 #include "core/text.h"
 #include "formats/paths.h"
 #include "model_files/markers.h"
 #include "mutoscope/error.h"
+#include "settings/message.h"
 
 namespace mutoscope::parts {
 namespace {
@@ -47,26 +49,18 @@ int64_t claim_on(std::string_view name, const NetworkFormat& format, const std::
 }
 
 // What else people keep beside their models.
-struct Other {
-  std::string_view mark;
-  std::string_view title;
-  std::string_view flag;
-};
+using Other = Family::OtherNetwork;
 
-// Its layers for sound have the names that mark LTX's transformer.
+// Its layers for sound have names that are the signature of another transformer.
 constexpr Other kH3{"token_refiner.final_norm.weight", "a MiniMax-H3 transformer, which is not supported", ""};
 
 constexpr auto kOthers = std::to_array<Other>({
     kH3,
     {"visual.merger.linear_fc1.weight", "a Qwen3-VL vision and language model, which is not supported", ""},
-    {"videodit_blocks.final_layernorm.weight", "a MAGI-1 transformer", "-m as its folder"},
-    {"decoder.cls_token", "MAGI-1's VAE", "--vae as its folder"},
-    {"initial_conv.weight", "LTX's latent upsampler", "--upsampler"},
     {"layers.0.mlp.gate.weight", "a Qwen3-MoE language model", "--rewriter as its folder"},
     {"layers.0.self_attn.q_norm.weight", "a Qwen3 language model", "--rewriter as its folder"},
     {"blk.0.attn_q.weight", "a language model other than Gemma 3", ""},
     {"layers.0.self_attn.q_proj.weight", "a language model other than Gemma 3 or Qwen3", ""},
-    {"patchify_proj.weight", "a transformer of LTX-Video, which came before LTX-2", ""},
     {"latents", "saved latents", "`mutoscope decode`"},
 });
 
@@ -77,15 +71,31 @@ bool is_one_shard(const Checkpoint& whole) {
          name.find("-of-00001") == std::string::npos;
 }
 
-Other other_in(const Checkpoint& whole) {
+Other other_in(const Checkpoint& whole, Families families) {
   if (is_one_shard(whole)) return {"", "one shard of several, which are named by their folder or their index", ""};
-  for (const Other& other : kOthers) {
-    if (!prefixes_of(whole, other.mark).empty()) return other;
+  std::vector others(kOthers.begin(), kOthers.end());
+  for (const Family* family : families) std::ranges::copy(family->other_networks, std::back_inserter(others));
+  for (const Other& other : others) {
+    if (!prefixes_of(whole, other.signature_tensor).empty()) return other;
   }
   // Models have tensors called alpha too.
   const auto is_adapters = [](const std::string& name) { return parse_key(name) && !name.ends_with(".alpha"); };
   if (std::ranges::any_of(std::views::keys(whole.tensors), is_adapters)) return {"", "an adapter (LoRA)", "--lora"};
-  return {"", "no part of Wan, LTX-2.3 or MAGI-1", ""};
+  return {};
+}
+
+// They come in the order of their parts, since the first that a file holds says what the file is.
+std::vector<const NetworkFormat*> formats_of(Families families) {
+  std::vector<const NetworkFormat*> formats;
+  for (const Family* family : families) {
+    for (const NetworkFormat* format : family->formats) {
+      if (std::ranges::count(formats, format) == 0) formats.push_back(format);
+    }
+  }
+  constexpr std::array kOrder{"transformer", "connectors", "projection", "vae", "audio_vae", "vocoder", "text_encoder"};
+  std::ranges::stable_sort(formats, {},
+                           [&](const NetworkFormat* format) { return std::ranges::find(kOrder, format->part); });
+  return formats;
 }
 
 ConfigSource parsed(std::string_view text, const std::string& source, ConfigSource::Trust trust) {
@@ -93,7 +103,7 @@ ConfigSource parsed(std::string_view text, const std::string& source, ConfigSour
   return {source, Config::parse(text), trust};
 }
 
-// Lightricks' files and ComfyUI's have a config for each part.
+// Some single files have a config for each part.
 std::optional<ConfigSource> in_metadata(const Component& component) {
   for (const auto& [path, metadata] : component.weights.files) {
     const auto text = metadata.find("config");
@@ -175,12 +185,12 @@ Json Component::config(const std::optional<ConfigSource>& of_model, const std::o
   }
 }
 
-Contents Contents::read(const std::string& path) {
-  if (is_folder(path)) return read(Folder(path));
+Contents Contents::read(const std::string& path, Families families) {
+  if (is_folder(path)) return read(Folder(path), families);
   const File file = File::open(path);
   const std::string name = fs::path(path).filename();
   const Folder folder(fs::path(path).has_parent_path() ? fs::path(path).parent_path() : ".");
-  Contents contents = of(name.ends_with(".index.json") ? open_shards(folder, file) : open_checkpoint(file));
+  Contents contents = of(name.ends_with(".index.json") ? open_shards(folder, file) : open_checkpoint(file), families);
   if ((name.starts_with("diffusion_pytorch_model") || name.starts_with("model.")) && folder.has("config.json")) {
     for (Component& component : contents.components)
       component.beside = ConfigSource::read(folder.open("config.json"), ConfigSource::Trust::if_it_fits);
@@ -188,8 +198,8 @@ Contents Contents::read(const std::string& path) {
   return contents;
 }
 
-Contents Contents::read(const Folder& folder) {
-  Contents contents = of(open_checkpoint(folder));
+Contents Contents::read(const Folder& folder, Families families) {
+  Contents contents = of(open_checkpoint(folder), families);
   for (Component& component : contents.components) {
     if (folder.has("config.json"))
       component.beside = ConfigSource::read(folder.open("config.json"), ConfigSource::Trust::must_fit);
@@ -197,8 +207,8 @@ Contents Contents::read(const Folder& folder) {
   return contents;
 }
 
-Contents Contents::of(Checkpoint whole) {
-  if (is_one_shard(whole) || !prefixes_of(whole, kH3.mark).empty()) return {std::move(whole), {}};
+Contents Contents::of(Checkpoint whole, Families families) {
+  if (is_one_shard(whole) || !prefixes_of(whole, kH3.signature_tensor).empty()) return {std::move(whole), {}, families};
   whole = without_markers(std::move(whole));
   Checkpoint empty{whole.name, {}, whole.files, whole.is_plain, whole.sources};
   for (auto& [path, metadata] : empty.files)
@@ -206,11 +216,10 @@ Contents Contents::of(Checkpoint whole) {
 
   std::vector<Component> components;
   std::vector<std::string> prefixes;
-  for (const auto format : {wan_transformer, ltx_transformer, ltx_connectors, ltx_projection, wan_vae, ltx_vae,
-                            ltx_audio_vae, ltx_vocoder, t5, gemma, clip_vision}) {
-    const std::optional<std::string> prefix = prefix_of(whole, format());
+  for (const NetworkFormat* format : formats_of(families)) {
+    const std::optional<std::string> prefix = prefix_of(whole, *format);
     if (!prefix) continue;
-    components.push_back({&format(), empty, std::nullopt});
+    components.push_back({format, empty, std::nullopt});
     prefixes.push_back(*prefix);
   }
   for (const auto& [name, tensor] : whole.tensors) {
@@ -220,19 +229,24 @@ Contents Contents::of(Checkpoint whole) {
     if (claim(owner) >= 0) components[owner].weights.tensors.emplace(name.substr(prefixes[owner].size()), tensor);
   }
   for (Component& component : components) component.format->rename(component.weights);
-  return {std::move(whole), std::move(components)};
+  return {std::move(whole), std::move(components), families};
 }
 
 std::string Contents::title() const {
-  return components.empty() ? std::string(other_in(whole).title) : components[0].title();
+  if (!components.empty()) return components[0].title();
+  const std::string_view known = other().title;
+  return known.empty() ? "no part of " + titles_of(families, [](const Family&) { return true; }) : std::string(known);
 }
+
+Family::OtherNetwork Contents::other() const { return other_in(whole, families); }
 
 std::string Contents::flag() const {
-  return std::string(components.empty() ? other_in(whole).flag : components[0].format->flag);
+  return std::string(components.empty() ? other().flag : components[0].format->flag);
 }
 
-void Contents::refuse(std::string_view needs) const {
-  throw InputError(concat(whole.name, ": is ", title(), flag().empty() ? "" : ", which goes to ", flag(), ". ", needs));
+void Contents::refuse(const Message& needs) const {
+  throw InputError(
+      message(whole.name, ": is ", title(), flag().empty() ? "" : ", which goes to ", flag(), ". ", needs));
 }
 
 }  // namespace mutoscope::parts

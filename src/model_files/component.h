@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "model_files/family.h"
 #include "model_files/network_format.h"
 
 namespace mutoscope::parts {
@@ -40,18 +41,21 @@ struct Component {
 
 // What a file of weights holds, or a folder with one file or its shards.
 struct Contents {
-  static Contents read(const std::string& path);
-  static Contents read(const Folder& folder);
-  static Contents of(Checkpoint whole);
+  static Contents read(const std::string& path, Families families);
+  static Contents read(const Folder& folder, Families families);
+  static Contents of(Checkpoint whole, Families families);
 
   // Of the first component, or of a file that has none: "an adapter", and "--lora" or nothing.
   std::string title() const;
   std::string flag() const;
+  // This says what a file with no components is.
+  Family::OtherNetwork other() const;
   // "FILE: is TITLE, which goes to FLAG. NEEDS"
-  [[noreturn]] void refuse(std::string_view needs) const;
+  [[noreturn]] void refuse(const Message& needs) const;
 
   Checkpoint whole;
-  std::vector<Component> components;  // a transformer comes first
+  std::vector<Component> components;  // A transformer comes first.
+  Families families;
 };
 
 }  // namespace mutoscope::parts

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <iomanip>
 
+#include <array>
 #include "adapters/adapter_file.h"
 #include "adapters/peft_config.h"
 #include "core/text.h"
@@ -12,8 +13,7 @@
 #include "formats/paths.h"
 #include "formats/torch_file.h"
 #include "model_files/demo.h"
-#include "model_files/part_overrides.h"
-#include "model_files/published.h"
+#include "model_files/tensors.h"
 #include "mutoscope/error.h"
 #include "text/tokenizer.h"
 
@@ -58,10 +58,11 @@ std::string line_of(const Component& component) {
                 storage_of(component.weights));
 }
 
-// Of a network that is only named.
-std::string sizes_of(const Checkpoint& whole) {
-  for (const char* layers : {"model.layers", "blk", "videodit_blocks.layers"}) {
-    if (const int64_t count = parts::count_of(whole, layers); count > 0) return concat(count, " layers; ");
+// This is for a network that has no format.
+std::string layers_in(const Contents& contents) {
+  for (const std::string_view layers : {std::string_view("model.layers"), {"blk"}, contents.other().layers}) {
+    if (const int64_t count = parts::count_of(contents.whole, std::string(layers)); count > 0)
+      return concat(count, " layers; ");
   }
   return "";
 }
@@ -69,8 +70,7 @@ std::string sizes_of(const Checkpoint& whole) {
 std::vector<std::string> lines_of(const Contents& contents) {
   std::vector<std::string> lines;
   std::ranges::transform(contents.components, std::back_inserter(lines), line_of);
-  if (lines.empty())
-    lines.push_back(concat(contents.title(), ": ", sizes_of(contents.whole), storage_of(contents.whole)));
+  if (lines.empty()) lines.push_back(concat(contents.title(), ": ", layers_in(contents), storage_of(contents.whole)));
   if (Tokenizer::is_in(contents.whole)) lines.emplace_back("a tokenizer");
   return lines;
 }
@@ -98,20 +98,20 @@ std::string describe_adapter(const std::string& path, const std::stop_token& sto
       "--lora, and `mutoscope lora inspect` says more");
 }
 
-std::string describe_weights(const std::string& path, const std::stop_token& stop) {
-  const Contents contents = Contents::read(path);
+std::string describe_weights(const std::string& path, Families families, const std::stop_token& stop) {
+  const Contents contents = Contents::read(path, families);
   if (contents.flag() == "--lora") return describe_adapter(path, stop);
   std::vector<std::string> lines = lines_of(contents);
-  std::string flag = contents.flag();
-  if (flag == "--diffusion-model") {
-    const bool is_ltx = contents.components[0].format == &parts::ltx_transformer();
-    if (is_ltx)
-      lines.push_back(concat("by its name, it runs as the ",
-                             parts::is_named_distilled(path) == true ? "distilled" : "dev", " model"));
-    flag = is_ltx ? "-m or --diffusion-model"
-                  : "-m or --diffusion-model, or as a high-noise expert to --high-noise-diffusion-model";
-  }
-  return listing(path, "weights", lines, flag);
+  if (contents.flag() != "--diffusion-model") return listing(path, "weights", lines, contents.flag());
+
+  const Component& transformer = contents.components[0];
+  if (transformer.format->remark != nullptr) lines.push_back(transformer.format->remark(transformer.weights));
+  const bool may_be_an_expert = std::ranges::any_of(families, [&](const Family* family) {
+    return family->has(*transformer.format) && family->part_for("high_noise_diffusion_model") != nullptr;
+  });
+  return listing(path, "weights", lines,
+                 concat("-m or --diffusion-model",
+                        may_be_an_expert ? ", or as a high-noise expert to --high-noise-diffusion-model" : ""));
 }
 
 // A part that can't be read is no reason to say nothing of the others.
@@ -123,28 +123,33 @@ void add_part(std::vector<std::string>& lines, const std::string& name, const st
   }
 }
 
-std::string describe_diffusers_folder(const Folder& folder) {
+std::string describe_diffusers_folder(const Folder& folder, Families families) {
   std::vector<std::string> lines;
   for (const std::string& name : folder.list()) {
     if (!folder.has_folder(name)) continue;
     const Folder part = folder / name;
-    if (part.has("config.json")) add_part(lines, name, [&] { return Contents::read(part); });
+    if (part.has("config.json")) add_part(lines, name, [&] { return Contents::read(part, families); });
     if (Tokenizer::is_in(part)) lines.push_back(name + ": a tokenizer");
   }
   const std::string kind = Json::parse(folder.open("model_index.json"))["_class_name"].string();
-  const bool is_known = kind.starts_with("Wan") || kind.starts_with("LTX2");
+  const bool is_known = family_of_class(kind, families) != nullptr;
   return listing(folder.path(), "a diffusers folder of the class " + quote(kind), lines, is_known ? "-m" : "");
 }
 
-std::string describe_makers_folder(const std::string& path) {
-  const Options files = parts::with_makers_files({.model = path});
-  std::vector<std::string> lines;
-  for (const std::string& file :
-       {files.high_noise_diffusion_model, files.diffusion_model, files.vae, files.t5xxl, files.clip_vision}) {
-    const std::string name = file == path ? "its own weights" : std::filesystem::path(file).filename().string();
-    if (!file.empty()) add_part(lines, name, [&] { return Contents::read(file); });
+// Gives an empty text for any other folder.
+std::string describe_upstream_folder(const Folder& folder, Families families) {
+  for (const Family* family : families) {
+    if (family->upstream_weights == nullptr) continue;
+    std::vector<std::string> lines;
+    for (const std::string& path : family->upstream_weights(folder)) {
+      const std::string name =
+          path == folder.path() ? "its own weights" : std::filesystem::path(path).filename().string();
+      add_part(lines, name, [&] { return Contents::read(path, families); });
+    }
+    if (!lines.empty())
+      return listing(folder.path(), concat("a ", family->title, " model, as its makers publish it"), lines, "-m");
   }
-  return listing(path, "a Wan model, as its makers publish it", lines, "-m");
+  return "";
 }
 
 // By its name too, so that a damaged one gets its reader's message.
@@ -155,8 +160,8 @@ bool is_weights(const File& file) {
          is_gguf(file) || is_torch_file(file) || is_compressed(file);
 }
 
-std::string describe_file(const File& file, const std::stop_token& stop) {
-  if (is_weights(file)) return describe_weights(file.name(), stop);
+std::string describe_file(const File& file, Families families, const std::stop_token& stop) {
+  if (is_weights(file)) return describe_weights(file.name(), families, stop);
   file.refuse_failed_download();
   if (!file.name().ends_with(".model") && !file.name().ends_with("tokenizer.json"))
     file.refuse("is not a video that Mutoscope made, a file of weights or a tokenizer");
@@ -166,19 +171,14 @@ std::string describe_file(const File& file, const std::stop_token& stop) {
 
 }  // namespace
 
-std::string describe_model(const std::string& path, const std::stop_token& stop) {
-  if (!built_in_model(path) && !is_folder(path)) return describe_file(File::open(path), stop);
+std::string describe_model(const std::string& path, Families families, const std::stop_token& stop) {
+  if (!built_in_model(path) && !is_folder(path)) return describe_file(File::open(path), families, stop);
   const Folder folder = built_in_model(path).value_or(Folder(path));
-  if (folder.has("model_index.json")) return describe_diffusers_folder(folder);
+  if (folder.has("model_index.json")) return describe_diffusers_folder(folder, families);
   if (folder.has(kPeftConfig)) return describe_adapter(path, stop);
-  if (parts::is_makers_folder(path)) return describe_makers_folder(path);
-  std::vector<std::string> lines;
-  for (const std::string& name : folder.list()) {
-    if (name.starts_with("inference_weight")) add_part(lines, name, [&] { return Contents::read(folder / name); });
-  }
-  if (!lines.empty()) return listing(path, "a MAGI-1 model", lines, "-m");
+  if (std::string upstream = describe_upstream_folder(folder, families); !upstream.empty()) return upstream;
   if (Tokenizer::is_in(folder) && !folder.has("config.json")) return listing(path, "a tokenizer", {}, "--tokenizer");
-  return describe_weights(path, stop);
+  return describe_weights(path, families, stop);
 }
 
 }  // namespace mutoscope

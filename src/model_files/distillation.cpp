@@ -26,7 +26,7 @@ Words lower_words_of(std::string text) {
   return words;
 }
 
-// Finds "4steps" or "4-step". In "wan2_1_step" and "epoch_4_step_1200" the numbers count other things.
+// Finds "4steps" or "4-step". In "v2_1_step" and "epoch_4_step_1200" the numbers count other things.
 std::optional<int64_t> steps_in(const Words& words) {
   constexpr auto kCounts = std::to_array<std::pair<const char*, int64_t>>(
       {{"1", 1}, {"2", 2}, {"3", 3}, {"4", 4}, {"four", 4}, {"5", 5}, {"6", 6}, {"8", 8}});

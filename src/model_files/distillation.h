@@ -13,7 +13,7 @@ struct Distillation {
   bool may_be_a_subject = false;
 };
 
-// Reads a file's name or a title from its metadata, such as "wan2.2_t2v_lightx2v_4steps_lora_v1.1_high_noise".
+// Reads a file's name or a title from its metadata, such as "t2v_lightx2v_4steps_lora_v1.1_high_noise".
 std::optional<Distillation> distillation_named_in(std::string_view text);
 
 }  // namespace mutoscope

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include <filesystem>
 #include "core/text.h"
-#include "formats/safetensors.h"
 #include "hub/environment.h"
 #include "hub/outline.h"
 #include "model_files/component.h"
-#include "settings/part_fields.h"
+#include "settings/message.h"
 
 namespace mutoscope {
 namespace {
@@ -32,13 +32,13 @@ bool all_agree(Group* ranks, bool own) {
   return against.floats()[0] == 0;
 }
 
-bool may_hold(hub::Repository& repository, const std::string& path, const PartNames& parts) {
+bool may_hold(hub::Repository& repository, const std::string& path, const PartNames& parts, Families families) {
   if (repository.is_cached(path) || !hub::can_outline(path)) return true;
   const Staging staging(fs::temp_directory_path() / "outlines");
   const std::string outline = staging.folder() + "/weights";
   try {
     hub::write_outline(repository, path, outline);
-    return std::ranges::any_of(parts::Contents::read(outline).components,
+    return std::ranges::any_of(parts::Contents::read(outline, families).components,
                                [&](const parts::Component& found) { return parts.contains(found.format->part); });
   } catch (const InputError&) {
     return true;  // it is reported later, under the file's own name
@@ -48,30 +48,32 @@ bool may_hold(hub::Repository& repository, const std::string& path, const PartNa
 }  // namespace
 
 Downloads::Downloads(const Observer& observer) : observer_(observer) {
-  if (!observer.on_note) observer_.on_note = [](const std::string&) {};
+  observer_.on_note = notes_to(observer);
   if (!observer.on_progress) observer_.on_progress = [](const Progress&) {};
 }
 
-void Downloads::add_model(Options& options, const PartNames& needed) {
+void Downloads::add_model(Options& options, const PartNames& needed, Families families) {
   if (const std::optional<hub::Name> name = hub::name_in(options.model)) {
     hub::Repository& repository = repository_of(*name);
-    items_.push_back({options.model, repository, files_of_model(repository, name->path, needed, options)});
+    items_.push_back({options.model, repository, files_of_model(repository, name->path, needed, options, families)});
     if (repository.has(items_.back().files.path) && !needed.contains("transformer"))
-      spare_unless_needed(items_.back(), needed);
+      spare_unless_needed(items_.back(), needed, families);
   }
-  for (const auto& [field, key, part] : kPartFields) {
+  for (const Option& option : part_options()) {
+    const std::string_view part = option.part;
+    std::string& path = option.path(options);
     // The other parts say what sizes the model has, even if they don't run.
     const bool can_go =
         part == "text_encoder" || part == "tokenizer" || part == "special_tokens" || part == "image_encoder";
-    const bool is_idle = !needed.contains(part) && hub::name_in(options.*field);
-    if (is_idle && can_go) (options.*field).clear();
-    add_network(options.*field, part);
-    if (is_idle && !can_go) spare_unless_needed(items_.back(), needed);
+    const bool is_idle = !needed.contains(part) && hub::name_in(path);
+    if (is_idle && can_go) path.clear();
+    add_network(path, part);
+    if (is_idle && !can_go) spare_unless_needed(items_.back(), needed, families);
   }
 }
 
-void Downloads::spare_unless_needed(Item& item, const PartNames& needed) {
-  const auto is_needed = [&](const std::string& path) { return may_hold(item.repository, path, needed); };
+void Downloads::spare_unless_needed(Item& item, const PartNames& needed, Families families) {
+  const auto is_needed = [&](const std::string& path) { return may_hold(item.repository, path, needed, families); };
   if (std::ranges::none_of(item.files.weights, is_needed)) item.files.headers.merge(item.files.weights);
 }
 
@@ -80,6 +82,13 @@ void Downloads::add_network(std::string& name, std::string_view part) {
   if (!found) return;
   hub::Repository& repository = repository_of(*found);
   items_.push_back({name, repository, files_of_network(repository, found->path, part)});
+}
+
+void Downloads::add_networks_of(Request& request) {
+  for (const Setting& setting : all_settings()) {
+    if (setting.type == SettingType::model_file) add_network(setting.path(request), setting.name);
+  }
+  for (Lora& lora : request.loras) add_network(lora.path, "adapter");
 }
 
 void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
@@ -167,9 +176,9 @@ void Downloads::point_at_files(Item& item, bool outlining) {
   item.path = item.files.path.empty() ? top : top / item.files.path;
 }
 
-Options downloaded(Options options, const Observer& observer) {
+Options downloaded(Options options, Families families, const Observer& observer) {
   Downloads downloads(observer);
-  downloads.add_model(options, all_parts());
+  downloads.add_model(options, all_parts(), families);
   downloads.fetch();
   return options;
 }
@@ -179,31 +188,6 @@ std::string downloaded(std::string name, std::string_view part, const Observer& 
   downloads.add_network(name, part);
   downloads.fetch();
   return name;
-}
-
-bool reads_text(const Options& options, const Request& request, const Observer& observer) {
-  if (request.inputs.empty() || !request.prompt_changes.empty()) return true;
-  const Safetensors given = read_safetensors(File::open(request.inputs));
-  if (!given.tensors.contains("prompt_embeds")) return true;
-  if (given.tensors.contains("negative_prompt_embeds")) return false;
-  const auto is_on_the_hub = [&](const PartField& field) { return hub::name_in(options.*field.path).has_value(); };
-  if (!hub::name_in(options.model) && std::ranges::none_of(kPartFields, is_on_the_hub)) return true;
-
-  // Only the model knows whether these settings use a negative prompt, so the job is planned without the encoder.
-  Options outlined = options;
-  outlined.backend = "reference";  // so as to touch no device
-  outlined.type = "auto";
-  Request tried = request;
-  Downloads downloads({.stop = observer.stop});
-  downloads.add_model(outlined, parts_to_generate(request, false));
-  downloads.add_network(tried.upsampler, "upsampler");
-  try {
-    downloads.fetch_outlines();
-    const Plan plan = Pipeline(outlined).plan(tried, {.stop = observer.stop}).plan;
-    return std::ranges::count(plan.networks, "text_encoder", &Plan::Network::name) > 0;
-  } catch (const InputError&) {
-    return true;
-  }
 }
 
 }  // namespace mutoscope

@@ -2,7 +2,11 @@
 
 #include <list>
 
+#include <functional>
+#include <map>
+#include <set>
 #include "formats/staging.h"
+#include "model_files/family.h"
 #include "model_files/needed_files.h"
 #include "ranks/group.h"
 
@@ -14,8 +18,10 @@ class Downloads {
  public:
   explicit Downloads(const Observer& observer);
 
-  void add_model(Options& options, const PartNames& needed);
+  void add_model(Options& options, const PartNames& needed, Families families);
   void add_network(std::string& name, std::string_view part);
+  // Adds the networks that its settings name, such as an upsampler and its LoRAs.
+  void add_networks_of(Request& request);
 
   // Before a large download the paths lead to outlines, and `check` can refuse the job. Either all of `ranks` check
   // or none does, so they may do it together.
@@ -33,7 +39,7 @@ class Downloads {
 
   hub::Repository& repository_of(const hub::Name& name);
   // Makes do with the headers of its weights, unless they show that a needed part is in there.
-  static void spare_unless_needed(Item& item, const PartNames& needed);
+  static void spare_unless_needed(Item& item, const PartNames& needed, Families families);
   // All that must come whole.
   Wanted wanted(bool outlining) const;
   void download(const Wanted& files) const;
@@ -46,10 +52,7 @@ class Downloads {
 };
 
 // With all of the model's parts on disk.
-Options downloaded(Options options, const Observer& observer);
+Options downloaded(Options options, Families families, const Observer& observer);
 std::string downloaded(std::string name, std::string_view part, const Observer& observer);
-
-// Whether the job runs the text encoder, for want of some embeddings.
-bool reads_text(const Options& options, const Request& request, const Observer& observer);
 
 }  // namespace mutoscope

@@ -1,4 +1,4 @@
-// The encoders of text and pictures: T5, Gemma and CLIP.
+// The file forms of the text encoders, T5 and Gemma.
 
 #include <algorithm>
 #include <cmath>
@@ -11,15 +11,8 @@
 namespace mutoscope::parts {
 namespace {
 
-// The encoder's own, if it is one of a larger model's.
-Config inner_config(const Config& given, const char* key) {
-  Config config = given.value(key, given);
-  config.erase("model_type");
-  return config;
-}
-
 void rename_t5(Checkpoint& weights) {
-  if (has(weights, "blocks")) {  // Wan's names
+  if (has(weights, "blocks")) {  // These are the names in models_t5_umt5-xxl-enc-bf16.pth.
     rename(weights, {{"^token_embedding", "shared"},
                      {"^norm", "encoder.final_layer_norm"},
                      {"^blocks", "encoder.block"},
@@ -148,62 +141,17 @@ Config measure_gemma(const Checkpoint& weights, const Config& /*stated*/) {
           {"num_hidden_layers", count_of(weights, "layers")}};
 }
 
-// Wan's file has Q, K and V as one tensor, and axes of 1 before its embeddings.
-void add_clip_tensor(Checkpoint& weights, const std::string& name, StoredTensor tensor) {
-  while (name.starts_with("embeddings.") && tensor.shape.size() > 1 && tensor.shape[0] == 1)
-    tensor.shape.erase(tensor.shape.begin());
-  const size_t at = name.find("to_qkv");
-  if (at == std::string::npos || tensor.shape.empty()) return add_tensor(weights, "vision_model." + name, tensor);
-  const int64_t rows = tensor.shape[0] / 3;
-  for (int64_t index = 0; const char* layer : {"q_proj", "k_proj", "v_proj"})
-    add_tensor(weights, "vision_model." + std::string(name).replace(at, 6, layer),
-               tensor.slice({rows * index++, rows}));
-}
-
-void rename_clip(Checkpoint& weights) {
-  rename(weights, {{"^head", ""},
-                   {"^embeddings.position_ids", ""},
-                   {"^cls_embedding", "embeddings.class_embedding"},
-                   {"^patch_embedding", "embeddings.patch_embedding"},
-                   {"^pos_embedding", "embeddings.position_embedding.weight"},
-                   {"^pre_norm", "pre_layrnorm"},  // transformers' spelling
-                   {"^post_norm", "post_layernorm"},
-                   {"^transformer", "encoder.layers"},
-                   {"norm1", "layer_norm1"},
-                   {"norm2", "layer_norm2"},
-                   {"attn.proj", "self_attn.out_proj"},
-                   {"attn", "self_attn"},
-                   {"mlp.0", "mlp.fc1"},
-                   {"mlp.2", "mlp.fc2"}});
-  for (const auto& [name, tensor] : std::exchange(weights.tensors, {})) add_clip_tensor(weights, name, tensor);
-}
-
-Config measure_clip(const Checkpoint& weights, const Config& stated) {
-  constexpr int64_t kPublishedWidth = 1280;
-  const std::string patches = "vision_model.embeddings.patch_embedding.weight";
-  const int64_t width = length_of(weights, patches, 0);
-  int64_t heads = stated_size(stated, "num_attention_heads");
-  if (heads == 0 && width == kPublishedWidth) heads = 16;
-  if (heads == 0) refuse_untold(weights, "how many heads it has", R"({"image_encoder": {"num_attention_heads": 4}})");
-  const auto places = static_cast<double>(length_of(weights, "vision_model.embeddings.position_embedding.weight", 0));
-  return {{"model_type", "clip_vision_model"},
-          {"hidden_size", width},
-          {"num_attention_heads", heads},
-          {"intermediate_size", length_of(weights, "vision_model.encoder.layers.0.mlp.fc1.weight", 0)},
-          {"num_hidden_layers", count_of(weights, "vision_model.encoder.layers")},
-          {"patch_size", length_of(weights, patches, 2)},
-          {"image_size", length_of(weights, patches, 2) * std::llround(std::sqrt(places - 1))}};
-}
-
-std::string sizes_of(const Checkpoint& weights, const std::string& layers, const std::string& norm) {
-  return concat(count_of(weights, layers), " layers, ", length_of(weights, norm, 0), " wide");
-}
-
 }  // namespace
+
+void check_kind_of_t5(const Checkpoint& weights, bool needs_umt5, std::string_view wanted) {
+  constexpr int64_t kPublishedWidth = 4096;
+  if (is_umt5(weights) == needs_umt5 || length_of(weights, "encoder.final_layer_norm.weight", 0) != kPublishedWidth)
+    return;
+  throw InputError(concat(weights.name, ": is ", t5().title(weights), ". --t5xxl needs ", wanted));
+}
 
 const NetworkFormat& t5() {
   static const NetworkFormat format{
-      .family = "Wan",
       .part = "text_encoder",
       .flag = "--t5xxl",
       .signature_tensors = {"encoder.block.0.layer.0.SelfAttention.q.weight", "blocks.0.ffn.gate.0.weight",
@@ -211,7 +159,7 @@ const NetworkFormat& t5() {
       .title = [](const Checkpoint& weights) { return concat(is_umt5(weights) ? "a umT5" : "a T5", " text encoder"); },
       .sizes =
           [](const Checkpoint& weights) {
-            return sizes_of(weights, "encoder.block", "encoder.final_layer_norm.weight");
+            return depth_and_width(weights, "encoder.block", "encoder.final_layer_norm.weight");
           },
       .rename = rename_t5,
       .measure = measure_t5};
@@ -220,35 +168,16 @@ const NetworkFormat& t5() {
 
 const NetworkFormat& gemma() {
   static const NetworkFormat format{
-      .family = "LTX-2.3",
       .part = "text_encoder",
       .flag = "--llm",
       .signature_tensors = {"layers.0.pre_feedforward_layernorm.weight", "blk.0.post_ffw_norm.weight"},
       .starts = {"embed_tokens.", "layers.", "norm.", "token_embd.", "blk.", "output_norm."},
       .title = [](const Checkpoint&) { return std::string("a Gemma text encoder"); },
-      .sizes = [](const Checkpoint& weights) { return sizes_of(weights, "layers", "norm.weight"); },
+      .sizes = [](const Checkpoint& weights) { return depth_and_width(weights, "layers", "norm.weight"); },
       .rename = rename_gemma,
       .published = published_gemma,
       .translate = translate_gemma,
       .measure = measure_gemma};
-  return format;
-}
-
-const NetworkFormat& clip_vision() {
-  static const NetworkFormat format{
-      .family = "Wan",
-      .part = "image_encoder",
-      .flag = "--clip_vision",
-      .signature_tensors = {"embeddings.class_embedding", "cls_embedding"},
-      .title = [](const Checkpoint&) { return std::string("a CLIP image encoder"); },
-      .sizes =
-          [](const Checkpoint& weights) {
-            return sizes_of(weights, "vision_model.encoder.layers", "vision_model.pre_layrnorm.weight");
-          },
-      .rename = rename_clip,
-      .published = [](const Checkpoint&) { return Config{{"hidden_act", "gelu"}, {"layer_norm_eps", 1e-5}}; },
-      .translate = [](const Config& given) { return inner_config(given, "vision_config"); },
-      .measure = measure_clip};
   return format;
 }
 

@@ -25,7 +25,7 @@ struct Label {
 
   std::string stated;  // in its metadata
   // The file's name, with the folders above it as long as a tool chose it, as in
-  // "LTX-2.3-Diffusers/transformer/diffusion_pytorch_model.safetensors".
+  // "Model-Diffusers/transformer/diffusion_pytorch_model.safetensors".
   std::string name;
   std::string first_name;  // which it had in training
   bool took_in_a_distillation = false;
@@ -51,7 +51,7 @@ std::optional<Clue<Value>> clue_in(const Label& label, std::optional<Value> (*re
 // Splits at punctuation and at the humps of camel case: "t2vHigh-Q6" has "t2v", "High" and "Q6".
 std::vector<std::string> words_of(std::string_view text);
 bool is_number(std::string_view word);
-// Whether these lower-case letters open a word, or follow a version or a size as in "wan22highnoise" and
+// Whether these lower-case letters open a word, or follow a version or a size as in "v22highnoise" and
 // "22bdistilled".
 bool has_word_starting(std::string_view text, std::string_view letters);
 // Whether the text has these lower-case letters and digits, whatever its case and punctuation.

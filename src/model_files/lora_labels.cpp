@@ -6,6 +6,7 @@
 #include "adapters/model_match.h"
 #include "core/text.h"
 #include "model_files/expert_names.h"
+#include "settings/message.h"
 
 namespace mutoscope {
 namespace {
@@ -22,6 +23,11 @@ Experts experts_named_by_keys(const AdapterFile& file) {
 
 }  // namespace
 
+NetworkKind aim_of(Experts experts) {
+  if (experts == Experts::both) return NetworkKind::transformer;
+  return experts == Experts::high_noise ? NetworkKind::high_noise : NetworkKind::low_noise;
+}
+
 bool LabelledLora::reaches(Expert one) const {
   return binding.experts != only(other_than(one)) && keyed_for != only(other_than(one));
 }
@@ -36,12 +42,24 @@ void LabelledLora::refuse_if_misaimed() const {
   if (!expert) return;
   const Expert other = other_than(expert->value);
   if (!reaches(other)) return;
-  throw LoraMismatch(concat(claim(), ", but would change the ", name_of(other), " one. Give it with ",
-                            lora_flag(expert->value), ", and its partner with ", lora_flag(other),
-                            way_out_of(*expert)));
+  throw LoraMismatch(message(claim(), ", but would change the ", name_of(other), " one. Give it with ",
+                             lora_flag(expert->value), ", and its partner with ", lora_flag(other),
+                             way_out_of(*expert)));
 }
 
 std::string LabelledLora::claim() const { return concat(name, ": ", claim_of(expert.value(), "a LoRA for ")); }
+
+bool distils(const LabelledLora& lora, const Request& request) {
+  if (!lora.distillation || lora.highest_strength() <= 0) return false;
+  if (lora.distils_in_full()) return true;
+  const bool is_weak = lora.highest_strength() < kFullStrength;
+  if ((request.steps || !request.sigmas.empty()) && request.cfg_scale) return false;
+  throw LoraMismatch(message(
+      lora.name,
+      is_weak ? ": is a few-step distillation at a low strength" : ": may be a few-step distillation, by its name",
+      ", so the right settings are unknown. Give both {steps} and {cfg_scale}, such as 4 and 1 ",
+      "for a distillation in full"));
+}
 
 void LoraLabels::add(const Adapter& adapter, const AdapterFile& file) {
   labels_[adapter.id] = {Label::of(file.name, file.metadata), experts_named_by_keys(file)};
@@ -54,7 +72,7 @@ void LoraLabels::aim_pairs(std::vector<Binding>& bindings) {
     const auto found = labels_.find(binding.adapter.id);
     if (found == labels_.end()) continue;
     found->second.is_aimed = false;
-    const auto expert = clue_in(found->second.label, expert_named_in);
+    const auto expert = expert_in(found->second.label, families_);
     if (!expert) continue;
     named.insert(expert->value);
     if (binding.experts == Experts::both) unaimed.emplace_back(&binding, expert->value);
@@ -70,8 +88,8 @@ std::vector<LabelledLora> LoraLabels::of(const std::vector<Binding>& bindings) c
   std::vector<LabelledLora> loras;
   for (const Binding& binding : bindings) {
     const auto& [label, keyed_for, is_aimed] = labels_.at(binding.adapter.id);
-    loras.push_back({binding, label.name, clue_in(label, expert_named_in), clue_in(label, distillation_named_in),
-                     is_aimed, keyed_for});
+    loras.push_back(
+        {binding, label.name, expert_in(label, families_), clue_in(label, distillation_named_in), is_aimed, keyed_for});
   }
   return loras;
 }

@@ -4,9 +4,10 @@
 #include <set>
 #include <vector>
 
+#include <optional>
 #include "adapters/adapter_file.h"
-#include "engine/recipe.h"
 #include "model_files/distillation.h"
+#include "model_files/family.h"
 #include "model_files/labels.h"
 #include "mutoscope/adapter.h"
 #include "mutoscope/error.h"
@@ -19,8 +20,11 @@ class LoraMismatch : public InputError {
   using InputError::InputError;
 };
 
-// ComfyUI's template for LTX-2.3 has this strength. Below it, people keep the model's own steps and guidance.
+// ComfyUI's templates give a distillation at least this strength. Below it, people keep the model's own steps and
+// guidance.
 constexpr double kFullStrength = 0.5;
+
+NetworkKind aim_of(Experts experts);
 
 // A bound LoRA, and what its label says of it.
 struct LabelledLora {
@@ -41,9 +45,15 @@ struct LabelledLora {
   Experts keyed_for = Experts::both;
 };
 
+// Whether a LoRA is meant to make the model a distilled one. It throws a LoraMismatch if that is unclear and the
+// request leaves the steps or the guidance to the defaults.
+bool distils(const LabelledLora& lora, const Request& request);
+
 // The labels of a pipeline's registered LoRAs.
 class LoraLabels {
  public:
+  explicit LoraLabels(Families families) : families_(families) {}
+
   void add(const Adapter& adapter, const AdapterFile& file);
   void remove(const Adapter& adapter) { labels_.erase(adapter.id); }
 
@@ -58,6 +68,7 @@ class LoraLabels {
     bool is_aimed = false;
   };
 
+  Families families_;
   std::map<uint64_t, Entry> labels_;
 };
 

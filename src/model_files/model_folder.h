@@ -11,17 +11,12 @@
 #include "formats/checkpoint.h"
 #include "formats/folder.h"
 #include "formats/json.h"
+#include "model_files/family.h"
 #include "mutoscope/pipeline.h"
 
 namespace mutoscope {
 
 class Tokenizer;
-
-namespace parts {
-struct Component;
-struct PartOverrides;
-struct ConfigSource;
-}  // namespace parts
 
 // Where networks are read from, by name.
 class NetworkSource {
@@ -32,11 +27,8 @@ class NetworkSource {
   virtual Checkpoint checkpoint(std::string_view name) const = 0;
 };
 
-// A model's parts, under diffusers' names and with diffusers' configs, whatever files they come from. Those in the
-// subfolders of a diffusers folder are read when they are asked for, so that a job needs only its own parts. What has
-// been read once is held, so the model's files may then be moved or deleted.
-class ModelFolder final : public NetworkSource {
- public:
+// What a model is made of. An Assembly fills it in.
+struct ModelParts {
   struct Part {
     Folder folder;
     // Each takes the place of the folder's own.
@@ -45,19 +37,36 @@ class ModelFolder final : public NetworkSource {
   };
   using Parts = std::map<std::string, Part, std::less<>>;
 
-  explicit ModelFolder(const Options& options);
+  Folder folder;
+  Json index = Json::parse("null", "");  // It stays null for a model that has no form in diffusers.
+  const Family* family = nullptr;
+  Parts parts;  // Any other part is the subfolder of its name.
+  std::optional<Json> scheduler;
+  std::string scheduler_guess;
+  std::optional<std::variant<File, Checkpoint>> tokenizer;  // It takes the place of that part's folder.
+  std::string config_file;
+  bool is_loose = false;  // No diffusers folder stands behind it.
+  bool is_mixed = false;  // The user has named some of its parts.
+  bool has_given_scheduler = false;
+  bool has_foreign_config = false;
+};
+
+// A model's parts, under diffusers' names and with diffusers' configs, whatever files they come from. Those in the
+// subfolders of a diffusers folder are read when they are asked for, so that a job needs only its own parts. What has
+// been read once is held, so the model's files may then be moved or deleted.
+class ModelFolder final : public NetworkSource {
+ public:
+  ModelFolder(const Options& options, Families families);
 
   // For a model in loose files, it only has the name of the first.
-  const Folder& folder() const { return folder_; }
-  bool is_magi() const { return !index_; }
-  bool is_ltx() const;
-  // "Wan", "LTX" or "MAGI-1". Latents and records store it.
-  std::string family() const { return is_ltx() ? "LTX" : family_; }
-  const Json& index() const { return index_; }
+  const Folder& folder() const { return own_.folder; }
+  const Family& family() const { return *own_.family; }
+  Families families() const { return families_; }
+  const Json& index() const { return own_.index; }
   // The transformer's, if it is apart from the rest.
-  const std::string& config_file() const { return config_file_; }
+  const std::string& config_file() const { return own_.config_file; }
   // Whether the transformer is of other sizes than the index describes.
-  bool has_foreign_config() const { return foreign_config_; }
+  bool has_foreign_config() const { return own_.has_foreign_config; }
 
   Folder part(std::string_view name) const { return part_named(name).folder; }
   bool has(std::string_view name) const;
@@ -72,12 +81,14 @@ class ModelFolder final : public NetworkSource {
   const File& held_file(const Folder& folder, std::string_view name) const;
   Json scheduler() const;
   // Whether a diffusers folder or --config gives the scheduler.
-  bool states_scheduler() const { return !is_loose_ || has_given_scheduler_; }
-  // Says so if LTX's dev or distilled scheduler was chosen by a guess, and is empty otherwise.
-  const std::string& scheduler_guess() const { return scheduler_guess_; }
+  bool states_scheduler() const { return !own_.is_loose || own_.has_given_scheduler; }
+  // Says so if the scheduler was chosen by a guess, and is empty otherwise.
+  const std::string& scheduler_guess() const { return own_.scheduler_guess; }
   bool has_tokenizer() const;
   // It is slow to read, and is then kept.
   const Tokenizer& tokenizer() const;
+  // What the tokenizer holds on the host. It is 0 until that has been read.
+  int64_t tokenizer_bytes() const;
   // The paths of its parts' files.
   std::vector<std::string> files() const;
   // Of each network whose weights are there.
@@ -90,33 +101,13 @@ class ModelFolder final : public NetworkSource {
 
  private:
   Tokenizer read_tokenizer() const;
-  Part part_named(std::string_view name) const;
-  Part needed_part(std::string_view name) const;
-  std::optional<parts::ConfigSource> own_config(std::string_view name) const;
+  ModelParts::Part part_named(std::string_view name) const;
+  ModelParts::Part needed_part(std::string_view name) const;
+  std::string how_to_give(std::string_view part) const;
 
-  void replace_magi_parts(const Options& options);
-  void assemble(const Options& options);
-  void choose_base(const Options& options, const parts::PartOverrides& given);
-  void install(const std::string& name, const parts::Component& component, const parts::PartOverrides& given);
-  void install_transformers(const parts::PartOverrides& given);
-  void choose_ltx_scheduler(const Checkpoint& transformer);
-  void install_connectors(const parts::PartOverrides& given);
-  void check_families(const parts::PartOverrides& given) const;
-  void check_vae(const parts::Component& vae) const;
-  void choose_tokenizer(const Options& options, const parts::PartOverrides& given);
+  Families families_;
+  ModelParts own_;
 
-  Folder folder_;
-  Json index_;
-  Parts parts_;
-  std::string family_;
-  std::optional<Json> scheduler_;
-  std::string scheduler_guess_;
-  std::optional<std::variant<File, Checkpoint>> tokenizer_;  // in place of that part's folder
-  std::string config_file_;
-  bool is_loose_ = false;  // with no diffusers folder behind it
-  bool has_given_scheduler_ = false;
-  bool foreign_config_ = false;
-  bool mixed_ = false;
   mutable std::recursive_mutex mutex_;  // for what is held, since a server's pipelines share one model
   mutable std::shared_ptr<const Tokenizer> held_tokenizer_;
   // Both go by path.

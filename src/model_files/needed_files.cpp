@@ -3,19 +3,18 @@
 #include <algorithm>
 #include <span>
 
+#include <array>
+#include <filesystem>
 #include "core/text.h"
 #include "formats/json.h"
 #include "formats/torch_file.h"
-#include "settings/part_fields.h"
+#include "model_files/part_overrides.h"
+#include "settings/checks.h"
 
 namespace mutoscope {
 namespace {
 
-// A file or a folder, from the model's own.
-struct PartPlace {
-  const char* path;
-  std::string_view part;
-};
+using PartPlace = Family::Place;
 
 constexpr auto kDiffusersPlaces = std::to_array<PartPlace>({
     {"transformer", "transformer"},
@@ -29,28 +28,6 @@ constexpr auto kDiffusersPlaces = std::to_array<PartPlace>({
     {"vocoder", "vocoder"},
 });
 
-// Wan's, and then MAGI-1's.
-constexpr auto kMakersPlaces = std::to_array<PartPlace>({
-    {".", "transformer"},
-    {"low_noise_model", "transformer"},
-    {"high_noise_model", "high_noise"},
-    {"models_t5_umt5-xxl-enc-bf16.pth", "text_encoder"},
-    {"google/umt5-xxl", "tokenizer"},
-    {"models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth", "image_encoder"},
-    {"Wan2.1_VAE.pth", "vae"},
-    {"Wan2.2_VAE.pth", "vae"},
-    {"inference_weight", "transformer"},
-    {"inference_weight.distill", "transformer"},
-    {"inference_weight.fp8", "transformer"},
-    {"inference_weight.fp8.distill", "transformer"},
-    {"t5", "text_encoder"},
-    {"t5", "tokenizer"},
-    {"vae", "vae"},
-    {"../../t5/t5-v1_1-xxl", "text_encoder"},
-    {"../../t5/t5-v1_1-xxl", "tokenizer"},
-    {"../../vae", "vae"},
-});
-
 constexpr const char* kIndexFile = "model_index.json";
 constexpr const char* kSpecialTokens = "special_tokens.npz";
 
@@ -60,10 +37,16 @@ std::string joined(const std::string& folder, const std::string& name) {
   return path == "." ? "" : path;
 }
 
-// A MAGI-1 may be named by the folder of its weights, which lies in the model's own.
-std::string model_folder_of(const std::string& path) {
-  const std::filesystem::path named = path;
-  return named.filename().string().starts_with("inference_weight") ? named.parent_path() : named;
+std::vector<PartPlace> upstream_places_of(Families families) {
+  std::vector<PartPlace> places;
+  for (const Family* family : families) std::ranges::copy(family->upstream_layout, std::back_inserter(places));
+  return places;
+}
+
+// Some models may be named by the folder of their weights, which lies in the model's own.
+std::string model_folder_of(const std::filesystem::path& named, std::span<const PartPlace> places) {
+  const auto is_named = [&](const PartPlace& place) { return place.names_the_model && named.filename() == place.path; };
+  return std::ranges::any_of(places, is_named) ? named.parent_path() : named;
 }
 
 bool holds_weights(std::string_view name) {
@@ -100,25 +83,25 @@ class Chooser {
     if (!repository.has(path) && !repository.has_folder(path)) repository.refuse_missing(path);
   }
 
-  NeededFiles model(const PartNames& needed, const Options& options) {
+  NeededFiles model(const PartNames& needed, const Options& options, std::span<const PartPlace> upstream) {
     if (repository_.has(files_.path)) return one_file();
-    const std::string top = model_folder_of(files_.path);
+    const std::string top = model_folder_of(files_.path, upstream);
     const bool is_diffusers = repository_.has(joined(top, kIndexFile));
-    if (!is_diffusers && !has_makers_layout(top)) return one_file();
+    if (!is_diffusers && !has_upstream_layout(top, upstream)) return one_file();
     add_small(top, {kIndexFile, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json",
                     kSpecialTokens});
     const bool has_two = repository_.has_folder(joined(top, "transformer_2"));
-    for (auto [path, part] : is_diffusers ? std::span<const PartPlace>(kDiffusersPlaces) : kMakersPlaces) {
+    for (auto [path, part, names_the_model] : is_diffusers ? std::span<const PartPlace>(kDiffusersPlaces) : upstream) {
       const std::string place = joined(top, path);
       if (top != files_.path && part == "transformer" && place != files_.path) continue;
       if (has_two && path == std::string_view("transformer")) part = "high_noise";
       // Sizes and defaults follow from the configs of networks that don't run, too.
       if (needed.contains(part) || (part != "text_encoder" && part != "tokenizer")) add_small(place, {"config.json"});
-      const auto replaces = [&](const PartField& field) {
+      const auto replaces = [&](const Option& option) {
         // --audio-vae may hold only the vocoder.
-        return field.part == part && part != "audio_vae" && !(options.*field.path).empty();
+        return option.part == part && part != "audio_vae" && !option.path(options).empty();
       };
-      if (std::ranges::any_of(kPartFields, replaces)) continue;
+      if (std::ranges::any_of(part_options(), replaces)) continue;
       if (needed.contains(part)) {
         const bool found = part == "tokenizer" ? add_tokenizer(place) : add_weights(place, files_.weights);
         if (!found && is_diffusers && is_in_index(path)) repository_.refuse_missing(place);
@@ -161,8 +144,8 @@ class Chooser {
     return files_;
   }
 
-  bool has_makers_layout(const std::string& top) const {
-    return std::ranges::any_of(kMakersPlaces, [&](const PartPlace& place) {
+  bool has_upstream_layout(const std::string& top, std::span<const PartPlace> upstream) const {
+    return std::ranges::any_of(upstream, [&](const PartPlace& place) {
       const std::string folder = joined(top, place.path);
       return place.part == "transformer" && !main_weights_among(repository_.list(folder)).empty() &&
              (folder != top || repository_.has(joined(top, "config.json")));
@@ -176,7 +159,7 @@ class Chooser {
 
   void enter_subfolder_of(std::string_view part) {
     const bool has_two = repository_.has_folder(joined(files_.path, "transformer_2"));
-    const std::string name = part == "upsampler" ? "latent_upsampler" : subfolder_for(part, has_two);
+    const std::string name = part == "upsampler" ? "latent_upsampler" : parts::subfolder_for(part, has_two);
     if (const std::string folder = joined(files_.path, name); repository_.has_folder(folder)) files_.path = folder;
   }
 
@@ -257,7 +240,12 @@ class Chooser {
 
 }  // namespace
 
-PartNames all_parts() { return parts_to_generate({.init_image = "any"}, true); }
+PartNames all_parts() {
+  PartNames parts = parts_to_generate({}, true);
+  for (const Setting& setting : all_settings())
+    std::ranges::for_each(setting.parts, [&parts](std::string_view part) { parts.emplace(part); });
+  return parts;
+}
 
 PartNames parts_to_decode() { return {"vae", "audio_vae", "vocoder"}; }
 
@@ -265,15 +253,16 @@ PartNames parts_to_generate(const Request& request, bool reads_text) {
   PartNames parts = request.decode ? parts_to_decode() : PartNames();
   parts.insert({"transformer", "high_noise", "connectors", "projection"});
   if (reads_text) parts.insert({"text_encoder", "tokenizer", "special_tokens"});
-  if (!request.init_image.empty() || !request.end_image.empty()) parts.insert({"image_encoder", "vae"});
-  // The upsampler works on latents whose scaling the VAE has undone.
-  if (!request.prefix_video.empty() || !request.upsampler.empty()) parts.insert("vae");
+  for (const Setting& setting : all_settings()) {
+    if (is_set(setting, request))
+      std::ranges::for_each(setting.parts, [&parts](std::string_view part) { parts.emplace(part); });
+  }
   return parts;
 }
 
 NeededFiles files_of_model(hub::Repository& repository, const std::string& path, const PartNames& needed,
-                           const Options& options) {
-  return Chooser(repository, path).model(needed, options);
+                           const Options& options, Families families) {
+  return Chooser(repository, path).model(needed, options, upstream_places_of(families));
 }
 
 NeededFiles files_of_network(hub::Repository& repository, const std::string& path, std::string_view part) {

@@ -4,12 +4,13 @@
 #include <string>
 
 #include "hub/repository.h"
+#include "model_files/family.h"
 #include "mutoscope/pipeline.h"
 
 // Which of a repository's files a job reads.
 namespace mutoscope {
 
-// By the names of kPartFields.
+// These are the parts of the table of options.
 using PartNames = std::set<std::string, std::less<>>;
 
 PartNames all_parts();
@@ -25,7 +26,7 @@ struct NeededFiles {
 
 // For -m. Parts that `options` replace are left out.
 NeededFiles files_of_model(hub::Repository& repository, const std::string& path, const PartNames& needed,
-                           const Options& options);
+                           const Options& options, Families families);
 // For one network: a part, a "rewriter", an "adapter" or an "upsampler".
 NeededFiles files_of_network(hub::Repository& repository, const std::string& path, std::string_view part);
 

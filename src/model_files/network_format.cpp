@@ -1,9 +1,20 @@
 #include "model_files/network_format.h"
 
+#include <algorithm>
 #include "core/text.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope::parts {
+
+Config inner_config(const Config& given, const char* key) {
+  Config config = given.value(key, given);
+  config.erase("model_type");
+  return config;
+}
+
+std::string depth_and_width(const Checkpoint& weights, const std::string& layers, const std::string& norm) {
+  return concat(count_of(weights, layers), " layers, ", length_of(weights, norm, 0), " wide");
+}
 
 int64_t stated_size(const Config& config, const std::string& key) {
   const auto found = config.find(key);

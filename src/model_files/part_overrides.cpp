@@ -4,10 +4,10 @@
 #include <array>
 #include <filesystem>
 
+#include <set>
 #include "core/text.h"
 #include "model_files/demo.h"
 #include "mutoscope/error.h"
-#include "settings/part_fields.h"
 #include "text/tokenizer.h"
 
 namespace mutoscope::parts {
@@ -15,26 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kHighNoiseFlag = "--high-noise-diffusion-model";
-
-struct Slot {
-  std::string Options::* path;
-  std::string_view flag;
-  std::string_view needs;
-};
-
-constexpr auto kSlots = std::to_array<Slot>({
-    {&Options::diffusion_model, "--diffusion-model", "a transformer of Wan or LTX-2.3"},
-    {&Options::high_noise_diffusion_model, kHighNoiseFlag, "a transformer of Wan 2.2 A14B"},
-    {&Options::vae, "--vae", "the video VAE of Wan or LTX-2.3"},
-    {&Options::audio_vae, "--audio-vae", "LTX-2.3's audio VAE and vocoder"},
-    {&Options::t5xxl, "--t5xxl", "umT5 for Wan, or T5 for MAGI-1"},
-    {&Options::llm, "--llm", "Gemma 3"},
-    {&Options::clip_vision, "--clip_vision", "the image encoder of CLIP ViT-H"},
-    {&Options::embeddings_connectors, "--embeddings-connectors", "LTX-2.3's text projection or connectors"},
-});
-
-bool is_file(const std::string& path) {
+// A device or a pipe counts too, so that its reader can say what is wrong with it.
+bool exists_as_no_folder(const std::string& path) {
   std::error_code error;
   return fs::exists(path, error) && !fs::is_directory(path, error);
 }
@@ -47,15 +29,6 @@ std::string subfolder_of(const std::string& model, std::string_view part) {
   if (!folder.has_folder(name))
     throw InputError(concat(model, ": is a diffusers model with no ", quote(name), ". Name one that has that part"));
   return (folder / name).path();
-}
-
-// The first of its files whose name has these letters.
-std::string file_named(const Folder& folder, std::string_view letters) {
-  for (const std::string& name : folder.list()) {
-    const bool is_weights = name.ends_with(".pth") || name.ends_with(".safetensors");
-    if (is_weights && ascii_lowercase(name).find(letters) != std::string::npos) return (folder / name).path();
-  }
-  return "";
 }
 
 // One without sections is the transformer's.
@@ -75,43 +48,56 @@ void add(PartOverrides& given, const Contents& contents, const Component& compon
   if (part == "text_encoder" && Tokenizer::is_in(contents.whole)) given.tokenizer = contents.whole;
 }
 
-void add_slot(PartOverrides& given, const Slot& slot, const std::string& path) {
-  const Contents contents = Contents::read(path);
+// Whether some family takes this format for this option. A second expert has the format of the first.
+bool fits_option(const NetworkFormat& format, const Option& option, Families families) {
+  const auto takes_it = [&](const Family* family) {
+    return family->has(format) && family->part_for(option.name) != nullptr;
+  };
+  return option.part == "high_noise" ? format.part == "transformer" && std::ranges::any_of(families, takes_it)
+                                     : format.flag == option.flag();
+}
+
+void add_file(PartOverrides& given, const Option& option, const std::string& path, Families families) {
+  const Contents contents = Contents::read(path, families);
+  const bool is_the_transformer = option.part == "transformer";
   bool is_filled = false;
   for (const Component& component : contents.components) {
-    if (slot.flag == kHighNoiseFlag && component.format == &wan_transformer()) {
-      given.components.emplace("high_noise", component);
+    const std::string_view part = component.format->part;
+    if (fits_option(*component.format, option, families)) {
+      if (option.part == "high_noise") {
+        given.components.emplace("high_noise", component);
+      } else {
+        add(given, contents, component, true);
+      }
       is_filled = true;
-    } else if (slot.flag == component.format->flag) {
-      add(given, contents, component, true);
-      is_filled = true;
-    } else if (component.format->flag == "--embeddings-connectors" &&
-               (slot.flag == "--diffusion-model" || slot.flag == "--llm")) {
-      add(given, contents, component, false);  // they are trained with the transformer, and packed with either
-    } else if (slot.flag == "--diffusion-model" && component.format->part != "text_encoder") {
-      given.spares.emplace(component.format->part, component);
+    } else if ((part == "connectors" || part == "projection") && (is_the_transformer || option.name == "llm")) {
+      add(given, contents, component, false);  // They are trained with the transformer, and packed with either.
+    } else if (is_the_transformer && part != "text_encoder") {
+      given.spares.emplace(part, component);
     }
   }
-  if (!is_filled) contents.refuse(concat(slot.flag, " needs ", slot.needs));
+  if (!is_filled) contents.refuse(concat(option.flag(), " needs ", what_goes_to(option.name, families)));
 }
 
 }  // namespace
 
-PartOverrides PartOverrides::read(const Options& options) {
+PartOverrides PartOverrides::read(const Options& options, Families families) {
   PartOverrides given;
   if (!options.config.empty()) given.config = read_config(options.config);
-  for (const Slot& slot : kSlots) {
-    const std::string& path = options.*slot.path;
-    if (slot.path == &Options::audio_vae && is_diffusers_folder(path)) {
-      for (const char* part : {"audio_vae", "vocoder"}) add_slot(given, slot, subfolder_of(path, part));
-    } else if (!path.empty()) {
-      add_slot(given, slot, path);
+  for (const Option& option : part_options()) {
+    const std::string& path = option.path(options);
+    const bool is_a_network = option.part != "config" && option.part != "tokenizer" && option.part != "special_tokens";
+    if (path.empty() || !is_a_network) continue;
+    if (option.part == "audio_vae" && is_diffusers_folder(path)) {
+      for (const char* part : {"audio_vae", "vocoder"}) add_file(given, option, subfolder_of(path, part), families);
+    } else {
+      add_file(given, option, path, families);
     }
   }
-  if (built_in_model(options.model) || !is_file(options.model)) return given;
-  const Contents contents = Contents::read(options.model);
+  if (built_in_model(options.model) || !exists_as_no_folder(options.model)) return given;
+  const Contents contents = Contents::read(options.model, families);
   if (contents.components.empty() || contents.components[0].format->part != "transformer")
-    contents.refuse("-m needs a model's folder, or a file with a transformer of Wan or LTX-2.3");
+    contents.refuse("-m needs a model's folder, or a file with " + what_goes_to("diffusion_model", families));
   for (const Component& component : contents.components) add(given, contents, component, false);
   return given;
 }
@@ -126,8 +112,9 @@ std::optional<ConfigSource> PartOverrides::config_of(std::string_view part) cons
 }
 
 Options with_subfolders(Options options) {
-  for (const auto& [field, key, part] : kPartFields) {
-    std::string& path = options.*field;
+  for (const Option& option : part_options()) {
+    const std::string_view part = option.part;
+    std::string& path = option.path(options);
     if (part == "config" || part == "audio_vae" || !is_diffusers_folder(path)) continue;
     if (const Folder tokenizer = Folder(path) / "tokenizer";
         part == "text_encoder" && options.tokenizer.empty() && Tokenizer::is_in(tokenizer))
@@ -137,38 +124,26 @@ Options with_subfolders(Options options) {
   return options;
 }
 
-bool is_makers_folder(const std::string& path) {
-  const Folder folder(path);
-  if (built_in_model(path) || folder.has("model_index.json")) return false;
-  if (folder.has_folder("low_noise_model")) return true;
-  if (!folder.has("config.json")) return false;
-  const Json config = Json::parse(folder.open("config.json"));
-  return config.is_object() && config["dim"];
-}
-
-Options with_makers_files(Options options) {
-  const Folder folder(options.model);
-  const auto fill = [](std::string& option, const std::string& path) {
-    if (option.empty()) option = path;
+std::string what_goes_to(std::string_view option, Families families) {
+  const auto description_in = [option](const Family& family) {
+    const Family::Part* part = family.part_for(option);
+    return part == nullptr ? std::string_view() : part->description;
   };
-  const bool has_experts = folder.has_folder("low_noise_model");
-  fill(options.diffusion_model, has_experts ? (folder / "low_noise_model").path() : folder.path());
-  if (has_experts) fill(options.high_noise_diffusion_model, (folder / "high_noise_model").path());
-  fill(options.vae, file_named(folder, "vae"));
-  fill(options.t5xxl, file_named(folder, "umt5"));
-  fill(options.clip_vision, file_named(folder, "clip"));
-  return options;
+  std::string text;
+  std::set<std::string_view> told{""};
+  for (const Family* family : families) {
+    const std::string_view description = description_in(*family);
+    if (!told.insert(description).second) continue;
+    const auto takes_the_same = [&](const Family& other) { return description_in(other) == description; };
+    text += concat(text.empty() ? "" : ", or ", description, " for ", titles_of(families, takes_the_same));
+  }
+  return text;
 }
 
-std::string needed(std::string_view part, std::string_view family) {
-  if (part == "text_encoder")
-    return family == "Wan" ? "text encoder. Give umT5 with --t5xxl" : "text encoder. Give Gemma 3 with --llm";
-  if (part == "connectors") return "text projection, or no connectors. Give them with --embeddings-connectors";
-  if (part == "vae") return "VAE. Give it with --vae";
-  if (part == "audio_vae") return "audio VAE. Give it with --audio-vae";
-  if (part == "vocoder") return "vocoder. Give --audio-vae a file with both the audio VAE and the vocoder";
-  if (part == "image_encoder") return "image encoder. Give CLIP with --clip_vision";
-  return "transformer. Give it with --diffusion-model, or a whole model with -m";
+std::string subfolder_for(std::string_view part, bool has_two_experts) {
+  if (part == "transformer" && has_two_experts) return "transformer_2";
+  if (part == "high_noise") return "transformer";
+  return std::string(part == "projection" ? "connectors" : part);
 }
 
 }  // namespace mutoscope::parts

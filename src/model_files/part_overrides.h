@@ -12,7 +12,7 @@ namespace mutoscope::parts {
 // The networks in the files that the options name.
 struct PartOverrides {
   // `options.model` is read only if it is a file.
-  static PartOverrides read(const Options& options);
+  static PartOverrides read(const Options& options, Families families);
 
   const Component* find(const std::string& part) const;
   // Of --config.
@@ -30,12 +30,10 @@ struct PartOverrides {
 // Where a part's flag names a whole diffusers model, names that part's subfolder. --audio-vae stays, as it takes two.
 Options with_subfolders(Options options);
 
-// Whether a folder is laid out as Wan's makers publish them.
-bool is_makers_folder(const std::string& path);
-// Names that folder's files for the parts that are not given.
-Options with_makers_files(Options options);
+// Where a diffusers model keeps a part. Of two experts it calls the high-noise one "transformer".
+std::string subfolder_for(std::string_view part, bool has_two_experts);
 
-// "VAE. Give it with --vae", of a part that a model lacks.
-std::string needed(std::string_view part, std::string_view family);
+// Says what the families take for this option, as in "umT5 for A, or T5 for B".
+std::string what_goes_to(std::string_view option, Families families);
 
 }  // namespace mutoscope::parts

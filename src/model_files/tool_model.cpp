@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "families/magi/parts.h"
 #include "formats/paths.h"
+#include "model_files/assembly.h"
 #include "model_files/demo.h"
-#include "model_files/part_overrides.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -38,16 +37,16 @@ std::map<std::string, std::string> stored_names_of(const parts::Component& compo
 }
 
 // The tools also take files that `generate` can make nothing of.
-std::vector<parts::Component> components_of(const Checkpoint& whole) try {
-  return parts::Contents::of(whole).components;
+std::vector<parts::Component> components_of(const Checkpoint& whole, Families families) try {
+  return parts::Contents::of(whole, families).components;
 } catch (const InputError&) {
   return {};
 }
 
 // One file may hold the text encoder, the connectors and the VAEs beside the transformer.
-void add_networks_within(BaseModel& model, size_t source) {
+void add_networks_within(BaseModel& model, size_t source, Families families) {
   const Checkpoint& whole = model.sources[source].checkpoint;
-  for (const parts::Component& component : components_of(whole)) {
+  for (const parts::Component& component : components_of(whole, families)) {
     std::map<std::string, std::string> names = stored_names_of(component, whole);
     const std::string_view part = component.format->part;
     if (part == "transformer") {
@@ -65,56 +64,54 @@ void add_networks_within(BaseModel& model, size_t source) {
   }
 }
 
-std::string within(const Folder& top, const fs::path& folder) {
+std::string path_within(const Folder& top, const fs::path& folder) {
   std::error_code error;
   const std::string relative = fs::relative(fs::absolute(folder, error), top.path(), error);
   return relative == "." ? "" : relative;
 }
 
-BaseModel open_wans_folder(const std::string& path) {
-  const Options files = parts::with_makers_files({.model = path});
-  const Folder top(path);
-  BaseModel model{.name = path, .folder = top};
+// Gives nothing for another kind of folder, or for weights that come without their config.
+std::optional<UpstreamModel> upstream_model_in(const std::string& path, Families families) try {
+  const auto found = find_upstream_model({.model = path}, families);
+  return found ? std::optional(found->second) : std::nullopt;
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+BaseModel open_upstream_model(const UpstreamModel& upstream, Families families) {
+  const Folder& top = upstream.folder;
+  BaseModel model{.name = top.path(), .folder = top};
+  if (upstream.parts.contains("transformer")) {
+    const Checkpoint& weights = upstream.parts.at("transformer").checkpoint.value();
+    model.add(NetworkKind::transformer,
+              {path_within(top, fs::path(weights.files.begin()->first).parent_path()), weights});
+    const Folder& text = upstream.parts.at("text_encoder").folder;
+    model.add_if_readable(NetworkKind::text_encoder, text, path_within(top, text.path()));
+    return model;
+  }
+
+  const Options& files = upstream.options;
   const auto add = [&](NetworkKind kind, const std::string& folder) {
-    model.add(kind, {within(top, folder), open_checkpoint(Folder(folder))});
+    model.add(kind, {path_within(top, folder), open_checkpoint(Folder(folder))});
   };
   const bool has_experts = !files.high_noise_diffusion_model.empty();
   if (has_experts) add(NetworkKind::high_noise, files.high_noise_diffusion_model);
   add(has_experts ? NetworkKind::low_noise : NetworkKind::transformer, files.diffusion_model);
   if (files.t5xxl.empty()) return model;
   model.sources.push_back({"", open_checkpoint(File::open(files.t5xxl)), false});
-  add_networks_within(model, model.sources.size() - 1);
-  return model;
-}
-
-// Nothing for another model's folder, or for weights that come without their config.
-std::optional<magi::Found> magi_parts_in(const std::string& path) try {
-  return magi::find_parts({.model = path});
-} catch (const InputError&) {
-  return std::nullopt;
-}
-
-BaseModel open_magis_folder(const magi::Found& found) {
-  BaseModel model{.name = found.folder.path(), .folder = found.folder};
-  const Checkpoint& weights = found.parts.at("transformer").checkpoint.value();
-  model.add(NetworkKind::transformer,
-            {within(found.folder, fs::path(weights.files.begin()->first).parent_path()), weights});
-  const Folder& text = found.parts.at("text_encoder").folder;
-  model.add_if_readable(NetworkKind::text_encoder, text, within(found.folder, text.path()));
+  add_networks_within(model, model.sources.size() - 1, families);
   return model;
 }
 
 }  // namespace
 
-std::optional<BaseModel> open_base_model(const std::string& path) {
+std::optional<BaseModel> open_base_model(const std::string& path, Families families) {
   if (path.empty()) return std::nullopt;
   if (const std::optional<Folder> demo = built_in_model(path)) return BaseModel::open(*demo);
-  if (is_folder(path)) {
-    if (const std::optional<magi::Found> found = magi_parts_in(path)) return open_magis_folder(*found);
-    if (parts::is_makers_folder(path)) return open_wans_folder(path);
-  }
+  if (const auto upstream = is_folder(path) ? upstream_model_in(path, families) : std::nullopt)
+    return open_upstream_model(*upstream, families);
   BaseModel model = BaseModel::open(path);
-  if (model.sources.size() == 1) add_networks_within(model, 0);
+  if (model.sources.size() == 1) add_networks_within(model, 0, families);
   return model;
 }
 

@@ -96,11 +96,11 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
     if (observer.on_preview && !frames.empty()) show_preview(frames.back(), writer.frames() - 1, observer);
     result.seconds += stopwatch.seconds();
   };
-  const auto with_rescue = [&](const std::string& failure, bool has_time = true) {
+  const auto with_rescue = [&](const Message& failure, bool has_time = true) {
     if (output.path.empty() || journal.frames() == 0) return failure;
     writer.discard_frames();
-    return concat(failure, ". It got through ", journal.frames(), " of ", output.latents.video.size(1),
-                  " latent frames. ", has_time ? rescue.save_latents(journal) : rescue.keep(journal));
+    return message(failure, ". It got through ", journal.frames(), " of ", output.latents.video.size(1),
+                   " latent frames", has_time ? rescue.save_latents(journal) : rescue.keep(journal));
   };
 
   std::optional<std::string> interruption;
@@ -122,7 +122,7 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
     throw;
   } catch (const std::exception& failure) {
     if (journal.frames() == 0) throw;
-    throw RunError(with_rescue(failure.what()));
+    throw RunError(with_rescue(message_of(failure)));
   }
   if (!interruption) return result;
   if (writer.finished() == 0) throw Cancelled(with_rescue(*interruption));

@@ -57,7 +57,7 @@ void check_output(const OutputDescription& output, bool tiled, std::span<const s
     return check_writable(output.path, bytes, inputs);
   }
   if (output.video.frames == 0) {
-    throw InputError(output.path + ": --no-decode stops at the latents, so the output must end in .safetensors");
+    throw InputError(message(output.path, ": {decode} stops at the latents, so the output must end in .safetensors"));
   }
   VideoWriter::check(output.path, output.video, inputs, stop);
   if (bytes > 0) check_writable(output.path, bytes, inputs);

@@ -53,7 +53,7 @@ Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, c
   recipe.decoding_of({middle_of(job.placeholders().video)})->plan(planner);
   const Plan::Network& vae = planner.plan().networks.back();
   if (vae.peak_bytes > spare_bytes) {
-    if (observer.on_note) observer.on_note("there are no previews, as the VAE does not fit beside the transformer");
+    notes_to(observer)("there are no previews, as the VAE does not fit beside the transformer");
     return;
   }
   double step_flops = 0;
@@ -64,14 +64,10 @@ Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, c
       std::llround(std::clamp(std::ceil(vae.flops / (kShareOfWork * step_flops)), 1.0, static_cast<double>(steps_)));
 }
 
-void Previewer::operator()(const Sample& sample) const {
+void Previewer::operator()(int64_t step, const Tensor& clean_video) const {
   // Counted from the end, since the last preview stands for the video while that is decoded.
-  if (!interval_ || (steps_ - 1 - sample.step) % *interval_ != 0) return;
-  const Latents clean{middle_of(sample.latents)};
-  const Tensor velocity = middle_of(sample.velocity);
-  std::ranges::transform(clean.video.floats(), velocity.floats(), clean.video.floats().begin(),
-                         [&sample](float value, float change) { return value - sample.sigma * change; });
-
+  if (!interval_ || (steps_ - 1 - step) % *interval_ != 0) return;
+  const Latents clean{middle_of(clean_video)};
   Report::Cache unused;
   const Hooks hooks{.load = [](AnyNetwork& vae) { vae.weights.load(Planner::ignore); }, .cache = unused};
   recipe_.decoding_of(clean)->decode_frames(networks_, clean, hooks, "", [this](const Tensor& frame) {

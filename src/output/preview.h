@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "engine/recipe.h"
 
 namespace mutoscope {
@@ -16,7 +17,7 @@ class Previewer {
   Previewer(const Recipe& recipe, Networks& networks, const Job& job, const Report& report, int64_t spare_bytes,
             const Observer& observer);
 
-  void operator()(const Sample& sample) const;
+  void operator()(int64_t step, const Tensor& clean_video) const;
 
  private:
   const Recipe& recipe_;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <iomanip>
 
+#include <algorithm>
 #include "core/text.h"
 #include "platform/machine.h"
 
@@ -12,8 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kSavedMark = ".latents";
-constexpr const char* kSaved = "The latents are saved; finish with: ";
-constexpr const char* kLost = "The latents could not be saved either";
+constexpr const char* kSaved = ". The latents are saved; finish with: ";
+constexpr const char* kLost = ". The latents could not be saved either";
 
 std::string try_to_save(const FreeNames& names, const std::function<void(OutputFile&)>& write) try {
   OutputFile file(names.first());
@@ -32,7 +33,7 @@ Latents Rescue::guard_sampling(const Job& job, Networks& networks, Hooks hooks, 
     return job.denoise(networks, hooks);
   } catch (const FileChanged& failure) {
     if (!reached) throw;
-    throw RunError(concat(failure.what(), ". ", save_sample(*reached, inputs)));
+    throw RunError(message(failure.message(), save_sample(*reached, job.settings(), inputs)));
   }
 }
 
@@ -41,7 +42,7 @@ void Rescue::guard_output(const std::function<void()>& write) const {
   Journal journal(output_);
   if (output_.video.frames > 0) journal.add_if_there_is_room(output_.latents.video);
   const auto with_rescue = [&](const std::exception& failure) {
-    return output_.path.empty() ? failure.what() : concat(failure.what(), ". ", save_latents(journal));
+    return message(message_of(failure), output_.path.empty() ? Message() : save_latents(journal));
   };
   try {
     write();
@@ -52,7 +53,7 @@ void Rescue::guard_output(const std::function<void()>& write) const {
   }
 }
 
-std::string Rescue::save_latents(Journal& journal) const {
+Message Rescue::save_latents(Journal& journal) const {
   const auto& [video, audio, chunking] = output_.latents;
   const bool is_chunked = output_.latents.is_chunked();
   const int64_t frames = is_chunked ? journal.frames() : video.size(1);
@@ -65,18 +66,22 @@ std::string Rescue::save_latents(Journal& journal) const {
   };
   std::string path = save_beside(write);
   if (path.empty()) path = journal.frames() > 0 ? journal.keep() : save_elsewhere(write);
-  return path.empty() ? kLost : kSaved + decode_command(path);
+  return local_advice(path.empty() ? kLost : kSaved + decode_command(path));
 }
 
-std::string Rescue::keep(Journal& journal) const { return kSaved + decode_command(journal.keep()); }
+Message Rescue::keep(Journal& journal) const { return local_advice(kSaved + decode_command(journal.keep())); }
 
-std::string Rescue::save_sample(const Midway& midway, const File& inputs) const {
+Message Rescue::save_sample(const Midway& midway, const Request& settings, const File& inputs) const {
   const Writer write = [&](OutputFile& file) {
     std::map<std::string, Tensor> tensors{{"noise", midway.sample.video.unsqueeze(0)}};
     if (midway.sample.audio) tensors.emplace("audio_noise", midway.sample.audio.unsqueeze(0));
     inputs.check_unchanged();
     if (inputs.is_mapped()) {
       for (const auto& [name, stored] : read_safetensors(inputs).tensors) tensors.emplace(name, stored.view());
+    }
+    if (const auto noise = tensors.find("step_noise"); noise != tensors.end()) {
+      noise->second = noise->second.slice(0, midway.steps_done, noise->second.size(0));
+      if (noise->second.count() == 0) tensors.erase(noise);
     }
     std::vector<TensorEntry> entries;
     entries.reserve(tensors.size());
@@ -87,13 +92,15 @@ std::string Rescue::save_sample(const Midway& midway, const File& inputs) const 
   };
   std::string path = save_beside(write);
   if (path.empty()) path = save_elsewhere(write);
-  if (path.empty()) return kLost;
+  if (path.empty()) return local_advice(kLost);
   std::string flags = concat("--inputs ", shell_word(path));
   for (const char* before = " --sigmas "; const float sigma : midway.sigmas)
     flags += concat(std::exchange(before, ","), std::setprecision(9), sigma);
-  if (midway.high_noise_steps) flags += concat(" --high-noise-steps ", *midway.high_noise_steps);
-  return concat("The latents are saved as they were after step ", midway.steps_done,
-                "; go on by adding this to the same command: ", flags);
+  // Without it, the boundary divides the remaining levels as it did.
+  if (settings.high_noise_steps)
+    flags += concat(" --high-noise-steps ", std::max<int64_t>(*settings.high_noise_steps - midway.steps_done, 0));
+  return local_advice(concat(". The latents are saved as they were after step ", midway.steps_done,
+                             "; go on by adding this to the same command: ", flags));
 }
 
 void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decoded) const {

@@ -19,10 +19,10 @@ class Rescue {
   // Calls `write` for a whole clip, and saves the latents if that fails. Both say in their errors what was saved.
   void guard_output(const std::function<void()>& write) const;
 
-  // Saves the finished latents, and returns what to tell the user.
-  std::string save_latents(Journal& journal) const;
+  // Saves the finished latents, and returns the sentence that ends the failure's message.
+  Message save_latents(Journal& journal) const;
   // The same by leaving the journal as it is, which takes no time and no room.
-  std::string keep(Journal& journal) const;
+  Message keep(Journal& journal) const;
 
   // Points at what earlier runs have left beside the output, but for the file that is being decoded.
   void note_unfinished_runs(const NoteSink& note, const std::string& decoded = "") const;
@@ -31,7 +31,7 @@ class Rescue {
   using Writer = std::function<void(OutputFile&)>;
 
   // It makes a file for --inputs, with what the job's own held.
-  std::string save_sample(const Midway& midway, const File& inputs) const;
+  Message save_sample(const Midway& midway, const Request& settings, const File& inputs) const;
   // Both return the file's path, which is empty if it could not be written.
   std::string save_beside(const Writer& write) const;
   std::string save_elsewhere(const Writer& write) const;

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include <algorithm>
 #include "core/text.h"
 #include "engine/inputs.h"
 #include "settings/record.h"
@@ -73,9 +74,9 @@ LatentSpace LatentSpace::of(const ModelFolder& model, const std::stop_token& sto
   const Checkpoint vae = model.checkpoint_if_readable("vae").value_or(Checkpoint());
   for (const auto& [name, tensor] : vae.tensors) {
     if (name.starts_with("decoder.") && name.ends_with(".weight") && tensor.shape.size() >= 2 && tensor.bytes() > 0)
-      return {model.family(), signs_of(tensor, stop)};
+      return {std::string(model.family().name), signs_of(tensor, stop)};
   }
-  return {model.family()};
+  return {std::string(model.family().name)};
 }
 
 bool LatentSpace::has_family_of(const LatentSpace& other) const {

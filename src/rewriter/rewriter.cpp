@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <random>
 
-#include "engine/checks.h"
 #include "formats/paths.h"
 #include "formats/staging.h"
 #include "output/output.h"
 #include "platform/machine.h"
+#include "settings/checks.h"
 #include "text/chat.h"
 #include "text/language_model.h"
 #include "text/tokenizer.h"
@@ -52,22 +52,24 @@ class QwenFolder final : public Folder, public NetworkSource {
 };
 
 // The defaults beyond the file's are transformers'.
-TokenRule rule_for(const RewriteRequest& request, const Json& defaults) {
+TokenRule rule_for(const Request& request, const Json& defaults) {
   const bool samples = defaults["do_sample"].boolean_or(false) || request.top_k || request.top_p;
   const int64_t top_k = defaults["top_k"] ? defaults["top_k"].integer(0, INT32_MAX) : 50;
-  return {within("--temperature", request.temperature.value_or(samples ? defaults["temperature"].number_or(1) : 0), 0.0,
+  return {within("{temperature}", request.temperature.value_or(samples ? defaults["temperature"].number_or(1) : 0), 0.0,
                  100.0),
-          within<int64_t>("--top-k", request.top_k.value_or(top_k), 0, INT32_MAX),
-          within("--top-p", request.top_p.value_or(defaults["top_p"].number_or(1)), 0.0, 1.0)};
+          within<int64_t>("{top_k}", request.top_k.value_or(top_k), 0, INT32_MAX),
+          within("{top_p}", request.top_p.value_or(defaults["top_p"].number_or(1)), 0.0, 1.0)};
 }
 
 class Rewriting {
  public:
-  Rewriting(const Options& options, const Launch& launch, const RewriteRequest& request, const Observer& observer)
+  Rewriting(const Options& options, const Launch& launch, const Request& request, const RewriteMode& mode,
+            const Observer& observer)
       : options_(options),
-        request_(request),
+        request_(checked(request)),
+        mode_(mode),
         observer_(observer),
-        folder_(options.model),
+        folder_(request.rewriter),
         context_(options, launch, kUsualType) {
     context_.ops().watch(observer.stop);
     context_.check_split(network_, 1);
@@ -79,9 +81,9 @@ class Rewriting {
     Report& report = result_.report;
     const Backend& backend = context_.ops().backend();
     report = {.backend = backend.name(), .device = backend.device(), .type = context_.ops().type_name()};
-    report.plan = request_.only_to_plan ? context_.plan_all([this](const Ranks& rank) { return plan(rank); })
-                                        : plan(context_.ranks());
-    if (request_.only_to_plan) return result_;
+    report.plan = mode_.only_to_plan ? context_.plan_all([this](const Ranks& rank) { return plan(rank); })
+                                     : plan(context_.ranks());
+    if (mode_.only_to_plan) return result_;
     check_feasible(report.plan);
     for (const std::string& text : context_.ops().backend().take_notes()) note(text);
 
@@ -98,13 +100,11 @@ class Rewriting {
   }
 
  private:
-  bool traces() const { return !request_.trace.empty() && context_.ranks().leads(); }
+  bool traces() const { return !mode_.trace.empty() && context_.ranks().leads(); }
   int64_t vocabulary() const { return network_.model.config().decoder.vocabulary; }
-  int64_t trace_bytes() const { return traces() ? f32_bytes({request_.max_tokens, vocabulary()}) : 0; }
+  int64_t trace_bytes() const { return traces() ? f32_bytes({max_tokens_, vocabulary()}) : 0; }
 
-  void note(const std::string& text) const {
-    if (observer_.on_note) observer_.on_note(text);
-  }
+  void note(const Message& text) const { notes_to(observer_)(text); }
 
   void progress(const char* stage, double done, int64_t total) const {
     if (observer_.on_progress) observer_.on_progress({stage, done, total});
@@ -112,13 +112,13 @@ class Rewriting {
 
   void read_prompt() {
     const int64_t longest = network_.model.config().longest_text;
-    within<int64_t>("--max-tokens", request_.max_tokens, 1, longest);
-    if (request_.only_to_plan && (request_.prompt.empty() || !Tokenizer::is_in(folder_))) {
+    within<int64_t>("{max_tokens}", max_tokens_, 1, longest);
+    if (mode_.only_to_plan && (request_.prompt.empty() || !Tokenizer::is_in(folder_))) {
       prompt_.resize(kTypicalTokens);
       return;
     }
     if (!unicode::is_valid(request_.prompt)) throw InputError("the prompt is not valid UTF-8");
-    if (!request_.raw) chat_.emplace(folder_);
+    if (!mode_.raw) chat_.emplace(folder_);
     const Tokenizer tokenizer(folder_);
     prompt_ = tokenizer.encode(chat_ ? chat_->render(kInstructions, request_.prompt) : request_.prompt, INT32_MAX).ids;
     spellings_ = tokenizer.spellings();
@@ -127,9 +127,9 @@ class Rewriting {
       throw InputError("the prompt is empty, so there is nothing to rewrite");
     if (std::ranges::max(prompt_) >= vocabulary())
       throw InputError(folder_.path() + ": its tokenizer has more tokens than its model. Download it again, whole");
-    if (std::ssize(prompt_) + request_.max_tokens > longest) {
-      throw InputError(concat("the prompt's ", prompt_.size(), " tokens and --max-tokens ", request_.max_tokens,
-                              " are more than the model's ", longest, ". Shorten the one or lower the other"));
+    if (std::ssize(prompt_) + max_tokens_ > longest) {
+      throw InputError(message("the prompt's ", prompt_.size(), " tokens and {max_tokens} ", max_tokens_,
+                               " are more than the model's ", longest, ". Shorten the one or lower the other"));
     }
     result_.prompt_tokens = std::ssize(prompt_);
   }
@@ -141,12 +141,12 @@ class Rewriting {
     network.weights.load(Planner::ignore);
     Work work;
     {
-      LanguageModel::Context context = network.model.start(std::ssize(prompt_) + request_.max_tokens);
+      LanguageModel::Context context = network.model.start(std::ssize(prompt_) + max_tokens_);
       network.model.next_logits(prompt_, context);
       work = planner.take_work();
-      context.length += request_.max_tokens - 1;
+      context.length += max_tokens_ - 1;
       network.model.next_logits(TokenIds{0}, context);
-      work += planner.take_work() * static_cast<double>(request_.max_tokens - 1);
+      work += planner.take_work() * static_cast<double>(max_tokens_ - 1);
     }
     planner.record(network, work, trace_bytes());
     return planner.plan();
@@ -155,27 +155,26 @@ class Rewriting {
   void check_feasible(const Plan& plan) const {
     context_.check_memory(plan, "use a smaller rewriter, or more ranks");
     if (traces()) {
-      if (!holds_tensors(request_.trace))
-        throw InputError(request_.trace + ": must be a .safetensors file. The text goes to standard output");
+      if (!holds_tensors(mode_.trace))
+        throw InputError(mode_.trace + ": must be a .safetensors file. The text goes to standard output");
       std::vector<std::string> inputs;
       for (const auto& [path, metadata] : network_.weights.checkpoint().files) inputs.push_back(path);
-      check_writable(request_.trace, trace_bytes(), inputs);
+      check_writable(mode_.trace, trace_bytes(), inputs);
     }
     context_.check_same_job(
-        concat(prompt_.size(), " tokens and at most ", request_.max_tokens, " more,the prompt ", request_.prompt),
-        network_);
+        concat(prompt_.size(), " tokens and at most ", max_tokens_, " more,the prompt ", request_.prompt), network_);
   }
 
   // Returns each one's logits, if they are wanted.
   std::vector<Tensor> write_tokens() {
-    LanguageModel::Context context = network_.model.start(std::ssize(prompt_) + request_.max_tokens);
+    LanguageModel::Context context = network_.model.start(std::ssize(prompt_) + max_tokens_);
     std::mt19937_64 random(request_.seed);
     std::vector<Tensor> trace;
     TokenIds& tokens = result_.tokens;
     Report::Seconds& seconds = result_.report.seconds;
     const Stopwatch stopwatch;
-    while (!has_ended_ && std::ssize(tokens) < request_.max_tokens) {
-      progress("text", static_cast<double>(tokens.size()), request_.max_tokens);
+    while (!has_ended_ && std::ssize(tokens) < max_tokens_) {
+      progress("text", static_cast<double>(tokens.size()), max_tokens_);
       const Tensor logits = network_.model.next_logits(tokens.empty() ? prompt_ : TokenIds{tokens.back()}, context);
       if (!all_finite(logits)) throw RunError("the rewriter gave NaN or infinity. Its weights may be damaged");
       if (traces()) trace.push_back(logits);
@@ -196,17 +195,17 @@ class Rewriting {
     if (!chat_) return text;
     const std::string_view answer = chat_->answer_in(text);
     if (answer.empty()) {
+      if (has_ended_) throw RunError(message("the rewriter wrote nothing. Try another {seed}"));
       throw RunError(
-          has_ended_ ? "the rewriter wrote nothing. Try another --seed"
-                     : "the rewriter had not begun its answer. Raise --max-tokens, or use a model that doesn't think");
+          message("the rewriter had not begun its answer. Raise {max_tokens}, or use a model that doesn't think"));
     }
-    if (!has_ended_) note(concat("the rewriter was cut off after ", request_.max_tokens, " tokens (--max-tokens)"));
+    if (!has_ended_) note(message("the rewriter was cut off after ", max_tokens_, " tokens ({max_tokens})"));
     return std::string(answer);
   }
 
   void write_trace(const std::vector<Tensor>& logits) const {
     const TokenIds& tokens = result_.tokens;
-    OutputFile file(request_.trace);
+    OutputFile file(mode_.trace);
     file.write(safetensors_header(
         {{"tokens", {std::ssize(tokens)}, DType::i64}, {"logits", {std::ssize(tokens), vocabulary()}}}, {}));
     file.write({reinterpret_cast<const char*>(tokens.data()), tokens.size() * sizeof(int64_t)});
@@ -215,7 +214,9 @@ class Rewriting {
   }
 
   const Options& options_;
-  const RewriteRequest& request_;
+  Request request_;
+  const RewriteMode& mode_;
+  int64_t max_tokens_ = request_.max_tokens.value_or(kUsualMaxTokens);
   const Observer& observer_;
   QwenFolder folder_;
   RankContext context_;
@@ -232,9 +233,9 @@ class Rewriting {
 
 }  // namespace
 
-Rewritten rewrite_prompt(const Options& options, const Launch& launch, const RewriteRequest& request,
+Rewritten rewrite_prompt(const Options& options, const Launch& launch, const Request& request, const RewriteMode& mode,
                          const Observer& observer) {
-  return Rewriting(options, launch, request, observer).run();
+  return Rewriting(options, launch, request, mode, observer).run();
 }
 
 }  // namespace mutoscope

@@ -6,16 +6,11 @@
 
 namespace mutoscope {
 
-// Whatever is left unset comes from the model's generation_config.json.
-struct RewriteRequest {
-  std::string prompt;
-  bool raw = false;  // continues the prompt as it is, with no chat template
-  int64_t max_tokens = 512;
-  std::optional<double> temperature;
-  std::optional<int64_t> top_k;
-  std::optional<double> top_p;
-  uint64_t seed = 42;
-  std::string trace;  // a safetensors file for the tokens and their logits
+constexpr int64_t kUsualMaxTokens = 512;
+
+struct RewriteMode {
+  bool raw = false;   // The model continues the prompt as it is, with no chat template.
+  std::string trace;  // The tokens and their logits go to this safetensors file.
   bool only_to_plan = false;
 };
 
@@ -27,9 +22,9 @@ struct Rewritten {
   Report report;  // `seconds.text` is for reading the prompt, and `seconds.decode` for the later tokens
 };
 
-// Expands a short prompt into the long description that video models were trained on. `options.model` is a Qwen3 or
-// Qwen3-MoE folder, whose weights are gone again when this returns.
-Rewritten rewrite_prompt(const Options& options, const Launch& launch, const RewriteRequest& request,
+// Expands the request's prompt into the long description that video models were trained on. `request.rewriter` is a
+// local Qwen3 or Qwen3-MoE folder, whose weights are gone again when this returns. The options only say where it runs.
+Rewritten rewrite_prompt(const Options& options, const Launch& launch, const Request& request, const RewriteMode& mode,
                          const Observer& observer);
 
 }  // namespace mutoscope

@@ -1,5 +1,6 @@
 #include "sampling/guidance.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -17,19 +18,24 @@ double spread_of(const std::vector<double>& values) {
 
 }  // namespace
 
-void guide(std::span<float> conditional, std::span<const float> unconditional, float scale) {
-  for (size_t i = 0; i < conditional.size(); ++i) {
-    conditional[i] = unconditional[i] + scale * (conditional[i] - unconditional[i]);
+void Guidance::apply(size_t stream, std::span<const Tensor> velocities, const Tensor& sample, double sigma) const {
+  if (passes() == 1) return;
+  const std::span<float> conditional = velocities[0].floats();
+  if (cfg_scale > 1) {
+    std::ranges::transform(conditional, velocities[1].floats(), conditional.begin(),
+                           [scale = static_cast<float>(cfg_scale)](float with, float without) {
+                             return without + scale * (with - without);
+                           });
+    return;
   }
-}
 
-void guide_clean_sample(std::span<float> conditional, std::span<const Contrast> contrasts, double rescale,
-                        std::span<const float> x, double sigma) {
-  if (contrasts.empty()) return;
+  const std::span<const float> x = sample.floats();
   std::vector<double> clean(x.size());
   for (size_t i = 0; i < x.size(); ++i) clean[i] = x[i] - sigma * conditional[i];
   const double spread = spread_of(clean);
-  for (const auto& [velocity, weight] : contrasts) {
+  for (size_t pass = 1; pass < passes(); ++pass) {
+    const std::span<const float> velocity = velocities[pass].floats();
+    const double weight = weights[pass - 1][stream];
     for (size_t i = 0; i < x.size(); ++i) clean[i] += weight * sigma * (double{velocity[i]} - conditional[i]);
   }
   const double guided_spread = spread_of(clean);

@@ -9,6 +9,8 @@ namespace mutoscope {
 struct ReuseRule {
   double threshold = 0;  // 0 reuses nothing
   int64_t warmup = 0;    // steps that are always computed
+  // A skipped step repeats the last velocity, or with this the last prediction of the clean sample.
+  bool repeats_clean_sample = false;
 };
 
 // FlowCache's test of whether a step may reuse the last output. It sums how much the embedded input changes from step

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/text.h"
-#include "mutoscope/error.h"
 
 namespace mutoscope {
 namespace {
@@ -20,15 +19,85 @@ double linspace_at(double first, double last, int64_t intervals, int64_t index) 
   return index == 0 ? first : static_cast<double>(index) * ((last - first) / static_cast<double>(intervals)) + first;
 }
 
+// Even steps down from 1, in thousandths.
+std::vector<double> simple_levels(double shift, int64_t steps) {
+  constexpr double kLevels = 1000;
+  const double stride = kLevels / static_cast<double>(steps);
+  std::vector<double> sigmas(steps);
+  for (int64_t i = 0; i < steps; ++i)
+    sigmas[i] = shifted(1 - std::floor(static_cast<double>(i) * stride) / kLevels, shift);
+  return sigmas;
+}
+
+// The even steps end at a level that is already shifted, which is thus shifted twice.
+std::vector<double> normal_levels(double shift, int64_t steps) {
+  std::vector<double> sigmas(steps);
+  for (int64_t i = 0; i < steps; ++i) sigmas[i] = shifted(linspace_at(1, shifted(0.001, shift), steps - 1, i), shift);
+  return sigmas;
+}
+
+std::vector<double> sgm_uniform_levels(double shift, int64_t steps) {
+  std::vector<double> sigmas = normal_levels(shift, steps + 1);
+  sigmas.pop_back();
+  return sigmas;
+}
+
+// The quantile function of Beta(0.6, 0.6), by bisection. The distribution is symmetric, and up to one half the series
+// of the incomplete beta function converges quickly.
+double beta_quantile(double probability) {
+  if (probability >= 0.5) return probability == 0.5 ? 0.5 : 1 - beta_quantile(1 - probability);
+  constexpr double kShape = 0.6;
+  const auto cumulative = [](double x) {
+    double sum = 0;
+    double term = std::pow(x, kShape);
+    for (int n = 0; n < 60; ++n) {
+      sum += term / (kShape + n);
+      term *= x * (n + 1 - kShape) / (n + 1);
+    }
+    return sum * std::tgamma(2 * kShape) / std::pow(std::tgamma(kShape), 2);
+  };
+  double low = 0;
+  for (int halvings = 2; halvings < 54; ++halvings) {
+    if (const double trial = low + std::ldexp(1.0, -halvings); cumulative(trial) <= probability) low = trial;
+  }
+  return low;
+}
+
+std::vector<double> beta_levels(double shift, int64_t steps) {
+  std::vector<double> sigmas;
+  for (int64_t i = 0; i < steps; ++i) {
+    const double quantile = beta_quantile(1 - static_cast<double>(i) / static_cast<double>(steps));
+    const double sigma = shifted((std::nearbyint(999 * quantile) + 1) / 1000, shift);
+    if (sigmas.empty() || sigma != sigmas.back()) sigmas.push_back(sigma);
+  }
+  return sigmas;
+}
+
+// The first half of the steps removes only a little noise, in a line, and the second half the rest, in a parabola.
+std::vector<double> linear_quadratic_levels(double /*shift*/, int64_t steps) {
+  if (steps == 1) return {1};
+  const auto all = static_cast<double>(steps);
+  const double linear = std::floor(all / 2);
+  const double slope = 0.025 / linear;
+  std::vector<double> sigmas(steps);
+  for (int64_t i = 0; i < steps; ++i) {
+    const double beyond = std::max(static_cast<double>(i) - linear, 0.0) / (all - linear);
+    sigmas[i] = 1 - slope * static_cast<double>(i) - (1 - slope * all) * beyond * beyond;
+  }
+  return sigmas;
+}
+
+constexpr auto kSchedulers = std::to_array<Scheduler>({
+    {"simple", simple_levels},
+    {"normal", normal_levels},
+    {"sgm_uniform", sgm_uniform_levels},
+    {"beta", beta_levels},
+    {"linear_quadratic", linear_quadratic_levels, false},
+});
+
 }  // namespace
 
-std::string_view name_of(Method method) { return method == Method::unipc ? "unipc" : "euler"; }
-
-Method method_named(std::string_view name) {
-  if (name == "unipc" || name == "uni_pc") return Method::unipc;
-  if (name == "euler") return Method::euler;
-  throw InputError(concat("--sampling-method ", quote(name), " is unknown. Use unipc or euler"));
-}
+std::span<const Scheduler> schedulers() { return kSchedulers; }
 
 SchedulerConfig SchedulerConfig::read(const Json& config) {
   for (const char* key : {"use_karras_sigmas", "use_exponential_sigmas", "use_beta_sigmas", "thresholding",
@@ -48,7 +117,7 @@ SchedulerConfig SchedulerConfig::read(const Json& config) {
   result.training_steps = config["num_train_timesteps"].dimension_or(1000);
   const std::string kind = config["_class_name"].string();
   if (kind == "FlowMatchEulerDiscreteScheduler") {
-    result.method = Method::euler;
+    result.sampler = "euler";
   } else if (kind == "UniPCMultistepScheduler") {
     if (config["prediction_type"].string_or("epsilon") != "flow_prediction")
       config["prediction_type"].refuse("must be flow_prediction");
@@ -66,7 +135,7 @@ SchedulerConfig SchedulerConfig::read(const Json& config) {
     config["_class_name"].refuse(
         concat("is ", quote(kind), ", but must be UniPCMultistepScheduler or FlowMatchEulerDiscreteScheduler"));
   }
-  const Json shift = config[result.method == Method::euler ? "shift" : "flow_shift"];
+  const Json shift = config[result.sampler == "euler" ? "shift" : "flow_shift"];
   result.shift = shift.number_or(1);
   if (result.shift <= 0) shift.refuse("must be positive");
   return result;
@@ -96,33 +165,27 @@ Schedule Schedule::spaced(const SchedulerConfig& config, int64_t steps) {
   const double eulers_last = shifted(static_cast<float>(1 / scale), config.shift);
   std::vector<double> sigmas(steps);
   for (int64_t i = 0; i < steps; ++i) {
-    const double even = config.method == Method::euler ? linspace_at(1, eulers_last, steps - 1, i)
-                                                       : linspace_at(1, 1 / scale, steps, i);
+    const double even =
+        config.sampler == "euler" ? linspace_at(1, eulers_last, steps - 1, i) : linspace_at(1, 1 / scale, steps, i);
     sigmas[i] = shifted(even, config.shift);
   }
   return through(config, std::move(sigmas));
 }
 
 Schedule Schedule::simple(const SchedulerConfig& config, int64_t steps) {
-  constexpr double kLevels = 1000;
-  const double stride = kLevels / static_cast<double>(steps);
-  std::vector<double> sigmas(steps);
-  for (int64_t i = 0; i < steps; ++i)
-    sigmas[i] = shifted(1 - std::floor(static_cast<double>(i) * stride) / kLevels, config.shift);
-  return through(config, std::move(sigmas));
+  return through(config, simple_levels(config.shift, steps));
 }
 
 Schedule Schedule::through(const SchedulerConfig& config, std::vector<double> sigmas) {
   // UniPC takes the logarithm of 1 - sigma.
   constexpr double kMargin = 1e-6;
-  if (config.method == Method::unipc && std::abs(sigmas.at(0) - 1) < kMargin) sigmas[0] -= kMargin;
+  if (config.sampler == "unipc" && std::abs(sigmas.at(0) - 1) < kMargin) sigmas[0] -= kMargin;
   Schedule schedule;
   for (const double sigma : sigmas) {
     schedule.sigmas.push_back(static_cast<float>(sigma));
     schedule.timesteps.push_back(
-        config.method == Method::unipc
-            ? static_cast<float>(std::trunc(sigma * static_cast<double>(config.training_steps)))
-            : schedule.sigmas.back() * static_cast<float>(config.training_steps));
+        config.sampler == "unipc" ? static_cast<float>(std::trunc(sigma * static_cast<double>(config.training_steps)))
+                                  : schedule.sigmas.back() * static_cast<float>(config.training_steps));
   }
   schedule.sigmas.push_back(0);
   return schedule;

@@ -6,15 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include <span>
 #include "formats/json.h"
 
 namespace mutoscope {
-
-enum class Method : uint8_t { unipc, euler };
-
-std::string_view name_of(Method method);
-// Throws an InputError for an unknown name.
-Method method_named(std::string_view name);
 
 // What a diffusers scheduler_config.json says. Options that would change the result and are not implemented are
 // refused.
@@ -30,7 +25,8 @@ struct SchedulerConfig {
 
   static SchedulerConfig read(const Json& config);
 
-  Method method = Method::unipc;
+  std::string_view sampler = "unipc";  // It is a name in the table of samplers.
+  double eta = 1;
   double shift = 1;
   // Only `Schedule::stretched` takes these two.
   std::optional<Growth> growth;
@@ -40,21 +36,37 @@ struct SchedulerConfig {
   std::vector<int64_t> uncorrected_steps;  // UniPC's
 };
 
+struct NoiseLevel {
+  float sigma;
+  float timestep;  // The model is told this.
+};
+
 // Noise levels from 1 (noise) down to 0 (clean).
 struct Schedule {
-  // The grid of diffusers' scheduler for the method.
+  // The grid of diffusers' scheduler for UniPC or Euler.
   static Schedule spaced(const SchedulerConfig& config, int64_t steps);
-  // ComfyUI's `simple` grid: even steps down from 1, in thousandths, shifted.
+  // The grid of the scheduler of that name.
   static Schedule simple(const SchedulerConfig& config, int64_t steps);
-  // LTX's grid: even steps from 1, shifted, and stretched to end at `last_sigma`.
+  // Even steps from 1, shifted, and stretched to end at `last_sigma`.
   static Schedule stretched(const SchedulerConfig& config, int64_t steps);
   // These levels as they are, then 0.
   static Schedule through(const SchedulerConfig& config, std::vector<double> sigmas);
 
   int64_t steps() const { return std::ssize(timesteps); }
+  NoiseLevel level(size_t step) const { return {sigmas[step], timesteps[step]}; }
 
   std::vector<float> sigmas;     // one more than there are steps
   std::vector<float> timesteps;  // what the model is told
 };
+
+// One of ComfyUI's ways to space the noise levels.
+struct Scheduler {
+  std::string_view name;
+  // It gives the levels without the last 0. There are fewer than `steps` if some would repeat.
+  std::vector<double> (*levels)(double shift, int64_t steps);
+  bool is_shifted = true;
+};
+
+std::span<const Scheduler> schedulers();
 
 }  // namespace mutoscope

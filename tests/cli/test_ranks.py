@@ -15,7 +15,6 @@ from cases import CASES, check_case, name_of
 from outputs import files, finished_frames
 from support import (
     BUILD,
-    BUILD,
     CIRCLE,
     FOX,
     LTX,

@@ -15,6 +15,8 @@
 #include "adapters/tools.h"
 #include "backends/select.h"
 #include "core/text.h"
+#include "families/magi/caption.h"
+#include "families/registry.h"
 #include "formats/decoding.h"
 #include "formats/exif.h"
 #include "formats/file.h"
@@ -24,7 +26,6 @@
 #include "model_files/describe.h"
 #include "mutoscope/pipeline.h"
 #include "rewriter/rewriter.h"
-#include "text/caption.h"
 #include "text/chat.h"
 #include "text/prompt.h"
 #include "text/tokenizer.h"
@@ -188,7 +189,7 @@ void use_adapter(const std::string& path, const std::string& model, const std::s
   Ops ops = create_ops("reference", "f32", 1);
   const std::vector<WeightedAdapter> twice(2, {read_adapter(path), 0.5});
   const BaseModel base = BaseModel::open(model);
-  const ToolOptions options{.output = output, .allow_unmatched = true};
+  const ToolOptions options{.known_names = tensor_names_of(all_families()), .output = output, .allow_unmatched = true};
   bake(ops, base, twice, options);
   merge(ops, twice, base, 2, DType::f32, options);
   convert_adapter(ops, twice[0].adapter, base, "kohya", options);
@@ -275,8 +276,9 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
     const auto own =
         parts::ConfigSource::read(File::open(source / "config.json"), parts::ConfigSource::Trust::if_it_fits);
     targets.push_back({path, [=] {
-                         describe_model(path);
-                         for (const parts::Component& component : parts::Contents::read(path).components) {
+                         describe_model(path, all_families());
+                         for (const parts::Component& component :
+                              parts::Contents::read(path, all_families()).components) {
                            if (component.format->measure != nullptr) component.config(own, std::nullopt);
                          }
                        }});
@@ -296,7 +298,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   }
   add_folder("cases/qwen3_moe/moe", [](const fs::path& folder) {
     rewrite_prompt({.model = folder, .backend = "reference", .max_memory = 200'000'000}, {},
-                   {.prompt = "a cat", .raw = true, .max_tokens = 2}, {});
+                   {.prompt = "a cat", .rewriter = folder, .max_tokens = 2}, {.raw = true}, {});
     ChatTemplate(Folder(folder)).render("", "");
   });
   fs::copy(TESTS_FOLDER "/data/files/types.gguf", scratch);

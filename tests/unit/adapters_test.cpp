@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include <array>
 #include "adapters/bank.h"
 #include "adapters/svd.h"
 #include "backends/select.h"
@@ -10,6 +11,7 @@
 #include "core/text.h"
 #include "mutoscope/pipeline.h"
 #include "support.h"
+#include "text/unicode.h"
 
 namespace mutoscope {
 namespace {
@@ -131,7 +133,7 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
         }
       }
       const AdapterFile adapter = read_adapter(folder.write("adapter", serialize(tensors)), {INT64_MAX});
-      Matcher matcher(weights.checkpoint());
+      Matcher matcher(weights.checkpoint(), {});
       Match match;
       for (const Change& change : adapter.changes) EXPECT_TRUE(matcher.place(adapter, change, match));
       bound.push_back({bank.prepare(adapter, match), strength});

@@ -289,7 +289,7 @@ TEST_F(Frames, TheVideoFollowsThePicturesShape) {
   EXPECT_EQ(size_for({.width = 33, .height = 20}), (Shape{33, 20}));
 
   std::vector<std::string> notes;
-  const NoteSink note = [&](const std::string& text) { notes.push_back(text); };
+  const NoteSink note = [&](const Message& text) { notes.push_back(text.text()); };
   EXPECT_EQ(fitted(Tensor::zeros({40, 30, 3}), {.width = 16, .height = 22}, "near.png", note).shape(),
             (Shape{22, 16, 3}));
   fitted(Tensor::zeros({40, 30, 3}), {.width = 16, .height = 16}, "far.png", note);

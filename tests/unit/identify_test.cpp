@@ -1,12 +1,13 @@
 #include "model_files/describe.h"
 
+#include "families/registry.h"
 #include "support.h"
 
 namespace mutoscope {
 namespace {
 
 testing::AssertionResult says(const std::string& path, const std::vector<std::string>& phrases) {
-  const std::string description = describe_model(path);
+  const std::string description = describe_model(path, all_families());
   for (const std::string& phrase : phrases) {
     if (description.find(phrase) == std::string::npos)
       return testing::AssertionFailure() << description << "lacks " << phrase;
@@ -25,7 +26,7 @@ TEST(Identify, NamesAFileWithItsSizesAndItsFlag) {
   EXPECT_TRUE(says(test_path("cases/wan_lora/kohya.safetensors"), {"an adapter", "LoRA, of rank up to", "--lora"}));
   EXPECT_TRUE(says(test_path("cases/wan/t2v/tokenizer"), {"--tokenizer"}));
   EXPECT_TRUE(says(test_path("data/noise.safetensors"), {"no part of Wan"}));
-  EXPECT_TRUE(is_refused([] { describe_model("nowhere"); }, "nowhere"));
+  EXPECT_TRUE(is_refused([] { describe_model("nowhere", all_families()); }, "nowhere"));
 }
 
 TEST(Identify, ListsAFoldersParts) {

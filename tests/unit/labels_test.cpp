@@ -1,5 +1,6 @@
 #include "model_files/labels.h"
 
+#include "families/wan/expert_names.h"
 #include "model_files/distillation.h"
 #include "model_files/expert_names.h"
 #include "support.h"
@@ -14,14 +15,14 @@ TEST(Labels, ANameSaysWhichExpertItIs) {
         "Wan2.2-I2V-A14B-high", "mix_t2vHigh-Q6_K.gguf", "ink_HIGH_style", "ink_high.safetensors",
         "low_poly_high_noise", "Wan2.2HighNoise", "wan22T2VHighNoise", "Wan22_A14BHighNoise_fp8", "wan22highnoise",
         "Wan22_HIGH_POV", "ink_HIGH_step_2000", "Wan2.2-A14B-HIGH_lowVRAM", "Wan2.2-T2V-A14B/high_noise_model"})
-    EXPECT_EQ(expert_named_in(name), Expert::high_noise) << name;
+    EXPECT_EQ(wan::expert_named_in(name), Expert::high_noise) << name;
   for (const char* name : {"wan2.2_i2v_lightx2v_4steps_lora_v1_low_noise.safetensors", "WAN2.2t2vLOWNOISEFP8",
                            "Wan2_2-T2V-A14B-LOW-HoloCine", "high_heels_LOW_v2", "Wan2.2 T2V A14B low noise"})
-    EXPECT_EQ(expert_named_in(name), Expert::low_noise) << name;
+    EXPECT_EQ(wan::expert_named_in(name), Expert::low_noise) << name;
   for (const char* name :
        {"", "wan2.1_t2v_14B_bf16.safetensors", "highway", "slow_noise", "low_poly", "HIGH_HEELS", "high_contrast_v2",
         "Wan_lowVRAM", "WAN_LOW_VRAM", "yellownoise", "ink_low_high_noise", "ink HIGH + LOW", "low-to-high"})
-    EXPECT_EQ(expert_named_in(name), std::nullopt) << name;
+    EXPECT_EQ(wan::expert_named_in(name), std::nullopt) << name;
 }
 
 TEST(Labels, ANameSaysHowManyStepsADistillationTakes) {

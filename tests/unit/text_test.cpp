@@ -1,8 +1,10 @@
 // Against what tools/oracles/text.py and captions.py recorded.
+#include <algorithm>
+#include <iostream>
 #include "backends/select.h"
+#include "families/magi/caption.h"
 #include "platform/machine.h"
 #include "support.h"
-#include "text/caption.h"
 #include "text/prompt.h"
 #include "text/t5.h"
 #include "text/tokenizer.h"

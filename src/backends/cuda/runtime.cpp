@@ -104,7 +104,7 @@ Tensor Device::allocate(Shape shape, DType dtype, const Stream& first, const Str
     const int64_t held = pool_bytes(cudaMemPoolAttrUsedMemCurrent);
     throw RunError(concat("out of GPU memory: ", bytes(held + size), " was needed (", bytes(size),
                           " more than is held), and ", bytes(held + available_bytes()), " of the ", properties_.name,
-                          " is available. Lower -W, -H or --video-frames, or use --backend cpu"));
+                          " is available. Make a smaller or shorter video, or use --backend cpu"));
   }
   check(status, "allocating memory");
   const auto release = [device = shared_from_this(), stream = last.get()](std::byte* block) {

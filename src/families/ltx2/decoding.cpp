@@ -1,26 +1,52 @@
 #include "families/ltx2/decoding.h"
 
-#include <algorithm>
-
-#include "core/text.h"
-#include "engine/tiling.h"
+#include "engine/tiled_codec.h"
 #include "families/ltx2/networks/audio_vae.h"
 #include "families/ltx2/networks/vae.h"
 #include "families/ltx2/networks/vocoder.h"
-#include "formats/disk_frame_buffer.h"
 
 namespace mutoscope::ltx2 {
 namespace {
 
-// By then every convolution of the published decoder is at work at once.
-constexpr int64_t kTracedLatentFrames = 20;
-// Below this, a tile's context is nearly all of its cost.
-constexpr int64_t kSmallestTile = 2;
+// The decoder looks ahead in time, so it starts once it has the whole clip's latents.
+class DecoderCodec final : public VideoCodec {
+ public:
+  DecoderCodec(VaeConfig config, Shape latents) : config_(std::move(config)), latents_(std::move(latents)) {}
 
-class LtxDecoding final : public Decoding {
+  Layout layout() const override {
+    return {.latents = latents_,
+            .time_stride = config_.time_stride(),
+            .pixels = {latents_[2] * config_.space_stride(), latents_[3] * config_.space_stride(), 3},
+            .smallest_tile = 2,       // Below this, a tile's context is nearly all of its cost.
+            .frames_to_settle = 20};  // By then every convolution of the published decoder is at work at once.
+  }
+
+  Network<VaeDecoder>& network(Networks& networks) const override { return networks.get<VaeDecoder>("vae"); }
+
+  FrameSink start_tile(Networks& networks, const Tile& tile, int64_t latent_frames, FrameSink next) const override {
+    const Shape shape{latent_frames, latents_[2], latents_[3], latents_[0]};
+    Tensor clip = networks.ops().backend().computes() ? Tensor::empty(shape) : Tensor::placeholder(shape);
+    return [&vae = network(networks).model, tile, next, clip, count = int64_t{0}](const Tensor& latent) mutable {
+      if (!clip.is_placeholder()) copy_elements(latent.permute({1, 2, 0}), clip[count]);
+      if (++count < clip.size(0)) return;
+      if (!clip.is_placeholder()) clip = vae.scale().to_vae(clip);
+      const Frames frames = vae.decode(clip, tile);
+      while (const Tensor frame = frames()) next(frame);
+    };
+  }
+
+ private:
+  VaeConfig config_;
+  Shape latents_;
+};
+
+class LtxDecoding final : public TiledDecoding {
  public:
   LtxDecoding(const ModelFolder& model, const Latents& latents)
-      : vae_(VaeConfig::read(model.config("vae"))), video_(latents.video.shape()), audio_(latents.audio.shape()) {
+      : TiledDecoding(std::make_shared<DecoderCodec>(VaeConfig::read(model.config("vae")), latents.video.shape()),
+                      latents),
+        video_(latents.video.shape()),
+        audio_(latents.audio.shape()) {
     if (!latents.audio) return;
     const AudioVaeConfig audio_vae = AudioVaeConfig::read(model.config("audio_vae"));
     const VocoderConfig vocoder = VocoderConfig::read(model.config("vocoder"));
@@ -33,13 +59,14 @@ class LtxDecoding final : public Decoding {
   }
 
   VideoFormat format(double fps) const override {
-    return {video_[3] * vae_.space_stride(), video_[2] * vae_.space_stride(), frames_from(video_[1]), fps, sound_};
+    VideoFormat video = TiledDecoding::format(fps);
+    video.sound = sound_;
+    return video;
   }
 
   void plan(Planner& planner) override {
     if (sound_.channels > 0) plan_sound(planner);
-    tiling_.plan(planner, kSmallestTile,
-                 [&](const Tile& tile, int64_t count) { return trace_frames(planner, tile, count); });
+    TiledDecoding::plan(planner);
   }
 
   Tensor decode_sound(Networks& networks, const Latents& latents, const Hooks& hooks) const override {
@@ -52,36 +79,7 @@ class LtxDecoding final : public Decoding {
     return vocoder.model(spectrogram);
   }
 
-  void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& output,
-                     const FrameSink& sink) const override {
-    auto& network = networks.get<VaeDecoder>("vae");
-    hooks.load(network);
-    const Tensor scaled = network.model.scale().to_vae(latents.video.permute({1, 2, 3, 0}));
-    const std::vector<Tile> all = tiling_.tiles();
-    if (all.size() == 1) {
-      const Frames frames = network.model.decode(scaled, all[0]);
-      while (const Tensor frame = frames()) sink(frame);
-      return;
-    }
-    // A tile goes through the whole clip before the next starts, so the frames are put together on disk.
-    const VideoFormat video = format(1);
-    DiskFrameBuffer buffer(output, {video.frames, video.height, video.width, 3});
-    for (int64_t done = 0; const Tile& tile : all) {
-      const Frames frames = network.model.decode(scaled, tile);
-      for (int64_t index = 0; index < video.frames; ++index) {
-        buffer.place(frames(), index, tile[0].start * vae_.space_stride(), tile[1].start * vae_.space_stride());
-        hooks.progress(static_cast<double>(done++) / static_cast<double>(all.size()));
-      }
-    }
-    for (int64_t index = 0; index < video.frames; ++index) {
-      networks.ops().check_for_stop();
-      sink(buffer.frame(index));
-    }
-  }
-
  private:
-  int64_t frames_from(int64_t latent_frames) const { return (latent_frames - 1) * vae_.time_stride() + 1; }
-
   void plan_sound(Planner& planner) const {
     auto& audio_vae = planner.networks().get<AudioDecoder>("audio_vae");
     auto& vocoder = planner.networks().get<Vocoder>("vocoder");
@@ -93,27 +91,9 @@ class LtxDecoding final : public Decoding {
     planner.record(vocoder, planner.take_work(), f32_bytes(video_) + sound_bytes);
   }
 
-  Planner::Usage trace_frames(Planner& planner, const Tile& tile, int64_t count) const {
-    auto& network = planner.networks().get<VaeDecoder>("vae");
-    network.weights.load(Planner::ignore);
-    const int64_t traced = std::min(video_[1], kTracedLatentFrames);
-    for (const Frames frames =
-             network.model.decode(Tensor::placeholder({traced, video_[2], video_[3], video_[0]}), tile);
-         frames();) {
-    }
-    const VideoFormat video = format(1);
-    const Work work =
-        planner.take_work() * (static_cast<double>(count * video.frames) / static_cast<double>(frames_from(traced)));
-    const int64_t host_bytes = 2 * f32_bytes(video_) + 2 * f32_bytes({video.height, video.width, 3}) +
-                               f32_bytes({sound_.channels, sound_.samples});
-    return planner.measure(network, work, host_bytes);
-  }
-
-  VaeConfig vae_;
   Shape video_;
   Shape audio_;
   SoundFormat sound_;
-  Tiling tiling_{video_[2], video_[3]};
 };
 
 }  // namespace

@@ -5,14 +5,17 @@
 
 #include "adapters/names.h"
 #include "core/text.h"
+#include "families/ltx2/formats.h"
+#include "families/ltx2/tensor_names.h"
 #include "families/ltx2/versions.h"
 #include "model_files/network_format.h"
 #include "mutoscope/error.h"
 
-namespace mutoscope::parts {
+namespace mutoscope::ltx2 {
 namespace {
 
-constexpr std::string_view kFamily = "LTX-2.3";
+using namespace parts;
+
 constexpr const char* kTransformerClass = "LTX2VideoTransformer3DModel";
 constexpr const char* kConnectorsClass = "LTX2TextConnectors";
 constexpr const char* kVaeClass = "AutoencoderKLLTX2Video";
@@ -40,7 +43,7 @@ void measure_heads(const Checkpoint& weights, const std::string& attention, cons
 }
 
 void rename_transformer(Checkpoint& weights) {
-  const ModelNames names(weights);
+  const ModelNames names(weights, {&tensor_names()});
   for (const auto& [name, tensor] : std::exchange(weights.tensors, {}))
     add_tensor(weights, names.spell(name, Spelling::diffusers), tensor);
 }
@@ -53,6 +56,11 @@ std::string transformer_title(const Checkpoint& weights) {
 std::string transformer_sizes(const Checkpoint& weights) {
   return concat(count_of(weights, "transformer_blocks"), " layers, ", length_of(weights, "proj_in.weight", 0),
                 " wide for video and ", length_of(weights, "audio_proj_in.weight", 0), " for audio");
+}
+
+std::string transformer_remark(const Checkpoint& weights) {
+  const std::optional<Clue<bool>> distilled = is_distilled_ltx({.name = weights.name});
+  return concat("by its name, it runs as the ", distilled && distilled->value ? "distilled" : "dev", " model");
 }
 
 Config translate_transformer(const Config& given) {
@@ -318,13 +326,13 @@ std::string latent_sizes(const Checkpoint& weights) {
 
 }  // namespace
 
-const NetworkFormat& ltx_transformer() {
-  static const NetworkFormat format{.family = kFamily,
-                                    .part = "transformer",
+const NetworkFormat& transformer_format() {
+  static const NetworkFormat format{.part = "transformer",
                                     .flag = "--diffusion-model",
                                     .signature_tensors = {"audio_patchify_proj.weight", "audio_proj_in.weight"},
                                     .title = transformer_title,
                                     .sizes = transformer_sizes,
+                                    .remark = transformer_remark,
                                     .rename = rename_transformer,
                                     .published = [](const Checkpoint&) { return Config{{"rope_type", "split"}}; },
                                     .translate = translate_transformer,
@@ -332,9 +340,8 @@ const NetworkFormat& ltx_transformer() {
   return format;
 }
 
-const NetworkFormat& ltx_connectors() {
+const NetworkFormat& connectors_format() {
   static const NetworkFormat format{
-      .family = kFamily,
       .part = "connectors",
       .flag = "--embeddings-connectors",
       .signature_tensors = {"video_embeddings_connector.learnable_registers", "video_connector.learnable_registers"},
@@ -347,9 +354,8 @@ const NetworkFormat& ltx_connectors() {
   return format;
 }
 
-const NetworkFormat& ltx_projection() {
+const NetworkFormat& projection_format() {
   static const NetworkFormat format{
-      .family = kFamily,
       .part = "projection",
       .flag = "--embeddings-connectors",
       .signature_tensors = {"video_aggregate_embed.weight", "video_text_proj_in.weight"},
@@ -359,9 +365,8 @@ const NetworkFormat& ltx_projection() {
   return format;
 }
 
-const NetworkFormat& ltx_vae() {
-  static const NetworkFormat format{.family = kFamily,
-                                    .part = "vae",
+const NetworkFormat& vae_format() {
+  static const NetworkFormat format{.part = "vae",
                                     .flag = "--vae",
                                     .signature_tensors = {"decoder.up_blocks.0.res_blocks.0.conv1.conv.weight",
                                                           "decoder.up_blocks.0.upsamplers.0.conv.conv.weight"},
@@ -374,9 +379,8 @@ const NetworkFormat& ltx_vae() {
   return format;
 }
 
-const NetworkFormat& ltx_audio_vae() {
-  static const NetworkFormat format{.family = kFamily,
-                                    .part = "audio_vae",
+const NetworkFormat& audio_vae_format() {
+  static const NetworkFormat format{.part = "audio_vae",
                                     .flag = "--audio-vae",
                                     .signature_tensors = {"decoder.mid.block_1.conv1.conv.weight"},
                                     .title = [](const Checkpoint&) { return std::string("LTX's audio VAE"); },
@@ -387,9 +391,8 @@ const NetworkFormat& ltx_audio_vae() {
   return format;
 }
 
-const NetworkFormat& ltx_vocoder() {
+const NetworkFormat& vocoder_format() {
   static const NetworkFormat format{
-      .family = kFamily,
       .part = "vocoder",
       .flag = "--audio-vae",
       .signature_tensors = {"bwe_generator.conv_pre.weight", "bwe_generator.conv_in.weight"},
@@ -401,4 +404,4 @@ const NetworkFormat& ltx_vocoder() {
   return format;
 }
 
-}  // namespace mutoscope::parts
+}  // namespace mutoscope::ltx2

@@ -21,8 +21,8 @@ bool has_the_lora_baked_in(const ModelFolder& model) {
 }
 
 void take_few_steps(bool is_guess, Request& request, Identity& identity) {
-  const bool takes_levels =
-      request.sigmas.empty() && !request.flow_shift && request.steps.value_or(kDistilledSteps) == kDistilledSteps;
+  const bool takes_levels = request.sigmas.empty() && !request.flow_shift && !request.scheduler &&
+                            request.steps.value_or(kDistilledSteps) == kDistilledSteps;
   identity.title += " with the distilled LoRA";
   identity.guess_from_name(is_guess && (takes_levels || !request.cfg_scale), "few-step sampling");
   if (takes_levels) request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
@@ -33,7 +33,7 @@ void take_few_steps(bool is_guess, Request& request, Identity& identity) {
 
 Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras, Request& request,
                   const NoteSink& note) {
-  parts::refuse_later_ltx(model.checkpoint("transformer"));
+  refuse_later_ltx(model.checkpoint("transformer"));
   Identity identity{is_dev(model) ? "LTX-2.3 dev" : "LTX-2.3 distilled"};
   if (!model.scheduler_guess().empty()) identity.guesses.push_back(model.scheduler_guess());
   const bool is_baked = is_dev(model) && has_the_lora_baked_in(model);
@@ -62,9 +62,9 @@ void check_second_stage(const ModelFolder& model, std::span<const LabelledLora> 
     identity.guesses.emplace_back("that the second stage's LoRA distils the model is a guess");
     return;
   }
-  throw LoraMismatch(
-      "with --upsampler the second stage takes a few unguided steps, which the dev model can't do alone. Give the "
-      "distilled LoRA with --stage-two-lora, or use the distilled model");
+  throw LoraMismatch(message(
+      "with {upsampler} the second stage takes a few unguided steps, which the dev model can't do alone. Give the "
+      "distilled LoRA with {stage_two_loras}, or use the distilled model"));
 }
 
 }  // namespace mutoscope::ltx2

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "engine/identity.h"
+#include <span>
+#include "engine/summary.h"
 
-// LTX's part of engine/identity.h.
+// What an LTX model and its LoRAs are taken for.
 namespace mutoscope::ltx2 {
 
 Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras, Request& request,

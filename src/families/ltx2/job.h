@@ -1,17 +1,15 @@
 #pragma once
 
+#include <memory>
+#include "engine/prompts.h"
 #include "families/ltx2/networks/connectors.h"
 #include "families/ltx2/settings.h"
 #include "text/token_ids.h"
 
 namespace mutoscope::ltx2 {
 
-// A prompt on its way: ids, then the text encoder's states unless those are given, then what the transformer reads.
-struct Prompt {
-  TokenIds ids;
-  Connectors::Text text;
-  PerModality<Tensor> connected;
-};
+// Gemma gives every layer's states, [tokens, states, text width].
+TextEncoder gemma_encoder();
 
 // `prompts` has the negative one too if a pass needs it. `noise` is that of --inputs, where there is any.
 std::unique_ptr<Job> make_job(Settings settings, std::vector<Prompt> prompts, Latents noise);

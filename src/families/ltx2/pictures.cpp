@@ -1,5 +1,7 @@
 #include "families/ltx2/pictures.h"
 
+#include <algorithm>
+#include <cmath>
 #include "engine/pictures.h"
 #include "formats/h264_round_trip.h"
 
@@ -14,8 +16,8 @@ Tensor compressed(const Tensor& picture, const std::string& path, int64_t crf, c
   try {
     return through_h264(picture, crf, stop);
   } catch (const RunError& error) {
-    throw InputError(concat(path, ": can't be compressed as the model expects: ", error.what(),
-                            ". Name a full build of ffmpeg in MUTOSCOPE_FFMPEG, or give --image-crf 0"));
+    throw InputError(message(path, ": can't be compressed as the model expects: ", error.what(),
+                             ". Name a full build of ffmpeg in MUTOSCOPE_FFMPEG, or give {image_crf} 0"));
   }
 }
 
@@ -72,10 +74,10 @@ Pictures Pictures::read(const Request& request, MediaReader& media) {
 void give_to_stages(const Pictures& pictures, Settings& settings, const std::stop_token& stop, const NoteSink& note) {
   Request& request = settings.request;
   if (!pictures.first && !pictures.last) {
-    if (request.image_crf) throw InputError("--image-crf needs --init-img or --end-img");
+    if (request.image_crf) throw InputError(message("{image_crf} needs {init_image} or {end_image}"));
     return;
   }
-  const auto crf = within<int64_t>("--image-crf", request.image_crf.value_or(kTrainedCrf), 0, 51);
+  const int64_t crf = request.image_crf.value_or(kTrainedCrf);
   request.image_crf = crf;
   const Tensor first = compressed(pictures.first, request.init_image, crf, stop);
   const Tensor last = compressed(pictures.last, request.end_image, crf, stop);

@@ -5,10 +5,12 @@
 #include "core/text.h"
 #include "engine/inputs.h"
 #include "families/ltx2/decoding.h"
+#include "families/ltx2/identity.h"
 #include "families/ltx2/job.h"
 #include "families/ltx2/networks/upsampler.h"
+#include "families/ltx2/recipe.h"
 #include "mutoscope/error.h"
-#include "text/decoder.h"
+#include "text/decoder_config.h"
 #include "text/unicode.h"
 
 namespace mutoscope::ltx2 {
@@ -47,7 +49,7 @@ Span unpadded_tokens(const Tensor& states) {
 }
 
 // The reference's embeddings are [1, length, (channel, state)].
-Connectors::Text given_text(const Inputs& inputs, const std::string& prompt, const ConnectorsConfig& config) {
+Prompt given_text(const Inputs& inputs, const std::string& prompt, const ConnectorsConfig& config) {
   const std::string name = prompt + "_embeds";
   const std::string mask = prompt + "_attention_mask";
   const Tensor states = given_tensor(inputs.at(name), name, {-1, config.text_width * config.text_states})
@@ -58,7 +60,8 @@ Connectors::Text given_text(const Inputs& inputs, const std::string& prompt, con
       inputs.contains(mask) ? masked_tokens(inputs.at(mask), mask, length) : unpadded_tokens(states);
   const bool whole_rounds =
       std::ranges::all_of(config.stacks, [length](const auto& stack) { return length % stack.registers == 0; });
-  return {states.slice(0, first, first + count), whole_rounds ? length : std::max(length, kTextLength)};
+  return {.embeddings = states.slice(0, first, first + count),
+          .padding = (whole_rounds ? length : std::max(length, kTextLength)) - count};
 }
 
 // The reference also takes noise as tokens: [1, tokens, channels] for video, and [1, length, (channel, bin)] for audio.
@@ -83,9 +86,17 @@ class LtxRecipe final : public Recipe {
     return networks.get<Transformer>("transformer");
   }
 
-  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
-                                const NoteSink& note) override {
-    Settings settings = resolve_settings(request, model_, media, note);
+  AnyNetwork* text_network(Networks& networks, NetworkKind kind) const override {
+    return kind == NetworkKind::connectors ? &networks.get<Connectors>("connectors")
+                                           : &gemma_encoder().network(networks);
+  }
+
+  Identity identify(std::span<const LabelledLora> loras, Request& request, const NoteSink& note) const override {
+    return ltx2::identify(model_, loras, request, note);
+  }
+
+  std::unique_ptr<Job> read_job(const Request& request, const JobContext& context) const override {
+    Settings settings = resolve_settings(request, model_, context.media, context.note);
     const ConnectorsConfig connectors = ConnectorsConfig::read(model_.config("connectors"));
     check_that_parts_fit(settings, connectors);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "audio_noise", "prompt_embeds", "prompt_attention_mask",
@@ -93,25 +104,21 @@ class LtxRecipe final : public Recipe {
     const Latents given{given_noise(inputs, "noise", settings.video_of(settings.stages[0])),
                         given_noise(inputs, "audio_noise", settings.audio)};
 
-    const auto read_prompt = [&](const std::string& text, const char* what, const std::string& name) -> Prompt {
-      if (inputs.contains(name + "_embeds")) return {.text = given_text(inputs, name, connectors)};
-      if (const auto mask = inputs.find(name + "_attention_mask"); mask != inputs.end()) {
-        mask->second.file.refuse(concat("holds ", quote(mask->first), " without ", name, "_embeds"));
-      }
-      TokenIds ids = prompts_.read(text, what, kTextLength, only_to_plan, note);
-      check_text_encoder(ids, connectors);
-      return {.ids = std::move(ids)};
-    };
-    std::vector prompts{read_prompt(request.prompt, "the prompt", "prompt")};
-    if (settings.has_negative_prompt()) {
-      std::optional<std::string>& negative = settings.request.negative_prompt;
-      if (!negative && !inputs.contains("negative_prompt_embeds")) negative = kNegativePrompt;
-      prompts.push_back(read_prompt(negative.value_or(""), "the negative prompt", "negative_prompt"));
+    PromptFormat format{stripped, kTextLength,
+                        [&](const std::string& name) { return given_text(inputs, name, connectors); }};
+    if (settings.has_negative_prompt()) format.negative_prompt = kNegativePrompt;
+    std::vector<Prompt> prompts = read_prompts(settings.request, inputs, format, context);
+    for (const Prompt& prompt : prompts) {
+      if (!prompt.embeddings) check_text_encoder(prompt.ids, connectors);
     }
     return make_job(std::move(settings), std::move(prompts), given);
   }
 
-  int64_t held_bytes() const override { return prompts_.held_bytes(); }
+  void check_loras(std::span<const LabelledLora> loras, const Request& settings, Identity& identity,
+                   const NoteSink& /*note*/) const override {
+    check_second_stage(model_, loras, settings, identity);
+  }
+
   double default_fps() const override { return kDefaultFps; }
   Shape video_shape() const override { return {VaeConfig::read(model_.config("vae")).channels, -1, -1, -1}; }
 
@@ -139,8 +146,8 @@ class LtxRecipe final : public Recipe {
                          "transformer and vae", "their latents differ in channels or strides");
     }
     if (settings.upsampler && UpsamplerConfig::of(*settings.upsampler).channels != settings.channels) {
-      throw InputError(concat(settings.upsampler->name, ": is for latents of other than this model's ",
-                              settings.channels, " channels. Use the --upsampler that was published with it"));
+      throw InputError(message(settings.upsampler->name, ": is for latents of other than this model's ",
+                               settings.channels, " channels. Use the {upsampler} that was published with it"));
     }
   }
 
@@ -152,14 +159,10 @@ class LtxRecipe final : public Recipe {
   }
 
   const ModelFolder& model_;
-  PromptReader prompts_{model_, stripped};
 };
 
 }  // namespace
+
+std::unique_ptr<Recipe> make_recipe(const ModelFolder& model) { return std::make_unique<LtxRecipe>(model); }
+
 }  // namespace mutoscope::ltx2
-
-namespace mutoscope {
-
-std::unique_ptr<Recipe> ltx2_recipe(const ModelFolder& model) { return std::make_unique<ltx2::LtxRecipe>(model); }
-
-}  // namespace mutoscope

@@ -29,7 +29,8 @@ Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, 
       static_cast<double>(config.sample_rate) / static_cast<double>(config.hop * config.mel_stride);
   const double length =
       std::max(std::nearbyint(static_cast<double>(*request.frames) / *request.fps * tokens_a_second), 1.0);
-  if (length > kLongestSound) throw InputError("the video would last for hours. Raise --fps, or lower --video-frames");
+  if (length > kLongestSound)
+    throw InputError(message("the video would last for hours. Raise {fps}, or lower {frames}"));
   const int64_t channels = config.streams[kAudio].channels;
   int64_t bins = channels % 16 == 0 ? 16 : 1;
   if (request.decode || model.has("audio_vae")) {
@@ -46,42 +47,42 @@ Schedule first_schedule(Settings& settings, const Request& defaults, int64_t tok
   SchedulerConfig& scheduler = settings.scheduler;
   if (scheduler.growth) {
     scheduler.shift = std::clamp(scheduler.growth->shift_at(tokens), 0.01, 1e30);
-  } else if (request.sigmas.empty() && !request.flow_shift && either(request.steps, defaults.steps) == defaults.steps) {
+  } else if (request.sigmas.empty() && !request.flow_shift && !request.scheduler &&
+             either(request.steps, defaults.steps) == defaults.steps) {
     request.sigmas.assign(kDistilledSigmas.begin(), kDistilledSigmas.end());
   } else if (request.sigmas.empty()) {
     note(
-        "the distilled model was trained for its own 8 noise levels, which --steps and --flow-shift replace. "
-        "For fewer steps, give some of them as --sigmas, such as 1,0.975,0.725,0.421875");
+        message("the distilled model was trained for its own 8 noise levels, which {steps}, {scheduler} and "
+                "{flow_shift} replace. "
+                "For fewer steps, give some of them as {sigmas}, such as 1,0.975,0.725,0.421875"));
   }
-  const auto spaced = [&] {
-    return Schedule::stretched(scheduler,
-                               within<int64_t>("--steps", either(request.steps, defaults.steps), 1, kMostSteps));
-  };
-  Schedule schedule = resolve_schedule(request, scheduler, spaced, note);
+  resolve_sampler(request, scheduler, note);
+  Schedule schedule =
+      resolve_schedule(request, scheduler, either(request.steps, defaults.steps), Schedule::stretched, note);
   request.steps = schedule.steps();
   return schedule;
 }
 
 void resolve_guidance(Request& request, const Request& defaults, int64_t layers, Stage& stage) {
-  const auto scale = [&](const char* flag, std::optional<double> Request::* field, double most) {
-    return *(request.*field = within(flag, either(request.*field, defaults.*field), 0.0, most));
+  const auto scale = [&](std::optional<double> Request::* field) {
+    return *(request.*field = either(request.*field, defaults.*field));
   };
-  for (const int64_t block : request.stg_blocks) within<int64_t>("one of --stg-blocks", block, 0, layers - 1);
+  for (const int64_t block : request.stg_blocks) within<int64_t>("one of {stg_blocks}", block, 0, layers - 1);
   if (request.stg_blocks.empty() && layers <= kStgBlock) {
     if (request.stg_scale > 0)
-      throw InputError(concat("--stg-scale needs --stg-blocks, from 0 to ", layers - 1, " for this model"));
+      throw InputError(message("{stg_scale} needs {stg_blocks}, from 0 to ", layers - 1, " for this model"));
     request.stg_scale = 0;
   }
-  const double video = scale("--cfg-scale", &Request::cfg_scale, 1e30);
-  const double audio = scale("--audio-cfg-scale", &Request::audio_cfg_scale, 1e30);
-  const double bypass = scale("--stg-scale", &Request::stg_scale, 1e30);
-  const double modality = scale("--modality-scale", &Request::modality_scale, 1e30);
-  scale("--guidance-rescale", &Request::guidance_rescale, 1);
+  const double video = scale(&Request::cfg_scale);
+  const double audio = scale(&Request::audio_cfg_scale);
+  const double bypass = scale(&Request::stg_scale);
+  const double modality = scale(&Request::modality_scale);
+  stage.guidance.rescale = scale(&Request::guidance_rescale);
   if (bypass > 0 && request.stg_blocks.empty()) request.stg_blocks = {kStgBlock};
 
-  const auto add = [&stage](Pass pass, PerModality<double> weights) {
+  const auto add = [&stage](Pass pass, std::vector<double> weights) {
     stage.passes.push_back(std::move(pass));
-    stage.weights.push_back(weights);
+    stage.guidance.weights.push_back(std::move(weights));
   };
   if (video > 1 || audio > 1) add({.prompt = 1}, {video - 1, audio - 1});
   if (bypass > 0) add({.bypassed = {request.stg_blocks.begin(), request.stg_blocks.end()}}, {bypass, bypass});
@@ -91,9 +92,8 @@ void resolve_guidance(Request& request, const Request& defaults, int64_t layers,
 }  // namespace
 
 Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
-  refuse_flags_but_for({Feature::ltx}, asked, model);
   const bool two_stages = !asked.upsampler.empty();
-  if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError("--stage-two-sigmas needs --upsampler");
+  if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError(message("{stage_two_sigmas} needs {upsampler}"));
   Settings settings{.request = asked,
                     .transformer = TransformerConfig::read(model.config("transformer")),
                     .scheduler = SchedulerConfig::read(model.scheduler())};
@@ -107,7 +107,7 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaR
     follow_picture(request, shown, defaults, rule);
   resolve_size(request, defaults, rule, note);
   if (pictures.last && request.frames == 1)
-    throw InputError(concat("--end-img needs --video-frames of ", strides[0] + 1, " or more"));
+    throw InputError(message("{end_image} needs {frames} of ", strides[0] + 1, " or more"));
   settings.reuse = resolve_reuse(request, kWholeClipReuse).value_or(ReuseRule());
   settings.channels = settings.transformer.streams[kVideo].channels;
   settings.audio = audio_shape_of(model, settings.transformer, request);
@@ -123,11 +123,11 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaR
     if (request.stage_two_sigmas.empty())
       request.stage_two_sigmas.assign(kDistilledSigmas.end() - 3, kDistilledSigmas.end());
     add_stage({grid[0], 2 * grid[1], 2 * grid[2]}).schedule =
-        given_schedule("--stage-two-sigmas", request.stage_two_sigmas, settings.scheduler);
+        given_schedule("stage_two_sigmas", request.stage_two_sigmas, settings.scheduler);
     settings.upsampler = open_upsampler(request.upsampler);
-    if (const auto contents = parts::Contents::of(*settings.upsampler); !contents.components.empty())
-      contents.refuse("--upsampler needs LTX's latent upsampler");
-    parts::refuse_later_ltx(*settings.upsampler);
+    if (const auto contents = parts::Contents::of(*settings.upsampler, model.families()); !contents.components.empty())
+      contents.refuse(message("{upsampler} needs LTX's latent upsampler"));
+    refuse_later_ltx(*settings.upsampler);
   }
   give_to_stages(pictures, settings, media.stop(), note);
   return settings;

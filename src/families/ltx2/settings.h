@@ -2,10 +2,12 @@
 
 #include <optional>
 
+#include "engine/media.h"
 #include "engine/recipe.h"
 #include "families/ltx2/defaults.h"
 #include "families/ltx2/networks/transformer.h"
 #include "formats/checkpoint.h"
+#include "sampling/guidance.h"
 #include "sampling/reuse.h"
 #include "sampling/schedule.h"
 
@@ -26,8 +28,8 @@ struct Stage {
   bool holds_first_frame;
   bool has_keyframe;  // the picture to end on, whose tokens follow the video's
   Schedule schedule;
-  std::vector<Pass> passes{{}};              // the first is the plain one
-  std::vector<PerModality<double>> weights;  // with which guidance moves away from each of the others
+  std::vector<Pass> passes{{}};  // the first is the plain one
+  Guidance guidance;
   // To be encoded, if there are any: f32 [height, width, 3] at this stage's size.
   Tensor first_picture;
   Tensor last_picture;

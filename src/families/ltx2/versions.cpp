@@ -10,7 +10,7 @@
 #include "model_files/tensors.h"
 #include "mutoscope/error.h"
 
-namespace mutoscope::parts {
+namespace mutoscope::ltx2 {
 namespace {
 
 using Version = std::pair<int, int>;
@@ -31,8 +31,9 @@ std::optional<Version> stated_version(const Checkpoint& weights) {
 // Its transformer has an embedding for keyframes and no biases in the video's feed-forward, and it reads Gemma 4.
 bool has_the_marks_of_2_5(const Checkpoint& weights) {
   const auto names_its_gemma = [](const auto& file) { return file.second.contains("gemma_source_checkpoint"); };
-  return has(weights, "keyframes_abs_pos_embedding") || has(weights, "layers.0.layer_scalar") ||
-         (has(weights, "transformer_blocks.0.ff.net.2") && !has(weights, "transformer_blocks.0.ff.net.2.bias")) ||
+  return parts::has(weights, "keyframes_abs_pos_embedding") || parts::has(weights, "layers.0.layer_scalar") ||
+         (parts::has(weights, "transformer_blocks.0.ff.net.2") &&
+          !parts::has(weights, "transformer_blocks.0.ff.net.2.bias")) ||
          std::ranges::any_of(weights.files, names_its_gemma);
 }
 
@@ -83,4 +84,4 @@ std::optional<Clue<bool>> is_distilled_ltx(const Checkpoint& weights) {
   return labelled;
 }
 
-}  // namespace mutoscope::parts
+}  // namespace mutoscope::ltx2

@@ -1,4 +1,5 @@
 #include "families/magi/passes.h"
+#include <algorithm>
 
 namespace mutoscope::magi {
 namespace {
@@ -56,8 +57,8 @@ std::vector<Pass> Passes::for_round(int64_t round) const {
     const auto [chunk, step] = std::pair(prompted[i].chunk, prompted[i].step);
     if (step == schedule_.steps) continue;
     const auto later = std::ranges::find_if(
-        settings_.guidance, [&](const Guidance& one) { return one.from - kMargin >= settings_.times[step]; });
-    const Guidance& guidance = *std::prev(later);
+        settings_.guidance, [&](const GuidanceInterval& one) { return one.from - kMargin >= settings_.times[step]; });
+    const GuidanceInterval& guidance = *std::prev(later);
     prompted[i].weight = guidance.text;
     unprompted[i].weight = guidance.history - guidance.text;
     if (guidance.history != 1) alone.push_back({chunk, step, false, false, std::nullopt, 1 - guidance.history});

@@ -1,18 +1,19 @@
 #include "engine/recipe.h"
 
+#include <algorithm>
 #include "core/text.h"
-#include "engine/checks.h"
 #include "engine/inputs.h"
 #include "engine/pictures.h"
 #include "engine/planner.h"
-#include "engine/t5_prompts.h"
+#include "engine/prompts.h"
+#include "engine/resolving.h"
+#include "families/magi/caption.h"
 #include "families/magi/coding.h"
+#include "families/magi/recipe.h"
 #include "families/magi/sampler.h"
-#include "formats/frames.h"
 #include "formats/npz.h"
 #include "formats/resize.h"
 #include "mutoscope/error.h"
-#include "text/caption.h"
 
 namespace mutoscope::magi {
 namespace {
@@ -28,9 +29,9 @@ constexpr int64_t kDurations = 8;
 
 // What a job has read, before any network has run.
 struct Sources {
-  std::vector<T5Prompt> prompts;  // the request's own, and then its changes
-  Tensor special_tokens;          // optional, [tokens, text width]
-  Tensor prefix_frames;           // optional, [frames, height, width, 3]
+  std::vector<Prompt> prompts;  // the request's own, and then its changes
+  Tensor special_tokens;        // optional, [tokens, text width]
+  Tensor prefix_frames;         // optional, [frames, height, width, 3]
   Tensor prefix;
   Tensor noise;
 };
@@ -42,14 +43,12 @@ class MagiJob final : public Job {
   const Request& settings() const override { return settings_.request; }
   int64_t steps() const override { return settings_.schedule.rounds(); }
   int64_t passes() const override { return settings_.guidance.empty() ? 1 : 3; }
-  std::vector<std::string> files() const override {
-    return {settings().inputs, settings().init_image, settings().prefix_video};
-  }
   void expect_changing_adapters() override { adapters_change_ = true; }
 
-  std::string ways_to_shrink() const override {
-    if (reach_of(settings_)) return "lower -W or -H";
-    return settings_.budget ? "lower -W, -H or --kv-budget" : "lower -W, -H or --video-frames, or set a --kv-budget";
+  Message ways_to_shrink() const override {
+    if (reach_of(settings_)) return message("lower {width} or {height}");
+    if (settings_.budget) return message("lower {width}, {height} or {kv_budget}");
+    return message("lower {width}, {height} or {frames}, or set a {kv_budget}");
   }
 
   std::vector<int64_t> chunk_starts() const override {
@@ -66,7 +65,7 @@ class MagiJob final : public Job {
   }
 
   void plan(Planner& planner) const override {
-    const std::vector<T5Prompt> prompts = plan_t5(sources_.prompts, planner);
+    const std::vector<Prompt> prompts = plan_prompts(t5_encoder(), sources_.prompts, planner);
     if (const Tensor& frames = sources_.prefix_frames) {
       encoder_of(planner.networks()).weights.load(Planner::ignore);
       encode(Tensor::placeholder(frames.shape()), settings_.coding, planner.networks());
@@ -75,7 +74,7 @@ class MagiJob final : public Job {
     auto& network = planner.networks().get<Transformer>("transformer");
     network.weights.load(Planner::ignore);
     const Start start{.text_of = [&](int64_t chunk) { return text_of(prompts, chunk, false); }};
-    const Work work = Sampler(network, settings_, start, adapters_change_).trace(planner);
+    const Work work = ChunkSampler(network, settings_, start, adapters_change_).trace(planner);
     // Each chunk in the window has its sample, increment, velocity and text.
     const int64_t each = 3 * f32_bytes(settings_.chunk) +
                          f32_bytes({settings_.transformer.text_length, settings_.transformer.text_width});
@@ -84,7 +83,7 @@ class MagiJob final : public Job {
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
-    encode_with_t5(sources_.prompts, networks, progress);
+    encode_prompts_with(t5_encoder(), sources_.prompts, networks, progress);
     if (!sources_.prefix_frames) return;
     sources_.prefix = encode(std::exchange(sources_.prefix_frames, {}), settings_.coding, networks);
     encoder_of(networks).weights.release();
@@ -99,14 +98,14 @@ class MagiJob final : public Job {
     hooks.load(network);
     const Start start{[this](int64_t chunk) { return text_of(sources_.prompts, chunk, true); }, sources_.prefix,
                       sources_.noise};
-    Sampler(network, settings_, start, adapters_change_).run(hooks);
+    ChunkSampler(network, settings_, start, adapters_change_).run(hooks);
     return {};
   }
 
  private:
   // The special tokens go in front of a prompt that T5 has read. Given embeddings are used as they are.
-  Tensor text_of(const std::vector<T5Prompt>& prompts, int64_t chunk, bool with_values) const {
-    const T5Prompt& prompt = prompts[prompt_at(settings(), settings_.start_of(chunk))];
+  Tensor text_of(const std::vector<Prompt>& prompts, int64_t chunk, bool with_values) const {
+    const Prompt& prompt = prompts[prompt_at(settings(), settings_.start_of(chunk))];
     const Tensor& rows = prompt.embeddings;
     if (prompt.ids.empty() || !sources_.special_tokens) return rows;
     const Shape shape{std::min(rows.size(0) + 2, settings_.transformer.text_length), rows.size(1)};
@@ -132,12 +131,16 @@ class MagiRecipe final : public Recipe {
     return networks.get<Transformer>("transformer");
   }
 
-  std::unique_ptr<Job> read_job(const Request& request, bool only_to_plan, MediaReader& media,
-                                const NoteSink& note) override {
-    Settings settings = resolve_size(request, model_, media, note);
+  AnyNetwork* text_network(Networks& networks, NetworkKind kind) const override {
+    return kind == NetworkKind::text_encoder ? &t5_encoder().network(networks) : nullptr;
+  }
+
+  std::unique_ptr<Job> read_job(const Request& request, const JobContext& context) const override {
+    Settings settings = resolve_size(request, model_, context.media, context.note);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "prompt_embeds", "prefix_latents"});
     Sources sources;
-    resolve_sampling(settings, model_, read_prefix(settings, inputs, media, note, sources), note);
+    resolve_sampling(settings, model_, read_prefix(settings, inputs, context.media, context.note, sources),
+                     context.note);
     if (inputs.contains("noise")) {
       Shape whole = settings.chunk;
       whole[1] *= settings.schedule.chunks;
@@ -147,11 +150,10 @@ class MagiRecipe final : public Recipe {
       model_.require_fit(vae().channels == settings.chunk[0], "transformer and vae",
                          concat("they have ", settings.chunk[0], " and ", vae().channels, " latent channels"));
     }
-    read_prompts(settings, inputs, only_to_plan, note, sources);
+    read_text(settings, inputs, context, sources);
     return std::make_unique<MagiJob>(std::move(settings), std::move(sources));
   }
 
-  int64_t held_bytes() const override { return prompts_.held_bytes(); }
   double default_fps() const override { return Coding::read(model_.config("transformer")).fps; }
   Shape video_shape() const override { return {vae().channels, -1, -1, -1}; }
 
@@ -203,24 +205,18 @@ class MagiRecipe final : public Recipe {
     return latent_frames_of(frames.size(0), settings.coding);
   }
 
-  void read_prompts(const Settings& settings, const Inputs& inputs, bool only_to_plan, const NoteSink& note,
-                    Sources& sources) {
+  void read_text(Settings& settings, const Inputs& inputs, const JobContext& context, Sources& sources) const {
     const TransformerConfig& config = settings.transformer;
-    const bool given = inputs.contains("prompt_embeds");
-    if (!given || !settings.request.prompt_changes.empty()) {
+    if (!inputs.contains("prompt_embeds") || !settings.request.prompt_changes.empty()) {
       config_of("text_encoder", "ckpt/t5", "--t5xxl");
-      sources.special_tokens = read_special_tokens(config.text_width, note);
+      sources.special_tokens = read_special_tokens(config.text_width, context.note);
     }
-    const auto read = [&](const std::string& text, const std::string& what) -> T5Prompt {
-      return {.ids = prompts_.read(text, what, config.text_length, only_to_plan, note)};
+    const auto read_embeddings = [&](const std::string& /*name*/) -> Prompt {
+      return {.embeddings = convert(given_tensor(inputs.at("prompt_embeds"), "prompt_embeds", {-1, config.text_width}),
+                                    DType::f32)};
     };
-    sources.prompts.push_back(
-        given ? T5Prompt{.embeddings =
-                             convert(given_tensor(inputs.at("prompt_embeds"), "prompt_embeds", {-1, config.text_width}),
-                                     DType::f32)}
-              : read(settings.request.prompt, "the prompt"));
-    for (const auto& [frame, text] : settings.request.prompt_changes)
-      sources.prompts.push_back(read(text, concat("the prompt at frame ", frame)));
+    sources.prompts =
+        read_prompts(settings.request, inputs, {clean_caption, config.text_length, read_embeddings}, context);
     check_t5(sources.prompts, model_, config.text_width);
   }
 
@@ -243,14 +239,10 @@ class MagiRecipe final : public Recipe {
   }
 
   const ModelFolder& model_;
-  PromptReader prompts_{model_, clean_caption};
 };
 
 }  // namespace
+
+std::unique_ptr<Recipe> make_recipe(const ModelFolder& model) { return std::make_unique<MagiRecipe>(model); }
+
 }  // namespace mutoscope::magi
-
-namespace mutoscope {
-
-std::unique_ptr<Recipe> magi_recipe(const ModelFolder& model) { return std::make_unique<magi::MagiRecipe>(model); }
-
-}  // namespace mutoscope

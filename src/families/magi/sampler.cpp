@@ -1,5 +1,6 @@
 #include "families/magi/sampler.h"
 
+#include <algorithm>
 #include "platform/machine.h"
 #include "sampling/compression.h"
 
@@ -14,7 +15,8 @@ void add_scaled(const Tensor& sum, double weight, const Tensor& x) {
 
 }  // namespace
 
-Sampler::Sampler(Network<Transformer>& network, const Settings& settings, const Start& start, bool adapters_change)
+ChunkSampler::ChunkSampler(Network<Transformer>& network, const Settings& settings, const Start& start,
+                           bool adapters_change)
     : network_(network),
       ops_(network.weights.ops()),
       settings_(settings),
@@ -32,10 +34,10 @@ Sampler::Sampler(Network<Transformer>& network, const Settings& settings, const 
   }
 }
 
-void Sampler::run(const Hooks& hooks) {
+void ChunkSampler::run(const Hooks& hooks) {
   for (int64_t index = 0; index < schedule_.given; ++index) {
     make_room(index, hooks.cache);
-    pin_prefix(index, enter(index));
+    pin_prefix(enter(index));
     forward_with_adapters(passes_.for_prefix(index), 0, hooks, Planner::ignore);
     chunks_.clear();
   }
@@ -56,25 +58,27 @@ void Sampler::run(const Hooks& hooks) {
 }
 
 // Noise is drawn a chunk at a time, since the whole video's would grow with its length.
-Sampler::Chunk& Sampler::enter(int64_t index) {
+ChunkSampler::Chunk& ChunkSampler::enter(int64_t index) {
   Tensor x = ops_.backend().computes() ? noise_.normal(settings_.chunk) : Tensor::placeholder(settings_.chunk);
   if (start_.noise && !x.is_placeholder())
     copy_elements(start_.noise.slice(1, index * x.size(1), (index + 1) * x.size(1)), x);
   const Reuse reuse(network_.weights, settings_.flowcache.value_or(ReuseRule()),
                     [this](const Tensor& rows) { return network_.model.embed(rows); });
-  return chunks_.emplace(index, Chunk{x, start_.text_of(index), reuse}).first->second;
+  KnownLatents prefix(settings_.chunk);
+  const int64_t first = index * settings_.chunk[1];
+  if (const int64_t count = std::min(settings_.prefix_frames - first, settings_.chunk[1]);
+      count > 0 && !x.is_placeholder())
+    prefix.set(1, 0, start_.prefix.slice(1, first, first + count));
+  return chunks_.emplace(index, Chunk{x, start_.text_of(index), reuse, prefix}).first->second;
 }
 
 // The prefix's frames replace a chunk's own before every forward.
-void Sampler::pin_prefix(int64_t index, Chunk& chunk) const {
-  const int64_t first = index * settings_.chunk[1];
-  const int64_t count = std::min(settings_.prefix_frames - first, settings_.chunk[1]);
-  if (count > 0 && !chunk.x.is_placeholder())
-    copy_elements(start_.prefix.slice(1, first, first + count), chunk.x.slice(1, 0, count));
+void ChunkSampler::pin_prefix(Chunk& chunk) const {
+  chunk.prefix.hold(chunk.x);
   chunk.patches = network_.model.patchify(chunk.x);
 }
 
-void Sampler::make_room(int64_t stage, Report::Cache& tally) {
+void ChunkSampler::make_room(int64_t stage, Report::Cache& tally) {
   if (passes_.dropped_by(stage) == passes_.dropped_by(stage - 1)) return;
   if (!settings_.budget) return cache_.drop({0, settings_.chunk_tokens()}, passes_.cache_size().lasting);
   const Stopwatch stopwatch;
@@ -86,7 +90,7 @@ void Sampler::make_room(int64_t stage, Report::Cache& tally) {
 
 // A key is scored by all the query heads that use it. Ranks that hold the same key head pool theirs, and so keep the
 // same keys.
-std::vector<Tensor> Sampler::whole_groups_of_queries() const {
+std::vector<Tensor> ChunkSampler::whole_groups_of_queries() const {
   const TransformerConfig& config = settings_.transformer;
   const Ranks& ranks = network_.weights.ranks();
   const HeadShare& heads = network_.model.heads();
@@ -104,7 +108,7 @@ std::vector<Tensor> Sampler::whole_groups_of_queries() const {
   return groups;
 }
 
-void Sampler::compress_before(int64_t stage) {
+void ChunkSampler::compress_before(int64_t stage) {
   const int64_t tokens = settings_.chunk_tokens();
   const int64_t finished = std::max(schedule_.given, stage - schedule_.window + 1) - passes_.dropped_by(stage - 1);
   compress(ops_, cache_, whole_groups_of_queries(), settings_.transformer.group(), finished * tokens, tokens,
@@ -112,8 +116,8 @@ void Sampler::compress_before(int64_t stage) {
 }
 
 // A chunk that skips adds its last increment again, and leaves its keys and values as they were.
-void Sampler::take_round(int64_t round, const Hooks& hooks) {
-  for (auto& [index, chunk] : chunks_) pin_prefix(index, chunk);
+void ChunkSampler::take_round(int64_t round, const Hooks& hooks) {
+  for (auto& [index, chunk] : chunks_) pin_prefix(chunk);
   const std::vector<ChunkSchedule::Visit> visits = schedule_.visits(round);
   for (const auto [index, step] : visits) {
     Chunk& chunk = chunks_.at(index);
@@ -122,6 +126,7 @@ void Sampler::take_round(int64_t round, const Hooks& hooks) {
     count_step(hooks.cache, chunk.skips);
   }
 
+  ops_.begin_step(round);
   std::vector<Pass> passes = passes_.for_round(round);
   size_t entries = 0;
   for (Pass& pass : passes) {
@@ -157,8 +162,8 @@ void Sampler::take_round(int64_t round, const Hooks& hooks) {
 }
 
 // Chunks whose adapters may differ can't share a forward.
-std::vector<Tensor> Sampler::forward_with_adapters(std::span<const Entry> pass, int64_t round, const Hooks& hooks,
-                                                   const ProgressSink& progress) {
+std::vector<Tensor> ChunkSampler::forward_with_adapters(std::span<const Entry> pass, int64_t round, const Hooks& hooks,
+                                                        const ProgressSink& progress) {
   const size_t together = adapters_change_ ? 1 : pass.size();
   std::vector<Tensor> velocities;
   for (size_t first = 0; first < pass.size(); first += together) {
@@ -173,7 +178,7 @@ std::vector<Tensor> Sampler::forward_with_adapters(std::span<const Entry> pass, 
   return velocities;
 }
 
-std::vector<Tensor> Sampler::forward(std::span<const Entry> pass, int64_t round, const ProgressSink& progress) {
+std::vector<Tensor> ChunkSampler::forward(std::span<const Entry> pass, int64_t round, const ProgressSink& progress) {
   std::vector<Transformer::Chunk> inputs;
   for (const Entry& entry : pass) {
     const Chunk& chunk = chunks_.at(entry.chunk);
@@ -190,9 +195,9 @@ std::vector<Tensor> Sampler::forward(std::span<const Entry> pass, int64_t round,
   return network_.model.forward(inputs, settings_.chunk, {cache_, queries_}, progress);
 }
 
-Work Sampler::trace(Planner& planner) {
+Work ChunkSampler::trace(Planner& planner) {
   const auto run_pass = [&](const Pass& pass) {
-    for (const Entry& entry : pass) pin_prefix(entry.chunk, enter(entry.chunk));
+    for (const Entry& entry : pass) pin_prefix(enter(entry.chunk));
     forward(pass, 0, Planner::ignore);
     chunks_.clear();
     return planner.take_work();

@@ -2,7 +2,10 @@
 
 #include <map>
 
+#include <functional>
+#include <span>
 #include "core/noise.h"
+#include "engine/known_latents.h"
 #include "engine/planner.h"
 #include "families/magi/networks/transformer.h"
 #include "families/magi/passes.h"
@@ -18,9 +21,9 @@ struct Start {
 };
 
 // One video's state: the chunks in the window, and the cache.
-class Sampler {
+class ChunkSampler {
  public:
-  Sampler(Network<Transformer>& network, const Settings& settings, const Start& start, bool adapters_change);
+  ChunkSampler(Network<Transformer>& network, const Settings& settings, const Start& start, bool adapters_change);
 
   void run(const Hooks& hooks);
   // On a back end that only plans: goes through the run's largest forward, and returns the work of the whole run.
@@ -31,13 +34,14 @@ class Sampler {
     Tensor x;
     Tensor text;
     Reuse reuse;
+    KnownLatents prefix;
     Tensor patches;    // of x, on the device
     Tensor increment;  // of the last step that was computed
     bool skips = false;
   };
 
   Chunk& enter(int64_t index);
-  void pin_prefix(int64_t index, Chunk& chunk) const;
+  void pin_prefix(Chunk& chunk) const;
   void make_room(int64_t stage, Report::Cache& tally);
   std::vector<Tensor> whole_groups_of_queries() const;
   void compress_before(int64_t stage);

@@ -4,10 +4,10 @@
 #include <charconv>
 #include <cmath>
 
-#include "engine/checks.h"
+#include <algorithm>
 #include "engine/pictures.h"
+#include "engine/resolving.h"
 #include "families/magi/networks/tiles.h"
-#include "formats/frames.h"
 #include "layers/config_reading.h"
 
 // What a config leaves out is as in the published ones.
@@ -57,7 +57,7 @@ void resolve_guidance(const Json& runtime, const NoteSink& note, Settings& setti
     runtime["cfg_t_range"].refuse("must rise from 0, and be as long as prev_chunk_scales and text_scales");
   // --cfg-scale stands for the largest of the text's scales, and the others follow it.
   const double own = std::ranges::max(text);
-  const double wanted = within("--cfg-scale", request.cfg_scale.value_or(std::max(own, 0.0)), 0.0, 1e30);
+  const double wanted = within("{cfg_scale}", request.cfg_scale.value_or(std::max(own, 0.0)), 0.0, 1e30);
   request.cfg_scale = wanted;
   for (size_t i = 0; i < times.size(); ++i)
     settings.guidance.push_back({times[i], history[i], own > 0 ? text[i] / own * wanted : text[i]});
@@ -78,7 +78,7 @@ int64_t queries_named(const std::string& name, const Settings& settings) {
   int64_t count = 0;
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), count);
   if (error != std::errc() || end != name.data() + name.size() || count < 1)
-    throw InputError(concat("--kv-queries ", quote(name), " is unknown. Use frame, all, or a count of 1 or more"));
+    throw InputError(message("{kv_queries} ", quote(name), " is unknown. Use frame, all, or a count of 1 or more"));
   return std::min(count, settings.chunk_tokens());
 }
 
@@ -88,9 +88,9 @@ void resolve_flowcache(const NoteSink& note, Settings& settings) {
   if (!settings.flowcache) return;
   if (!settings.guidance.empty())
     throw InputError(
-        "--cache-mode flowcache needs a distilled MAGI-1, since a base model's three passes share one cache");
+        message("{cache_mode} flowcache needs a distilled MAGI-1, since a base model's three passes share one cache"));
   if (!request.kv_budget) {
-    if (request.kv_queries) throw InputError("--kv-queries needs --kv-budget");
+    if (request.kv_queries) throw InputError(message("{kv_queries} needs {kv_budget}"));
     return;
   }
   const int64_t budget = *request.kv_budget;
@@ -103,11 +103,12 @@ void resolve_flowcache(const NoteSink& note, Settings& settings) {
   if (budget < least) {
     std::string what = reach ? "what the config's noise2clean_kvrange sees" : "the prefix and a new chunk";
     if (least == schedule.window + 1) what = concat("a window of ", schedule.window, " chunks and a finished one");
-    throw InputError(concat("--kv-budget ", budget, " can't hold ", what, ". The smallest budget that can is ", least));
+    throw InputError(
+        message("{kv_budget} ", budget, " can't hold ", what, ". The smallest budget that can is ", least));
   }
   if (reach) {
-    note(concat("nothing is compressed, since the config's noise2clean_kvrange keeps only ", *reach + 1,
-                " chunks. Set it to [] to see the whole video within --kv-budget, as FlowCache does"));
+    note(message("nothing is compressed, since the config's noise2clean_kvrange keeps only ", *reach + 1,
+                 " chunks. Set it to [] to see the whole video within {kv_budget}, as FlowCache does"));
   } else if (budget < schedule.chunks) {
     settings.budget = budget;
   }
@@ -152,10 +153,8 @@ std::optional<int64_t> reach_of(const Settings& settings) {
 }
 
 Settings resolve_size(const Request& request, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
-  refuse_flags_but_for({Feature::chunks, Feature::magi}, request, model);
   if (!request.init_image.empty() && !request.prefix_video.empty())
-    throw InputError("--init-img and --prefix-video both say how the video starts. Give one");
-  if (!request.end_image.empty()) throw InputError("MAGI-1 can't end on a given picture. Leave out --end-img");
+    throw InputError(message("{init_image} and {prefix_video} both say how the video starts. Give one"));
   const Json config = model.config("transformer");
   const Json runtime = config["runtime_config"];
   Settings settings{.request = request, .transformer = TransformerConfig::read(config), .coding = Coding::read(config)};
@@ -172,7 +171,7 @@ Settings resolve_size(const Request& request, const ModelFolder& model, MediaRea
   }
   mutoscope::resolve_size(settings.request, defaults, rule, note);
   const auto frames =
-      within<int64_t>("--chunk-frames", request.chunk_frames.value_or(runtime["chunk_width"].dimension_or(6)), 1, 1024);
+      within<int64_t>("{chunk_frames}", request.chunk_frames.value_or(runtime["chunk_width"].dimension_or(6)), 1, 1024);
   settings.request.chunk_frames = frames;
   settings.chunk = {settings.transformer.channels, frames, *settings.request.height / kSpaceStride,
                     *settings.request.width / kSpaceStride};
@@ -183,17 +182,17 @@ void resolve_sampling(Settings& settings, const ModelFolder& model, int64_t pref
   const Json config = model.config("transformer");
   const Json runtime = config["runtime_config"];
   Request& request = settings.request;
-  if (!request.sigmas.empty() || request.sampling_method.value_or("euler") != "euler")
-    throw InputError("MAGI-1 takes Euler steps on its own schedule. Leave out --sigmas and --sampling-method");
+  if (request.sampling_method.value_or("euler") != "euler")
+    throw InputError(message("MAGI-1 takes Euler steps on its own schedule. Leave out {sampling_method}"));
   const int64_t window = runtime["window_size"] ? runtime["window_size"].integer(1, 64) : 4;
   const auto steps =
-      within<int64_t>("--steps", request.steps.value_or(runtime["num_steps"].dimension()), 1, kMostSteps);
+      within<int64_t>("{steps}", request.steps.value_or(runtime["num_steps"].dimension()), 1, kMostSteps);
   if (steps % window != 0) {
-    throw InputError(concat("--steps ", steps, " must be a multiple of the window of ", window, " chunks, such as ",
-                            round_up(steps, window)));
+    throw InputError(message("{steps} ", steps, " must be a multiple of the window of ", window, " chunks, such as ",
+                             round_up(steps, window)));
   }
   request.steps = steps;
-  request.flow_shift = within("--flow-shift", request.flow_shift.value_or(3), 0.01, 1000.0);
+  request.flow_shift = within("{flow_shift}", request.flow_shift.value_or(3), 0.01, 1000.0);
   const int64_t asked = request.frames.value_or(1);
   settings.prefix_frames = prefix_frames;
   settings.schedule = {.chunks = ceil_div(std::max<int64_t>(asked / kTimeStride, 1) + prefix_frames, settings.chunk[1]),
@@ -201,10 +200,10 @@ void resolve_sampling(Settings& settings, const ModelFolder& model, int64_t pref
                        .window = window,
                        .given = prefix_frames / settings.chunk[1]};
   if (const int64_t made = settings.start_of(settings.schedule.chunks); made != asked)
-    note(concat("--video-frames ", asked, " gives ", made, ", since MAGI-1 makes whole chunks",
-                made % kTimeStride != 0 || made < asked - kTimeStride
-                    ? ", and a latent frame that is left over in one gives one frame, not four"
-                    : ""));
+    note(message("{frames} ", asked, " gives ", made, ", since MAGI-1 makes whole chunks",
+                 made % kTimeStride != 0 || made < asked - kTimeStride
+                     ? ", and a latent frame that is left over in one gives one frame, not four"
+                     : ""));
   settings.clean_time = static_cast<float>(runtime["clean_t"].number_or(0.9999));
   settings.nearly_clean_time = config["engine_config"]["distill_nearly_clean_chunk_threshold"].number_or(0.3);
   resolve_times(config["engine_config"], static_cast<float>(*request.flow_shift), settings);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include "engine/media.h"
 #include "engine/recipe.h"
 #include "families/magi/networks/config.h"
 #include "sampling/chunks.h"
@@ -21,7 +23,7 @@ struct Coding {
 };
 
 // From this time on, how strongly a base model follows the earlier chunks and the text.
-struct Guidance {
+struct GuidanceInterval {
   double from;
   double history;
   double text;
@@ -43,9 +45,9 @@ struct Settings {
   Shape chunk;  // [channels, frames, height, width]
   int64_t prefix_frames = 0;
   ChunkSchedule schedule;
-  std::vector<float> times;        // one more than there are steps
-  std::vector<float> step_sizes;   // for each round of a stage, if the model is told them
-  std::vector<Guidance> guidance;  // none for a model that makes one pass
+  std::vector<float> times;                // one more than there are steps
+  std::vector<float> step_sizes;           // for each round of a stage, if the model is told them
+  std::vector<GuidanceInterval> guidance;  // none for a model that makes one pass
   float clean_time;
   double nearly_clean_time;
   // How many chunks one sees, itself included, in equal parts of its steps. With none it sees all.

@@ -2,8 +2,10 @@
 #include <deque>
 
 #include "core/noise.h"
-#include "engine/checks.h"
+#include "engine/denoiser.h"
+#include "engine/denoising.h"
 #include "engine/planner.h"
+#include "engine/resolving.h"
 #include "families/wan/jobs.h"
 #include "families/wan/networks/transformer.h"
 #include "sampling/chunks.h"
@@ -22,7 +24,7 @@ class RollingModel {
         frame_tokens_(latents[2] * latents[3] / element_count(transformer_.config().patch)),
         cache_(transformer_.make_cache(std::min(window.frames, latents[1]) * frame_tokens_)) {}
 
-  void read_prompt(const T5Prompt& prompt) { text_ = transformer_.prepare_text(prompt.embeddings, prompt.padding); }
+  void read_prompt(const Prompt& prompt) { text_ = transformer_.prepare_text(prompt.embeddings, prompt.padding); }
 
   // Evicts the oldest frames after the sink, until the next chunk fits.
   void make_room() {
@@ -83,16 +85,31 @@ class RollingModel {
   std::deque<Tensor> latest_;
 };
 
-// a * x + b * y
-Tensor mix(float a, const Tensor& x, float b, const Tensor& y) {
-  Tensor sum = Tensor::empty(x.shape());
-  std::ranges::transform(x.floats(), y.floats(), sum.floats().begin(), [=](float u, float v) { return a * u + b * v; });
-  return sum;
-}
+// Denoises one chunk, after those that the model remembers.
+class ChunkDenoiser final : public Denoiser {
+ public:
+  ChunkDenoiser(const Transformer& transformer, RollingModel& model, const Prompt& prompt)
+      : transformer_(transformer), model_(model), prompt_(prompt) {}
+
+  std::vector<Streams> velocities(const Streams& x, float timestep, std::span<const size_t> /*passes*/,
+                                  const ProgressSink& progress) override {
+    return {{model_.velocity(x[0], timestep, progress)}};
+  }
+
+  void on_new_weights() override { model_.read_prompt(prompt_); }
+
+  Tensor input_rows(const Streams& x) const override { return transformer_.patchify(x[0]); }
+  Tensor embed(const Tensor& rows) const override { return transformer_.embed(rows); }
+
+ private:
+  const Transformer& transformer_;
+  RollingModel& model_;
+  const Prompt& prompt_;
+};
 
 class CausalJob final : public Job {
  public:
-  CausalJob(Settings settings, std::vector<T5Prompt> prompts, CausalNoise noise)
+  CausalJob(Settings settings, std::vector<Prompt> prompts, GivenNoise noise)
       : settings_(std::move(settings)),
         window_(settings_.window.value()),
         schedule_{.chunks = settings_.latents[1] / window_.chunk_frames, .steps = settings_.schedule.steps()},
@@ -102,7 +119,7 @@ class CausalJob final : public Job {
 
   const Request& settings() const override { return settings_.request; }
   int64_t steps() const override { return schedule_.rounds(); }
-  std::string ways_to_shrink() const override { return "lower -W, -H or --kv-window"; }
+  Message ways_to_shrink() const override { return message("lower {width}, {height} or {kv_window}"); }
   void expect_changing_adapters() override { adapters_change_ = true; }
 
   std::vector<int64_t> chunk_starts() const override {
@@ -116,13 +133,13 @@ class CausalJob final : public Job {
   }
 
   void plan(Planner& planner) const override {
-    const std::vector<T5Prompt> prompts = plan_t5(prompts_, planner);
+    const std::vector<Prompt> prompts = plan_prompts(t5_encoder(), prompts_, planner);
     auto& network = planner.networks().get<Transformer>("transformer");
     network.weights.load(Planner::ignore);
     Work work;
     {
       RollingModel model(network, window_, settings_.latents);
-      model.read_prompt(std::ranges::max(prompts, {}, [](const T5Prompt& one) { return one.embeddings.size(0); }));
+      model.read_prompt(std::ranges::max(prompts, {}, [](const Prompt& one) { return one.embeddings.size(0); }));
       work = planner.take_work() * static_cast<double>(prompts.size());
       // Once the window is full, every chunk costs the same. The last is not committed.
       const int64_t traced = std::min(schedule_.chunks, ceil_div(window_.frames, window_.chunk_frames));
@@ -141,26 +158,29 @@ class CausalJob final : public Job {
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
-    encode_with_t5(prompts_, networks, progress);
+    encode_prompts_with(t5_encoder(), prompts_, networks, progress);
   }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
     auto& network = networks.get<Transformer>("transformer");
     hooks.bind({Expert::low_noise, 0});
-    hooks.load(network);
+    DenoisingLoop loop(*this, hooks);
+    loop.load(network);
     RollingModel model(network, window_, settings_.latents);
     Noise noise(settings().seed);
-    const T5Prompt* prompt = nullptr;
+    const Prompt* prompt = nullptr;
     for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) {
       // The cache holds what the last step's strengths gave, so a change at that step is one that outdates it.
-      const bool new_weights = hooks.bind(position_of(chunk, chunk == 0 ? 0 : schedule_.steps - 1));
-      const T5Prompt* wanted = &prompts_[prompt_at(settings(), window_.start_of(chunk))];
+      const bool new_weights = hooks.bind({.expert = Expert::low_noise,
+                                           .step = chunk == 0 ? 0 : schedule_.steps - 1,
+                                           .frame = window_.start_of(chunk)});
+      const Prompt* wanted = &prompts_[prompt_at(settings(), window_.start_of(chunk))];
       if (std::exchange(prompt, wanted) != wanted || new_weights) {
         model.read_prompt(*prompt);
         model.recache();
       }
       model.make_room();
-      const Tensor clean = sample(chunk, *prompt, network, model, noise, hooks);
+      const Tensor clean = loop.sample(run_for(chunk, *prompt, network, model, noise), {noise_for(chunk, 0, noise)})[0];
       hooks.emit(clean);
       if (chunk + 1 < schedule_.chunks) model.commit(clean, Planner::ignore);
     }
@@ -168,32 +188,16 @@ class CausalJob final : public Job {
   }
 
  private:
-  StepPosition position_of(int64_t chunk, int64_t step) const {
-    return {.expert = Expert::low_noise, .step = step, .frame = window_.start_of(chunk)};
-  }
-
-  // Each step predicts the clean chunk, which is noised afresh for the next.
-  Tensor sample(int64_t chunk, const T5Prompt& prompt, Network<Transformer>& network, RollingModel& model, Noise& noise,
-                const Hooks& hooks) const {
-    Reuse reuse(network.weights, settings_.reuse, [&network](const Tensor& x) { return network.model.embed(x); });
-    Tensor clean;
-    for (int64_t step = 0; step < schedule_.steps; ++step) {
-      const bool new_weights = hooks.bind(position_of(chunk, step));
-      if (new_weights) model.read_prompt(prompt);
-      const int64_t round = chunk * schedule_.steps + step;
-      const auto progress = [&](double done) { hooks.progress(static_cast<double>(round) + done); };
-      progress(0);
-      const float sigma = settings_.schedule.sigmas[step];
-      const Tensor fresh = noise_for(chunk, step, noise);
-      const Tensor x = step == 0 ? fresh : mix(1 - sigma, clean, sigma, fresh);
-      // The first chunk has no past to lean on, and decides the scene for all the others.
-      const bool skips = reuse.skips([&] { return network.model.patchify(x); }, step,
-                                     new_weights || chunk == 0 || round + 1 == steps());
-      if (!skips) clean = mix(1, x, -sigma, model.velocity(x, settings_.schedule.timesteps[step], progress));
-      count_step(hooks.cache, skips);
-      check_latents(clean, round, steps());
-    }
-    return clean;
+  SamplingRun run_for(int64_t chunk, const Prompt& prompt, Network<Transformer>& network, RollingModel& model,
+                      Noise& noise) const {
+    const auto make_denoiser = [&] { return std::make_unique<ChunkDenoiser>(network.model, model, prompt); };
+    return {.scheduler = settings_.scheduler,
+            .schedule = settings_.schedule,
+            .phases = {{network, schedule_.steps, make_denoiser}},
+            // The first chunk has no past to lean on, and decides the scene for all the others.
+            .reuse = chunk == 0 ? ReuseRule() : settings_.reuse,
+            .noise_after = [this, chunk, &noise](int64_t step) { return noise_for(chunk, step + 1, noise); },
+            .chunk_start = window_.start_of(chunk)};
   }
 
   // It is drawn as it is needed, so a longer video starts as a shorter one does.
@@ -201,7 +205,7 @@ class CausalJob final : public Job {
     const int64_t frames = window_.chunk_frames;
     Tensor chosen = noise.normal({frames, chunk_shape_[0], chunk_shape_[2], chunk_shape_[3]});
     if (step == 0 && noise_.first) chosen = noise_.first.slice(0, chunk * frames, (chunk + 1) * frames);
-    if (step > 0 && noise_.fresh) chosen = noise_.fresh[chunk * (schedule_.steps - 1) + step - 1];
+    if (step > 0 && noise_.later) chosen = noise_.later[chunk * (schedule_.steps - 1) + step - 1];
     return convert(chosen.permute({1, 0, 2, 3}), DType::f32);
   }
 
@@ -209,14 +213,14 @@ class CausalJob final : public Job {
   Window window_;
   ChunkSchedule schedule_;
   Shape chunk_shape_;
-  std::vector<T5Prompt> prompts_;
-  CausalNoise noise_;
+  std::vector<Prompt> prompts_;
+  GivenNoise noise_;
   bool adapters_change_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<T5Prompt> prompts, CausalNoise noise) {
+std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<Prompt> prompts, GivenNoise noise) {
   return std::make_unique<CausalJob>(std::move(settings), std::move(prompts), std::move(noise));
 }
 

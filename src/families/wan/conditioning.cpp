@@ -1,15 +1,13 @@
 #include "families/wan/conditioning.h"
 
+#include <algorithm>
 #include "engine/pictures.h"
+#include "families/wan/codecs.h"
 #include "families/wan/networks/image_encoder.h"
-#include "families/wan/networks/vae_encoder.h"
-#include "families/wan/vae_plans.h"
-#include "formats/disk_frame_buffer.h"
 
 namespace mutoscope::wan {
 namespace {
 
-Network<VaeEncoder>& vae_of(Networks& networks) { return networks.get<VaeEncoder>("vae_encoder", "vae"); }
 Network<ClipEncoder>& clip_of(Networks& networks) { return networks.get<ClipEncoder>("image_encoder"); }
 
 const std::string& path_of(const Request& request, size_t picture) {
@@ -66,10 +64,6 @@ void finish_with(AnyNetwork& network, const Tensor& result) {
 
 Tensor Condition::input_for(const Tensor& latents) const { return channels ? joined(latents, channels) : latents; }
 
-void Condition::pin(const Tensor& latents) const {
-  if (first_frame) copy_elements(first_frame, latents.slice(1, 0, 1));
-}
-
 int64_t Condition::bytes() const {
   int64_t total = 0;
   for (const Tensor& part : {first_frame, channels, features}) total += part ? part.bytes() : 0;
@@ -79,12 +73,13 @@ int64_t Condition::bytes() const {
 Conditioner::Conditioner(const Variant& variant, Settings& settings, NoteSink note)
     : config_(VaeEncoderConfig::read(variant.model().config("vae"))),
       pins_first_frame_(!variant.is_i2v()),
-      encoded_(settings.latents),
-      tiling_(encoded_[2], encoded_[3]),
+      encoded_{settings.latents[0], pins_first_frame_ ? 1 : settings.latents[1], settings.latents[2],
+               settings.latents[3]},
+      vae_(make_encoder(config_, encoded_), TiledCodec::Direction::encode),
       note_(std::move(note)) {
   variant.model().require_fit(pins_first_frame_ || config_.vae.time_stride() == TransformerConfig::kMaskChannels,
                               "transformer and vae", "they put different numbers of frames in a latent");
-  if (pins_first_frame_) encoded_[1] = 1;
+
   const std::optional<ClipProcessor> processor = clip_processor_of(variant);
   const Request& request = settings.request;
   for (const Tensor& picture : std::exchange(settings.pictures, {})) {
@@ -101,8 +96,7 @@ Condition Conditioner::plan(Planner& planner) {
     features = clip.model.encode(for_clip_);
     planner.record(clip, planner.take_work(), features.bytes() + std::ssize(frames_) * frames_[0].bytes());
   }
-  tiling_.plan(planner, kSmallestTile,
-               [&](const Tile& tile, int64_t count) { return trace_vae(planner, tile, count); });
+  vae_.plan(planner, (std::ssize(frames_) + 1) * frames_[0].bytes() + 3 * f32_bytes(encoded_));
   return condition_of(Tensor::placeholder(encoded_), features);
 }
 
@@ -114,7 +108,7 @@ Condition Conditioner::encode(Networks& networks, const std::string& output, con
     finish_with(clip_of(networks), features);
   }
   const Tensor encoded = run_vae(networks, output, progress);
-  finish_with(vae_of(networks), encoded);
+  finish_with(vae_.network(networks), encoded);
   return condition_of(encoded, features);
 }
 
@@ -130,59 +124,22 @@ Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& feature
   return {.channels = joined(mask, encoded), .features = features};
 }
 
-Planner::Usage Conditioner::trace_vae(Planner& planner, const Tile& tile, int64_t count) const {
-  auto& network = vae_of(planner.networks());
-  network.weights.load(Planner::ignore);
-  Work work = trace_stream<VaeEncoder>(planner, encoded_[1], [&](VaeEncoder::Stream& stream) {
-    Tensor features;
-    while (!features) features = network.model.shrink(Tensor::placeholder(frames_[0].shape()), tile, stream);
-    if (count == 1) network.model.finish(features, stream);
-  });
-  const auto finish = [&](VaeEncoder::Stream& stream) {
-    const Tensor features = planner.networks().ops().empty(feature_frame(), DType::f32);
-    network.model.finish(features, stream);
-  };
-  if (count > 1) work = work * static_cast<double>(count) + trace_stream<VaeEncoder>(planner, encoded_[1], finish);
-  const int64_t host_bytes =
-      (std::ssize(frames_) + 1) * frames_[0].bytes() + 3 * f32_bytes(encoded_) + f32_bytes(feature_frame());
-  return planner.measure(network, work, host_bytes);
-}
-
 // The clip that is encoded has the pictures at its ends, and is grey elsewhere.
 Tensor Conditioner::run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const {
-  const VaeEncoder& encoder = vae_of(networks).model;
-  const std::vector<Tile> tiles = tiling_.tiles();
+  if (vae_.tile_count() > 1)
+    note_(concat("whole frames do not fit in memory, so they are encoded in ", vae_.tile_count(), " tiles"));
   const Tensor grey = zeros_like(frames_[0]);
-  const Tensor last = frames_.size() == 2 ? frames_[1] : grey;
-  int64_t done = 0;
-  // Calls `sink(features, latent frame, stream)`.
-  const auto shrink = [&](const Tile& tile, const auto& sink) {
-    VaeEncoder::Stream stream;
-    for (int64_t i = 0; i < frame_count(); ++i) {
-      const Tensor& later = i + 1 == frame_count() ? last : grey;
-      if (const Tensor features = encoder.shrink(i == 0 ? frames_[0] : later, tile, stream))
-        sink(features, i / config_.vae.time_stride(), stream);
-      progress(static_cast<double>(++done) / static_cast<double>(frame_count() * std::ssize(tiles)));
-    }
+  const auto frame_at = [&](int64_t index) {
+    if (index == 0) return frames_[0];
+    return frames_.size() == 2 && index + 1 == vae_.pixel_frames() ? frames_[1] : grey;
   };
+  const auto show = [&](double latent_frames) { progress(latent_frames / static_cast<double>(encoded_[1])); };
   Tensor encoded = Tensor::empty(encoded_);
-  const auto finish = [&](const Tensor& features, int64_t index, VaeEncoder::Stream& stream) {
-    copy_elements(encoder.finish(features, stream), encoded.select(1, index));
-  };
-  if (tiles.size() == 1) {
-    shrink(tiles[0], finish);
-    return encoded;
-  }
-
-  note_(concat("whole frames do not fit in memory, so they are encoded in ", tiles.size(), " tiles"));
-  DiskFrameBuffer buffer(output, {encoded_[1], encoded_[2], encoded_[3], feature_frame()[2]});
-  for (const Tile& tile : tiles) {
-    shrink(tile, [&](const Tensor& features, int64_t index, const VaeEncoder::Stream&) {
-      buffer.place(networks.ops().download(features), index, tile[0].start, tile[1].start);
-    });
-  }
-  VaeEncoder::Stream stream;
-  for (int64_t i = 0; i < encoded_[1]; ++i) finish(networks.ops().upload(buffer.frame(i)), i, stream);
+  int64_t done = 0;
+  vae_.run(networks, frame_at, output, show, [&](const Tensor& latent) {
+    copy_elements(latent, encoded.select(1, done++));
+    if (vae_.tile_count() == 1 || done == encoded_[1]) show(static_cast<double>(done));
+  });
   return encoded;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/tiling.h"
+#include "engine/tiled_codec.h"
 #include "families/wan/settings.h"
 
 namespace mutoscope::wan {
@@ -9,8 +9,6 @@ namespace mutoscope::wan {
 struct Condition {
   // The latents, with `channels` after their own.
   Tensor input_for(const Tensor& latents) const;
-  // Writes `first_frame` into the latents.
-  void pin(const Tensor& latents) const;
   int64_t bytes() const;
 
   Tensor first_frame;  // TI2V's, which is never noised: [channels, 1, height, width]
@@ -31,17 +29,14 @@ class Conditioner {
 
  private:
   Condition condition_of(const Tensor& encoded, const Tensor& features) const;
-  Planner::Usage trace_vae(Planner& planner, const Tile& tile, int64_t count) const;
   Tensor run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const;
-  int64_t frame_count() const { return (encoded_[1] - 1) * config_.vae.time_stride() + 1; }
-  Shape feature_frame() const { return {encoded_[2], encoded_[3], config_.widths.rbegin()[1]}; }
 
   VaeEncoderConfig config_;
   bool pins_first_frame_;
   Shape encoded_;  // [channels, frames, height, width]
   std::vector<Tensor> frames_;
   std::vector<Tensor> for_clip_;
-  Tiling tiling_;
+  TiledCodec vae_;
   NoteSink note_;
 };
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "families/wan/expert_names.h"
 #include "families/wan/settings.h"
 #include "model_files/expert_names.h"
 
@@ -110,8 +111,8 @@ void check_expert_loras(const Variant& variant, std::span<const LabelledLora> lo
     const Expert other = other_than(lora.expert->value);
     const auto is_partner = [other](const LabelledLora& one) { return one.reaches(other); };
     if (std::ranges::any_of(loras, is_partner)) continue;
-    note(concat(lora.name, " changes the ", name_of(lora.expert->value), " expert alone. If it has a partner, give ",
-                "that with ", lora_flag(other)));
+    note(message(lora.name, " changes the ", name_of(lora.expert->value), " expert alone. If it has a partner, give ",
+                 "that with ", lora_flag(other)));
   }
 }
 

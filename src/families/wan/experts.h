@@ -1,6 +1,7 @@
 #pragma once
 
-#include "engine/identity.h"
+#include <span>
+#include "engine/summary.h"
 
 // Any expert of Wan 2.2 A14B loads in the other's place, and so does any LoRA for one. These checks catch the mix-ups.
 namespace mutoscope::wan {

@@ -5,11 +5,15 @@
 
 #include "adapters/names.h"
 #include "core/text.h"
+#include "families/wan/formats.h"
+#include "families/wan/tensor_names.h"
 #include "model_files/network_format.h"
 #include "mutoscope/error.h"
 
-namespace mutoscope::parts {
+namespace mutoscope::wan {
 namespace {
+
+using namespace parts;
 
 constexpr int64_t kHeadDim = 128;
 constexpr const char* kPatches = "patch_embedding.weight";
@@ -32,7 +36,7 @@ constexpr std::array kDeviation22{0.4765, 1.0364, 0.4514, 1.1677, 0.5313, 0.4990
                                   0.3971, 1.0600, 0.3943, 0.5537, 0.5444, 0.4089, 0.7468, 0.7744};
 
 void rename_transformer(Checkpoint& weights) {
-  const ModelNames names(weights);
+  const ModelNames names(weights, {&tensor_names()});
   for (auto [old_name, tensor] : std::exchange(weights.tensors, {})) {
     const std::string name = names.spell(old_name, Spelling::diffusers);
     // ggml's tools drop a leading axis of 1.
@@ -224,9 +228,8 @@ Config measure_vae(const Checkpoint& weights, const Config& stated) {
 
 }  // namespace
 
-const NetworkFormat& wan_transformer() {
+const NetworkFormat& transformer_format() {
   static const NetworkFormat format{
-      .family = "Wan",
       .part = "transformer",
       .flag = "--diffusion-model",
       .signature_tensors = {"text_embedding.0.weight", "condition_embedder.text_embedder.linear_1.weight"},
@@ -238,9 +241,8 @@ const NetworkFormat& wan_transformer() {
   return format;
 }
 
-const NetworkFormat& wan_vae() {
+const NetworkFormat& vae_format() {
   static const NetworkFormat format{
-      .family = "Wan",
       .part = "vae",
       .flag = "--vae",
       .signature_tensors = {"decoder.middle.1.to_qkv.weight", "decoder.mid_block.attentions.0.to_qkv.weight"},
@@ -252,4 +254,4 @@ const NetworkFormat& wan_vae() {
   return format;
 }
 
-}  // namespace mutoscope::parts
+}  // namespace mutoscope::wan

@@ -68,16 +68,15 @@ void check_half_distilled(const Source& source, Expert plain, const Request& req
   const bool is_idle = plain == Expert::high_noise ? request.high_noise_steps == 0 : request.steps == 0;
   const bool has_steps = request.steps || !request.sigmas.empty();
   if (has_steps && request.cfg_scale && (request.high_noise_cfg_scale || is_idle)) return;
-  throw LoraMismatch(
-      concat(source.name, ": is a few-step distillation, but the ", name_of(plain),
-             " expert has none. Give its partner too, with --", name_of(plain),
-             "-lora if it is a LoRA, or else give all of --steps, --cfg-scale and --high-noise-cfg-scale"));
+  throw LoraMismatch(message(source.name, ": is a few-step distillation, but the ", name_of(plain),
+                             " expert has none. Give its partner too, with ", lora_flag(plain),
+                             " if it is a LoRA, or else give all of {steps}, {cfg_scale} and {high_noise_cfg_scale}"));
 }
 
 void take_few_steps(const Source& source, Request& request, const NoteSink& note) {
   const int64_t steps = source.distillation.value.steps;
   if (request.cfg_scale > 1 && request.steps > 2 * steps)
-    note(concat(source.name, " is a distillation for about ", steps, " steps at --cfg-scale 1"));
+    note(message(source.name, " is a distillation for about ", steps, " steps at {cfg_scale} 1"));
   if (!request.cfg_scale) request.cfg_scale = 1;
   if (!request.sampling_method && !source.has_own_scheduler) request.sampling_method = "euler";
   if (!request.sigmas.empty()) return;

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "engine/identity.h"
+#include <span>
+#include "engine/summary.h"
 
-// Wan's part of engine/identity.h.
+// What a Wan model and its LoRAs are taken for.
 namespace mutoscope::wan {
 
 class Variant;

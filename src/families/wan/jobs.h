@@ -1,24 +1,23 @@
 #pragma once
 
-#include "engine/t5_prompts.h"
+#include <memory>
+#include "engine/prompts.h"
 #include "families/wan/settings.h"
 
 namespace mutoscope::wan {
 
-// `prompts` has the negative one too if there is guidance. `noise` is that of --inputs, if any.
-std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<T5Prompt> prompts, Tensor noise,
-                              const NoteSink& note);
-
-// Either may be absent.
-struct CausalNoise {
-  Tensor first;  // [frames, channels, height, width]
-  Tensor fresh;  // [chunks * (steps - 1), chunk's frames, channels, height, width]
+// The noise of --inputs. Either may be absent.
+struct GivenNoise {
+  Tensor first;
+  Tensor later;  // A sampler adds one of these after each step but the last.
 };
 
-// `prompts` has the request's own and then its changes.
-std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<T5Prompt> prompts, CausalNoise noise);
+// `prompts` has the negative one too if there is guidance. The noise is [channels, frames, height, width].
+std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<Prompt> prompts, GivenNoise noise,
+                              const NoteSink& note);
 
-// Nothing unless it is a job of a Wan with two experts.
-std::optional<int64_t> high_noise_steps_of(const Job& job);
+// `prompts` has the request's own and then its changes. The noise is [frames, channels, height, width], and the later
+// noise has the steps of all chunks in a row.
+std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<Prompt> prompts, GivenNoise noise);
 
 }  // namespace mutoscope::wan

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/checks.h"
 #include "engine/pictures.h"
+#include "engine/resolving.h"
 #include "families/wan/defaults.h"
 
 namespace mutoscope::wan {
@@ -16,44 +16,48 @@ Window resolve_window(Request& request, const Variant& variant, int64_t time_str
   const auto chosen = [&own](const std::optional<int64_t>& given, const char* key, int64_t usual) {
     return given.value_or(own[key] ? own[key].integer(0, kMost) : usual);
   };
-  if (request.kv_window == -1) request.kv_window.reset();  // the references' word for the default
-  const auto chunk = within<int64_t>("--chunk-frames", chosen(request.chunk_frames, "chunk_frames", 3), 1, 1024);
-  const auto sink = within<int64_t>("--kv-sink", chosen(request.kv_sink, "kv_sink", 0), 0, kMost);
+  const auto chunk = within<int64_t>("{chunk_frames}", chosen(request.chunk_frames, "chunk_frames", 3), 1, 1024);
+  const int64_t sink = chosen(request.kv_sink, "kv_sink", 0);
   const int64_t frames = chosen(request.kv_window, "kv_window", 21);
   if (frames < sink + chunk) {
-    throw InputError(concat("--kv-window ", frames, " can't hold a --kv-sink of ", sink, " and a chunk of ", chunk,
-                            ". The smallest window that can is ", sink + chunk,
-                            frames >= chunk ? concat(", and the largest sink for this one is ", frames - chunk) : ""));
+    throw InputError(message("{kv_window} ", frames, " can't hold a {kv_sink} of ", sink, " and a chunk of ", chunk,
+                             ". The smallest window that can is ", sink + chunk,
+                             frames >= chunk ? concat(", and the largest sink for this one is ", frames - chunk) : ""));
   }
   const std::string positions = request.kv_positions.value_or("absolute");
-  if (positions != "absolute" && positions != "window")
-    throw InputError(concat("--kv-positions ", quote(positions), " is unknown. Use absolute or window"));
   std::tie(request.chunk_frames, request.kv_sink, request.kv_positions) = std::tie(chunk, sink, positions);
-  request.kv_window = within<int64_t>("--kv-window", frames, 1, 2 * kMost);
+  request.kv_window = within<int64_t>("{kv_window}", frames, 1, 2 * kMost);
   return {chunk, frames, sink, positions == "window", time_stride};
 }
 
 void check_pictures(const Request& request, const Variant& variant) {
-  const auto refuse_if = [&variant](bool wrong, std::string_view cause) {
-    if (wrong) throw InputError(concat(variant.model().folder().path(), ": ", cause));
+  const auto refuse_if = [&variant](bool wrong, const Message& cause) {
+    if (wrong) throw InputError(message(variant.model().folder().path(), ": ", cause));
   };
   const bool starts = !request.init_image.empty();
   const bool ends = !request.end_image.empty();
   if (request.causal) {
-    refuse_if(variant.is_i2v(), "is an image-to-video model, and --causal drives a text-to-video one");
-    refuse_if(starts || ends, "a causal Wan takes no picture. Leave out -i and --end-img, or use an I2V or TI2V model");
+    refuse_if(variant.is_i2v(), message("is an image-to-video model, and {causal} drives a text-to-video one"));
+    refuse_if(
+        starts || ends,
+        message("a causal Wan takes no picture. Leave out {init_image} and {end_image}, or use an I2V or TI2V model"));
     return;
   }
   // Wan 2.1's I2V has a place for one picture's features.
   const bool can_end =
       variant.is_flf2v() || (variant.is_i2v() && variant.transformer(Expert::high_noise).image_width == 0);
   refuse_if(starts && !variant.is_i2v() && !variant.is_ti2v(),
-            "is a text-to-video model, and can't start from a picture. Leave out -i, or use an I2V or TI2V model");
-  refuse_if(ends && !can_end, "can't end on a picture. Leave out --end-img, or use Wan 2.1 FLF2V or Wan 2.2 I2V-A14B");
-  refuse_if(variant.is_flf2v() && !(starts && ends),
-            "is an FLF2V model, which goes from one picture to another. Give both -i and --end-img");
-  refuse_if(variant.is_i2v() && !starts,
-            "is an image-to-video model. Give it a picture to start from with -i, or use a T2V or TI2V model");
+            message("is a text-to-video model, and can't start from a picture. Leave out {init_image}, or use an I2V "
+                    "or TI2V model"));
+  refuse_if(ends && !can_end,
+            message("can't end on a picture. Leave out {end_image}, or use Wan 2.1 FLF2V or Wan 2.2 I2V-A14B"));
+  refuse_if(
+      variant.is_flf2v() && !(starts && ends),
+      message("is an FLF2V model, which goes from one picture to another. Give both {init_image} and {end_image}"));
+  refuse_if(
+      variant.is_i2v() && !starts,
+      message(
+          "is an image-to-video model. Give it a picture to start from with {init_image}, or use a T2V or TI2V model"));
 }
 
 // It works without the VAE's folder too.
@@ -77,7 +81,7 @@ void resolve_latents(const Variant& variant, const Request& defaults, MediaReade
   if (!settings.pictures.empty()) follow_picture(request, settings.pictures[0], defaults, rule);
   resolve_size(request, defaults, rule, note);
   if (!request.end_image.empty() && request.frames == 1)
-    throw InputError(concat("--end-img needs a frame of its own. Raise --video-frames to ", time + 1, " or more"));
+    throw InputError(message("{end_image} needs a frame of its own. Raise {frames} to ", time + 1, " or more"));
   if (const int64_t upscale = has_vae ? variant.vae().upscale : 1; upscale > 1 && request.decode)
     note(concat("this VAE enlarges the video, to ", *request.width * upscale, "x", *request.height * upscale));
   settings.latents = {config.channels, (*request.frames - 1) / time + 1, *request.height / space,
@@ -89,51 +93,47 @@ void resolve_steps(const Variant& variant, const Request& defaults, const NoteSi
   scheduler["use_dynamic_shifting"].require(false);
   if (scheduler["shift_terminal"].number_or(0) != 0)
     scheduler["shift_terminal"].refuse("is not supported. Set it to null");
-  const Request& request = settings.request;
+  Request& request = settings.request;
   settings.scheduler = SchedulerConfig::read(scheduler);
   if (!variant.model().states_scheduler()) settings.scheduler.shift = makers_shift(variant, request);
-  const Method own_method = settings.scheduler.method;
-  const auto spaced = [&] {
-    const auto high = within<int64_t>("--high-noise-steps", request.high_noise_steps.value_or(0), 0, kMostSteps);
-    const int64_t steps = request.steps
-                              ? high + within<int64_t>("--steps", *request.steps, high > 0 ? 0 : 1, kMostSteps)
-                              : within<int64_t>("--steps", defaults.steps.value_or(0), 1, kMostSteps);
-    // A folder's own solver keeps diffusers' levels, and so does UniPC.
-    const Method method = settings.scheduler.method;
-    return method == own_method || method == Method::unipc ? Schedule::spaced(settings.scheduler, steps)
-                                                           : Schedule::simple(settings.scheduler, steps);
-  };
+  const std::string_view own_sampler = settings.scheduler.sampler;
+  resolve_sampler(request, settings.scheduler, note);
   if (request.sigmas.empty())
-    within("--flow-shift", request.flow_shift.value_or(settings.scheduler.shift), 0.01, 1000.0);
-  settings.schedule = resolve_schedule(settings.request, settings.scheduler, spaced, note);
+    within("{flow_shift}", request.flow_shift.value_or(settings.scheduler.shift), 0.01, 1000.0);
+  // A folder's own sampler keeps diffusers' levels, and so does UniPC.
+  const bool keeps_levels = request.sampling_method == own_sampler || request.sampling_method == "unipc";
+  const int64_t steps =
+      request.steps ? *request.steps + request.high_noise_steps.value_or(0) : defaults.steps.value_or(0);
+  settings.schedule =
+      resolve_schedule(request, settings.scheduler, steps, keeps_levels ? Schedule::spaced : Schedule::simple, note);
 }
 
-// Even steps from 1, shifted. The model is told each level as it is, not rounded.
+// The levels are even steps from 1, shifted. Each step predicts the clean chunk, which is noised afresh for the next.
 void resolve_causal_steps(int64_t usual_steps, const NoteSink& note, Settings& settings) {
   Request& request = settings.request;
-  if (request.sampling_method) throw InputError("--causal has its own way to sample. Leave out --sampling-method");
-  settings.scheduler = {.method = Method::euler, .shift = 5};
-  const auto spaced = [&] {
-    return Schedule::stretched(settings.scheduler,
-                               within<int64_t>("--steps", request.steps.value_or(usual_steps), 1, kMostSteps));
-  };
-  settings.schedule = resolve_schedule(request, settings.scheduler, spaced, note);
-  request.sampling_method.reset();
+  for (const char* name : {"sampling_method", "scheduler", "eta"}) {
+    if (is_set(setting_named(name), request))
+      throw InputError(message("{causal} has its own way to sample. Leave out ", mention(name)));
+  }
+  settings.scheduler = {.sampler = "lcm", .shift = 5};
+  settings.schedule =
+      resolve_schedule(request, settings.scheduler, request.steps.value_or(usual_steps), Schedule::stretched, note);
   request.steps = settings.schedule.steps();
 }
 
 Settings causal_settings(const Variant& variant, MediaReader& media, const NoteSink& note, Settings settings) {
   Request& request = settings.request;
   if (variant.has_two_experts())
-    throw InputError(variant.model().folder().path() + ": has two experts, and --causal drives a model of one");
-  refuse_flags_but_for({Feature::chunks, Feature::causal}, request, variant.model());
+    throw InputError(message(variant.model().folder().path(), ": has two experts, and {causal} drives a model of one"));
   resolve_latents(variant, defaults_of(variant), media, note, settings);
   const Json own = variant.own_defaults();
   resolve_causal_steps(own["causal"] ? own["steps"].dimension() : 4, note, settings);
   refuse_guidance(request, "a causal Wan", note);
   settings.cfg_scale = 1;
   sort_prompt_changes(request);
-  settings.reuse = resolve_reuse(request, {.threshold = kWholeClipReuse.threshold, .warmup = 1}).value_or(ReuseRule());
+  settings.reuse =
+      resolve_reuse(request, {.threshold = kWholeClipReuse.threshold, .warmup = 1, .repeats_clean_sample = true})
+          .value_or(ReuseRule());
   return settings;
 }
 
@@ -141,19 +141,18 @@ void resolve_experts(const Request& defaults, Settings& settings) {
   Request& request = settings.request;
   if (request.high_noise_steps) {
     if (request.moe_boundary)
-      throw InputError("--high-noise-steps and --moe-boundary both say where the experts change. Give one");
+      throw InputError(message("{high_noise_steps} and {moe_boundary} both say where the experts change. Give one"));
     settings.high_noise_steps =
-        within<int64_t>("--high-noise-steps", *request.high_noise_steps, 0, settings.schedule.steps());
+        within<int64_t>("{high_noise_steps}", *request.high_noise_steps, 0, settings.schedule.steps());
   } else {
-    const double boundary = within("--moe-boundary", either(request.moe_boundary, defaults.moe_boundary), 0.0, 1.0);
+    const double boundary = within("{moe_boundary}", either(request.moe_boundary, defaults.moe_boundary), 0.0, 1.0);
     request.moe_boundary = boundary;
     const auto threshold = static_cast<float>(boundary * static_cast<double>(settings.scheduler.training_steps));
     settings.high_noise_steps =
         std::ranges::count_if(settings.schedule.timesteps, [=](float t) { return t >= threshold; });
   }
   const double usual_scale = either(request.cfg_scale, defaults.high_noise_cfg_scale);
-  request.high_noise_cfg_scale = settings.high_noise_cfg_scale =
-      within("--high-noise-cfg-scale", request.high_noise_cfg_scale.value_or(usual_scale), 0.0, 1e30);
+  request.high_noise_cfg_scale = settings.high_noise_cfg_scale = request.high_noise_cfg_scale.value_or(usual_scale);
 }
 
 }  // namespace
@@ -180,14 +179,17 @@ Settings resolve_settings(const Request& request, const Variant& variant, MediaR
   Settings settings{.request = request};
   settings.request.causal = request.causal || variant.own_defaults()["causal"];
   check_pictures(settings.request, variant);
+  if (!variant.has_two_experts())
+    refuse_settings({"high_noise_steps", "moe_boundary", "high_noise_cfg_scale"}, request, "a model with two experts",
+                    variant.model());
   if (settings.request.causal) return causal_settings(variant, media, note, std::move(settings));
-  variant.has_two_experts() ? refuse_flags_but_for({Feature::experts}, request, variant.model())
-                            : refuse_flags_but_for({}, request, variant.model());
+  refuse_settings({"chunk_frames", "kv_window", "kv_sink", "kv_positions", "prompt_changes"}, request,
+                  "a model that runs chunk by chunk", variant.model());
   const Request defaults = defaults_of(variant);
   settings.reuse = resolve_reuse(settings.request, kWholeClipReuse).value_or(ReuseRule());
   resolve_latents(variant, defaults, media, note, settings);
   resolve_steps(variant, defaults, note, settings);
-  settings.cfg_scale = within("--cfg-scale", either(request.cfg_scale, defaults.cfg_scale), 0.0, 1e30);
+  settings.cfg_scale = within("{cfg_scale}", either(request.cfg_scale, defaults.cfg_scale), 0.0, 1e30);
   if (variant.has_two_experts()) resolve_experts(defaults, settings);
   settings.request.steps = settings.schedule.steps() - request.high_noise_steps.value_or(0);
   settings.request.cfg_scale = settings.cfg_scale;

@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "settings/message.h"
 
 namespace mutoscope::ltx2 {
 namespace {
@@ -18,12 +19,14 @@ UpsamplerConfig UpsamplerConfig::of(const Checkpoint& checkpoint) {
   };
   const Shape first = shape_of("initial_conv.weight");
   if (first.size() != 5 || element_count(first) == 0 || first[0] % kGroups != 0) {
-    throw InputError(checkpoint.name + ": is not an LTX latent upsampler. --upsampler needs the spatial x2 one");
+    throw InputError(
+        message(checkpoint.name, ": is not an LTX latent upsampler. {upsampler} needs the spatial x2 one"));
   }
   UpsamplerConfig config{.channels = first[1], .width = first[0], .blocks = 0, .doubler = "upsampler.0"};
   if (shape_of(config.doubler + ".weight").empty()) config.doubler = "upsampler.conv";
   if (shape_of(config.doubler + ".weight") != Shape{4 * config.width, config.width, 3, 3}) {
-    throw InputError(checkpoint.name + ": does not double the height and width. --upsampler needs the spatial x2 one");
+    throw InputError(
+        message(checkpoint.name, ": does not double the height and width. {upsampler} needs the spatial x2 one"));
   }
   while (!shape_of(concat("res_blocks.", config.blocks, ".conv1.weight")).empty()) ++config.blocks;
   return config;

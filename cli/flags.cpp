@@ -1,0 +1,135 @@
+#include "flags.h"
+
+#include <array>
+
+#include <algorithm>
+#include "families/registry.h"
+#include "settings/checks.h"
+#include "settings/loras.h"
+
+namespace mutoscope::cli {
+namespace {
+
+// Each reads one use of a flag into its field.
+template <typename Owner>
+struct FieldReader {
+  void operator()(std::string& field) const {
+    if (text.empty() && row.type != SettingType::value && row.name != "model")
+      throw InputError(flag + " is empty. Give it a file's name");
+    field = text;
+  }
+
+  void operator()(std::optional<std::string>& field) const { field = text; }
+  void operator()(uint64_t& field) const { field = seed_in(flag, text); }
+  void operator()(std::optional<double>& field) const { field = number_in<double>(flag, text); }
+  void operator()(bool& /*field*/) const {}
+
+  void operator()(int& field) const {
+    field = number_in<int>(flag, text);
+    if (row.minus_one_is_default && field == -1) field = 0;
+  }
+
+  void operator()(std::optional<int64_t>& field) const {
+    field = row.type == SettingType::byte_count ? bytes_in(flag, text) : number_in<int64_t>(flag, text);
+  }
+
+  template <typename Number>
+  void operator()(std::vector<Number>& field) const {
+    field = numbers_in<Number>(flag, text);
+  }
+
+  void operator()(std::vector<PromptChange>& field) const {
+    const auto [frame, prompt] = frame_and_rest_in(flag, text, "the fox lies down");
+    field.push_back({frame, prompt});
+  }
+
+  void operator()(std::vector<Lora>& field) const {
+    if (!row.lora.from_frame) return field.push_back(parse_lora(text, row.lora));
+    const auto [frame, lora] = frame_and_rest_in(flag, text, "ink.safetensors:0.8");
+    field.emplace_back(parse_lora(lora, row.lora)).from_frame = frame;
+  }
+
+  const Row<Owner>& row;
+  const std::string& flag;
+  const std::string& text;
+};
+
+template <typename Value, typename Owner>
+bool holds(const Row<Owner>& row) {
+  return std::holds_alternative<Value Owner::*>(row.field);
+}
+
+template <typename Owner>
+std::string value_name_of(const Row<Owner>& row) {
+  if (!row.value_name.empty()) return std::string(row.value_name);
+  if (row.type == SettingType::lora) return row.lora.from_frame ? "FRAME:FILE[:S]" : "FILE[:S]";
+  if (row.type == SettingType::byte_count) return "SIZE";
+  if (row.type != SettingType::value) return "FILE";
+  if (!row.choices.empty()) return "NAME";
+  if (holds<std::vector<PromptChange>>(row)) return "FRAME:TEXT";
+  if (holds<std::vector<double>>(row) || holds<std::vector<int64_t>>(row)) return "LIST";
+  if (holds<std::string>(row) || holds<std::optional<std::string>>(row)) return "TEXT";
+  return holds<std::optional<double>>(row) ? "X" : "N";
+}
+
+bool takes(const Family& family, const Setting& setting) { return family.takes(setting); }
+bool takes(const Family& family, const Option& option) {
+  return option.part.empty() || family.part_for(option.name) != nullptr;
+}
+
+template <typename Owner>
+std::string help_of(const Row<Owner>& row) {
+  std::string help(row.help);
+  if (!row.choices.empty()) help += ": " + names_of(row.choices);
+  const auto takes_it = [&row](const Family& family) { return takes(family, row); };
+  if (std::ranges::all_of(all_families(), [&](const Family* family) { return takes_it(*family); })) return help;
+  return concat(help, " (", titles_of(all_families(), takes_it), ")");
+}
+
+}  // namespace
+
+template <typename Owner>
+void Flags::row(const Row<Owner>& row, Owner& owner) {
+  if (row.flags.empty()) return;
+  const std::string names(row.flags);
+  if (const auto* field = std::get_if<bool Owner::*>(&row.field))
+    return flag(names, owner.**field, help_of(row), !(Owner().**field));
+  const auto read = [&row, &owner](const std::string& flag, const std::string& text) {
+    row.visit(owner, FieldReader<Owner>{row, flag, text});
+  };
+  // Each use of these adds to a list, in the order typed.
+  const bool repeats = row.type == SettingType::lora || holds<std::vector<PromptChange>>(row);
+  add(names, value_name_of(row), help_of(row), read)->trigger_on_parse(repeats);
+}
+
+void Flags::rows(std::initializer_list<std::string_view> names, Request& request) {
+  for (const std::string_view name : names) row(setting_named(name), request);
+}
+
+void Flags::rows(std::initializer_list<std::string_view> names, Options& options) {
+  for (const std::string_view name : names) row(option_named(name), options);
+}
+
+void Flags::group(SettingGroup group, Request* request, Options& options) {
+  // These are in the order of SettingGroup.
+  constexpr std::array kHeadings{"OPTIONS",
+                                 "Sampling (the defaults are the model's own)",
+                                 "Two experts",
+                                 "Further guidance",
+                                 "Two stages",
+                                 "Long video",
+                                 "FlowCache",
+                                 "LoRAs",
+                                 "Rewriting the prompt",
+                                 "Parts, in place of the model's own or with no -m",
+                                 "Running"};
+  heading(kHeadings.at(static_cast<size_t>(group)));
+  for (const Setting& setting : all_settings()) {
+    if (setting.group == group && request != nullptr) row(setting, *request);
+  }
+  for (const Option& option : all_options()) {
+    if (option.group == group) row(option, options);
+  }
+}
+
+}  // namespace mutoscope::cli

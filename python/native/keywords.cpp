@@ -1,0 +1,130 @@
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include "core/text.h"
+#include "native.h"
+#include "settings/table.h"
+
+// Python's keywords come from the table of settings.
+namespace mutoscope::python {
+namespace {
+
+bool read(nb::handle value, auto& field) { return nb::try_cast(value, field); }
+
+bool read(nb::handle value, std::string& field) {
+  Text text;
+  if (!nb::try_cast(value, text)) return false;
+  field = std::move(text.bytes);
+  return true;
+}
+
+bool read(nb::handle value, std::optional<std::string>& field) { return read(value, field.emplace()); }
+
+bool read(nb::handle value, std::vector<PromptChange>& field) {
+  std::vector<std::pair<int64_t, Text>> changes;
+  if (!nb::try_cast(value, changes)) return false;
+  for (const auto& [frame, prompt] : changes) field.push_back({frame, prompt.bytes});
+  return true;
+}
+
+// A LoRA is a path, or a pair of that and its strengths. A row that takes a frame has that in front of either.
+bool read_lora(nb::handle value, Lora& lora) {
+  if (std::pair<int64_t, nb::object> timed; lora.from_frame) {
+    if (!nb::try_cast(value, timed)) return false;
+    lora.from_frame = timed.first;
+    Lora rest;
+    if (!read_lora(timed.second, rest)) return false;
+    std::tie(lora.path, lora.strengths) = std::tie(rest.path, rest.strengths);
+    return true;
+  }
+  if (read(value, lora.path)) return true;
+  std::pair<Text, nb::object> weighted;
+  if (!nb::try_cast(value, weighted)) return false;
+  lora.path = weighted.first.bytes;
+  return nb::try_cast(weighted.second, lora.strengths[0]) ||
+         (nb::try_cast(weighted.second, lora.strengths) && !lora.strengths.empty());
+}
+
+template <typename Owner>
+bool read_row(const Row<Owner>& row, nb::handle value, Owner& owner) {
+  return row.visit(owner, [&]<typename Field>(Field& field) {
+    if constexpr (std::is_same_v<Field, std::vector<Lora>>) {
+      if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) return false;
+      for (const nb::handle item : value) {
+        if (!read_lora(item, field.emplace_back(row.lora))) return false;
+      }
+      return true;
+    } else {
+      return read(value, field);
+    }
+  });
+}
+
+template <typename Owner>
+Owner from_keywords(const nb::dict& keywords, std::span<const Row<Owner>> rows) {
+  Owner owner;
+  for (const Row<Owner>& row : rows) {
+    const nb::str name(row.name.data(), row.name.size());
+    if (keywords.contains(name) && !read_row(row, keywords[name], owner))
+      throw nb::type_error(nb::str("{} can't be {!r}").format(name, keywords[name]).c_str());
+  }
+  return owner;
+}
+
+// These are in the order of Row::Field.
+constexpr std::array kAnnotations{"bool",
+                                  "int",
+                                  "int",
+                                  "str",
+                                  "int | None",
+                                  "float | None",
+                                  "str | None",
+                                  "Sequence[int] | None",
+                                  "Sequence[float] | None",
+                                  "Sequence[tuple[int, str]] | None",
+                                  "Sequence[Lora] | None"};
+
+template <typename Owner>
+std::string annotation_of(const Row<Owner>& row) {
+  const std::string plain = kAnnotations.at(row.field.index());
+  if (row.lora.from_frame) return "Sequence[tuple[int, Lora]] | None";
+  if (plain == "str" && row.type != SettingType::value) return "StrPath | None";
+  if (row.choices.empty()) return plain;
+  std::string names;
+  for (const Choice& choice : row.choices) names += concat(names.empty() ? "\"" : ", \"", choice.name, "\"");
+  return concat("Literal[", names, "]", plain.ends_with("None") ? " | None" : "");
+}
+
+// Gives each keyword with its type.
+template <typename Owner>
+std::vector<std::pair<std::string, std::string>> keywords_of(std::span<const Row<Owner>> rows) {
+  std::vector<std::pair<std::string, std::string>> keywords;
+  for (const Row<Owner>& row : rows) keywords.emplace_back(row.name, annotation_of(row));
+  return keywords;
+}
+
+template <typename Owner>
+void define_fields(nb::module_& module, const char* name, std::span<const Row<Owner>> rows) {
+  nb::class_<Owner>(module, name)
+      .def(
+          "__init__",
+          [rows](Owner* self, const nb::dict& keywords) { new (self) Owner(from_keywords(keywords, rows)); },
+          nb::sig("def __init__(self, keywords: dict[str, object]) -> None"))
+      .def_static("keywords", [rows] { return keywords_of(rows); });
+}
+
+}  // namespace
+
+void define_keywords(nb::module_& module) {
+  define_fields(module, "Options", all_options());
+  define_fields(module, "Request", all_settings());
+}
+
+Text spelled(const Message& message) {
+  Text text;
+  for (const Message::Part& part : message.parts) text.bytes += part.setting.empty() ? part.text : part.setting;
+  return text;
+}
+
+}  // namespace mutoscope::python

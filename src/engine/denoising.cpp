@@ -1,0 +1,207 @@
+#include "engine/denoising.h"
+
+#include <algorithm>
+#include "sampling/samplers.h"
+
+namespace mutoscope {
+namespace {
+
+int64_t count_of(const Streams& streams) {
+  int64_t total = 0;
+  for (const Tensor& stream : streams) total += stream.count();
+  return total;
+}
+
+// Cuts a flat tensor into views with the shapes of `like`.
+Streams views_of(const Tensor& flat, const Streams& like) {
+  Streams views;
+  for (int64_t start = 0; const Tensor& stream : like) {
+    views.push_back(flat.slice(0, start, start + stream.count()).reshape(stream.shape()));
+    start += stream.count();
+  }
+  return views;
+}
+
+void copy_streams(const Streams& from, const Streams& to) {
+  for (size_t i = 0; i < from.size(); ++i) copy_elements(from[i], to[i]);
+}
+
+// Each team of ranks runs some of the passes. The others' count as zeros, so one sum gives every rank all of them.
+Streams guided_velocity(const Phase& phase, Denoiser& denoiser, const Streams& x, NoiseLevel level,
+                        const ProgressSink& progress) {
+  const Ranks& ranks = phase.network.weights.ranks();
+  const size_t passes = phase.guidance.passes();
+  std::vector<size_t> own;
+  for (size_t pass = 0; pass < passes; ++pass) {
+    if (ranks.runs_pass(pass)) own.push_back(pass);
+  }
+  const std::vector<Streams> results =
+      own.empty() ? std::vector<Streams>() : denoiser.velocities(x, level.timestep, own, progress);
+
+  std::vector<Tensor> all;  // [streams, passes]
+  for (size_t stream = 0; stream < x.size(); ++stream) {
+    auto next = results.begin();
+    for (size_t pass = 0; pass < passes; ++pass)
+      all.push_back(ranks.runs_pass(pass) ? (*next++)[stream] : zeros_like(x[stream]));
+  }
+  ranks.sum_over_passes(phase.network.weights.ops(), all);
+
+  Streams guided;
+  for (size_t stream = 0; stream < x.size(); ++stream) {
+    const std::span<const Tensor> velocities = std::span(all).subspan(stream * passes, passes);
+    if (!x[stream].is_placeholder()) phase.guidance.apply(stream, velocities, x[stream], level.sigma);
+    guided.push_back(velocities[0]);
+  }
+  return guided;
+}
+
+}  // namespace
+
+// One run's state. The sample, the velocity and the clean prediction are each one flat tensor, as samplers want them.
+class DenoisingLoop::Runner {
+ public:
+  Runner(DenoisingLoop& loop, const SamplingRun& run, const Streams& first)
+      : loop_(loop),
+        hooks_(loop.hooks_),
+        run_(run),
+        x_(Tensor::empty({count_of(first)})),
+        velocity_(Tensor::empty(x_.shape())),
+        clean_(Tensor::empty(x_.shape())),
+        streams_(views_of(x_, first)) {
+    copy_streams(first, streams_);
+    hold_known_latents();
+  }
+
+  const Streams& sample() const { return streams_; }
+
+  void run_phase(const Phase& phase) {
+    std::unique_ptr<Denoiser> denoiser;
+    Reuse reuse(phase.network.weights, run_.reuse, [&denoiser](const Tensor& rows) { return denoiser->embed(rows); });
+    for (int64_t i = 0; i < phase.steps; ++i, ++loop_.steps_done_) {
+      const bool has_new_weights = hooks_.bind(position_for(phase.expert));
+      loop_.load(phase.network);
+      show_progress(0);
+      if (!denoiser) denoiser = phase.make_denoiser();
+      if (has_new_weights) denoiser->on_new_weights();
+      phase.network.weights.ops().begin_step(step());
+
+      const bool skips =
+          reuse.skips([&] { return denoiser->input_rows(streams_); }, step(), has_new_weights || is_last_step());
+      count_step(hooks_.cache, skips);
+      const auto denoise = [&](const Tensor& x, NoiseLevel level) {
+        if (!skips) compute_velocity(phase, *denoiser, x, level);
+        return prediction_at(x, level.sigma, skips && run_.reuse.repeats_clean_sample);
+      };
+      sampler_named(run_.scheduler.sampler)
+          .advance({x_, run_.schedule, run_.scheduler, denoise, [this] { return draw_noise(); }}, state_);
+      hold_known_latents();
+      check_latents(x_, loop_.steps_done_, loop_.total_steps_);
+      if (!run_.chunk_start) report_step();
+    }
+  }
+
+ private:
+  int64_t step() const { return static_cast<int64_t>(state_.step); }
+
+  // Chunks count as one run here, since each ends where the next begins.
+  bool is_last_step() const {
+    return run_.chunk_start ? loop_.steps_done_ + 1 == loop_.total_steps_ : step() + 1 == run_.schedule.steps();
+  }
+
+  StepPosition position_for(Expert expert) const {
+    if (run_.chunk_start) return {.expert = expert, .step = step(), .frame = *run_.chunk_start};
+    return {expert, loop_.steps_done_, run_.is_second_stage ? std::optional(step()) : std::nullopt};
+  }
+
+  void show_progress(double share_of_step) const {
+    hooks_.progress(static_cast<double>(loop_.steps_done_) + share_of_step);
+  }
+
+  void hold_known_latents() const {
+    for (size_t i = 0; i < run_.known.size(); ++i) run_.known[i].hold(streams_[i]);
+  }
+
+  void compute_velocity(const Phase& phase, Denoiser& denoiser, const Tensor& x, NoiseLevel level) const {
+    const Streams guided =
+        guided_velocity(phase, denoiser, views_of(x, streams_), level, [this](double done) { show_progress(done); });
+    for (size_t i = 0; i < run_.known.size(); ++i) run_.known[i].freeze(guided[i]);
+    copy_streams(guided, views_of(velocity_, streams_));
+  }
+
+  // Derives the clean sample from the velocity or, if it `keeps_clean`, the other way round.
+  Prediction prediction_at(const Tensor& sample, float sigma, bool keeps_clean) const {
+    const std::span<const float> x = sample.floats();
+    const std::span<float> velocity = velocity_.floats();
+    const std::span<float> clean = clean_.floats();
+    if (keeps_clean) {
+      for (size_t i = 0; i < x.size(); ++i) velocity[i] = (x[i] - clean[i]) / sigma;
+    } else {
+      for (size_t i = 0; i < x.size(); ++i) clean[i] = x[i] - sigma * velocity[i];
+    }
+    return {velocity, clean};
+  }
+
+  // One flat draw serves the video and then the sound, in the layout of the VAE's latents, whatever the family's own
+  // is.
+  Tensor draw_noise() const {
+    Tensor noise = Tensor::zeros(x_.shape());
+    const Latents latents = run_.as_latents(views_of(noise, streams_));
+    const Streams places = latents.audio ? Streams{latents.video, latents.audio} : Streams{latents.video};
+    copy_streams(run_.noise_after ? Streams{run_.noise_after(step())}
+                                  : views_of(loop_.noise_.normal({count_of(places)}), places),
+                 places);
+    return noise;
+  }
+
+  void report_step() const {
+    hooks_.preview(loop_.steps_done_, run_.as_latents(views_of(clean_, streams_)).video);
+    // Only a first stage can be taken up again from a given sample.
+    if (run_.is_second_stage || step() == run_.schedule.steps()) return;
+    const Latents latents = copy_of(run_.as_latents(streams_));
+    hooks_.reach({step(), latents, {run_.schedule.sigmas.begin() + step(), run_.schedule.sigmas.end()}});
+  }
+
+  DenoisingLoop& loop_;
+  const Hooks& hooks_;
+  const SamplingRun& run_;
+  Tensor x_;
+  Tensor velocity_;
+  Tensor clean_;
+  Streams streams_;  // These are views of x_.
+  SamplerState state_;
+};
+
+// There are the sample and its first copy, the velocity, the clean prediction, a sampler's history, and guidance's
+// sums.
+int64_t SamplingRun::host_bytes(const Streams& sample) const {
+  int64_t copies = 0;
+  for (const Phase& phase : phases) copies = std::max(copies, 8 + static_cast<int64_t>(phase.guidance.passes()));
+  int64_t bytes = copies * f32_bytes({count_of(sample)});
+  for (const KnownLatents& stream : known) bytes += stream.bytes();
+  return bytes;
+}
+
+void DenoisingLoop::load(AnyNetwork& network) {
+  if (std::exchange(loaded_, &network) != &network) hooks_.load(network);
+}
+
+Streams DenoisingLoop::sample(const SamplingRun& run, const Streams& first) {
+  Runner runner(*this, run, first);
+  for (const Phase& phase : run.phases) runner.run_phase(phase);
+  return runner.sample();
+}
+
+// The first step also does what a denoiser prepares only once.
+Work plan_phase(Planner& planner, const Phase& phase, const Streams& sample) {
+  if (phase.steps == 0) return {};
+  phase.network.weights.load(Planner::ignore);
+  const std::unique_ptr<Denoiser> denoiser = phase.make_denoiser();
+  const auto trace_step = [&] {
+    guided_velocity(phase, *denoiser, sample, {1, 0}, Planner::ignore);
+    return planner.take_work();
+  };
+  const Work first = trace_step();
+  return first + trace_step() * static_cast<double>(phase.steps - 1);
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,55 @@
+#include "families/ltx2/files.h"
+#include "families/ltx2/formats.h"
+#include "families/ltx2/recipe.h"
+#include "families/ltx2/tensor_names.h"
+#include "families/ltx2/versions.h"
+
+namespace mutoscope {
+
+const Family& ltx2_family() {
+  static const Family family{
+      .name = "LTX",
+      .title = "LTX-2.3",
+      .pipeline_classes = {"LTX2Pipeline"},
+      .settings = {"negative_prompt",
+                   "steps",
+                   "cfg_scale",
+                   "flow_shift",
+                   "sampling_method",
+                   "scheduler",
+                   "eta",
+                   "sigmas",
+                   "audio_cfg_scale",
+                   "stg_scale",
+                   "stg_blocks",
+                   "modality_scale",
+                   "guidance_rescale",
+                   "upsampler",
+                   "stage_two_sigmas",
+                   "init_image",
+                   "end_image",
+                   "fit",
+                   "image_crf",
+                   "cache_mode",
+                   "cache_threshold",
+                   "cache_warmup",
+                   "inputs"},
+      .recipe = ltx2::make_recipe,
+      .part_options = {{"diffusion_model", "a transformer"},
+                       {"vae", "the video VAE"},
+                       {"audio_vae", "the audio VAE and the vocoder"},
+                       {"llm", "Gemma 3"},
+                       {"tokenizer", "Gemma 3's"},
+                       {"embeddings_connectors", "the text projection or the connectors"},
+                       {"config"}},
+      .formats = {&ltx2::transformer_format(), &ltx2::connectors_format(), &ltx2::projection_format(),
+                  &ltx2::vae_format(), &ltx2::audio_vae_format(), &ltx2::vocoder_format(), &parts::gemma()},
+      .other_networks = {{"initial_conv.weight", "LTX's latent upsampler", "--upsampler"},
+                         {"patchify_proj.weight", "a transformer of LTX-Video, which came before LTX-2"}},
+      .tensor_names = &ltx2::tensor_names(),
+      .check_part = [](const parts::Component& given) { ltx2::refuse_later_ltx(given.weights); },
+      .complete = ltx2::complete};
+  return family;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include "model_files/model_folder.h"
+#include "model_files/part_overrides.h"
+
+namespace mutoscope {
+
+// A model in a folder as its makers publish it.
+struct UpstreamModel {
+  Options options;  // They name the files that are still to be read as parts.
+  Folder folder;
+  ModelParts::Parts parts;  // These need no more reading. A model that has its transformer here has no index.
+  std::string config_file;
+};
+
+// Gives nothing unless the options name such a folder.
+std::optional<std::pair<const Family*, UpstreamModel>> find_upstream_model(const Options& options, Families families);
+
+// Puts a model together from -m and from the files that replace its parts.
+class Assembly {
+ public:
+  // `model` shows `own`, and so changes as this goes on.
+  static void assemble(const Options& options, const ModelFolder& model, ModelParts& own);
+
+  void install(const std::string& name, const parts::Component& component);
+  // Gives nothing if the model's own part can't be read.
+  std::optional<parts::Contents> own_contents(std::string_view name) const;
+  // Where the only transformer goes, or the low-noise expert.
+  std::string main_transformer() const;
+
+  const ModelFolder& model;
+  ModelParts& own;
+  parts::PartOverrides given;
+  bool is_resized = false;  // The given transformer has other sizes than the one that it replaces.
+
+ private:
+  Assembly(const ModelFolder& model, ModelParts& own, parts::PartOverrides given)
+      : model(model), own(own), given(std::move(given)) {}
+
+  std::optional<parts::ConfigSource> own_config(std::string_view name) const;
+  bool displaces(const Folder& demo) const;
+  void choose_base(const Options& options);
+  void check_family(const Options& typed) const;
+  void add_own_parts();
+  void install_transformers();
+  void choose_tokenizer(const Options& options);
+  void choose_scheduler();
+};
+
+// Messages about the result call it by `source`.
+Json json_of(const parts::Config& config, const std::string& source);
+
+}  // namespace mutoscope
