@@ -54,6 +54,7 @@ check: build-tests
 test: build-tests
 	MUTOSCOPE_TRAINED_T5="$(TRAINED_T5)" ctest --test-dir build --output-on-failure -j $(JOBS)
 	$(PYTEST)
+	python -m pytest tests/extending
 
 package: all
 	python -m tools.packaging.archive build "$(ENV)" build/dist

@@ -1,4 +1,8 @@
-"""Checks that each folder of src/ includes only itself and the folders before it, and that vendors stay in theirs."""
+"""Checks the shape of the code.
+
+Each folder of src/ includes only itself and the folders before it. The headers of vendors and of POSIX stay in their
+folders, and nothing outside src/families names a family.
+"""
 
 import re
 import sys
@@ -33,8 +37,16 @@ CONFINED |= dict.fromkeys(["mpi.h", "ranks/mpi/"], "src/ranks/mpi/") | {"nccl.h"
 CONFINED |= dict.fromkeys(["curl/", "openssl/"], "src/hub/curl/")
 CONFINED |= {"libheif/": "src/formats/libheif/", "libexif/": "src/formats/exif.cpp"}
 CONFINED |= {"httplib.h": "server/http.cpp", "sqlite3.h": "server/database.cpp", "../cli/": "cli/"}
-FOLDERS = ("include", "src", "cli", "server")
+POSIX = (
+    "sys/ arpa/ net/ netinet/ linux/ boost/process csignal aio.h dirent.h dlfcn.h fcntl.h fnmatch.h glob.h grp.h"
+    " malloc.h netdb.h poll.h pthread.h pwd.h sched.h semaphore.h signal.h spawn.h syslog.h termios.h unistd.h"
+)
+CONFINED |= dict.fromkeys(POSIX.split(), "src/platform/")
+FOLDERS = ("include", "src", "cli", "server", "python")
+SUFFIXES = (".h", ".cpp", ".cu", ".py", ".pyi", ".js", ".html")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
+# It finds the words of prose and of identifiers alike. WanGP is another program, and so is one word.
+WORD = re.compile(r"WanGP|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def is_allowed(path: Path, header: str) -> bool:
@@ -50,15 +62,27 @@ def is_allowed(path: Path, header: str) -> bool:
     return not header.startswith("..") and (used not in LAYERS or LAYERS.index(used) <= LAYERS.index(layer))
 
 
+def family_names(root: Path) -> set[str]:
+    """Gives the first word of each family's folder, such as ltx for ltx2."""
+    return {WORD.findall(folder.name)[0] for folder in root.glob("src/families/*/")}
+
+
 def faults(root: Path) -> Iterator[str]:
-    for file in sorted(file for top in FOLDERS for file in (root / top).rglob("*.*")):
+    families = family_names(root)
+    for file in sorted(file for top in FOLDERS for file in (root / top).rglob("*") if file.suffix in SUFFIXES):
         path = file.relative_to(root)
         if path.parts[0] == "src" and path.parts[1] not in LAYERS:
             yield f"{path}: is in no known layer"
             continue
-        for header in INCLUDE.findall(file.read_text(encoding="utf-8")):
+        text = file.read_text(encoding="utf-8")
+        for header in INCLUDE.findall(text):
             if not is_allowed(path, header):
                 yield f"{path}: may not include {header}"
+        if path.is_relative_to("src/families"):
+            continue
+        for number, line in enumerate(text.splitlines(), 1):
+            for name in families.intersection(word.lower() for word in WORD.findall(line)):
+                yield f"{path}:{number}: names the family {name}, which only src/families may"
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class Gate:
 
     def __init__(self) -> None:
         self.turn = threading.Lock()  # held for the whole of a call
-        self.library = threading.Lock()  # held but for its pauses
+        self.library = threading.Lock()  # The call holds it, except while it pauses.
         self.holder: Call | None = None
 
 

@@ -154,11 +154,11 @@ void refuse_foreign_settings(const Request& request, const ModelFolder& model) {
   for (const Setting& setting : all_settings()) {
     if (!is_set(setting, request) || model.family().takes(setting)) continue;
     const std::string owners = titles_of(model.families(), [&](const Family& family) { return family.takes(setting); });
-    refuse_settings({setting.name}, request, owners.empty() ? "another model" : owners, model);
+    refuse_settings({setting.name}, request, owners.empty() ? std::string("another model") : owners, model);
   }
 }
 
-void refuse_settings(std::initializer_list<std::string_view> names, const Request& request, std::string_view owner,
+void refuse_settings(std::initializer_list<std::string_view> names, const Request& request, const Message& owner,
                      const ModelFolder& model) {
   for (const std::string_view name : names) {
     if (is_set(setting_named(name), request))

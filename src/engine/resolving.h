@@ -61,7 +61,7 @@ void refuse_guidance(Request& request, std::string_view model, const NoteSink& n
 // Refuses a setting that the model's family does not list.
 void refuse_foreign_settings(const Request& request, const ModelFolder& model);
 // Refuses any of these settings, which are only for `owner`.
-void refuse_settings(std::initializer_list<std::string_view> names, const Request& request, std::string_view owner,
+void refuse_settings(std::initializer_list<std::string_view> names, const Request& request, const Message& owner,
                      const ModelFolder& model);
 
 }  // namespace mutoscope

@@ -9,7 +9,7 @@
 namespace mutoscope {
 namespace {
 
-// The softmax, but for its divisor.
+// This is the softmax without its divisor.
 std::vector<float> exponentials(const Tensor& logits) {
   if (logits.is_placeholder()) return std::vector<float>(logits.count(), 1);
   if (!all_finite(logits)) throw RunError("the router of the experts gave NaN or infinity. The weights may be damaged");

@@ -24,7 +24,7 @@ class Rescue {
   // The same by leaving the journal as it is, which takes no time and no room.
   Message keep(Journal& journal) const;
 
-  // Points at what earlier runs have left beside the output, but for the file that is being decoded.
+  // Points at what earlier runs have left beside the output, except the file that is being decoded.
   void note_unfinished_runs(const NoteSink& note, const std::string& decoded = "") const;
 
  private:

@@ -8,7 +8,7 @@
 namespace mutoscope {
 
 // What a Qwen3 folder's chat template makes of a system message and a user's, with thinking turned off where it can be.
-// The templates are Jinja programs, but for that much they are all ChatML and differ only in how the answer opens.
+// The templates are Jinja programs, but that much of them is always ChatML. They differ only in how the answer opens.
 class ChatTemplate {
  public:
   // Refuses a folder whose template is missing or is not ChatML.

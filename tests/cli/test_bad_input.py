@@ -39,7 +39,7 @@ PARTS = [
         ("--fps 0", "--fps"),
         ("--sigmas 0.5,0.9", "must fall"),
         ("--sigmas 14.6,3,0", "--sigmas"),
-        ("--sampling-method dpm", "unipc or euler"),
+        ("--sampling-method dpm", "Use unipc, euler,"),
         ("--high-noise-steps 2", "two experts"),
         ("--type int4", "f32, bf16, int8 or fp8"),
         ("--backend tpu", "'tpu'"),

@@ -192,7 +192,7 @@ def make_large(hub, name, model):
 def test_a_large_download_waits_until_the_job_is_checked(hub):
     make_large(hub, "acme/wan", WAN / "t2v")
     for flags, words in [
-        (["--sampling-method", "dpm"], "unipc or euler"),
+        (["--sampling-method", "dpm"], "Use unipc, euler,"),
         (["--max-memory", "1M"], "Raise --max-memory"),
         (["--lora", "typo.safetensors"], "no such file"),
         (["--lora", LTX / "comfy.safetensors"], "comfy.safetensors"),

@@ -113,7 +113,7 @@ def test_running_out_of_memory_while_decoding_says_how_much_and_keeps_the_latent
     monkeypatch.setenv("SIMULATED_GPU_FREE", str(2**40))  # as if another program took it after the plan was made
     size = ["-W", 384, "-H", 384, "--video-frames", 1, "--steps", 1, "--cfg-scale", 1]
     message = run(*CIRCLE, *size, status=1, program=simulated).stderr
-    for words in ("out of GPU memory", "MB was needed", "--video-frames", "The latents are saved"):
+    for words in ("out of GPU memory", "MB was needed", "shorter video", "The latents are saved"):
         assert words in message
     assert "latents" in read_tensors("output.latents.safetensors")
 

@@ -190,7 +190,7 @@ def test_the_hot_path_uses_the_fused_kernels():
         (["--stg-blocks", "1.5"], "whole number"),
         (["--guidance-rescale", 2], "--guidance-rescale"),
         (["--modality-scale", "nan"], "--modality-scale"),
-        (["--moe-boundary", 0.5], "two experts"),
+        (["--moe-boundary", 0.5], "is for Wan"),
         (["--fps", 0.01, "--video-frames", 801], "hours"),
         (["--stage-two-sigmas", "0.9,0.4"], "needs --upsampler"),
         (["--stage-two-lora", LTX / "sparse.safetensors"], "needs --upsampler"),
@@ -200,7 +200,7 @@ def test_the_hot_path_uses_the_fused_kernels():
         (["-i", "missing.png"], "missing.png"),
         (["--end-img", LTX / "sparse.safetensors"], "is not a picture"),
         (["--end-img", TALL, "--video-frames", 1], "--video-frames of 9 or more"),
-        (["--image-crf", 20], "needs --init-img"),
+        (["--image-crf", 20], "needs -i or --end-img"),
         (["-i", WIDE, "--image-crf", 52], "--image-crf is 52"),
     ],
 )

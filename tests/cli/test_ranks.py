@@ -390,7 +390,7 @@ def test_all_to_all_works_even_after_one_was_given_up(ranks):
 
 @pytest.mark.parametrize("with_nccl", [True, False])
 def test_all_to_all_on_simulated_gpus(gpus, with_nccl):
-    root = shutil.copytree(Path(gpus["program"]).parents[1], "copy")
+    root = shutil.copytree(Path(gpus["program"]).parents[1], "copy", symlinks=True)
     program = shutil.copy(BUILD / "bin/mutoscope-all-to-all", "copy/bin")
     if not with_nccl:
         Path(root, "lib/libmutoscope-nccl.so").unlink()

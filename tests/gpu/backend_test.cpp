@@ -165,7 +165,7 @@ TEST_F(Gpu, RunningOutOfMemorySaysHowMuchAndWhatHelpsAndLosesNothing) {
     FAIL();
   } catch (const RunError& error) {
     const std::string message = error.what();
-    for (const char* words : {"out of GPU memory", "2 TB was needed", "--video-frames"}) {
+    for (const char* words : {"out of GPU memory", "2 TB was needed", "shorter video"}) {
       EXPECT_NE(message.find(words), std::string::npos) << message;
     }
   }

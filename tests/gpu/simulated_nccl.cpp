@@ -134,7 +134,7 @@ ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int p
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t /*type*/, int peer, ncclComm_t /*communicator*/,
                       cudaStream_t /*stream*/) {
   Transfers& group = open_group.value();
-  require((peer > 0 || simulated::is_device_memory(to)) && count == group.share && std::ssize(group.received) == peer,
+  require(simulated::is_device_memory(to) && count == group.share && std::ssize(group.received) == peer,
           "a receive must match its send");
   group.received.push_back(to);
   return ncclSuccess;

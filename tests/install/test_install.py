@@ -73,7 +73,7 @@ def assert_stands_alone(folder, licences):
     for name in ("onednn", "libhwy", "libstdcxx", "libgomp", "pcre2", "libcurl", "openssl", "eigen", "libexif"):
         assert any((folder / licences / name).iterdir())
     assert not list(folder.glob("lib/libx26*")), "these are under the GPL"
-    # Each module finds all that it needs, but for what is the user's.
+    # Each module finds all that it needs, except what is the user's.
     for module in folder.glob("lib/libmutoscope*.so"):
         missing = re.findall(r"(\S+) => not found", call("ldd", module, env={"PATH": OUTSIDE}).stdout)
         assert all(name.startswith(("libmpi", "libcu", "libnccl", "libheif")) for name in missing)

@@ -21,19 +21,23 @@ def test_the_stub_is_the_modules():
     assert statements_of(ROOT / "python/mutoscope/_native.pyi") == statements_of(Path("made.pyi"))
 
 
+def test_the_types_of_the_keywords_are_those_of_the_table():
+    python(ROOT / "tools/keyword_types.py", "made.py")
+    assert statements_of(ROOT / "python/mutoscope/_types.py") == statements_of(Path("made.py")), "run make keywords"
+
+
 @pytest.mark.parametrize(
     ("keywords", "struct", "header", "others"),
     [
         (mutoscope.Options, "Options", "pipeline.h", {"model"}),
-        (mutoscope.Settings, "Request", "request.h", {"prompt", "decode", "overwrite"}),
+        (mutoscope.Settings, "Request", "request.h", {"prompt"}),
     ],
 )
 def test_every_field_of_the_library_is_a_keyword_that_is_read(keywords, struct, header, others):
     body = (ROOT / "include/mutoscope" / header).read_text().split(f"struct {struct} {{")[1].split("\n};")[0]
-    assert (
-        set(re.findall(r"^  [^ /]+ (\w+)(?: = [^;]+)?;", body, re.MULTILINE))
-        == keywords.__annotations__.keys() | others
-    )
+    fields = set(re.findall(r"^  [^ /]+ (\w+)(?: = [^;]+)?;", body, re.MULTILINE))
+    # Several keywords add to the one field of LoRAs.
+    assert fields == {re.sub(".*loras.*", "loras", name) for name in keywords.__annotations__} | others
     for name in keywords.__annotations__:
         with pytest.raises(TypeError, match=name):
             getattr(_native, struct)({name: object()})

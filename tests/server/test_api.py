@@ -13,7 +13,7 @@ import openai
 import pytest
 from serving import ENDLESS, FOX, PATIENT, PICTURES, TINY, error_in, generated, until
 from support import FOX as FOX_FLAGS
-from support import LTX, MAGI, WAN, edit_json, write_tensors
+from support import LTX, MAGI, QWEN, WAN, edit_json, write_tensors
 
 WAN_PARTS = ["--vae", WAN / "t2v/vae", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
 
@@ -282,3 +282,27 @@ def test_the_dev_models_jobs_bring_their_distilled_lora(serve):
     job = {"prompt": "rain", "size": "64x64", "frames": 1, "steps": 1}
     assert "stage 2 in loras" in error_in(server.post(job), 400)["message"]
     assert server.wait(server.submit(job | {"loras": [{"name": "distilled", "stage": 2}]}))["status"] == "completed"
+
+
+def test_the_operators_rewriter_expands_each_prompt_unless_a_job_declines(serve):
+    model = [*TINY, "--rewriter", QWEN / "moe"]
+    server = serve(*model)
+    assert server.make(FOX | {"max_tokens": 8}) == generated(*model, *FOX_FLAGS, "--max-tokens", 8)
+    plain = server.make(FOX | {"no_rewrite": True})
+    assert np.array_equal(pixels_of(plain), pixels_of(generated(*TINY, *FOX_FLAGS)))
+    assert error_in(server.post(FOX | {"rewriter": str(QWEN / "moe")}), 400)["param"] == "rewriter"
+    assert error_in(server.post(FOX | {"max_tokens": 10**6}), 400)["code"] == "limit_exceeded"
+
+
+def test_messages_call_settings_by_their_fields_and_leave_a_clients_text_alone(serve):
+    server = serve(*TINY)
+    error = error_in(server.post(FOX | {"sampling_method": "--steps {frames}"}), 400)
+    assert error["param"] == "sampling_method"
+    assert error["message"].startswith("sampling_method '--steps {frames}' is unknown")
+    assert "eta is ignored, since the sampler is unipc" in server.post(FOX | {"eta": 0.5}).json()["notes"]
+
+
+def test_a_tag_that_appears_once_another_is_removed_reads_no_file(serve, loras):
+    server = serve(*TINY, "--lora-model-dir", loras)
+    outside = shutil.copy(loras / "second.safetensors", loras.parent / "outside.safetensors")
+    error_in(server.post(FOX | {"prompt": f"a <lo<lora:first:1>ra:{outside}:1>"}), 400)

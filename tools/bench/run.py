@@ -284,7 +284,7 @@ def main() -> None:
     wan = parser.add_argument_group("for forward, growth, clip and the profiles")
     wan.add_argument("--also", default="int8", choices=["int8", "bf16", "none"], help="a second type of ours")
     wan.add_argument("--sdcpp", type=Path, help="stable-diffusion.cpp's sd-cli, for forward")
-    wan.add_argument("--layers", type=int, default=2, help="of Wan, but for the clip")
+    wan.add_argument("--layers", type=int, default=2, help="of Wan, except in the clip")
     wan.add_argument("--clip-model", type=Path, default=FOLDER / "clip-model", help="a folder for 18 GB, which is kept")
     wan.add_argument("--clip-rounds", type=int, default=3, help="each takes some ten minutes")
     wan.add_argument("--tiny", action="store_true", help="sizes that only show that the benchmark works")

@@ -184,7 +184,7 @@ Settings resolve_settings(const Request& request, const Variant& variant, MediaR
                     variant.model());
   if (settings.request.causal) return causal_settings(variant, media, note, std::move(settings));
   refuse_settings({"chunk_frames", "kv_window", "kv_sink", "kv_positions", "prompt_changes"}, request,
-                  "a model that runs chunk by chunk", variant.model());
+                  message("a model that runs chunk by chunk, such as a Wan with {causal}"), variant.model());
   const Request defaults = defaults_of(variant);
   settings.reuse = resolve_reuse(settings.request, kWholeClipReuse).value_or(ReuseRule());
   resolve_latents(variant, defaults, media, note, settings);
