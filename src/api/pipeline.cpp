@@ -275,6 +275,8 @@ class Pipeline::Implementation {
     identity_ = recipe_->identify(loras, request, notes_to(observer));
     if (identity_.title.empty()) identity_.title = model_.family().title;
     std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer)});
+    // Without steps, the settings would be taken for those of a decoding, and lose their seed.
+    if (!job->settings().steps) throw std::logic_error("a job's settings must have its steps");
     recipe_->check_loras(loras, job->settings(), identity_, notes_to(observer));
     // A pipeline that is kept may hold such a binding for its other jobs.
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {

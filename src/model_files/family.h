@@ -62,7 +62,8 @@ struct Family {
   std::string_view title;
   // These are the values of _class_name in a model_index.json. Loose files count as the first.
   std::vector<std::string_view> pipeline_classes;
-  // Any other setting is refused, unless its row is for every model.
+  // Any other setting is refused, unless its row is for every model. The list includes those that its jobs fill in,
+  // since a job's settings must be able to repeat it.
   std::vector<std::string_view> settings;
   // The model must outlive the recipe.
   std::unique_ptr<Recipe> (*recipe)(const ModelFolder& model);

@@ -27,7 +27,8 @@ EDITS = {
     ),
 }
 JOB = {"prompt": "a", "seed": 7, "size": "16x16", "frames": 3}
-FLAGS = ["generate", "-m", "toy", "-p", "a", "-s", 7]
+TOY = ["-m", "toy", "--backend", "reference"]
+FLAGS = ["generate", *TOY, "-p", "a", "-s", 7]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -70,7 +71,8 @@ def test_a_new_family_runs_from_the_command_line():
     two_steps = made(*FLAGS, "--sigmas", "1,0.75,0.5", program=PROGRAM)
     # Each of Euler's steps scales the sample by one less the step's length.
     np.testing.assert_allclose(two_steps["latents"], one_step["latents"] * 0.75 * 0.75 / 0.5, rtol=1e-5)
-    np.testing.assert_allclose(two_steps["video"][0], two_steps["latents"][0, :3].clip(-1, 1), rtol=1e-6)
+    pixels = two_steps["latents"][0, :3].transpose(1, 2, 3, 0).clip(-1, 1)
+    np.testing.assert_allclose(two_steps["video"], (pixels + 1) / 2, atol=1e-6)
     assert "Toy" in run("info", "toy", program=PROGRAM).stdout
 
 
@@ -81,15 +83,14 @@ def test_a_new_family_has_the_samplers_that_it_lists_and_no_other_setting():
 
 
 def test_a_new_family_runs_from_the_server():
-    with Server("-m", "toy", program=PROGRAM) as server:
+    with Server(*TOY, program=PROGRAM) as server:
         assert server.make(JOB) == video_from_the_command_line()
 
 
 def test_a_new_family_and_a_new_setting_work_from_python():
     Path("depth.bin").write_text("depth")
-    code = (
-        "import mutoscope; mutoscope.generate('a', model='toy', seed=7, depth_map='depth.bin', output='p.safetensors')"
-    )
+    keywords = {"model": "toy", "backend": "reference", "seed": 7, "depth_map": "depth.bin", "output": "p.safetensors"}
+    code = f"import mutoscope; mutoscope.generate('a', **{keywords})"
     subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(COPY / "build/python")}, check=True
     )
@@ -99,11 +100,11 @@ def test_a_new_family_and_a_new_setting_work_from_python():
 def test_a_new_file_setting_is_refused_as_a_path_over_http_and_taken_as_an_upload():
     secret = Path("secret.bin").resolve()
     secret.write_text("the operator's")
-    with Server("-m", "toy", program=PROGRAM) as server:
+    with Server(*TOY, program=PROGRAM) as server:
         for response in (
             server.post(JOB | {"depth_map": str(secret)}),
             server.post(JOB | {"depth_map": {"image_url": secret.as_uri()}}),
-            server.http.post("/v1/videos", data=JOB | {"depth_map": str(secret)}),
+            server.http.post("/v1/videos", data=JOB, files={"depth_map": (None, str(secret))}),
         ):
             assert error_in(response, 400)["param"] == "depth_map"
         upload = server.http.post("/v1/videos", data=JOB, files={"depth_map": b"depth"}).raise_for_status()

@@ -52,6 +52,7 @@ class ToyJob final : public Job {
     resolve_size(request_, {.width = 16, .height = 16, .frames = 3, .fps = 8}, {2, 2, 64, {1, 1, 64}}, note);
     resolve_sampler(request_, scheduler_, note);
     schedule_ = resolve_schedule(request_, scheduler_, request_.steps.value_or(4), Schedule::simple, note);
+    request_.steps = schedule_.steps();
   }
 
   const Request& settings() const override { return request_; }
@@ -143,7 +144,7 @@ const Family& toy_family() {
       .name = "Toy",
       .title = "Toy",
       .pipeline_classes = {"ToyPipeline"},
-      .settings = {"steps", "sampling_method", "sigmas"},
+      .settings = {"steps", "flow_shift", "sampling_method", "scheduler", "eta", "sigmas"},
       .recipe = [](const ModelFolder& /*model*/) -> std::unique_ptr<Recipe> { return std::make_unique<ToyRecipe>(); }};
   return family;
 }
