@@ -7,8 +7,8 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 JOBS ?= $(shell nproc)
 
 # CUDA=1 installs a toolkit, which is then used from there on. CUDA=0 leaves the back end out. By default it is built
-# where there are a GPU and a toolkit.
-CUDA ?= $(if $(wildcard .deps/cuda.done),1,auto)
+# where there are a GPU and a toolkit, and for a GPU bundle.
+CUDA ?= $(if $(wildcard .deps/cuda.done)$(filter gpu-bundle,$(MAKECMDGOALS)),1,auto)
 CUDA_FLAGS_1 := -DMUTOSCOPE_CUDA=ON -DMUTOSCOPE_CUDA_ROOT="$(CURDIR)/.deps/cuda"
 CUDA_FLAGS_0 := -DMUTOSCOPE_CUDA=OFF
 CUDA_FLAGS_auto := -DMUTOSCOPE_CUDA=AUTO -DMUTOSCOPE_CUDA_ROOT=

@@ -1,8 +1,8 @@
 #include "flags.h"
 
+#include <algorithm>
 #include <array>
 
-#include <algorithm>
 #include "families/registry.h"
 #include "settings/checks.h"
 #include "settings/loras.h"

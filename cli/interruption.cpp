@@ -1,8 +1,8 @@
 #include "interruption.h"
 
+#include <cstdlib>
 #include <iostream>
 
-#include <cstdlib>
 #include "core/text.h"
 #include "platform/machine.h"
 #include "platform/signals.h"

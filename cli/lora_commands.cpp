@@ -1,8 +1,8 @@
+#include <algorithm>
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include "adapters/match.h"
 #include "adapters/tools.h"
 #include "api/adapter_tools.h"

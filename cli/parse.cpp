@@ -150,7 +150,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
 void add_serve_flags(Flags flags, Arguments& arguments) {
   server::Config& config = arguments.server;
   const auto count = [&flags](const char* name, int64_t& target, int64_t least, int64_t most, const char* help) {
-    flags.add(name, "N", concat(help, "; ", target, " by default").c_str(),
+    flags.add(name, "N", concat(help, "; ", target, " by default"),
               [&target, least, most](const std::string& flag, const std::string& text) {
                 target = within(flag.c_str(), number_in<int64_t>(flag, text), least, most);
               });

@@ -1,11 +1,11 @@
 #include "report.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include <cmath>
 #include "api/requests.h"
 #include "backends/peaks.h"
 #include "backends/select.h"

@@ -1,10 +1,10 @@
 #include "intake.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
-
-#include <algorithm>
 #include <iomanip>
+
 #include "client_errors.h"
 #include "core/text.h"
 #include "deadline.h"

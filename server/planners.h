@@ -2,9 +2,9 @@
 
 #include <condition_variable>
 #include <list>
+#include <memory>
 #include <mutex>
 
-#include <memory>
 #include "adapters.h"
 
 namespace mutoscope::server {

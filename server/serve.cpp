@@ -1,8 +1,8 @@
 #include "serve.h"
 
 #include <filesystem>
-
 #include <iostream>
+
 #include "families/registry.h"
 #include "guard.h"
 #include "log.h"

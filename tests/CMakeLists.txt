@@ -27,3 +27,7 @@ set_target_properties(mutoscope-spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJE
 
 add_executable(mutoscope-all-to-all cli/all_to_all.cpp)
 target_link_libraries(mutoscope-all-to-all PRIVATE mutoscope)
+
+# Only the linter reads it here. tests/extending builds it into a copy of the library.
+add_library(mutoscope-toy-family OBJECT EXCLUDE_FROM_ALL extending/toy/family.cpp)
+target_link_libraries(mutoscope-toy-family PRIVATE mutoscope)

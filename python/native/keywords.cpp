@@ -1,7 +1,6 @@
-
 #include <nanobind/ndarray.h>
-
 #include <array>
+
 #include "core/text.h"
 #include "native.h"
 #include "settings/table.h"
@@ -87,7 +86,7 @@ constexpr std::array kAnnotations{"bool",
 
 template <typename Owner>
 std::string annotation_of(const Row<Owner>& row) {
-  const std::string plain = kAnnotations.at(row.field.index());
+  std::string plain = kAnnotations.at(row.field.index());
   if (row.lora.from_frame) return "Sequence[tuple[int, Lora]] | None";
   if (plain == "str" && row.type != SettingType::value) return "StrPath | None";
   if (row.choices.empty()) return plain;

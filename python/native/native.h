@@ -6,9 +6,9 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-
 #include <string>
 #include <string_view>
+
 #include "mutoscope/message.h"
 
 // mutoscope._native: the library as it is, with the GIL released. Threads and Ctrl-C are left to mutoscope/_calls.py.

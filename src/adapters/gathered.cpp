@@ -1,8 +1,8 @@
 #include "adapters/gathered.h"
 
 #include <algorithm>
-
 #include <set>
+
 #include "adapters/known_family.h"
 #include "core/text.h"
 #include "mutoscope/error.h"

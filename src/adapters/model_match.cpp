@@ -129,15 +129,19 @@ bool is_aimed_at(NetworkKind aim, NetworkKind network) {
 
 void check_aim(const std::string& adapter, const std::set<NetworkKind>& named, NetworkKind aim,
                const std::string& model, bool has_two_experts) {
+  const auto wrong_aim = [&](const std::string& cause) {
+    Message advice = concat(adapter, ": is aimed at the ", aim == NetworkKind::high_noise ? "high" : "low",
+                            "-noise expert, but ", cause, ". Use ");
+    advice.parts.push_back({"--lora", "loras"});
+    return InputError(advice);
+  };
   if (!has_two_experts) {
     if (aim != NetworkKind::high_noise) return;
-    throw InputError(
-        concat(adapter, ": is aimed at the high-noise expert, but ", model, " has one transformer. Use --lora"));
+    throw wrong_aim(model + " has one transformer");
   }
   const auto is_reached = [aim](NetworkKind network) { return is_a_transformer(network) && is_aimed_at(aim, network); };
   if (std::ranges::none_of(named, is_a_transformer) || std::ranges::any_of(named, is_reached)) return;
-  throw InputError(concat(adapter, ": is aimed at the ", aim == NetworkKind::high_noise ? "high" : "low",
-                          "-noise expert, but its keys name the other. Use --lora"));
+  throw wrong_aim("its keys name the other");
 }
 
 }  // namespace mutoscope

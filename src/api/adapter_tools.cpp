@@ -1,9 +1,9 @@
 #include "api/adapter_tools.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include <algorithm>
 #include "adapters/known_family.h"
 #include "adapters/writer.h"
 #include "core/text.h"

@@ -1,8 +1,9 @@
 #include "mutoscope/pipeline.h"
 
 #include <algorithm>
-
 #include <set>
+#include <stdexcept>
+
 #include "api/job_loras.h"
 #include "api/requests.h"
 #include "core/text.h"
@@ -360,7 +361,10 @@ class Pipeline::Implementation {
 
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
                       const Observer& observer) const {
-    for (const std::string& part : planned_parts_) check_downloaded(model_.checkpoint(part), observer);
+    for (const std::string& part : planned_parts_) {
+      model_.require_listed(part);
+      check_downloaded(model_.checkpoint(part), observer);
+    }
     std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
     check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);

@@ -167,7 +167,8 @@ struct Gpu {
 
 // Memory and arithmetic on one device. Models use it through Ops, which documents each operation and checks its
 // arguments, so an implementation checks nothing. Results go to `y`. An operation that is not overridden runs on the
-// host, with a note. An override may also hand this class the cases that it lacks.
+// host, with a note. An override may also hand this class the cases that it lacks, unless they have a weight that it
+// has packed in a layout of its own.
 class Backend {
  public:
   Backend() = default;

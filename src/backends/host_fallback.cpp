@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <stdexcept>
+
 #include "backends/backend.h"
 #include "backends/select.h"
 #include "core/text.h"
@@ -61,7 +63,10 @@ struct HostPacked final : Packed {
 
 const Packed& HostCall::in(const Packed& weight, std::unique_ptr<Packed> (Backend::*pack)(const Tensor&, DType)) {
   if (const auto* own = dynamic_cast<const HostPacked*>(&weight)) return *own->inner;
-  return *repacked_.emplace_back((host_.*pack)(in(dynamic_cast<const PackedTensor&>(weight).values), weight.dtype));
+  const auto* plain = dynamic_cast<const PackedTensor*>(&weight);
+  if (plain == nullptr || plain->values.shape() != weight.shape)
+    throw std::logic_error("the host can't read a weight in the back end's own layout");
+  return *repacked_.emplace_back((host_.*pack)(in(plain->values), weight.dtype));
 }
 
 }  // namespace

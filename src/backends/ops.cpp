@@ -1,10 +1,10 @@
 #include "backends/ops.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <utility>
 
-#include <cmath>
 #include "backends/eight_bit.h"
 #include "core/stop.h"
 #include "core/text.h"

@@ -2,11 +2,11 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "adapters/bank.h"
 #include "engine/recipe.h"
 #include "model_files/family.h"

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <optional>
-
 #include <functional>
 #include <memory>
+#include <optional>
+
 #include "engine/planner.h"
 #include "mutoscope/pipeline.h"
 

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <memory>
-
 #include <optional>
 #include <span>
+
 #include "engine/networks.h"
 #include "formats/decoding.h"
 #include "formats/video.h"

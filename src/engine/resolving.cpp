@@ -153,6 +153,8 @@ void refuse_guidance(Request& request, std::string_view model, const NoteSink& n
 void refuse_foreign_settings(const Request& request, const ModelFolder& model) {
   for (const Setting& setting : all_settings()) {
     if (!is_set(setting, request) || model.family().takes(setting)) continue;
+    // Every record has a negative prompt, and an empty one is none.
+    if (setting.name == "negative_prompt" && request.negative_prompt == "") continue;
     const std::string owners = titles_of(model.families(), [&](const Family& family) { return family.takes(setting); });
     refuse_settings({setting.name}, request, owners.empty() ? std::string("another model") : owners, model);
   }

@@ -2,7 +2,6 @@
 
 #include <zstd.h>
 #include <zstd_errors.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>

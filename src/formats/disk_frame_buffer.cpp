@@ -1,8 +1,8 @@
 #include "formats/disk_frame_buffer.h"
 
+#include <cstdio>
 #include <filesystem>
 
-#include <cstdio>
 #include "core/text.h"
 #include "mutoscope/error.h"
 

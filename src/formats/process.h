@@ -1,11 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <optional>
 #include "formats/file.h"
 #include "platform/child.h"
 

@@ -1,10 +1,10 @@
 #include "formats/quantized_layers.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <nlohmann/json.hpp>
 
-#include <array>
 #include "core/text.h"
 #include "formats/json.h"
 #include "formats/weight_formats.h"

@@ -1,9 +1,9 @@
 #include "formats/zip.h"
 
 #include <libdeflate.h>
-
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/text.h"
 

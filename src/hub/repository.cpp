@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <fstream>
 
-#include <cstdio>
 #include "core/text.h"
 #include "formats/staging.h"
 #include "hub/environment.h"

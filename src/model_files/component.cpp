@@ -1,10 +1,10 @@
 #include "model_files/component.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <ranges>
 
-#include <array>
 #include "adapters/keys.h"
 #include "core/text.h"
 #include "formats/paths.h"

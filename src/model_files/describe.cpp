@@ -1,10 +1,10 @@
 #include "model_files/describe.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <iomanip>
 
-#include <array>
 #include "adapters/adapter_file.h"
 #include "adapters/peft_config.h"
 #include "core/text.h"
@@ -12,6 +12,7 @@
 #include "formats/gguf.h"
 #include "formats/paths.h"
 #include "formats/torch_file.h"
+#include "model_files/component.h"
 #include "model_files/demo.h"
 #include "model_files/tensors.h"
 #include "mutoscope/error.h"

@@ -1,8 +1,8 @@
 #include "model_files/downloads.h"
 
 #include <algorithm>
-
 #include <filesystem>
+
 #include "core/text.h"
 #include "hub/environment.h"
 #include "hub/outline.h"

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <list>
-
 #include <functional>
+#include <list>
 #include <map>
 #include <set>
+
 #include "formats/staging.h"
 #include "model_files/family.h"
 #include "model_files/needed_files.h"

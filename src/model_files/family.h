@@ -30,7 +30,7 @@ enum class Expert : uint8_t { high_noise, low_noise };
 using Families = std::span<const Family* const>;
 
 // All that the rest of the library knows of one family of models. A family whose only form is a diffusers folder sets
-// just the first five fields.
+// no more than the first six fields.
 struct Family {
   // An option that replaces a part.
   struct Part {
@@ -43,6 +43,12 @@ struct Family {
     const char* path;
     std::string_view part;
     bool names_the_model = false;  // -m may name this subfolder in place of the model's own folder.
+  };
+
+  // A network in a diffusers folder, beyond the usual ones of src/model_files/model_folder.cpp.
+  struct FurtherPart {
+    const char* subfolder;
+    std::string_view runs_with;  // A job that runs this usual part needs it too.
   };
 
   // A network that has no format, and that messages should still call by its name.
@@ -67,6 +73,7 @@ struct Family {
   std::vector<std::string_view> settings;
   // The model must outlive the recipe.
   std::unique_ptr<Recipe> (*recipe)(const ModelFolder& model);
+  std::vector<FurtherPart> further_parts;
 
   // The rest is for single files, LoRAs under upstream names, and upstream's own folders.
   std::vector<Part> part_options;

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
-#include <optional>
 #include "adapters/adapter_file.h"
 #include "model_files/distillation.h"
 #include "model_files/family.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <stdexcept>
 
 #include "core/text.h"
 #include "formats/integrity.h"
@@ -15,8 +16,13 @@ namespace {
 
 using Part = ModelParts::Part;
 
-constexpr std::array kNetworks{"transformer", "transformer_2", "text_encoder", "image_encoder",
-                               "connectors",  "vae",           "audio_vae",    "vocoder"};
+// These are fingerprinted, and the output can't overwrite their files.
+std::vector<const char*> networks_of(const Family& family) {
+  std::vector<const char*> names{"transformer", "transformer_2", "text_encoder", "image_encoder",
+                                 "connectors",  "vae",           "audio_vae",    "vocoder"};
+  for (const Family::FurtherPart& part : family.further_parts) names.push_back(part.subfolder);
+  return names;
+}
 
 std::string title_of_part(std::string_view part) {
   const std::map<std::string_view, const char*> titles{{"vae", "VAE"},
@@ -107,9 +113,14 @@ Tokenizer ModelFolder::read_tokenizer() const {
   return Tokenizer(part("tokenizer"));
 }
 
+void ModelFolder::require_listed(std::string_view network) const {
+  if (std::ranges::count(networks_of(family()), network) == 0)
+    throw std::logic_error(concat(family().title, " does not list its part ", network));
+}
+
 std::vector<std::string> ModelFolder::files() const {
   std::vector<std::string> paths{own_.config_file};
-  for (const char* name : kNetworks) {
+  for (const char* name : networks_of(family())) {
     const Part found = part_named(name);
     if (found.checkpoint) {
       for (const auto& [path, metadata] : found.checkpoint->files) paths.push_back(path);
@@ -123,7 +134,7 @@ std::vector<std::string> ModelFolder::files() const {
 
 std::map<std::string, std::string> ModelFolder::fingerprints() const {
   std::map<std::string, std::string> all;
-  for (const char* name : kNetworks) {
+  for (const char* name : networks_of(family())) {
     if (const std::optional<Checkpoint> weights = checkpoint_if_readable(name)) all[name] = fingerprint_of(*weights);
   }
   return all;

@@ -89,6 +89,8 @@ class ModelFolder final : public NetworkSource {
   const Tokenizer& tokenizer() const;
   // What the tokenizer holds on the host. It is 0 until that has been read.
   int64_t tokenizer_bytes() const;
+  // Throws a logic_error for a network that its family should have listed among its further parts.
+  void require_listed(std::string_view network) const;
   // The paths of its parts' files.
   std::vector<std::string> files() const;
   // Of each network whose weights are there.

@@ -1,10 +1,10 @@
 #include "model_files/needed_files.h"
 
 #include <algorithm>
-#include <span>
-
 #include <array>
 #include <filesystem>
+#include <span>
+
 #include "core/text.h"
 #include "formats/json.h"
 #include "formats/torch_file.h"
@@ -83,8 +83,9 @@ class Chooser {
     if (!repository.has(path) && !repository.has_folder(path)) repository.refuse_missing(path);
   }
 
-  NeededFiles model(const PartNames& needed, const Options& options, std::span<const PartPlace> upstream) {
+  NeededFiles model(const PartNames& needed, const Options& options, Families families) {
     if (repository_.has(files_.path)) return one_file();
+    const std::vector<PartPlace> upstream = upstream_places_of(families);
     const std::string top = model_folder_of(files_.path, upstream);
     const bool is_diffusers = repository_.has(joined(top, kIndexFile));
     if (!is_diffusers && !has_upstream_layout(top, upstream)) return one_file();
@@ -109,6 +110,12 @@ class Chooser {
         // A file at the top may hold the VAE as well.
         add_weights(place, repository_.has(joined(place, "model.safetensors")) && place == top ? files_.weights
                                                                                                : files_.headers);
+      }
+    }
+    for (const Family* family : families) {
+      for (const auto& [subfolder, runs_with] : family->further_parts) {
+        add_small(joined(top, subfolder), {"config.json"});
+        if (needed.contains(runs_with)) add_weights(joined(top, subfolder), files_.weights);
       }
     }
     return files_;
@@ -262,7 +269,7 @@ PartNames parts_to_generate(const Request& request, bool reads_text) {
 
 NeededFiles files_of_model(hub::Repository& repository, const std::string& path, const PartNames& needed,
                            const Options& options, Families families) {
-  return Chooser(repository, path).model(needed, options, upstream_places_of(families));
+  return Chooser(repository, path).model(needed, options, families);
 }
 
 NeededFiles files_of_network(hub::Repository& repository, const std::string& path, std::string_view part) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-
 #include <set>
+
 #include "core/text.h"
 #include "model_files/demo.h"
 #include "mutoscope/error.h"

@@ -1,5 +1,7 @@
 #include "model_files/tensors.h"
 
+#include <utility>
+
 #include "core/text.h"
 #include "mutoscope/error.h"
 

@@ -1,9 +1,9 @@
 #include "output/journal.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
 
-#include <cstdio>
 #include "core/text.h"
 
 namespace mutoscope {

@@ -1,9 +1,9 @@
 #include "output/rescue.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <iomanip>
 
-#include <algorithm>
 #include "core/text.h"
 #include "platform/machine.h"
 

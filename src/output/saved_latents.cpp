@@ -1,12 +1,12 @@
 #include "output/saved_latents.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <iomanip>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include <algorithm>
 #include "core/text.h"
 #include "engine/inputs.h"
 #include "settings/record.h"

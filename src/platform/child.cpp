@@ -11,7 +11,6 @@
 #include <boost/process/v1/exe.hpp>
 #include <boost/process/v1/extend.hpp>
 #include <boost/process/v1/posix.hpp>
-#include <boost/process/v1/start_dir.hpp>
 #include <cerrno>
 #include <csignal>
 #include <memory>
@@ -23,9 +22,29 @@ namespace {
 
 namespace process = boost::process::v1;
 
-// This runs in the child. The terminal signals only its own process group, and the parent may have blocked signals.
-void leave_process_group() {
+// Until it has started its program, the child shares this process's memory, so no signal's handler may run in it.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+// This runs in the child. The terminal signals only its own process group.
+void leave_parents_signals() {
   setpgid(0, 0);
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction action{};
+    if (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) signal(number, SIG_DFL);
+  }
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -40,12 +59,26 @@ struct Child::Handle {
 // A plain fork would copy the page tables of all the loaded weights.
 Child::Child(const std::vector<std::string>& command, const std::string& working_folder, const Streams& streams) {
   std::error_code error;
+  int folder_error = 0;
+  // Boost's own start_dir would go on in the wrong folder if it failed.
+  const auto set_up = [&](auto& /*executor*/) {
+    if (!working_folder.empty() && chdir(working_folder.c_str()) != 0) {
+      folder_error = errno;
+      _exit(1);
+    }
+    leave_parents_signals();
+  };
+  const BlockedSignals blocked;
   handle_ = std::make_unique<Handle>(
       process::child(process::exe(command.at(0)), process::args(std::vector(command.begin() + 1, command.end())),
-                     process::start_dir(working_folder), process::posix::fd.bind(STDIN_FILENO, streams.input.get()),
+                     process::posix::fd.bind(STDIN_FILENO, streams.input.get()),
                      process::posix::fd.bind(STDOUT_FILENO, streams.output.get()),
                      process::posix::fd.bind(STDERR_FILENO, streams.errors.get()), process::posix::use_vfork,
-                     process::extend::on_exec_setup([](auto& /*executor*/) { leave_process_group(); }), error));
+                     process::extend::on_exec_setup(set_up), error));
+  if (folder_error != 0) {
+    handle_->child.wait(error);
+    error.assign(folder_error, std::generic_category());
+  }
   if (error) throw RunError(command[0] + " can't be started: " + error.message());
 }
 

@@ -1,12 +1,11 @@
 #include "platform/descriptor.h"
 
 #include <fcntl.h>
-#include <unistd.h>
-
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 #include <array>
 #include <cerrno>
 

@@ -1,11 +1,10 @@
 #include "platform/machine.h"
 
+#include <arpa/inet.h>
 #include <sched.h>
 #include <sys/resource.h>
-#include <unistd.h>
-
-#include <arpa/inet.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 #include <algorithm>
 #include <array>
 #include <chrono>

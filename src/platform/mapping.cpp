@@ -1,7 +1,6 @@
 #include "platform/mapping.h"
 
 #include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>

@@ -1,7 +1,6 @@
 #include "platform/module.h"
 
 #include <dlfcn.h>
-
 #include <filesystem>
 
 #include "mutoscope/error.h"

@@ -3,10 +3,10 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
-#include <span>
 #include "formats/json.h"
 
 namespace mutoscope {

@@ -1,9 +1,9 @@
 #include "settings/record.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
-#include <array>
 #include "formats/json.h"
 #include "settings/json_settings.h"
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from downloads import weights_fetched
 from support import BUILD, ROOT, made, read_tensors, refused, run, write_tensors
 
-from tests.cli.conftest import in_a_scratch_folder  # noqa: F401
+from tests.cli.conftest import hub, in_a_scratch_folder, start_hub  # noqa: F401
 from tests.server.serving import Server, error_in
 
 COPY = BUILD / "extending"
@@ -53,7 +54,7 @@ def extended():
 @pytest.fixture(autouse=True)
 def toy(in_a_scratch_folder):  # noqa: F811
     """Its velocity is the sample itself, and its pixels are the first three channels."""
-    for part, outputs in {"transformer": 4, "vae": 3}.items():
+    for part, outputs in {"transformer": 4, "pixel_head": 3}.items():
         Path("toy", part).mkdir(parents=True)
         Path("toy", part, "config.json").write_text("{}")
         weights = {"mix.weight": np.eye(outputs, 4), "mix.bias": np.zeros(outputs)}
@@ -80,6 +81,14 @@ def test_a_new_family_has_the_samplers_that_it_lists_and_no_other_setting():
     plain, other = (made(*FLAGS, "--sampling-method", name, program=PROGRAM) for name in ("euler", "res_multistep"))
     assert not np.allclose(plain["latents"], other["latents"])
     assert "--cfg-scale" in refused(*FLAGS, "--cfg-scale", 3, program=PROGRAM)
+
+
+def test_a_new_familys_own_part_is_downloaded_fingerprinted_and_safe_from_the_output(hub):  # noqa: F811
+    hub.put_folder("acme/toy", Path("toy"))
+    made(*FLAGS, "-m", "acme/toy", "--no-decode", program=PROGRAM)
+    assert weights_fetched(hub) == {"transformer"}
+    assert b'"pixel_head"' in video_from_the_command_line("-m", "acme/toy")
+    refused(*FLAGS, "-o", "toy/pixel_head/diffusion_pytorch_model.safetensors", program=PROGRAM)
 
 
 def test_a_new_family_runs_from_the_server():

@@ -4,7 +4,6 @@
 //     mutoscope-fuzz ROUNDS SEED [ENDING OF THE FILES TO DAMAGE]
 #include <unistd.h>
 #include <zstd.h>
-
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -297,7 +296,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
          }});
   }
   add_folder("cases/qwen3_moe/moe", [](const fs::path& folder) {
-    rewrite_prompt({.model = folder, .backend = "reference", .max_memory = 200'000'000}, {},
+    rewrite_prompt({.backend = "reference", .max_memory = 200'000'000}, {},
                    {.prompt = "a cat", .rewriter = folder, .max_tokens = 2}, {.raw = true}, {});
     ChatTemplate(Folder(folder)).render("", "");
   });

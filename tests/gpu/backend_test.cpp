@@ -1,6 +1,5 @@
 // Built twice: against the simulated GPU, and against NVIDIA's libraries, where it is skipped without a GPU.
 #include <gtest/gtest.h>
-
 #include <algorithm>
 #include <cstdlib>
 

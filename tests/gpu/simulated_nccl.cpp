@@ -2,17 +2,16 @@
 // folder. It is as unkind as a communicator that doesn't block may be: a call takes effect only once it has been
 // polled.
 #include <nccl.h>
-
 #include <atomic>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include <optional>
-#include <tuple>
 #include "core/text.h"
 #include "simulated/gpu.h"
 

@@ -294,8 +294,10 @@ def test_the_operators_rewriter_expands_each_prompt_unless_a_job_declines(serve)
     assert error_in(server.post(FOX | {"max_tokens": 10**6}), 400)["code"] == "limit_exceeded"
 
 
-def test_messages_call_settings_by_their_fields_and_leave_a_clients_text_alone(serve):
-    server = serve(*TINY)
+def test_messages_call_settings_by_their_fields_and_leave_a_clients_text_alone(serve, loras):
+    server = serve(*TINY, "--lora-model-dir", loras)
+    aimed = [{"name": "first", "experts": "high_noise"}]
+    assert error_in(server.post(FOX | {"loras": aimed}), 400)["message"].endswith("Use loras")
     error = error_in(server.post(FOX | {"sampling_method": "--steps {frames}"}), 400)
     assert error["param"] == "sampling_method"
     assert error["message"].startswith("sampling_method '--steps {frames}' is unknown")

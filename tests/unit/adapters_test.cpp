@@ -1,9 +1,9 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <random>
 
-#include <array>
 #include "adapters/bank.h"
 #include "adapters/svd.h"
 #include "backends/select.h"

@@ -1,6 +1,5 @@
 #include <fcntl.h>
 #include <unistd.h>
-
 #include <filesystem>
 
 #include "core/noise.h"

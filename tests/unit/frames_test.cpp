@@ -1,6 +1,3 @@
-#include "formats/frames.h"
-#include "formats/resize.h"
-
 #include <array>
 #include <cmath>
 
@@ -8,8 +5,10 @@
 #include "engine/pictures.h"
 #include "formats/exif.h"
 #include "formats/ffmpeg.h"
+#include "formats/frames.h"
 #include "formats/heif.h"
 #include "formats/process.h"
+#include "formats/resize.h"
 #include "formats/video.h"
 #include "platform/module.h"
 #include "support.h"

@@ -1,6 +1,5 @@
-#include "model_files/describe.h"
-
 #include "families/registry.h"
+#include "model_files/describe.h"
 #include "support.h"
 
 namespace mutoscope {

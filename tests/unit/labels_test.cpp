@@ -1,5 +1,4 @@
 #include "model_files/labels.h"
-
 #include "families/wan/expert_names.h"
 #include "model_files/distillation.h"
 #include "model_files/expert_names.h"

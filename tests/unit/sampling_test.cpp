@@ -1,6 +1,6 @@
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "core/noise.h"
 #include "core/text.h"
 #include "sampling/samplers.h"

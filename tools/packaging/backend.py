@@ -31,7 +31,9 @@ def find_conda() -> str | None:
 
 
 def has_makes_environment() -> bool:
-    return ENVIRONMENT.with_suffix(".done").exists()
+    """Says whether make has installed what environment.yml lists today."""
+    stamp = ENVIRONMENT.with_suffix(".done")
+    return stamp.exists() and stamp.stat().st_mtime >= Path("environment.yml").stat().st_mtime
 
 
 def packages_for_building() -> list[str]:

@@ -11,7 +11,7 @@ namespace mutoscope {
 struct CudaOptions {
   std::string cache_folder;  // for the tuner; empty for none
   cuda::Limits limits;
-  int gpu = 0;  // counted round and round those that are visible
+  int gpu = 0;  // This is an index into the visible GPUs, modulo their count.
 };
 
 // Throws an InputError with the cause if there is no GPU that it can use.

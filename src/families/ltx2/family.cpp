@@ -6,7 +6,7 @@
 
 namespace mutoscope {
 
-const Family& ltx2_family() {
+const Family& ltx2_family() {  // NOLINT(misc-use-internal-linkage): the registry declares it
   static const Family family{
       .name = "LTX",
       .title = "LTX-2.3",

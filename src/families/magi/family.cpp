@@ -3,7 +3,7 @@
 
 namespace mutoscope {
 
-const Family& magi_family() {
+const Family& magi_family() {  // NOLINT(misc-use-internal-linkage): the registry declares it
   static const Family family{
       .name = "MAGI-1",
       .title = "MAGI-1",

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <map>
-
 #include <functional>
+#include <map>
 #include <span>
+
 #include "core/noise.h"
 #include "engine/known_latents.h"
 #include "engine/planner.h"

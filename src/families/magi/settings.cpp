@@ -1,10 +1,10 @@
 #include "families/magi/settings.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 
-#include <algorithm>
 #include "engine/pictures.h"
 #include "engine/resolving.h"
 #include "families/magi/networks/tiles.h"

@@ -6,7 +6,7 @@
 
 namespace mutoscope {
 
-const Family& wan_family() {
+const Family& wan_family() {  // NOLINT(misc-use-internal-linkage): the registry declares it
   static const Family family{
       .name = "Wan",
       .title = "Wan",

@@ -1,6 +1,5 @@
 #include <curl/curl.h>
 #include <openssl/evp.h>
-
 #include <array>
 #include <iomanip>
 

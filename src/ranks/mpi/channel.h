@@ -1,7 +1,6 @@
 #pragma once
 
 #include <mpi.h>
-
 #include <functional>
 #include <mutex>
 #include <stop_token>

@@ -1,5 +1,4 @@
 #include <nccl.h>
-
 #include <cstring>
 #include <functional>
 #include <mutex>

@@ -105,7 +105,7 @@ class ToyDecoder final : public VideoCodec {
             .frames_to_settle = 2};
   }
 
-  Network<Vae>& network(Networks& networks) const override { return networks.get<Vae>("vae"); }
+  Network<Vae>& network(Networks& networks) const override { return networks.get<Vae>("pixel_head"); }
 
   FrameSink start_tile(Networks& networks, const Tile& tile, int64_t /*frames*/, FrameSink next) const override {
     return [&vae = network(networks).model, tile, next](const Tensor& frame) {
@@ -139,13 +139,14 @@ class ToyRecipe final : public Recipe {
 
 }  // namespace
 
-const Family& toy_family() {
+const Family& toy_family() {  // NOLINT(misc-use-internal-linkage): the registry declares it
   static const Family family{
       .name = "Toy",
       .title = "Toy",
       .pipeline_classes = {"ToyPipeline"},
       .settings = {"steps", "flow_shift", "sampling_method", "scheduler", "eta", "sigmas"},
-      .recipe = [](const ModelFolder& /*model*/) -> std::unique_ptr<Recipe> { return std::make_unique<ToyRecipe>(); }};
+      .recipe = [](const ModelFolder& /*model*/) -> std::unique_ptr<Recipe> { return std::make_unique<ToyRecipe>(); },
+      .further_parts = {{"pixel_head", "vae"}}};
   return family;
 }
 
