@@ -43,12 +43,12 @@ demo: all
 build-tests: $(CONFIGURED)
 	cmake --build build -j $(JOBS)
 
-# For daily use: the quick linters, the unit tests, and the tests that tests/conftest.py calls quick.
+# For daily use: the quick linters, the quick unit tests, and the tests that tests/conftest.py calls quick.
 check: build-tests
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff check --quiet
 	python tools/check_layers.py
-	build/bin/mutoscope-tests --gtest_brief=1
+	build/bin/mutoscope-tests --gtest_brief=1 --gtest_filter='-*Conforms*:*WholeSuite:Frames.*'
 	$(PYTEST) -m quick
 
 test: build-tests

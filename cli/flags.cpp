@@ -14,9 +14,10 @@ namespace {
 template <typename Owner>
 struct FieldReader {
   void operator()(std::string& field) const {
-    if (text.empty() && row.type != SettingType::value && row.name != "model")
+    const bool is_a_folder = row.value_name == "FOLDER";
+    if (text.empty() && row.type != SettingType::value && row.name != "model" && !is_a_folder)
       throw InputError(flag + " is empty. Give it a file's name");
-    field = text;
+    field = text.empty() && is_a_folder ? "." : text;
   }
 
   void operator()(std::optional<std::string>& field) const { field = text; }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <iomanip>
 
+#include "api/requests.h"
 #include "client_errors.h"
 #include "core/text.h"
 #include "deadline.h"
@@ -232,6 +233,9 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
   const std::vector<Lora> loras = read_adapters(fields.values, request);
   Video video{.id = id, .model = model_, .created_at = unix_time(), .loras = written_loras(loras)};
   take_operators_settings(request, config_);
+  // A plan takes an empty prompt for one that is not known yet.
+  if (is_to_be_rewritten(request) && request.prompt.empty())
+    refuse_field("prompt", "the prompt is empty, so there is nothing to rewrite");
   request.loras = with_paths(loras, config_.lora_folder);
   for (const auto& [setting, bytes] : fields.uploads) {
     store_.write_file(id, setting, bytes);

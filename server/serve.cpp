@@ -60,6 +60,7 @@ extern "C" void mutoscope_serve(const Config& given, const Observer& observer) {
   config.options.keep_loaded = true;
   config.options.lora_model_dir.clear();  // A client's name is only ever looked up in the list of LoRAs.
   config.launch.stays_beside_output = true;
+  config.launch.has_rewriter = !config.for_every_job.rewriter.empty();
   config.launch.world->everyone()->rank() == 0 ? lead(config, observer) : follow(config, observer);
 }
 

@@ -39,4 +39,6 @@ def options_of(model: StrPath, options: Mapping[str, object]) -> _native.Options
 
 
 def request_of(prompt: str, settings: Mapping[str, object]) -> _native.Request:
+    if settings.get("decode") is False and not settings.get("output"):
+        raise InputError("decode=False gives no frames, so it needs an output for the latents")
     return _native.Request(checked(settings, SETTINGS) | {"prompt": prompt})

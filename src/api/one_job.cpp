@@ -93,12 +93,13 @@ Rewritten rewrite_once(const OneJob& job, Request request, RewriteMode mode, con
   Downloads downloads(job.downloads);
   downloads.add_network(request.rewriter, "rewriter");
   const auto check = [&] {
-    rewrite_prompt({.backend = "reference"}, {}, request, {.raw = mode.raw, .only_to_plan = true},
+    const Options planning{.backend = "reference"};
+    rewrite_prompt(planning, *context_for_rewriter(planning, {}), request, {.raw = mode.raw, .only_to_plan = true},
                    {.stop = observer.stop});
   };
   mode.only_to_plan = job.only_to_plan;
   job.only_to_plan ? downloads.fetch_outlines() : downloads.fetch(check);
-  return rewrite_prompt(job.options, {job.launch.world, job.launch.planned_ranks}, request, mode, observer);
+  return rewrite_prompt(job.options, *context_for_rewriter(job.options, job.launch), request, mode, observer);
 }
 
 Report generate_once(const Options& options, const Request& request, const Observer& observer) {

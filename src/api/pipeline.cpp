@@ -65,11 +65,15 @@ class Pipeline::Implementation {
   Report plan(const Request& typed, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
     const Request request = take_in(typed, observer);
-    const std::unique_ptr<Job> job = read_job(request, true, observer);
+    // The model won't read a prompt that is to be rewritten, so no note should be about it.
+    Request planned = request;
+    if (is_to_be_rewritten(request)) planned.prompt.clear();
+    const std::unique_ptr<Job> job = read_job(planned, true, observer);
     const Plan plan =
         context_.plan_all([&](const Ranks& rank) { return plan_for(rank, job.get(), decoding_for(*job, rank).get()); });
     pass_on_notes(observer);
     Report report = report_of(*job, plan, decoding_for(*job, {}).get());
+    report.settings.prompt = request.prompt;
     if (is_to_be_rewritten(request)) report.rewriter_plan = plan_rewriter(request, observer);
     return report;
   }
@@ -159,9 +163,9 @@ class Pipeline::Implementation {
     prepare(*job, decoding_for(*job, ranks_).get(), observer);
   }
 
-  // The rewriter has one pass, so all ranks share its weights.
   Rewritten run_rewriter(const Request& request, const RewriteMode& mode, const Observer& observer) const {
-    return rewrite_prompt(options_, {launch_.world, launch_.planned_ranks}, request, mode, observer);
+    const auto context = rewriter_context_ ? rewriter_context_ : context_for_rewriter(options_, launch_);
+    return rewrite_prompt(options_, *context, request, mode, observer);
   }
 
   Plan plan_rewriter(const Request& request, const Observer& observer) const {
@@ -434,6 +438,8 @@ class Pipeline::Implementation {
   const ModelFolder& model_ = *own_model_;
   std::unique_ptr<Recipe> recipe_ = model_.family().recipe(model_);
   RankContext context_;
+  std::shared_ptr<RankContext> rewriter_context_ =
+      launch_.has_rewriter ? context_for_rewriter(options_, launch_) : nullptr;
   Ops& ops_ = context_.ops();
   const Ranks& ranks_ = context_.ranks();
   Networks networks_{model_, ops_, ranks_};

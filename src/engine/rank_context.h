@@ -27,6 +27,8 @@ struct Launch {
   bool stays_beside_output = false;
   // LoRAs that requests named stay registered for later jobs, as long as their files come to no more than this.
   int64_t spare_lora_bytes = 0;
+  // Its jobs use a rewriter. Ranks can't form groups during a job that may be given up, so they do so at the start.
+  bool has_rewriter = false;
   // The user has typed no prompt, so a job is refused unless --inputs has its embeddings.
   bool lacks_prompt = false;
 };

@@ -63,14 +63,14 @@ TokenRule rule_for(const Request& request, const Json& defaults) {
 
 class Rewriting {
  public:
-  Rewriting(const Options& options, const Launch& launch, const Request& request, const RewriteMode& mode,
+  Rewriting(const Options& options, RankContext& context, const Request& request, const RewriteMode& mode,
             const Observer& observer)
       : options_(options),
         request_(checked(request)),
         mode_(mode),
         observer_(observer),
         folder_(request.rewriter),
-        context_(options, launch, kUsualType) {
+        context_(context) {
     context_.ops().watch(observer.stop);
     context_.check_split(network_, 1);
     result_.rule = rule_for(request, folder_.generation());
@@ -219,7 +219,7 @@ class Rewriting {
   int64_t max_tokens_ = request_.max_tokens.value_or(kUsualMaxTokens);
   const Observer& observer_;
   QwenFolder folder_;
-  RankContext context_;
+  RankContext& context_;
   Networks networks_{folder_, context_.ops(), context_.ranks()};
   Network<LanguageModel>& network_ = networks_.get<LanguageModel>("rewriter");
   std::optional<ChatTemplate> chat_;
@@ -233,9 +233,21 @@ class Rewriting {
 
 }  // namespace
 
-Rewritten rewrite_prompt(const Options& options, const Launch& launch, const Request& request, const RewriteMode& mode,
+std::shared_ptr<RankContext> context_for_rewriter(const Options& options, const Launch& launch) {
+  return std::make_shared<RankContext>(options, Launch{launch.world, launch.planned_ranks}, kUsualType);
+}
+
+Rewritten rewrite_prompt(const Options& options, RankContext& context, const Request& request, const RewriteMode& mode,
                          const Observer& observer) {
-  return Rewriting(options, launch, request, mode, observer).run();
+  Backend& backend = context.ops().backend();
+  try {
+    Rewritten result = Rewriting(options, context, request, mode, observer).run();
+    backend.trim();
+    return result;
+  } catch (...) {
+    backend.trim();
+    throw;
+  }
 }
 
 }  // namespace mutoscope

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include "engine/rank_context.h"
 #include "sampling/tokens.h"
 #include "text/token_ids.h"
@@ -22,9 +23,12 @@ struct Rewritten {
   Report report;  // `seconds.text` is for reading the prompt, and `seconds.decode` for the later tokens
 };
 
+// The rewriter has one pass, so all ranks share its weights. They make this call together.
+std::shared_ptr<RankContext> context_for_rewriter(const Options& options, const Launch& launch);
+
 // Expands the request's prompt into the long description that video models were trained on. `request.rewriter` is a
 // local Qwen3 or Qwen3-MoE folder, whose weights are gone again when this returns. The options only say where it runs.
-Rewritten rewrite_prompt(const Options& options, const Launch& launch, const Request& request, const RewriteMode& mode,
+Rewritten rewrite_prompt(const Options& options, RankContext& context, const Request& request, const RewriteMode& mode,
                          const Observer& observer);
 
 }  // namespace mutoscope

@@ -22,7 +22,8 @@ void check_exchange(Ops& ops, const Ranks& ranks, int64_t length) {
     std::ranges::generate(sent[to].floats(), [&, i = int64_t{0}]() mutable { return value_at(ranks.rank(), to, i++); });
   const Tensor received = ops.download(ranks.all_to_all_over_team(ops, ops.upload(sent)));
   for (int from = 0; from < ranks.count(); ++from) {
-    for (int64_t i = 0; const float value : received[from].floats()) {
+    const Tensor share = received[from];
+    for (int64_t i = 0; const float value : share.floats()) {
       if (value != value_at(from, ranks.rank(), i++)) throw RunError("a wrong value has arrived");
     }
   }

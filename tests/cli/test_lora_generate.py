@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from adapters import write_adapter
-from support import CIRCLE, FOX, ROOT, WAN, read_tensors, refused, relative_error, report, run, write_tensors
+from support import CIRCLE, FOX, ROOT, WAN, made, read_tensors, refused, relative_error, report, run, write_tensors
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 GROW = ROOT / "models/loras/grow.safetensors"
@@ -97,3 +97,10 @@ def test_unmatched_layers_need_the_flag():
 def test_bad_arguments(flags, words):
     shutil.copy(GROW, ".")
     assert words in refused(*CIRCLE, *flags)
+
+
+def test_an_empty_folder_of_loras_is_the_working_one():
+    shutil.copy(GROW, ".")
+    command = [*CIRCLE, "--steps", 1, "--video-frames", 5]
+    tagged = made(*command, "-p", f"{CIRCLE[-1]}<lora:grow:1>", "--lora-model-dir", "")
+    assert np.array_equal(tagged["latents"], made(*command, "--lora", "grow.safetensors")["latents"])

@@ -145,3 +145,9 @@ def test_the_largest_model_is_planned_for_16_ranks(qwen):
         assert plan["networks"]["rewriter"]["tensors_used"] == len(shapes)
         assert plan["networks"]["rewriter"]["weight_bytes"] == pytest.approx(235e9 * 2 / 16 + 1.3e9, rel=0.01)
         assert plan["traffic_bytes"] == (256 + 511) * 94 * 2 * 4096 * 4 * (2 * 15 / 16)
+
+
+def test_a_plan_says_nothing_of_a_prompt_that_the_model_will_not_read():
+    command = ["generate", "-m", WAN / "t2v", *FOX, "-p", "a red fox " * 200, "--dry-run"]
+    assert "is cut" in run(*command).stderr
+    assert "is cut" not in run(*command, "--rewriter", QWEN / "moe", "--max-tokens", 8).stderr

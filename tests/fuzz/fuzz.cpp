@@ -296,7 +296,8 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
          }});
   }
   add_folder("cases/qwen3_moe/moe", [](const fs::path& folder) {
-    rewrite_prompt({.backend = "reference", .max_memory = 200'000'000}, {},
+    const Options options{.backend = "reference", .max_memory = 200'000'000};
+    rewrite_prompt(options, *context_for_rewriter(options, {}),
                    {.prompt = "a cat", .rewriter = folder, .max_tokens = 2}, {.raw = true}, {});
     ChatTemplate(Folder(folder)).render("", "");
   });

@@ -47,6 +47,11 @@ def test_one_video_downloads_only_the_parts_that_it_runs(hub):  # noqa: F811
     )
 
 
+def test_latents_with_nowhere_to_go_are_refused():
+    with pytest.raises(InputError, match="needs an output"):
+        mutoscope.generate(PROMPT, decode=False)
+
+
 def test_an_error_names_its_setting_by_the_keyword():
     with pytest.raises(InputError, match=r"^cfg_scale is -1") as caught:
         mutoscope.generate(PROMPT, cfg_scale=-1)

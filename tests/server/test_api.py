@@ -291,6 +291,7 @@ def test_the_operators_rewriter_expands_each_prompt_unless_a_job_declines(serve)
     plain = server.make(FOX | {"no_rewrite": True})
     assert np.array_equal(pixels_of(plain), pixels_of(generated(*TINY, *FOX_FLAGS)))
     assert error_in(server.post(FOX | {"rewriter": str(QWEN / "moe")}), 400)["param"] == "rewriter"
+    assert error_in(server.post(FOX | {"prompt": ""}), 400)["param"] == "prompt"
     assert error_in(server.post(FOX | {"max_tokens": 10**6}), 400)["code"] == "limit_exceeded"
 
 

@@ -4,11 +4,12 @@ import os
 import shutil
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
 from serving import FOX, PATIENT, TINY, generated, until
-from support import BUILD, PROGRAM, WAN, run
+from support import BUILD, PROGRAM, QWEN, WAN, run
 from support import FOX as FOX_FLAGS
 
 pytestmark = pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="built without Open MPI")
@@ -94,3 +95,14 @@ def test_a_mistake_of_rank_0_alone_ends_all():
         done = run("serve", "-m", WAN / "t2v", "--listen-port", taken.getsockname()[1], ranks=2, status=2)
     assert done.stderr.count("mutoscope: ") == 1
     assert "--listen-port" in done.stderr
+
+
+def test_ranks_rewrite_a_prompt_together(serve):
+    model = [*TINY, "--rewriter", QWEN / "moe"]
+    expected = generated(*model, *FOX_FLAGS, "--max-tokens", 8, ranks=2)
+    server = serve(*model, ranks=2)
+    for pause in (0, 0.01, 0.03, 0.1):
+        name = server.submit(FOX)
+        time.sleep(pause)
+        server.delete(name)  # at whatever point it has reached
+        assert server.make(FOX | {"max_tokens": 8}) == expected
