@@ -112,12 +112,7 @@ class Chooser {
                                                                                                : files_.headers);
       }
     }
-    for (const Family* family : families) {
-      for (const auto& [subfolder, runs_with] : family->further_parts) {
-        add_small(joined(top, subfolder), {"config.json"});
-        if (needed.contains(runs_with)) add_weights(joined(top, subfolder), files_.weights);
-      }
-    }
+    for (const Family* family : families) add_further_parts(top, *family, needed);
     return files_;
   }
 
@@ -140,6 +135,13 @@ class Chooser {
   }
 
  private:
+  void add_further_parts(const std::string& top, const Family& family, const PartNames& needed) {
+    for (const auto& [subfolder, runs_with] : family.further_parts) {
+      add_small(joined(top, subfolder), {"config.json"});
+      if (needed.contains(runs_with)) add_weights(joined(top, subfolder), files_.weights);
+    }
+  }
+
   // These two come with a second subfolder, so the path leads to the top.
   NeededFiles with_companion(const std::string& top, std::string_view part) {
     network(part);
