@@ -117,11 +117,11 @@ endif()
 
 pkg_check_modules(heif QUIET IMPORTED_TARGET libheif>=1.13)
 if(heif_FOUND)
-  add_library(mutoscope-heif SHARED src/formats/libheif/picture.cpp)
+  add_library(mutoscope-heif SHARED src/formats/libheif/image.cpp)
   target_link_libraries(mutoscope-heif PRIVATE mutoscope PkgConfig::heif)
   add_dependencies(mutoscope-cli mutoscope-heif)
 else()
-  message(NOTICE "Reading HEIC and AVIF pictures is left out, for want of libheif.")
+  message(NOTICE "Reading HEIC and AVIF images is left out, for want of libheif.")
 endif()
 
 add_subdirectory(server)

@@ -18,7 +18,7 @@ namespace {
 using nlohmann::ordered_json;
 
 std::vector<WeightedAdapter> read_all(const std::vector<Lora>& loras, const std::stop_token& stop) {
-  if (loras.empty()) throw InputError("no adapter is given. Name at least one file");
+  if (loras.empty()) throw InputError("no LoRA is given. Name at least one file");
   std::vector<WeightedAdapter> adapters;
   for (const Lora& lora : loras) {
     if (lora.strengths.size() > 1)

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// An adapter's own, or those in a PEFT folder.
+// A LoRA's own, or those in a PEFT folder.
 std::vector<fs::path> files_of(const fs::path& path) {
   std::vector<fs::path> files{path};
   std::error_code error;

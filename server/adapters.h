@@ -8,7 +8,7 @@
 
 namespace mutoscope::server {
 
-// The adapters in --lora-model-dir at one moment. A client's name is only ever looked up among them, and never made
+// The LoRAs in --lora-model-dir at one moment. A client's name is only ever looked up among them, and never made
 // into a path.
 class AdapterList {
  public:
@@ -21,7 +21,7 @@ class AdapterList {
   // Throws an InputError for a name that is not listed.
   const std::string& path_of(const std::string& name) const;
 
-  static constexpr std::string_view kUnknown = "is not among the server's adapters. GET /v1/loras lists them";
+  static constexpr std::string_view kUnknown = "is not among the server's LoRAs. GET /v1/loras lists them";
 
  private:
   std::map<std::string, std::string> paths_;

@@ -60,14 +60,14 @@ void check_limits(const Request& request, const Limits& limits) {
 
 // Refuses an upload that is too large to read, and a size that would pass the limit once it follows the upload's shape.
 void check_uploads(const Request& request, const Config& config, const std::stop_token& stop) {
-  MediaReader media(Planners::picture_bytes(config), true, stop);
-  bool follows_picture = request.width.has_value() != request.height.has_value();
+  MediaReader media(Planners::image_bytes(config), true, stop);
+  bool follows_image = request.width.has_value() != request.height.has_value();
   for (const Setting& setting : all_settings()) {
     if (setting.type != SettingType::media_file || !is_set(setting, request)) continue;
-    const Tensor picture = media.picture(setting.path(request));
+    const Tensor image = media.image(setting.path(request));
     media.check_room();
-    if (!std::exchange(follows_picture, false)) continue;
-    const auto [width, height] = std::pair(static_cast<double>(picture.size(1)), static_cast<double>(picture.size(0)));
+    if (!std::exchange(follows_image, false)) continue;
+    const auto [width, height] = std::pair(static_cast<double>(image.size(1)), static_cast<double>(image.size(0)));
     const double scale = request.width ? static_cast<double>(*request.width) / width
                                        : static_cast<double>(request.height.value_or(0)) / height;
     check_limit("size", "pixels in a frame", std::round(width * height * scale * scale), config.limits.pixels,
@@ -115,15 +115,15 @@ Intake::Intake(const Config& config, const Store& store, const std::string& scra
   find_defaults(scratch_id, trial);
 }
 
-// Some models need one picture, and some two. The trial also finds a missing tokenizer or ffmpeg.
+// Some models need one image, and some two. The trial also finds a missing tokenizer or ffmpeg.
 void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   constexpr int64_t kSide = 64;
   const auto planner = planners_.take(false, stop_);
-  store_.write_file(scratch_id, "picture", thumbnail_of({0, kSide, kSide, std::vector<float>(kSide * kSide * 3)}));
-  const std::string picture = store_.folder_of(scratch_id) + "/picture";
+  store_.write_file(scratch_id, "image", thumbnail_of({0, kSide, kSide, std::vector<float>(kSide * kSide * 3)}));
+  const std::string image = store_.folder_of(scratch_id) + "/image";
   Request request = config_.for_every_job;
   request.output = concat(store_.folder_of(scratch_id), "/", kVideoFile);
-  const auto lacks_a_picture = [&] {
+  const auto lacks_an_image = [&] {
     try {
       planner->pipeline.plan(request);
       return false;
@@ -131,8 +131,8 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
       return std::ranges::count(error.message().parts, "init_image", &Message::Part::setting) > 0;
     }
   };
-  if (lacks_a_picture()) request.init_image = picture;
-  if (!request.init_image.empty() && lacks_a_picture()) request.end_image = picture;
+  if (lacks_an_image()) request.init_image = image;
+  if (!request.init_image.empty() && lacks_an_image()) request.end_image = image;
   const Request usual = request;
   try {
     planner->pipeline.check(request);
@@ -145,7 +145,7 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   defaults_ = postable_settings(report.settings);
   summary_ = report.summary;
   if (request.init_image.empty()) return;
-  // The size follows the picture.
+  // The size follows the image.
   defaults_.erase("width");
   defaults_.erase("height");
 }
@@ -167,7 +167,7 @@ Request Intake::read_request(const ordered_json& values) const {
     if (setting == nullptr) {
       throw Refusal(400, "unknown_parameter",
                     concat(quote(field), " is no field of a job. ",
-                           field == "init_image" ? "Upload the picture as input_reference" : "Leave it out"),
+                           field == "init_image" ? "Upload the image as input_reference" : "Leave it out"),
                     field);
     }
     if (has(field)) as_field(field, [&] { read_setting(request, *setting, item.value()); });

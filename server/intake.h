@@ -11,7 +11,7 @@ namespace mutoscope::server {
 // it need not wait for the job that is running.
 class Intake {
  public:
-  // Gets a job with the default settings, whose pictures last as long as the call.
+  // Gets a job with the default settings, whose images last as long as the call.
   using Trial = std::function<void(const Request& usual)>;
 
   // Throws an InputError if the model could run no job at all. `stop` is the server's.

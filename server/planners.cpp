@@ -22,10 +22,10 @@ Options for_planning(Options options) {
 
 Planners::Planner::Planner(const Config& config)
     : pipeline(for_planning(config.options), Launch{.model = config.launch.model,
-                                                    .picture_bytes = picture_bytes(config),
+                                                    .image_bytes = image_bytes(config),
                                                     .spare_lora_bytes = kSpareAdapterBytes}) {}
 
-int64_t Planners::picture_bytes(const Config& config) {
+int64_t Planners::image_bytes(const Config& config) {
   return std::min(config.options.max_memory.value_or(INT64_MAX), available_memory() / kMostWithUploads);
 }
 
@@ -42,7 +42,7 @@ std::shared_ptr<Planners::Planner> Planners::take(bool has_uploads, const std::s
   --free;
   lock.unlock();
   return {&planner, [this, &free](Planner* taken) {
-            // Adapters that stayed bound would be held twice, here and by the worker.
+            // LoRAs that stayed bound would be held twice, here and by the worker.
             taken->pipeline.bind({});
             const std::scoped_lock again(mutex_);
             taken->is_taken = false;

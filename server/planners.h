@@ -22,7 +22,7 @@ class Planners {
 
   static constexpr int kMostWithUploads = 2;
   // What reading one job's uploads may take just now.
-  static int64_t picture_bytes(const Config& config);
+  static int64_t image_bytes(const Config& config);
 
   explicit Planners(const Config& config);
 

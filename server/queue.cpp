@@ -157,9 +157,9 @@ void Queue::show_progress(int percent) {
   running_->progress = std::max(running_->progress, percent);
 }
 
-void Queue::show_preview(std::string picture) {
+void Queue::show_preview(std::string image) {
   const Lock lock(mutex_);
-  running_->preview = std::move(picture);
+  running_->preview = std::move(image);
 }
 
 void Queue::end_turn(const Video& video, const std::stop_token& stop) {

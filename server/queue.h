@@ -36,7 +36,7 @@ class Queue {
   // Waits for a job. Nothing after a stop.
   std::optional<Turn> take(const std::stop_token& stop);
   void show_progress(int percent);
-  void show_preview(std::string picture);
+  void show_preview(std::string image);
   // Ends the turn, with the job in its new state. It waits out a full disk, unless it is stopped.
   void end_turn(const Video& video, const std::stop_token& stop);
 

@@ -178,7 +178,7 @@ HttpReply Routes::about_video(const HttpRequest& request, const std::string& id)
 HttpReply Routes::content(const HttpRequest& request, const std::string& id) const {
   const std::string variant = query_or(request, "variant", "video");
   if (variant != "video" && variant != "thumbnail") refuse_field("variant", "variant must be video or thumbnail");
-  // Asked for first, so that a job that ends just now has the one picture or the other.
+  // Asked for first, so that a job that ends just now has the one image or the other.
   std::string preview = variant == "thumbnail" ? queue.preview(id) : "";
   if (!preview.empty()) return reply_of("image/png", std::move(preview));
   const Video video = find(id);

@@ -14,7 +14,7 @@
 namespace mutoscope::server {
 namespace {
 
-// Any job may bring a picture, so all parts are fetched.
+// Any job may bring an image, so all parts are fetched.
 void download(Config& config, const Observer& observer) {
   Downloads downloads(observer);
   downloads.add_model(config.options, all_parts(), all_families());
@@ -31,7 +31,7 @@ void follow(Config& config, const Observer& observer) {
 void lead(Config& config, const Observer& observer) {
   if (config.api_key.empty()) config.api_key = environment_variable("MUTOSCOPE_API_KEY");
   if (std::error_code error; !config.lora_folder.empty() && !std::filesystem::is_directory(config.lora_folder, error))
-    throw InputError(config.lora_folder + ": is no folder. Give --lora-model-dir the one that holds your adapters");
+    throw InputError(config.lora_folder + ": is no folder. Give --lora-model-dir the one that holds your LoRAs");
   Listener listener(config.ip, static_cast<int>(config.port));
   Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
   download(config, observer);

@@ -20,7 +20,7 @@ struct Config {
   Options options;
   Launch launch;
   Request for_every_job;    // It has the operator's settings: no_record, and those that name networks.
-  std::string lora_folder;  // empty for no adapters
+  std::string lora_folder;  // empty for no LoRAs
   std::string ip = "127.0.0.1";
   int64_t port = 1234;
   std::string data_folder;

@@ -126,7 +126,7 @@ const Setting* postable_setting(std::string_view name) {
   return setting != nullptr && setting->type == SettingType::value ? setting : nullptr;
 }
 
-// OpenAI's API has its own name for the picture to start from.
+// OpenAI's API has its own name for the image to start from.
 std::string upload_field_of(const Setting& setting) {
   return std::string(setting.name == "init_image" ? "input_reference" : setting.name);
 }

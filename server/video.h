@@ -65,7 +65,7 @@ const Setting* postable_setting(std::string_view name);
 // A client uploads the file of this setting in the field of this name.
 std::string upload_field_of(const Setting& setting);
 
-// In the server an adapter's `path` is its name in the folder.
+// In the server a LoRA's `path` is its name in the folder.
 std::vector<Lora> read_loras(const ordered_json& list);
 ordered_json written_loras(const std::vector<Lora>& loras);
 

@@ -11,11 +11,11 @@ namespace mutoscope {
 struct AdapterOptions {
   std::string name;     ///< the file's stem by default
   double strength = 1;  ///< for bindings that give none
-  /// Goes on when some of the adapter's tensors fit nothing in the model. They are then listed as skipped.
+  /// Goes on when some of the LoRA's tensors fit nothing in the model. They are then listed as skipped.
   bool allow_unmatched = false;
 };
 
-/// A handle to an adapter that one pipeline has registered.
+/// A handle to a LoRA that one pipeline has registered.
 struct Adapter {
   uint64_t id = 0;
   std::string name;
@@ -32,8 +32,8 @@ enum class Stages : uint8_t { both, first, second };
 
 struct Binding {
   Adapter adapter;
-  /// One for each step, the last one holding. Empty for the adapter's own. Zero and negative are valid. Steps
-  /// count through the whole run, or from the start of the second stage for an adapter that is only in that one.
+  /// One for each step, the last one holding. Empty for the LoRA's own. Zero and negative are valid. Steps
+  /// count through the whole run, or from the start of the second stage for a LoRA that is only in that one.
   std::vector<double> strengths;
   Experts experts = Experts::both;
   Stages stages = Stages::both;

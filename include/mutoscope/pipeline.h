@@ -19,7 +19,7 @@ namespace mutoscope {
 struct Options {
   std::string model = "demo";    ///< a model's folder or single file, "demo" or "demo-causal"
   std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
-  /// Of the large products: "f32", "bf16", "int8" or "fp8". "auto" is 8 bits only for a transformer stored as integers.
+  /// Of the large matmuls: "f32", "bf16", "int8" or "fp8". "auto" is 8 bits only for a transformer stored as integers.
   std::string type = "auto";
   int threads = 0;  ///< 0 for one on each core
   /// In bytes, of the GPU if there is one. The default is what is free. Blocks stream from the file to stay inside it,
@@ -28,14 +28,14 @@ struct Options {
   /// Keeps weights in memory from one video to the next, if they fit. Otherwise each network leaves when its work is
   /// done.
   bool keep_loaded = true;
-  /// "immediately" fuses adapters into the weights, which costs nothing per step. "at_runtime" runs them as a side
+  /// "immediately" fuses LoRAs into the weights, which costs nothing per step. "at_runtime" runs them as a side
   /// branch, which makes a swap all but free. "auto" fuses unless the weights are quantised.
   std::string adapter_mode = "auto";
 
   /// Each replaces one part of `model`, and a transformer that is not the demo's needs no `model`. Weights are a file
-  /// or a folder, under diffusers' names, the makers', ComfyUI's or llama.cpp's.
+  /// or a folder, under the names of diffusers, upstream, ComfyUI or llama.cpp.
   std::string diffusion_model;  ///< of two experts, the low-noise one
-  std::string config;           ///< the transformer's, in diffusers' form or the makers', or one for each part
+  std::string config;           ///< the transformer's, in the diffusers or the upstream form, or one for each part
   std::string vae;
   std::string t5xxl;
   std::string tokenizer;  ///< a folder, a tokenizer.json or a SentencePiece model
@@ -59,7 +59,7 @@ struct Frame {
   std::span<const float> rgb;  ///< [height, width, 3] in 0..1, valid during the call
 };
 
-/// All of a video's sound, which starts with its first frame.
+/// All of a video's audio, which starts with its first frame.
 struct Sound {
   int64_t channels;
   int64_t rate;                    ///< in samples a second
@@ -82,9 +82,9 @@ struct Observer {
   std::function<void(const std::string&)> on_note;
   /// A stop request, from any thread, ends the call with Cancelled.
   std::stop_token stop;
-  /// Comes before the first frame, if the model makes sound.
+  /// Comes before the first frame, if the model makes audio.
   std::function<void(const Sound&)> on_sound;
-  /// A rough picture of the video so far, at most 384 pixels a side. It comes after a chunk, or else after some of the
+  /// A rough image of the video so far, at most 384 pixels a side. It comes after a chunk, or else after some of the
   /// steps if there is memory to spare, and never changes the result.
   std::function<void(const Frame&)> on_preview;
   /// Gets Report::summary once the job has been checked, before any long work.
@@ -188,17 +188,17 @@ class Pipeline {
   /// `fps` count.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
 
-  /// Reads and checks an adapter's file or a PEFT folder, and keeps a copy of its factors. A file that would take
+  /// Reads and checks a LoRA's file or a PEFT folder, and keeps a copy of its factors. A file that would take
   /// over a sixteenth of the memory is read as it is needed, like the model's. It changes nothing until it is bound.
   Adapter add_adapter(const std::string& path, const AdapterOptions& options = {}, const Observer& observer = {});
   /// Unbinds it and frees its memory.
   void remove_adapter(const Adapter& adapter);
-  /// Makes these, in this order, the only adapters in use: so one call binds, stacks, changes strengths or swaps, and
+  /// Makes these, in this order, the only LoRAs in use: so one call binds, stacks, changes strengths or swaps, and
   /// `bind({})` restores the model's exact bits. If it fails, the pipeline is as it was. Called from an observer, it
   /// takes effect at the next step. Of two LoRAs that are named for a model's two experts, each goes to its own.
   void bind(std::vector<Binding> bindings);
   std::vector<Binding> bindings() const;
-  /// The names of the checkpoint's tensors that an adapter can change.
+  /// The names of the checkpoint's tensors that a LoRA can change.
   std::vector<std::string> bindable_weights();
 
  private:

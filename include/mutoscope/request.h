@@ -48,7 +48,7 @@ struct Request {
   std::vector<double> sigmas;
   uint64_t seed = 42;
 
-  /// Further guidance, for a model that makes sound. The last four apply to video and audio alike.
+  /// Further guidance, for a model that makes audio. The last four apply to video and audio alike.
   std::optional<double> audio_cfg_scale;
   std::optional<double> stg_scale;         ///< 0 for none
   std::vector<int64_t> stg_blocks;         ///< counted from 0
@@ -68,12 +68,12 @@ struct Request {
   std::optional<int64_t> kv_sink;
   std::optional<std::string> kv_positions;  ///< "absolute", or "window" to number frames within the window
   std::vector<PromptChange> prompt_changes;
-  /// Pictures to start from and, where the model can, to end on.
+  /// Images to start from and, where the model can, to end on.
   std::string init_image;
   std::string end_image;
-  /// How a picture or clip of another shape than the video's is fitted: "crop" (the default), "pad" or "stretch".
+  /// How an image or clip of another shape than the video's is fitted: "crop" (the default), "pad" or "stretch".
   std::optional<std::string> fit;
-  /// How hard the pictures are compressed first, as H.264's constant rate factor. 0 leaves them as they are.
+  /// How hard the images are compressed first, as H.264's constant rate factor. 0 leaves them as they are.
   std::optional<int64_t> image_crf;
   /// A video to continue.
   std::string prefix_video;

@@ -28,7 +28,7 @@ POLL_SECONDS = 0.05
 SAVING_SECONDS = 3
 Result = TypeVar("Result")
 Floats: TypeAlias = NDArray[np.float32]
-# What a call needs of its pipeline. Adapters, unlike a video, may be changed in the middle of another call.
+# What a call needs of its pipeline. LoRAs, unlike a video, may be changed in the middle of another call.
 Kind: TypeAlias = Literal["video", "iterator", "adapters"]
 
 

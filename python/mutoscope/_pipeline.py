@@ -52,7 +52,7 @@ class Adapter:
 
 @dataclass(frozen=True)
 class Binding:
-    """An adapter in use. A sequence gives a strength for each step, the last one holding.
+    """A LoRA in use. A sequence gives a strength for each step, the last one holding.
 
     `experts` is for a model with two, `stages` for a run with an upsampler, and the range of frames for a video that
     is made chunk by chunk.
@@ -148,7 +148,7 @@ class Pipeline:
         return Adapter(handle.name, tuple(handle.weights), tuple(handle.skipped), handle)
 
     def bind(self, *bindings: Adapter | Binding) -> None:
-        """Makes these the only adapters in use, so `bind()` restores the model's exact bits.
+        """Makes these the only LoRAs in use, so `bind()` restores the model's exact bits.
 
         If it fails, the pipeline is as it was. From a callback or a loop over frames, it takes effect at the next step.
         """
@@ -178,7 +178,7 @@ def generate(
 
 
 def collect_video(make: Callable[..., None], call: Call) -> Video:
-    """`make` takes an observer, and the callbacks for the plan, the frames and the sound."""
+    """`make` takes an observer, and the callbacks for the plan, the frames and the audio."""
     videos: list[Video] = []
     sounds: list[Sound] = []
 

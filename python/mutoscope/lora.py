@@ -26,12 +26,12 @@ class Written:
 
 
 def inspect(path: StrPath) -> dict[str, Any]:
-    """What an adapter holds, as in `mutoscope lora inspect --json`."""
+    """What a LoRA holds, as in `mutoscope lora inspect --json`."""
     return _read(lambda observer: _native.inspect(path_text(path), observer))
 
 
 def check(path: StrPath, *, model: StrPath, allow_unmatched: bool = False) -> dict[str, Any]:
-    """How an adapter lands on a model, as in `mutoscope lora check --json`. Raises InputError if it doesn't fit."""
+    """How a LoRA lands on a model, as in `mutoscope lora check --json`. Raises InputError if it doesn't fit."""
     return _read(lambda observer: _native.check(path_text(path), path_text(model), allow_unmatched, observer))
 
 
@@ -45,7 +45,7 @@ def merge(
     allow_unmatched: bool = False,
     on_note: OnNote | None = None,
 ) -> Written:
-    """Adds adapters, each a path or a (path, strength), up into one: exactly, unless `rank` limits it."""
+    """Adds LoRAs, each a path or a (path, strength), up into one: exactly, unless `rank` limits it."""
     paths = _weighted(adapters), path_text(output), path_text(model or "")
     return _write(lambda observer: _native.merge(*paths, rank, save_dtype, allow_unmatched, observer), on_note)
 
@@ -60,9 +60,9 @@ def bake(
     allow_unmatched: bool = False,
     on_note: OnNote | None = None,
 ) -> Written:
-    """Writes a checkpoint with adapters, each a path or a (path, strength), in its weights.
+    """Writes a checkpoint with LoRAs, each a path or a (path, strength), in its weights.
 
-    `high_noise` and `low_noise` are further adapters, for one of two experts alone.
+    `high_noise` and `low_noise` are further LoRAs, for one of two experts alone.
     """
     paths = _weighted(adapters), _weighted(high_noise), _weighted(low_noise), path_text(output), path_text(model)
     return _write(lambda observer: _native.bake(*paths, allow_unmatched, observer), on_note)
@@ -77,13 +77,13 @@ def convert(
     allow_unmatched: bool = False,
     on_note: OnNote | None = None,
 ) -> Written:
-    """Writes an adapter in another tool's dialect. The names of a known family are translated with no `model`."""
+    """Writes a LoRA in another tool's dialect. The names of a known family are translated with no `model`."""
     paths = path_text(path), path_text(output), path_text(model or "")
     return _write(lambda observer: _native.convert(*paths, to, allow_unmatched, observer), on_note)
 
 
 def extract(*, base: StrPath, tuned: StrPath, output: StrPath, rank: int, on_note: OnNote | None = None) -> Written:
-    """Makes an adapter from the difference of two checkpoints."""
+    """Makes a LoRA from the difference of two checkpoints."""
     paths = path_text(base), path_text(tuned), path_text(output)
     return _write(lambda observer: _native.extract(*paths, rank, observer), on_note)
 

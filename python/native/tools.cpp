@@ -24,7 +24,7 @@ BaseModel required_model(const Text& path) {
 }
 
 std::vector<WeightedAdapter> read_all(const WeightedPaths& paths, const Observer& observer) {
-  if (paths.empty()) throw InputError("no adapter is given. Name at least one file");
+  if (paths.empty()) throw InputError("no LoRA is given. Name at least one file");
   std::vector<WeightedAdapter> adapters;
   for (const auto& [path, strength] : paths) {
     if (!(std::abs(strength) <= 1e30))

@@ -101,7 +101,7 @@ async function call(path, options) {
 
 // The form
 
-/** An adapter's row: whether it is used, and how strongly. */
+/** A LoRA's row: whether it is used, and how strongly. */
 class AdapterRow {
   /** @param {string} name */
   constructor(name) {
@@ -132,8 +132,8 @@ class Form {
   /** @type {AdapterRow[]} in the order that they are applied in */
   adapters = [];
   /** @type {Map<string, File>} the start images of the videos that were made here, which the server doesn't hand back */
-  pictures = new Map();
-  picture = find("#picture", HTMLInputElement);
+  images = new Map();
+  image = find("#image", HTMLInputElement);
   noNegative = find("#no-negative", HTMLInputElement);
   others = find("#others", HTMLTextAreaElement);
   button = find("#generate", HTMLButtonElement);
@@ -155,16 +155,16 @@ class Form {
       event.preventDefault();
       form.requestSubmit();
     });
-    this.picture.addEventListener("change", () => this.showPicture());
-    find("#picture-remove", HTMLButtonElement).addEventListener("click", () => {
-      this.setPicture(undefined);
-      this.picture.focus();
+    this.image.addEventListener("change", () => this.showImage());
+    find("#image-remove", HTMLButtonElement).addEventListener("click", () => {
+      this.setImage(undefined);
+      this.image.focus();
     });
     this.others.addEventListener("input", () => this.markOthers());
     this.field("negative_prompt").addEventListener("input", () => (this.noNegative.checked = false));
     this.noNegative.addEventListener("change", () => (this.field("negative_prompt").value = ""));
     // A reload may have kept what the fields held.
-    this.showPicture();
+    this.showImage();
     this.markOthers();
   }
 
@@ -235,11 +235,11 @@ class Form {
       // As a blob, since a form would put a carriage return before each line break of a string.
       body.set(name, new Blob([typeof value === "string" ? value : JSON.stringify(value)]));
     }
-    const picture = this.picture.files?.[0];
-    if (picture) body.set("input_reference", picture);
+    const image = this.image.files?.[0];
+    if (image) body.set("input_reference", image);
     /** @type {Video} */
     const video = await call("videos", { method: "POST", body });
-    if (picture) this.pictures.set(video.id, picture);
+    if (image) this.images.set(video.id, image);
     setText("#status", "The video is queued.");
     return video;
   }
@@ -254,26 +254,26 @@ class Form {
     if (!this.showAdapters(video.loras)) others.push(["loras", video.loras]);
     this.others.value = others.length > 0 ? JSON.stringify(Object.fromEntries(others), null, 1) : "";
     this.markOthers();
-    this.setPicture(this.pictures.get(video.id));
+    this.setImage(this.images.get(video.id));
     setText("#form-error", "");
     setText("#status", "The settings are in the form.");
     this.field("prompt").focus();
   }
 
   /** @param {File | undefined} file */
-  setPicture(file) {
+  setImage(file) {
     const transfer = new DataTransfer();
     if (file) transfer.items.add(file);
-    this.picture.files = transfer.files;
-    this.showPicture();
+    this.image.files = transfer.files;
+    this.showImage();
   }
 
-  showPicture() {
-    const file = this.picture.files?.[0];
-    const image = find("#picture-shown", HTMLImageElement);
+  showImage() {
+    const file = this.image.files?.[0];
+    const image = find("#image-shown", HTMLImageElement);
     URL.revokeObjectURL(image.src);
     if (file) image.src = URL.createObjectURL(file);
-    image.hidden = find("#picture-remove", HTMLElement).hidden = !file;
+    image.hidden = find("#image-remove", HTMLElement).hidden = !file;
   }
 
   markOthers() {

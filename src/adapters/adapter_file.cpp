@@ -25,7 +25,7 @@ std::string weights_path_of(const std::string& path) {
        {kPeftWeights, "pytorch_lora_weights.safetensors", kOldPeftWeights, "pytorch_lora_weights.bin"}) {
     if (fs::exists(fs::path(path) / name, error)) return fs::path(path) / name;
   }
-  throw InputError(concat(path, ": is a folder with no ", kPeftWeights, ". Name an adapter's file, or a PEFT folder"));
+  throw InputError(concat(path, ": is a folder with no ", kPeftWeights, ". Name a LoRA's file, or a PEFT folder"));
 }
 
 // Models have tensors named x.up.weight and x.alpha too, but among many others.
@@ -77,7 +77,7 @@ AdapterFile read_adapter(const std::string& path, const AdapterReading& reading)
     tensors.push_back(stored.view());
   }
   if (looks_like_a_checkpoint(keys, adapter.unknown_keys.size())) {
-    file.refuse("has no adapter keys: it looks like a checkpoint. `mutoscope lora extract` makes an adapter from one");
+    file.refuse("has no LoRA keys: it looks like a checkpoint. `mutoscope lora extract` makes a LoRA from one");
   }
 
   std::map<std::string, LayerReader> layers;
@@ -103,7 +103,7 @@ AdapterFile read_adapter(const std::string& path, const AdapterReading& reading)
     if (!reading.headers_only) layer.check_values();
     file.finish_reading();
   }
-  if (adapter.changes.empty()) file.refuse("has no adapter keys of a known kind");
+  if (adapter.changes.empty()) file.refuse("has no LoRA keys of a known kind");
   name_high_noise_expert(adapter.changes);
   return adapter;
 }

@@ -10,7 +10,7 @@
 
 namespace mutoscope {
 
-// How an adapter spells one layer's keys.
+// How a LoRA spells one layer's keys.
 struct KeyStyle {
   std::string spelled;  // all that comes before the suffix
   std::string prefix;
@@ -29,7 +29,7 @@ struct Change {
   Delta delta;
 };
 
-// An adapter of any dialect and kind, checked and in one form.
+// A LoRA of any dialect and kind, checked and in one form.
 struct AdapterFile {
   std::string name;                // its path, as given
   std::vector<std::string> files;  // all that it was read from
@@ -37,7 +37,7 @@ struct AdapterFile {
   Metadata metadata;
   std::vector<Change> changes;
   std::vector<std::string> unknown_keys;
-  std::vector<std::string> skipped_keys;  // bundled embeddings, which are no part of the adapter
+  std::vector<std::string> skipped_keys;  // bundled embeddings, which are no part of the LoRA
   File source;                            // of its tensors
 };
 

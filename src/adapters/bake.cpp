@@ -45,7 +45,7 @@ void refuse_one_file(const BaseModel& model, const Bakers& bakers) {
   for (const auto& [index, baker] : bakers) names.push_back(model.sources[index].checkpoint.name);
   const bool are_experts = bakers.contains(0) && bakers.contains(1) && model.find(NetworkKind::high_noise) != nullptr;
   throw InputError(concat(model.name, are_experts ? ": has two transformers. Name one's folder, or bake to a folder"
-                                                  : concat(": the adapters change ", first_few(names),
+                                                  : concat(": the LoRAs change ", first_few(names),
                                                            ", which one file can't replace. Bake to a folder")));
 }
 

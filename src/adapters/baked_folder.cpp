@@ -56,7 +56,7 @@ struct OtherFiles {
     ancestors.pop_back();
   }
 
-  // Other variants of the baked weights stay behind, since they would be left without the adapters.
+  // Other variants of the baked weights stay behind, since they would be left without the LoRAs.
   void add_file(const Folder& folder, const fs::path& within, const std::string& name) {
     const Baker* indexed = nullptr;
     for (const auto& [index, baker] : bakers) {

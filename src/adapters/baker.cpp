@@ -19,7 +19,7 @@
 namespace mutoscope {
 namespace {
 
-// Large enough for the product and the write to be efficient, and small enough to stay in the cache between them.
+// Large enough for the matmul and the write to be efficient, and small enough to stay in the cache between them.
 constexpr int64_t kChunkBytes = int64_t{2} << 20;
 // No smaller change can take a finite f16 to infinity.
 constexpr float kHarmlessChange = 15;

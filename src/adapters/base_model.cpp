@@ -50,7 +50,7 @@ void BaseModel::add(NetworkKind kind, Source source) {
 void BaseModel::add_if_readable(NetworkKind kind, const Folder& own, const std::string& subfolder) try {
   add(kind, {subfolder, open_checkpoint(own)});
 } catch (const InputError&) {
-  return;  // an adapter's layers for it will be unmatched
+  return;  // a LoRA's layers for it will be unmatched
 }
 
 const BaseModel::Network* BaseModel::find(NetworkKind kind) const {

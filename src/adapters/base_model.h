@@ -10,7 +10,7 @@
 
 namespace mutoscope {
 
-// What the adapter tools take as a model: its files, and the networks in them that adapters can change.
+// What the LoRA tools take as a model: its files, and the networks in them that LoRAs can change.
 struct BaseModel {
   // A file of weights, or its shards.
   struct Source {

@@ -4,7 +4,7 @@
 
 #include "backends/ops.h"
 
-// Adapters are worked on in f32 on the host. Only their products go to the back end.
+// LoRAs are worked on in f32 on the host. Only their matmuls go to the back end.
 namespace mutoscope {
 
 // A tensor as a matrix: the first axis gives the rows, and all the others the columns.
@@ -27,7 +27,7 @@ struct Factors {
   Tensor down;  // [rank, in, kernel...]
 };
 
-// One change to one tensor. docs/adapters.md gives the arithmetic.
+// One change to one tensor. docs/loras.md gives the arithmetic.
 struct Delta {
   enum class Kind : uint8_t { low_rank, hadamard, kronecker, whole, replacement };
   // Why the file held the factors of the transpose.

@@ -33,13 +33,13 @@ struct ChangeGroup {
   std::vector<Term> terms;
 };
 
-// Adapters' changes, by the tensor that they land on. The adapters and the model must outlive it.
+// LoRAs' changes, by the tensor that they land on. The LoRAs and the model must outlive it.
 struct Gathered {
   // Two experts share their groups, unless a key names one of them or `by_expert` is set.
   static Gathered of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model,
                      bool by_expert, const ToolOptions& options);
 
-  // The one that most of the adapter's paths have.
+  // The one that most of the LoRA's paths have.
   Spelling spelling_of(const AdapterFile& adapter) const;
 
   std::map<std::pair<NetworkKind, std::string>, ChangeGroup> groups;

@@ -7,7 +7,7 @@
 
 namespace mutoscope {
 
-// What one tensor of an adapter is to its layer.
+// What one tensor of a LoRA is to its layer.
 enum class Role : uint8_t {
   down,
   up,

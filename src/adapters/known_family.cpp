@@ -77,9 +77,9 @@ bool FamilyLayers::recognise(const AdapterFile& adapter) const {
     all_known = all_known && !tensor.empty();
     if (tensor.empty()) continue;
     const bool is_in_block = !block_of(tensor).empty();
-    const bool has_makers_name = !underscored(tensor).starts_with(underscored(in_block(path_of(change), "0")));
-    if (own_tensors_.contains(tensor) || (is_in_block && has_makers_name)) return true;
-    any_particular = any_particular || is_in_block || has_makers_name;
+    const bool has_upstream_name = !underscored(tensor).starts_with(underscored(in_block(path_of(change), "0")));
+    if (own_tensors_.contains(tensor) || (is_in_block && has_upstream_name)) return true;
+    any_particular = any_particular || is_in_block || has_upstream_name;
   }
   return all_known && any_particular;
 }
@@ -117,7 +117,7 @@ const TensorNames* common_family_of(const std::vector<const AdapterFile*>& adapt
     if (own[i] == nullptr ? layers.overlap(*adapters[i]) : own[i] == *first) continue;
     throw InputError(concat(adapters[i]->name, ": is for ", own[i] == nullptr ? "another model" : own[i]->name,
                             ", but ", adapters[first - own.begin()]->name, " is for ", (*first)->name,
-                            ". Adapters of different families can't be merged"));
+                            ". LoRAs of different families can't be merged"));
   }
   return *first;
 }

@@ -52,8 +52,8 @@ void LayerReader::add(const Key& key, const Tensor& tensor) {
     refuse(concat("has ", quote(key.suffix), " and another key for the same part"));
   if (tensor.count() == 0) refuse(concat("has an empty ", quote(key.suffix)));
   if (is_integer(tensor.dtype()) && key.role != Role::alpha && key.role != Role::rank && key.role != Role::new_shape) {
-    refuse(concat("has ", quote(key.suffix), " as ", name_of(tensor.dtype()),
-                  ", and quantised adapters are not supported"));
+    refuse(
+        concat("has ", quote(key.suffix), " as ", name_of(tensor.dtype()), ", and quantised LoRAs are not supported"));
   }
 }
 

@@ -107,7 +107,7 @@ Patch Matcher::patch_for(const AdapterFile& adapter, const Change& change, const
   if (!grows || !fits(delta, wanted) || (target.third_of_tensor >= 0 && tensor_rows % 3 != 0)) {
     refuse(concat("has the shape ", to_string(grows ? delta.shape() : shape), ", but the model's ",
                   quote(target.tensor), partial ? " needs " : " has ", to_string(grows ? wanted : stored),
-                  ". The adapter is for another model"));
+                  ". The LoRA is for another model"));
   }
   if (delta.magnitude && !delta.magnitude_by_rows && delta.magnitude.count() != shape.at(1)) {
     refuse(concat("has a DoRA magnitude of shape ", to_string(delta.magnitude.shape()), " for a weight of ",

@@ -18,18 +18,18 @@ struct Patch {
   bool partial = false;
 };
 
-// How an adapter lands on a checkpoint.
+// How a LoRA lands on a checkpoint.
 struct Match {
   std::map<std::string, std::vector<Patch>> patches;  // by tensor, in order
 };
 
-// Matches adapters, in the order in which they apply, to one checkpoint, which must outlive it.
+// Matches LoRAs, in the order in which they apply, to one checkpoint, which must outlive it.
 class Matcher {
  public:
   Matcher(const Checkpoint& checkpoint, const KnownNames& known) : checkpoint_(checkpoint), names_(checkpoint, known) {}
 
   const ModelNames& names() const { return names_; }
-  // Adds one of the adapter's changes to `match`, or returns false if the checkpoint has no such layer. Throws an
+  // Adds one of the LoRA's changes to `match`, or returns false if the checkpoint has no such layer. Throws an
   // InputError if the shapes differ.
   bool place(const AdapterFile& adapter, const Change& change, Match& match);
   // With what reshape_weight has made of it so far.

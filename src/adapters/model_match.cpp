@@ -13,7 +13,7 @@ void add_once(std::vector<std::string>& names, const std::string& name) {
   if (names.empty() || names.back() != name) names.push_back(name);
 }
 
-// A prompt never passes through the layers with which Gemma reads pictures.
+// A prompt never passes through the layers with which Gemma reads images.
 bool is_vision_layer(const Change& change) {
   const std::string path = text_encoder_path(change.path);
   return change.style.network == NetworkKind::text_encoder &&

@@ -7,7 +7,7 @@
 
 #include "adapters/match.h"
 
-// Which of a model's networks each layer of an adapter changes. `generate` and all the tools decide it here.
+// Which of a model's networks each layer of a LoRA changes. `generate` and all the tools decide it here.
 namespace mutoscope {
 
 struct ModelMatch {
@@ -23,7 +23,7 @@ struct ModelMatch {
   std::vector<std::string> skipped;       // and those that are expected not to
 };
 
-// Matches adapters, in the order in which they apply.
+// Matches LoRAs, in the order in which they apply.
 class ModelMatcher {
  public:
   // `model` is what messages call it.
@@ -51,7 +51,7 @@ class ModelMatcher {
 std::set<NetworkKind> networks_named_by(const AdapterFile& adapter);
 // An aim is one of the experts, or `transformer` for both.
 bool is_aimed_at(NetworkKind aim, NetworkKind network);
-// Refuses an adapter that is aimed at an expert which the model lacks, or for which it has no layers.
+// Refuses a LoRA that is aimed at an expert which the model lacks, or for which it has no layers.
 void check_aim(const std::string& adapter, const std::set<NetworkKind>& named, NetworkKind aim,
                const std::string& model, bool has_two_experts);
 

@@ -17,7 +17,7 @@ enum class Leaf : uint8_t { weight, bias, modulation };
 // ".weight"
 std::string_view ending_of(Leaf leaf);
 
-// Finds a checkpoint's tensors by the paths that adapters use. The names alone tell the family, and a checkpoint of no
+// Finds a checkpoint's tensors by the paths that LoRAs use. The names alone tell the family, and a checkpoint of no
 // known family is found by its own names.
 class ModelNames {
  public:
@@ -31,9 +31,9 @@ class ModelNames {
   std::vector<std::string> find(std::string_view path) const;
   // The same for one of a layer's tensors.
   std::vector<std::string> find(const std::string& layer, Leaf leaf) const;
-  // A tensor's name as adapters give it.
+  // A tensor's name as LoRAs give it.
   std::string spell(const std::string& name, Spelling spelling) const;
-  // Whether this is a layer that only other models of the family have, so that an adapter may well carry it to no
+  // Whether this is a layer that only other models of the family have, so that a LoRA may well carry it to no
   // purpose.
   bool is_optional(std::string_view path) const;
 

@@ -13,7 +13,7 @@ constexpr const char* kPeftWeights = "adapter_model.safetensors";
 constexpr const char* kOldPeftWeights = "adapter_model.bin";
 constexpr const char* kPeftConfig = "adapter_config.json";
 
-// What of PEFT's config decides an adapter's meaning. The ranks are in the shapes.
+// What of PEFT's config decides a LoRA's meaning. The ranks are in the shapes.
 class PeftConfig {
  public:
   // Reads the keys that start with `section`, such as "transformer.". Nothing if the config has none of them.

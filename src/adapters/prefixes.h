@@ -7,7 +7,7 @@
 // What trainers and checkpoints put in front of a layer's path, and which network that names.
 namespace mutoscope {
 
-// A model has a `transformer`, or else two experts. An adapter's `transformer` layers go to both experts.
+// A model has a `transformer`, or else two experts. A LoRA's `transformer` layers go to both experts.
 enum class NetworkKind : uint8_t { transformer, high_noise, low_noise, connectors, text_encoder };
 
 // "high_noise"

@@ -10,7 +10,7 @@
 
 namespace mutoscope {
 
-// The scale that an adapter states outside its tensors. The first of these that gives a layer an alpha counts:
+// The scale that a LoRA states outside its tensors. The first of these that gives a layer an alpha counts:
 //   1. adapter_config.json, beside the weights
 //   2. a PEFT config in the header
 //   3. a lone alpha in the header

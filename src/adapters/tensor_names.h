@@ -9,7 +9,7 @@
 // What a family of models calls its transformer's tensors.
 namespace mutoscope {
 
-// A family's makers and diffusers name the same tensors differently.
+// Upstream and diffusers name the same tensors differently.
 enum class Spelling : uint8_t { original, diffusers };
 
 // Whole parts of a name, between dots. One that starts with ^ counts only at the start, and the first that fits wins.
@@ -28,7 +28,7 @@ struct TensorNames {
   std::span<const std::string_view> signatures;  // Only this family's names start so. A # stands for any number.
   std::span<const Rename> renames;
   std::span<const std::string_view> optional_layers;
-  std::string_view short_blocks;  // what an adapter's "blocks." stands for, if not itself
+  std::string_view short_blocks;  // what a LoRA's "blocks." stands for, if not itself
   // All of its layers, as diffusers names them in block 0. {a,b} stands for each of a and b, and ! ends a table's name.
   std::span<const std::string_view> own_layers;
   std::span<const std::string_view> common_layers;  // which diffusers' other models have too

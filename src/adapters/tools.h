@@ -8,8 +8,8 @@
 
 #include "adapters/base_model.h"
 
-// The adapter tools. They need no pipeline, so they serve any model. Each checks all of its input first,
-// and its output appears whole or not at all. docs/adapters.md describes them.
+// The LoRA tools. They need no pipeline, so they serve any model. Each checks all of its input first,
+// and its output appears whole or not at all. docs/loras.md describes them.
 namespace mutoscope {
 
 struct WeightedAdapter {

@@ -4,7 +4,7 @@
 
 #include "adapters/adapter_file.h"
 
-// What an adapter's header passes on to the adapters that are made from it.
+// What a LoRA's header passes on to the LoRAs that are made from it.
 namespace mutoscope {
 
 // All except what the new file makes untrue: the hashes, and the scale, which is now in the factors.

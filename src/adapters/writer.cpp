@@ -90,7 +90,7 @@ const Delta& first_pair(std::span<const OutputLayer> layers) {
   return (found == layers.end() ? layers.front() : *found).delta;
 }
 
-// Collects an adapter's tensors under their keys.
+// Collects a LoRA's tensors under their keys.
 class Keys {
  public:
   Keys(const Dialect& dialect, std::optional<DType> dtype, bool transposes)
@@ -304,7 +304,7 @@ std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> lay
     if (layer.network == NetworkKind::high_noise || layer.network == NetworkKind::low_noise)
       return concat("names a model's two experts, which the ", dialect.name, " dialect can't. Use comfy or kohya");
     if (layer.network != NetworkKind::transformer && dialect.name == "peft")
-      return concat(name, " is not the transformer's, and a PEFT adapter is for one network. Use diffusers or comfy");
+      return concat(name, " is not the transformer's, and a PEFT LoRA is for one network. Use diffusers or comfy");
     if (up_biases && layer.leaf == Leaf::bias) continue;
     // PEFT's DoRA is by outputs, and for all layers or none.
     const bool by_outputs = delta.magnitude_by_rows != (transposes || delta.transposed == Delta::Transposed::embedding);

@@ -11,11 +11,11 @@
 
 namespace mutoscope {
 
-// A way of writing an adapter's keys.
+// A way of writing a LoRA's keys.
 struct Dialect {
   // "comfy", "kohya", "diffusers" or "peft"
   static Dialect named(std::string_view name);
-  // The one that this adapter is written in. Its spelling is left at `original`.
+  // The one that this LoRA is written in. Its spelling is left at `original`.
   static Dialect of(const AdapterFile& adapter);
 
   bool is_underscored() const { return prefix.ends_with('_'); }
@@ -32,7 +32,7 @@ struct Dialect {
 
 // One change to be written.
 struct OutputLayer {
-  // For a checkpoint's tensor, spelled as adapters do.
+  // For a checkpoint's tensor, spelled as LoRAs do.
   static OutputLayer for_tensor(const std::string& name, NetworkKind network);
 
   std::string path;  // a text encoder's starts with a name for that, such as "text_encoder."
@@ -46,7 +46,7 @@ struct OutputLayer {
 // Why the dialect can't hold these layers. Empty if it can.
 std::string obstacle_to(const Dialect& dialect, std::span<const OutputLayer> layers);
 
-// Throws an InputError unless an adapter could be written there.
+// Throws an InputError unless a LoRA could be written there.
 void check_adapter_output(const std::string& path, bool is_folder, std::span<const std::string> inputs);
 
 // Folds each scale into the up factor, so that the scale that any reader finds is 1. Without `dtype`, tensors keep

@@ -8,7 +8,7 @@
 #include "model_files/tool_model.h"
 #include "mutoscope/adapter.h"
 
-// What the command line and the Python package share in front of the adapter tools.
+// What the command line and the Python package share in front of the LoRA tools.
 namespace mutoscope {
 
 // These two know all of the families.

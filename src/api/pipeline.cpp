@@ -132,7 +132,7 @@ class Pipeline::Implementation {
     announce(report, observer);
     rescue_for(output).note_unfinished_runs(notes_to(observer), path);
     if (saved.latents.audio && saved.fps.value_or(fps) != fps) {
-      notes_to(observer)(concat("the sound was made for ", *saved.fps, " frames a second, so it will be out of step"));
+      notes_to(observer)(concat("the audio was made for ", *saved.fps, " frames a second, so it will be out of step"));
     }
     write_video(*decoding, output, observer, report);
     return finish(std::move(report), observer);
@@ -275,7 +275,7 @@ class Pipeline::Implementation {
     const int64_t host_bytes = ops_.backend().place() == Place::host
                                    ? options_.max_memory.value_or(context_.free_bytes() + networks_.loaded_bytes())
                                    : available_memory();
-    media_ = {launch_.picture_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
+    media_ = {launch_.image_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
     const std::vector<LabelledLora> loras = loras_.labelled();
     identity_ = recipe_->identify(loras, request, notes_to(observer));
     if (identity_.title.empty()) identity_.title = model_.family().title;
@@ -286,7 +286,7 @@ class Pipeline::Implementation {
     // A pipeline that is kept may hold such a binding for its other jobs.
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
       notes_to(observer)(
-          message("there is no {upsampler} and so no second stage; the adapters for that stage are not used"));
+          message("there is no {upsampler} and so no second stage; the LoRAs for that stage are not used"));
     }
     if (bindings_.change_by_frame() && !job->placeholders().is_chunked())
       throw InputError(message("{loras_at} is for a model that runs chunk by chunk. Use {loras}"));
@@ -314,7 +314,7 @@ class Pipeline::Implementation {
     const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
     // Photographs can take more than a small model does.
     if (job != nullptr && on_host && media_.bytes() > 0)
-      planner.add({{.name = "pictures", .peak_bytes = media_.bytes()}, 0});
+      planner.add({{.name = "images", .peak_bytes = media_.bytes()}, 0});
     if (together) {
       decoding->plan(planner);
       planner.hold_last();
@@ -374,7 +374,7 @@ class Pipeline::Implementation {
     check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);
     if (const std::string stale = VideoWriter::note_on_stale_frames(output.path, output.video.frames); !stale.empty())
       notes_to(observer)(stale);
-    if (drops_sound(output)) notes_to(observer)(output.path + " can't carry the sound. An .mp4 or a .webm can");
+    if (drops_audio(output)) notes_to(observer)(output.path + " can't carry the audio. An .mp4 or a .webm can");
     pass_on_notes(observer);
   }
 

@@ -2,7 +2,7 @@
 
 #include "adapters/tools.h"
 
-// The adapter tools read files' labels as `generate` does, and keep those of what they write true.
+// The LoRA tools read files' labels as `generate` does, and keep those of what they write true.
 namespace mutoscope {
 
 // Sends LoRAs to the experts that they are for, and refuses one that would change the other. A transformer that takes

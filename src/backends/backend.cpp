@@ -61,11 +61,11 @@ Tensor Backend::download(const Tensor& x, DType dtype) {
 }
 
 std::unique_ptr<Packed> Backend::pack_eight_bit(const Tensor& /*matrix*/, DType /*format*/, DType /*dtype*/) {
-  throw std::logic_error(name() + " has no 8-bit products");
+  throw std::logic_error(name() + " has no 8-bit matmuls");
 }
 
 std::unique_ptr<EightBitMatrix> Backend::pack_integers(std::span<const EncodedPart> /*parts*/, DType /*dtype*/) {
-  throw std::logic_error(name() + " has no 8-bit products");
+  throw std::logic_error(name() + " has no 8-bit matmuls");
 }
 
 std::unique_ptr<Packed> Backend::pack_stack(std::span<const Tensor> hosts, DType dtype) {

@@ -32,7 +32,7 @@ struct PackedTensor final : Packed {
   Tensor values;
 };
 
-// A matrix in 8 bits. Its products round their inputs, which are of `dtype`, to the same format.
+// A matrix in 8 bits. Its matmuls round their inputs, which are of `dtype`, to the same format.
 struct EightBitMatrix final : Packed {
   EightBitMatrix(const Shape& shape, DType dtype, DType format, Tensor values, Tensor scales = {})
       : Packed(shape, dtype), format(format), values(std::move(values)), scales(std::move(scales)) {}
@@ -54,7 +54,7 @@ struct EightBitMatrix final : Packed {
   std::optional<Stored> stored;
 };
 
-// Consecutive rows of a weight with adapters in it: base + up * down, rounded once. All are on the host.
+// Consecutive rows of a weight with LoRAs in it: base + up * down, rounded once. All are on the host.
 struct PatchedRows {
   Tensor base;  // [rows, in]
   Tensor up;    // optional, f32 [rows, rank]
@@ -64,13 +64,13 @@ struct PatchedRows {
 // [all their rows, the codes in a row]
 Shape shape_of(std::span<const EncodedPart> parts);
 
-// A further product, such as a LoRA's second half, that is summed with a linear layer's own.
+// A further matmul, such as a LoRA's second half, that is summed with a linear layer's own.
 struct Term {
   Tensor x;              // [tokens, rank]
   const Packed* matrix;  // [out, rank]
 };
 
-// What follows a product p, in f32: y = residual + gate * activation(p + terms + bias). Each part is optional.
+// What follows a matmul p, in f32: y = residual + gate * activation(p + terms + bias). Each part is optional.
 struct Epilogue {
   Tensor bias;  // [out]
   Activation activation = Activation::none;
@@ -103,7 +103,7 @@ struct AttentionSite {
 struct Softmax {
   float scale;  // positive
   Tensor bias;  // f32, broadcast to [heads, queries, keys], and added after scaling
-  // In an int8 run, the back end may then round both products to 8 bits, which moves the result by a few percent.
+  // In an int8 run, the back end may then round both matmuls to 8 bits, which moves the result by a few percent.
   bool may_round = false;
   std::optional<AttentionSite> site;  // Only `Ops::self_attention` sets it.
 };
@@ -156,7 +156,7 @@ struct SplitRope {
   int64_t unrotated_pairs(int64_t head, int64_t pairs_per_head) const;
 };
 
-// Rows start..stop-1 of a grouped product are multiplied by matrix number `row` of a stack.
+// Rows start..stop-1 of a grouped matmul are multiplied by matrix number `row` of a stack.
 using Groups = std::span<const Segment>;
 
 // What a library needs to work on a back end's GPU.
@@ -179,11 +179,11 @@ class Backend {
   virtual std::string name() const = 0;
   virtual std::string device() const = 0;
   virtual DType fastest_type() const { return DType::f32; }
-  // Whether it has products of this 8-bit format.
+  // Whether it has matmuls of this 8-bit format.
   virtual bool multiplies(DType /*format*/) const { return false; }
   // Whether attention with keys like these gains from 8 bits.
   virtual bool rounds_attention(const Tensor& /*q*/, const Tensor& /*k*/) const { return false; }
-  // Measures the most that products of this type could reach, in FLOP/s. 0 if it can't.
+  // Measures the most that matmuls of this type could reach, in FLOP/s. 0 if it can't.
   virtual double peak_flops(DType /*type*/) { return 0; }
   // A size at which a tensor is read from memory and not from a cache.
   virtual int64_t uncached_bytes() const { return int64_t{64} << 20; }

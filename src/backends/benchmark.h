@@ -10,7 +10,7 @@ namespace mutoscope {
 struct Measurement {
   std::string name;
   double seconds;           // the median
-  double flops = 0;         // for a product
+  double flops = 0;         // for a matmul
   DType type = DType::f32;  // that it multiplies in
   // For a fused kernel: its time over that of a plain pass, which reads and writes as many bytes, taken in turns with
   // it; and that pass's bytes a second, which is the memory's bandwidth.

@@ -4,11 +4,11 @@
 
 #include "core/dtype.h"
 
-// What all back ends' 8-bit products agree on. docs/kernels.md gives the whole contract.
+// What all back ends' 8-bit matmuls agree on. docs/kernels.md gives the whole contract.
 namespace mutoscope::eight_bit {
 
 // A row is padded to whole blocks, and each is turned by a Hadamard matrix, which spreads an outlier over the block.
-// Both sides of a product are turned alike, so it only grows by this factor.
+// Both sides of a matmul are turned alike, so it only grows by this factor.
 constexpr int64_t kBlock = 64;
 // The channels whose sign flips first, so that a row's mean doesn't gather in one place. They are the bent function
 // x0 x1 + x2 x3 + x4 x5 of the channel's bits, whose transform is perfectly flat.

@@ -19,11 +19,11 @@ class Ops {
   struct Tally {
     int64_t calls = 0;
     double seconds = 0;
-    double flops = 0;    // of products alone
+    double flops = 0;    // of matmuls alone
     double traffic = 0;  // bytes sent to other ranks
   };
 
-  // `type` is that of the large products' operands. With an 8-bit format, the largest round them to that.
+  // `type` is that of the large matmuls' operands. With an 8-bit format, the largest round them to that.
   Ops(std::unique_ptr<Backend> backend, DType type, std::optional<DType> eight_bit = {})
       : backend_(std::move(backend)), type_(type), eight_bit_(eight_bit) {}
 
@@ -59,7 +59,7 @@ class Ops {
   void copy(const Tensor& x, const Tensor& y);
   void clear(const Tensor& y);
   Tensor contiguous(const Tensor& x, DType dtype);
-  // Contiguous and of the large products' type. It is `x` itself if that will do.
+  // Contiguous and of the large matmuls' type. It is `x` itself if that will do.
   Tensor operand(const Tensor& x) { return x.dtype() == type_ && x.is_contiguous() ? x : contiguous(x, type_); }
   // Into y [rows, columns]. The part is quantised, and on the device.
   void dequantize(const EncodedPart& part, const Tensor& y);

@@ -28,7 +28,7 @@ void check_strength(const std::string& adapter, double strength) {
 }
 
 // A layer's factors are mapped, scaled, stacked and packed, and those of Q, K and V together. That is so for fusing,
-// and for each product of a side branch.
+// and for each matmul of a side branch.
 int64_t fusing_bytes_of(const AdapterFile& adapter) {
   constexpr int64_t kCopies = 8;
   int64_t largest = 0;
@@ -52,7 +52,7 @@ AdapterFile read_or_identify(const std::string& path, const AdapterReading& read
   if (std::string_view(error.what()).find("looks like a checkpoint") == std::string_view::npos) throw;
   const parts::Contents contents = parts::Contents::read(path, families);
   if (contents.components.empty() || contents.components[0].format->part == "transformer") throw;
-  contents.refuse(message("{loras} needs an adapter"));
+  contents.refuse(message("{loras} needs a LoRA"));
 }
 
 // Ids start at random, so that one pipeline's handle is never taken for another's.
@@ -270,7 +270,7 @@ std::vector<const Binding*> Bindings::text_bindings(const NoteSink& note) const 
 
 void Bindings::check_registered(const Adapter& adapter) const {
   if (!registered_.contains(adapter.id))
-    throw InputError(concat("the adapter ", quote(adapter.name), " is not registered with this pipeline"));
+    throw InputError(concat("the LoRA ", quote(adapter.name), " is not registered with this pipeline"));
 }
 
 }  // namespace mutoscope

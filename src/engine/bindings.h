@@ -14,7 +14,7 @@
 
 namespace mutoscope {
 
-// A pipeline's registered adapters, and which of them are bound to which expert at which step.
+// A pipeline's registered LoRAs, and which of them are bound to which expert at which step.
 class Bindings {
  public:
   // `mode` is "auto", "immediately" or "at_runtime".
@@ -25,7 +25,7 @@ class Bindings {
               const NoteSink& note);
   void remove(const Adapter& adapter);
   std::vector<std::string> bindable_weights();
-  // Of all registered adapters.
+  // Of all registered LoRAs.
   std::vector<std::string> files() const;
   // The most that they take of the back end's memory: their copies, and what the bound ones need while a network runs.
   // With `most_copied`, it is as if they had been read under that limit.
@@ -41,7 +41,7 @@ class Bindings {
   void choose(std::vector<Binding> bindings);
   // Puts the weights as that step needs them, and says whether they changed. The other networks' side branches leave.
   bool apply(const StepPosition& position);
-  // The prompt is read once, with the adapters of the first step.
+  // The prompt is read once, with the LoRAs of the first step.
   void apply_to_text(const NoteSink& note);
   void apply_to_all();
 
@@ -60,7 +60,7 @@ class Bindings {
   int64_t running_bytes(NetworkKind kind, std::optional<int64_t> most_copied) const;
   void rest_all_but(NetworkKind running);
   NetworkKind kind_of(Expert expert) const;
-  // Those of the model's networks that the adapter may change.
+  // Those of the model's networks that the LoRA may change.
   std::map<NetworkKind, WeightSet*> networks_for(const AdapterFile& adapter);
   // The bindings whose layers change the connectors and the text encoder.
   std::vector<const Binding*> text_bindings(const NoteSink& note) const;
@@ -77,7 +77,7 @@ class Bindings {
 };
 
 // A file that is some other part is refused as what it is. A transformer keeps the reader's own message, which says how
-// to make an adapter of it.
+// to make a LoRA of it.
 AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading, Families families);
 
 }  // namespace mutoscope

@@ -7,7 +7,7 @@
 
 namespace mutoscope {
 
-// A sample, or a velocity: the video's stream, and then the sound's if there is one. Each is contiguous f32 on the
+// A sample, or a velocity: the video's stream, and then the audio's if there is one. Each is contiguous f32 on the
 // host, in whatever layout the family's transformer likes. A plan has placeholders.
 using Streams = std::vector<Tensor>;
 

@@ -141,7 +141,7 @@ class DenoisingLoop::Runner {
     return {velocity, clean};
   }
 
-  // One flat draw serves the video and then the sound, in the layout of the VAE's latents, whatever the family's own
+  // One flat draw serves the video and then the audio, in the layout of the VAE's latents, whatever the family's own
   // is.
   Tensor draw_noise() const {
     Tensor noise = Tensor::zeros(x_.shape());

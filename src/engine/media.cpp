@@ -5,7 +5,7 @@
 namespace mutoscope {
 namespace {
 
-// A picture has two copies in f32 and two in 8 bits. A clip's decoder holds some twenty frames.
+// An image has two copies in f32 and two in 8 bits. A clip's decoder holds some twenty frames.
 constexpr int64_t kBytesPerPixel = 32;
 // A frame of up to this many pixels is always measured, which takes little.
 constexpr int64_t kPhotograph = int64_t{4096} * 4096;
@@ -15,15 +15,15 @@ constexpr int64_t kPhotograph = int64_t{4096} * 4096;
 std::pair<int64_t, int64_t> MediaReader::size_of(const std::string& path) {
   if (sizes_.contains(path)) return sizes_.at(path);
   try {
-    return sizes_[path] = picture_size(path, {stop_, std::max(limits().pixels, kPhotograph)});
+    return sizes_[path] = image_size(path, {stop_, std::max(limits().pixels, kPhotograph)});
   } catch (const TooManyPixels& huge) {
     return sizes_[path] = {huge.width, huge.height};
   }
 }
 
-Tensor MediaReader::picture(const std::string& path) {
+Tensor MediaReader::image(const std::string& path) {
   const auto [width, height] = size_of(path);
-  return admit(path) && !only_to_plan_ ? read_picture(path, limits()) : Tensor::placeholder({height, width, 3});
+  return admit(path) && !only_to_plan_ ? read_image(path, limits()) : Tensor::placeholder({height, width, 3});
 }
 
 Tensor MediaReader::clip(const std::string& path, int64_t width, int64_t height, Fit fit, double fps,

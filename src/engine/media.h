@@ -6,7 +6,7 @@
 
 namespace mutoscope {
 
-// Reads one job's pictures and clips. A small file can hold a huge picture, so one that would not fit in memory is
+// Reads one job's images and clips. A small file can hold a huge image, so one that would not fit in memory is
 // never decoded. It comes as a placeholder, with which the job can still be planned and then refused.
 class MediaReader {
  public:
@@ -14,9 +14,9 @@ class MediaReader {
   MediaReader(int64_t room, bool only_to_plan, std::stop_token stop)
       : room_(room), only_to_plan_(only_to_plan), stop_(std::move(stop)) {}
 
-  // These three are picture_size, read_picture and read_frames.
+  // These three are image_size, read_image and read_frames.
   std::pair<int64_t, int64_t> size_of(const std::string& path);
-  Tensor picture(const std::string& path);
+  Tensor image(const std::string& path);
   Tensor clip(const std::string& path, int64_t width, int64_t height, Fit fit, double fps, int64_t most_frames);
 
   const std::stop_token& stop() const { return stop_; }

@@ -24,10 +24,10 @@ Message remedies_for(const Plan& plan, const Message& ways_to_shrink, int64_t ad
   const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
   const bool reads_text = largest.name == "text_encoder" || largest.name == "connectors";
   Message remedies = reads_text && !ways_to_shrink.text().empty() ? "shorten the prompt" : ways_to_shrink;
-  if (largest.name == "pictures") remedies = "scale the pictures down";
+  if (largest.name == "images") remedies = "scale the images down";
   if (adapter_bytes > largest.peak_bytes / 4)
-    remedies = message(remedies, remedies.text().empty() ? "" : ", or ", "use fewer adapters, which hold ",
-                       bytes(adapter_bytes));
+    remedies =
+        message(remedies, remedies.text().empty() ? "" : ", or ", "use fewer LoRAs, which hold ", bytes(adapter_bytes));
   return remedies;
 }
 

@@ -24,7 +24,7 @@ class Planner {
  public:
   struct Budget {
     int64_t available;
-    int64_t held;  // of that, by adapters and the tokenizer
+    int64_t held;  // of that, by LoRAs and the tokenizer
     bool chosen;   // by the user; otherwise it is what is free, and some is best left to the system
     bool may_stream = true;
   };

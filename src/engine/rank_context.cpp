@@ -91,7 +91,7 @@ void RankContext::check_split(const AnyNetwork& network, int64_t passes) const {
                           " ranks can't share it. Use ", counts));
 }
 
-// With more memory, adapters are copied and frames are cut into fewer tiles, so a job may then need more again.
+// With more memory, LoRAs are copied and frames are cut into fewer tiles, so a job may then need more again.
 int64_t RankContext::budget_that_works(const Plan& refused, const Replanner& replan) const {
   int64_t budget = 0;
   for (int64_t needed = refused.peak_bytes; needed > budget;) {

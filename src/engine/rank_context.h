@@ -19,8 +19,8 @@ struct Launch {
   Use use = Use::many_jobs;
   // The model, if other pipelines have it open too.
   std::shared_ptr<const ModelFolder> model;
-  // The memory that reading a job's pictures may take, in place of the budget.
-  std::optional<int64_t> picture_bytes;
+  // The memory that reading a job's images may take, in place of the budget.
+  std::optional<int64_t> image_bytes;
   // The model's files are only outlines of those that are still to be downloaded, with zeros for their weights.
   bool has_outlines = false;
   // Nothing of a job may be saved outside its output's folder, even if it is lost for that.

@@ -31,7 +31,7 @@ struct Chunking {
 // As the sampler leaves them: f32 on the host, or placeholders before it has run.
 struct Latents {
   Tensor video;  // [channels, frames, height, width]
-  Tensor audio;  // [channels, length, bins], if the model makes sound
+  Tensor audio;  // [channels, length, bins], if the model makes audio
   Chunking chunking;
 
   bool is_chunked() const { return chunking.first > 0; }
@@ -89,7 +89,7 @@ class Job {
   virtual std::vector<int64_t> chunk_starts() const { return {}; }
   // For the message when it doesn't fit.
   virtual Message ways_to_shrink() const { return message("lower {width}, {height} or {frames}"); }
-  // Called before `plan` if the adapters will change from step to step or from chunk to chunk.
+  // Called before `plan` if the LoRAs will change from step to step or from chunk to chunk.
   virtual void expect_changing_adapters() {}
 
   virtual void plan(Planner& planner) const = 0;
@@ -111,8 +111,8 @@ class Decoding {
   virtual VideoFormat format(double fps) const = 0;
   // Also settles how the work is cut up to fit.
   virtual void plan(Planner& planner) = 0;
-  // f32 [channels, samples] on the host, if the format has sound.
-  virtual Tensor decode_sound(Networks& /*networks*/, const Latents& /*latents*/, const Hooks& /*hooks*/) const {
+  // f32 [channels, samples] on the host, if the format has audio.
+  virtual Tensor decode_audio(Networks& /*networks*/, const Latents& /*latents*/, const Hooks& /*hooks*/) const {
     return {};
   }
   // What must wait on disk goes beside `output`. Progress counts frames, for work that the sink doesn't see yet.
@@ -164,7 +164,7 @@ class Recipe {
   // Decoding needs no transformer, so it knows little of the model. The family's own title stands in for an empty one.
   virtual std::string title_for_decoding() const { return ""; }
   virtual double default_fps() const = 0;
-  // What the VAEs take, where a size of -1 is free. The audio's is empty if the model makes no sound.
+  // What the VAEs take, where a size of -1 is free. The audio's is empty if the model makes no audio.
   virtual Shape video_shape() const = 0;
   virtual Shape audio_shape() const { return {}; }
   virtual std::unique_ptr<Decoding> decoding_of(const Latents& latents) const = 0;

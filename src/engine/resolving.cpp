@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/pictures.h"
+#include "engine/images.h"
 #include "sampling/samplers.h"
 
 namespace mutoscope {

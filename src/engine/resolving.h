@@ -50,7 +50,7 @@ constexpr ReuseRule kWholeClipReuse{.threshold = 0.05, .warmup = 3};
 std::optional<ReuseRule> resolve_reuse(Request& request, ReuseRule rule);
 
 void sort_prompt_changes(Request& request);
-// Of prompts and adapters that no chunk will see.
+// Of prompts and LoRAs that no chunk will see.
 void note_unused_changes(const std::vector<int64_t>& chunk_starts, const Request& request,
                          const std::vector<Binding>& bindings, const NoteSink& note);
 // For a chunk that starts at this frame: 0 for the request's own prompt, 1 for its first change, and so on.

@@ -161,11 +161,11 @@ VideoFormat TiledDecoding::format(double fps) const {
 void TiledDecoding::plan(Planner& planner) {
   const VideoCodec::Layout& layout = codec_.layout();
   const int64_t frame_bytes = f32_bytes(layout.pixels);
-  const SoundFormat sound = format(1).sound;
+  const AudioFormat audio = format(1).audio;
   // A chunk's frames wait for its last. A whole clip's latents wait, and a decoder may hold a copy of them.
   const int64_t waiting_bytes =
       chunk_frames_ > 0 ? chunk_frames_ * layout.time_stride * frame_bytes : 2 * f32_bytes(layout.latents);
-  codec_.plan(planner, waiting_bytes + 2 * frame_bytes + f32_bytes({sound.channels, sound.samples}),
+  codec_.plan(planner, waiting_bytes + 2 * frame_bytes + f32_bytes({audio.channels, audio.samples}),
               chunk_frames_ == 0);
 }
 

@@ -51,7 +51,7 @@ class TiledCodec {
   int64_t side_;  // No tile is longer than this, in latents.
 };
 
-// Makes a silent video with a family's decoder. A family with sound adds that.
+// Makes a silent video with a family's decoder. A family with audio adds that.
 class TiledDecoding : public Decoding {
  public:
   TiledDecoding(std::shared_ptr<const VideoCodec> decoder, const Latents& latents);

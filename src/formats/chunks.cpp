@@ -21,7 +21,7 @@ size_t big_endian_in(std::string_view bytes) {
 
 bool is_webp(std::string_view bytes) { return bytes.starts_with("RIFF") && bytes_from(bytes, 8).starts_with("WEBP"); }
 
-// A chunk is its length, its type, its data and a checksum. Whatever follows IEND is no part of the picture.
+// A chunk is its length, its type, its data and a checksum. Whatever follows IEND is no part of the image.
 std::optional<std::string_view> png_chunk(std::string_view file, std::string_view type, std::string_view prefix) {
   for (std::string_view rest = bytes_from(file, 8); rest.size() >= 8 && rest.substr(4, 4) != "IEND";) {
     const std::string_view data = rest.substr(8, big_endian_in(rest.substr(0, 4)));

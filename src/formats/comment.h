@@ -7,7 +7,7 @@
 
 #include "formats/file.h"
 
-// The comment in a video's or a picture's metadata, which is ASCII text.
+// The comment in a video's or an image's metadata, which is ASCII text.
 namespace mutoscope {
 
 // A file of metadata for ffmpeg, which puts it in an MP4 or a WebM. An argument could hold only 128 kB.

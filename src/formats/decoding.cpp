@@ -10,7 +10,7 @@
 namespace mutoscope {
 namespace {
 
-// Formats that hold their own pictures. Playlists, scripts and SVG name other files or addresses, and are left out.
+// Formats that hold their own images. Playlists, scripts and SVG name other files or addresses, and are left out.
 constexpr std::string_view kFormats =
     "mov,matroska,avi,flv,mpeg,mpegts,ogg,asf,nut,ivf,yuv4mpegpipe,gif,apng,webp_anim,mjpeg,png_pipe,jpeg_pipe,"
     "webp_pipe,bmp_pipe,gif_pipe,tiff_pipe,ppm_pipe,pgm_pipe,pbm_pipe,pam_pipe,qoi_pipe,j2k_pipe,jpegxl_pipe";
@@ -20,8 +20,8 @@ constexpr int64_t kMostMegapixels = kMostPixels / 1'000'000;
 // most MP4 files need.
 constexpr std::string_view kInput = " -protocol_whitelist file -i file:/dev/stdin ";
 
-// Phones put previews, gain maps and whole videos after a picture, which ffmpeg would take for more frames, or for
-// damage. Read as one packet, a picture ends where its own data does.
+// Phones put previews, gain maps and whole videos after an image, which ffmpeg would take for more frames, or for
+// damage. Read as one packet, an image ends where its own data does.
 std::string format_options(const File& file) {
   if (!is_still(file) || is_webp(file.contents())) return concat("-format_whitelist ", kFormats);
   return concat("-f image2 -pattern_type none -c:v ", is_png(file.contents()) ? "png" : "mjpeg");
@@ -58,7 +58,7 @@ File decode_frames(const File& file, std::string_view filters, int64_t most_fram
                    const DecodingLimits& limits) {
   file.refuse_failed_download();
   const std::string_view bytes = file.contents();
-  if (bytes.empty()) refuse_as_no_picture(file, "is empty");
+  if (bytes.empty()) refuse_as_no_image(file, "is empty");
   // Which of these formats ffmpeg would turn upright, and by which orientations, differs with its version.
   const bool as_stored = is_jpeg(bytes) || is_png(bytes) || is_webp(bytes);
   // The TIFF decoder counts every tag that it doesn't know as damage.
@@ -84,7 +84,7 @@ File decode_frames(const File& file, std::string_view filters, int64_t most_fram
       int32_t height = 0;
       if (char times = 0; words >> width >> times >> height) refuse_if_huge(file, width, height, limits);
     }
-    refuse_as_no_picture(file, concat("is not a picture or a video that can be read: ", error.what()));
+    refuse_as_no_image(file, concat("is not an image or a video that can be read: ", error.what()));
   }
 }
 
@@ -95,7 +95,7 @@ VideoStream probe_video(const File& file, const DecodingLimits& limits) {
   }
   // If the file is at fault, this refuses it with the cause.
   if (decode_frames(file, "scale=1:1", 1, "-f rawvideo", limits).contents().empty())
-    refuse_as_no_picture(file, "holds no picture");
+    refuse_as_no_image(file, "holds no image");
   file.refuse("needs ffprobe, and none that can read it is beside ffmpeg or on PATH. Install the one of your ffmpeg");
 }
 
@@ -106,8 +106,8 @@ void refuse_if_huge(const File& file, int64_t width, int64_t height, const Decod
     throw TooManyPixels(concat(file.name(), ": has too many pixels. Scale it down"), width, height);
 }
 
-void refuse_as_no_picture(const File& file, std::string_view cause) {
-  file.refuse(concat(cause, ". Use a picture or a video of up to ", kMostMegapixels,
+void refuse_as_no_image(const File& file, std::string_view cause) {
+  file.refuse(concat(cause, ". Use an image or a video of up to ", kMostMegapixels,
                      " million pixels, such as a PNG, JPEG, WebP, HEIC or MP4"));
 }
 

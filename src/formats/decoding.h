@@ -9,7 +9,7 @@
 // Runs ffmpeg and ffprobe on a file that a user gave. A file that they can't read is refused with the cause.
 namespace mutoscope {
 
-// A picture of this many takes 0.8 GB as f32.
+// An image of this many takes 0.8 GB as f32.
 constexpr int64_t kMostPixels = int64_t{8192} * 8192;
 
 struct DecodingLimits {
@@ -45,6 +45,6 @@ struct VideoStream {
 VideoStream probe_video(const File& file, const DecodingLimits& limits);
 
 void refuse_if_huge(const File& file, int64_t width, int64_t height, const DecodingLimits& limits);
-[[noreturn]] void refuse_as_no_picture(const File& file, std::string_view cause);
+[[noreturn]] void refuse_as_no_image(const File& file, std::string_view cause);
 
 }  // namespace mutoscope

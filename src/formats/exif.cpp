@@ -30,7 +30,7 @@ int exif_orientation(std::string_view file) {
   const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
       exif_data_new_from_data(reinterpret_cast<const unsigned char*>(block.data()), block.size()), exif_data_unref);
   if (!exif) throw std::bad_alloc();
-  // The first directory is the picture's. The second is its thumbnail's, which may be turned another way.
+  // The first directory is the image's. The second is its thumbnail's, which may be turned another way.
   const ExifEntry* entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
   if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
   const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));

@@ -46,8 +46,7 @@ std::string shown_size(const File& file, const DecodingLimits& limits) {
 
 // The filters that scale a video's frames, and cut or pad them. They cut first, so that no frame is ever very large.
 std::string fitting(const File& file, int64_t width, int64_t height, Fit fit, const DecodingLimits& limits) {
-  const auto [own_width, own_height] =
-      fit == Fit::stretch ? std::pair(width, height) : picture_size(file.name(), limits);
+  const auto [own_width, own_height] = fit == Fit::stretch ? std::pair(width, height) : image_size(file.name(), limits);
   const auto [x, y] = placement_of(own_width, own_height, width, height, fit);
   const std::string scale = concat("scale=", x.visible, ":", y.visible, ":flags=bicubic", kExact);
   if (fit == Fit::pad) return concat(scale, ",format=rgb24,pad=", width, ":", height, ":", x.margin, ":", y.margin);
@@ -55,21 +54,21 @@ std::string fitting(const File& file, int64_t width, int64_t height, Fit fit, co
 }
 
 Tensor over_white(std::string_view rgba, int64_t width, int64_t height, bool is_premultiplied) {
-  Tensor picture = Tensor::empty({height, width, 3});
-  const std::span<float> values = picture.floats();
+  Tensor image = Tensor::empty({height, width, 3});
+  const std::span<float> values = image.floats();
   for (size_t i = 0; i < values.size(); ++i) {
     const int level = static_cast<uint8_t>(rgba[i / 3 * 4 + i % 3]);
     const int alpha = static_cast<uint8_t>(rgba[i / 3 * 4 + 3]);
     const int blended = (level * (is_premultiplied ? 255 : alpha) + 255 * (255 - alpha) + 127) / 255;
     values[i] = value_of_level(std::min(blended, 255));
   }
-  return picture;
+  return image;
 }
 
-std::unique_ptr<HeifPicture> checked_heif(const File& file, const DecodingLimits& limits) {
-  std::unique_ptr<HeifPicture> picture = open_heif(file);
-  refuse_if_huge(file, picture->size().first, picture->size().second, limits);
-  return picture;
+std::unique_ptr<HeifImage> checked_heif(const File& file, const DecodingLimits& limits) {
+  std::unique_ptr<HeifImage> image = open_heif(file);
+  refuse_if_huge(file, image->size().first, image->size().second, limits);
+  return image;
 }
 
 }  // namespace
@@ -80,7 +79,7 @@ Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit f
     throw std::logic_error("read_frames needs a positive size, rate and count");
   const File file = File::open(path);
   if (is_still(file) || is_heif(file.contents()))
-    return resized(read_picture(path, limits), width, height, Filter::bicubic, fit).unsqueeze(0);
+    return resized(read_image(path, limits), width, height, Filter::bicubic, fit).unsqueeze(0);
   const std::string filters =
       concat(to_rgb(file, "iw:ih", limits), ",", turning_upright(file), ",", fitting(file, width, height, fit, limits));
   const auto read = [&](const std::string& first_filter, int64_t count) {
@@ -89,9 +88,9 @@ Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit f
   const int64_t frame_bytes = width * height * 3;
   const auto count_of = [&](const File& frames) { return std::ssize(frames.contents()) / frame_bytes; };
 
-  // Resampling would repeat or drop a picture, so two frames are read first, to tell it from a video.
+  // Resampling would repeat or drop an image, so two frames are read first, to tell it from a video.
   File frames = read("", fps ? std::min<int64_t>(most_frames, 2) : most_frames);
-  if (count_of(frames) == 0) refuse_as_no_picture(file, "holds no picture");
+  if (count_of(frames) == 0) refuse_as_no_image(file, "holds no image");
   if (fps && count_of(frames) > 1) {
     const File resampled = read(concat("fps=", std::setprecision(10), *fps, ","), most_frames);
     // A video may be over before one frame at the new rate is.
@@ -104,14 +103,14 @@ Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit f
   return pixels;
 }
 
-Tensor read_picture(const std::string& path, const DecodingLimits& limits) {
+Tensor read_image(const std::string& path, const DecodingLimits& limits) {
   const File file = File::open(path);
   if (is_heif(file.contents())) {
-    const std::unique_ptr<HeifPicture> picture = checked_heif(file, limits);
-    const auto [width, height] = picture->size();
-    return over_white(picture->decode(limits.stop), width, height, picture->has_premultiplied_alpha());
+    const std::unique_ptr<HeifImage> image = checked_heif(file, limits);
+    const auto [width, height] = image->size();
+    return over_white(image->decode(limits.stop), width, height, image->has_premultiplied_alpha());
   }
-  // The picture is turned last, since turning its subsampled colours would shift them.
+  // The image is turned last, since turning its subsampled colours would shift them.
   const std::string filters =
       concat(to_rgb(file, shown_size(file, limits), limits), ",format=rgba,", turning_upright(file));
   // It starts with "P7 WIDTH 4 HEIGHT 3", and ends with the pixels.
@@ -121,12 +120,12 @@ Tensor read_picture(const std::string& path, const DecodingLimits& limits) {
   int64_t width = 0;
   int64_t height = 0;
   if (!(header >> word >> word >> width >> word >> height) || width * height * 4 > std::ssize(decoded.contents()))
-    refuse_as_no_picture(file, "holds no picture");
+    refuse_as_no_image(file, "holds no image");
   refuse_if_huge(file, width, height, limits);
   return over_white(decoded.contents().substr(decoded.contents().size() - width * height * 4), width, height, false);
 }
 
-std::pair<int64_t, int64_t> picture_size(const std::string& path, const DecodingLimits& limits) {
+std::pair<int64_t, int64_t> image_size(const std::string& path, const DecodingLimits& limits) {
   const File file = File::open(path);
   if (is_heif(file.contents())) return checked_heif(file, limits)->size();
   // A bitmap takes a bit a pixel, and starts with "P4 WIDTH HEIGHT".
@@ -137,7 +136,7 @@ std::pair<int64_t, int64_t> picture_size(const std::string& path, const Decoding
   std::string mark;
   int64_t width = 0;
   int64_t height = 0;
-  if (!(header >> mark >> width >> height)) refuse_as_no_picture(file, "holds no picture");
+  if (!(header >> mark >> width >> height)) refuse_as_no_image(file, "holds no image");
   refuse_if_huge(file, width, height, limits);
   return {width, height};
 }

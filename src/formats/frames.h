@@ -13,22 +13,22 @@
 
 namespace mutoscope {
 
-// The first frames of a picture or a video, upright and fitted to this size, as f32 [frames, height, width, 3] in
-// -1..1. A video is first resampled to `fps`, if that is given. A picture is one frame at any rate.
+// The first frames of an image or a video, upright and fitted to this size, as f32 [frames, height, width, 3] in
+// -1..1. A video is first resampled to `fps`, if that is given. An image is one frame at any rate.
 Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
                    int64_t most_frames, const DecodingLimits& limits);
 
-// A picture, or a video's first frame, at its own size and as a viewer shows it: upright, and over white where it is
+// An image, or a video's first frame, at its own size and as a viewer shows it: upright, and over white where it is
 // transparent. f32 [height, width, 3] in -1..1.
-Tensor read_picture(const std::string& path, const DecodingLimits& limits);
+Tensor read_image(const std::string& path, const DecodingLimits& limits);
 
-// A picture's values and its 8-bit levels.
+// An image's values and its 8-bit levels.
 inline float value_of_level(int level) { return static_cast<float>(level) / 127.5F - 1; }
 inline uint8_t level_of_value(float value) {
   return static_cast<uint8_t>(std::lrint((std::clamp(value, -1.0F, 1.0F) + 1) * 127.5F));
 }
 
 // The width and height that a viewer shows: upright, and with square pixels.
-std::pair<int64_t, int64_t> picture_size(const std::string& path, const DecodingLimits& limits);
+std::pair<int64_t, int64_t> image_size(const std::string& path, const DecodingLimits& limits);
 
 }  // namespace mutoscope

@@ -31,12 +31,12 @@ Descriptor converted(const Descriptor& input, std::string_view from, std::string
 }  // namespace
 
 // The conversions are PyAV's, to the bit. With one thread, the result doesn't depend on the machine's count of cores.
-Tensor through_h264(const Tensor& picture, int64_t crf, const std::stop_token& stop) {
-  const int64_t height = picture.size(0) / 2 * 2;
-  const int64_t width = picture.size(1) / 2 * 2;
-  if (height == 0 || width == 0) return picture;
-  if (picture.is_placeholder()) return Tensor::placeholder({height, width, 3});
-  Tensor result = convert(picture.slice(0, 0, height).slice(1, 0, width), DType::f32);
+Tensor through_h264(const Tensor& image, int64_t crf, const std::stop_token& stop) {
+  const int64_t height = image.size(0) / 2 * 2;
+  const int64_t width = image.size(1) / 2 * 2;
+  if (height == 0 || width == 0) return image;
+  if (image.is_placeholder()) return Tensor::placeholder({height, width, 3});
+  Tensor result = convert(image.slice(0, 0, height).slice(1, 0, width), DType::f32);
   std::string levels(result.count(), '\0');
   std::ranges::transform(result.floats(), levels.begin(), level_of_value);
   const Descriptor raw = scratch_file();
@@ -49,7 +49,7 @@ Tensor through_h264(const Tensor& picture, int64_t crf, const std::stop_token& s
       stop);
   const Descriptor decoded = converted(coded, "-f h264", "-vf scale=flags=bilinear -pix_fmt rgb24 -f rawvideo", stop);
   const File file = File::open(decoded.path());
-  if (file.contents().size() != levels.size()) throw RunError("ffmpeg gave back a picture of another size");
+  if (file.contents().size() != levels.size()) throw RunError("ffmpeg gave back an image of another size");
   std::ranges::transform(file.contents(), result.floats().begin(),
                          [](char level) { return value_of_level(static_cast<uint8_t>(level)); });
   return result;

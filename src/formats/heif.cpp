@@ -12,8 +12,8 @@ HeifFactory* load_libheif(const File& file) {
   try {
     return load_function<HeifFactory>("heif", "mutoscope_open_heif");
   } catch (const InputError& cause) {
-    file.refuse(concat("is a HEIC or AVIF picture, which needs libheif, but ", cause.what(),
-                       ". Install libheif, or save the picture as a JPEG or a PNG"));
+    file.refuse(concat("is a HEIC or AVIF image, which needs libheif, but ", cause.what(),
+                       ". Install libheif, or save the image as a JPEG or a PNG"));
   }
 }
 
@@ -33,8 +33,6 @@ bool is_heif(std::string_view bytes) {
   return false;
 }
 
-std::unique_ptr<HeifPicture> open_heif(const File& file) {
-  return std::unique_ptr<HeifPicture>(load_libheif(file)(file));
-}
+std::unique_ptr<HeifImage> open_heif(const File& file) { return std::unique_ptr<HeifImage>(load_libheif(file)(file)); }
 
 }  // namespace mutoscope

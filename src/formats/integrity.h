@@ -12,7 +12,7 @@ void check_unchanged(const Checkpoint& weights);
 // Unpacks those of its files that are compressed.
 void prepare_files(const Checkpoint& weights, const std::stop_token& stop);
 // Many downloaders give a file its full size first, so what they have not yet fetched reads as zeros.
-// `may_skip_layers` is for an adapter, whose first or last layers may be zeros on purpose.
+// `may_skip_layers` is for a LoRA, whose first or last layers may be zeros on purpose.
 void refuse_if_half_downloaded(const Checkpoint& weights, bool may_skip_layers = false);
 // Whether all of its matrices are zeros.
 bool is_blank(const Checkpoint& weights);

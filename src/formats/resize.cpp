@@ -38,7 +38,7 @@ struct Taps {
 
 Taps taps_of(int64_t pixel, int64_t from, int64_t to, Filter filter) {
   const double scale = static_cast<double>(from) / static_cast<double>(to);
-  const double stretch = std::max(scale, 1.0);  // a wider filter keeps a smaller picture from aliasing
+  const double stretch = std::max(scale, 1.0);  // a wider filter keeps a smaller image from aliasing
   const double centre = (static_cast<double>(pixel) + 0.5) * scale;
   const double radius = radius_of(filter) * stretch;
   Taps taps{std::max<int64_t>(std::llround(centre - radius), 0)};
@@ -87,7 +87,7 @@ Levels resampled(const Levels& levels, const Axis& axis, int64_t inner) {
   return result;
 }
 
-// `length / per` is the picture's length if it keeps its shape and its other side matches the frame's. The roundings
+// `length / per` is the image's length if it keeps its shape and its other side matches the frame's. The roundings
 // are those of diffusers' crop and of Pillow's pad.
 Extent extent_of(int64_t length, int64_t per, int64_t frame, Fit fit) {
   if (fit == Fit::crop) {
@@ -105,19 +105,19 @@ Placement placement_of(int64_t own_width, int64_t own_height, int64_t width, int
   return {extent_of(own_width * height, own_height, width, fit), extent_of(own_height * width, own_width, height, fit)};
 }
 
-Tensor resized(const Tensor& picture, int64_t width, int64_t height, Filter filter, Fit fit) {
-  if (picture.rank() != 3 || picture.size(2) != 3 || width < 1 || height < 1)
-    throw std::logic_error("resized needs a picture and a positive size");
-  if (picture.is_placeholder()) return Tensor::placeholder({height, width, 3});
-  const auto [x, y] = placement_of(picture.size(1), picture.size(0), width, height, fit);
-  const Axis columns(picture.size(1), x, filter);
-  const Axis rows(picture.size(0), y, filter);
-  const Tensor read = picture.slice(0, rows.begin(), rows.end()).slice(1, columns.begin(), columns.end());
+Tensor resized(const Tensor& image, int64_t width, int64_t height, Filter filter, Fit fit) {
+  if (image.rank() != 3 || image.size(2) != 3 || width < 1 || height < 1)
+    throw std::logic_error("resized needs an image and a positive size");
+  if (image.is_placeholder()) return Tensor::placeholder({height, width, 3});
+  const auto [x, y] = placement_of(image.size(1), image.size(0), width, height, fit);
+  const Axis columns(image.size(1), x, filter);
+  const Axis rows(image.size(0), y, filter);
+  const Tensor read = image.slice(0, rows.begin(), rows.end()).slice(1, columns.begin(), columns.end());
   const Tensor contiguous = read.is_contiguous() ? read : convert(read, DType::f32);
   Levels levels(read.count());
   std::ranges::transform(contiguous.floats(), levels.begin(), level_of_value);
   // The order changes the rounding. Pillow 13 starts with the height if that shrinks by far more than the width.
-  const bool height_first = picture.size(0) - y.scaled > 2 * std::max<int64_t>(picture.size(1) - x.scaled, 0);
+  const bool height_first = image.size(0) - y.scaled > 2 * std::max<int64_t>(image.size(1) - x.scaled, 0);
   if (height_first) levels = resampled(levels, rows, read.size(1) * 3);
   levels = resampled(levels, columns, 3);
   if (!height_first) levels = resampled(levels, rows, x.visible * 3);

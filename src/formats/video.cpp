@@ -15,7 +15,7 @@ namespace mutoscope {
 namespace {
 
 constexpr std::string_view kStagedVideo = "video";
-constexpr std::string_view kStagedSound = "sound";
+constexpr std::string_view kStagedAudio = "audio";
 constexpr std::string_view kStagedMetadata = "metadata";
 
 std::string extension_of(const std::string& path) { return ascii_lowercase(std::filesystem::path(path).extension()); }
@@ -37,20 +37,20 @@ std::string output_arguments(const std::string& path, int64_t frames) {
   throw InputError(path + ": unknown kind of output. End it in .mp4, .webm, .gif, .png or .safetensors");
 }
 
-// ffmpeg reads the frames from a pipe and the sound from a file, which is written here.
-std::string stage_sound(const VideoFormat& format, std::span<const float> sound, const Staging& staging) {
-  const auto [channels, samples, rate] = format.sound;
+// ffmpeg reads the frames from a pipe and the audio from a file, which is written here.
+std::string stage_audio(const VideoFormat& format, std::span<const float> audio, const Staging& staging) {
+  const auto [channels, samples, rate] = format.audio;
   const auto length = std::llround(static_cast<double>(format.frames * rate) / format.fps);
-  std::ofstream file(concat(staging.folder(), "/", kStagedSound), std::ios::binary);
+  std::ofstream file(concat(staging.folder(), "/", kStagedAudio), std::ios::binary);
   for (int64_t i = 0; i < length * channels; ++i) {
-    const float value = i / channels < samples ? sound[i % channels * samples + i / channels] : 0;
+    const float value = i / channels < samples ? audio[i % channels * samples + i / channels] : 0;
     file.write(reinterpret_cast<const char*>(&value), sizeof value);
   }
-  if (!file.flush()) throw RunError(concat(staging.folder(), ": the sound can't be written: ", system_message(errno)));
-  return concat("-f f32le -ar ", rate, " -ac ", channels, " -i ", kStagedSound);
+  if (!file.flush()) throw RunError(concat(staging.folder(), ": the audio can't be written: ", system_message(errno)));
+  return concat("-f f32le -ar ", rate, " -ac ", channels, " -i ", kStagedAudio);
 }
 
-bool is_pictures(const std::string& path) { return extension_of(path) == ".gif" || extension_of(path) == ".png"; }
+bool is_images(const std::string& path) { return extension_of(path) == ".gif" || extension_of(path) == ".png"; }
 
 std::string stage_comment(std::string_view comment, const Staging& staging) {
   std::ofstream file(concat(staging.folder(), "/", kStagedMetadata));
@@ -59,17 +59,17 @@ std::string stage_comment(std::string_view comment, const Staging& staging) {
   return concat("-f ffmetadata -i ", kStagedMetadata, " ");
 }
 
-std::string encoder_arguments(const std::string& path, const VideoFormat& format, std::span<const float> sound,
+std::string encoder_arguments(const std::string& path, const VideoFormat& format, std::span<const float> audio,
                               std::string_view comment, const Staging& staging) {
-  const bool has_metadata = !is_pictures(path) && !comment.empty();
-  std::string sound_arguments;
-  if (format.sound.channels > 0 && VideoWriter::carries_sound(path)) {
-    sound_arguments = stage_sound(format, sound, staging) +
+  const bool has_metadata = !is_images(path) && !comment.empty();
+  std::string audio_arguments;
+  if (format.audio.channels > 0 && VideoWriter::carries_audio(path)) {
+    audio_arguments = stage_audio(format, audio, staging) +
                       (extension_of(path) == ".mp4" ? " -c:a aac" : " -c:a libopus") + " -b:a 192k ";
   }
   return concat("-loglevel error -xerror -f rawvideo -pixel_format rgb24 -video_size ", format.width, "x",
                 format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
-                has_metadata ? stage_comment(comment, staging) : "", sound_arguments,
+                has_metadata ? stage_comment(comment, staging) : "", audio_arguments,
                 has_metadata ? "-map_metadata 1 " : "", output_arguments(path, format.frames));
 }
 
@@ -102,7 +102,7 @@ void check_destinations(const std::string& path, int64_t frames, std::span<const
 // Only a trial shows that a build of ffmpeg has the encoders.
 std::string tried_ffmpeg(const std::string& path, const VideoFormat& format, const std::stop_token& stop) {
   constexpr int64_t kSide = 16;
-  const VideoFormat tiny{kSide, kSide, 1, format.fps, {format.sound.channels, 0, format.sound.rate}};
+  const VideoFormat tiny{kSide, kSide, 1, format.fps, {format.audio.channels, 0, format.audio.rate}};
   return first_working_ffmpeg([&](const std::string& ffmpeg) {
     const Staging staging(destination_of(path, 0));
     Process trial(command_of(ffmpeg, encoder_arguments(path, tiny, {}, "trial", staging)), staging.folder(), stop);
@@ -139,16 +139,16 @@ std::string VideoWriter::note_on_stale_frames(const std::string& path, int64_t f
   return next + " and the frames after it are an earlier clip's, and are left as they are";
 }
 
-bool VideoWriter::carries_sound(const std::string& path) {
+bool VideoWriter::carries_audio(const std::string& path) {
   return extension_of(path) == ".mp4" || extension_of(path) == ".webm";
 }
 
-VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound,
+VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> audio,
                          std::string comment, const std::stop_token& stop)
     : path_(path),
       comment_(std::move(comment)),
       staging_(destination_of(path, 0)),
-      encoder_(command_of(ffmpeg_for(path, format, stop), encoder_arguments(path, format, sound, comment_, staging_)),
+      encoder_(command_of(ffmpeg_for(path, format, stop), encoder_arguments(path, format, audio, comment_, staging_)),
                staging_.folder(), stop) {}
 
 void VideoWriter::write(std::span<const float> rgb) {
@@ -172,7 +172,7 @@ std::string VideoWriter::publish(const FreeNames& names) {
 
 void VideoWriter::finish() {
   encoder_.finish();
-  if (!is_pictures(path_) || comment_.empty()) return;
+  if (!is_images(path_) || comment_.empty()) return;
   for (const Staging::Move& move : moves_to(path_)) add_comment(concat(staging_.folder(), "/", move.name), comment_);
 }
 

@@ -10,7 +10,7 @@
 
 namespace mutoscope {
 
-struct SoundFormat {
+struct AudioFormat {
   int64_t channels = 0;  // 0 for none
   int64_t samples = 0;
   int64_t rate = 0;
@@ -21,7 +21,7 @@ struct VideoFormat {
   int64_t height;
   int64_t frames;
   double fps;
-  SoundFormat sound;
+  AudioFormat audio;
 };
 
 // Encodes frames as they come, through the ffmpeg program. The path's ending chooses .mp4, .webm, .gif or .png, and a
@@ -36,11 +36,11 @@ class VideoWriter {
   static std::string note_on_stale_frames(const std::string& path, int64_t frames);
 
   // Only .mp4 and .webm do.
-  static bool carries_sound(const std::string& path);
+  static bool carries_audio(const std::string& path);
 
-  // `sound` is [channels, samples]. It starts with the first frame, and is cut or filled with silence to end with the
+  // `audio` is [channels, samples]. It starts with the first frame, and is cut or filled with silence to end with the
   // last. A `comment` that is not empty goes into the metadata, of every PNG in a sequence.
-  VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> sound, std::string comment,
+  VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> audio, std::string comment,
               const std::stop_token& stop);
 
   // [height, width, 3] in 0..1

@@ -9,7 +9,7 @@ namespace mutoscope {
 
 struct LinearOptions {
   bool bias = true;
-  // Small layers that everything passes through stay f32, whatever the large products use.
+  // Small layers that everything passes through stay f32, whatever the large matmuls use.
   bool keep_f32 = false;
   // Gates and routers are little work, and an error in one spreads, so they are never rounded to 8 bits.
   bool sensitive = false;
@@ -22,7 +22,7 @@ class Linear {
  public:
   Linear(const Scope& scope, const Share& in, const Share& out, const LinearOptions& options = {})
       : Linear(std::vector{scope}, in, out, options) {}
-  // Layers that share their input, fused into one product. Their outputs lie side by side.
+  // Layers that share their input, fused into one matmul. Their outputs lie side by side.
   Linear(const std::vector<Scope>& parts, const Share& in, const Share& out, const LinearOptions& options = {});
   // For a matrix that is not simply its checkpoint's.
   Linear(WeightSet& weights, Declaration matrix, Weight* bias = nullptr);

@@ -4,7 +4,7 @@
 
 namespace mutoscope {
 
-// A norm with a learned gain, and perhaps a bias. It gives what the next product takes: the type of the large products.
+// A norm with a learned gain, and perhaps a bias. It gives what the next matmul takes: the type of the large matmuls.
 class LearnedNorm {
  public:
   static LearnedNorm rms(Weight& gain, Ops& ops, float eps) { return {ops, Norm::Kind::rms, eps, &gain, nullptr}; }

@@ -29,7 +29,7 @@ std::optional<Folder> find_diffusers_folder(const std::string& model, Families f
     const auto has_upstream_form = [](const Family& family) { return family.find_upstream_model != nullptr; };
     throw InputError(concat(model, ": has no ", kIndex,
                             ". -m needs the top of a diffusers folder, which holds that file, a folder of ",
-                            titles_of(families, has_upstream_form), " as its makers publish it, or a single file"));
+                            titles_of(families, has_upstream_form), " in its upstream layout, or a single file"));
   }
   if (std::error_code error; fs::exists(model, error)) return std::nullopt;
   throw InputError(concat(model.empty() ? "-m ''" : model,

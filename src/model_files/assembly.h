@@ -7,7 +7,7 @@
 
 namespace mutoscope {
 
-// A model in a folder as its makers publish it.
+// A model in a folder that has the upstream layout.
 struct UpstreamModel {
   Options options;  // They name the files that are still to be read as parts.
   Folder folder;

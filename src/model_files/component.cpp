@@ -51,7 +51,7 @@ int64_t claim_on(std::string_view name, const NetworkFormat& format, const std::
 // What else people keep beside their models.
 using Other = Family::OtherNetwork;
 
-// Its layers for sound have names that are the signature of another transformer.
+// Its layers for audio have names that are the signature of another transformer.
 constexpr Other kH3{"token_refiner.final_norm.weight", "a MiniMax-H3 transformer, which is not supported", ""};
 
 constexpr auto kOthers = std::to_array<Other>({
@@ -80,7 +80,7 @@ Other other_in(const Checkpoint& whole, Families families) {
   }
   // Models have tensors called alpha too.
   const auto is_adapters = [](const std::string& name) { return parse_key(name) && !name.ends_with(".alpha"); };
-  if (std::ranges::any_of(std::views::keys(whole.tensors), is_adapters)) return {"", "an adapter (LoRA)", "--lora"};
+  if (std::ranges::any_of(std::views::keys(whole.tensors), is_adapters)) return {"", "a LoRA", "--lora"};
   return {};
 }
 
@@ -144,7 +144,7 @@ ConfigSource ConfigSource::read(const File& file, Trust trust) {
 std::optional<ConfigSource> ConfigSource::section(std::string_view part) const {
   const auto found = config.find(part);
   if (found != config.end() && found->is_object()) return ConfigSource{source, *found, trust};
-  return part == "connectors" ? section("transformer") : std::nullopt;  // where the makers describe them
+  return part == "connectors" ? section("transformer") : std::nullopt;  // Upstream describes them there.
 }
 
 bool Component::fits(const ConfigSource& statement) const try {

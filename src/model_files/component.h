@@ -45,7 +45,7 @@ struct Contents {
   static Contents read(const Folder& folder, Families families);
   static Contents of(Checkpoint whole, Families families);
 
-  // Of the first component, or of a file that has none: "an adapter", and "--lora" or nothing.
+  // Of the first component, or of a file that has none: "a LoRA", and "--lora" or nothing.
   std::string title() const;
   std::string flag() const;
   // This says what a file with no components is.

@@ -94,7 +94,7 @@ std::string describe_adapter(const std::string& path, const std::stop_token& sto
   std::string changes;
   for (const auto& [kind, count] : kinds) changes += concat(changes.empty() ? "" : ", ", count, " x ", kind);
   return listing(
-      path, "an adapter",
+      path, "a LoRA",
       {concat(changes, rank > 0 ? concat(", of rank up to ", rank) : ""), storage_of(open_checkpoint(adapter.source))},
       "--lora, and `mutoscope lora inspect` says more");
 }
@@ -148,7 +148,7 @@ std::string describe_upstream_folder(const Folder& folder, Families families) {
       add_part(lines, name, [&] { return Contents::read(path, families); });
     }
     if (!lines.empty())
-      return listing(folder.path(), concat("a ", family->title, " model, as its makers publish it"), lines, "-m");
+      return listing(folder.path(), concat("a ", family->title, " model in its upstream layout"), lines, "-m");
   }
   return "";
 }

@@ -38,7 +38,7 @@ struct Family {
     std::string_view description;  // It says what to give there, such as "umT5". It may be empty.
   };
 
-  // A file or a subfolder of a model as its makers publish it.
+  // A file or a subfolder of a model in its upstream layout.
   struct Place {
     const char* path;
     std::string_view part;

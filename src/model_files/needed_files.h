@@ -27,7 +27,7 @@ struct NeededFiles {
 // For -m. Parts that `options` replace are left out.
 NeededFiles files_of_model(hub::Repository& repository, const std::string& path, const PartNames& needed,
                            const Options& options, Families families);
-// For one network: a part, a "rewriter", an "adapter" or an "upsampler".
+// For one network: a part, a "rewriter", an "LoRA" or an "upsampler".
 NeededFiles files_of_network(hub::Repository& repository, const std::string& path, std::string_view part);
 
 }  // namespace mutoscope

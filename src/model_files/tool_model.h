@@ -8,7 +8,7 @@
 
 namespace mutoscope {
 
-// Opens the adapter tools' -m, and finds the networks in it by the same code as `generate`. It is a path or the name of
+// Opens the LoRA tools' -m, and finds the networks in it by the same code as `generate`. It is a path or the name of
 // a built-in model. Nothing if it is empty.
 std::optional<BaseModel> open_base_model(const std::string& path, Families families);
 

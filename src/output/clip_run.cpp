@@ -11,11 +11,11 @@ std::string decode_clip(const Decoding& decoding, Networks& networks, Hooks hook
   double done = 0;
   hooks.progress = [&done, show = hooks.progress](double frames) { show(done = std::max(done, frames)); };
   hooks.progress(0);
-  const Tensor sound = decoding.decode_sound(networks, output.latents, hooks);
-  if (sound) settle_sound(sound);
-  if (sound && observer.on_sound) observer.on_sound({video.sound.channels, video.sound.rate, sound.floats()});
+  const Tensor audio = decoding.decode_audio(networks, output.latents, hooks);
+  if (audio) settle_audio(audio);
+  if (audio && observer.on_sound) observer.on_sound({video.audio.channels, video.audio.rate, audio.floats()});
 
-  OutputWriter writer(output, sound, observer.stop);
+  OutputWriter writer(output, audio, observer.stop);
   int64_t index = 0;
   decoding.decode_frames(networks, output.latents, hooks, output.path, [&](const Tensor& frame) {
     settle_frame(frame, index);

@@ -23,7 +23,7 @@ std::vector<TensorEntry> entries_of(const OutputDescription& output) {
   const VideoFormat& video = output.video;
   std::vector entries{entry("latents", output.latents.video)};
   if (output.latents.audio) entries.push_back(entry(kAudioLatents, output.latents.audio));
-  if (video.sound.channels > 0) entries.push_back({"audio", {video.sound.channels, video.sound.samples}});
+  if (video.audio.channels > 0) entries.push_back({"audio", {video.audio.channels, video.audio.samples}});
   if (video.frames > 0) entries.push_back({"video", {video.frames, video.height, video.width, 3}});
   return entries;
 }
@@ -40,11 +40,11 @@ void settle_frame(const Tensor& frame, int64_t index) {
   settle(frame, 0.5F, 0.5F, 0, concat("the VAE gave NaN or infinity in frame ", index));
 }
 
-void settle_sound(const Tensor& sound) { settle(sound, 1, 0, -1, "the vocoder gave NaN or infinity"); }
+void settle_audio(const Tensor& audio) { settle(audio, 1, 0, -1, "the vocoder gave NaN or infinity"); }
 
-bool drops_sound(const OutputDescription& output) {
-  return output.video.sound.channels > 0 && !output.path.empty() && !holds_tensors(output.path) &&
-         !VideoWriter::carries_sound(output.path);
+bool drops_audio(const OutputDescription& output) {
+  return output.video.audio.channels > 0 && !output.path.empty() && !holds_tensors(output.path) &&
+         !VideoWriter::carries_audio(output.path);
 }
 
 void check_output(const OutputDescription& output, bool tiled, std::span<const std::string> inputs,
@@ -63,16 +63,16 @@ void check_output(const OutputDescription& output, bool tiled, std::span<const s
   if (bytes > 0) check_writable(output.path, bytes, inputs);
 }
 
-OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& sound, const std::stop_token& stop)
+OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& audio, const std::stop_token& stop)
     : path_(output.path), names_(output.names) {
   if (holds_tensors(output.path)) {
     tensors_.emplace(output.path);
     tensors_->write(safetensors_header(entries_of(output), metadata_of(output)));
-    for (const Tensor& tensor : {output.latents.video, output.latents.audio, sound}) {
+    for (const Tensor& tensor : {output.latents.video, output.latents.audio, audio}) {
       if (tensor) tensors_->write(tensor);
     }
   } else if (!output.path.empty()) {
-    video_.emplace(output.path, output.video, sound ? sound.floats() : std::span<float>(), output.record, stop);
+    video_.emplace(output.path, output.video, audio ? audio.floats() : std::span<float>(), output.record, stop);
   }
 }
 

@@ -37,10 +37,10 @@ std::string publish_as(Writer& writer, const std::string& path, const std::optio
 
 // Brings what a decoder gave into its range, and throws a RunError if it is no number.
 void settle_frame(const Tensor& frame, int64_t index);
-void settle_sound(const Tensor& sound);
+void settle_audio(const Tensor& audio);
 
-// Whether the output is of a kind that leaves a video's sound out.
-bool drops_sound(const OutputDescription& output);
+// Whether the output is of a kind that leaves a video's audio out.
+bool drops_audio(const OutputDescription& output);
 // Throws an InputError if the output could not be written, or is one of `inputs`. Tiles, and a chunk-by-chunk run's
 // latents, wait beside it.
 void check_output(const OutputDescription& output, bool tiled, std::span<const std::string> inputs,
@@ -48,8 +48,8 @@ void check_output(const OutputDescription& output, bool tiled, std::span<const s
 
 class OutputWriter {
  public:
-  // `sound` is f32 [channels, samples], if the video has any.
-  OutputWriter(const OutputDescription& output, const Tensor& sound, const std::stop_token& stop);
+  // `audio` is f32 [channels, samples], if the video has any.
+  OutputWriter(const OutputDescription& output, const Tensor& audio, const std::stop_token& stop);
 
   // f32 [height, width, 3]
   void write(const Tensor& frame);

@@ -28,7 +28,7 @@ struct HeadShare {
   Share keys;
 };
 
-// Nearly even, but cut at round numbers where that costs little, since products run fastest on those. What is too small
+// Nearly even, but cut at round numbers where that costs little, since matmuls run fastest on those. What is too small
 // to go round is held whole by every rank.
 Share channel_share(int64_t whole, int rank, int ranks);
 // With more ranks than key heads, neighbours hold the same one and share out its queries.

@@ -32,7 +32,7 @@ ordered_json written(const std::vector<Value>& field) {
 ordered_json written(const std::string& field) { return field.empty() ? ordered_json() : ordered_json(field); }
 ordered_json written(bool field) { return field ? ordered_json(true) : ordered_json(); }
 ordered_json written(uint64_t field) { return field; }
-// Records list the adapters that were bound, and no request has an int.
+// Records list the LoRAs that were bound, and no request has an int.
 ordered_json written(const std::vector<Lora>& /*field*/) { return {}; }
 ordered_json written(int /*field*/) { return {}; }
 

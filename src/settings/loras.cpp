@@ -91,7 +91,7 @@ Lora parse_lora(const std::string& text, Lora lora) {
 
 std::vector<Lora> parse_lora_list(const std::string& json) {
   const Json list = Json::parse(json, "--loras");
-  if (list.size() == 0) list.refuse("is empty. List at least one adapter");
+  if (list.size() == 0) list.refuse("is empty. List at least one LoRA");
   std::vector<Lora> loras;
   for (const Json& entry : list.items()) {
     const std::string path = entry["path"].string();
@@ -139,7 +139,7 @@ void refuse_stray_lora_tags(const Request& request) {
 void check_binding_count(size_t count) {
   if (count > kMostBindings)
     throw InputError(
-        concat("a job can bind adapters at most ", kMostBindings, " times, and this one does so ", count, " times"));
+        concat("a job can bind LoRAs at most ", kMostBindings, " times, and this one does so ", count, " times"));
 }
 
 std::vector<Binding> bindings_of(std::vector<Lora> loras, const std::function<Adapter(const Lora&)>& add) {

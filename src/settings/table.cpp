@@ -85,12 +85,12 @@ std::vector<Setting> make_settings() {
            "noise levels to use as they are, such as 1,0.75,0.4,0").from(0, 1),
 
       Make(value, &R::audio_cfg_scale, "audio_cfg_scale", "--audio-cfg-scale", guidance,
-           "guidance for the sound").from(0, kHuge),
+           "guidance for the audio").from(0, kHuge),
       Make(value, &R::stg_scale, "stg_scale", "--stg-scale", guidance,
            "spatio-temporal guidance; 0 for none").from(0, kHuge),
       Make(value, &R::stg_blocks, "stg_blocks", "--stg-blocks", guidance, "the blocks that it perturbs, from 0"),
       Make(value, &R::modality_scale, "modality_scale", "--modality-scale", guidance,
-           "ties sound and picture together; 1 for none").from(0, kHuge),
+           "ties audio and video together; 1 for none").from(0, kHuge),
       Make(value, &R::guidance_rescale, "guidance_rescale", "--guidance-rescale", guidance,
            "from 0 to 1; undoes guidance's excess contrast").from(0, 1),
 
@@ -112,13 +112,13 @@ std::vector<Setting> make_settings() {
            "repeatable; the prompt from that frame on"),
 
       Make(media_file, &R::init_image, "init_image", "-i,--init-img", video,
-           "a picture to start from").runs({"image_encoder", "vae"}),
+           "an image to start from").runs({"image_encoder", "vae"}),
       Make(media_file, &R::end_image, "end_image", "--end-img", video,
-           "a picture to end on").runs({"image_encoder", "vae"}),
+           "an image to end on").runs({"image_encoder", "vae"}),
       Make(value, &R::fit, "fit", "--fit", video,
-           "how a picture of another shape is fitted, by default the first").one_of({{"crop"}, {"pad"}, {"stretch"}}),
+           "how an image of another shape is fitted, by default the first").one_of({{"crop"}, {"pad"}, {"stretch"}}),
       Make(value, &R::image_crf, "image_crf", "--image-crf", video,
-           "how hard the pictures are compressed first; 0 for not at all").from(0, 51),
+           "how hard the images are compressed first; 0 for not at all").from(0, 51),
       Make(media_file, &R::prefix_video, "prefix_video", "--prefix-video", chunks, "a video to continue").runs({"vae"}),
 
       Make(value, &R::cache_mode, "cache_mode", "--cache-mode", reuse,
@@ -205,7 +205,7 @@ std::vector<Option> make_options() {
 
       Make(value, &O::backend, "backend", "--backend", running,
            "where it runs").one_of({{"auto"}, {"cpu"}, {"cuda"}, {"reference"}}),
-      Make(value, &O::type, "type", "--type", running, "the type of the large products")
+      Make(value, &O::type, "type", "--type", running, "the type of the large matmuls")
           .one_of({{"auto"}, {"f32"}, {"bf16"}, {"int8"}, {"fp8"}}),
       Make(value, &O::threads, "threads", "-t,--threads", running, "the default is one for each core").or_minus_one(),
       Make(byte_count, &O::max_memory, "max_memory", "--max-memory", running,

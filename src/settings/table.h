@@ -21,7 +21,7 @@ enum class SettingType : uint8_t {
   byte_count,  // The command line reads it with a unit, as in 12G.
   // The output can't overwrite any of these four, and a record holds only the file's own name.
   input_file,  // HTTP clients upload it.
-  media_file,  // The same, for a picture or a clip.
+  media_file,  // The same, for an image or a clip.
   local_file,  // HTTP clients can't give it.
   model_file,  // It may be a name on Hugging Face. A server's operator gives it.
   lora,        // It adds to Request::loras.

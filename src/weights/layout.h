@@ -19,7 +19,7 @@ struct Piece {
 
   int64_t row_count() const;
   int64_t column_count() const;
-  // Whether a product with it is only part of a sum.
+  // Whether a matmul with it is only part of a sum.
   bool lacks_columns() const;
 
   std::string name;

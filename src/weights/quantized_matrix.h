@@ -6,8 +6,8 @@
 
 namespace mutoscope {
 
-// A matrix that stays quantised in memory, and is decoded for each product. That takes little beside the
-// product itself at a few thousand tokens, and lets every type use the same fast kernels.
+// A matrix that stays quantised in memory, and is decoded for each matmul. That takes little beside the
+// matmul itself at a few thousand tokens, and lets every type use the same fast kernels.
 class QuantizedMatrix {
  public:
   // What the headers tell of one.

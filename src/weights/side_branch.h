@@ -9,7 +9,7 @@
 namespace mutoscope {
 
 // One LoRA's factors for one matrix [out, in]. They stay in the type and the size that they have in their file, and
-// are put together for each product, which costs little beside it.
+// are put together for each matmul, which costs little beside it.
 class SideFactors {
  public:
   // A view of the file, and where it goes in `down` [rank, in] or `up` [out, rank]. The rest of `up` is zero.
@@ -50,7 +50,7 @@ class SideFactors {
   std::vector<Tensor> held_up_;
 };
 
-// Adds strength * up(down(x)) to a linear layer's product.
+// Adds strength * up(down(x)) to a linear layer's matmul.
 struct SideBranch {
   std::shared_ptr<SideFactors> factors;
   float strength = 1;

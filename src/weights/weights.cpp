@@ -57,7 +57,7 @@ void Weight::round_to(DType format) {
     return;
   }
   eight_bit_ = format;
-  // One that is smaller in its file stays so, and is rounded for each product.
+  // One that is smaller in its file stays so, and is rounded for each matmul.
   if (outline_ && outline_->bytes >= element_count(shape)) holding_ = Holding::packed;
 }
 
@@ -143,7 +143,7 @@ Tensor Weight::host_values() const {
 }
 
 std::vector<Tensor> Weight::host_matrices() const {
-  if (builder_) throw std::logic_error("a stack takes no adapters");
+  if (builder_) throw std::logic_error("a stack takes no LoRAs");
   std::vector<Tensor> matrices;
   for (const Piece& piece : declaration_.layout) matrices.push_back(read_alone(piece));
   return matrices;

@@ -41,7 +41,7 @@ class Weight {
   Weight(const WeightSet& set, Declaration declaration);
 
   const Declaration& declaration() const { return declaration_; }
-  // Whether it is held as its file has it, and so can take no adapter into itself.
+  // Whether it is held as its file has it, and so can take no LoRA into itself.
   bool stays_quantized() const { return holding_ != Holding::packed; }
   int64_t bytes() const;
   bool is_loaded() const { return tensor_ || packed_ || quantized_; }
@@ -65,7 +65,7 @@ class Weight {
  private:
   enum class Holding : uint8_t {
     packed,    // in its declared type, or rounded to 8 bits once
-    encoded,   // as in its file, and unpacked for each product
+    encoded,   // as in its file, and unpacked for each matmul
     integers,  // its file's own, packed once
   };
 

@@ -1,4 +1,4 @@
-"""Random adapters of every kind, each with what it makes of a weight, worked out in NumPy."""
+"""Random LoRAs of every kind, each with what it makes of a weight, worked out in NumPy."""
 
 import numpy as np
 from support import write_tensors

@@ -1,4 +1,4 @@
-"""Turns a diffusers folder's parts into the files of the makers, of ComfyUI and of llama.cpp.
+"""Turns a diffusers folder's parts into the files of upstream, of ComfyUI and of llama.cpp.
 
 tools/oracles/single_files.py checks some of them against the converters in diffusers.
 """
@@ -198,7 +198,7 @@ def ltx_vocoder(folder):
 
 
 def ltx_config(model):
-    """What the makers' metadata says that shapes don't."""
+    """What the upstream metadata says that shapes don't."""
     vocoder = config_of(model / "vocoder")
     blocks = [["compress_space", {}], ["compress_time", {}], ["compress_all", {}], ["compress_all", {"multiplier": 2}]]
     return {

@@ -71,7 +71,7 @@ def test_a_rank_whose_share_cuts_a_rotation_multiplies_them_too(form):
 
 
 def test_integers_that_share_no_rotation_are_not_rounded_again():
-    """Q, K and V are one product, so its input can be rotated only one way."""
+    """Q, K and V are one matmul, so its input can be rotated only one way."""
 
     def operations():
         done = run(*RUN, "--diffusion-model", "model", "--type", "int8", "--profile", "-o", "out.safetensors")

@@ -1,4 +1,4 @@
-"""The makers' defaults, and the line with which a run opens."""
+"""The upstream defaults, and the line with which a run opens."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ import pytest
 from support import CIRCLE, FOX, LTX, MAGI, ROOT, WAN, edit_json, made, relative_error, report, run, write_tensors
 from test_single_files import comfy_wan, needs_ffmpeg
 
-PICTURES = WAN.parent / "wan_pictures"
+IMAGES = WAN.parent / "wan_images"
 DOUBLING_VAE = ROOT / "tests/cases/reports/doubling_vae.safetensors"
 TINY_WAN = ["generate", *FOX, "--type", "f32"]
 TINY_LTX = ["generate", "-m", LTX / "dev", "-p", "rain", "-W", 32, "-H", 32, "--video-frames", 1, "--steps", 2]
@@ -29,7 +29,7 @@ def latents(*arguments):
     [([*TINY_WAN, "-m", WAN / "t2v"], "色调艳丽", "倒着走"), (TINY_LTX, "has_subtitles", "or AI artifacts.")],
     ids=["wan", "ltx"],
 )
-def test_the_makers_negative_prompt_is_used_and_recorded_unless_one_is_given(job, start, end):
+def test_the_upstream_negative_prompt_is_used_and_recorded_unless_one_is_given(job, start, end):
     by_default = latents(*job)
     own = report("info", "made.safetensors")["negative_prompt"]
     assert own.startswith(start)
@@ -54,11 +54,11 @@ def test_the_demo_has_no_negative_prompt():
         ("two_experts", (832, 480), 5, 3.5, "色调艳丽"),
     ],
 )
-def test_each_image_to_video_model_has_its_makers_settings(model, name, size, shift, scale, negative):
-    shutil.copytree(PICTURES / name, model, dirs_exist_ok=True)
-    flags = [*comfy_wan(model), "-i", PICTURES / "first.png", "-W", size[0], "-H", size[1]]
+def test_each_image_to_video_model_has_its_upstream_settings(model, name, size, shift, scale, negative):
+    shutil.copytree(IMAGES / name, model, dirs_exist_ok=True)
+    flags = [*comfy_wan(model), "-i", IMAGES / "first.png", "-W", size[0], "-H", size[1]]
     flags += ["--clip_vision", model] if name != "two_experts" else []
-    flags += ["--end-img", PICTURES / "last.png"] if name == "flf2v" else []
+    flags += ["--end-img", IMAGES / "last.png"] if name == "flf2v" else []
     settings = settings_of("generate", *flags)
     assert (settings["flow_shift"], settings["cfg_scale"]) == (shift, scale)
     assert settings["negative_prompt"].startswith(negative)
@@ -146,10 +146,10 @@ def test_fun_inpaint_5b_runs_as_the_5b_with_more_channels():
     def flags_with(extra):
         tensors["patch_embedding.weight"] = np.concatenate([patches, extra * patches[:, :4], extra * patches], 1)
         write_tensors(folder / "transformer/diffusion_pytorch_model.safetensors", tensors)
-        return [*comfy_wan(folder), "-i", PICTURES / "first.png"]
+        return [*comfy_wan(folder), "-i", IMAGES / "first.png"]
 
     job = [*TINY_WAN, "--cfg-scale", 3]
-    expected = latents(*job, "-m", WAN / "ti2v", "-i", PICTURES / "first.png")
+    expected = latents(*job, "-m", WAN / "ti2v", "-i", IMAGES / "first.png")
     assert relative_error(latents(*job, *flags_with(0)), expected) < 1e-5
     assert relative_error(latents(*job, *flags_with(1)), expected) > 1e-2
     summary = report("generate", *flags_with(1), "-W", 1280, "-H", 704, "--dry-run")["summary"]

@@ -124,13 +124,13 @@ def test_magis_special_tokens_may_be_on_the_hub(hub):
     assert "has no 'special_tokens.npz'" in failure(*job, "acme/code", "-o", "other.safetensors")
 
 
-def test_the_files_of_wans_makers_are_known_by_their_names(hub):
+def test_the_upstream_files_of_wan_are_known_by_their_names(hub):
     needed = {"Wan2.1_VAE.pth", "models_t5_umt5-xxl-enc-bf16.pth", "google/umt5-xxl/tokenizer.json"}
     for expert in ("high_noise_model", "low_noise_model"):
         needed |= {f"{expert}/config.json", f"{expert}/diffusion_pytorch_model.safetensors"}
     for path in needed | {"models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth", "assets/logo.png"}:
-        hub.put("acme/makers", path, json.dumps({"name": path}).encode())
-    failure(*TINY, "-m", "acme/makers")  # they are no real weights
+        hub.put("acme/upstream", path, json.dumps({"name": path}).encode())
+    failure(*TINY, "-m", "acme/upstream")  # they are no real weights
     assert hub.fetched() == needed
 
 

@@ -1,4 +1,4 @@
-"""--fit in every family, and what reading a picture needs of the machine."""
+"""--fit in every family, and what reading an image needs of the machine."""
 
 import os
 import shutil
@@ -15,22 +15,22 @@ WAN_JOB = [*JOB, *TEXT, "--vae", WAN / "t2v/vae", "--video-frames", 5, "--steps"
 LTX_JOB = [*JOB, "-m", LTX / "distilled", "--video-frames", 9, "--sigmas", 1, "--image-crf", 0]
 MAGI_JOB = [*JOB, "-m", MAGI / "distill", *TEXT, "--video-frames", 8, "--steps", 4]
 TI2V = [*JOB, "-m", WAN / "ti2v", "--video-frames", 5, "--steps", 1]
-PICTURES = ROOT / "tests/data/pictures"
+IMAGES = ROOT / "tests/data/images"
 NOISE = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
 
 
 def saved(levels):
-    Path("picture.ppm").write_bytes(b"P6\n%d %d\n255\n" % (levels.shape[1], levels.shape[0]) + levels.tobytes())
-    subprocess.run(["ffmpeg", "-v", "error", "-y", "-i", "picture.ppm", "picture.png"], check=True)
-    return "picture.png"
+    Path("image.ppm").write_bytes(b"P6\n%d %d\n255\n" % (levels.shape[1], levels.shape[0]) + levels.tobytes())
+    subprocess.run(["ffmpeg", "-v", "error", "-y", "-i", "image.ppm", "image.png"], check=True)
+    return "image.png"
 
 
-# Nothing here is scaled, so the result must be that of a picture which was cut or padded beforehand.
+# Nothing here is scaled, so the result must be that of an image which was cut or padded beforehand.
 @pytest.mark.parametrize(
     ("job", "flags"),
     [
         (TI2V, ["-i"]),
-        ([*WAN_JOB, WAN.parent / "wan_pictures/flf2v"], ["-i", "--end-img"]),
+        ([*WAN_JOB, WAN.parent / "wan_images/flf2v"], ["-i", "--end-img"]),
         (LTX_JOB, ["-i"]),
         (LTX_JOB, ["-i", "--end-img"]),
         (MAGI_JOB, ["-i"]),
@@ -38,7 +38,7 @@ def saved(levels):
     ],
     ids=["wan", "wan and clip", "ltx", "ltx to an end", "magi", "magi's prefix"],
 )
-def test_a_picture_is_cropped_unless_it_is_to_be_padded(job, flags):
+def test_an_image_is_cropped_unless_it_is_to_be_padded(job, flags):
     def latents(levels, *fit):
         path = saved(levels) if flags != ["--prefix-video"] else saved(levels).replace("png", "ppm")
         return made(*job, *(word for flag in flags for word in (flag, path)), *fit)["latents"]
@@ -60,7 +60,7 @@ def test_the_fit_is_checked_noted_and_recorded():
     assert report(*started, "--fit", "pad")["settings"]["fit"] == "pad"
     assert "fit" not in report(*plain, "--fit", "pad")["settings"]
     assert "is 64x32, so only its middle fits the video's 32x32. --fit pad" in run(*started).stderr
-    assert "is stretched" in run(*MAGI_JOB, "--prefix-video", "picture.ppm", "--fit", "stretch", "--dry-run").stderr
+    assert "is stretched" in run(*MAGI_JOB, "--prefix-video", "image.ppm", "--fit", "stretch", "--dry-run").stderr
 
 
 def test_a_missing_libheif_or_ffprobe_stops_only_what_needs_it(tmp_path_factory):
@@ -73,12 +73,12 @@ def test_a_missing_libheif_or_ffprobe_stops_only_what_needs_it(tmp_path_factory)
     (root / "bin/ffmpeg").chmod(0o755)
     environment = os.environ | {"PATH": str(root / "bin"), "MUTOSCOPE_FFMPEG": ""}
     bare = {"program": shutil.copy(PROGRAM, root / "bin"), "env": environment}
-    run(*TI2V, "--dry-run", "-i", PICTURES / "turned_6.webp", **bare)
-    assert "Install libheif" in refused(*TI2V, "-i", PICTURES / "odd_heic.jpg", **bare)
+    run(*TI2V, "--dry-run", "-i", IMAGES / "turned_6.webp", **bare)
+    assert "Install libheif" in refused(*TI2V, "-i", IMAGES / "odd_heic.jpg", **bare)
     assert "needs ffprobe" in refused(*TI2V, "-i", ROOT / "tests/data/files/turned.mp4", **bare)
 
 
 def test_a_tiff_gives_what_a_png_gives():
     png = saved(NOISE)
-    subprocess.run(["ffmpeg", "-v", "error", "-i", png, "picture.tiff"], check=True)
-    assert np.array_equal(made(*TI2V, "-i", "picture.tiff")["latents"], made(*TI2V, "-i", png)["latents"])
+    subprocess.run(["ffmpeg", "-v", "error", "-i", png, "image.tiff"], check=True)
+    assert np.array_equal(made(*TI2V, "-i", "image.tiff")["latents"], made(*TI2V, "-i", png)["latents"])

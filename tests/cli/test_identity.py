@@ -57,7 +57,7 @@ def test_a_lone_expert_is_refused_but_can_decode(loose):
         [LOW, expert("Wan2.2-T2V-A14B-Q8", "transformer")],
         [LOW, TWO],
         [LOW, "wan2.2_t2v_low_noise_14B.safetensors", "-m", WAN / "t2v"],
-        [LOW, WAN.parent / "wan_pictures/two_experts/transformer"],
+        [LOW, WAN.parent / "wan_images/two_experts/transformer"],
     ):
         assert f"needs both. Give the high-noise one with {HIGH}" in refused(*loose, *flags)
     run(*WAN_JOB, "-m", TWO, "--steps", 1, "--no-decode")

@@ -92,13 +92,13 @@ def test_the_reference_back_end_ends_on_a_signal():
     assert_stops_at_once([*CIRCLE, "--backend", "reference", "-W", 1024, "-H", 1024, "--video-frames", 9], after=4)
 
 
-def test_a_slow_picture_ends_on_a_signal(tmp_path_factory, monkeypatch):
+def test_a_slow_image_ends_on_a_signal(tmp_path_factory, monkeypatch):
     program = tmp_path_factory.mktemp("bin") / "ffmpeg"
     program.write_text(f"#!/bin/sh\ntouch {program}.started\nsleep 100\n")
     program.chmod(0o755)
     monkeypatch.setenv("MUTOSCOPE_FFMPEG", str(program))
-    picture = ROOT / "tests/cases/wan_pictures/first.png"
-    with running(["generate", "-m", WAN / "ti2v", *FOX, "-i", picture], stdout=subprocess.DEVNULL) as process:
+    image = ROOT / "tests/cases/wan_images/first.png"
+    with running(["generate", "-m", WAN / "ti2v", *FOX, "-i", image], stdout=subprocess.DEVNULL) as process:
         wait_until(program.with_suffix(".started").exists)
         process.terminate()
         assert process.wait(20) == 130

@@ -1,4 +1,4 @@
-"""What an adapter's own keys and header say: its scale, its wrappers, its family and its training notes."""
+"""What a LoRA's own keys and header say: its scale, its wrappers, its family and its training notes."""
 
 import json
 from pathlib import Path
@@ -118,7 +118,7 @@ def test_words_that_may_be_a_models_own_stay_in_the_path():
 @pytest.mark.parametrize("family", ["Wan", "LTX"])
 def test_every_layer_of_a_known_family_is_translated_without_a_model(family):
     if family == "Wan":
-        model = WAN.parent / "wan_pictures/flf2v"
+        model = WAN.parent / "wan_images/flf2v"
         original = wan_transformer(model / "transformer")
     else:
         model = LTX / "dev"

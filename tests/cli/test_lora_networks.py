@@ -175,19 +175,19 @@ def test_check_and_a_doras_merge_go_by_each_expert():
     assert "[3, 3]" in refused("lora", "check", "dora", "-m", model)
 
 
-def test_a_folder_of_wans_makers_bakes_to_one_like_it():
+def test_an_upstream_wan_folder_bakes_to_one_like_it():
     for folder, part in [("high_noise_model", "transformer"), ("low_noise_model", "transformer_2")]:
-        Path("makers", folder).mkdir(parents=True)
-        forms.save(f"makers/{folder}/diffusion_pytorch_model.safetensors", forms.wan_transformer(EXPERTS / part))
-        Path("makers", folder, "config.json").write_text(json.dumps(forms.wan_config(EXPERTS / part)))
-    forms.save("makers/models_t5_umt5-xxl.safetensors", forms.wan_t5(EXPERTS / "text_encoder"))
-    forms.save("makers/Wan2.1_VAE.safetensors", forms.wan_vae(EXPERTS / "vae"))
-    shutil.copytree(EXPERTS / "tokenizer", "makers/google/umt5-xxl")
+        Path("upstream", folder).mkdir(parents=True)
+        forms.save(f"upstream/{folder}/diffusion_pytorch_model.safetensors", forms.wan_transformer(EXPERTS / part))
+        Path("upstream", folder, "config.json").write_text(json.dumps(forms.wan_config(EXPERTS / part)))
+    forms.save("upstream/models_t5_umt5-xxl.safetensors", forms.wan_t5(EXPERTS / "text_encoder"))
+    forms.save("upstream/Wan2.1_VAE.safetensors", forms.wan_vae(EXPERTS / "vae"))
+    shutil.copytree(EXPERTS / "tokenizer", "upstream/google/umt5-xxl")
     write_adapter("text", "lora", t5_linears(EXPERTS / "text_encoder"), prefix=T5)
     write_adapter("style", "lora", linears(weights_of(EXPERTS / "transformer"), "attn1"))
     flags = ["--lora", "text", "--lora", "style"]
-    run("lora", "bake", "-m", "makers", *flags, "-o", "baked")
-    assert relative_error(latents("baked"), latents("makers", *flags), latents("makers")) < 1e-3
+    run("lora", "bake", "-m", "upstream", *flags, "-o", "baked")
+    assert relative_error(latents("baked"), latents("upstream", *flags), latents("upstream")) < 1e-3
 
 
 def test_magi_takes_an_adapter_on_its_t5():

@@ -1,4 +1,4 @@
-"""The adapter tools on quantised checkpoints."""
+"""The LoRA tools on quantised checkpoints."""
 
 import json
 from pathlib import Path

@@ -217,7 +217,7 @@ def diffusers_folder(folder):
     return "transformer/diffusion_pytorch_model.safetensors"
 
 
-def makers_folder(folder):
+def upstream_folder(folder):
     source = WAN / "t2v_odd_heads"
     shutil.copytree(source / "tokenizer", folder / "google/umt5-xxl")
     forms.save(folder / "diffusion_pytorch_model.safetensors", forms.wan_transformer(source / "transformer"))
@@ -232,7 +232,7 @@ def magi_folder(folder):
     return "model.safetensors"
 
 
-@pytest.mark.parametrize("make_folder", [diffusers_folder, makers_folder, magi_folder])
+@pytest.mark.parametrize("make_folder", [diffusers_folder, upstream_folder, magi_folder])
 def test_every_file_of_a_folder_comes_along_when_it_is_baked(make_folder):
     folder = Path("model")
     weights = make_folder(folder)

@@ -24,7 +24,7 @@ OPTIONS = LTX.parent / "ltx2_options"
 SIZE = ["-W", 64, "-H", 64, "--video-frames", 9, "--type", "f32"]
 QUICK = ["generate", "-m", LTX / "distilled", *SIZE, "--sigmas", "1,0.5"]
 RAIN = [*QUICK, "-p", "rain"]
-WIDE, TALL = (LTX.parent / "ltx2_pictures" / name for name in ("first.png", "last.png"))
+WIDE, TALL = (LTX.parent / "ltx2_images" / name for name in ("first.png", "last.png"))
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def heard(path):
 
 
 @pytest.mark.parametrize(("name", "codec"), [("clip.mp4", "aac"), ("clip.webm", "opus")])
-def test_the_sound_is_in_step_with_the_picture(name, codec):
+def test_the_audio_is_in_step_with_the_video(name, codec):
     run(*RAIN, "--video-frames", 25, "-o", "clip.safetensors")
     run("decode", "clip.safetensors", "-m", LTX / "distilled", "--type", "f32", "-o", name)
     streams = streams_of(name)
@@ -56,12 +56,12 @@ def test_the_sound_is_in_step_with_the_picture(name, codec):
         assert np.correlate(np.diff(other[9000:31000]), middle).argmax() == 1000
 
 
-def test_outputs_without_sound_say_so():
-    assert "can't carry the sound" in run(*RAIN, "-o", "clip.gif").stderr
-    assert "sound" not in run(*RAIN, "-o", "clip.mp4").stderr
+def test_outputs_without_audio_say_so():
+    assert "can't carry the audio" in run(*RAIN, "-o", "clip.gif").stderr
+    assert "audio" not in run(*RAIN, "-o", "clip.mp4").stderr
 
 
-def test_saved_latents_decode_to_the_same_picture_and_sound():
+def test_saved_latents_decode_to_the_same_video_and_audio():
     run(*RAIN, "-o", "whole.safetensors")
     run(*RAIN, "--no-decode", "-o", "latents.safetensors")
     decode = ["decode", "-m", LTX / "distilled", "--type", "f32"]
@@ -198,7 +198,7 @@ def test_the_hot_path_uses_the_fused_kernels():
         (["--upsampler", LTX / "sparse.safetensors"], "not an LTX latent upsampler"),
         (["--upsampler", "missing.safetensors"], "missing.safetensors"),
         (["-i", "missing.png"], "missing.png"),
-        (["--end-img", LTX / "sparse.safetensors"], "is not a picture"),
+        (["--end-img", LTX / "sparse.safetensors"], "is not an image"),
         (["--end-img", TALL, "--video-frames", 1], "--video-frames of 9 or more"),
         (["--image-crf", 20], "needs -i or --end-img"),
         (["-i", WIDE, "--image-crf", 52], "--image-crf is 52"),
@@ -234,7 +234,7 @@ def test_parts_that_would_give_a_wrong_result_are_refused(ltx, part, changes, wo
     assert words in refused(*RAIN, "-m", ltx)
 
 
-def test_the_video_follows_the_pictures_shape():
+def test_the_video_follows_the_images_shape():
     def size(*flags):
         settings = report("generate", "-m", LTX / "distilled", "--dry-run", *flags)["settings"]
         return settings["width"], settings["height"]
@@ -248,18 +248,18 @@ def test_the_video_follows_the_pictures_shape():
 @pytest.mark.parametrize(
     "flags", [["--video-frames", 1], ["--sampling-method", "unipc"], ["--cache-mode", "flowcache"]]
 )
-def test_the_first_frame_is_the_pictures_whatever_the_sampling(flags):
+def test_the_first_frame_is_the_images_whatever_the_sampling(flags):
     started = [*RAIN, "-i", WIDE, "--no-decode"]
     plain, other = made(*started)["latents"], made(*started, "-s", 1, *flags)["latents"]
     assert relative_error(other[:, :, 0], plain[:, :, 0]) < 1e-6
 
 
-def test_the_encoder_is_planned_only_for_a_picture():
+def test_the_encoder_is_planned_only_for_an_image():
     assert "vae_encoder" not in report(*RAIN, "--dry-run")["plan"]["networks"]
     assert report(*RAIN, "-i", WIDE, "--dry-run")["plan"]["networks"]["vae_encoder"]["flops"] > 0
 
 
-def test_a_picture_is_not_overwritten():
+def test_an_image_is_not_overwritten():
     shutil.copy(WIDE, "still.png")
     assert "still.png" in refused(*RAIN, "-i", "still.png", "-W", 96, "--video-frames", 1, "-o", "still.png")
 

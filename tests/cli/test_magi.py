@@ -21,7 +21,7 @@ WEIGHTS = "hub/ckpt/magi/tiny_distill"
 
 @pytest.fixture
 def published(in_a_scratch_folder):
-    """The makers' two repositories, of code and of weights."""
+    """The two upstream repositories, of code and of weights."""
     shutil.copytree(MAGI / "distill/vae", "hub/ckpt/vae")
     for part in ("text_encoder", "tokenizer"):
         shutil.copytree(WAN / "t2v" / part, "hub/ckpt/t5/t5-v1_1-xxl", dirs_exist_ok=True)
@@ -52,7 +52,7 @@ def test_the_published_layout_loads_as_it_is(monkeypatch):
     assert "Give its config with --config" in refused(*FOX, "-m", WEIGHTS)
     assert "is for the other kind" in refused(*FOX, "-m", WEIGHTS, "--config", MAGI / "base/config.json")
 
-    # As the makers' instructions lay it out.
+    # The upstream instructions lay it out so.
     Path("code/downloads").mkdir()
     for name, source in {"tiny_distill": WEIGHTS, "t5_pretrained": "hub/ckpt/t5", "vae": "hub/ckpt/vae"}.items():
         shutil.move(source, f"code/downloads/{name}")
@@ -125,7 +125,7 @@ def test_the_published_sizes_need_no_config(sizes, folder, parameters, settings)
     assert plan["plan"]["networks"]["transformer"]["weight_bytes"] / 4 == pytest.approx(parameters, rel=0.03)
 
 
-def test_a_picture_starts_the_video_and_gives_its_shape():
+def test_an_image_starts_the_video_and_gives_its_shape():
     draw("wide.png", "200x50", 1)
     settings = report("generate", "-m", MAGI / "distill", *T5, "-i", "wide.png", "--dry-run")["settings"]
     assert (settings["width"], settings["height"]) == (64, 16)
@@ -134,7 +134,7 @@ def test_a_picture_starts_the_video_and_gives_its_shape():
     assert not np.array_equal(started["video"][0], made(*DISTILLED)["video"][0])
 
 
-def test_a_clip_gives_its_shape_and_an_end_picture_is_refused():
+def test_a_clip_gives_its_shape_and_an_end_image_is_refused():
     draw("tall.mp4", "50x200", 4)
     settings = report("generate", "-m", MAGI / "distill", *T5, "--prefix-video", "tall.mp4", "--dry-run")["settings"]
     assert (settings["width"], settings["height"]) == (16, 64)

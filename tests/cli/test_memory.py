@@ -87,7 +87,7 @@ def test_tiles_leave_no_seam(model, tmp_path):
     assert "tiles" in notes
     tight, roomy = (read_tensors(f"{name}.safetensors")["video"] for name in ("tight", "roomy"))
     assert np.abs(tight - roomy).max() < 1e-5
-    assert relative_error(roomy, np.full_like(roomy, roomy.mean())) > 0.1, "a flat picture would show nothing"
+    assert relative_error(roomy, np.full_like(roomy, roomy.mean())) > 0.1, "a flat image would show nothing"
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "in.safetensors",
         "roomy.safetensors",
@@ -176,13 +176,13 @@ def test_the_advised_budget_works_with_loras_that_it_would_copy(megabytes, mode)
         within(int(re.findall(r"--max-memory to (\d+)MB", message)[0]) * 10**6, *job)
 
 
-def test_a_huge_picture_is_refused_before_it_is_decoded():
+def test_a_huge_image_is_refused_before_it_is_decoded():
     Path("huge.pbm").write_bytes(b"P4\n8000 8000\n" + bytes(8_000_000))
     # A small parent, since a child's peak starts from its parent's. The figure takes in ffmpeg's too.
     script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
     job = ["generate", "-m", WAN / "ti2v", *FOX, "-i", "huge.pbm", "--max-memory", "300M"]
     done = run("-c", script, PROGRAM, *job, program=sys.executable)
-    assert "scale the pictures down" in done.stderr
+    assert "scale the images down" in done.stderr
     assert int(done.stdout) << 10 < 300e6
 
 
@@ -195,7 +195,7 @@ def test_a_large_photograph_counts_against_the_budget(job):
     Path("photo.pgm").write_bytes(b"P5\n3000 2000\n255\n" + bytes(range(250)) * 24000)
     command = ["generate", *job, "photo.pgm", "--no-decode"]
     message = run(*command, "--max-memory", "150MB", status=2).stderr
-    assert "scale the pictures down" in message
+    assert "scale the images down" in message
     within(int(re.findall(r"--max-memory to (\d+)MB", message)[0]) * 10**6, *command)
 
 

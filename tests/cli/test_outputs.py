@@ -90,10 +90,10 @@ def test_an_ffmpeg_without_x264_hides_no_working_one(tmp_path_factory):
     )
     (folder / "ffmpeg").chmod(0o755)
     environment = {name: value for name, value in os.environ.items() if name != "MUTOSCOPE_FFMPEG"}
-    # LTX also needs libx264 to compress its picture. The working one is later on PATH, and then beside the library.
+    # LTX also needs libx264 to compress its image. The working one is later on PATH, and then beside the library.
     command = ["generate", "-m", LTX / "distilled", "-p", "rain", "-W", 32, "-H", 32, "--video-frames", 9]
     for path in (f"{folder}:{os.environ['PATH']}", str(folder)):
-        run(*command, "-i", LTX.parent / "ltx2_pictures/first.png", "-o", "a.mp4", env=environment | {"PATH": path})
+        run(*command, "-i", LTX.parent / "ltx2_images/first.png", "-o", "a.mp4", env=environment | {"PATH": path})
         assert probe("a.mp4")["codec_name"] == "h264"
         Path("a.mp4").unlink()
 

@@ -90,7 +90,7 @@ def test_a_chunk_by_chunk_run_records_its_changes(output):
 
 
 @pytest.mark.parametrize("output", ["a.mp4", "a.webm"])
-def test_a_video_with_sound_has_a_record(output):
+def test_a_video_with_audio_has_a_record(output):
     run("generate", "-m", LTX / "distilled", "-p", "rain", "-W", 64, "-H", 64, "--video-frames", 9, "-o", output)
     assert report("info", output)["prompt"] == "rain"
 

@@ -8,7 +8,7 @@ SAMPLERS = ["unipc", "euler", "euler_a", "lcm", "res_multistep", "dpm++2m"]
 TINY_WAN = ["generate", "-m", WAN / "t2v", *FOX, "--type", "f32", "--no-decode"]
 TINY_LTX = ["generate", "-m", LTX / "distilled", "-p", "rain", "-W", 64, "-H", 64, "--video-frames", 25]
 TINY_LTX += ["--type", "f32", "--no-decode"]
-PICTURE = LTX.parent / "ltx2_pictures/first.png"
+IMAGE = LTX.parent / "ltx2_images/first.png"
 LEVELS = [1, 0.8, 0.45, 0.2]
 
 
@@ -21,7 +21,7 @@ def listed(levels):
 
 
 class Ltx:
-    """The tiny LTX as a function of one flat sample, which holds the video and then the sound."""
+    """The tiny LTX as a function of one flat sample, which holds the video and then the audio."""
 
     def __init__(self):
         self.shapes = {name: values.shape for name, values in made(*TINY_LTX, *listed([1])).items()}
@@ -53,7 +53,7 @@ def test_ltx_follows_the_multistep_formulas(name, weight):
 
 
 @pytest.mark.parametrize(("flags", "down"), [(["lcm"], 0), (["euler_a"], 0.25), (["euler_a", "--eta", 0.5], 0.375)])
-def test_ltx_draws_fresh_noise_for_the_video_and_the_sound_from_the_next_seed(flags, down):
+def test_ltx_draws_fresh_noise_for_the_video_and_the_audio_from_the_next_seed(flags, down):
     model = Ltx()
     x, signal = model.noise(5), 0.5 / (1 - down)
     x = signal * (down * x + (1 - down) * model.clean(x, 1)) + np.sqrt(0.25 - (signal * down) ** 2) * model.noise(6)
@@ -70,8 +70,8 @@ def test_ltx_draws_fresh_noise_for_the_video_and_the_sound_from_the_next_seed(fl
     ],
     ids=["ltx", "ti2v"],
 )
-def test_every_sampler_ends_on_the_picture_that_is_held(job, name):
-    command = [*job, "-i", PICTURE]
+def test_every_sampler_ends_on_the_image_that_is_held(job, name):
+    command = [*job, "-i", IMAGE]
     held = made(*command, "--sampling-method", "euler", *listed([1]))["latents"]
     latents = made(*command, "--sampling-method", name, *listed(LEVELS))["latents"]
     assert np.array_equal(latents[:, :, 0], held[:, :, 0])

@@ -1,4 +1,4 @@
-"""The makers', ComfyUI's and llama.cpp's files give the bits of the diffusers folder that they are made from."""
+"""The files of upstream, ComfyUI and llama.cpp give the bits of the diffusers folder that they are made from."""
 
 import json
 import shutil
@@ -17,7 +17,7 @@ LTX_JOB = ["generate", "-p", "the rain  on the \u00e9t\u00e9\n", "-W", 64, "-H",
 LTX_JOB += ["--type", "f32", "--sigmas", "1,0.5"]
 SHIFTED = [*WAN_JOB, "--steps", 4, "--flow-shift", 5]  # the tiny folders' shifts are not all the published ones
 T2V = WAN / "t2v"
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="pictures are read by ffmpeg")
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="images are read by ffmpeg")
 
 
 def assert_same(actual, expected):
@@ -62,7 +62,7 @@ def test_the_defaults_follow_the_shapes(name, fps, shift):
 
 
 @pytest.mark.parametrize("name", ["t2v", "two_experts"])
-def test_the_makers_folder(name):
+def test_the_upstream_folder(name):
     model, top = WAN / name, Path("Wan")
     experts = {"high_noise_model": "transformer", "low_noise_model": "transformer_2"}
     for folder, part in (experts if name == "two_experts" else {"": "transformer"}).items():
@@ -127,8 +127,8 @@ def test_a_command_of_stable_diffusion_cpp_with_gguf_files():
 
 @pytest.mark.parametrize("name", ["i2v", "flf2v", "two_experts"])
 @needs_ffmpeg
-def test_wan_from_a_picture(name):
-    source, model = WAN.parent / "wan_pictures", shutil.copytree(T2V, Path("model"))
+def test_wan_from_an_image(name):
+    source, model = WAN.parent / "wan_images", shutil.copytree(T2V, Path("model"))
     shutil.copytree(source / name, model, dirs_exist_ok=True)
     job = [*SHIFTED, "-i", source / "first.png", *(["--end-img", source / "last.png"] if name == "flf2v" else [])]
     flags = comfy_wan(model)
@@ -200,8 +200,8 @@ def test_ltx_as_one_file_and_as_several(name):
 
 
 @needs_ffmpeg
-def test_ltx_from_a_picture():
-    job = [*LTX_JOB, "-i", WAN.parent / "wan_pictures/first.png"]
+def test_ltx_from_an_image():
+    job = [*LTX_JOB, "-i", WAN.parent / "wan_images/first.png"]
     assert_same(made(*job, *kijai_ltx(LTX / "distilled")), made(*job, "-m", LTX / "distilled"))
 
 
@@ -270,7 +270,7 @@ def test_a_wrong_file_is_named_as_what_it_is():
     for command, words in [
         ([*WAN_JOB, "-m", "vae.safetensors"], "vae.safetensors: is the Wan 2.1 VAE, which goes to --vae. -m needs"),
         ([*wan, "--diffusion-model", "vae.safetensors"], "is the Wan 2.1 VAE, which goes to --vae"),
-        ([*wan, "--diffusion-model", "lora.safetensors"], "is an adapter (LoRA), which goes to --lora"),
+        ([*wan, "--diffusion-model", "lora.safetensors"], "is a LoRA, which goes to --lora"),
         ([*wan, "--diffusion-model", "other.safetensors"], "is no part of Wan"),
         ([*wan, "--diffusion-model", "vace.safetensors"], "is a Wan VACE transformer, which is not supported"),
         ([*wan, "--diffusion-model", MAGI / "base/model.safetensors"], "is a MAGI-1 transformer"),

@@ -1,4 +1,4 @@
-"""Models and adapters in other files than plain safetensors."""
+"""Models and LoRAs in other files than plain safetensors."""
 
 import json
 import os

@@ -217,10 +217,10 @@ void add_archives(const fs::path& scratch, std::vector<Target>& targets) {
 }
 
 // Only the metadata is ours to read. The pixels are ffmpeg's and libheif's.
-void add_pictures(const fs::path& scratch, std::vector<Target>& targets) {
+void add_images(const fs::path& scratch, std::vector<Target>& targets) {
   for (const char* name : {"turned_6.jpg", "turned_6.png", "turned_6.webp", "grid.heic"}) {
     const fs::path path = scratch / name;
-    fs::copy(fs::path(TESTS_FOLDER "/data/pictures") / name, path);
+    fs::copy(fs::path(TESTS_FOLDER "/data/images") / name, path);
     targets.insert(targets.end(), 2, {path, [path] {
                                         const File file = File::open(path).copy();
                                         is_still(file);
@@ -319,7 +319,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
     targets.insert(targets.end(), 2, Target(targets.back()));  // they have the most code to reach
   }
 
-  // Each adapter of the cases, on the checkpoint that its case bakes it into.
+  // Each LoRA of the cases, on the checkpoint that its case bakes it into.
   fs::copy(TESTS_FOLDER "/cases/lora/files", scratch / "files", fs::copy_options::recursive);
   for (const char* name : kAdapterCases) {
     const Json step = Json::parse(File::open(concat(TESTS_FOLDER "/cases/lora/", name, ".case.json")))["steps"].at(0);
@@ -335,7 +335,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   }
 
   add_archives(scratch, targets);
-  add_pictures(scratch, targets);
+  add_images(scratch, targets);
 
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
   Request save = small;

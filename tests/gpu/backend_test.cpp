@@ -206,9 +206,9 @@ TEST_F(Gpu, ConformsWithoutCudnnOrEpiloguesAndSaysSo) {
 TEST_F(Gpu, ConformsWithNoLibraryAtAll) {
   setenv("SIMULATED_GPU_REFUSES", "cudnn products", 1);
   const std::vector<std::string> notes = expect_conformance(kTinyLimits);
-  EXPECT_NE(notes.at(0).find("cuBLASLt refused a product"), std::string::npos);
+  EXPECT_NE(notes.at(0).find("cuBLASLt refused a matmul"), std::string::npos);
   EXPECT_TRUE(std::ranges::any_of(
-      notes, [](const std::string& note) { return note.starts_with("cuBLASLt refused an 8-bit product"); }));
+      notes, [](const std::string& note) { return note.starts_with("cuBLASLt refused an 8-bit matmul"); }));
 }
 
 TEST_F(Gpu, EachGenerationIsAskedOnlyForTheEightBitProductsThatItHas) {

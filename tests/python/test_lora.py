@@ -72,7 +72,7 @@ def test_each_job_reads_its_prompt_with_the_adapters_then_bound():
     [
         (lambda: lora.check(GROW, model=WAN / "t2v"), InputError, "grow"),
         (lambda: lora.check(GROW, model=""), InputError, "empty"),
-        (lambda: lora.merge([], output="a.safetensors"), InputError, "no adapter"),
+        (lambda: lora.merge([], output="a.safetensors"), InputError, "no LoRA"),
         (lambda: lora.merge(GROW, output="a.safetensors"), TypeError, "list"),
         (lambda: lora.merge([(GROW, np.inf)], output="a.safetensors"), InputError, "finite"),
         (lambda: lora.merge([GROW], output="a.safetensors", rank=0), InputError, "at least 1"),

@@ -28,7 +28,7 @@ def test_a_video_is_the_command_lines():
     assert np.shares_memory(np.from_dlpack(video.frames), video.frames)
 
 
-def test_sound_comes_with_the_video_and_before_an_iterators_frames():
+def test_audio_comes_with_the_video_and_before_an_iterators_frames():
     pipeline = Pipeline(LTX / "distilled")
     settings = {"width": 64, "height": 64, "frames": 9, "steps": 1}
     video = pipeline.generate("a fox", output="v.safetensors", **settings)

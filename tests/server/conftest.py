@@ -21,5 +21,5 @@ def serve(tmp_path, monkeypatch):
 
 @pytest.fixture
 def loras(tmp_path):
-    """A folder with three adapters for the tiny Wan, and `stranger`, which is for another model."""
+    """A folder with three LoRAs for the tiny Wan, and `stranger`, which is for another model."""
     return shutil.copytree(LORAS, tmp_path / "loras", ignore=shutil.ignore_patterns("lora_*", "*.md"))

@@ -10,7 +10,7 @@ import openai
 from support import PROGRAM, ROOT, WAN, launcher, run
 
 LORAS = ROOT / "tests/cases/wan_lora"
-PICTURES = ROOT / "tests/cases/wan_pictures"
+IMAGES = ROOT / "tests/cases/wan_images"
 TINY = ["-m", WAN / "t2v_odd_heads"]
 TI2V = ["-m", WAN / "ti2v", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
 FOX = {"prompt": "a red fox", "size": "32x32", "frames": 5, "steps": 2}

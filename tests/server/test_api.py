@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import openai
 import pytest
-from serving import ENDLESS, FOX, PATIENT, PICTURES, TINY, error_in, generated, until
+from serving import ENDLESS, FOX, PATIENT, IMAGES, TINY, error_in, generated, until
 from support import FOX as FOX_FLAGS
 from support import LTX, MAGI, QWEN, WAN, edit_json, write_tensors
 
@@ -129,14 +129,12 @@ def test_a_jobs_notes_are_about_that_job(serve):
     assert (video["status"], video["notes"]) == ("completed", [])
 
 
-def test_pictures_are_uploaded(serve):
-    model = ["-m", PICTURES / "flf2v", *WAN_PARTS]
+def test_images_are_uploaded(serve):
+    model = ["-m", IMAGES / "flf2v", *WAN_PARTS]
     server = serve(*model)
-    first, last = ((PICTURES / name).read_bytes() for name in ("first.png", "last.png"))
-    expected = pixels_of(
-        generated(*model, *FOX_FLAGS, "-i", PICTURES / "first.png", "--end-img", PICTURES / "last.png")
-    )
-    urls = [f"data:image/png;base64,{base64.b64encode(picture).decode()}" for picture in (first, last)]
+    first, last = ((IMAGES / name).read_bytes() for name in ("first.png", "last.png"))
+    expected = pixels_of(generated(*model, *FOX_FLAGS, "-i", IMAGES / "first.png", "--end-img", IMAGES / "last.png"))
+    urls = [f"data:image/png;base64,{base64.b64encode(image).decode()}" for image in (first, last)]
     video = server.client().videos.create(prompt="a", input_reference=first, extra_body=FOX | {"end_image": urls[1]})
     assert np.array_equal(pixels_of(server.content(video.id)), expected)
     as_json = server.make(FOX | {"input_reference": {"image_url": urls[0]}, "end_image": urls[1]})

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from serving import FOX, PICTURES, TINY, error_in
+from serving import FOX, IMAGES, TINY, error_in
 from support import MAGI, WAN
 
 JSON = {"Content-Type": "application/json"}
@@ -74,10 +74,10 @@ def test_limits_hold_for_what_the_model_would_make(serve):
     job = FOX | {"steps": 4}
     assert "65536 pixels" in error_in(server.post(job | {"size": "1x4096"}), 400)["message"]
     assert "4093 frames" in error_in(server.post(job | {"chunk_frames": 1024}), 400)["message"]
-    # Scaled to this height, the picture alone would take hundreds of megabytes.
+    # Scaled to this height, the image alone would take hundreds of megabytes.
     tall = {"prompt": "a", "steps": 4, "height": 4096}
     before = server.peak_bytes()
-    response = server.http.post("/v1/videos", data=tall, files={"prefix_video": (PICTURES / "first.png").read_bytes()})
+    response = server.http.post("/v1/videos", data=tall, files={"prefix_video": (IMAGES / "first.png").read_bytes()})
     assert error_in(response, 400)["param"] == "size"
     assert server.peak_bytes() < before + (100 << 20)
     assert_nothing_was_accepted(server)
@@ -135,13 +135,13 @@ def test_with_no_adapter_folder_there_are_no_adapters(serve, loras):
 
 def test_no_field_opens_a_file_or_an_address(serve):
     server = serve("-m", WAN / "ti2v", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer")
-    picture = PICTURES / "first.png"
+    image = IMAGES / "first.png"
     for field in ("init_image", "input_reference", "end_image", "prefix_video", "inputs", "output", "upsampler", "vae"):
-        assert error_in(server.post(FOX | {field: str(picture)}), 400)["param"] == field
+        assert error_in(server.post(FOX | {field: str(image)}), 400)["param"] == field
     with socket.create_server(("127.0.0.1", 0)) as bait:
         url = f"http://127.0.0.1:{bait.getsockname()[1]}/first.png"
         error_in(server.post(FOX | {"input_reference": {"image_url": url}}), 400)
-        for target in (picture, url):
+        for target in (image, url):
             for name, playlist in {
                 "a.ffconcat": f"ffconcat version 1.0\nfile '{target}'\n",
                 "a.m3u8": f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{target}\n#EXT-X-ENDLIST\n",
@@ -149,14 +149,14 @@ def test_no_field_opens_a_file_or_an_address(serve):
                 response = server.http.post(
                     "/v1/videos", data=FOX, files={"input_reference": (name, playlist.encode())}
                 )
-                assert error_in(response, 400)["message"].startswith("input_reference: is not a picture")
+                assert error_in(response, 400)["message"].startswith("input_reference: is not an image")
                 assert "/ffmpeg" not in response.text
         bait.setblocking(False)
         with pytest.raises(BlockingIOError):
             bait.accept()
     assert_nothing_was_accepted(server)
     video = server.client().videos.create(
-        prompt="a", input_reference=("../../a.png", picture.read_bytes()), extra_body=FOX
+        prompt="a", input_reference=("../../a.png", image.read_bytes()), extra_body=FOX
     )
     assert server.content(video.id)
     assert [path.name for path in Path().rglob("*.png")] == ["thumbnail.png"]

@@ -3,7 +3,7 @@
 import pytest
 from browser import blank_site, firefox
 from selenium.webdriver import ActionChains, Keys
-from serving import PICTURES, until
+from serving import IMAGES, until
 from support import ROOT, WAN
 
 CIRCLE = "a red circle moving left"
@@ -178,19 +178,19 @@ def test_reused_settings_give_the_same_video(page, server, strength):
 
 def test_a_start_image_is_uploaded_and_a_refusal_is_shown_by_the_form(page, serve):
     parts = {"--vae": "vae", "--t5xxl": "text_encoder", "--tokenizer": "tokenizer"}
-    server = serve("-m", PICTURES / "i2v", *(f"{flag}={WAN / 't2v' / name}" for flag, name in parts.items()))
+    server = serve("-m", IMAGES / "i2v", *(f"{flag}={WAN / 't2v' / name}" for flag, name in parts.items()))
     page.open(server.url)
     page.fill(prompt="a boat", width=32, height=32, **QUICK)
     page.find("#generate").click()
-    assert "picture" in until(lambda: page.text("#form-error"))
+    assert "image" in until(lambda: page.text("#form-error"))
 
-    page.find("#picture").send_keys(str(PICTURES / "first.png"))
-    until(lambda: page.find("#picture-shown").get_property("naturalWidth"))
+    page.find("#image").send_keys(str(IMAGES / "first.png"))
+    until(lambda: page.find("#image-shown").get_property("naturalWidth"))
     first = page.generate()
     assert page.text("#form-error") == ""
 
-    page.find("#picture-remove").click()
-    assert page.find("#picture").get_property("value") == ""
+    page.find("#image-remove").click()
+    assert page.find("#image").get_property("value") == ""
     page.find(".reuse").click()
     assert server.content(page.generate()) == server.content(first)
 

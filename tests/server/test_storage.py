@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from outputs import fake_ffmpeg
-from serving import ENDLESS, FOX, PATIENT, PICTURES, TI2V, TINY, Server, error_in, generated, until
+from serving import ENDLESS, FOX, PATIENT, IMAGES, TI2V, TINY, Server, error_in, generated, until
 from support import FOX as FOX_FLAGS
 from support import ROOT, WAN, run
 
@@ -29,7 +29,7 @@ def refusal(*arguments):
 
 def test_kill_9_loses_no_accepted_job(serve):
     server = serve(*TI2V, *PATIENT)
-    job = {"prompt": "a", "input_reference": (PICTURES / "first.png").read_bytes(), "extra_body": FOX}
+    job = {"prompt": "a", "input_reference": (IMAGES / "first.png").read_bytes(), "extra_body": FOX}
     done = server.client().videos.create(**job).id
     expected = server.content(done)
     running = server.start()

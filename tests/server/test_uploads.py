@@ -10,11 +10,11 @@ from pathlib import Path
 
 import httpx
 import pytest
-from serving import FOX, PICTURES, TI2V, error_in, until
+from serving import FOX, IMAGES, TI2V, error_in, until
 from support import MAGI, WAN
 
-PICTURE = (PICTURES / "first.png").read_bytes()
-SLOW = PICTURE + b"slow to decode"
+IMAGE = (IMAGES / "first.png").read_bytes()
+SLOW = IMAGE + b"slow to decode"
 
 
 def blank_png(side):
@@ -25,8 +25,8 @@ def blank_png(side):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
-def upload(server, picture):
-    return server.http.post("/v1/videos", data=FOX, files={"input_reference": picture})
+def upload(server, image):
+    return server.http.post("/v1/videos", data=FOX, files={"input_reference": image})
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_slow_uploads_stall_neither_other_jobs_nor_the_stop(serve, environment):
     with ThreadPoolExecutor() as pool:
         slow = [pool.submit(upload, server, SLOW)]
         until(decoding)
-        assert server.content(upload(server, PICTURE).json()["id"])
+        assert server.content(upload(server, IMAGE).json()["id"])
         slow += [pool.submit(upload, server, SLOW) for _ in range(3)]
         until(lambda: len(decoding()) == 2)
         assert server.make(FOX)
@@ -72,7 +72,7 @@ def test_uploads_that_overlap_are_planned_on_the_files_that_the_server_holds(ser
     with ThreadPoolExecutor() as pool:
         pool.submit(upload, server, SLOW)
         until(decoding)
-        assert server.content(upload(server, PICTURE).json()["id"])
+        assert server.content(upload(server, IMAGE).json()["id"])
         server.stop()
 
 
@@ -101,7 +101,7 @@ def test_decoding_has_a_deadline(serve, environment):
     assert not list(Path("data/videos").iterdir())
 
 
-def test_a_small_file_of_a_huge_picture_is_refused_within_the_budget(serve):
+def test_a_small_file_of_a_huge_image_is_refused_within_the_budget(serve):
     server = serve(*TI2V, "--max-memory", "300M")
     assert len(blank_png(8000)) < 10_000
     error = error_in(upload(server, blank_png(8000)), 400)

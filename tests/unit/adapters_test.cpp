@@ -103,7 +103,7 @@ TEST(Bank, BindingToALaidOutWeightEqualsLayingOutTheMergedCheckpoint) {
     const bool with_dora = round / 12 % 2 == 1;
     AdapterBank bank(weights, fused ? AdapterBank::Mode::fused : AdapterBank::Mode::side_branch);
 
-    // Two adapters, whose layers each have their own rank and alpha, or are absent.
+    // Two LoRAs, whose layers each have their own rank and alpha, or are absent.
     std::vector<AdapterBank::Bound> bound;
     for (const float strength : {0.7F, -1.3F}) {
       Tensors tensors;
@@ -248,7 +248,7 @@ TEST_P(Swapping, BindingBetweenStepsEqualsAStrengthForEachStep) {
   EXPECT_EQ(pixels(pipeline, swap_during_the_first_step), scheduled);
 }
 
-// The text's keys and values are cached, and this adapter changes nothing else.
+// The text's keys and values are cached, and this LoRA changes nothing else.
 TEST_P(Swapping, WhatWasCachedFromTheOldWeightsIsDropped) {
   const TemporaryFolder folder;
   Noise noise(8);

@@ -11,7 +11,7 @@
 namespace mutoscope {
 namespace {
 
-// The relative error of an int8 product, against f32's.
+// The relative error of an int8 matmul, against f32's.
 double error_of(const Tensor& x, const Tensor& weights) {
   Ops ops = create_ops("cpu", "f32", 1);
   const Tensor exact = Tensor::empty({x.size(0), weights.size(0)});

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "core/text.h"
-#include "engine/pictures.h"
+#include "engine/images.h"
 #include "formats/exif.h"
 #include "formats/ffmpeg.h"
 #include "formats/frames.h"
@@ -21,10 +21,10 @@ using namespace std::string_literals;
 // Frame n is a grey of level 20n.
 constexpr std::string_view kRamp = "-f lavfi -i color=s=32x16:r=10:d=1,format=gray,geq=lum=20*N,format=rgb24 ";
 
-// In levels, from a picture to the 8 bits that it should have.
-float largest_error(const Tensor& picture, const Tensor& levels) {
-  if (picture.shape() != levels.shape()) return INFINITY;
-  const std::vector<float> got = values_of(picture);
+// In levels, from an image to the 8 bits that it should have.
+float largest_error(const Tensor& image, const Tensor& levels) {
+  if (image.shape() != levels.shape()) return INFINITY;
+  const std::vector<float> got = values_of(image);
   const std::vector<float> wanted = values_of(levels);
   float largest = 0;
   for (size_t i = 0; i < got.size(); ++i)
@@ -32,7 +32,7 @@ float largest_error(const Tensor& picture, const Tensor& levels) {
   return largest;
 }
 
-// Upright bars of these colours, in a picture of levels from 0 to 255.
+// Upright bars of these colours, in an image of levels from 0 to 255.
 constexpr std::array<std::array<float, 3>, 4> kBars{{{200, 30, 40}, {20, 190, 60}, {240, 240, 240}, {16, 16, 90}}};
 
 std::vector<float> bars(int64_t width, int64_t height) {
@@ -62,10 +62,10 @@ std::string coded_bars(int64_t width, int64_t height, bool bt709, bool full_rang
 }
 
 // In the middle of each bar.
-float drift_of(const Tensor& picture) {
+float drift_of(const Tensor& image) {
   float largest = 0;
   for (int64_t bar = 0; bar < 4; ++bar) {
-    const Tensor pixel = picture[picture.size(0) / 2][picture.size(1) * (2 * bar + 1) / 8];
+    const Tensor pixel = image[image.size(0) / 2][image.size(1) * (2 * bar + 1) / 8];
     largest = std::max(largest, largest_error(pixel, Tensor::from(kBars[bar], {3})));
   }
   return largest;
@@ -91,7 +91,7 @@ class Frames : public testing::Test {
   TemporaryFolder folder;
 };
 
-TEST_F(Frames, APictureIsOneFrameWhateverItsNameAndTheRate) {
+TEST_F(Frames, AnImageIsOneFrameWhateverItsNameAndTheRate) {
   for (const char* name : {"a.ppm", "-i", "frame%03d.png", "concat:a|b", "pipe:0", "it's a *.jpg"}) {
     const std::string path = folder.write(name, "P6\n2 1\n255\n\xff\0\0\0\x33\xff"s);
     const Tensor frames = read_frames(path, 2, 1, Fit::stretch, name[0] == 'a' ? 1 : 120, 32, {});
@@ -110,14 +110,14 @@ TEST_F(Frames, AVideoIsStretchedResampledAndCut) {
   EXPECT_EQ(numbers_of(read_frames(path, 8, 8, Fit::stretch, 0.1, 100, {})), Shape{0});
 }
 
-TEST_F(Frames, AVideoIsCroppedOrPaddedAsAPictureIs) {
+TEST_F(Frames, AVideoIsCroppedOrPaddedAsAnImageIs) {
   for (const std::string name : {"wide", "tall"}) {
     const std::string path =
         make(concat("-f lavfi -i testsrc=d=0.2:s=", name == "wide" ? "50x16" : "16x50", " -c:v png ", name, ".mkv"));
-    const Tensor picture = read_picture(path, {});
+    const Tensor image = read_image(path, {});
     for (const auto& [fit, side] : {std::pair(Fit::crop, 16), {Fit::pad, 50}}) {
       EXPECT_EQ(values_of(read_frames(path, side, side, fit, 25, 2, {})[0]),
-                values_of(resized(picture, side, side, Filter::bicubic, fit)));
+                values_of(resized(image, side, side, Filter::bicubic, fit)));
     }
   }
   // Its pixels are twice as wide as they are high, so it has the frame's shape.
@@ -130,78 +130,77 @@ TEST_F(Frames, AVideoIsCroppedOrPaddedAsAPictureIs) {
 
 TEST_F(Frames, TheSizeIsAViewers) {
   using Size = std::pair<int64_t, int64_t>;
-  EXPECT_EQ(picture_size(make(concat(kRamp, "-frames:v 1 plain.jpg")), {}), Size(32, 16));
-  EXPECT_EQ(picture_size(make(concat(kRamp, "-vf setsar=3/2 wide.mp4")), {}), Size(48, 16));
-  EXPECT_EQ(picture_size(test_path("data/files/turned.mp4"), {}), Size(16, 32));
+  EXPECT_EQ(image_size(make(concat(kRamp, "-frames:v 1 plain.jpg")), {}), Size(32, 16));
+  EXPECT_EQ(image_size(make(concat(kRamp, "-vf setsar=3/2 wide.mp4")), {}), Size(48, 16));
+  EXPECT_EQ(image_size(test_path("data/files/turned.mp4"), {}), Size(16, 32));
 }
 
 TEST_F(Frames, PlaylistsAndOtherFilesAreRefused) {
   const std::string video = make(concat(kRamp, "-pix_fmt yuv420p -c:v libx264 real.ts"));
   EXPECT_EQ(read_frames(video, 8, 8, Fit::stretch, std::nullopt, 3, {}).size(0), 3);
-  const std::string picture = make(concat(kRamp, "-frames:v 1 real.png"));
+  const std::string image = make(concat(kRamp, "-frames:v 1 real.png"));
   for (const std::string& path : {
            folder.write("a.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n" + video + "\n#EXT-X-ENDLIST\n"),
            folder.write("b.mp4", "ffconcat version 1.0\nfile real.ts\n"),
            folder.write("c.svg", R"(<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"/>)"),
-           folder.write("d.png", File::open(picture).contents().substr(0, 60)),
+           folder.write("d.png", File::open(image).contents().substr(0, 60)),
            folder.write("e.txt", std::string(4000, 'e')),
            folder.write("f.png", ""),
            make("-f lavfi -i sine=d=0.1 sound.mp4"),
            folder.path() + "/absent.png",
        }) {
     EXPECT_TRUE(is_refused([&] { read_frames(path, 8, 8, Fit::stretch, 24, 1, {}); }, path + ": "));
-    EXPECT_TRUE(is_refused([&] { picture_size(path, {}); }, path + ": "));
-    EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": "));
+    EXPECT_TRUE(is_refused([&] { image_size(path, {}); }, path + ": "));
+    EXPECT_TRUE(is_refused([&] { read_image(path, {}); }, path + ": "));
   }
 }
 
 // Decoders of lossy formats round differently.
 void expect_what_pillow_shows(bool heif, int count) {
-  for (const auto& [name, levels] : load_tensors(test_path("data/pictures.safetensors"))) {
-    const std::string path = test_path("data/pictures/" + name);
+  for (const auto& [name, levels] : load_tensors(test_path("data/images.safetensors"))) {
+    const std::string path = test_path("data/images/" + name);
     if (is_heif(File::open(path).contents()) != heif) continue;
     const bool lossless = name == "lossless.webp" || (name.starts_with("turned_") && name.ends_with(".webp"));
     const bool exact = lossless || (name.ends_with(".png") && name != "grey_16.png");
-    EXPECT_LE(largest_error(read_picture(path, {}), levels), exact ? 0 : 3) << name;
+    EXPECT_LE(largest_error(read_image(path, {}), levels), exact ? 0 : 3) << name;
     if (heif || name.starts_with("turned_6")) {
-      EXPECT_EQ(picture_size(path, {}), std::pair(levels.size(1), levels.size(0))) << name;
+      EXPECT_EQ(image_size(path, {}), std::pair(levels.size(1), levels.size(0))) << name;
     }
     --count;
   }
   EXPECT_EQ(count, 0);
 }
 
-TEST_F(Frames, PicturesAreWhatPillowShows) { expect_what_pillow_shows(false, 37); }
+TEST_F(Frames, ImagesAreWhatPillowShows) { expect_what_pillow_shows(false, 37); }
 
-TEST_F(Frames, HeicAndAvifPicturesAreWholeOrRefused) {
+TEST_F(Frames, HeicAndAvifImagesAreWholeOrRefused) {
   if (!has_module("heif")) GTEST_SKIP() << "libheif was not found when this was built";
   expect_what_pillow_shows(true, 7);
-  const File grid = File::open(test_path("data/pictures/grid.heic"));
-  EXPECT_EQ(values_of(read_frames(grid.name(), 28, 22, Fit::crop, 24, 9, {})),
-            values_of(read_picture(grid.name(), {})));
+  const File grid = File::open(test_path("data/images/grid.heic"));
+  EXPECT_EQ(values_of(read_frames(grid.name(), 28, 22, Fit::crop, 24, 9, {})), values_of(read_image(grid.name(), {})));
   for (const size_t length : {size_t{40}, grid.contents().size() - 40}) {
     const std::string path = folder.write("cut.heic", grid.contents().substr(0, length));
-    EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": is not a picture"));
+    EXPECT_TRUE(is_refused([&] { read_image(path, {}); }, path + ": is not an image"));
   }
   std::string huge(grid.contents());
   const std::string size = "\0\0\0\x1c\0\0\0\x16"s;
   huge.replace(huge.find(size), size.size(), "\0\0\x2e\xe0\0\0\x23\x28"s);
-  EXPECT_TRUE(is_refused([&] { read_picture(folder.write("huge.heic", huge), {}); }, "Scale it down"));
+  EXPECT_TRUE(is_refused([&] { read_image(folder.write("huge.heic", huge), {}); }, "Scale it down"));
 }
 
 TEST_F(Frames, AnAnimationIsTurnedUprightToo) {
-  const Tensor frames = read_frames(test_path("data/pictures/animated.png"), 12, 18, Fit::crop, std::nullopt, 9, {});
+  const Tensor frames = read_frames(test_path("data/images/animated.png"), 12, 18, Fit::crop, std::nullopt, 9, {});
   EXPECT_EQ(frames.size(0), 2);
-  EXPECT_EQ(largest_error(frames[0], load_tensors(test_path("data/pictures.safetensors")).at("animated.png")), 0);
+  EXPECT_EQ(largest_error(frames[0], load_tensors(test_path("data/images.safetensors")).at("animated.png")), 0);
 }
 
 TEST_F(Frames, TheOrientationIsFoundWhereverProgramsPutIt) {
   const auto bytes_of = [](const std::string& name) {
-    return std::string(File::open(test_path("data/pictures/" + name)).contents());
+    return std::string(File::open(test_path("data/images/" + name)).contents());
   };
   // A comment, fill bytes, and XMP under the same marker as EXIF.
   EXPECT_EQ(exif_orientation(bytes_of("turned_6.jpg").insert(2, "\xff\xfe\0\4hi\xff\xff\xff\xe1\0\6http"s)), 6);
-  // That of a preview after the picture is not the picture's.
+  // That of a preview after the image is not the image's.
   EXPECT_EQ(exif_orientation(bytes_of("grey.jpg") + bytes_of("turned_6.jpg")), 1);
 
   std::string png = bytes_of("turned_6.png");
@@ -219,44 +218,43 @@ TEST_F(Frames, TheOrientationIsFoundWhereverProgramsPutIt) {
 }
 
 TEST_F(Frames, SixteenBitsOfColourAndAlphaAreRead) {
-  const std::string path = make("-i " + test_path("data/pictures/alpha.png") + " -pix_fmt rgba64be deep.png");
-  EXPECT_LE(largest_error(read_picture(path, {}), load_tensors(test_path("data/pictures.safetensors")).at("alpha.png")),
-            1);
+  const std::string path = make("-i " + test_path("data/images/alpha.png") + " -pix_fmt rgba64be deep.png");
+  EXPECT_LE(largest_error(read_image(path, {}), load_tensors(test_path("data/images.safetensors")).at("alpha.png")), 1);
 }
 
-TEST_F(Frames, WhatFollowsAPictureIsIgnored) {
+TEST_F(Frames, WhatFollowsAnImageIsIgnored) {
   for (const std::string name : {"grey.jpg", "alpha.png"}) {
-    const File plain = File::open(test_path("data/pictures/" + name));
+    const File plain = File::open(test_path("data/images/" + name));
     const std::string path =
         folder.write(name, concat(plain.contents(), plain.contents(), "\xff\xd8\xff\xc0", std::string(99, 'a')));
-    EXPECT_EQ(values_of(read_picture(path, {})), values_of(read_picture(plain.name(), {})));
+    EXPECT_EQ(values_of(read_image(path, {})), values_of(read_image(plain.name(), {})));
     EXPECT_EQ(read_frames(path, 8, 8, Fit::stretch, 24, 9, {}).size(0), 1);
   }
 }
 
-TEST_F(Frames, CutAndHugePicturesAreRefused) {
+TEST_F(Frames, CutAndHugeImagesAreRefused) {
   for (const std::string name : {"cut.jpg", "cut.png", "cut.webp"}) {
     // Some builds of ffmpeg can't write a WebP.
     const File whole =
-        File::open(name == "cut.webp" ? test_path("data/pictures/alpha.webp")
+        File::open(name == "cut.webp" ? test_path("data/images/alpha.webp")
                                       : make("-f lavfi -i testsrc=s=128x128 -frames:v 1 -f image2 whole_" + name));
     const std::string path = folder.write(name, whole.contents().substr(0, whole.contents().size() * 2 / 3));
-    EXPECT_TRUE(is_refused([&] { read_picture(path, {}); }, path + ": is not a picture"));
+    EXPECT_TRUE(is_refused([&] { read_image(path, {}); }, path + ": is not an image"));
   }
   for (const char* header : {"P5\n9000 9000\n255\n", "P5\n60000 60000\n255\n"})
-    EXPECT_TRUE(is_refused([&] { read_picture(folder.write("huge", header + std::string(99, 'a')), {}); }, "million"));
+    EXPECT_TRUE(is_refused([&] { read_image(folder.write("huge", header + std::string(99, 'a')), {}); }, "million"));
   EXPECT_TRUE(is_refused(
       [&] {
-        read_picture(make("-f lavfi -i color=s=16x16,scale=9000:8000:flags=neighbor,format=gray -frames:v 1 huge.jpg"),
-                     {});
+        read_image(make("-f lavfi -i color=s=16x16,scale=9000:8000:flags=neighbor,format=gray -frames:v 1 huge.jpg"),
+                   {});
       },
       "Scale it down"));
 }
 
 TEST_F(Frames, ResizingIsPillows) {
   const Tensors recorded = load_tensors(test_path("data/resized.safetensors"));
-  const Tensor picture = convert(recorded.at("picture"), DType::f32);
-  for (float& value : picture.floats()) value = value_of_level(static_cast<int>(value));
+  const Tensor image = convert(recorded.at("image"), DType::f32);
+  for (float& value : image.floats()) value = value_of_level(static_cast<int>(value));
   ASSERT_EQ(recorded.size(), 21);
   for (const auto& [name, levels] : recorded) {
     Filter filter = name.starts_with("lanczos") ? Filter::lanczos : Filter::bicubic;
@@ -264,12 +262,12 @@ TEST_F(Frames, ResizingIsPillows) {
     Fit fit = name.starts_with("crop") ? Fit::crop : Fit::stretch;
     if (name.starts_with("pad")) fit = Fit::pad;
     if (fit != Fit::stretch) filter = Filter::lanczos;
-    EXPECT_EQ(largest_error(resized(picture, levels.size(1), levels.size(0), filter, fit), levels), 0) << name;
+    EXPECT_EQ(largest_error(resized(image, levels.size(1), levels.size(0), filter, fit), levels), 0) << name;
   }
 }
 
 // Scaled whole, it would be 700 million pixels high.
-TEST_F(Frames, AThinPictureIsFittedWithoutBeingScaledWhole) {
+TEST_F(Frames, AThinImageIsFittedWithoutBeingScaledWhole) {
   const Tensor thread = Tensor::zeros({1'000'000, 1, 3});
   EXPECT_EQ(level_of_value(resized(thread, 700, 8, Filter::lanczos, Fit::crop).floats()[0]), 128);
   const Tensor padded = resized(thread, 3, 8, Filter::bilinear, Fit::pad);
@@ -277,9 +275,9 @@ TEST_F(Frames, AThinPictureIsFittedWithoutBeingScaledWhole) {
   EXPECT_NEAR(level_of_value(padded.floats()[3]), 128, 2);
 }
 
-TEST_F(Frames, TheVideoFollowsThePicturesShape) {
+TEST_F(Frames, TheVideoFollowsTheImagesShape) {
   const auto size_for = [](Request request) {
-    follow_picture(request, Tensor::placeholder({4000, 3000, 3}), {.width = 832, .height = 480}, {16, 16, 1024});
+    follow_image(request, Tensor::placeholder({4000, 3000, 3}), {.width = 832, .height = 480}, {16, 16, 1024});
     return Shape{request.width.value_or(0), request.height.value_or(0)};
   };
   EXPECT_EQ(size_for({}), (Shape{544, 736}));
@@ -315,22 +313,22 @@ TEST_F(Frames, AClipsColoursAreAPlayers) {
     const std::string path = make(concat("-f rawvideo -pixel_format yuv420p -video_size ", width, "x", height,
                                          " -i bars.yuv", tags, " -c:v libx264 -qp 0 ", name, ".mp4"));
     EXPECT_LE(drift_of(read_frames(path, 48, 16, Fit::stretch, 24, 1, {})[0]), 1) << name;
-    EXPECT_LE(drift_of(read_picture(path, {})), 1) << name;
+    EXPECT_LE(drift_of(read_image(path, {})), 1) << name;
   }
 }
 
 TEST_F(Frames, OurOwnClipsDoNotDriftOverGenerations) {
   for (const char* ending : {".mp4", ".webm"}) {
-    Tensor picture = Tensor::from(bars(128, 32), {32, 128, 3});
-    for (float& value : picture.floats()) value = value_of_level(static_cast<int>(value));
+    Tensor image = Tensor::from(bars(128, 32), {32, 128, 3});
+    for (float& value : image.floats()) value = value_of_level(static_cast<int>(value));
     for (int generation = 0; generation < 4; ++generation) {
       const std::string path = concat(folder.path(), "/", generation, ending);
       VideoWriter writer(path, {128, 32, 1, 24}, {}, "", {});
-      for (float& value : picture.floats()) value = (value + 1) / 2;
-      writer.write(picture.floats());
+      for (float& value : image.floats()) value = (value + 1) / 2;
+      writer.write(image.floats());
       writer.publish();
-      picture = read_frames(path, 128, 32, Fit::stretch, 24, 1, {})[0];
-      EXPECT_LE(drift_of(picture), 2) << path;
+      image = read_frames(path, 128, 32, Fit::stretch, 24, 1, {})[0];
+      EXPECT_LE(drift_of(image), 2) << path;
     }
   }
 }
@@ -338,7 +336,7 @@ TEST_F(Frames, OurOwnClipsDoNotDriftOverGenerations) {
 TEST_F(Frames, StopsWhenAsked) {
   const std::stop_source source;
   source.request_stop();
-  EXPECT_THROW(picture_size(folder.write("a", "P5\n1 1\n255\na"), {source.get_token()}), Cancelled);
+  EXPECT_THROW(image_size(folder.write("a", "P5\n1 1\n255\na"), {source.get_token()}), Cancelled);
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ TEST(Identify, NamesAFileWithItsSizesAndItsFlag) {
                    {"a umT5 text encoder: 2 layers, 24 wide", "in bf16", "--t5xxl"}));
   EXPECT_TRUE(says(test_path("cases/ltx2_options/upsampler"), {"latent upsampler", "--upsampler"}));
   EXPECT_TRUE(says(test_path("cases/magi/base"), {"a MAGI-1 transformer", " layers"}));
-  EXPECT_TRUE(says(test_path("cases/wan_lora/kohya.safetensors"), {"an adapter", "LoRA, of rank up to", "--lora"}));
+  EXPECT_TRUE(says(test_path("cases/wan_lora/kohya.safetensors"), {"a LoRA", "LoRA, of rank up to", "--lora"}));
   EXPECT_TRUE(says(test_path("cases/wan/t2v/tokenizer"), {"--tokenizer"}));
   EXPECT_TRUE(says(test_path("data/noise.safetensors"), {"no part of Wan"}));
   EXPECT_TRUE(is_refused([] { describe_model("nowhere", all_families()); }, "nowhere"));

@@ -37,7 +37,7 @@ TEST(Previews, ComeInEveryFamilyAndChangeNoBit) {
   two_stages.width = 128;
   two_stages.stg_blocks = {0};
   two_stages.upsampler = test_path("cases/ltx2_options/upsampler");
-  two_stages.end_image = test_path("cases/ltx2_pictures/last.png");
+  two_stages.end_image = test_path("cases/ltx2_images/last.png");
   two_stages.image_crf = 0;
   const Options magi{
       .model = test_path("cases/magi/distill"), .t5xxl = t5 + "/text_encoder", .tokenizer = t5 + "/tokenizer"};
@@ -58,8 +58,8 @@ TEST(Previews, ComeInEveryFamilyAndChangeNoBit) {
 TEST(Previews, LookLikeTheVideoFromHalfwayAndCostLittle) {
   const Seen seen = watch({}, {.prompt = "a red circle moving left"});
   ASSERT_GT(seen.previews.size(), 1);
-  // A picture with no circle, or with one in another place, is off by about 1.
-  for (const auto& [index, picture] : seen.previews) EXPECT_LT(relative_error(picture, seen.frames[index]), 0.7);
+  // An image with no circle, or with one in another place, is off by about 1.
+  for (const auto& [index, image] : seen.previews) EXPECT_LT(relative_error(image, seen.frames[index]), 0.7);
   const auto& [index, last] = seen.previews.back();
   EXPECT_LT(relative_error(last, seen.frames[index]), 0.2);
   EXPECT_GT(relative_error(last, seen.frames[0]), 0.9);
@@ -72,7 +72,7 @@ TEST(Previews, EndOnAStillItselfAndOnAChunksLastFrame) {
   EXPECT_TRUE(same_bits(still.previews.back().second, still.frames[0]));
   const Seen chunks = watch({.model = "demo-causal"}, {.prompt = "a red circle", .frames = 21});
   ASSERT_GT(chunks.previews.size(), 1);
-  for (const auto& [index, picture] : chunks.previews) EXPECT_TRUE(same_bits(picture, chunks.frames[index]));
+  for (const auto& [index, image] : chunks.previews) EXPECT_TRUE(same_bits(image, chunks.frames[index]));
 }
 
 TEST(Previews, AreLeftOutWithoutSpareMemoryOrAVae) {
@@ -92,7 +92,7 @@ TEST(Previews, OfLargeFramesAreAveragedDown) {
   Tensor small;
   show_preview(frame, 0, {.on_preview = [&](const Frame& preview) { small = copy_of(preview); }});
   ASSERT_EQ(small.shape(), (Shape{2, 257, 3}));
-  const auto green = [](const Tensor& picture, int64_t y, int64_t x) { return picture[y][x].floats()[1]; };
+  const auto green = [](const Tensor& image, int64_t y, int64_t x) { return image[y][x].floats()[1]; };
   float whole = 0;
   for (int64_t i = 0; i < 9; ++i) whole += green(frame, i / 3, 3 + i % 3) / 9;
   EXPECT_NEAR(green(small, 0, 1), whole, 1e-6);

@@ -17,7 +17,7 @@ TENSORS_IN_2_GIB = 64
 
 
 def write_inputs(folder: Path, count: int, sparse: bool) -> None:
-    """A bf16 checkpoint of square matrices, and an adapter for all of them."""
+    """A bf16 checkpoint of square matrices, and a LoRA for all of them."""
     rng = np.random.default_rng(0)
     spans = {f"layer{i}.weight": [i * TENSOR_BYTES, (i + 1) * TENSOR_BYTES] for i in range(count)}
     header = json.dumps({n: {"dtype": "BF16", "shape": [SIDE, SIDE], "data_offsets": s} for n, s in spans.items()})

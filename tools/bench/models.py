@@ -21,7 +21,7 @@ from diffusers.pipelines.ltx2.vocoder import LTX2VocoderWithBWE
 from safetensors.torch import save_file
 from transformers import UMT5Config, UMT5EncoderModel
 
-from tools.bench.sdcpp import makers_name
+from tools.bench.sdcpp import upstream_name
 from tools.bench.weights import Shapes, write_random
 
 TINY_WAN = Path("tests/cases/wan/t2v")
@@ -64,14 +64,14 @@ def write_wan(folder: Path, transformer: dict[str, int], text_encoder: dict[str,
 
 def write_forward(folder: Path, layers: int) -> None:
     shapes = write_wan(folder, WAN_1_3B | {"num_layers": layers}, THIN_UMT5)
-    write_random(folder / "makers.safetensors", shapes, names=[makers_name(name) for name in shapes])
+    write_random(folder / "upstream.safetensors", shapes, names=[upstream_name(name) for name in shapes])
     text = torch.randn(1, 512, 4096, generator=torch.manual_seed(0))
     text[:, 64:] = 0  # a prompt of 64 tokens
     save_file({"prompt_embeds": text}, folder / "text.safetensors")
 
 
-def write_ltx_with_sound(folder: Path, source: Path) -> None:
-    """The LTX workloads' model, with the sound's networks at their published sizes too."""
+def write_ltx_with_audio(folder: Path, source: Path) -> None:
+    """The LTX workloads' model, with the audio networks at their published sizes too."""
     vocoder: dict[str, Any] = {"in_channels": 128, "hidden_channels": 1536, "num_mel_channels": 64}
     vocoder |= {"upsample_factors": [5, 2, 2, 2, 2, 2], "upsample_kernel_sizes": [11, 4, 4, 4, 4, 4]}
     vocoder |= {"bwe_in_channels": 128, "bwe_hidden_channels": 512, "filter_length": 512, "window_length": 512}
@@ -103,7 +103,7 @@ def main() -> None:
         write_wan(folder, narrow, THIN_UMT5 | {"num_layers": 24}, vae_width=8)
     else:
         source = Path(sys.argv[3])
-        write_ltx_with_sound(folder, source)
+        write_ltx_with_audio(folder, source)
     shutil.copy(source / "model_index.json", folder)
 
 

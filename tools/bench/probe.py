@@ -1,4 +1,4 @@
-"""Prints PyTorch's rate on one product in each type, as JSON. A whole run in emulated bf16 would take too long.
+"""Prints PyTorch's rate on one matmul in each type, as JSON. A whole run in emulated bf16 would take too long.
 
 python -m tools.bench.probe THREADS
 """

@@ -105,7 +105,7 @@ class Benchmark:
     def peer_type(self) -> str:
         """PyTorch's faster one here."""
         rates = json.loads(subprocess.check_output([sys.executable, "-m", "tools.bench.probe", self.threads]))
-        print("PyTorch's products:", ", ".join(f"{name} {rate / 1e9:.0f} GFLOP/s" for name, rate in rates.items()))
+        print("PyTorch's matmuls:", ", ".join(f"{name} {rate / 1e9:.0f} GFLOP/s" for name, rate in rates.items()))
         return str(max(rates, key=rates.get))
 
     def shallow_wan(self) -> Path:
@@ -173,7 +173,7 @@ class Benchmark:
         self.profile("wan", f"Wan 1.3B, {self.args.layers} layers", f"-m {self.shallow_wan()} --steps 4")
 
     def ltx_profile(self) -> None:
-        model = whole_model("ltx", FOLDER / "ltx-with-sound", str(folder_of("ltx")))
+        model = whole_model("ltx", FOLDER / "ltx-with-audio", str(folder_of("ltx")))
         self.profile("ltx", "LTX-2.3, one block", f"-m {model}")
 
     def magi_profile(self) -> None:
@@ -227,7 +227,7 @@ class Benchmark:
         side.close()
 
     def branch(self) -> None:
-        worker = self.ours("branch")  # it runs without the adapter and with it, in turns
+        worker = self.ours("branch")  # it runs without the LoRA and with it, in turns
         rounds = [(worker.run().seconds, worker.run().seconds) for _ in range(self.rounds + 1)][1:]
         worker.close()
         costs = [branched / alone - 1 for alone, branched in rounds]

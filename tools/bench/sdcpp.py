@@ -10,7 +10,7 @@ from pathlib import Path
 from tools.bench.processes import PEER_SPEED, Size
 
 TYPES = ("f32", "f16", "q8_0")
-# It reads the transformer under the makers' names only. In each pair, diffusers' name comes first.
+# It reads the transformer under the upstream names only. In each pair, diffusers' name comes first.
 RENAMES = {
     r"condition_embedder\.(text|time)_embedder\.linear_1": r"\1_embedding.0",
     r"condition_embedder\.(text|time)_embedder\.linear_2": r"\1_embedding.2",
@@ -30,7 +30,7 @@ TOO_FEW_LAYERS = """stable-diffusion.cpp tells Wan 1.3B by its 30 layers. Add --
 long, or build it with `num_layers <= 30` for `num_layers == 30` in its wan.hpp."""
 
 
-def makers_name(name: str) -> str:
+def upstream_name(name: str) -> str:
     for pattern, replacement in RENAMES.items():
         name = re.sub(pattern, replacement, name)
     return name
@@ -44,7 +44,7 @@ class StableDiffusionCpp:
 
     def seconds(self, size: Size, dtype: str, flash_attention: bool = True) -> float:
         """Of one unguided step, by its own log. It loads the weights first, and is stopped before it decodes."""
-        command = [str(self.program), "-M", "vid_gen", "--diffusion-model", f"{self.model}/makers.safetensors"]
+        command = [str(self.program), "-M", "vid_gen", "--diffusion-model", f"{self.model}/upstream.safetensors"]
         command += ["--t5xxl", f"{self.model}/text_encoder/model.safetensors"]
         command += ["--vae", f"{self.model}/vae/diffusion_pytorch_model.safetensors", "-o", f"{self.model}/sdcpp.avi"]
         # The text encoder has only the first few tokens. Any prompt is padded to 512.

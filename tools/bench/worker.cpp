@@ -82,7 +82,7 @@ class Worker {
     block ? print(report.seconds.denoise, report.plan.networks.back().flops) : print(report.seconds.text, 0);
   }
 
-  // A fused swap includes reading the adapter's file, as the peer's does. A side branch is registered beforehand.
+  // A fused swap includes reading the LoRA's file, as the peer's does. A side branch is registered beforehand.
   void swap(size_t next) {
     const auto start = std::chrono::steady_clock::now();
     if (workload_ == "fused-swap") {

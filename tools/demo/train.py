@@ -163,7 +163,7 @@ def flow_loss(
         chosen = [rng.randrange(len(clips.SUBJECTS)) for _ in range(24)]
         clean = torch.stack([latents[index, rng.randrange(latents.shape[1])] for index in chosen])
         noise = torch.randn_like(clean)
-        # The picture is decided at high noise, so that is where most samples go.
+        # The image is decided at high noise, so that is where most samples go.
         sigma = torch.sigmoid(1.0 + 1.5 * torch.randn(len(chosen)))
         noisy = torch.lerp(clean, noise, sigma.view(-1, 1, 1, 1, 1))
         text = embed([caption(clips.SUBJECTS[index], rng) for index in chosen])

@@ -43,7 +43,7 @@ def through_peft(model: torch.nn.Module, folder: Path) -> Deltas:
 
 
 def check_wan(scratch: Path) -> None:
-    """Two adapters with mixed ranks and alphas, merged and then converted to each dialect."""
+    """Two LoRAs with mixed ranks and alphas, merged and then converted to each dialect."""
     torch.manual_seed(0)
     expected: Deltas = {}
     linears = WanPipeline.from_pretrained(MODEL).transformer.blocks.named_modules(prefix="blocks")
@@ -71,7 +71,7 @@ def check_wan(scratch: Path) -> None:
 
 
 def check_without_a_model(family: type[WanPipeline] | type[LTX2Pipeline], model: str, scratch: Path) -> None:
-    """An adapter on every linear layer goes through each dialect, and is merged with its diffusers form."""
+    """A LoRA on every linear layer goes through each dialect, and is merged with its diffusers form."""
     torch.manual_seed(0)
     scratch.mkdir()
     pipeline = family.from_pretrained(model, dtype=torch.float32)

@@ -51,11 +51,11 @@ MORE_CASES = {
         ],
     ),
     "distilled_defaults": (
-        "the distilled model's own levels, in two stages, on a still picture",
+        "the distilled model's own levels, in two stages, on a still image",
         [*BOATS, *f"-m ../ltx2/distilled {TWO_STAGES} --video-frames 1".split()],
     ),
     "long_prompt": (
-        "a prompt that is cut to 1024 tokens, guidance for the sound alone, and STG in two blocks; latents only",
+        "a prompt that is cut to 1024 tokens, guidance for the audio alone, and STG in two blocks; latents only",
         [
             *["-p", "the boats drift in the rain, " * 150, "--fps", "12.5", "--no-decode", "--stg-blocks", "0,2"],
             *"-m ../ltx2/dev -W 64 -H 32 --video-frames 25 --steps 2 --cfg-scale 1".split(),  # noqa: SIM905
@@ -154,25 +154,25 @@ def guidance(video: float, audio: float, stg: float, modality: float, rescale: f
 
 
 def pipeline_for(folder: Path, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
-    """Its class, and the arguments that give it the pictures."""
-    pictures = {index: load_image(str(folder / name)) for index, name in ((0, args.i), (-1, args.end_img)) if name}
+    """Its class, and the arguments that give it the images."""
+    images = {index: load_image(str(folder / name)) for index, name in ((0, args.i), (-1, args.end_img)) if name}
     if args.end_img:
-        conditions = [LTX2VideoCondition(picture, index, crf=args.image_crf) for index, picture in pictures.items()]
+        conditions = [LTX2VideoCondition(image, index, crf=args.image_crf) for index, image in images.items()]
         return LTX2ConditionPipeline, {"conditions": conditions}
     if args.i:
-        return LTX2ImageToVideoPipeline, {"image": pictures[0], "image_crf": args.image_crf}
+        return LTX2ImageToVideoPipeline, {"image": images[0], "image_crf": args.image_crf}
     return LTX2Pipeline, {}
 
 
 def run(folder: Path, words: list[str], dtype: torch.dtype) -> dict[str, torch.Tensor]:
     """What diffusers makes of one of our command lines."""
     args = parse(words)
-    pipeline_class, pictures = pipeline_for(folder, args)
+    pipeline_class, images = pipeline_for(folder, args)
     pipeline = pipeline_class.from_pretrained(folder / args.m, torch_dtype=dtype)
     fuse(pipeline, folder, args.lora)
     last: dict[str, torch.Tensor] = {}
     common = {"prompt": args.p, "negative_prompt": args.n, "num_frames": args.video_frames, "frame_rate": args.fps}
-    common |= {"generator": torch.Generator("cpu").manual_seed(args.s), "return_dict": False} | pictures
+    common |= {"generator": torch.Generator("cpu").manual_seed(args.s), "return_dict": False} | images
     common |= {"callback_on_step_end": lambda _pipeline, _step, _time, tensors: last.update(tensors) or tensors}
     blocks = [int(word) for word in args.stg_blocks.split(",") if word] or [28]
     stage = {"num_inference_steps": args.steps, "sigmas": args.sigmas, "spatio_temporal_guidance_blocks": blocks}
@@ -189,7 +189,7 @@ def run(folder: Path, words: list[str], dtype: torch.dtype) -> dict[str, torch.T
     video, audio = pipeline(**common, **stage, width=args.W, height=args.H, output_type=kind)
 
     grid = (args.video_frames // 8 + 1, args.H // 32, args.W // 32)
-    tokens = last["latents"][:, : np.prod(grid)]  # a picture to end on follows them
+    tokens = last["latents"][:, : np.prod(grid)]  # an image to end on follows them
     results = {"latents": tokens.float().unflatten(1, grid).permute(0, 4, 1, 2, 3).contiguous()}
     if not args.no_decode:
         results |= {"video": torch.from_numpy(np.ascontiguousarray(video[0])), "audio": audio[0].float().contiguous()}

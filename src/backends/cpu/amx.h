@@ -2,7 +2,7 @@
 
 #include "core/tensor.h"
 
-// Products on Intel's matrix units. Their eight registers are tiles of 16 rows by 64 bytes.
+// Matmuls on Intel's matrix units. Their eight registers are tiles of 16 rows by 64 bytes.
 namespace mutoscope::amx {
 
 constexpr int64_t kPanel = 32;      // columns

@@ -28,7 +28,7 @@ Tensor moved_by(const Tensor& x, const Tensor& centring) {
   return moved;
 }
 
-// The keys and values of a group of heads, as the right sides of attention's two products.
+// The keys and values of a group of heads, as the right sides of attention's two matmuls.
 class PackedHeads {
  public:
   PackedHeads(const Multiplier& multiplier, int64_t keys, int64_t dim)

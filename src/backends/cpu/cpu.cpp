@@ -82,7 +82,7 @@ class CpuBackend final : public Backend {
   bool multiplies(DType format) const override { return format == DType::i8; }
 
   // Rounding the keys and values pays once enough queries share them.
-  // On AMX the products take less time than rounding the softmax would.
+  // On AMX the matmuls take less time than rounding the softmax would.
   bool rounds_attention(const Tensor& q, const Tensor& k) const override {
     return products_.at(DType::i8) != Products::amx && q.size(0) >= 512 && k.size(0) >= 256 &&
            q.size(2) >= eight_bit::kBlock;
@@ -94,7 +94,7 @@ class CpuBackend final : public Backend {
     if (products_.at(type) == Products::vectors)
       return best_rate(
           [type](int) { return type == DType::i8 ? simd::spin_integer_multipliers() : simd::spin_multipliers(); });
-    // For oneDNN's products it is the rate on a tile that stays in the cache.
+    // For oneDNN's matmuls it is the rate on a tile that stays in the cache.
     constexpr int64_t kSide = 256;
     constexpr int kRepeats = 100;
     constexpr int64_t kDepth = 1024;
@@ -276,7 +276,7 @@ class CpuBackend final : public Backend {
 
   DType arithmetic_for(DType type) const { return type == DType::bf16 && native_bf16_ ? type : DType::f32; }
 
-  // A quarter of the products in f32 take less time than all of them in bf16, except on AMX.
+  // A quarter of the matmuls in f32 take less time than all of them in bf16, except on AMX.
   bool uses_winograd(const Shape& filter, DType type) const {
     return products_.at(type) != Products::amx && cpu::winograd::suits(filter);
   }

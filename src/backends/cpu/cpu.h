@@ -10,7 +10,7 @@ namespace mutoscope {
 struct CpuOptions {
   int threads;
   std::string cache_folder;  // for the tuner; empty for none
-  // Sends int8 products through oneDNN even where our own kernels are faster, so that tests reach that code on any
+  // Sends int8 matmuls through oneDNN even where our own kernels are faster, so that tests reach that code on any
   // processor.
   bool prefers_onednn = false;
 };

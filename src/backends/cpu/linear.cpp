@@ -35,7 +35,7 @@ void write_integers(const EncodedPart& part, int64_t row, std::span<float> value
   std::ranges::fill(integers.subspan(values.size()), 0);
 }
 
-// One of the products that are summed into a tile.
+// One of the matmuls that are summed into a tile.
 struct Product {
   Product(const Workers& workers, const Multiplier& multiplier, int64_t row_tile, const Term& term)
       : multiplier(multiplier),
@@ -62,7 +62,7 @@ bool can_pack_directly(const Multiplier& multiplier, std::span<const PatchedRows
 
 std::unique_ptr<Packed> pack_matrix(const Workers& workers, const Multiplier& multiplier,
                                     std::span<const PatchedRows> parts, DType dtype) {
-  // The weight is the product's right side, so all of it is transposed.
+  // The weight is the matmul's right side, so all of it is transposed.
   struct Block {
     Tensor base;
     Tensor left;

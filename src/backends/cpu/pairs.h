@@ -2,7 +2,7 @@
 
 #include "core/tensor.h"
 
-// Products with AVX-512's bf16 instruction, which adds the products of a pair of channels to each lane.
+// Matmuls with AVX-512's bf16 instruction, which adds the products of a pair of channels to each lane.
 namespace mutoscope::pairs {
 
 constexpr int64_t kPanel = 64;      // columns

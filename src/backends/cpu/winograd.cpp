@@ -16,7 +16,7 @@ constexpr int64_t kMostPatches = 96;
 constexpr int64_t kMostColumns = 192;
 // The output channels whose kernels are transformed at once: whole panels on every instruction set.
 constexpr int64_t kColumnBlock = 64;
-// The product is fastest on multiples of this many rows.
+// The matmul is fastest on multiples of this many rows.
 constexpr int64_t kPatchMultiple = 6;
 
 // The size of the fewest equal parts that are at most `most`, rounded up to a multiple.
@@ -66,7 +66,7 @@ simd::Range part_of(int64_t total, int64_t size, int64_t index) {
   return {index * size, std::min((index + 1) * size, total)};
 }
 
-// A matrix for each point. A product is so short that its views are made beforehand.
+// A matrix for each point. A matmul is so short that its views are made beforehand.
 struct Points {
   explicit Points(Tensor matrices) : all(std::move(matrices)) {
     for (int64_t point = 0; point < kPatchPoints; ++point) each[point] = all[point];

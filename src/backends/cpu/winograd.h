@@ -3,7 +3,7 @@
 #include "backends/backend.h"
 #include "backends/cpu/workers.h"
 
-// Winograd's convolution in f32, which takes a quarter of the products for a 3x3 kernel, and 36% for a 2x2 one.
+// Winograd's convolution in f32, which takes a quarter of the matmuls for a 3x3 kernel, and 36% for a 2x2 one.
 namespace mutoscope::cpu::winograd {
 
 // Whether a filter [out, in, taps, rows, columns] runs faster this way.

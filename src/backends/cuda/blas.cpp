@@ -160,7 +160,7 @@ bool Blas::multiply(const Product& product) const {
   const auto refused = [&](cublasStatus_t status) {
     // Misaligned operands are small ones, and their epilogues are not expected to be fused.
     const bool plain = epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT && !product.row_scales;
-    const char* kind = is_compute_type(product.x.dtype()) ? "a product" : "an 8-bit product";
+    const char* kind = is_compute_type(product.x.dtype()) ? "a matmul" : "an 8-bit matmul";
     if (plain || std::min({alignment_of(product.x), alignment_of(product.y)}) >= 16) {
       refusals_.report("cuBLASLt", plain ? kind : "an epilogue", product.x, cublasLtGetStatusString(status));
     }

@@ -23,7 +23,7 @@ struct Product {
 
 constexpr DType sum_type_of(DType operands) { return operands == DType::i8 ? DType::i32 : DType::f32; }
 
-// A product in cuBLASLt's terms. Its matrices are column-major, so it computes transpose(y) = matrix * transpose(x).
+// A matmul in cuBLASLt's terms. Its matrices are column-major, so it computes transpose(y) = matrix * transpose(x).
 struct Matmul {
   // Whether those terms can express it.
   static bool can_describe(const Product& product);

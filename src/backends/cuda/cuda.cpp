@@ -26,7 +26,7 @@ class CudaBackend final : public Backend {
   DType fastest_type() const override { return DType::bf16; }
   bool multiplies(DType format) const override { return format == DType::i8 || device_->capability() >= 89; }
 
-  // Its best on a product that fills the GPU. Zeros would draw less power, and so run faster than real data can.
+  // Its best on a matmul that fills the GPU. Zeros would draw less power, and so run faster than real data can.
   double peak_flops(DType type) override {
     const auto side = static_cast<int64_t>(std::bit_floor(64U * device_->properties().multiProcessorCount));
     const bool rounds = !is_compute_type(type);
@@ -52,7 +52,7 @@ class CudaBackend final : public Backend {
 
   int64_t available_bytes() const override { return device_->available_bytes(); }
 
-  // A slice of scores and its weights, or an 8-bit product's slice and the stages of rows too wide for shared memory.
+  // A slice of scores and its weights, or an 8-bit matmul's slice and the stages of rows too wide for shared memory.
   int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const override { return 2 * limits_.slice_bytes; }
 
   int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const override {

@@ -9,7 +9,7 @@
 
 namespace mutoscope::cuda {
 
-// What the sums [rows, columns] of a product in 8 bits are multiplied by. Both are f32, contiguous and aligned.
+// What the sums [rows, columns] of a matmul in 8 bits are multiplied by. Both are f32, contiguous and aligned.
 struct Scales {
   Tensor columns;
   Tensor rows;

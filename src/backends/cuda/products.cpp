@@ -161,7 +161,7 @@ void Products::attention_received(const Tensor& q, int64_t group, const Tensor& 
   const int64_t queries = q.size(0) / group;
   const int64_t keys = k.size(0);
   const int64_t most = std::clamp<int64_t>(limits_.slice_bytes / size_of(DType::f32) / keys / (group + 1), 1, queries);
-  // A product with a row of ones sums over the queries.
+  // A matmul with a row of ones sums over the queries.
   const Tensor ones = aligned_rows({1, 1, most}, DType::f32);
   kernels_.combine({}, {.activation = Activation::twice_sigmoid}, ones);
   for (int64_t head = 0; head < q.size(1); ++head) {

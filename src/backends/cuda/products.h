@@ -7,7 +7,7 @@
 namespace mutoscope::cuda {
 
 // Linear layers, attention and convolutions. Each tries a library's fused form, and otherwise builds the result from
-// plain products and our kernels.
+// plain matmuls and our kernels.
 class Products {
  public:
   Products(Device& device, const Kernels& kernels, const Limits& limits, Refusals& refusals)
@@ -28,7 +28,7 @@ class Products {
 
  private:
   void eight_bit_linear(const Tensor& x, const EightBitMatrix& matrix, const Epilogue& epilogue, const Tensor& y) const;
-  // In f32. Of no products it is absent.
+  // In f32. Of no matmuls it is absent.
   Tensor sum_of(std::span<const Product> parts) const;
   bool try_fused_linear(const std::vector<Product>& parts, const Epilogue& epilogue, const Tensor& y) const;
   bool try_fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, float scale, const Tensor& y);

@@ -402,7 +402,7 @@ class ReferenceBackend final : public Backend {
     }
   }
 
-  std::stop_token stop_;  // a product or an attention can take minutes here
+  std::stop_token stop_;  // a matmul or an attention can take minutes here
 };
 
 }  // namespace

@@ -46,31 +46,31 @@ class LtxDecoding final : public TiledDecoding {
       : TiledDecoding(std::make_shared<DecoderCodec>(VaeConfig::read(model.config("vae")), latents.video.shape()),
                       latents),
         video_(latents.video.shape()),
-        audio_(latents.audio.shape()) {
+        audio_latents_(latents.audio.shape()) {
     if (!latents.audio) return;
     const AudioVaeConfig audio_vae = AudioVaeConfig::read(model.config("audio_vae"));
     const VocoderConfig vocoder = VocoderConfig::read(model.config("vocoder"));
-    const int64_t bins = audio_vae.sound_channels * audio_vae.mel_bins;
+    const int64_t bins = audio_vae.output_channels * audio_vae.mel_bins;
     model.require_fit(bins == vocoder.base.in, "audio_vae and vocoder",
                       concat("they have ", bins, " and ", vocoder.base.in, " bins"));
-    const int64_t mel_frames = (audio_[1] - 1) * AudioVaeConfig::kStride + 1;
-    sound_ = {vocoder.base.out, mel_frames * element_count(vocoder.base.factors) * vocoder.rate_factor,
+    const int64_t mel_frames = (audio_latents_[1] - 1) * AudioVaeConfig::kStride + 1;
+    audio_ = {vocoder.base.out, mel_frames * element_count(vocoder.base.factors) * vocoder.rate_factor,
               vocoder.sample_rate};
   }
 
   VideoFormat format(double fps) const override {
     VideoFormat video = TiledDecoding::format(fps);
-    video.sound = sound_;
+    video.audio = audio_;
     return video;
   }
 
   void plan(Planner& planner) override {
-    if (sound_.channels > 0) plan_sound(planner);
+    if (audio_.channels > 0) plan_audio(planner);
     TiledDecoding::plan(planner);
   }
 
-  Tensor decode_sound(Networks& networks, const Latents& latents, const Hooks& hooks) const override {
-    if (sound_.channels == 0) return {};
+  Tensor decode_audio(Networks& networks, const Latents& latents, const Hooks& hooks) const override {
+    if (audio_.channels == 0) return {};
     auto& audio_vae = networks.get<AudioDecoder>("audio_vae");
     auto& vocoder = networks.get<Vocoder>("vocoder");
     hooks.load(audio_vae);
@@ -80,20 +80,20 @@ class LtxDecoding final : public TiledDecoding {
   }
 
  private:
-  void plan_sound(Planner& planner) const {
+  void plan_audio(Planner& planner) const {
     auto& audio_vae = planner.networks().get<AudioDecoder>("audio_vae");
     auto& vocoder = planner.networks().get<Vocoder>("vocoder");
     audio_vae.weights.load(Planner::ignore);
-    const Shape spectrogram = audio_vae.model.decode(Tensor::placeholder(audio_)).shape();
+    const Shape spectrogram = audio_vae.model.decode(Tensor::placeholder(audio_latents_)).shape();
     planner.record(audio_vae, planner.take_work(), f32_bytes(video_));
     vocoder.weights.load(Planner::ignore);
-    const int64_t sound_bytes = vocoder.model(planner.networks().ops().empty(spectrogram, DType::f32)).bytes();
-    planner.record(vocoder, planner.take_work(), f32_bytes(video_) + sound_bytes);
+    const int64_t audio_bytes = vocoder.model(planner.networks().ops().empty(spectrogram, DType::f32)).bytes();
+    planner.record(vocoder, planner.take_work(), f32_bytes(video_) + audio_bytes);
   }
 
   Shape video_;
-  Shape audio_;
-  SoundFormat sound_;
+  Shape audio_latents_;
+  AudioFormat audio_;
 };
 
 }  // namespace

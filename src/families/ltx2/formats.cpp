@@ -37,7 +37,7 @@ void measure_heads(const Checkpoint& weights, const std::string& attention, cons
   int64_t heads =
       has(weights, gates) ? length_of(weights, gates, 0) : stated_size(stated, prefix + "num_attention_heads");
   if (heads == 0 && width >= 2048) heads = kPublishedHeads;
-  if (heads == 0 || width % heads != 0) refuse_untold(weights, "how many heads it has", "the makers' config");
+  if (heads == 0 || width % heads != 0) refuse_untold(weights, "how many heads it has", "the upstream config");
   config[prefix + "num_attention_heads"] = heads;
   config[prefix + "attention_head_dim"] = width / heads;
 }
@@ -71,7 +71,7 @@ Config translate_transformer(const Config& given) {
     copy_as(given, {{key, key}}, config);
   for (const auto& [from, to] : {Rule{"timestep_scale_multiplier", "timestep_scale_multiplier"},
                                  Rule{"av_ca_timestep_scale_multiplier", "cross_attn_timestep_scale_multiplier"}}) {
-    // The makers write 1000.0.
+    // Upstream writes 1000.0.
     if (given.contains(from)) config[to] = std::llround(std::clamp(given.at(from).get<double>(), 0.0, 1e9));
   }
   if (const auto ends = given.find("positional_embedding_max_pos"); ends != given.end())
@@ -108,7 +108,7 @@ void rename_connectors(Checkpoint& weights) {
                    {"k_norm", "norm_k"}});
 }
 
-// The makers keep these in the transformer's config.
+// Upstream keeps these in the transformer's config.
 Config translate_connectors(const Config& given) {
   if (is_diffusers(given, kConnectorsClass)) return given;
   Config config = Config::object();
@@ -151,7 +151,7 @@ std::vector<Rule> statistics_rules() {
           {"per_channel_statistics", ""}};
 }
 
-// The makers number resamplers and runs of resnets in one list, in which they take turns.
+// Upstream numbers resamplers and runs of resnets in one list, in which they take turns.
 void rename_vae(Checkpoint& weights) {
   if (has(weights, "decoder.up_blocks.0.upsamplers")) return;
   std::vector<Rule> rules = statistics_rules();
@@ -303,7 +303,7 @@ Config measure_vocoder(const Checkpoint& weights, const Config& stated) {
   for (const auto& [name, prefix] : {Rule{"vocoder", ""}, Rule{"bwe_generator", "bwe_"}}) {
     const int64_t levels = count_of(weights, name + ".upsamplers");
     if (levels == 0 || std::cmp_not_equal(levels, stated.at(prefix + "upsample_factors").size()))
-      refuse_untold(weights, "the rates of its upsamplers", "the makers' config");
+      refuse_untold(weights, "the rates of its upsamplers", "the upstream config");
     config[prefix + "in_channels"] = length_of(weights, name + ".conv_in.weight", 1);
     config[prefix + "hidden_channels"] = length_of(weights, name + ".conv_in.weight", 0);
     config[prefix + "out_channels"] = length_of(weights, name + ".conv_out.weight", 0);

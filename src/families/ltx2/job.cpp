@@ -31,7 +31,7 @@ Tensor tokens_as_video(const Tensor& tokens, const Stage& stage) {
 
 Tensor audio_as_tokens(const Tensor& latents) { return convert(latents.permute({1, 0, 2}), DType::f32).flatten(1); }
 
-// A stage's encoded pictures, where it has them: f32 [tokens, channels] on the host.
+// A stage's encoded images, where it has them: f32 [tokens, channels] on the host.
 struct GivenFrames {
   Tensor first;
   Tensor last;
@@ -62,7 +62,7 @@ class LtxDenoiser final : public Denoiser {
     return results;
   }
 
-  // The sound goes with the picture, whose change decides.
+  // The audio goes with the video, whose change decides.
   Tensor input_rows(const Streams& x) const override { return ops_.upload(x[kVideo]); }
   Tensor embed(const Tensor& rows) const override { return transformer_.embed_video(rows); }
 
@@ -115,13 +115,13 @@ class LtxJob final : public Job {
     planner.record(networks.get<Connectors>("connectors"), planner.take_work(), bytes_of(prompts) + host_bytes);
 
     GivenFrames given;
-    if (settings_.has_pictures()) {
+    if (settings_.has_images()) {
       for (const Stage& stage : settings_.stages) {
-        for (const Tensor& picture : {stage.first_picture, stage.last_picture}) {
-          if (!picture) continue;
+        for (const Tensor& image : {stage.first_image, stage.last_image}) {
+          if (!image) continue;
           encoder_of(networks).weights.load(Planner::ignore);
-          given.first = encoder_of(networks).model.encode(Tensor::placeholder(picture.shape()));
-          host_bytes += picture.bytes();
+          given.first = encoder_of(networks).model.encode(Tensor::placeholder(image.shape()));
+          host_bytes += image.bytes();
         }
       }
       planner.record(encoder_of(networks), planner.take_work(), host_bytes);
@@ -153,7 +153,7 @@ class LtxJob final : public Job {
   }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
-    std::vector<GivenFrames> given = encode_pictures(networks, hooks);
+    std::vector<GivenFrames> given = encode_images(networks, hooks);
     Noise noise(settings().seed);
     DenoisingLoop loop(*this, hooks);
     Streams x = loop.sample(run_on(networks, settings_.stages[0], texts_, given[0]), first_sample(noise));
@@ -162,7 +162,7 @@ class LtxJob final : public Job {
       networks.ops().backend().trim();
       x[kVideo] = upsampled(networks, open_upsampler(networks)->model, x[kVideo]);
       networks.ops().backend().trim();
-      // Without a picture of its own, this stage keeps the first frame as the upsampler leaves it.
+      // Without an image of its own, this stage keeps the first frame as the upsampler leaves it.
       if (stage.holds_first_frame && !given[1].first) given[1].first = x[kVideo].slice(0, 0, stage.frame_tokens());
       x = loop.sample(run_on(networks, stage, texts_, given[1]), noised_again(x, noise));
     }
@@ -196,17 +196,17 @@ class LtxJob final : public Job {
   }
 
   // For each stage.
-  std::vector<GivenFrames> encode_pictures(Networks& networks, const Hooks& hooks) const {
-    if (settings_.has_pictures()) hooks.load(encoder_of(networks));
-    const auto encode = [&](const Tensor& picture) {
-      if (!picture) return Tensor();
-      Tensor latents = encoder_of(networks).model.encode(picture);
+  std::vector<GivenFrames> encode_images(Networks& networks, const Hooks& hooks) const {
+    if (settings_.has_images()) hooks.load(encoder_of(networks));
+    const auto encode = [&](const Tensor& image) {
+      if (!image) return Tensor();
+      Tensor latents = encoder_of(networks).model.encode(image);
       if (!all_finite(latents)) throw RunError("the VAE's encoder gave NaN or infinity. Its weights may be damaged");
       return latents;
     };
     std::vector<GivenFrames> given(settings_.stages.size());
     for (size_t i = 0; i < given.size(); ++i)
-      given[i] = {encode(settings_.stages[i].first_picture), encode(settings_.stages[i].last_picture)};
+      given[i] = {encode(settings_.stages[i].first_image), encode(settings_.stages[i].last_image)};
     networks.ops().backend().trim();
     return given;
   }

@@ -139,7 +139,7 @@ class LtxRecipe final : public Recipe {
       model_.require_fit(given == taken, "connectors and transformer",
                          concat("their widths are ", given, " and ", taken));
     }
-    if (settings.request.decode || settings.upsampler || settings.has_pictures()) {
+    if (settings.request.decode || settings.upsampler || settings.has_images()) {
       const VaeConfig vae = VaeConfig::read(model_.config("vae"));
       const Shape strides{vae.time_stride(), vae.space_stride(), vae.space_stride()};
       model_.require_fit(vae.channels == settings.channels && strides == settings.transformer.strides,

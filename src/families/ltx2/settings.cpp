@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/pictures.h"
-#include "families/ltx2/pictures.h"
+#include "engine/images.h"
+#include "families/ltx2/images.h"
 #include "families/ltx2/versions.h"
 #include "formats/paths.h"
 #include "model_files/component.h"
@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kStgBlock = 28;
 constexpr int64_t kMostUnits = 1024;
-constexpr int64_t kLongestSound = 100'000;  // tokens; over an hour
+constexpr int64_t kLongestAudio = 100'000;  // tokens; over an hour
 
 // The file, its folder, or the repository that holds that folder.
 Checkpoint open_upsampler(const std::string& path) {
@@ -29,7 +29,7 @@ Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, 
       static_cast<double>(config.sample_rate) / static_cast<double>(config.hop * config.mel_stride);
   const double length =
       std::max(std::nearbyint(static_cast<double>(*request.frames) / *request.fps * tokens_a_second), 1.0);
-  if (length > kLongestSound)
+  if (length > kLongestAudio)
     throw InputError(message("the video would last for hours. Raise {fps}, or lower {frames}"));
   const int64_t channels = config.streams[kAudio].channels;
   int64_t bins = channels % 16 == 0 ? 16 : 1;
@@ -102,11 +102,10 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaR
   const Shape& strides = settings.transformer.strides;
   const int64_t unit = strides[1] * (two_stages ? 2 : 1);
   const SizeRule rule{unit, unit, kMostUnits, {1, strides[0], kMostUnits}};
-  const Pictures pictures = Pictures::read(request, media);
-  if (const Tensor& shown = pictures.first ? pictures.first : pictures.last)
-    follow_picture(request, shown, defaults, rule);
+  const Images images = Images::read(request, media);
+  if (const Tensor& shown = images.first ? images.first : images.last) follow_image(request, shown, defaults, rule);
   resolve_size(request, defaults, rule, note);
-  if (pictures.last && request.frames == 1)
+  if (images.last && request.frames == 1)
     throw InputError(message("{end_image} needs {frames} of ", strides[0] + 1, " or more"));
   settings.reuse = resolve_reuse(request, kWholeClipReuse).value_or(ReuseRule());
   settings.channels = settings.transformer.streams[kVideo].channels;
@@ -129,7 +128,7 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaR
       contents.refuse(message("{upsampler} needs LTX's latent upsampler"));
     refuse_later_ltx(*settings.upsampler);
   }
-  give_to_stages(pictures, settings, media.stop(), note);
+  give_to_stages(images, settings, media.stop(), note);
   return settings;
 }
 

@@ -26,19 +26,19 @@ struct Stage {
 
   Shape grid;  // the video's frames, rows and columns of tokens
   bool holds_first_frame;
-  bool has_keyframe;  // the picture to end on, whose tokens follow the video's
+  bool has_keyframe;  // the image to end on, whose tokens follow the video's
   Schedule schedule;
   std::vector<Pass> passes{{}};  // the first is the plain one
   Guidance guidance;
   // To be encoded, if there are any: f32 [height, width, 3] at this stage's size.
-  Tensor first_picture;
-  Tensor last_picture;
+  Tensor first_image;
+  Tensor last_image;
 };
 
 // A request that has been checked, with nothing left unset.
 struct Settings {
   bool has_negative_prompt() const { return stages[0].passes.size() > 1 && stages[0].passes[1].prompt == 1; }
-  bool has_pictures() const { return stages[0].holds_first_frame || stages[0].has_keyframe; }
+  bool has_images() const { return stages[0].holds_first_frame || stages[0].has_keyframe; }
   Shape video_of(const Stage& stage) const { return {channels, stage.grid[0], stage.grid[1], stage.grid[2]}; }
 
   // The same settings as a request that would repeat them.

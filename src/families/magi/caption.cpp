@@ -133,7 +133,7 @@ std::vector<Step> steps() {
       drop("&quot;?"),
       drop("&amp"),
 
-      // Numbers and names that say nothing of the picture.
+      // Numbers and names that say nothing of the image.
       change(R"(\d{1,3}(?:\.\d{1,3}){3})", " "),
       drop(R"(\d:\d\d\s+\z)"),
       change(R"(\\n)", " "),

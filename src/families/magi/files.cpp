@@ -122,7 +122,7 @@ std::optional<UpstreamModel> find_networks(const Options& options) {
                        .config_file = config_file};
 }
 
-// The flag comes first, and then the makers' variable and the places where their code keeps the file.
+// The flag comes first, and then the upstream variable and the places where the upstream code keeps the file.
 std::string find_special_tokens(const std::string& given, const UpstreamModel& found) {
   if (given.starts_with("https://") || given.starts_with("http://")) {
     throw InputError(concat(given, ": --special-tokens takes a file, or owner/name/path on Hugging Face. ",

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include "core/text.h"
+#include "engine/images.h"
 #include "engine/inputs.h"
-#include "engine/pictures.h"
 #include "engine/planner.h"
 #include "engine/prompts.h"
 #include "engine/resolving.h"
@@ -19,7 +19,7 @@ namespace mutoscope::magi {
 namespace {
 
 constexpr int64_t kPrefixFrames = 32;
-// They come with the makers' code, and not with the weights.
+// They come with the upstream code, and not with the weights.
 constexpr std::string_view kSpecialTokensAddress =
     "https://github.com/SandAI-org/MAGI-1/raw/main/example/assets/special_tokens.npz";
 // Rows of the special tokens: high quality, and the first of eight that count the chunks still to follow.
@@ -196,7 +196,7 @@ class MagiRecipe final : public Recipe {
     if (path.empty()) return 0;
     Tensor frames = request.init_image.empty()
                         ? read_clip(settings, media, note)
-                        : fitted(media.picture(path), request, path, note, Filter::bicubic).unsqueeze(0);
+                        : fitted(media.image(path), request, path, note, Filter::bicubic).unsqueeze(0);
     if (frames.size(0) > kPrefixFrames) {
       note(concat(path, ": the video goes on from its first ", kPrefixFrames, " frames, and the rest are not used"));
       frames = frames.slice(0, 0, kPrefixFrames);
@@ -224,7 +224,7 @@ class MagiRecipe final : public Recipe {
   Tensor read_special_tokens(int64_t width, const NoteSink& note) const {
     const std::string path = model_.part("special_tokens").path();
     if (path.empty()) {
-      note(concat("the prompt goes without the makers' tokens for quality and duration. Download ",
+      note(concat("the prompt goes without the upstream tokens for quality and duration. Download ",
                   kSpecialTokensAddress, ", and give it with --special-tokens"));
       return {};
     }

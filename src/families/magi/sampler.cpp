@@ -161,7 +161,7 @@ void ChunkSampler::take_round(int64_t round, const Hooks& hooks) {
   }
 }
 
-// Chunks whose adapters may differ can't share a forward.
+// Chunks whose LoRAs may differ can't share a forward.
 std::vector<Tensor> ChunkSampler::forward_with_adapters(std::span<const Entry> pass, int64_t round, const Hooks& hooks,
                                                         const ProgressSink& progress) {
   const size_t together = adapters_change_ ? 1 : pass.size();

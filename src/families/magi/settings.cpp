@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "engine/pictures.h"
+#include "engine/images.h"
 #include "engine/resolving.h"
 #include "families/magi/networks/tiles.h"
 #include "layers/config_reading.h"
@@ -167,7 +167,7 @@ Settings resolve_size(const Request& request, const ModelFolder& model, MediaRea
   const std::string& start = request.init_image.empty() ? request.prefix_video : request.init_image;
   if (!start.empty() && !(request.width && request.height)) {
     const auto [width, height] = media.size_of(start);
-    follow_picture(settings.request, Tensor::placeholder({height, width, 3}), defaults, rule);
+    follow_image(settings.request, Tensor::placeholder({height, width, 3}), defaults, rule);
   }
   mutoscope::resolve_size(settings.request, defaults, rule, note);
   const auto frames =

@@ -32,7 +32,7 @@ struct GuidanceInterval {
 // A request that has been checked, with nothing left unset. Time runs from 0 (noise) to 1 (clean).
 struct Settings {
   int64_t chunk_tokens() const { return element_count(chunk) / chunk[0] / (transformer.patch * transformer.patch); }
-  // A prefix is not part of the video, unless it is a lone picture.
+  // A prefix is not part of the video, unless it is a lone image.
   int64_t first_emitted() const { return prefix_frames == 1 && chunk[1] > 1 ? 0 : prefix_frames; }
   Chunking chunking() const { return {(schedule.given + 1) * chunk[1] - first_emitted(), chunk[1]}; }
   // The frame of the video at which a chunk starts.

@@ -1,7 +1,7 @@
 #include "families/wan/conditioning.h"
 
 #include <algorithm>
-#include "engine/pictures.h"
+#include "engine/images.h"
 #include "families/wan/codecs.h"
 #include "families/wan/networks/image_encoder.h"
 
@@ -10,18 +10,18 @@ namespace {
 
 Network<ClipEncoder>& clip_of(Networks& networks) { return networks.get<ClipEncoder>("image_encoder"); }
 
-const std::string& path_of(const Request& request, size_t picture) {
-  return picture == 0 ? request.init_image : request.end_image;
+const std::string& path_of(const Request& request, size_t image) {
+  return image == 0 ? request.init_image : request.end_image;
 }
 
-// Gives none for a model that does not see pictures through CLIP.
+// Gives none for a model that does not see images through CLIP.
 std::optional<ClipProcessor> clip_processor_of(const Variant& variant) {
   const TransformerConfig transformer = variant.transformer(Expert::high_noise);
   if (transformer.image_width == 0) return std::nullopt;
   const ModelFolder& model = variant.model();
   if (!model.has("image_encoder")) {
     throw InputError(model.folder().path() +
-                     ": has no image_encoder, the CLIP model through which Wan 2.1 sees the picture. Give one with "
+                     ": has no image_encoder, the CLIP model through which Wan 2.1 sees the image. Give one with "
                      "--clip_vision");
   }
   const ClipConfig clip = ClipConfig::read(model.config("image_encoder"));
@@ -36,10 +36,10 @@ std::optional<ClipProcessor> clip_processor_of(const Variant& variant) {
                                          : ClipProcessor(clip.side);
 }
 
-// CLIP must describe what the video shows. If nothing is cut or added, it gets the picture itself, as in diffusers.
-Tensor seen_by_clip(const Tensor& picture, const Tensor& frame, Fit fit) {
-  const auto [x, y] = placement_of(picture.size(1), picture.size(0), frame.size(1), frame.size(0), fit);
-  return x.scaled == frame.size(1) && y.scaled == frame.size(0) ? picture : frame;
+// CLIP must describe what the video shows. If nothing is cut or added, it gets the image itself, as in diffusers.
+Tensor seen_by_clip(const Tensor& image, const Tensor& frame, Fit fit) {
+  const auto [x, y] = placement_of(image.size(1), image.size(0), frame.size(1), frame.size(0), fit);
+  return x.scaled == frame.size(1) && y.scaled == frame.size(0) ? image : frame;
 }
 
 // Along the first axis.
@@ -82,10 +82,10 @@ Conditioner::Conditioner(const Variant& variant, Settings& settings, NoteSink no
 
   const std::optional<ClipProcessor> processor = clip_processor_of(variant);
   const Request& request = settings.request;
-  for (const Tensor& picture : std::exchange(settings.pictures, {})) {
+  for (const Tensor& image : std::exchange(settings.images, {})) {
     const std::string& path = path_of(request, frames_.size());
-    frames_.push_back(fitted(picture, request, path, note_));
-    if (processor) for_clip_.push_back((*processor)(seen_by_clip(picture, frames_.back(), fit_of(request)), path));
+    frames_.push_back(fitted(image, request, path, note_));
+    if (processor) for_clip_.push_back((*processor)(seen_by_clip(image, frames_.back(), fit_of(request)), path));
   }
 }
 
@@ -113,7 +113,7 @@ Condition Conditioner::encode(Networks& networks, const std::string& output, con
 }
 
 // The mask has a channel for each of a latent's frames, and is 1 where the frame is given. The first latent's frames
-// are all the first picture.
+// are all the first image.
 Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& features) const {
   if (pins_first_frame_) return {.first_frame = encoded};
   const Shape shape{TransformerConfig::kMaskChannels, encoded_[1], encoded_[2], encoded_[3]};
@@ -124,7 +124,7 @@ Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& feature
   return {.channels = joined(mask, encoded), .features = features};
 }
 
-// The clip that is encoded has the pictures at its ends, and is grey elsewhere.
+// The clip that is encoded has the images at its ends, and is grey elsewhere.
 Tensor Conditioner::run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const {
   if (vae_.tile_count() > 1)
     note_(concat("whole frames do not fit in memory, so they are encoded in ", vae_.tile_count(), " tiles"));

@@ -5,7 +5,7 @@
 
 namespace mutoscope::wan {
 
-// What a job's pictures tell the transformer. Each is f32 on the host, and absent unless the model takes it.
+// What a job's images tell the transformer. Each is f32 on the host, and absent unless the model takes it.
 struct Condition {
   // The latents, with `channels` after their own.
   Tensor input_for(const Tensor& latents) const;
@@ -16,10 +16,10 @@ struct Condition {
   Tensor features;     // Wan 2.1's from CLIP: [tokens, width]
 };
 
-// Makes a job's condition from the pictures of -i and --end-img.
+// Makes a job's condition from the images of -i and --end-img.
 class Conditioner {
  public:
-  // Checks the model's parts, and sizes the pictures, which it takes from the settings.
+  // Checks the model's parts, and sizes the images, which it takes from the settings.
   Conditioner(const Variant& variant, Settings& settings, NoteSink note);
 
   // Gives placeholders. It also settles how the frames are cut up to fit.

@@ -18,7 +18,7 @@ std::optional<int64_t> height_named_in(std::string_view text) {
   return mentions(text, "720p") ? std::optional<int64_t>(720) : std::nullopt;
 }
 
-// Only Wan 2.1 sees pictures through CLIP.
+// Only Wan 2.1 sees images through CLIP.
 bool has_clip(const Variant& variant) { return variant.transformer(Expert::high_noise).image_width > 0; }
 
 }  // namespace
@@ -63,8 +63,8 @@ Request defaults_of(const Variant& variant) {
   return defaults;
 }
 
-double makers_shift(const Variant& variant, const Request& sized) {
-  // The makers know only 832x480 and 1280x720, and this area lies between them.
+double upstream_shift(const Variant& variant, const Request& sized) {
+  // Upstream knows only 832x480 and 1280x720, and this area lies between them.
   constexpr int64_t kLargest480p = 600'000;
   if (variant.is_flf2v()) return 16;
   if (has_clip(variant)) return sized.width.value_or(0) * sized.height.value_or(0) <= kLargest480p ? 3 : 5;

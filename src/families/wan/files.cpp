@@ -52,7 +52,7 @@ void complete_index(Assembly& assembly) {
   ModelParts& own = assembly.own;
   const Json transformer = assembly.model.config(has_main ? assembly.main_transformer() : "transformer");
   const int64_t channels = transformer["out_channels"].dimension();
-  const bool takes_a_picture = transformer["in_channels"].dimension() > channels;
+  const bool takes_an_image = transformer["in_channels"].dimension() > channels;
 
   const Folder place = own.is_loose ? own.folder : own.folder / "model_index.json";
   Config index =
@@ -63,7 +63,7 @@ void complete_index(Assembly& assembly) {
   if (assembly.given.find("high_noise") != nullptr) {
     index["transformer_2"] = Config::array({"diffusers", "WanTransformer3DModel"});
     if (assembly.is_resized || index["boundary_ratio"].is_null())
-      index["boundary_ratio"] = takes_a_picture ? 0.9 : 0.875;
+      index["boundary_ratio"] = takes_an_image ? 0.9 : 0.875;
   }
   own.index = json_of(index, place.path());
   if (!own.is_loose) return;

@@ -19,7 +19,7 @@ constexpr int64_t kHeadDim = 128;
 constexpr const char* kPatches = "patch_embedding.weight";
 constexpr const char* kImageEmbedder = "condition_embedder.image_embedder";
 
-// Of each latent channel. The makers keep them in their code.
+// Each latent channel has one. Upstream keeps them in its code.
 constexpr std::array kMean21{-0.7571, -0.7089, -0.9113, 0.1075,  -0.1745, 0.9653,  -0.1517, 1.5508,
                              0.4134,  -0.0715, 0.5517,  -0.3632, -0.1922, -0.9497, 0.2503,  -0.2921};
 constexpr std::array kDeviation21{2.8184, 1.4541, 2.3275, 2.6558, 1.2196, 1.7708, 2.6052, 2.0743,
@@ -67,10 +67,10 @@ std::string transformer_title(const Checkpoint& weights) {
   if (const std::string task = unsupported_task(weights); !task.empty()) return titled("Wan " + task);
   if (has(weights, concat(kImageEmbedder, ".pos_embed"))) return titled("Wan 2.1 FLF2V");
   if (has(weights, kImageEmbedder)) return titled("Wan 2.1 I2V");
-  const bool takes_pictures = length_of(weights, kPatches, 1) > out_channels(weights);
+  const bool takes_images = length_of(weights, kPatches, 1) > out_channels(weights);
   if (out_channels(weights) == std::ssize(kMean22))
-    return titled(takes_pictures ? "Wan 2.2 Fun Inpaint" : "Wan 2.2 TI2V");
-  if (takes_pictures) return titled("Wan 2.2 I2V");
+    return titled(takes_images ? "Wan 2.2 Fun Inpaint" : "Wan 2.2 TI2V");
+  if (takes_images) return titled("Wan 2.2 I2V");
   return titled(width == 1536 ? "Wan 2.1 T2V" : "Wan 2.1 or 2.2 T2V");
 }
 
@@ -183,7 +183,7 @@ Config published_vae(const Checkpoint& weights) {
   return Config::object();
 }
 
-// The channels of a patch that the encoder takes. A decoder that gives more enlarges the picture.
+// The channels of a patch that the encoder takes. A decoder that gives more enlarges the image.
 int64_t input_channels(const Checkpoint& weights, const Config& stated) {
   if (has(weights, "encoder")) return length_of(weights, "encoder.conv_in.weight", 1);
   const bool has_patches = is_residual(weights) || stated_size(stated, "patch_size") > 1;

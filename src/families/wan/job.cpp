@@ -61,7 +61,7 @@ class WanJob final : public Job {
  public:
   WanJob(const Variant& variant, Settings settings, std::vector<Prompt> prompts, GivenNoise noise, const NoteSink& note)
       : variant_(variant), settings_(std::move(settings)), prompts_(std::move(prompts)), noise_(std::move(noise)) {
-    if (!settings_.pictures.empty()) conditioner_.emplace(variant, settings_, note);
+    if (!settings_.images.empty()) conditioner_.emplace(variant, settings_, note);
   }
 
   const Request& settings() const override { return settings_.request; }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/pictures.h"
+#include "engine/images.h"
 #include "engine/resolving.h"
 #include "families/wan/defaults.h"
 
@@ -30,7 +30,7 @@ Window resolve_window(Request& request, const Variant& variant, int64_t time_str
   return {chunk, frames, sink, positions == "window", time_stride};
 }
 
-void check_pictures(const Request& request, const Variant& variant) {
+void check_images(const Request& request, const Variant& variant) {
   const auto refuse_if = [&variant](bool wrong, const Message& cause) {
     if (wrong) throw InputError(message(variant.model().folder().path(), ": ", cause));
   };
@@ -40,24 +40,23 @@ void check_pictures(const Request& request, const Variant& variant) {
     refuse_if(variant.is_i2v(), message("is an image-to-video model, and {causal} drives a text-to-video one"));
     refuse_if(
         starts || ends,
-        message("a causal Wan takes no picture. Leave out {init_image} and {end_image}, or use an I2V or TI2V model"));
+        message("a causal Wan takes no image. Leave out {init_image} and {end_image}, or use an I2V or TI2V model"));
     return;
   }
-  // Wan 2.1's I2V has a place for one picture's features.
+  // Wan 2.1's I2V has a place for one image's features.
   const bool can_end =
       variant.is_flf2v() || (variant.is_i2v() && variant.transformer(Expert::high_noise).image_width == 0);
   refuse_if(starts && !variant.is_i2v() && !variant.is_ti2v(),
-            message("is a text-to-video model, and can't start from a picture. Leave out {init_image}, or use an I2V "
+            message("is a text-to-video model, and can't start from an image. Leave out {init_image}, or use an I2V "
                     "or TI2V model"));
   refuse_if(ends && !can_end,
-            message("can't end on a picture. Leave out {end_image}, or use Wan 2.1 FLF2V or Wan 2.2 I2V-A14B"));
-  refuse_if(
-      variant.is_flf2v() && !(starts && ends),
-      message("is an FLF2V model, which goes from one picture to another. Give both {init_image} and {end_image}"));
+            message("can't end on an image. Leave out {end_image}, or use Wan 2.1 FLF2V or Wan 2.2 I2V-A14B"));
+  refuse_if(variant.is_flf2v() && !(starts && ends),
+            message("is an FLF2V model, which goes from one image to another. Give both {init_image} and {end_image}"));
   refuse_if(
       variant.is_i2v() && !starts,
       message(
-          "is an image-to-video model. Give it a picture to start from with {init_image}, or use a T2V or TI2V model"));
+          "is an image-to-video model. Give it an image to start from with {init_image}, or use a T2V or TI2V model"));
 }
 
 // It works without the VAE's folder too.
@@ -76,9 +75,9 @@ void resolve_latents(const Variant& variant, const Request& defaults, MediaReade
   }
   const SizeRule rule{space * config.patch[2], space * config.patch[1], config.most_positions, frames};
   for (const std::string& path : {request.init_image, request.end_image}) {
-    if (!path.empty()) settings.pictures.push_back(media.picture(path));
+    if (!path.empty()) settings.images.push_back(media.image(path));
   }
-  if (!settings.pictures.empty()) follow_picture(request, settings.pictures[0], defaults, rule);
+  if (!settings.images.empty()) follow_image(request, settings.images[0], defaults, rule);
   resolve_size(request, defaults, rule, note);
   if (!request.end_image.empty() && request.frames == 1)
     throw InputError(message("{end_image} needs a frame of its own. Raise {frames} to ", time + 1, " or more"));
@@ -95,7 +94,7 @@ void resolve_steps(const Variant& variant, const Request& defaults, const NoteSi
     scheduler["shift_terminal"].refuse("is not supported. Set it to null");
   Request& request = settings.request;
   settings.scheduler = SchedulerConfig::read(scheduler);
-  if (!variant.model().states_scheduler()) settings.scheduler.shift = makers_shift(variant, request);
+  if (!variant.model().states_scheduler()) settings.scheduler.shift = upstream_shift(variant, request);
   const std::string_view own_sampler = settings.scheduler.sampler;
   resolve_sampler(request, settings.scheduler, note);
   if (request.sigmas.empty())
@@ -178,7 +177,7 @@ std::string Variant::transformer_name(Expert expert) const {
 Settings resolve_settings(const Request& request, const Variant& variant, MediaReader& media, const NoteSink& note) {
   Settings settings{.request = request};
   settings.request.causal = request.causal || variant.own_defaults()["causal"];
-  check_pictures(settings.request, variant);
+  check_images(settings.request, variant);
   if (!variant.has_two_experts())
     refuse_settings({"high_noise_steps", "moe_boundary", "high_noise_cfg_scale"}, request, "a model with two experts",
                     variant.model());

@@ -31,7 +31,7 @@ class Variant {
   bool is_5b() const;
   // Whether its tensors could be those of one expert of A14B.
   bool has_the_shape_of_an_expert() const;
-  // Whether it needs a picture, as FLF2V does too. TI2V can do without.
+  // Whether it needs an image, as FLF2V does too. TI2V can do without.
   bool is_i2v() const {
     const TransformerConfig config = transformer(Expert::high_noise);
     return config.input_channels > config.channels;
@@ -77,7 +77,7 @@ struct Settings {
   double high_noise_cfg_scale;
   ReuseRule reuse;
   std::optional<Window> window;
-  std::vector<Tensor> pictures;  // of -i and then --end-img, at their own sizes
+  std::vector<Tensor> images;  // of -i and then --end-img, at their own sizes
 };
 
 Settings resolve_settings(const Request& request, const Variant& variant, MediaReader& media, const NoteSink& note);

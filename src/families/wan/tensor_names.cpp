@@ -36,7 +36,7 @@ constexpr auto kRenames = std::to_array<Rename>({
     {"norm3", "norm2"},
     {"modulation", "scale_shift_table"},
 });
-// Popular speed-up adapters carry the image-to-video layers.
+// Popular speed-up LoRAs carry the image-to-video layers.
 constexpr auto kOptional = std::to_array<std::string_view>(
     {"k_img", "v_img", "img_emb", "add_k_proj", "add_v_proj", "norm_added_k", "image_embedder"});
 constexpr auto kOwnLayers = std::to_array<std::string_view>({

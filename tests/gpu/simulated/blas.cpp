@@ -204,10 +204,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   const auto& state = state_of<Operation>(operation);
   require(is_valid(state, state_of<Layout>(a), state_of<Layout>(b), state_of<Layout>(c), state_of<Layout>(d)),
-          "a product's layouts don't agree");
+          "a matmul's layouts don't agree");
   require(is_supported(state, state_of<Preference>(preference), state_of<Layout>(a), state_of<Layout>(b),
                        state_of<Layout>(c), state_of<Layout>(d)),
-          "the documentation offers no such product");
+          "the documentation offers no such matmul");
   *found = simulated::refuses("products") || (state.is_fused() && simulated::refuses("epilogues")) ? 0 : 1;
   state_of<Preference>(&results->algo) = state_of<Preference>(preference);
   return *found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;

@@ -1,4 +1,4 @@
-// Conversions, elementwise work and the epilogue of a product.
+// Conversions, elementwise work and the epilogue of a matmul.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/elementwise.cpp"
 #include <hwy/foreach_target.h>

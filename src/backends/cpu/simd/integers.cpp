@@ -1,4 +1,4 @@
-// The int8 matrix product. The right side lies in the order of its use: [panel, depth / 4, column, 4].
+// The int8 matmul. The right side lies in the order of its use: [panel, depth / 4, column, 4].
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/integers.cpp"
 #include "backends/cpu/simd/integers.h"

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/simd/rounding.h"
 
-// Products of the rows that rounding.h makes. Rows of c, and the scales, have room for whole panels.
+// Matmuls of the rows that rounding.h makes. Rows of c, and the scales, have room for whole panels.
 namespace mutoscope::simd {
 
 // Whether multiply_integers uses the instructions of VNNI here.
@@ -12,7 +12,7 @@ bool reaches_vnni();
 void pack_integers(const Tensor& x, std::byte* panels, bool swapped);
 // What the activations' 128 adds to the sum of each row of such an x.
 void offsets_of(const Tensor& x, int32_t* offsets);
-// Writes or adds the product's values to f32 c [rows, columns].
+// Writes or adds the matmul's values to f32 c [rows, columns].
 void multiply_integers(const Tensor& activations, const std::byte* panels, const ColumnScales& scales, const Tensor& c,
                        bool accumulate, bool swapped);
 // The same from 32-bit `sums` that are already made, and may lie in c itself.

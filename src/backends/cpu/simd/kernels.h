@@ -38,7 +38,7 @@ void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, cons
 void rms_rope(const Tensor& x, const RmsRope& options, Range tokens);
 void split_rope(const Tensor& x, const SplitRope& options, Range tokens);
 
-// Turns the f32 `sums` of one tile of a product into the tile of y that starts at [row, column].
+// Turns the f32 `sums` of one tile of a matmul into the tile of y that starts at [row, column].
 void finish_product(const Tensor& sums, const Epilogue& epilogue, const Tensor& y, int64_t row, int64_t column);
 
 // What the softmax of a tile of queries carries from one tile of keys to the next.
@@ -55,7 +55,7 @@ void finish_softmax(const RunningSoftmax& state, const Tensor& centring, const T
 // Takes the largest of each group of rows of f32 `scores`, which it overwrites, and adds that row's softmax to `sums`.
 void add_softmaxes(const Tensor& scores, int64_t group, float scale, const Tensor& sums);
 
-// A product's right side [depth, columns] is packed as panels that are a few vectors wide.
+// A matmul's right side [depth, columns] is packed as panels that are a few vectors wide.
 int64_t panel_columns();
 // `b` has contiguous rows or contiguous columns.
 // With f32 `left` [depth, rank] and `right` [rank, columns], it packs b + left * right, adding while a panel is in the

@@ -1,4 +1,4 @@
-// The f32 matrix product. The right side lies in the order of its use: [depth block, panel, depth, column].
+// The f32 matmul. The right side lies in the order of its use: [depth block, panel, depth, column].
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/panels.cpp"
 #include <hwy/foreach_target.h>
@@ -122,7 +122,7 @@ void pack_panels(const Tensor& b, std::byte* panels, DType panel_type, const Ten
         const T* corner = row_as<T>(b) + k * b.stride(0) + n * b.stride(1);
         gather_panel(corner, b, depth, std::min(kPanel, b.size(1) - n), scratch, panel);
       });
-      // The product goes in short runs, between which the next corner and this panel's destination are fetched.
+      // The matmul goes in short runs, between which the next corner and this panel's destination are fetched.
       constexpr int64_t kRun = kDepthBlock / kPanel / kRows * kRows + kRows;
       const int64_t element = size_of(b.dtype());
       const std::byte* next = b.data() + (k * b.stride(0) + (n + kPanel) * b.stride(1)) * element;

@@ -4,7 +4,7 @@
 
 #include "core/tensor.h"
 
-// The rounding to int8 around a product, by the contract of backends/eight_bit.h.
+// The rounding to int8 around a matmul, by the contract of backends/eight_bit.h.
 namespace mutoscope::simd {
 
 // x [rows, depth] to u8 y [rows, padded depth + 4]: each row's values plus 128, and then its f32 scale.
@@ -16,7 +16,7 @@ void round_for_stored(const Tensor& x, int64_t rotation, const Tensor& y, bool s
 // As in core/encoded.h, with the same bits.
 void convrot(std::span<float> row, int64_t group);
 
-// What turns each column of a product's integer sums into values.
+// What turns each column of a matmul's integer sums into values.
 struct ColumnScales {
   float* factors;
   int32_t* offsets;  // what the activations' 128 adds to the sum

@@ -1,4 +1,4 @@
-// The online softmax between attention's two products, in powers of 2.
+// The online softmax between attention's two matmuls, in powers of 2.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/softmax.cpp"
 #include <hwy/foreach_target.h>

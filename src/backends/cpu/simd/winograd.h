@@ -3,7 +3,7 @@
 #include "backends/cpu/simd/kernels.h"
 
 // The transforms of Winograd's convolution. A patch is 6x6 pixels of the input. It gives 4x4 pixels of the result with
-// a 3x3 kernel, or 5x5 with a 2x2 one, from one product at each of 36 points. Patches are numbered row by row.
+// a 3x3 kernel, or 5x5 with a 2x2 one, from one matmul at each of 36 points. Patches are numbered row by row.
 namespace mutoscope::simd {
 
 constexpr int64_t kPatchSide = 6;

@@ -5,7 +5,7 @@
 #include "backends/cuda/kernels/norms.h"
 #include "backends/eight_bit.h"
 
-// What comes before and after a product in 8 bits. docs/kernels.md gives the contract.
+// What comes before and after a matmul in 8 bits. docs/kernels.md gives the contract.
 namespace mutoscope::cuda {
 
 static_assert(eight_bit::kBlock == int64_t{kVector} * kVector, "a block is rotated as a square of vectors");
@@ -140,7 +140,7 @@ struct RoundKernel {
   float bound_per_scale;
 };
 
-// Scales an 8-bit product's sums, and goes on as `rest` does, whose x holds the side branches' sums, if any.
+// Scales an 8-bit matmul's sums, and goes on as `rest` does, whose x holds the side branches' sums, if any.
 struct ScaledCombineKernel {
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {

@@ -127,7 +127,7 @@ struct ResampleKernel {
   int64_t step;
 };
 
-// y = addend + x * transpose(matrix), a thread to an output: the last resort, for a product that cuBLASLt refuses.
+// y = addend + x * transpose(matrix), a thread to an output: the last resort, for a matmul that cuBLASLt refuses.
 struct ProductKernel {
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {

@@ -50,7 +50,7 @@ class Attention {
     Tensor values;
   };
 
-  // With no `context_width` it attends to its own input, and Q, K and V are one product. Otherwise K and V are.
+  // With no `context_width` it attends to its own input, and Q, K and V are one matmul. Otherwise K and V are.
   // Runs of `inseparable` heads stay on one rank.
   Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width = {},
             int64_t inseparable = 1);

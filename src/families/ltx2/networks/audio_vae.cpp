@@ -24,7 +24,7 @@ AudioDecoder::AudioDecoder(const AudioVaeConfig& config, WeightSet& weights)
     : ops_(weights.ops()),
       scale_(weights, config.channels * config.mel_bins / AudioVaeConfig::kStride),
       conv_in_(Scope(weights) / "decoder.conv_in", config.channels, config.widths.back()),
-      conv_out_(Scope(weights) / "decoder.conv_out", config.widths[0], config.sound_channels) {
+      conv_out_(Scope(weights) / "decoder.conv_out", config.widths[0], config.output_channels) {
   const Scope root = Scope(weights) / "decoder";
   int64_t width = config.widths.back();
   levels_.push_back({{{root / "mid.block_1", width, width}, {root / "mid.block_2", width, width}}});

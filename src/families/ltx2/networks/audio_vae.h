@@ -7,7 +7,7 @@
 
 namespace mutoscope::ltx2 {
 
-// The audio VAE's decoder. It sees a spectrogram as a picture whose rows are moments, and runs in f32.
+// The audio VAE's decoder. It sees a spectrogram as an image whose rows are moments, and runs in f32.
 class AudioDecoder {
  public:
   using Config = AudioVaeConfig;
@@ -15,7 +15,7 @@ class AudioDecoder {
   AudioDecoder(const AudioVaeConfig& config, WeightSet& weights);
 
   // `latents` is f32 [channels, length, bins] on the host, as the sampler leaves it. Gives the log-mel spectrogram
-  // [4 * length - 3, (sound channel, bin)] on the device.
+  // [4 * length - 3, (audio channel, bin)] on the device.
   Tensor decode(const Tensor& latents) const;
 
  private:

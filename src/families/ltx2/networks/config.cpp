@@ -214,7 +214,7 @@ AudioVaeConfig AudioVaeConfig::read(const Json& config) {
   AudioVaeConfig result{
       .channels = config["latent_channels"].dimension_or(8),
       .mel_bins = config["mel_bins"].dimension_or(64),
-      .sound_channels = config["output_channels"].dimension_or(2),
+      .output_channels = config["output_channels"].dimension_or(2),
       .widths = small_numbers(config["ch_mult"], {1, 2, 4}),
       .resnets_per_level = (config["num_res_blocks"] ? config["num_res_blocks"].integer(0, 64) : 2) + 1};
   if (result.widths.size() != 3) config["ch_mult"].refuse("must have three levels");

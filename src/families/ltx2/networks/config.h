@@ -116,7 +116,7 @@ struct AudioVaeConfig {
 
   int64_t channels;
   int64_t mel_bins;
-  int64_t sound_channels;
+  int64_t output_channels;
   Shape widths;  // of the levels, by their numbers, which fall as decoding goes on
   int64_t resnets_per_level;
 };

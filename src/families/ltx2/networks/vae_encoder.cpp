@@ -13,7 +13,7 @@ Tensor convolved(const ClipConvolution& convolution, const Tensor& frame, const 
 
 }  // namespace
 
-// diffusers leaves the config's scaling_factor out when it encodes a picture. The last convolution's further channel is
+// diffusers leaves the config's scaling_factor out when it encodes an image. The last convolution's further channel is
 // the variance.
 VaeEncoder::VaeEncoder(const VaeEncoderConfig& config, WeightSet& weights)
     : config_(config),
@@ -40,12 +40,12 @@ VaeEncoder::VaeEncoder(const VaeEncoderConfig& config, WeightSet& weights)
   weights.refuse_unclaimed([](std::string_view name) { return name.starts_with("decoder."); });
 }
 
-Tensor VaeEncoder::encode(const Tensor& picture) const {
+Tensor VaeEncoder::encode(const Tensor& image) const {
   const int64_t side = config_.patch;
-  const int64_t rows = picture.size(0) / side;
-  const int64_t columns = picture.size(1) / side;
+  const int64_t rows = image.size(0) / side;
+  const int64_t columns = image.size(1) / side;
   // The channels are (colour, column, row) of a patch.
-  const Tensor patches = convert(picture.reshape({rows, side, columns, side, 3}).permute({0, 2, 4, 3, 1}), DType::f32);
+  const Tensor patches = convert(image.reshape({rows, side, columns, side, 3}).permute({0, 2, 4, 3, 1}), DType::f32);
   Tensor x = convolved(conv_in_, ops_.upload(patches.reshape({rows, columns, 3 * side * side})));
   for (const Level& level : levels_) {
     for (const Resnet& resnet : level.resnets)

@@ -8,7 +8,7 @@
 
 namespace mutoscope::ltx2 {
 
-// The video VAE's encoder, for a still picture. Padding in time repeats the one frame, so every frame that a layer sees
+// The video VAE's encoder, for a still image. Padding in time repeats the one frame, so every frame that a layer sees
 // is the same, and one stands for all.
 class VaeEncoder {
  public:
@@ -18,7 +18,7 @@ class VaeEncoder {
 
   // From f32 [height, width, 3] in -1..1 to the mean of its latents, f32 [tokens, channels] in the sampler's scale.
   // Both are on the host.
-  Tensor encode(const Tensor& picture) const;
+  Tensor encode(const Tensor& image) const;
 
  private:
   struct Resnet {

@@ -45,7 +45,7 @@ class Generator {
   SignalConvolution conv_out_;
 };
 
-// One generator makes the sound at a low rate. A second listens to that, and adds the higher frequencies.
+// One generator makes the audio at a low rate. A second listens to that, and adds the higher frequencies.
 class Vocoder {
  public:
   using Config = VocoderConfig;

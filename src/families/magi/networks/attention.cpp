@@ -5,7 +5,7 @@
 namespace mutoscope::magi {
 namespace {
 
-// The video's queries, the text's, the keys and the values, as one product.
+// The video's queries, the text's, the keys and the values, as one matmul.
 Linear fused_projection(const TransformerConfig& config, const Scope& scope, const HeadShare& heads) {
   Layout layout;
   int64_t rows = 0;

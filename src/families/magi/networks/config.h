@@ -6,11 +6,11 @@
 
 namespace mutoscope::magi {
 
-// The makers' config for the published 4.5B or 24B weights, whose folders have none. Absent for any other size.
+// The upstream config for the published 4.5B or 24B weights, whose folders have none. Absent for any other size.
 Json published_config(const Checkpoint& checkpoint, bool distilled);
 
 struct TransformerConfig {
-  // From the makers' whole config, which also has the sampler's settings.
+  // From the whole upstream config, which also has the sampler's settings.
   static TransformerConfig read(const Json& whole);
 
   int64_t width() const { return heads * head_dim; }

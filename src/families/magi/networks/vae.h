@@ -46,7 +46,7 @@ class VaeEncoder {
 
   VaeEncoder(const VaeConfig& config, WeightSet& weights);
 
-  // Gives the mean. Frames past the last whole patch are left out, and too few for one patch count as a still picture.
+  // Gives the mean. Frames past the last whole patch are left out, and too few for one patch count as a still image.
   Tensor operator()(const Tensor& pixels) const;
 
  private:

@@ -38,8 +38,8 @@ TransformerConfig TransformerConfig::read(const Json& config) {
                            .cross_attention_norm = config["cross_attn_norm"].boolean_or(true),
                            .image_width = config["image_dim"].dimension_or(0),
                            .image_positions = config["pos_embed_seq_len"].dimension_or(0)};
-  const bool takes_pictures = input_channels == 2 * result.channels + kMaskChannels;
-  if (!takes_pictures && (input_channels != result.channels || result.image_width > 0)) {
+  const bool takes_images = input_channels == 2 * result.channels + kMaskChannels;
+  if (!takes_images && (input_channels != result.channels || result.image_width > 0)) {
     config["in_channels"].refuse(concat("is ", input_channels, ", but text-to-video has ", result.channels,
                                         " and no image_dim, and image-to-video has ",
                                         2 * result.channels + kMaskChannels, ". Use a T2V, I2V, FLF2V or TI2V model"));

@@ -31,7 +31,7 @@ struct TransformerConfig {
   float eps;
   bool cross_attention_norm;
   int64_t image_width;      // of CLIP's features, or 0 if it takes none
-  int64_t image_positions;  // FLF2V's, for the tokens of both pictures, or else 0
+  int64_t image_positions;  // FLF2V's, for the tokens of both images, or else 0
 };
 
 struct VaeConfig {
@@ -49,7 +49,7 @@ struct VaeConfig {
   int64_t resnets_per_level;
   bool residual;  // Wan 2.2's, with a shortcut around each level
   int64_t patch;
-  int64_t upscale = 1;      // some fine-tuned decoders make a larger picture than their encoder takes
+  int64_t upscale = 1;      // some fine-tuned decoders make a larger image than their encoder takes
   std::vector<float> mean;  // of each latent channel
   std::vector<float> deviation;
 };

@@ -70,20 +70,20 @@ ClipProcessor::ClipProcessor(int64_t side, const Json& config) : ClipProcessor(s
           : !keeps_shape_ && width_ == side && height_ == side;
   if (!gives_square || std::min(width_, height_) < side) {
     config.refuse(concat("does not give the ", side, "x", side,
-                         " pictures that the image encoder takes. Use the image_processor of the same model"));
+                         " images that the image encoder takes. Use the image_processor of the same model"));
   }
 }
 
-Tensor ClipProcessor::operator()(const Tensor& picture, const std::string& path) const {
-  const int64_t shorter = std::min(picture.size(0), picture.size(1));
-  const int64_t width = keeps_shape_ ? width_ * picture.size(1) / shorter : width_;
-  const int64_t height = keeps_shape_ ? height_ * picture.size(0) / shorter : height_;
+Tensor ClipProcessor::operator()(const Tensor& image, const std::string& path) const {
+  const int64_t shorter = std::min(image.size(0), image.size(1));
+  const int64_t width = keeps_shape_ ? width_ * image.size(1) / shorter : width_;
+  const int64_t height = keeps_shape_ ? height_ * image.size(0) / shorter : height_;
   if (width * height > kLongestSide * kLongestSide)
-    throw InputError(concat(path, ": is ", picture.size(1), "x", picture.size(0), ", which is too narrow. Crop it"));
-  if (picture.is_placeholder()) return Tensor::placeholder({side_, side_, 3});
+    throw InputError(concat(path, ": is ", image.size(1), "x", image.size(0), ", which is too narrow. Crop it"));
+  if (image.is_placeholder()) return Tensor::placeholder({side_, side_, 3});
   const int64_t top = (height - side_) / 2;
   const int64_t left = (width - side_) / 2;
-  const Tensor whole = resized(picture, width, height, Filter::bicubic);
+  const Tensor whole = resized(image, width, height, Filter::bicubic);
   Tensor square = convert(whole.slice(0, top, top + side_).slice(1, left, left + side_), DType::f32);
   for (size_t i = 0; float& value : square.floats()) {
     const size_t colour = i++ % 3;
@@ -121,11 +121,11 @@ ClipEncoder::ClipEncoder(const ClipConfig& config, const Scope& root)
       blocks_(root.weights(), config.layers - 1, [&](int64_t i) { return Block(config, root / "encoder.layers" / i); },
               {.sensitive = true}) {}
 
-Tensor ClipEncoder::encode(const std::vector<Tensor>& pictures) const {
-  const int64_t count = std::ssize(pictures);
+Tensor ClipEncoder::encode(const std::vector<Tensor>& images) const {
+  const int64_t count = std::ssize(images);
   const int64_t dim = config_.width / config_.heads;
   const Tensor streams = ops_.empty({count, config_.tokens(), config_.width}, DType::f32);
-  for (int64_t i = 0; i < count; ++i) ops_.copy(embed(pictures[i]), streams[i]);
+  for (int64_t i = 0; i < count; ++i) ops_.copy(embed(images[i]), streams[i]);
   blocks_.for_each([&](const Block& block, int64_t) {
     for (int64_t i = 0; i < count; ++i) {
       const Tensor x = streams[i];
@@ -138,10 +138,10 @@ Tensor ClipEncoder::encode(const std::vector<Tensor>& pictures) const {
 }
 
 // To f32 [tokens, width]: the class token, and then the patches.
-Tensor ClipEncoder::embed(const Tensor& picture) const {
+Tensor ClipEncoder::embed(const Tensor& image) const {
   const int64_t patch = config_.patch;
   const int64_t grid = config_.side / patch;
-  const Tensor patches = ops_.upload(picture.reshape({grid, patch, grid, patch, 3}).permute({0, 2, 4, 1, 3}));
+  const Tensor patches = ops_.upload(image.reshape({grid, patch, grid, patch, 3}).permute({0, 2, 4, 1, 3}));
   const Tensor x = ops_.empty({config_.tokens(), config_.width}, DType::f32);
   ops_.copy(class_embedding_->tensor(), x[0]);
   patch_embedding_.write_to(x.slice(0, 1, x.size(0)), patches.reshape({grid * grid, 3 * patch * patch}));

@@ -19,25 +19,25 @@ struct ClipConfig {
   int64_t hidden;
   int64_t layers;
   int64_t heads;
-  int64_t side;  // of the pictures that it takes
+  int64_t side;  // of the images that it takes
   int64_t patch;
   float eps;
 };
 
-// From a picture of any size to what CLIP takes, as transformers' CLIPImageProcessor does it.
+// From an image of any size to what CLIP takes, as transformers' CLIPImageProcessor does it.
 class ClipProcessor {
  public:
-  // It stretches the picture to a square, as Wan's makers do.
+  // It stretches the image to a square, as upstream does.
   explicit ClipProcessor(int64_t side) : side_(side), width_(side), height_(side) {}
   // As a preprocessor_config.json says.
   ClipProcessor(int64_t side, const Json& config);
 
   // f32 [height, width, 3] in -1..1 to [side, side, 3]. `path` is for messages.
-  Tensor operator()(const Tensor& picture, const std::string& path) const;
+  Tensor operator()(const Tensor& image, const std::string& path) const;
 
  private:
   int64_t side_;
-  // What the picture is resized to, before its middle is cut out.
+  // What the image is resized to, before its middle is cut out.
   int64_t width_;
   int64_t height_;
   bool keeps_shape_ = false;  // only its shorter side takes that size
@@ -53,8 +53,8 @@ class ClipEncoder {
 
   ClipEncoder(const ClipConfig& config, WeightSet& weights);
 
-  // From the processor's pictures to f32 [pictures * tokens, width], both on the host.
-  Tensor encode(const std::vector<Tensor>& pictures) const;
+  // From the processor's images to f32 [images * tokens, width], both on the host.
+  Tensor encode(const std::vector<Tensor>& images) const;
 
  private:
   struct Block {
@@ -68,7 +68,7 @@ class ClipEncoder {
   };
 
   ClipEncoder(const ClipConfig& config, const Scope& root);
-  Tensor embed(const Tensor& picture) const;
+  Tensor embed(const Tensor& image) const;
 
   ClipConfig config_;
   Ops& ops_;

@@ -8,9 +8,9 @@
 namespace mutoscope {
 namespace {
 
-class LibheifPicture final : public HeifPicture {
+class LibheifImage final : public HeifImage {
  public:
-  explicit LibheifPicture(File file) : file_(std::move(file)) {
+  explicit LibheifImage(File file) : file_(std::move(file)) {
     if (!context_) throw std::bad_alloc();
     const std::string_view bytes = file_.contents();
     check(heif_context_read_from_memory_without_copy(context_.get(), bytes.data(), bytes.size(), nullptr));
@@ -18,7 +18,7 @@ class LibheifPicture final : public HeifPicture {
     check(heif_context_get_primary_image_handle(context_.get(), &handle));
     handle_.reset(handle);
     if (std::min(heif_image_handle_get_width(handle), heif_image_handle_get_height(handle)) < 1)
-      file_.refuse("is a damaged HEIC or AVIF picture, with no size. Save it again");
+      file_.refuse("is a damaged HEIC or AVIF image, with no size. Save it again");
   }
 
   std::pair<int64_t, int64_t> size() const override {
@@ -51,7 +51,7 @@ class LibheifPicture final : public HeifPicture {
     const uint8_t* rows = heif_image_get_plane_readonly(decoded, heif_channel_interleaved, &stride);
     if (rows == nullptr || heif_image_get_width(decoded, heif_channel_interleaved) != width ||
         heif_image_get_height(decoded, heif_channel_interleaved) != height)
-      file_.refuse("is a damaged HEIC or AVIF picture, of another size than it says. Save it again");
+      file_.refuse("is a damaged HEIC or AVIF image, of another size than it says. Save it again");
     std::string rgba;
     rgba.reserve(width * height * 4);
     for (int64_t y = 0; y < height; ++y) rgba.append(reinterpret_cast<const char*>(rows + y * stride), width * 4);
@@ -63,7 +63,7 @@ class LibheifPicture final : public HeifPicture {
  private:
   void check(const heif_error& error) const {
     if (error.code == heif_error_Ok) return;
-    file_.refuse(concat("is not a picture that libheif can read: ", quote(error.message),
+    file_.refuse(concat("is not an image that libheif can read: ", quote(error.message),
                         ". Save it again, or as a JPEG or a PNG"));
   }
 
@@ -75,6 +75,6 @@ class LibheifPicture final : public HeifPicture {
 }  // namespace
 }  // namespace mutoscope
 
-extern "C" mutoscope::HeifPicture* mutoscope_open_heif(const mutoscope::File& file) {
-  return new mutoscope::LibheifPicture(file);
+extern "C" mutoscope::HeifImage* mutoscope_open_heif(const mutoscope::File& file) {
+  return new mutoscope::LibheifImage(file);
 }

@@ -1,8 +1,8 @@
-#include "families/ltx2/pictures.h"
+#include "families/ltx2/images.h"
 
 #include <algorithm>
 #include <cmath>
-#include "engine/pictures.h"
+#include "engine/images.h"
 #include "formats/h264_round_trip.h"
 
 namespace mutoscope::ltx2 {
@@ -10,11 +10,11 @@ namespace {
 
 constexpr int64_t kTrainedCrf = 33;
 
-// The model has seen only frames of compressed videos, and tends to leave a pristine picture standing still.
-Tensor compressed(const Tensor& picture, const std::string& path, int64_t crf, const std::stop_token& stop) {
-  if (!picture || crf == 0) return picture;
+// The model has seen only frames of compressed videos, and tends to leave a pristine image standing still.
+Tensor compressed(const Tensor& image, const std::string& path, int64_t crf, const std::stop_token& stop) {
+  if (!image || crf == 0) return image;
   try {
-    return through_h264(picture, crf, stop);
+    return through_h264(image, crf, stop);
   } catch (const RunError& error) {
     throw InputError(message(path, ": can't be compressed as the model expects: ", error.what(),
                              ". Name a full build of ffmpeg in MUTOSCOPE_FFMPEG, or give {image_crf} 0"));
@@ -43,16 +43,16 @@ std::vector<Between> middle_of(int64_t size, double factor, int64_t kept) {
 }
 
 // Scaled until it covers the video, by torch's bilinear interpolation, and cut to its middle.
-Tensor covering(const Tensor& picture, int64_t width, int64_t height) {
-  if (picture.is_placeholder()) return Tensor::placeholder({height, width, 3});
-  const double factor = std::max(static_cast<double>(height) / static_cast<double>(picture.size(0)),
-                                 static_cast<double>(width) / static_cast<double>(picture.size(1)));
-  const std::vector<Between> columns = middle_of(picture.size(1), factor, width);
+Tensor covering(const Tensor& image, int64_t width, int64_t height) {
+  if (image.is_placeholder()) return Tensor::placeholder({height, width, 3});
+  const double factor = std::max(static_cast<double>(height) / static_cast<double>(image.size(0)),
+                                 static_cast<double>(width) / static_cast<double>(image.size(1)));
+  const std::vector<Between> columns = middle_of(image.size(1), factor, width);
   Tensor result = Tensor::empty({height, width, 3});
   auto next = result.floats().begin();
-  for (const Between& row : middle_of(picture.size(0), factor, height)) {
-    const std::span<const float> above = picture[row.before].floats();
-    const std::span<const float> below = picture[row.after].floats();
+  for (const Between& row : middle_of(image.size(0), factor, height)) {
+    const std::span<const float> above = image[row.before].floats();
+    const std::span<const float> below = image[row.after].floats();
     for (const auto& [left, right, share] : columns) {
       for (int64_t colour = 0; colour < 3; ++colour) {
         *next++ = std::lerp(std::lerp(above[left * 3 + colour], above[right * 3 + colour], share),
@@ -65,37 +65,37 @@ Tensor covering(const Tensor& picture, int64_t width, int64_t height) {
 
 }  // namespace
 
-Pictures Pictures::read(const Request& request, MediaReader& media) {
-  const auto read = [&](const std::string& path) { return path.empty() ? Tensor() : media.picture(path); };
+Images Images::read(const Request& request, MediaReader& media) {
+  const auto read = [&](const std::string& path) { return path.empty() ? Tensor() : media.image(path); };
   return {read(request.init_image), read(request.end_image)};
 }
 
-// As diffusers' image-to-video pipeline does or, with a picture to end on, its condition pipeline.
-void give_to_stages(const Pictures& pictures, Settings& settings, const std::stop_token& stop, const NoteSink& note) {
+// As diffusers' image-to-video pipeline does or, with an image to end on, its condition pipeline.
+void give_to_stages(const Images& images, Settings& settings, const std::stop_token& stop, const NoteSink& note) {
   Request& request = settings.request;
-  if (!pictures.first && !pictures.last) {
+  if (!images.first && !images.last) {
     if (request.image_crf) throw InputError(message("{image_crf} needs {init_image} or {end_image}"));
     return;
   }
   const int64_t crf = request.image_crf.value_or(kTrainedCrf);
   request.image_crf = crf;
-  const Tensor first = compressed(pictures.first, request.init_image, crf, stop);
-  const Tensor last = compressed(pictures.last, request.end_image, crf, stop);
+  const Tensor first = compressed(images.first, request.init_image, crf, stop);
+  const Tensor last = compressed(images.last, request.end_image, crf, stop);
   // Diffusers' condition pipeline never stretches, and --fit stretch does what diffusers does.
   const Fit fit = last && fit_of(request) == Fit::stretch ? Fit::crop : fit_of(request);
-  if (first) note_fit(pictures.first, request, fit, request.init_image, note);
-  if (last) note_fit(pictures.last, request, fit, request.end_image, note);
-  const auto sized_for = [&](const Stage& stage, const Tensor& picture) {
+  if (first) note_fit(images.first, request, fit, request.init_image, note);
+  if (last) note_fit(images.last, request, fit, request.end_image, note);
+  const auto sized_for = [&](const Stage& stage, const Tensor& image) {
     const int64_t stride = settings.transformer.strides[1];
     const auto [width, height] = std::pair(stage.grid[2] * stride, stage.grid[1] * stride);
-    return last && fit == Fit::crop ? covering(picture, width, height)
-                                    : resized(picture, width, height, Filter::bilinear, fit);
+    return last && fit == Fit::crop ? covering(image, width, height)
+                                    : resized(image, width, height, Filter::bilinear, fit);
   };
   for (Stage& stage : settings.stages) {
-    if (first) stage.first_picture = sized_for(stage, first);
-    // Without a last picture, a second stage keeps the first frame as the upsampler leaves it.
+    if (first) stage.first_image = sized_for(stage, first);
+    // Without a last image, a second stage keeps the first frame as the upsampler leaves it.
     if (!last) break;
-    stage.last_picture = sized_for(stage, last);
+    stage.last_image = sized_for(stage, last);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "engine/pictures.h"
+#include "engine/images.h"
 
 #include <algorithm>
 #include <array>
@@ -11,8 +11,8 @@ double aspect_of(int64_t width, int64_t height) { return static_cast<double>(wid
 
 }  // namespace
 
-void follow_picture(Request& request, const Tensor& picture, const Request& defaults, const SizeRule& rule) {
-  const double aspect = aspect_of(picture.size(1), picture.size(0));
+void follow_image(Request& request, const Tensor& image, const Request& defaults, const SizeRule& rule) {
+  const double aspect = aspect_of(image.size(1), image.size(0));
   double across = std::sqrt(static_cast<double>(defaults.width.value_or(1) * defaults.height.value_or(1)) * aspect);
   if (request.width) across = static_cast<double>(*request.width);
   if (request.height) across = static_cast<double>(*request.height) * aspect;
@@ -36,23 +36,23 @@ void resolve_fit(Request& request) {
       std::ranges::any_of(all_settings(), is_given_media) ? std::optional(request.fit.value_or("crop")) : std::nullopt;
 }
 
-void note_fit(const Tensor& picture, const Request& request, Fit fit, const std::string& path, const NoteSink& note) {
+void note_fit(const Tensor& image, const Request& request, Fit fit, const std::string& path, const NoteSink& note) {
   // Rounding to a model's grid changes less than this at its usual sizes.
   constexpr double kNoticeable = 1.08;
   const auto [width, height] = std::pair(request.width.value_or(1), request.height.value_or(1));
-  const double stretch = aspect_of(width, height) / aspect_of(picture.size(1), picture.size(0));
+  const double stretch = aspect_of(width, height) / aspect_of(image.size(1), image.size(0));
   if (std::max(stretch, 1 / stretch) <= kNoticeable) return;
   constexpr std::array kEffects{"so only its middle fits", "and is padded with black to", "and is stretched to"};
-  note(message(path, " is ", picture.size(1), "x", picture.size(0), ", ", kEffects[static_cast<size_t>(fit)],
+  note(message(path, " is ", image.size(1), "x", image.size(0), ", ", kEffects[static_cast<size_t>(fit)],
                " the video's ", width, "x", height,
                fit == Fit::crop ? message(". {fit} pad keeps all of it") : Message()));
 }
 
-Tensor fitted(const Tensor& picture, const Request& request, const std::string& path, const NoteSink& note,
+Tensor fitted(const Tensor& image, const Request& request, const std::string& path, const NoteSink& note,
               Filter filter) {
   const Fit fit = fit_of(request);
-  note_fit(picture, request, fit, path, note);
-  return resized(picture, request.width.value_or(1), request.height.value_or(1), filter, fit);
+  note_fit(image, request, fit, path, note);
+  return resized(image, request.width.value_or(1), request.height.value_or(1), filter, fit);
 }
 
 }  // namespace mutoscope

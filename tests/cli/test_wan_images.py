@@ -1,4 +1,4 @@
-"""Wan from a picture, and its VAE in tiles. tests/cases/wan_pictures holds it against diffusers."""
+"""Wan from an image, and its VAE in tiles. tests/cases/wan_images holds it against diffusers."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import WAN, edit_json, made, read_tensors, refused, relative_error, report, run, write_tensors
 
-MODELS = WAN.parent / "wan_pictures"
+MODELS = WAN.parent / "wan_images"
 PARTS = ["--vae", WAN / "t2v/vae", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
 START, END = ["-i", MODELS / "first.png"], ["--end-img", MODELS / "last.png"]
 I2V, FLF2V, A14B = (["generate", "-m", MODELS / name, *PARTS] for name in ("i2v", "flf2v", "two_experts"))
@@ -33,19 +33,19 @@ def i2v(tmp_path_factory):
         ([*TI2V, *START, *END], "Leave out --end-img"),
         ([*FLF2V, *START], "Give both"),
         ([*A14B, *START, *END, "--video-frames", 1], "Raise --video-frames"),
-        ([*TI2V, *START, "--causal"], "a causal Wan takes no picture"),
+        ([*TI2V, *START, "--causal"], "a causal Wan takes no image"),
         ([*I2V, "--causal"], "--causal drives a text-to-video"),
         ([*I2V, "-i", "absent.png"], "absent.png"),
     ],
 )
-def test_pictures_that_the_model_cannot_take_or_needs(command, words):
+def test_images_that_the_model_cannot_take_or_needs(command, words):
     assert words in refused(*command, "-p", "a fox")
 
 
-def test_a_picture_is_not_overwritten():
+def test_an_image_is_not_overwritten():
     shutil.copy(START[1], "own.png")
-    for pictures in (["-i", "own.png", "--end-img", START[1]], [*START, "--end-img", "own.png"]):
-        assert "own.png" in refused(*FLF2V, *QUICK, *pictures, "-o", "own.png")
+    for images in (["-i", "own.png", "--end-img", START[1]], [*START, "--end-img", "own.png"]):
+        assert "own.png" in refused(*FLF2V, *QUICK, *images, "-o", "own.png")
 
 
 @pytest.mark.parametrize(
@@ -79,12 +79,12 @@ def test_clip_is_needed_but_its_processor_is_not(i2v):
     ("command", "size"),
     [(I2V, (768, 528)), (TI2V, (1152, 800)), ([*I2V, "-W", 96], (96, 64)), ([*I2V, "-H", 160], (240, 160))],
 )
-def test_the_size_follows_the_picture(command, size):
+def test_the_size_follows_the_image(command, size):
     settings = report(*command, *START, "--dry-run")["settings"]
     assert (settings["width"], settings["height"]) == size
 
 
-def test_a_reused_step_keeps_the_pictures():
+def test_a_reused_step_keeps_the_images():
     for command in ([*A14B, *START, *END], [*TI2V, *START, "-W", 64]):
         plain = [*command[:3], *QUICK, *command[3:], "--steps", 8, "--no-decode"]
         cached = [*plain, "--cache-mode", "flowcache", "--cache-warmup", 1, "--cache-threshold"]
@@ -92,7 +92,7 @@ def test_a_reused_step_keeps_the_pictures():
         assert np.array_equal(made(*cached, 1e-9)["latents"], expected)
         reused = made(*cached, 1e9)["latents"]
         assert not np.array_equal(reused, expected)
-    assert np.array_equal(reused[:, :, 0], expected[:, :, 0]), "TI2V's first frame is the picture's"
+    assert np.array_equal(reused[:, :, 0], expected[:, :, 0]), "TI2V's first frame is the image's"
 
 
 def in_tiles(command, network, tensor):
@@ -115,7 +115,7 @@ def test_decoded_tiles_leave_no_seam(name, channels, tmp_path):
     write_tensors("in.safetensors", {"latents": np.random.default_rng(0).normal(size=(1, channels, 2, 31, 37))})
     tight, roomy = in_tiles(["decode", "in.safetensors", "-m", WAN / name, "--type", "f32"], "vae", "video")
     assert np.abs(tight - roomy).max() < 1e-5
-    assert relative_error(roomy, np.full_like(roomy, roomy.mean())) > 0.1, "a flat picture would show nothing"
+    assert relative_error(roomy, np.full_like(roomy, roomy.mean())) > 0.1, "a flat image would show nothing"
     assert len(list(tmp_path.iterdir())) == 3
 
 

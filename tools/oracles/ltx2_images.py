@@ -1,6 +1,6 @@
-"""Writes two pictures, and what diffusers' LTX pipelines make of them with the tiny models.
+"""Writes two images, and what diffusers' LTX pipelines make of them with the tiny models.
 
-python -m tools.oracles.ltx2_pictures
+python -m tools.oracles.ltx2_images
 """
 
 from pathlib import Path
@@ -12,18 +12,18 @@ from PIL import Image
 from tools.oracles.ltx2 import run
 from tools.oracles.recording import record_case
 
-OUT = Path("tests/cases/ltx2_pictures")
+OUT = Path("tests/cases/ltx2_images")
 DEV = "-m ../ltx2/dev --stg-blocks 1"
 DISTILLED = "-m ../ltx2/distilled"
 OTHER = "-m ../ltx2_options/other --stg-blocks 0"
 TWO_STAGES = "--upsampler ../ltx2_options/upsampler -W 128 -H 128 --video-frames 17"
 CASES = {
     "guided": (
-        "a picture to start from, compressed as by default, with every kind of guidance; latents only",
+        "an image to start from, compressed as by default, with every kind of guidance; latents only",
         f"{DEV} -i first.png --fit stretch -W 96 -H 64 --video-frames 17 --steps 3 --no-decode",
     ),
     "distilled": (
-        "a picture that is enlarged and not compressed, on the distilled model's own levels; latents only",
+        "an image that is enlarged and not compressed, on the distilled model's own levels; latents only",
         f"{DISTILLED} -i first.png --fit stretch --image-crf 0 -W 64 -H 96 --video-frames 9 --no-decode",
     ),
     "two_stages": (
@@ -32,16 +32,16 @@ CASES = {
         " --stage-two-lora ../ltx2_options/distilled.safetensors",
     ),
     "both_ends": (
-        "pictures to start from and to end on, compressed and cut to shape, with every kind of guidance; latents only",
+        "images to start from and to end on, compressed and cut to shape, with every kind of guidance; latents only",
         f"{DEV} -i first.png --end-img last.png --image-crf 25 -W 64 -H 64 --video-frames 25 --steps 3 --no-decode",
     ),
     "both_ends_two_stages": (
-        "each stage encodes both pictures at its own size; latents only",
+        "each stage encodes both images at its own size; latents only",
         f"{OTHER} -i first.png --end-img last.png --image-crf 0 {TWO_STAGES} --steps 2 --no-decode"
         " --stage-two-lora ../ltx2_options/distilled.safetensors:0",
     ),
     "end_alone": (
-        "only a picture to end on, from a level below 1, with picture and sound decoded",
+        "only an image to end on, from a level below 1, with video and audio decoded",
         f"{DISTILLED} --end-img last.png --image-crf 0 -W 32 -H 32 --video-frames 9 --fps 50 --sigmas 0.9,0.5,0",
     ),
 }
@@ -50,7 +50,7 @@ CASES = {
 def main() -> None:
     OUT.mkdir(exist_ok=True)
     random = np.random.default_rng(0)
-    # On pictures this low, x264 uses one slice, however many cores PyAV finds.
+    # On images this low, x264 uses one slice, however many cores PyAV finds.
     for name, (width, height) in {"first.png": (75, 51), "last.png": (44, 62)}.items():
         coarse = Image.fromarray(random.integers(0, 256, (height // 6, width // 6, 3), np.uint8))
         coarse.resize((width, height), Image.Resampling.BICUBIC).save(OUT / name)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the README's pictures with the built program.
+# Makes the README's images with the built program.
 set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT

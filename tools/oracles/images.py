@@ -1,6 +1,6 @@
-"""Writes small pictures of many kinds, what Pillow shows for each, and what it makes of one at other sizes.
+"""Writes small images of many kinds, what Pillow shows for each, and what it makes of one at other sizes.
 
-python -m tools.oracles.pictures
+python -m tools.oracles.images
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ import pillow_heif
 from PIL import Image, ImageOps
 from safetensors.numpy import save_file
 
-FOLDER = Path("tests/data/pictures")
+FOLDER = Path("tests/data/images")
 SIZES = [(7, 5), (33, 20), (23, 9), (9, 30)]
 
 
@@ -20,7 +20,7 @@ def turned(orientation: int) -> Image.Exif:
     return exif
 
 
-def write_pictures() -> None:
+def write_images() -> None:
     y, x = np.mgrid[:12, :18]
     levels = np.stack([x * 14, y * 20, 255 - x * 7 - y * 9, np.minimum(x * 20, 255)], -1).astype(np.uint8)
     levels[:4, 10:16, :3] = (250, 20, 30)
@@ -47,7 +47,7 @@ def write_pictures() -> None:
     clear.save(FOLDER / "lossless.webp", lossless=True, exif=turned(8))
 
 
-def write_heif_pictures() -> None:
+def write_heif_images() -> None:
     """The grids have 2 by 2 tiles, of which the last row and column are cut off."""
     y, x = np.mgrid[:22, :28]
     clear = Image.fromarray(np.stack([x * 9, y * 11, 255 - x * 4 - y * 6, x * 9], -1).astype(np.uint8))
@@ -62,26 +62,26 @@ def write_heif_pictures() -> None:
     plain.save(FOLDER / "turned.avif", exif=turned(7), subsampling="4:4:4")
 
 
-def cropped(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
-    width = max(size[0], picture.width * size[1] // picture.height)
-    height = max(size[1], picture.height * size[0] // picture.width)
+def cropped(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    width = max(size[0], image.width * size[1] // image.height)
+    height = max(size[1], image.height * size[0] // image.width)
     left, top = (width - size[0]) // 2, (height - size[1]) // 2
-    return picture.resize((width, height), Image.Resampling.LANCZOS).crop((left, top, left + size[0], top + size[1]))
+    return image.resize((width, height), Image.Resampling.LANCZOS).crop((left, top, left + size[0], top + size[1]))
 
 
 def shown(path: Path) -> np.ndarray:
-    picture = ImageOps.exif_transpose(Image.open(path))
-    if picture.mode == "I;16":  # Pillow would clip it
-        picture = Image.fromarray(np.rint(np.array(picture) / 257).astype(np.uint8))
-    white = Image.new("RGBA", picture.size, "white")
-    return np.array(Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB"))
+    image = ImageOps.exif_transpose(Image.open(path))
+    if image.mode == "I;16":  # Pillow would clip it
+        image = Image.fromarray(np.rint(np.array(image) / 257).astype(np.uint8))
+    white = Image.new("RGBA", image.size, "white")
+    return np.array(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
 
 
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     pillow_heif.register_heif_opener()
-    write_pictures()
-    write_heif_pictures()
+    write_images()
+    write_heif_images()
     save_file({path.name: shown(path) for path in FOLDER.iterdir()}, f"{FOLDER}.safetensors")
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (17, 23, 3), np.uint8))
     resized = {
@@ -92,7 +92,7 @@ def main() -> None:
     for size in SIZES:
         resized[f"crop {size}"] = np.array(cropped(noise, size))
         resized[f"pad {size}"] = np.array(ImageOps.pad(noise, size, Image.Resampling.LANCZOS))
-    save_file(resized | {"picture": np.array(noise)}, "tests/data/resized.safetensors")
+    save_file(resized | {"image": np.array(noise)}, "tests/data/resized.safetensors")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Writes tiny image-to-video Wan models, diffusers' results for them, and its own error in bf16.
 
-python -m tools.oracles.wan_pictures
+python -m tools.oracles.wan_images
 """
 
 import argparse
@@ -25,29 +25,29 @@ from transformers import (
 from tools.oracles.recording import randomised, record_bf16_errors, record_case
 
 T2V = Path("tests/cases/wan/t2v")
-OUT = Path("tests/cases/wan_pictures")
+OUT = Path("tests/cases/wan_images")
 # The new folders hold only what a text-to-video one lacks.
 BORROWED = "--vae ../wan/t2v/vae --t5xxl ../wan/t2v/text_encoder --tokenizer ../wan/t2v/tokenizer"
 SMALL = "-i first.png --fit stretch -W 48 -H 32 --video-frames 9 --steps 3 --cfg-scale 3 -s 5"
 LATENTS = f"{BORROWED} {SMALL} --no-decode"
 CASES = {
-    "i2v": ("Wan 2.1 I2V, whose CLIP sees the picture stretched", f"-m i2v {BORROWED} {SMALL} -W 32 --video-frames 5"),
-    "i2v_lora": ("a LoRA, in the makers' names, on the image layers", f"-m i2v {LATENTS} --lora image.safetensors"),
+    "i2v": ("Wan 2.1 I2V, whose CLIP sees the image stretched", f"-m i2v {BORROWED} {SMALL} -W 32 --video-frames 5"),
+    "i2v_lora": ("a LoRA, under the upstream names, on the image layers", f"-m i2v {LATENTS} --lora image.safetensors"),
     "i2v_lora_at_runtime": (
         "the same as a side branch, on a clip whose encoder's history rolls",
         f"-m i2v {LATENTS} --video-frames 21 --lora image.safetensors --lora-apply-mode at_runtime",
     ),
-    "flf2v": ("Wan 2.1 FLF2V, with a CLIP that sees each picture's middle", f"-m flf2v {LATENTS} --end-img last.png"),
+    "flf2v": ("Wan 2.1 FLF2V, with a CLIP that sees each image's middle", f"-m flf2v {LATENTS} --end-img last.png"),
     "two_experts": ("Wan 2.2 I2V-A14B", f"-m two_experts {LATENTS} --steps 5 --high-noise-cfg-scale 2"),
     "two_experts_end": (
-        "the same with a picture to end on",
+        "the same with an image to end on",
         f"-m two_experts {LATENTS} --steps 5 --high-noise-cfg-scale 3.5 --end-img last.png",
     ),
     "ti2v": ("Wan 2.2 TI2V-5B, whose first frame has the timestep 0", f"-m ../wan/ti2v {SMALL} -W 32 --video-frames 5"),
     "ti2v_oblong": ("the same on more frames", f"-m ../wan/ti2v {SMALL} -W 64 --no-decode"),
     "ti2v_still": ("the same where no token is noised", f"-m ../wan/ti2v {SMALL} -W 64 --video-frames 1 --no-decode"),
 }
-# In the makers' names and in diffusers'.
+# Each has its upstream name and its diffusers name.
 ADAPTED = {
     "blocks.0.cross_attn.k_img": "blocks.0.attn2.add_k_proj",
     "blocks.1.cross_attn.v_img": "blocks.1.attn2.add_v_proj",
