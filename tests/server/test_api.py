@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import openai
 import pytest
-from serving import ENDLESS, FOX, PATIENT, IMAGES, TINY, error_in, generated, until
+from serving import ENDLESS, FOX, IMAGES, PATIENT, TINY, error_in, generated, until
 from support import FOX as FOX_FLAGS
 from support import LTX, MAGI, QWEN, WAN, edit_json, write_tensors
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from outputs import fake_ffmpeg
-from serving import ENDLESS, FOX, PATIENT, IMAGES, TI2V, TINY, Server, error_in, generated, until
+from serving import ENDLESS, FOX, IMAGES, PATIENT, TI2V, TINY, Server, error_in, generated, until
 from support import FOX as FOX_FLAGS
 from support import ROOT, WAN, run
 
