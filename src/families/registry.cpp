@@ -4,7 +4,7 @@
 
 namespace mutoscope {
 
-// This stands for the function that a family's folder defines, such as wan_family in wan/family.cpp.
+// FAMILY declares and calls the function that a family's folder defines, such as wan_family in wan/family.cpp.
 #define FAMILY(folder)               \
   [] {                               \
     const Family& folder##_family(); \

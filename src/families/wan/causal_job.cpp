@@ -10,12 +10,12 @@
 #include "families/wan/networks/transformer.h"
 #include "sampling/chunks.h"
 
-// Self-Forcing (Huang et al. 2025, arXiv:2506.08009), with LongLive's sink and change of prompt (Yang et al. 2025,
-// arXiv:2509.22622). Latents are f32 [channels, frames, height, width] on the host.
+// This job runs Self-Forcing (Huang et al. 2025, arXiv:2506.08009), with LongLive's attention sink and prompt changes
+// (Yang et al. 2025, arXiv:2509.22622). Latents are f32 [channels, frames, height, width] on the host.
 namespace mutoscope::wan {
 namespace {
 
-// The transformer, with what it remembers of the video so far. Counts are of latent frames.
+// A RollingModel is the transformer with its KV cache of the video so far. Counts are in latent frames.
 class RollingModel {
  public:
   RollingModel(Network<Transformer>& network, const Window& window, const Shape& latents)
@@ -50,8 +50,8 @@ class RollingModel {
     while (std::ssize(latest_) > window_.frames) latest_.pop_front();
   }
 
-  // Computes the cache again after a change of prompt or weights, in one unmasked forward. Once the window has rolled,
-  // the sink keeps what it has.
+  // Recomputes the KV cache after the prompt or the weights change, in one unmasked forward. Once the window has
+  // rolled, the sink keeps its old keys and values.
   void recache() {
     if (finished_ == 0) return;
     const int64_t first = finished_ == held_ ? 0 : window_.sink;
@@ -67,7 +67,7 @@ class RollingModel {
  private:
   Span tokens_of(int64_t first, int64_t frames) const { return {first * frame_tokens_, frames * frame_tokens_}; }
 
-  // The frames go to this place in the cache, and see all that is before their end.
+  // The frames enter the cache at frame `place`, and attend to each other and to all earlier cached frames.
   Tensor forward(const Tensor& frames, float timestep, int64_t place, const ProgressSink& progress) {
     const int64_t position = window_.numbers_within ? place : finished_ - held_ + place;
     const Transformer::History history{cache_, {place * frame_tokens_, tokens_of(0, place + frames.size(1))}};
@@ -85,7 +85,7 @@ class RollingModel {
   std::deque<Tensor> latest_;
 };
 
-// Denoises one chunk, after those that the model remembers.
+// A ChunkDenoiser denoises one chunk, which follows the chunks in the model's KV cache.
 class ChunkDenoiser final : public Denoiser {
  public:
   ChunkDenoiser(const Transformer& transformer, RollingModel& model, const Prompt& prompt)
@@ -141,7 +141,7 @@ class CausalJob final : public Job {
       RollingModel model(network, window_, settings_.latents);
       model.read_prompt(std::ranges::max(prompts, {}, [](const Prompt& one) { return one.embeddings.size(0); }));
       work = planner.take_work() * static_cast<double>(prompts.size());
-      // Once the window is full, every chunk costs the same. The last is not committed.
+      // Once the window is full, every chunk costs the same. The last chunk is not committed.
       const int64_t traced = std::min(schedule_.chunks, ceil_div(window_.frames, window_.chunk_frames));
       for (int64_t chunk = 1; chunk <= traced; ++chunk) {
         model.make_room();
@@ -170,7 +170,7 @@ class CausalJob final : public Job {
     Noise noise(settings().seed);
     const Prompt* prompt = nullptr;
     for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) {
-      // The cache holds what the last step's strengths gave, so a change at that step is one that outdates it.
+      // The cache was computed with the last step's LoRA strengths, so a change at that step makes it stale.
       const bool new_weights = hooks.bind({.expert = Expert::low_noise,
                                            .step = chunk == 0 ? 0 : schedule_.steps - 1,
                                            .frame = window_.start_of(chunk)});
@@ -200,7 +200,7 @@ class CausalJob final : public Job {
             .chunk_start = window_.start_of(chunk)};
   }
 
-  // It is drawn as it is needed, so a longer video starts as a shorter one does.
+  // Noise is drawn only when it is needed, so a longer video starts the same as a shorter one.
   Tensor noise_for(int64_t chunk, int64_t step, Noise& noise) const {
     const int64_t frames = window_.chunk_frames;
     Tensor chosen = noise.normal({frames, chunk_shape_[0], chunk_shape_[2], chunk_shape_[3]});

@@ -7,7 +7,7 @@ namespace {
 
 using namespace parts;
 
-// Wan's file has Q, K and V as one tensor, and axes of 1 before its embeddings.
+// Wan's file fuses Q, K and V into one tensor, and its embeddings have leading axes of size 1.
 void add_clip_tensor(Checkpoint& weights, const std::string& name, StoredTensor tensor) {
   while (name.starts_with("embeddings.") && tensor.shape.size() > 1 && tensor.shape[0] == 1)
     tensor.shape.erase(tensor.shape.begin());
@@ -25,7 +25,7 @@ void rename_clip(Checkpoint& weights) {
                    {"^cls_embedding", "embeddings.class_embedding"},
                    {"^patch_embedding", "embeddings.patch_embedding"},
                    {"^pos_embedding", "embeddings.position_embedding.weight"},
-                   {"^pre_norm", "pre_layrnorm"},  // transformers' spelling
+                   {"^pre_norm", "pre_layrnorm"},  // The misspelling is transformers' own.
                    {"^post_norm", "post_layernorm"},
                    {"^transformer", "encoder.layers"},
                    {"norm1", "layer_norm1"},

@@ -6,12 +6,12 @@
 namespace mutoscope::wan {
 namespace {
 
-// Below this, a tile's margins and the layers that see the whole frame take nearly all of the memory.
+// With smaller tiles, the margins and the layers that see the whole frame take nearly all of the memory.
 constexpr int64_t kSmallestTile = 8;
 // By the fourth latent frame every convolution has its whole history.
 constexpr int64_t kFramesToSettle = 4;
 
-// The middle block's attention sees whole frames, and comes first.
+// The decoder's middle block attends over whole frames, so it runs before the tiles.
 class DecoderCodec final : public VideoCodec {
  public:
   DecoderCodec(VaeConfig config, Shape latents) : config_(std::move(config)), latents_(std::move(latents)) {}
@@ -44,7 +44,7 @@ class DecoderCodec final : public VideoCodec {
   Shape latents_;
 };
 
-// Here the middle block comes last.
+// The encoder's middle block runs after the tiles.
 class EncoderCodec final : public VideoCodec {
  public:
   EncoderCodec(VaeEncoderConfig config, Shape latents) : config_(std::move(config)), latents_(std::move(latents)) {}

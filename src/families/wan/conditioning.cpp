@@ -14,7 +14,7 @@ const std::string& path_of(const Request& request, size_t image) {
   return image == 0 ? request.init_image : request.end_image;
 }
 
-// Gives none for a model that does not see images through CLIP.
+// The result is empty for a model that does not see images through CLIP.
 std::optional<ClipProcessor> clip_processor_of(const Variant& variant) {
   const TransformerConfig transformer = variant.transformer(Expert::high_noise);
   if (transformer.image_width == 0) return std::nullopt;
@@ -36,13 +36,13 @@ std::optional<ClipProcessor> clip_processor_of(const Variant& variant) {
                                          : ClipProcessor(clip.side);
 }
 
-// CLIP must describe what the video shows. If nothing is cut or added, it gets the image itself, as in diffusers.
+// CLIP must see what the video shows. If nothing is cropped or padded, CLIP gets the original image, as in diffusers.
 Tensor seen_by_clip(const Tensor& image, const Tensor& frame, Fit fit) {
   const auto [x, y] = placement_of(image.size(1), image.size(0), frame.size(1), frame.size(0), fit);
   return x.scaled == frame.size(1) && y.scaled == frame.size(0) ? image : frame;
 }
 
-// Along the first axis.
+// The tensors are concatenated along the first axis.
 Tensor joined(const Tensor& first, const Tensor& second) {
   Shape shape = first.shape();
   shape[0] += second.size(0);
@@ -52,7 +52,7 @@ Tensor joined(const Tensor& first, const Tensor& second) {
   return both;
 }
 
-// Nothing else needs an encoder, so it leaves at once.
+// Nothing else needs the encoder, so its weights are released at once.
 void finish_with(AnyNetwork& network, const Tensor& result) {
   network.weights.release();
   network.weights.ops().backend().trim();
@@ -112,8 +112,8 @@ Condition Conditioner::encode(Networks& networks, const std::string& output, con
   return condition_of(encoded, features);
 }
 
-// The mask has a channel for each of a latent's frames, and is 1 where the frame is given. The first latent's frames
-// are all the first image.
+// The mask has one channel for each video frame in a latent frame, and is 1 where that frame is given. All channels of
+// the first latent frame stand for the first image.
 Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& features) const {
   if (pins_first_frame_) return {.first_frame = encoded};
   const Shape shape{TransformerConfig::kMaskChannels, encoded_[1], encoded_[2], encoded_[3]};
@@ -124,7 +124,7 @@ Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& feature
   return {.channels = joined(mask, encoded), .features = features};
 }
 
-// The clip that is encoded has the images at its ends, and is grey elsewhere.
+// The VAE encodes a clip that has the images at its ends, and is grey elsewhere.
 Tensor Conditioner::run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const {
   if (vae_.tile_count() > 1)
     note_(concat("whole frames do not fit in memory, so they are encoded in ", vae_.tile_count(), " tiles"));

@@ -5,26 +5,26 @@
 
 namespace mutoscope::wan {
 
-// What a job's images tell the transformer. Each is f32 on the host, and absent unless the model takes it.
+// A Condition holds a job's encoded images. Each tensor is f32 on the host, and absent unless the model takes it.
 struct Condition {
-  // The latents, with `channels` after their own.
+  // The result is `latents` with `channels` appended along the channel axis.
   Tensor input_for(const Tensor& latents) const;
   int64_t bytes() const;
 
-  Tensor first_frame;  // TI2V's, which is never noised: [channels, 1, height, width]
-  Tensor channels;     // I2V's mask and then its encoded clip: [time stride + channels, frames, height, width]
-  Tensor features;     // Wan 2.1's from CLIP: [tokens, width]
+  Tensor first_frame;  // TI2V never adds noise to this frame: [channels, 1, height, width].
+  Tensor channels;     // I2V takes a mask and then the encoded clip: [time stride + channels, frames, height, width].
+  Tensor features;     // Wan 2.1 takes CLIP's features: [tokens, width].
 };
 
-// Makes a job's condition from the images of -i and --end-img.
+// A Conditioner makes a job's Condition from the images of -i and --end-img.
 class Conditioner {
  public:
-  // Checks the model's parts, and sizes the images, which it takes from the settings.
+  // The constructor checks the model's parts, moves the images out of `settings`, and resizes them.
   Conditioner(const Variant& variant, Settings& settings, NoteSink note);
 
-  // Gives placeholders. It also settles how the frames are cut up to fit.
+  // The result holds placeholders. Planning also chooses the VAE tiles that fit in memory.
   Condition plan(Planner& planner);
-  // What must wait on disk goes beside `output`. Progress runs to 1.
+  // Temporary files go beside `output`. `progress` gets the fraction done.
   Condition encode(Networks& networks, const std::string& output, const ProgressSink& progress) const;
 
  private:

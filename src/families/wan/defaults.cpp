@@ -28,7 +28,7 @@ std::optional<Clue<int64_t>> trained_height_of(const Variant& variant) {
   const Checkpoint weights = variant.model().checkpoint("transformer");
   const Label label = Label::of(weights);
   if (const auto height = clue_in(label, height_named_in)) return height;
-  return clue_in({.name = weights.name}, height_named_in);  // any folder above it may say
+  return clue_in({.name = weights.name}, height_named_in);  // The name of any parent folder may give the height.
 }
 
 Request defaults_of(const Variant& variant) {
@@ -40,7 +40,7 @@ Request defaults_of(const Variant& variant) {
     defaults.width = 1280;
     defaults.height = 704;
     defaults.frames = 121;
-    if (variant.is_i2v()) defaults.cfg_scale = 6;  // VideoX-Fun's, for Fun Inpaint
+    if (variant.is_i2v()) defaults.cfg_scale = 6;  // VideoX-Fun uses this scale for Fun Inpaint.
   } else if (variant.transformer(Expert::high_noise).width() >= Variant::kWidthOf14B && !is_for_480p) {
     defaults.width = 1280;
     defaults.height = 720;
@@ -50,7 +50,7 @@ Request defaults_of(const Variant& variant) {
     defaults.steps = 40;
     defaults.cfg_scale = variant.is_i2v() ? 3.5 : 3;
     defaults.high_noise_cfg_scale = variant.is_i2v() ? 3.5 : 4;
-    // With no boundary diffusers never changes over.
+    // Without a boundary, diffusers never switches experts.
     defaults.moe_boundary = variant.model().index()["boundary_ratio"].number_or(0);
   }
   if (const Json own = variant.own_defaults()) {

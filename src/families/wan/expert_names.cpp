@@ -9,7 +9,7 @@
 namespace mutoscope::wan {
 namespace {
 
-// Whether a word is of the kind that follows an expert's name: a version, a size, a type or an ending.
+// A technical word is one that may follow an expert's name: a version, a size, a type or a file extension.
 bool is_technical(const std::string& word) {
   constexpr std::array kWords{"lora",        "loras", "model", "expert", "rank", "epoch", "final", "lightning",
                               "lighting",    "wan",   "kj",    "comfy",  "fp",   "and",   "to",    "distill",
@@ -17,7 +17,7 @@ bool is_technical(const std::string& word) {
   return word.empty() || word.find_first_of("0123456789") != std::string::npos || std::ranges::count(kWords, word) > 0;
 }
 
-// Whether a word makes a phrase of a "high" or a "low" before it, as in "HIGH-low-vram".
+// A measure is a word that forms a phrase with a "high" or "low" before it, such as "vram" in "HIGH-low-vram".
 bool is_a_measure(const std::string& word) {
   constexpr std::array kWords{"vram", "ram", "mem", "cfg", "res", "quality", "angle", "poly", "step", "steps"};
   return std::ranges::count(kWords, word) > 0;
@@ -41,7 +41,7 @@ std::optional<Expert> expert_named_in(std::string_view path) {
       if (has_word_starting(word, concat(level, "noise"))) with_noise.insert(expert);
       // A number after "step" counts training steps.
       if (word != level || (is_a_measure(next) && !(next == "step" && is_number(word_at(i + 2))))) continue;
-      // One "noise" serves both in "low_high_noise".
+      // In "low_high_noise", both words share one "noise".
       const bool is_first_of_two = next == "high" || next == "low";
       if (word_at(i + (is_first_of_two ? 2 : 1)).starts_with("noise")) with_noise.insert(expert);
       const bool stands_out =

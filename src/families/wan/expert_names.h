@@ -6,8 +6,8 @@
 
 namespace mutoscope::wan {
 
-// Reads a file's name or a title from its metadata, such as "wan2.2_t2v_high_noise_14B" or "Wan2_2-T2V-A14B-LOW_fp8".
-// A name that has both experts, or a phrase such as "low_poly", points to neither.
+// `path` is a file name or a metadata title, such as "wan2.2_t2v_high_noise_14B" or "Wan2_2-T2V-A14B-LOW_fp8". The
+// result is empty if it names both experts, or has only a phrase such as "low_poly".
 std::optional<Expert> expert_named_in(std::string_view path);
 
 }  // namespace mutoscope::wan

@@ -28,7 +28,7 @@ std::string_view start_of(const StoredTensor& tensor) {
   return tensor.file.contents().substr(tensor.offset, std::min(tensor.bytes(), kSampledBytes));
 }
 
-// Real experts differ in their first tensor, so this reads next to nothing of them.
+// Real experts differ in their first tensor, so the comparison reads almost none of their weights.
 bool are_copies(const Checkpoint& one, const Checkpoint& other) {
   if (std::error_code error; std::filesystem::equivalent(one.name, other.name, error)) return true;
   const auto patches = one.tensors.find("patch_embedding.weight");
@@ -98,7 +98,7 @@ void check_expert_loras(const Variant& variant, std::span<const LabelledLora> lo
     if (!lora.expert) continue;
     const Expert own = lora.expert->value;
     if (!variant.has_two_experts()) {
-      // The low-noise expert is close to Wan 2.1, and its LoRAs are used on that.
+      // The low-noise expert is close to Wan 2.1, so people use its LoRAs on Wan 2.1.
       if (own == Expert::low_noise || variant.is_5b()) continue;
       throw LoraMismatch(concat(lora.claim(), " of Wan 2.2 A14B, but this model has one transformer. Leave it out",
                                 way_out_of(*lora.expert)));

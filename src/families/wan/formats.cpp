@@ -1,4 +1,4 @@
-// Wan's transformers and VAEs.
+// This file defines the formats of Wan's transformers and VAEs.
 
 #include <array>
 #include <cmath>
@@ -19,7 +19,7 @@ constexpr int64_t kHeadDim = 128;
 constexpr const char* kPatches = "patch_embedding.weight";
 constexpr const char* kImageEmbedder = "condition_embedder.image_embedder";
 
-// Each latent channel has one. Upstream keeps them in its code.
+// Each latent channel has a mean and a standard deviation. Upstream keeps them in its code.
 constexpr std::array kMean21{-0.7571, -0.7089, -0.9113, 0.1075,  -0.1745, 0.9653,  -0.1517, 1.5508,
                              0.4134,  -0.0715, 0.5517,  -0.3632, -0.1922, -0.9497, 0.2503,  -0.2921};
 constexpr std::array kDeviation21{2.8184, 1.4541, 2.3275, 2.6558, 1.2196, 1.7708, 2.6052, 2.0743,
@@ -46,7 +46,7 @@ void rename_transformer(Checkpoint& weights) {
   }
 }
 
-// Nothing for a model that is supported.
+// The result is empty for a supported model.
 std::string unsupported_task(const Checkpoint& weights) {
   if (has(weights, "vace_blocks")) return "VACE";
   if (has(weights, "face_adapter")) return "Animate";
@@ -120,7 +120,7 @@ Config measure_transformer(const Checkpoint& weights, const Config& stated) {
           {"added_kv_proj_dim", size_if_there("blocks.0.attn2.add_k_proj.weight", 1)}};
 }
 
-// Wan 2.2 has a list for each level, which ends with its resampler.
+// Wan 2.2 has a list of layers for each level, which ends with that level's resampler.
 void add_nested_levels(const Checkpoint& weights, const std::string& side, const std::string& way,
                        std::vector<Rule>& rules) {
   const std::string list = way + "samples";
@@ -133,7 +133,7 @@ void add_nested_levels(const Checkpoint& weights, const std::string& side, const
   }
 }
 
-// Wan 2.1 has one list for all of them. diffusers keeps the encoder's so.
+// Wan 2.1 has one list of layers for all levels. diffusers keeps that flat list for the encoder.
 void add_flat_levels(const Checkpoint& weights, std::vector<Rule>& rules) {
   rules.push_back({"encoder.downsamples", "encoder.down_blocks"});
   const int64_t count = count_of(weights, "decoder.upsamples");
@@ -183,7 +183,7 @@ Config published_vae(const Checkpoint& weights) {
   return Config::object();
 }
 
-// The channels of a patch that the encoder takes. A decoder that gives more enlarges the image.
+// The result is the channel count of the encoder's input patches. A decoder that outputs more upscales the image.
 int64_t input_channels(const Checkpoint& weights, const Config& stated) {
   if (has(weights, "encoder")) return length_of(weights, "encoder.conv_in.weight", 1);
   const bool has_patches = is_residual(weights) || stated_size(stated, "patch_size") > 1;

@@ -11,7 +11,7 @@
 namespace mutoscope::wan {
 namespace {
 
-// lightx2v's, and that of ComfyUI's templates.
+// lightx2v and ComfyUI's templates use this shift.
 constexpr double kDistilledShift = 5;
 
 Identity identity_of(const Variant& variant) {
@@ -37,7 +37,7 @@ Identity identity_of(const Variant& variant) {
   return identity;
 }
 
-// What has distilled one expert.
+// A Source is the checkpoint or LoRA that makes one expert a distilled model.
 struct Source {
   std::string name;
   Clue<Distillation> distillation;
@@ -49,10 +49,10 @@ std::optional<Source> source_for(const Variant& variant, Expert expert, std::spa
   const ModelFolder& model = variant.model();
   const std::string part = variant.transformer_name(expert);
   const Label label = Label::of(model.checkpoint(part));
-  // A folder that a distillation was baked into still has the scheduler of its base.
+  // A folder with a baked-in distillation still has the scheduler of its base model.
   const bool has_own_scheduler = !model.is_replaced(part) && !label.took_in_a_distillation;
   if (const auto own = clue_in(label, distillation_named_in)) return Source{label.name, *own, has_own_scheduler};
-  // A LoRA that is surely a distillation settles it, whatever the others may be.
+  // A LoRA that is certainly a distillation takes precedence over those that only may be.
   const auto is_sure = [](const LabelledLora& lora) { return !lora.distillation->value.may_be_a_subject; };
   std::vector<LabelledLora> candidates;
   std::ranges::copy_if(loras, std::back_inserter(candidates),
@@ -63,7 +63,7 @@ std::optional<Source> source_for(const Variant& variant, Expert expert, std::spa
   return Source{candidates[0].name, candidates[0].distillation.value(), false};
 }
 
-// People do distil one expert and guide the other, in many ways, so there are no defaults for that.
+// People distil one expert and guide the other in many different ways, so that case has no defaults.
 void check_half_distilled(const Source& source, Expert plain, const Request& request) {
   const bool is_idle = plain == Expert::high_noise ? request.high_noise_steps == 0 : request.steps == 0;
   const bool has_steps = request.steps || !request.sigmas.empty();

@@ -3,7 +3,7 @@
 #include <span>
 #include "engine/summary.h"
 
-// What a Wan model and its LoRAs are taken for.
+// `identify` works out which Wan model this is, and whether it or its LoRAs are distilled.
 namespace mutoscope::wan {
 
 class Variant;

@@ -18,7 +18,7 @@ class WanDenoiser final : public Denoiser {
         condition_(condition),
         positions_(transformer.prepare_positions(latents)) {}
 
-  // A pass's number is that of its prompt.
+  // Each number in `passes` is an index into the prompts.
   std::vector<Streams> velocities(const Streams& x, float timestep, std::span<const size_t> passes,
                                   const ProgressSink& progress) override {
     if (texts_.empty()) prepare_texts(passes);
@@ -54,7 +54,7 @@ class WanDenoiser final : public Denoiser {
   const std::vector<Prompt>& prompts_;
   const Condition& condition_;
   Tensor positions_;
-  std::vector<Transformer::Text> texts_;  // There is one for each pass that runs here.
+  std::vector<Transformer::Text> texts_;  // Each pass that runs on this rank has one Text.
 };
 
 class WanJob final : public Job {
@@ -124,7 +124,7 @@ class WanJob final : public Job {
   Settings settings_;
   std::vector<Prompt> prompts_;
   GivenNoise noise_;
-  mutable std::optional<Conditioner> conditioner_;  // planning chooses its tiles
+  mutable std::optional<Conditioner> conditioner_;  // The conditioner is mutable because planning chooses its tiles.
   Condition condition_;
 };
 

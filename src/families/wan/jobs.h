@@ -6,18 +6,18 @@
 
 namespace mutoscope::wan {
 
-// The noise of --inputs. Either may be absent.
+// GivenNoise holds the noise from --inputs. Either tensor may be absent.
 struct GivenNoise {
   Tensor first;
   Tensor later;  // A sampler adds one of these after each step but the last.
 };
 
-// `prompts` has the negative one too if there is guidance. The noise is [channels, frames, height, width].
+// With guidance, `prompts` includes the negative prompt. The noise is [channels, frames, height, width].
 std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::vector<Prompt> prompts, GivenNoise noise,
                               const NoteSink& note);
 
-// `prompts` has the request's own and then its changes. The noise is [frames, channels, height, width], and the later
-// noise has the steps of all chunks in a row.
+// `prompts` has the request's prompt and then its prompt changes. The noise is [frames, channels, height, width], and
+// `noise.later` lists the steps of one chunk after another.
 std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<Prompt> prompts, GivenNoise noise);
 
 }  // namespace mutoscope::wan

@@ -25,7 +25,7 @@ Prompt given_prompt(const StoredTensor& stored, const std::string& name, int64_t
   return {.embeddings = rows.slice(0, 0, tokens), .padding = rows.size(0) - tokens};
 }
 
-// A causal run's noise has its frames before its channels, as in its reference.
+// A causal run's noise has its frames before its channels, as in its reference implementation.
 GivenNoise noise_in(const Inputs& inputs, const Settings& settings) {
   Shape first = settings.latents;
   Shape later{settings.schedule.steps() - 1, first[0], first[1], first[2], first[3]};

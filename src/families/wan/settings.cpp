@@ -43,7 +43,7 @@ void check_images(const Request& request, const Variant& variant) {
         message("a causal Wan takes no image. Leave out {init_image} and {end_image}, or use an I2V or TI2V model"));
     return;
   }
-  // Wan 2.1's I2V has a place for one image's features.
+  // Wan 2.1 I2V takes the CLIP features of only one image.
   const bool can_end =
       variant.is_flf2v() || (variant.is_i2v() && variant.transformer(Expert::high_noise).image_width == 0);
   refuse_if(starts && !variant.is_i2v() && !variant.is_ti2v(),
@@ -59,7 +59,7 @@ void check_images(const Request& request, const Variant& variant) {
           "is an image-to-video model. Give it an image to start from with {init_image}, or use a T2V or TI2V model"));
 }
 
-// It works without the VAE's folder too.
+// If the model has no VAE, the usual strides are assumed.
 void resolve_latents(const Variant& variant, const Request& defaults, MediaReader& media, const NoteSink& note,
                      Settings& settings) {
   const TransformerConfig config = variant.transformer(Expert::high_noise);
@@ -107,7 +107,8 @@ void resolve_steps(const Variant& variant, const Request& defaults, const NoteSi
       resolve_schedule(request, settings.scheduler, steps, keeps_levels ? Schedule::spaced : Schedule::simple, note);
 }
 
-// The levels are even steps from 1, shifted. Each step predicts the clean chunk, which is noised afresh for the next.
+// The noise levels are evenly spaced from 1, then shifted. Each step predicts the clean chunk, which gets fresh noise
+// for the next step.
 void resolve_causal_steps(int64_t usual_steps, const NoteSink& note, Settings& settings) {
   Request& request = settings.request;
   for (const char* name : {"sampling_method", "scheduler", "eta"}) {

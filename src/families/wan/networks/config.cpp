@@ -69,7 +69,7 @@ VaeConfig VaeConfig::read(const Json& config) {
   result.widths.push_back(base * multipliers.back());
   for (const int64_t multiplier : std::views::reverse(multipliers)) result.widths.push_back(base * multiplier);
 
-  const Json halves_time = config["temperal_downsample"];  // diffusers' spelling
+  const Json halves_time = config["temperal_downsample"];  // The misspelling is diffusers' own.
   result.doubles_time = halves_time ? std::vector<bool>() : std::vector{true, true, false};
   for (size_t i = halves_time ? halves_time.size() : 0; i-- > 0;)
     result.doubles_time.push_back(halves_time.at(i).boolean());
@@ -99,7 +99,7 @@ VaeEncoderConfig VaeEncoderConfig::read(const Json& config) {
   for (const int64_t multiplier : small_numbers(config["dim_mult"], {1, 2, 4, 4}))
     result.widths.push_back(base * multiplier);
   for (size_t level = 0; vae.residual && level + 1 < result.widths.size(); ++level) {
-    int64_t block = 1;  // the inputs behind one output
+    int64_t block = 1;  // `block` counts the input pixels behind one output pixel.
     if (level < result.halves_time.size()) block = result.halves_time[level] ? 8 : 4;
     if (result.widths[level] * block % result.widths[level + 1] != 0)
       config["dim_mult"].refuse("widens too fast for the shortcuts of is_residual");

@@ -103,7 +103,7 @@ ClipEncoder::Block::Block(const ClipConfig& config, const Scope& scope)
 
 ClipEncoder::ClipEncoder(const ClipConfig& config, WeightSet& weights) : ClipEncoder(config, root_of(weights)) {
   weights.stream_last(blocks_.size());
-  // Files also hold heads, position ids and perhaps the text's encoder. Only a further layer would be a mismatch.
+  // Files also hold heads, position ids and perhaps the text encoder. Only an extra layer would be a mismatch.
   const Scope layers = root_of(weights) / "encoder.layers";
   weights.refuse_unclaimed([&](std::string_view name) {
     return !name.starts_with(layers.name()) || name.starts_with((layers / blocks_.size()).name() + ".");
@@ -117,7 +117,8 @@ ClipEncoder::ClipEncoder(const ClipConfig& config, const Scope& root)
       patch_embedding_(root / "embeddings.patch_embedding", 3, config.width,
                        {.bias = false, .keep_f32 = true, .kernel = {config.patch, config.patch}}),
       position_embedding_(&(root / "embeddings.position_embedding.weight").plain({config.tokens(), config.width})),
-      first_norm_(LearnedNorm::layer(root / "pre_layrnorm", config.width, config.eps)),  // transformers' spelling
+      // The misspelling is transformers' own.
+      first_norm_(LearnedNorm::layer(root / "pre_layrnorm", config.width, config.eps)),
       blocks_(root.weights(), config.layers - 1, [&](int64_t i) { return Block(config, root / "encoder.layers" / i); },
               {.sensitive = true}) {}
 
@@ -137,7 +138,7 @@ Tensor ClipEncoder::encode(const std::vector<Tensor>& images) const {
   return ops_.download(streams.flatten(0));
 }
 
-// To f32 [tokens, width]: the class token, and then the patches.
+// The result is f32 [tokens, width]: the class token, and then the patches.
 Tensor ClipEncoder::embed(const Tensor& image) const {
   const int64_t patch = config_.patch;
   const int64_t grid = config_.side / patch;

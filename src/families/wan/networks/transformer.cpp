@@ -11,7 +11,7 @@ namespace {
 constexpr double kLongestPeriod = 10000;
 constexpr float kImageEps = 1e-5F;
 
-// [positions, channels / 2, 2] of cos and sin
+// The result is [positions, channels / 2, 2], where the last axis holds the cosine and the sine.
 std::vector<float> axis_rotations(Span positions, int64_t channels) {
   std::vector<float> table;
   for (int64_t position = positions.start; position < positions.start + positions.count; ++position) {
@@ -73,7 +73,7 @@ Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& po
                             const std::function<void(double)>& progress, const History* history) const {
   const Tensor x = embed(step.patches);  // f32 [tokens, width]
   blocks_.for_each([&](const Block& block, int64_t i) {
-    // Shift, scale and gate, twice, each with a row for each timestep.
+    // `m` holds shift, scale and gate for self-attention and then the feed-forward, each with a row per timestep.
     const Tensor m = ops_.add(step.time_rows, block.modulation->tensor()).permute({1, 0, 2});
     const auto recall = [&](const KeysAndValues& own) {
       return history == nullptr ? own : history->cache.exchange(i, history->access, own);
@@ -110,8 +110,8 @@ Transformer::Step Transformer::prepare_step(const Tensor& latents, float timeste
   return {grid_of(latents.shape()), patches, segments, time, time_rows.unflatten(1, {6, config_.width()})};
 }
 
-// All rows of the padding give the same key and value, so a few rows, biased by the log of how many each stands for, do
-// their work exactly. They fill the keys up to a multiple of 8, which tensor cores need.
+// All padding rows give the same key and value, so a few rows replace them exactly, each biased by the log of how many
+// rows it stands for. The kept rows round the key count up to a multiple of 8, which tensor cores need.
 Transformer::Text Transformer::prepare_text(const Tensor& embeddings, int64_t padding) const {
   const int64_t tokens = embeddings.size(0);
   const int64_t kept = std::min(padding, round_up(tokens + 1, 8) - tokens);
@@ -161,7 +161,7 @@ Tensor Transformer::prepare_positions(const Shape& latents, int64_t first_frame)
   });
 }
 
-// To split_rope, each pair of channels is a head of its own.
+// Each pair of channels is passed to split_rope as a head of its own.
 void Transformer::move_in_time(const Tensor& keys, int64_t frames) const {
   const int64_t pairs = rotary_channels()[0] / 2;
   const Tensor turns = ops_.table({2, 1, pairs}, [&](std::span<float> table) {
@@ -178,12 +178,12 @@ std::array<int64_t, 3> Transformer::rotary_channels() const {
   return {config_.head_dim - 2 * space, space, space};
 }
 
-// Frames, rows and columns of tokens.
+// The result is the token grid: [frames, rows, columns].
 Shape Transformer::grid_of(const Shape& latents) const {
   return {latents[1], latents[2] / config_.patch[1], latents[3] / config_.patch[2]};
 }
 
-// To [tokens, (channel, row, column)].
+// The result is [tokens, (channel, row, column)].
 Tensor Transformer::patchify(const Tensor& latents) const {
   const Shape grid = grid_of(latents.shape());
   const Tensor cut = latents.reshape({latents.size(0), grid[0], grid[1], config_.patch[1], grid[2], config_.patch[2]});
@@ -191,7 +191,7 @@ Tensor Transformer::patchify(const Tensor& latents) const {
       .reshape({element_count(grid), latents.size(0) * element_count(config_.patch)});
 }
 
-// From [tokens, (row, column, channel)].
+// `patches` is [tokens, (row, column, channel)].
 Tensor Transformer::unpatchify(const Tensor& patches, const Shape& latents) const {
   const Shape grid = grid_of(latents);
   const Tensor cut = patches.reshape({grid[0], grid[1], grid[2], config_.patch[1], config_.patch[2], config_.channels});

@@ -17,23 +17,23 @@ class Transformer {
  public:
   using Config = TransformerConfig;
 
-  // What a prompt gives every step.
+  // Text holds a prompt's cross-attention keys and values, which every step reuses.
   struct Text {
     std::vector<KeysAndValues> blocks;
     Tensor key_bias;
-    std::vector<KeysAndValues> image;  // from prepare_image, if the model takes CLIP's features
+    std::vector<KeysAndValues> image;  // prepare_image makes these, if the model takes CLIP's features.
   };
 
-  // What the passes of one step share.
+  // A Step holds the inputs that all passes of one step share.
   struct Step {
-    Shape grid;                     // frames, rows and columns of tokens
+    Shape grid;                     // The tokens form a grid of [frames, rows, columns].
     Tensor patches;                 // [tokens, input channels * patch]
-    std::vector<Segment> segments;  // the tokens of each timestep
+    std::vector<Segment> segments;  // Each segment is the run of tokens at one timestep.
     Tensor time;                    // [timesteps, width]
     Tensor time_rows;               // [timesteps, 6, width]
   };
 
-  // The earlier frames that a causal run's chunk attends to.
+  // History holds the earlier frames that a causal run's chunk attends to.
   struct History {
     KvCache& cache;
     KvCache::Access access;
@@ -43,11 +43,11 @@ class Transformer {
 
   const TransformerConfig& config() const { return config_; }
 
-  // `embeddings` is f32 [tokens, text width] on the host, and stands for that followed by `padding` rows of zeros.
+  // `embeddings` is f32 [tokens, text width] on the host. It is treated as if `padding` rows of zeros followed it.
   Text prepare_text(const Tensor& embeddings, int64_t padding) const;
-  // `features` is CLIP's, f32 [tokens, image width] on the host.
+  // `features` is CLIP's output, f32 [tokens, image width] on the host.
   std::vector<KeysAndValues> prepare_image(const Tensor& features) const;
-  // The rotary table for latents of this shape.
+  // The result is the rotary (RoPE) table for latents of this shape.
   Tensor prepare_positions(const Shape& latents, int64_t first_frame = 0) const;
   KvCache make_cache(int64_t slots) const;
   // Rotates cached keys [tokens, heads, dim] to where they would be this many frames later.

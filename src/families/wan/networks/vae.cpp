@@ -60,14 +60,14 @@ void VaeDecoder::decode_from_level(size_t index, Tensor x, Region region, Stream
   if (!level.space_upsample)
     return sink(pixels_of(region.crop(conv_out_(norm_out_(x, Activation::silu), stream.history), 0)));
 
-  // Doubling time makes two frames, side by side in the channels. The video's first frame is a still, and stays one.
+  // Doubling time makes two frames, side by side in the channels. The video's first frame is not doubled.
   const int64_t frames = level.time_upsample ? 2 : 1;
   const bool doubles = level.time_upsample && stream.started;
   const int64_t width = x.size(2);
   if (doubles) x = (*level.time_upsample)(x, stream.history);
   for (int64_t frame = doubles ? 0 : frames - 1; frame < frames; ++frame) {
     Tensor y = (*level.space_upsample)(doubles ? x.slice(2, frame * width, (frame + 1) * width) : x);
-    if (frame + 1 == frames) x = {};  // frees it while the later levels run
+    if (frame + 1 == frames) x = {};  // This frees `x` before the later levels run.
     if (input) add_shortcut(input, frames, frame, y);
     decode_from_level(index + 1, std::move(y), region.enlarged(2), stream, sink);
   }
@@ -82,7 +82,7 @@ Tensor VaeDecoder::pixels_of(const Tensor& output) const {
       .reshape({output.size(0) * side, output.size(1) * side, 3});
 }
 
-// To [height, width, channels].
+// The result is [height, width, channels].
 Tensor VaeDecoder::denormalize(const Tensor& latent) const {
   return ops_.table({latent.size(1), latent.size(2), config_.channels}, [&](std::span<float> values) {
     const Tensor channels_last = convert(latent.permute({1, 2, 0}), DType::f32);

@@ -10,16 +10,16 @@
 
 namespace mutoscope::wan {
 
-// The decoder of the Wan 2.1 and 2.2 VAEs. Each frame goes all the way through before the next starts, so that only the
-// convolutions' two frames of history are held, however long the video is. Its second half holds nearly all of that,
-// and can work on a tile.
+// VaeDecoder decodes with the Wan 2.1 or 2.2 VAE. Each frame goes all the way through before the next starts, so only
+// the convolutions' two frames of history are held, however long the video is. The second half, `expand`, holds nearly
+// all of that history, and can work on a tile.
 class VaeDecoder {
  public:
   using Config = VaeConfig;
-  // Gets f32 [height, width, 3] on the host, from about -1 to 1.
+  // A FrameSink receives f32 [height, width, 3] on the host, with values from about -1 to 1.
   using FrameSink = std::function<void(const Tensor& frame)>;
 
-  // One video's state between latent frames, or one tile's.
+  // A Stream holds the state of one video, or of one tile, between latent frames.
   struct Stream {
     CausalConvolution::History history;
     bool started = false;
@@ -27,11 +27,11 @@ class VaeDecoder {
 
   VaeDecoder(const VaeConfig& config, WeightSet& weights);
 
-  // From the next latent frame, f32 [channels, height, width] on the host as the sampler leaves it, to features: f32
-  // [height, width, features].
+  // `latent` is the next latent frame, f32 [channels, height, width] on the host, in the sampler's scale. The result is
+  // its features, f32 [height, width, features].
   Tensor start(const Tensor& latent, Stream& stream) const;
-  // Decodes a tile of the next whole frame of features. The first gives one frame, and each later one as many as the
-  // time stride.
+  // Decodes one tile of `x`, the next whole frame of features. The first call gives one video frame, and each later
+  // call gives as many as the time stride.
   void expand(Tensor x, const Tile& tile, Stream& stream, const FrameSink& sink) const;
 
  private:
@@ -41,7 +41,7 @@ class VaeDecoder {
     std::vector<Resnet> resnets;
     std::optional<CausalConvolution> time_upsample;
     std::optional<UpsampleConvolution> space_upsample;
-    int64_t margin = 0;  // how many of its input's pixels beyond a tile it and the later levels reach
+    int64_t margin = 0;  // This level and the later ones read this many of its input pixels beyond a tile.
   };
 
   Tensor pixels_of(const Tensor& output) const;

@@ -3,7 +3,7 @@
 namespace mutoscope::wan {
 namespace {
 
-// A convolution reaches one of its level's pixels further, and a downsampling one up to two.
+// Each convolution reads one more of its level's pixels beyond a tile, and a downsampling one reads up to two more.
 int64_t margin_of(const VaeEncoderConfig& config) {
   const int64_t stride = int64_t{1} << config.halves_time.size();
   return ceil_div(1 + (2 * config.resnets_per_level + 2) * (stride - 1), stride);
@@ -26,7 +26,7 @@ VaeEncoder::VaeEncoder(const Config& config, WeightSet& weights)
       [](std::string_view name) { return name.starts_with("decoder.") || name.starts_with("post_quant_conv."); });
 }
 
-// Wan 2.1 numbers all of its layers in one row, and Wan 2.2 within their levels.
+// Wan 2.1 numbers all of its layers in one sequence, and Wan 2.2 numbers them within each level.
 std::vector<VaeEncoder::Level> VaeEncoder::levels_of(const Config& config, const Scope& blocks) {
   std::vector<Level> levels(config.widths.size() - 1);
   for (int64_t index = 0, layer = 0; index < std::ssize(levels); ++index) {
@@ -66,8 +66,8 @@ Tensor VaeEncoder::finish(Tensor x, Stream& stream) const {
   return normalize(ops_.download(x.slice(2, 0, config_.vae.channels)));
 }
 
-// From each latent's pixels, [rows, columns, stride, stride, 3], to a frame whose channels are (colour, column, row) of
-// a patch.
+// `blocks` holds each latent's pixels, [rows, columns, stride, stride, 3]. The result is a frame whose channels are
+// (colour, column, row) of a patch.
 Tensor VaeEncoder::to_patches(const Tensor& blocks) const {
   const int64_t patch = config_.vae.patch;
   const int64_t side = blocks.size(2) / patch;
@@ -75,8 +75,8 @@ Tensor VaeEncoder::to_patches(const Tensor& blocks) const {
       .reshape({blocks.size(0) * side, blocks.size(1) * side, 3 * patch * patch});
 }
 
-// `position` counts the frames that have come to this level. Halving time keeps the even ones, and the first is a
-// still, which stays as it is.
+// `position` counts the frames that have reached this level. Halving time keeps the even frames. The first frame is a
+// still image, so it is not mixed in time.
 Tensor VaeEncoder::run_level(size_t index, Tensor x, int64_t position, Stream& stream) const {
   const Level& level = levels_[index];
   std::vector inputs{config_.vae.residual ? x : Tensor()};
@@ -116,7 +116,7 @@ Tensor VaeEncoder::shortcut(const std::vector<Tensor>& inputs, const Shape& outp
   return mean;
 }
 
-// From [height, width, channels].
+// `mean` is [height, width, channels].
 Tensor VaeEncoder::normalize(const Tensor& mean) const {
   Tensor latent = convert(mean.permute({2, 0, 1}), DType::f32);
   for (int64_t channel = 0; !latent.is_placeholder() && channel < latent.size(0); ++channel) {

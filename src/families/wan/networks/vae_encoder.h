@@ -8,26 +8,26 @@
 
 namespace mutoscope::wan {
 
-// The encoder of the Wan 2.1 and 2.2 VAEs. Like the decoder it takes a frame at a time. Its first half holds nearly all
-// of the memory, and can work on a tile.
+// VaeEncoder encodes with the Wan 2.1 or 2.2 VAE. Like the decoder, it takes one frame at a time. The first half,
+// `shrink`, holds nearly all of the memory, and can work on a tile.
 class VaeEncoder {
  public:
   using Config = VaeEncoderConfig;
 
-  // One video's state between frames, or one tile's.
+  // A Stream holds the state of one video, or of one tile, between frames.
   struct Stream {
     CausalConvolution::History history;
-    std::map<size_t, Tensor> waiting;  // by level: the input that its shortcut will pair with the next
+    std::map<size_t, Tensor> waiting;  // Each level keeps the input that its shortcut will pair with the next one.
     int64_t frames = 0;
   };
 
   VaeEncoder(const Config& config, WeightSet& weights);
 
-  // Takes the next frame, f32 [height, width, 3] in -1..1 on the host. The first, and each that completes a time
-  // stride, gives the features of a tile of latents, f32 [rows, columns, features]. The others give no tensor.
+  // `frame` is the next frame, f32 [height, width, 3] in -1..1 on the host. The first frame, and each that completes a
+  // time stride, gives the features of a tile of latents, f32 [rows, columns, features]. Other frames give no tensor.
   Tensor shrink(const Tensor& frame, const Tile& tile, Stream& stream) const;
-  // From the next whole frame of features to the mean of its latents, as the sampler has them: f32 [channels, height,
-  // width] on the host.
+  // `x` is the next whole frame of features. The result is the mean of its latents in the sampler's scale, f32
+  // [channels, height, width] on the host.
   Tensor finish(Tensor x, Stream& stream) const;
 
  private:
@@ -51,7 +51,7 @@ class VaeEncoder {
   LearnedNorm norm_out_;
   CausalConvolution conv_out_;
   Linear quant_;
-  int64_t margin_;  // how many latents beyond a tile `shrink` reaches
+  int64_t margin_;  // `shrink` reads this many latents beyond a tile.
 };
 
 }  // namespace mutoscope::wan

@@ -5,12 +5,12 @@
 namespace mutoscope::wan {
 namespace {
 
-// [height, width, channels] to [pixels, channels]
+// `frame` is [height, width, channels], and the result is [pixels, channels].
 Tensor pixels_of(const Tensor& frame) { return frame.reshape({frame.size(0) * frame.size(1), frame.size(2)}); }
 
 }  // namespace
 
-// The VAE divides by a pixel's length, but by no less than 1e-12, and multiplies by sqrt(channels): an RMS norm.
+// The VAE divides a pixel by its L2 norm (at least 1e-12) and multiplies it by sqrt(channels), which is an RMS norm.
 LearnedNorm pixel_norm(const Scope& scope, int64_t channels, Shape stored) {
   stored.insert(stored.begin(), channels);
   return LearnedNorm::rms((scope / "gamma").plain(stored, {channels}), scope.ops(),

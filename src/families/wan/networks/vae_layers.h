@@ -6,10 +6,11 @@
 #include "layers/linear.h"
 #include "layers/norm.h"
 
-// What the VAE's encoder and decoder share. Each takes a contiguous frame [height, width, channels], and gives f32.
+// The VAE's encoder and decoder share these layers. Each takes a contiguous frame [height, width, channels], and
+// returns f32.
 namespace mutoscope::wan {
 
-// `stored` is the shape of its gain, after the channels.
+// `stored` is the shape of the gain in the checkpoint, after its channel axis.
 LearnedNorm pixel_norm(const Scope& scope, int64_t channels, Shape stored = {1, 1, 1});
 Tensor per_pixel(const Linear& layer, const Tensor& frame);
 
@@ -27,7 +28,7 @@ class Resnet {
   std::optional<Linear> shortcut_;
 };
 
-// Its attention spans the frame, so it can't work on a tile.
+// The middle block's attention spans the whole frame, so the block can't work on a tile.
 class MiddleBlock {
  public:
   MiddleBlock(const Scope& scope, int64_t width);
