@@ -17,8 +17,8 @@ class DecoderCodec final : public VideoCodec {
     return {.latents = latents_,
             .time_stride = config_.time_stride(),
             .pixels = {latents_[2] * config_.space_stride(), latents_[3] * config_.space_stride(), 3},
-            .smallest_tile = 2,       // Below this, a tile's context is nearly all of its cost.
-            .frames_to_settle = 20};  // By then every convolution of the published decoder is at work at once.
+            .smallest_tile = 2,       // In a smaller tile, the context is nearly all of the cost.
+            .frames_to_settle = 20};  // By this frame, all convolutions of the published decoder are active at once.
   }
 
   Network<VaeDecoder>& network(Networks& networks) const override { return networks.get<VaeDecoder>("vae"); }

@@ -4,7 +4,7 @@
 
 namespace mutoscope::ltx2 {
 
-// It goes by the latents' shapes alone. Without audio latents the video is silent.
+// Only the shapes of `latents` are read. Without audio latents the video is silent.
 std::unique_ptr<Decoding> make_decoding(const ModelFolder& model, const Latents& latents);
 
 }  // namespace mutoscope::ltx2

@@ -4,7 +4,7 @@
 
 #include "mutoscope/request.h"
 
-// The settings that Lightricks run LTX-2.3 with.
+// These are the settings that upstream (Lightricks) runs LTX-2.3 with.
 namespace mutoscope::ltx2 {
 
 constexpr double kDefaultFps = 24;
@@ -27,11 +27,11 @@ constexpr const char* kNegativePrompt =
     "inconsistent framing, tilted camera, flat lighting, inconsistent tone, cinematic oversaturation, "
     "stylized filters, or AI artifacts.";
 
-// A diffusers folder doesn't record these.
+// A diffusers folder doesn't record these defaults.
 inline Request defaults_for(bool distilled, const Request& asked) {
   Request defaults{.width = 768, .height = 512, .frames = 121, .fps = kDefaultFps};
   defaults.steps = distilled ? kDistilledSteps : 30;
-  // Whoever turns guidance off means all kinds of it.
+  // A cfg_scale of 1 or less turns off every other kind of guidance too, by default.
   const bool guided = !distilled && asked.cfg_scale.value_or(3) > 1;
   defaults.cfg_scale = guided ? 3 : 1;
   defaults.audio_cfg_scale = guided ? 7 : 1;

@@ -26,7 +26,7 @@ parts::Config published_scheduler(bool distilled) {
 void choose_scheduler(const Checkpoint& transformer, Assembly& assembly) {
   ModelParts& own = assembly.own;
   const std::optional<Clue<bool>> clue = is_distilled_ltx(transformer);
-  // Only the dev model's scheduler shifts by size.
+  // Only the dev model's scheduler has a shift that depends on the video's size.
   const bool was_distilled = !own.is_loose && !assembly.model.scheduler()["use_dynamic_shifting"].boolean_or(false);
   const bool distilled = clue ? clue->value : was_distilled;
   if (own.is_loose || distilled != was_distilled)
@@ -36,7 +36,7 @@ void choose_scheduler(const Checkpoint& transformer, Assembly& assembly) {
                                clue ? " from a file's name" : ", since the file's name has neither dev nor distilled");
 }
 
-// diffusers has as one network what upstream's files have as two, which may come from different files.
+// diffusers has one network where upstream has two, the connectors and the projection, which may be in different files.
 void install_connectors(Assembly& assembly) {
   std::vector<Component> halves;
   for (const char* name : {"connectors", "projection"}) {

@@ -1,4 +1,4 @@
-// LTX-2.3's networks, all but Gemma.
+// This file defines the formats of LTX-2.3's networks, except Gemma.
 
 #include <algorithm>
 #include <cmath>
@@ -29,7 +29,7 @@ bool is_diffusers(const Config& config, const char* name) { return config.value(
   throw InputError(concat(weights.name, ": is the ", what, " of LTX-2.0, which is not supported. Use LTX-2.3's"));
 }
 
-// Each head has a gate, if there are any.
+// Gated attention has one gate for each head, so the gates give the head count.
 void measure_heads(const Checkpoint& weights, const std::string& attention, const std::string& prefix,
                    const Config& stated, Config& config) {
   const int64_t width = length_of(weights, attention + ".to_q.weight", 0);
@@ -108,7 +108,7 @@ void rename_connectors(Checkpoint& weights) {
                    {"k_norm", "norm_k"}});
 }
 
-// Upstream keeps these in the transformer's config.
+// Upstream keeps the connectors' settings in the transformer's config.
 Config translate_connectors(const Config& given) {
   if (is_diffusers(given, kConnectorsClass)) return given;
   Config config = Config::object();
@@ -124,7 +124,7 @@ Config translate_connectors(const Config& given) {
   return config;
 }
 
-// With the projection.
+// `weights` must include the text projection.
 Config measure_connectors(const Checkpoint& weights, const Config& stated) {
   const int64_t features = length_of(weights, "video_text_proj_in.weight", 1);
   const int64_t text_width = stated_size(stated, "caption_channels");
@@ -151,7 +151,7 @@ std::vector<Rule> statistics_rules() {
           {"per_channel_statistics", ""}};
 }
 
-// Upstream numbers resamplers and runs of resnets in one list, in which they take turns.
+// Upstream numbers resamplers and runs of resnets in one list, in which they alternate.
 void rename_vae(Checkpoint& weights) {
   if (has(weights, "decoder.up_blocks.0.upsamplers")) return;
   std::vector<Rule> rules = statistics_rules();
@@ -192,7 +192,7 @@ Config translate_vae(const Config& given) {
   return config;
 }
 
-// A resampler trades channels for this many places.
+// `places` is the number of positions in time and space that the resampler folds into channels, or out of them.
 const char* resampler_of(int64_t places) {
   if (places == 2) return "temporal";
   return places == 4 ? "spatial" : "spatiotemporal";
@@ -242,13 +242,14 @@ Config measure_vae(const Checkpoint& weights, const Config& stated) {
   const auto pixels = static_cast<double>(length_of(weights, "decoder.conv_out.conv.weight", 0));
   Config config{
       {"_class_name", kVaeClass}, {"latent_channels", channels}, {"patch_size", std::llround(std::sqrt(pixels / 3))}};
-  if (stated.contains("decoder_block_out_channels")) return config;  // diffusers' own lists
+  // A diffusers config already has the per-level lists.
+  if (stated.contains("decoder_block_out_channels")) return config;
   measure_decoder(weights, config);
   if (has(weights, "encoder")) measure_encoder(weights, config);
   return config;
 }
 
-// The shapes tell all of it.
+// The tensor shapes give the whole config.
 Config measure_audio_vae(const Checkpoint& weights, const Config& /*stated*/) {
   constexpr int64_t kStride = 4;
   const int64_t base = length_of(weights, "decoder.conv_out.conv.weight", 1);

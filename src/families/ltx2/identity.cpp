@@ -10,7 +10,7 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-// Only the dev model's scheduler shifts by size.
+// Only the dev model's scheduler has a shift that depends on the video's size.
 bool is_dev(const ModelFolder& model) { return SchedulerConfig::read(model.scheduler()).growth.has_value(); }
 
 // No LoRA for LTX that is named "lightning" or "turbo" is a distillation.

@@ -3,7 +3,7 @@
 #include <span>
 #include "engine/summary.h"
 
-// What an LTX model and its LoRAs are taken for.
+// These functions work out which LTX model this is, and whether its LoRAs distil it.
 namespace mutoscope::ltx2 {
 
 Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras, Request& request,

@@ -21,14 +21,14 @@ Tensor compressed(const Tensor& image, const std::string& path, int64_t crf, con
   }
 }
 
-// The two old pixels that a new one lies between, and how far it is toward the second.
+// A new pixel lies between the old pixels `before` and `after`, at the fraction `share` of the way to `after`.
 struct Between {
   int64_t before;
   int64_t after;
   float share;
 };
 
-// For the middle `kept` pixels of an axis that is scaled by `factor`.
+// The result locates the middle `kept` pixels of an axis that is scaled by `factor`.
 std::vector<Between> middle_of(int64_t size, double factor, int64_t kept) {
   const auto scaled = static_cast<int64_t>(std::ceil(static_cast<double>(size) * factor));
   const int64_t first = (scaled - kept) / 2;
@@ -42,7 +42,7 @@ std::vector<Between> middle_of(int64_t size, double factor, int64_t kept) {
   return pixels;
 }
 
-// Scaled until it covers the video, by torch's bilinear interpolation, and cut to its middle.
+// The image is scaled by torch's bilinear interpolation until it covers the video, and is then centre-cropped.
 Tensor covering(const Tensor& image, int64_t width, int64_t height) {
   if (image.is_placeholder()) return Tensor::placeholder({height, width, 3});
   const double factor = std::max(static_cast<double>(height) / static_cast<double>(image.size(0)),
@@ -70,7 +70,7 @@ Images Images::read(const Request& request, MediaReader& media) {
   return {read(request.init_image), read(request.end_image)};
 }
 
-// As diffusers' image-to-video pipeline does or, with an image to end on, its condition pipeline.
+// This follows diffusers' image-to-video pipeline or, if there is an end image, its condition pipeline.
 void give_to_stages(const Images& images, Settings& settings, const std::stop_token& stop, const NoteSink& note) {
   Request& request = settings.request;
   if (!images.first && !images.last) {

@@ -4,7 +4,7 @@
 
 namespace mutoscope::ltx2 {
 
-// Those of -i and --end-img, where they are given, as f32 [height, width, 3] in -1..1.
+// Images holds the images of -i and --end-img, if they are given, as f32 [height, width, 3] in -1..1.
 struct Images {
   static Images read(const Request& request, MediaReader& media);
 
@@ -12,7 +12,7 @@ struct Images {
   Tensor last;
 };
 
-// Compresses the images as the model's training frames were, and gives each stage those that it encodes, at its size.
+// Compresses the images as the model's training frames were, and gives each stage the ones it encodes, at its own size.
 void give_to_stages(const Images& images, Settings& settings, const std::stop_token& stop, const NoteSink& note);
 
 }  // namespace mutoscope::ltx2

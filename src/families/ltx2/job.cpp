@@ -16,7 +16,7 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-// The streams are f32 [tokens, channels], and these are the prompts as the transformer reads them.
+// Texts holds the prompts as the transformer reads them. Each stream is f32 [tokens, channels].
 using Texts = std::vector<Transformer::Streams>;
 
 Tensor video_as_tokens(const Tensor& latents) {
@@ -24,14 +24,14 @@ Tensor video_as_tokens(const Tensor& latents) {
   return video.reshape({video.row_count(), video.size(3)});
 }
 
-// A view, without a keyframe's tokens.
+// The result is a view that leaves out the keyframe's tokens.
 Tensor tokens_as_video(const Tensor& tokens, const Stage& stage) {
   return tokens.slice(0, 0, stage.video_tokens()).unflatten(0, stage.grid).permute({3, 0, 1, 2});
 }
 
 Tensor audio_as_tokens(const Tensor& latents) { return convert(latents.permute({1, 0, 2}), DType::f32).flatten(1); }
 
-// A stage's encoded images, where it has them: f32 [tokens, channels] on the host.
+// GivenFrames holds a stage's encoded images, if it has any, as f32 [tokens, channels] on the host.
 struct GivenFrames {
   Tensor first;
   Tensor last;
@@ -62,7 +62,7 @@ class LtxDenoiser final : public Denoiser {
     return results;
   }
 
-  // The audio goes with the video, whose change decides.
+  // Only the video's change decides whether a step is reused, and the audio follows that choice.
   Tensor input_rows(const Streams& x) const override { return ops_.upload(x[kVideo]); }
   Tensor embed(const Tensor& rows) const override { return transformer_.embed_video(rows); }
 
@@ -185,7 +185,7 @@ class LtxJob final : public Job {
             .is_second_stage = &stage != settings_.stages.data()};
   }
 
-  // Gives views.
+  // The results are views of `x`.
   Latents latents_of(const Streams& x, const Stage& stage) const {
     const Shape& audio = settings_.audio;
     return {tokens_as_video(x[kVideo], stage), x[kAudio].unflatten(1, {audio[0], audio[2]}).permute({1, 0, 2})};
@@ -195,7 +195,7 @@ class LtxJob final : public Job {
     return {Tensor::placeholder({stage.tokens(), settings_.channels}), audio_as_tokens(placeholders().audio)};
   }
 
-  // For each stage.
+  // The result has one entry for each stage.
   std::vector<GivenFrames> encode_images(Networks& networks, const Hooks& hooks) const {
     if (settings_.has_images()) hooks.load(encoder_of(networks));
     const auto encode = [&](const Tensor& image) {
@@ -211,8 +211,8 @@ class LtxJob final : public Job {
     return given;
   }
 
-  // One generator draws all of the noise, in diffusers' order and shapes. Its pipelines differ in when they draw token
-  // by token and when channel by channel.
+  // One generator draws all of the noise, in diffusers' order and shapes. diffusers' pipelines differ in whether they
+  // draw token by token or channel by channel, and `by_token` says which.
   Streams draw(Noise& noise, const Stage& stage, PerModality<bool> by_token) const {
     const Streams shapes = placeholders_of(stage);
     const Tensor video = noise.normal(by_token[kVideo] ? shapes[kVideo].shape() : settings_.video_of(stage));
@@ -223,7 +223,7 @@ class LtxJob final : public Job {
   Streams first_sample(Noise& noise) const {
     const Stage& stage = settings_.stages[0];
     Streams x = draw(noise, stage, {stage.has_keyframe, stage.has_keyframe});
-    // Only the condition pipeline heeds a first level below 1.
+    // Only diffusers' condition pipeline scales the noise by a first level below 1.
     if (stage.has_keyframe) {
       for (float& value : x[kVideo].floats()) value *= stage.schedule.sigmas[0];
     }
@@ -232,7 +232,7 @@ class LtxJob final : public Job {
     return x;
   }
 
-  // The second stage's first sample.
+  // The result is the second stage's first sample.
   Streams noised_again(const Streams& clean, Noise& noise) const {
     const Stage& stage = settings_.stages[1];
     Streams x = draw(noise, stage, {stage.has_keyframe || !stage.holds_first_frame, true});

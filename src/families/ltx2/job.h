@@ -11,7 +11,7 @@ namespace mutoscope::ltx2 {
 // Gemma gives every layer's states, [tokens, states, text width].
 TextEncoder gemma_encoder();
 
-// `prompts` has the negative one too if a pass needs it. `noise` is that of --inputs, where there is any.
+// `prompts` includes the negative prompt if a pass needs it. `noise` holds any noise from --inputs.
 std::unique_ptr<Job> make_job(Settings settings, std::vector<Prompt> prompts, Latents noise);
 
 }  // namespace mutoscope::ltx2

@@ -16,7 +16,7 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-// As Python's strip(), which also takes the four separators below the space.
+// This matches Python's strip(), which also removes the four separator characters 0x1c to 0x1f.
 std::string stripped(std::string_view prompt) {
   std::vector<unicode::Character> characters = unicode::characters(prompt);
   std::erase_if(characters,
@@ -38,8 +38,8 @@ Span masked_tokens(const StoredTensor& stored, const std::string& name, int64_t 
   return {first, count};
 }
 
-// The first state is a token's embedding. A prompt opens with a single <bos>, so an opening run of one token is
-// padding.
+// A token's first hidden state is its embedding. A prompt starts with a single <bos>, so a leading run of one repeated
+// token is padding.
 Span unpadded_tokens(const Tensor& states) {
   const Tensor embeddings = convert(states.select(1, 0), DType::f32);
   int64_t run = 1;
@@ -48,7 +48,7 @@ Span unpadded_tokens(const Tensor& states) {
   return {padding, states.size(0) - padding};
 }
 
-// The reference's embeddings are [1, length, (channel, state)].
+// The reference implementation's embeddings are [1, length, (channel, state)].
 Prompt given_text(const Inputs& inputs, const std::string& prompt, const ConnectorsConfig& config) {
   const std::string name = prompt + "_embeds";
   const std::string mask = prompt + "_attention_mask";
@@ -64,7 +64,8 @@ Prompt given_text(const Inputs& inputs, const std::string& prompt, const Connect
           .padding = (whole_rounds ? length : std::max(length, kTextLength)) - count};
 }
 
-// The reference also takes noise as tokens: [1, tokens, channels] for video, and [1, length, (channel, bin)] for audio.
+// The reference implementation also takes noise as tokens: [1, tokens, channels] for video, and
+// [1, length, (channel, bin)] for audio.
 Tensor given_noise(const Inputs& inputs, const std::string& name, const Shape& shape) {
   if (!inputs.contains(name)) return {};
   const StoredTensor& stored = inputs.at(name);

@@ -14,16 +14,16 @@ namespace {
 
 constexpr int64_t kStgBlock = 28;
 constexpr int64_t kMostUnits = 1024;
-constexpr int64_t kLongestAudio = 100'000;  // tokens; over an hour
+constexpr int64_t kLongestAudio = 100'000;  // This many audio tokens last over an hour.
 
-// The file, its folder, or the repository that holds that folder.
+// `path` is the upsampler's file, its folder, or the repository that holds that folder.
 Checkpoint open_upsampler(const std::string& path) {
   if (!is_folder(path)) return open_checkpoint(File::open(path));
   const Folder folder(path);
   return open_checkpoint(folder.has_folder("latent_upsampler") ? folder / "latent_upsampler" : folder);
 }
 
-// Without the audio VAE's config, a token is taken to have the published model's 16 bins if it can.
+// Without the audio VAE's config, a token is assumed to have the published model's 16 bins, if 16 divides its channels.
 Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, const Request& request) {
   const double tokens_a_second =
       static_cast<double>(config.sample_rate) / static_cast<double>(config.hop * config.mel_stride);

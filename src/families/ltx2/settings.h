@@ -13,35 +13,35 @@
 
 namespace mutoscope::ltx2 {
 
-// One run of the sampler.
+// A Stage is one run of the sampler.
 struct Stage {
   int64_t frame_tokens() const { return grid[1] * grid[2]; }
   int64_t video_tokens() const { return grid[0] * frame_tokens(); }
   int64_t tokens() const { return video_tokens() + (has_keyframe ? frame_tokens() : 0); }
-  // The tokens that are sampled. The others are given.
+  // The tokens in this span are sampled. The others come from given images.
   Span noisy() const {
     const int64_t start = holds_first_frame ? frame_tokens() : 0;
     return {start, video_tokens() - start};
   }
 
-  Shape grid;  // the video's frames, rows and columns of tokens
+  Shape grid;  // The video's tokens form a grid of [frames, rows, columns].
   bool holds_first_frame;
-  bool has_keyframe;  // the image to end on, whose tokens follow the video's
+  bool has_keyframe;  // The keyframe is the end image, whose tokens follow the video's.
   Schedule schedule;
-  std::vector<Pass> passes{{}};  // the first is the plain one
+  std::vector<Pass> passes{{}};  // The first pass is the plain one, and the others serve guidance.
   Guidance guidance;
-  // To be encoded, if there are any: f32 [height, width, 3] at this stage's size.
+  // The stage encodes these images, if it has any. They are f32 [height, width, 3] at this stage's size.
   Tensor first_image;
   Tensor last_image;
 };
 
-// A request that has been checked, with nothing left unset.
+// Settings holds a request that has been checked, with nothing left unset.
 struct Settings {
   bool has_negative_prompt() const { return stages[0].passes.size() > 1 && stages[0].passes[1].prompt == 1; }
   bool has_images() const { return stages[0].holds_first_frame || stages[0].has_keyframe; }
   Shape video_of(const Stage& stage) const { return {channels, stage.grid[0], stage.grid[1], stage.grid[2]}; }
 
-  // The same settings as a request that would repeat them.
+  // `request` holds the resolved values, so running it again repeats these settings.
   Request request;
   TransformerConfig transformer;
   SchedulerConfig scheduler;
@@ -49,7 +49,7 @@ struct Settings {
   Shape audio;  // [channels, length, bins]
   std::vector<Stage> stages;
   ReuseRule reuse;
-  std::optional<Checkpoint> upsampler;  // between two stages
+  std::optional<Checkpoint> upsampler;  // The upsampler runs between the two stages.
 };
 
 Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note);

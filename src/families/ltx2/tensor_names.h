@@ -4,7 +4,7 @@
 
 namespace mutoscope::ltx2 {
 
-// The one table of names, for loading single files and for LoRAs.
+// This one table of names serves both single-file checkpoints and LoRAs.
 const TensorNames& tensor_names();
 
 }  // namespace mutoscope::ltx2

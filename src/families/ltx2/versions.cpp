@@ -17,7 +17,7 @@ using Version = std::pair<int, int>;
 
 constexpr Version kSupported{2, 3};
 
-// Lightricks write "2.3.0" or "2.4-rc2".
+// Upstream writes versions such as "2.3.0" or "2.4-rc2".
 std::optional<Version> stated_version(const Checkpoint& weights) {
   for (const auto& [path, metadata] : weights.files) {
     if (!metadata.contains("model_version")) continue;
@@ -28,7 +28,7 @@ std::optional<Version> stated_version(const Checkpoint& weights) {
   return std::nullopt;
 }
 
-// Its transformer has an embedding for keyframes and no biases in the video's feed-forward, and it reads Gemma 4.
+// LTX-2.5's transformer has a keyframe embedding and no biases in the video's feed-forward, and it reads Gemma 4.
 bool has_the_marks_of_2_5(const Checkpoint& weights) {
   const auto names_its_gemma = [](const auto& file) { return file.second.contains("gemma_source_checkpoint"); };
   return parts::has(weights, "keyframes_abs_pos_embedding") || parts::has(weights, "layers.0.layer_scalar") ||
@@ -37,7 +37,7 @@ bool has_the_marks_of_2_5(const Checkpoint& weights) {
          std::ranges::any_of(weights.files, names_its_gemma);
 }
 
-// In "ltx-2.5-22b" and "LTX2_5", but not in "ltx2-5000" or "ltx-2-5b".
+// The names "ltx-2.5-22b" and "LTX2_5" match, but "ltx2-5000" and "ltx-2-5b" do not.
 bool is_named_2_5(std::string_view name) {
   const std::vector<std::string> words = words_of(ascii_lowercase(std::string(name)));
   const auto has_run = [&words](const std::vector<std::string>& run) {
@@ -75,7 +75,7 @@ std::optional<Clue<bool>> is_distilled_ltx(const Checkpoint& weights) {
   if (labelled && !labelled->is_guess) return labelled;
   // A file that is put into another model's folder keeps its own name.
   if (distilled_named_in(std::filesystem::path(weights.name).filename().string())) return labelled;
-  // Only the dev model's scheduler shifts by size.
+  // Only the dev model's scheduler has a shift that depends on the video's size.
   const auto [model, subfolder] = Subfolder::around(weights.name);
   if (const Folder scheduler = model / "scheduler";
       subfolder == "transformer" && scheduler.has("scheduler_config.json"))

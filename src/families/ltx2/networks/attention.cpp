@@ -6,7 +6,7 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-// Of Q's and K's norms, whatever the config gives the others.
+// The norms of Q and K use this epsilon, whatever the config gives the other norms.
 constexpr float kEps = 1e-6F;
 
 std::vector<Scope> input_parts(const Scope& scope, bool has_context) {
@@ -16,7 +16,7 @@ std::vector<Scope> input_parts(const Scope& scope, bool has_context) {
 
 }  // namespace
 
-// The axes take turns at the pairs, and any pairs that are left over come first and stay still.
+// The channel pairs are interleaved among the axes. Any pairs that are left over come first and are not rotated.
 Rotation::Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width,
                    int64_t heads, double theta)
     : heads_(heads) {
@@ -30,7 +30,7 @@ Rotation::Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<flo
   for (int axis = 0; const std::vector<float>& positions : axes) {
     const Tensor both = ops.table({2, std::ssize(positions), columns}, [&](std::span<float> table) {
       for (size_t i = 0; i < table.size() / 2; ++i) {
-        // Rounded to f32 as the references' are, which shows at 15,000 radians.
+        // The angle is rounded to f32 as in the reference implementations, which matters at 15,000 radians.
         const float angle = (positions[i / columns] * 2 - 1) * frequencies[i % columns];
         table[i] = std::cos(angle);
         table[table.size() / 2 + i] = std::sin(angle);

@@ -5,13 +5,13 @@
 #include "families/ltx2/networks/config.h"
 #include "layers/attention.h"
 
-// What the transformer and the connectors are built from.
+// The transformer and the connectors are built from these layers.
 namespace mutoscope::ltx2 {
 
-// LTX's rotary positions. Frequencies run across the whole width, so every head turns differently.
+// Rotation is LTX's rotary embedding (RoPE). Its frequencies span the whole width, so every head rotates differently.
 class Rotation {
  public:
-  // Turns nothing.
+  // The default Rotation changes nothing.
   Rotation() = default;
   // Tokens fill `grid`. `axes` has the positions, from 0 to 1, along each of the grid's first few axes.
   Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width, int64_t heads,
@@ -19,7 +19,7 @@ class Rotation {
 
   const Shape& grid() const { return tables_.grid; }
 
-  // In place on x [tokens, channels], which are these of the width.
+  // `x` is [tokens, channels], and is rotated in place. `channels` says which part of the whole width it holds.
   void apply(Ops& ops, const Tensor& x, const Share& channels) const;
 
  private:
@@ -27,7 +27,7 @@ class Rotation {
   int64_t heads_ = 0;
 };
 
-// What a layer's result is multiplied by. An empty one stands for 1.
+// A Gate multiplies a layer's result. An empty Gate stands for 1.
 struct Gate {
   // stream += gate * layer(x)
   template <typename Layer>
@@ -37,28 +37,28 @@ struct Gate {
       layer.add_to(stream.slice(0, start, stop), x.slice(0, start, stop), rows[row]);
   }
 
-  Tensor rows;  // [rows, width], or without segments [width] for all tokens
+  Tensor rows;  // `rows` is [rows, width]. Without segments it is [width], and applies to all tokens.
   std::span<const Segment> segments;
 };
 
 // Q and K are normalised across all heads, and each head's result is gated by the query's own token.
 class Attention {
  public:
-  // Each is [tokens, heads * dim].
+  // Both tensors are [tokens, heads * dim].
   struct KeysAndValues {
     Tensor keys;
     Tensor values;
   };
 
-  // With no `context_width` it attends to its own input, and Q, K and V are one matmul. Otherwise K and V are.
-  // Runs of `inseparable` heads stay on one rank.
+  // Without `context_width` this is self-attention, and Q, K and V come from one matmul. Otherwise K and V share one.
+  // Each run of `inseparable` heads stays on one rank.
   Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width = {},
             int64_t inseparable = 1);
 
-  // Each does stream += gate * attention, for x [tokens, width].
+  // `within`, `bypass` and `across` each compute stream += gate * attention(x), where `x` is [tokens, width].
   void within(const Tensor& stream, const Tensor& x, const Rotation& rotation, int64_t layer,
               const Gate& gate = {}) const;
-  // Spatio-temporal guidance's stand-in for `within`: each token gets its own value.
+  // Spatio-temporal guidance calls `bypass` in place of `within`. Each token then gets its own value vector.
   void bypass(const Tensor& stream, const Tensor& x, const Gate& gate) const;
   void across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
               const Gate& gate) const;

@@ -7,7 +7,7 @@ AudioDecoder::Convolution::Convolution(const Scope& scope, int64_t in, int64_t o
       filter(&(scope / "conv.weight").filter({out, in, side, side}, {out, in, 1, side, side}, DType::f32)),
       bias(&(scope / "conv.bias").plain({out})) {}
 
-// Padded as the top needs, with the surplus on the other three sides cut off.
+// All sides get the padding that the top needs, and the surplus on the other three sides is cropped.
 Tensor AudioDecoder::Convolution::operator()(const Tensor& x) const {
   const int64_t padding = filter->declaration().shape[3] - 1;
   const Tensor frame = x.is_contiguous() ? x : ops->contiguous(x, DType::f32);
@@ -50,7 +50,7 @@ Tensor AudioDecoder::decode(const Tensor& latents) const {
     if (!upsampler) continue;
     const Tensor repeated = x.unsqueeze(1).unsqueeze(3).broadcast({x.size(0), 2, x.size(1), 2, x.size(2)});
     x = (*upsampler)(ops_.contiguous(repeated, DType::f32).reshape({2 * x.size(0), 2 * x.size(1), x.size(2)}));
-    x = x.slice(0, 1, x.size(0));  // the first moment stays one
+    x = x.slice(0, 1, x.size(0));  // The first time step is not doubled.
   }
   x = conv_out_(activated(x));
   return ops_.contiguous(x.permute({0, 2, 1}), DType::f32).reshape({x.size(0), x.size(2) * x.size(1)});

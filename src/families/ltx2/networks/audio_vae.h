@@ -7,19 +7,19 @@
 
 namespace mutoscope::ltx2 {
 
-// The audio VAE's decoder. It sees a spectrogram as an image whose rows are moments, and runs in f32.
+// The audio VAE's decoder treats a spectrogram as an image with a row per time step, and runs in f32.
 class AudioDecoder {
  public:
   using Config = AudioVaeConfig;
 
   AudioDecoder(const AudioVaeConfig& config, WeightSet& weights);
 
-  // `latents` is f32 [channels, length, bins] on the host, as the sampler leaves it. Gives the log-mel spectrogram
-  // [4 * length - 3, (audio channel, bin)] on the device.
+  // `latents` is f32 [channels, length, bins] on the host, in the sampler's scale. The result is the log-mel
+  // spectrogram [4 * length - 3, (audio channel, bin)] on the device.
   Tensor decode(const Tensor& latents) const;
 
  private:
-  // It sees only earlier rows.
+  // This convolution is causal: an output row sees no later rows.
   struct Convolution {
     Convolution(const Scope& scope, int64_t in, int64_t out, int64_t side = 3);
     Tensor operator()(const Tensor& x) const;

@@ -54,7 +54,7 @@ bool is_reflecting(const Json& padding, const char* fallback) {
   return mode == "reflect";
 }
 
-// Of a VAE's level: in time, and in space.
+// The result is a VAE level's resampling factors: first in time, then in space.
 std::pair<int64_t, int64_t> factors_of(const Json& kind, bool scales) {
   const std::string name = kind.string();
   if (name != "spatiotemporal" && name != "temporal" && name != "spatial") kind.refuse("is unknown");
@@ -140,7 +140,7 @@ ConnectorsConfig ConnectorsConfig::read(const Json& config) {
           .theta = read_theta(config)};
 }
 
-// Its lists run from the output to the latents, all but upsample_type.
+// The config's lists run from the output to the latents, except upsample_type.
 VaeConfig VaeConfig::read(const Json& config) {
   require_class(config, "AutoencoderKLLTX2Video");
   config["timestep_conditioning"].require(false);

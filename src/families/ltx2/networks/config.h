@@ -6,8 +6,8 @@
 #include "core/tensor.h"
 #include "formats/json.h"
 
-// Each is read from diffusers' config.json, with diffusers' defaults for what it leaves out. What only LTX-2.0 has is
-// refused.
+// These configs are read from diffusers' config.json, with diffusers' defaults for missing keys. Features that only
+// LTX-2.0 has are refused.
 namespace mutoscope::ltx2 {
 
 enum Modality : uint8_t { kVideo, kAudio };
@@ -29,7 +29,7 @@ struct TransformerConfig {
     int64_t channels;
     Heads heads;
     bool feed_forward_bias;
-    float seconds;  // at which a position reaches the end of its range
+    float seconds;  // A position in time reaches the end of its range after this many seconds.
   };
 
   static TransformerConfig read(const Json& config);
@@ -38,13 +38,13 @@ struct TransformerConfig {
   int64_t layers;
   float eps;
   double theta;
-  Shape strides;                // of a video token: frames, rows, columns
-  std::array<float, 2> pixels;  // at which rows and columns reach the end of their range
+  Shape strides;                // A video token spans this many [frames, rows, columns].
+  std::array<float, 2> pixels;  // Row and column positions reach the end of their range at these pixels.
   int64_t causal_offset;
-  int64_t mel_stride;  // mel frames to an audio token
-  int64_t hop;         // samples to a mel frame
+  int64_t mel_stride;  // An audio token spans this many mel frames.
+  int64_t hop;         // A mel frame spans this many samples.
   int64_t sample_rate;
-  float gate_time_scale;  // of the timestep that the cross-modal gates see
+  float gate_time_scale;  // The cross-modal gates see the timestep multiplied by this scale.
   bool prompt_follows_time;
 };
 
@@ -67,9 +67,9 @@ struct ConnectorsConfig {
 
 struct VaeConfig {
   struct Level {
-    int64_t time_factor;  // of the upsampler that leads into it
+    int64_t time_factor;  // The factors are those of the upsampler that leads into this level.
     int64_t space_factor;
-    bool residual;  // around that upsampler
+    bool residual;  // If true, that upsampler has a shortcut around it.
     int64_t width;
     int64_t resnets;
 
@@ -83,7 +83,7 @@ struct VaeConfig {
 
   int64_t channels;
   int64_t patch;
-  std::vector<Level> levels;  // the middle block comes first
+  std::vector<Level> levels;  // The middle block comes first.
   bool causal;
   bool reflects;
   float scaling;
@@ -93,7 +93,7 @@ struct VaeEncoderConfig {
   struct Level {
     int64_t width;
     int64_t resnets;
-    int64_t time_factor;  // of the downsampler after them
+    int64_t time_factor;  // The factors are those of the downsampler after the resnets.
     int64_t space_factor;
 
     int64_t block_size() const { return time_factor * space_factor * space_factor; }
@@ -105,24 +105,24 @@ struct VaeEncoderConfig {
 
   int64_t channels;
   int64_t patch;
-  std::vector<Level> levels;  // the middle block comes last
+  std::vector<Level> levels;  // The middle block comes last.
   bool reflects;
 };
 
 struct AudioVaeConfig {
   static AudioVaeConfig read(const Json& config);
 
-  static constexpr int64_t kStride = 4;  // in time and in frequency
+  static constexpr int64_t kStride = 4;  // The stride is the same in time and in frequency.
 
   int64_t channels;
   int64_t mel_bins;
   int64_t output_channels;
-  Shape widths;  // of the levels, by their numbers, which fall as decoding goes on
+  Shape widths;  // `widths` is indexed by level number, and decoding runs from the highest level to 0.
   int64_t resnets_per_level;
 };
 
 struct VocoderConfig {
-  // BigVGAN.
+  // A Generator describes one BigVGAN.
   struct Generator {
     struct Resnet {
       int64_t kernel;
@@ -130,11 +130,11 @@ struct VocoderConfig {
     };
 
     int64_t in;
-    int64_t width;  // which each upsampler halves
+    int64_t width;  // Each upsampler halves the width.
     int64_t out;
-    Shape factors;  // of the upsamplers
+    Shape factors;  // Each upsampler has a factor and a kernel size.
     Shape kernels;
-    std::vector<Resnet> resnets;  // side by side after each
+    std::vector<Resnet> resnets;  // These resnets run side by side after each upsampler.
     int64_t antialias_factor;
     int64_t antialias_kernel;
     bool final_bias;
@@ -147,8 +147,8 @@ struct VocoderConfig {
   int64_t window;
   int64_t hop;
   int64_t mel_bins;
-  int64_t rate_factor;  // from the base's rate to the output's
-  int64_t sample_rate;  // of the output
+  int64_t rate_factor;  // The output's sample rate is this multiple of the base generator's.
+  int64_t sample_rate;  // This is the output's sample rate.
 };
 
 }  // namespace mutoscope::ltx2

@@ -88,7 +88,7 @@ std::vector<PerModality<Tensor>> Connectors::connect(const std::vector<Text>& te
   return results;
 }
 
-// Each state is normalised on its own, and a token's are interleaved: [tokens, (channel, state)].
+// Each hidden state is normalised on its own, and a token's states are interleaved: [tokens, (channel, state)].
 Tensor Connectors::features_of(const Tensor& states) const {
   const int64_t tokens = states.size(0);
   const Tensor features = ops_.empty({tokens, config_.text_width, config_.text_states}, ops_.type());
@@ -99,7 +99,7 @@ Tensor Connectors::features_of(const Tensor& states) const {
   return features.flatten(1).slice(1, features_.start, features_.stop());
 }
 
-// The real tokens come first, and the registers, over and over, lie behind them and fill the rest.
+// The registers repeat over the whole length, and the real tokens then replace the first rows.
 std::vector<Tensor> Connectors::project(Modality modality, const std::vector<Text>& texts,
                                         const std::vector<Tensor>& features) const {
   const Stack& stack = stacks_[modality];

@@ -8,23 +8,23 @@
 
 namespace mutoscope::ltx2 {
 
-// Prompts are filled up with learned registers to this length.
+// Prompts are padded to this length with learned registers.
 constexpr int64_t kTextLength = 1024;
 
-// Turns the text encoder's hidden states into what each modality attends to. It runs once a prompt, so it holds one
-// block's weights at a time.
+// The connectors turn the text encoder's hidden states into the context that each modality attends to. They run once
+// per prompt, so they hold one block's weights at a time.
 class Connectors {
  public:
   using Config = ConnectorsConfig;
 
   struct Text {
-    Tensor states;  // [tokens, states, text width] on the host, of real tokens only
+    Tensor states;  // `states` is [tokens, states, text width] on the host, without padding.
     int64_t length = kTextLength;
   };
 
   Connectors(const ConnectorsConfig& config, WeightSet& weights);
 
-  // For each text, f32 [length, width] on the host.
+  // The result has an f32 [length, width] on the host for each text and modality.
   std::vector<PerModality<Tensor>> connect(const std::vector<Text>& texts,
                                            const std::function<void(double)>& progress) const;
 
@@ -39,7 +39,7 @@ class Connectors {
 
     Weight* bias = nullptr;
     Weight* registers;
-    Blocks<Linear> projection;  // some of its rows in each, since it is larger than any block
+    Blocks<Linear> projection;  // The projection is larger than any block, so it is split by rows.
     Blocks<Block> blocks;
   };
 
@@ -49,7 +49,7 @@ class Connectors {
 
   ConnectorsConfig config_;
   Ops& ops_;
-  Share features_;  // that the projections take here
+  Share features_;  // This rank's projections take this share of the features.
   PerModality<Stack> stacks_;
 };
 

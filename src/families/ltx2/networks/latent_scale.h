@@ -4,12 +4,12 @@
 
 namespace mutoscope::ltx2 {
 
-// Between the latents that the sampler sees and a VAE's own. It reads the VAE's statistics when it is used.
+// A LatentScale converts latents between the sampler's scale and a VAE's. It reads the VAE's statistics on each use.
 class LatentScale {
  public:
   LatentScale(WeightSet& weights, int64_t channels, float scaling = 1);
 
-  // Both work on the host, on tensors [..., channels] of any strides, and give new ones.
+  // Both functions take host tensors [..., channels] of any strides, and return new tensors.
   Tensor to_vae(const Tensor& latents) const { return rescaled(latents, true); }
   Tensor to_sampler(const Tensor& latents) const { return rescaled(latents, false); }
 

@@ -6,7 +6,7 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-// A token is at the middle between its edges. All is in f32, as in the references.
+// A token's position is midway between its edges. The arithmetic is f32, as in the reference implementations.
 std::vector<float> midpoints(int64_t count, const std::function<float(int64_t)>& edge, float range) {
   std::vector<float> positions(count);
   for (int64_t i = 0; i < count; ++i) positions[i] = (edge(i) + edge(i + 1)) / 2 / range;
@@ -50,7 +50,7 @@ Positions::Positions(const Ops& ops, const TransformerConfig& config, const Shap
                  audio.heads.width(),
                  audio.heads.count,
                  config.theta};
-  // Cross-modal attention has the audio's width, but the video's tokens are turned as if in the video's count of heads.
+  // Cross-modal attention has the audio's width, but the video's tokens are rotated with the video's head count.
   const float seconds = std::max(video.seconds, audio.seconds);
   shared[kVideo] = {ops, tokens, {video_times(seconds)}, audio.heads.width(), video.heads.count, config.theta};
   shared[kAudio] = {ops,

@@ -4,7 +4,7 @@
 
 namespace mutoscope::ltx2 {
 
-// Where a clip's tokens are. Video and audio meet on the time axis alone.
+// Positions holds the rotary tables of a clip's tokens. Video and audio share only the time axis.
 struct Positions {
   // `grid` is the video's frames, rows and columns of tokens. With a `keyframe`, one more frame of tokens follows
   // them: an image that stands at the start of the last latent frame.

@@ -18,13 +18,13 @@ int64_t width_of(const TransformerConfig& config, Modality modality) { return co
 
 Modality other_than(Modality modality) { return modality == kVideo ? kAudio : kVideo; }
 
-// Cross-modal attention has the audio's heads, but turns the video's tokens as if in the video's count of them.
+// Cross-modal attention has the audio's heads, but rotates the video's tokens with the video's head count.
 int64_t inseparable_heads(const TransformerConfig& config) {
   const int64_t audio = config.streams[kAudio].heads.count;
   return audio / std::gcd(audio, config.streams[kVideo].heads.count);
 }
 
-// Noisy tokens are at the first of two times, and the others at the second.
+// Noisy tokens use row 0 of the timesteps, and clean tokens use row 1.
 std::vector<Segment> segments_of(int64_t tokens, const Span& noisy) {
   const int64_t stop = noisy.start + noisy.count;
   std::vector<Segment> segments{{0, noisy.start, 1}, {noisy.start, stop, 0}, {stop, tokens, 1}};
@@ -32,7 +32,7 @@ std::vector<Segment> segments_of(int64_t tokens, const Span& noisy) {
   return segments;
 }
 
-// One row for the timestep, and if some tokens are clean, one for 0.
+// The result has a row for the timestep and, if some tokens are clean, a second row for timestep 0.
 Tensor sinusoids(Ops& ops, const Tensor& now, bool some_clean) {
   if (!some_clean) return now;
   Tensor both = ops.empty({2, kTimeFrequencies}, DType::f32);
@@ -43,7 +43,7 @@ Tensor sinusoids(Ops& ops, const Tensor& now, bool some_clean) {
 
 }  // namespace
 
-// The passes' residual streams. Each pass rides on the first one's until it first does something else.
+// Branches holds the passes' residual streams. A pass shares the first pass's streams until the two diverge.
 class Transformer::Branches {
  public:
   Branches(Ops& ops, const std::vector<Pass>& passes, Streams start)
@@ -124,7 +124,6 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
         const Scope scope = Scope(weights) / "transformer_blocks" / index;
         return Block{{{config, scope, kVideo}, {config, scope, kAudio}}};
       }) {
-  // It marks keyframes that are generated, which no run here has.
   weights.refuse_unclaimed([](std::string_view) { return false; });
 }
 
@@ -206,7 +205,7 @@ void Transformer::run(const Block& block, int64_t index, const PerModality<Modul
                });
 }
 
-// Each modality hears the other as it was before either spoke.
+// Each modality attends to the other's stream as it was before either was updated.
 void Transformer::exchange(const Block& block, const PerModality<Modulation>& m, const Positions& positions,
                            const Streams& x) const {
   const auto seen_for = [&](Modality listener, Modality i) {

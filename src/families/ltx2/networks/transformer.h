@@ -10,11 +10,11 @@
 
 namespace mutoscope::ltx2 {
 
-// One prediction that guidance wants.
+// A Pass is one prediction that guidance needs.
 struct Pass {
   size_t prompt = 0;
-  std::set<int64_t> bypassed;  // the blocks whose self-attention is left out
-  bool isolated = false;       // video and audio don't hear each other
+  std::set<int64_t> bypassed;  // These blocks skip their self-attention.
+  bool isolated = false;       // If true, video and audio don't attend to each other.
 };
 
 class Transformer {
@@ -24,20 +24,20 @@ class Transformer {
 
   Transformer(const TransformerConfig& config, WeightSet& weights);
 
-  // Predicts each pass's velocities. They and `latents` are f32 [tokens, channels], and each prompt is [length, width],
-  // all on the device. The passes go through a block together, so a streamed block loads once, and a pass costs nothing
-  // until it first differs from the first one. The video's tokens outside `noisy` are given, and have the timestep 0.
-  // `progress` gets the fraction done.
+  // Predicts each pass's velocities. The velocities and `latents` are f32 [tokens, channels], and each prompt is
+  // [length, width], all on the device. The passes go through a block together, so a streamed block loads once, and a
+  // pass costs nothing until it differs from the first pass. The video's tokens outside `noisy` are given, and have the
+  // timestep 0. `progress` gets the fraction done.
   std::vector<Streams> forward(const Streams& latents, float timestep, const Span& noisy,
                                const std::vector<Streams>& prompts, const Positions& positions,
                                const std::vector<Pass>& passes, const std::function<void(double)>& progress) const;
   Tensor embed_video(const Tensor& tokens) const { return ends_[kVideo].in(tokens); }
 
  private:
-  // Turns a timestep into rows that are added to the blocks' modulation tables.
+  // A Clock turns a timestep into rows that are added to the blocks' modulation tables.
   struct Clock {
     Clock(const Scope& scope, int64_t width, int64_t rows);
-    // [times, width] to [times, rows, width]
+    // `embedding` is [times, width], and the result is [times, rows, width].
     Tensor rows_of(const Tensor& embedding) const;
 
     Ops* ops;
@@ -55,18 +55,18 @@ class Transformer {
     std::optional<Clock> prompt;
   };
 
-  // All are f32. `main` is [times, rows, width], and the others, which all tokens share, are [rows, width].
+  // All tensors are f32. `main` is [times, rows, width], and the others, which all tokens share, are [rows, width].
   struct Modulation {
     Gate gate(int64_t row) const { return {main.select(1, row), segments}; }
 
-    Tensor main;      // shift, scale and gate for self-attention, the feed-forward and the prompt's attention
-    Tensor prompt;    // shift and scale of the prompt itself
-    Tensor exchange;  // scale and shift for audio to video, then for video to audio
+    Tensor main;  // The rows are shift, scale and gate for self-attention, the feed-forward and the prompt's attention.
+    Tensor prompt;    // The rows are the shift and scale of the prompt itself.
+    Tensor exchange;  // The rows are scale and shift for audio to video, then for video to audio.
     Tensor exchange_gate;
-    std::vector<Segment> segments;  // which tokens are at which of the times
+    std::vector<Segment> segments;  // The segments say which tokens are at which timestep.
   };
 
-  // One modality's share of a block.
+  // A Half is one modality's part of a block.
   struct Half {
     Half(const TransformerConfig& config, const Scope& scope, Modality modality);
 
@@ -95,13 +95,13 @@ class Transformer {
   void exchange(const Block& block, const PerModality<Modulation>& m, const Positions& positions,
                 const Streams& x) const;
   Modulation modulation_of(const Half& half, const Modulation& time) const;
-  // With this row of `m.main` as the shift, and the next as the scale.
+  // Row `row` of `m.main` is the shift, and the next row is the scale.
   Tensor modulate(const Tensor& x, const Modulation& m, int64_t row) const;
 
   TransformerConfig config_;
   Ops& ops_;
   PerModality<Ends> ends_;
-  Blocks<Clocks> clocks_;  // by modality; together they are as large as a block
+  Blocks<Clocks> clocks_;  // Each modality has one entry. Together they are as large as a block.
   Blocks<Block> blocks_;
 };
 

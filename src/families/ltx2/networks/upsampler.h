@@ -8,28 +8,28 @@
 namespace mutoscope::ltx2 {
 
 struct UpsamplerConfig {
-  // From the shapes alone, since people keep the file without a config.
+  // The config comes from the tensor shapes alone, since people keep the file without a config.
   static UpsamplerConfig of(const Checkpoint& checkpoint);
 
   int64_t channels;
   int64_t width;
-  int64_t blocks;       // before the doubling, and again after it
-  std::string doubler;  // the name of its convolution
+  int64_t blocks;       // This many blocks run before the doubling, and as many after it.
+  std::string doubler;  // `doubler` names the convolution that doubles the size.
 };
 
-// Doubles the height and width of latents, between two stages of sampling. It runs once, so it holds one block's
-// weights at a time.
+// The upsampler doubles the height and width of latents, between two stages of sampling. It runs once, so it holds one
+// block's weights at a time.
 class Upsampler {
  public:
   using Config = UpsamplerConfig;
 
   Upsampler(const UpsamplerConfig& config, WeightSet& weights);
 
-  // f32 [frames, height, width, channels] on the host, in the VAE's own scale.
+  // `latents` and the result are f32 [frames, height, width, channels] on the host, in the VAE's own scale.
   Tensor operator()(const Tensor& latents) const;
 
  private:
-  // A convolution and a GroupNorm.
+  // A Layer is a convolution followed by a GroupNorm.
   struct Layer {
     Layer(const Scope& convolution, const Scope& norm, int64_t in, int64_t out);
     Tensor operator()(const Tensor& clip) const;

@@ -75,8 +75,8 @@ Frames VaeDecoder::activated(Frames x) const {
   });
 }
 
-// The convolution's channels are (channel, frame, row, column) of a block. The clip's first frame is a still, and
-// stays one.
+// The convolution's channels are (channel, frame, row, column) of a block. The clip's first frame is a still image, and
+// is not doubled.
 Frames VaeDecoder::upsample(const Level& level, Frames x) const {
   const int64_t frames = level.config.time_factor;
   const int64_t side = level.config.space_factor;

@@ -9,8 +9,8 @@
 
 namespace mutoscope::ltx2 {
 
-// The video VAE's decoder. Its memory does not grow with a clip's length, and a tile bounds it by area too. Neither
-// changes the result: a tile is decoded with all of the context that can reach it, which is shed level by level.
+// The video decoder's memory does not grow with a clip's length, and a tile bounds it by area too. Neither changes the
+// result: a tile is decoded with all of the context that can reach it, and that context is cropped level by level.
 class VaeDecoder {
  public:
   using Config = VaeConfig;
@@ -33,7 +33,7 @@ class VaeDecoder {
     VaeConfig::Level config;
     std::optional<ClipConvolution> upsampler;
     std::vector<Resnet> resnets;
-    int64_t margin = 0;  // the pixels round a tile that reach it from where the resnets start
+    int64_t margin = 0;  // At this level's first resnet, this many pixels around a tile affect the tile's result.
   };
 
   Frames activated(Frames x) const;

@@ -13,7 +13,7 @@ Tensor convolved(const ClipConvolution& convolution, const Tensor& frame, const 
 
 }  // namespace
 
-// diffusers leaves the config's scaling_factor out when it encodes an image. The last convolution's further channel is
+// diffusers leaves the config's scaling_factor out when it encodes an image. The last convolution's extra channel is
 // the variance.
 VaeEncoder::VaeEncoder(const VaeEncoderConfig& config, WeightSet& weights)
     : config_(config),
@@ -70,7 +70,7 @@ Tensor VaeEncoder::downsample(const Level& level, const Tensor& x) const {
   return y;
 }
 
-// Makes one pixel of each block. Its channels are (channel, frame, row, column).
+// Each block of pixels becomes one pixel, whose channels are (channel, frame, row, column).
 Tensor VaeEncoder::folded(const Tensor& x, const VaeEncoderConfig::Level& level) const {
   const int64_t side = level.space_factor;
   const int64_t rows = x.size(0) / side;

@@ -8,16 +8,16 @@
 
 namespace mutoscope::ltx2 {
 
-// The video VAE's encoder, for a still image. Padding in time repeats the one frame, so every frame that a layer sees
-// is the same, and one stands for all.
+// VaeEncoder runs the video VAE's encoder on a still image. Padding in time repeats the one frame, so every frame that
+// a layer sees is the same, and only one is computed.
 class VaeEncoder {
  public:
   using Config = VaeEncoderConfig;
 
   VaeEncoder(const VaeEncoderConfig& config, WeightSet& weights);
 
-  // From f32 [height, width, 3] in -1..1 to the mean of its latents, f32 [tokens, channels] in the sampler's scale.
-  // Both are on the host.
+  // `image` is f32 [height, width, 3] in -1..1. The result is the mean of its latents, f32 [tokens, channels] in the
+  // sampler's scale. Both are on the host.
   Tensor encode(const Tensor& image) const;
 
  private:

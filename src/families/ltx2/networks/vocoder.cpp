@@ -94,12 +94,13 @@ Tensor Vocoder::operator()(const Tensor& spectrogram) const {
   return ops_.download(ops_.add(extension_(spectrogram_of(low)), at_output_rate(low)).permute({1, 0}));
 }
 
-// Log-mel [frames, (channel, bin)], of windows that end with their frame. It is little work, and done on the host.
+// The result is a log-mel spectrogram [frames, (channel, bin)], in which each window ends where its frame ends. This is
+// little work, so it runs on the host.
 Tensor Vocoder::spectrogram_of(const Tensor& signal) const {
   const int64_t frames = signal.size(0) / config_.hop;
   const int64_t channels = signal.size(1);
   return ops_.table({frames, channels * config_.mel_bins}, [&](std::span<float> table) {
-    const Tensor fourier = weights_.read_floats(fourier_basis_);  // the cosines, then the sines
+    const Tensor fourier = weights_.read_floats(fourier_basis_);  // The cosines come first, then the sines.
     const Tensor mel = weights_.read_floats(mel_basis_);
     const int64_t lead = config_.window - config_.hop;
     const Tensor padded = Tensor::zeros({channels, lead + signal.size(0)});
@@ -121,11 +122,11 @@ Tensor Vocoder::spectrogram_of(const Tensor& signal) const {
   });
 }
 
-// A sinc under a Hann window, as in torchaudio's resampler.
+// The filter is a sinc under a Hann window, as in torchaudio's resampler.
 Tensor Vocoder::at_output_rate(const Tensor& signal) const {
   constexpr double kRolloff = 0.99;
   constexpr double kCrossings = 6;
-  constexpr int64_t kReach = 7;  // the crossings over the rolloff, rounded up
+  constexpr int64_t kReach = 7;  // kReach is kCrossings / kRolloff, rounded up.
   const int64_t factor = config_.rate_factor;
   const Phases phases{2 * kReach * factor + 1, factor, kReach * factor};
   const Tensor filter = Tensor::empty({phases.kernel});

@@ -5,7 +5,7 @@
 
 namespace mutoscope::ltx2 {
 
-// BigVGAN (Lee et al. 2023, arXiv:2206.04658): a spectrogram [frames, bins] to a signal, in f32.
+// A Generator is a BigVGAN (Lee et al. 2023, arXiv:2206.04658), from a spectrogram [frames, bins] to a signal, in f32.
 class Generator {
  public:
   Generator(const VocoderConfig::Generator& config, const Scope& scope);
@@ -13,7 +13,7 @@ class Generator {
   Tensor operator()(const Tensor& spectrogram) const;
 
  private:
-  // x + sin(alpha * x)^2 / beta, at a higher rate, so that its overtones don't fold back.
+  // Snake computes x + sin(alpha * x)^2 / beta at a higher sample rate, so that its overtones don't alias.
   struct Snake {
     Snake(const VocoderConfig::Generator& config, const Scope& scope, int64_t width);
     Tensor operator()(const Tensor& x) const;
@@ -35,7 +35,7 @@ class Generator {
 
   struct Level {
     SignalConvolution upsampler;
-    std::vector<std::vector<Residual>> resnets;  // whose results are averaged
+    std::vector<std::vector<Residual>> resnets;  // The resnets' results are averaged.
   };
 
   Ops& ops_;
@@ -45,14 +45,14 @@ class Generator {
   SignalConvolution conv_out_;
 };
 
-// One generator makes the audio at a low rate. A second listens to that, and adds the higher frequencies.
+// One generator makes the audio at a low sample rate. A second reads its spectrogram, and adds the higher frequencies.
 class Vocoder {
  public:
   using Config = VocoderConfig;
 
   Vocoder(const VocoderConfig& config, WeightSet& weights);
 
-  // From a spectrogram on the device to f32 [channels, samples] on the host, from about -1 to 1.
+  // `spectrogram` is on the device. The result is f32 [channels, samples] on the host, with values from about -1 to 1.
   Tensor operator()(const Tensor& spectrogram) const;
 
  private:
