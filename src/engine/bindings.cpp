@@ -27,8 +27,8 @@ void check_strength(const std::string& adapter, double strength) {
     throw InputError(concat(adapter, ": the strength ", strength, " is not a finite number"));
 }
 
-// A layer's factors are mapped, scaled, stacked and packed, and those of Q, K and V together. That is so for fusing,
-// and for each matmul of a side branch.
+// A layer's factors are mapped, scaled, stacked and packed, with those of Q, K and V handled together. Fusing makes
+// these copies, and so does each matmul of a side branch.
 int64_t fusing_bytes_of(const AdapterFile& adapter) {
   constexpr int64_t kCopies = 8;
   int64_t largest = 0;
@@ -229,7 +229,7 @@ NetworkKind Bindings::kind_of(Expert expert) const {
   return expert == Expert::high_noise ? NetworkKind::high_noise : NetworkKind::low_noise;
 }
 
-// The others stay unopened, since a job may have come without the networks that it doesn't run.
+// Networks that the LoRA doesn't name stay unopened, since a job may lack the networks that it doesn't run.
 std::map<NetworkKind, WeightSet*> Bindings::networks_for(const AdapterFile& adapter) {
   const std::set<NetworkKind> named = networks_named_by(adapter);
   std::map<NetworkKind, WeightSet*> networks;
@@ -258,7 +258,7 @@ std::vector<const Binding*> Bindings::text_bindings(const NoteSink& note) const 
                   ", since the prompt is read before the ", binding.from_frame > 0 ? "first step" : "second stage"));
       continue;
     }
-    // The experts share the prompt, so a file that is given for each of them changes it once.
+    // The experts share the prompt, so a file that is given for both experts is applied to the text networks only once.
     const auto is_for_high_noise = [&](const Binding& other) {
       return other.experts == Experts::high_noise && registered_.at(other.adapter.id).files == registered.files;
     };

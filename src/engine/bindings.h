@@ -14,7 +14,7 @@
 
 namespace mutoscope {
 
-// A pipeline's registered LoRAs, and which of them are bound to which expert at which step.
+// Bindings holds a pipeline's registered LoRAs, and knows which are bound to which expert at which step.
 class Bindings {
  public:
   // `mode` is "auto", "immediately" or "at_runtime".
@@ -25,21 +25,21 @@ class Bindings {
               const NoteSink& note);
   void remove(const Adapter& adapter);
   std::vector<std::string> bindable_weights();
-  // Of all registered LoRAs.
+  // The result lists the files of all registered LoRAs.
   std::vector<std::string> files() const;
-  // The most that they take of the back end's memory: their copies, and what the bound ones need while a network runs.
-  // With `most_copied`, it is as if they had been read under that limit.
+  // The LoRAs take at most this much of the back end's memory, for their copies and for what the bound ones need while
+  // a network runs. If `most_copied` is set, they are counted as if they had been read under that limit.
   int64_t bytes(std::optional<int64_t> most_copied = {}) const;
-  // Throws FileChanged for a bound one whose file is read as it is needed, and has changed.
+  // The check throws FileChanged if a bound LoRA's file is read on demand and has changed.
   void check_unchanged() const;
 
   const std::vector<Binding>& current() const { return current_; }
-  // Whether they depend on the frame, or on that or the step.
+  // `change_by_frame` is true if the bindings depend on the frame, and `change` if on the frame or the step.
   bool change_by_frame() const;
   bool change() const;
-  // Checks and records them, and changes no weight.
+  // `choose` checks and records the bindings, but changes no weight.
   void choose(std::vector<Binding> bindings);
-  // Puts the weights as that step needs them, and says whether they changed. The other networks' side branches leave.
+  // `apply` sets the weights for this step, and returns true if they changed. Other networks' side branches are freed.
   bool apply(const StepPosition& position);
   // The prompt is read once, with the LoRAs of the first step.
   void apply_to_text(const NoteSink& note);
@@ -49,20 +49,20 @@ class Bindings {
   struct Registered {
     std::vector<std::string> files;
     File source;
-    int64_t most_copied;          // when it was read
-    int64_t fusing_bytes;         // held while one weight is rebuilt
-    std::set<NetworkKind> named;  // by its keys
+    int64_t most_copied;          // The file was read under this limit.
+    int64_t fusing_bytes;         // This much is held while one weight is rebuilt.
+    std::set<NetworkKind> named;  // The LoRA's keys name these networks.
     std::map<NetworkKind, std::shared_ptr<const AdapterBank::Entry>> entries;
   };
 
-  // Of the back end's memory.
+  // Both methods count the back end's memory.
   int64_t copied_bytes(const Registered& registered, std::optional<int64_t> most_copied) const;
   int64_t running_bytes(NetworkKind kind, std::optional<int64_t> most_copied) const;
   void rest_all_but(NetworkKind running);
   NetworkKind kind_of(Expert expert) const;
-  // Those of the model's networks that the LoRA may change.
+  // The LoRA may change these networks of the model.
   std::map<NetworkKind, WeightSet*> networks_for(const AdapterFile& adapter);
-  // The bindings whose layers change the connectors and the text encoder.
+  // These bindings have layers that change the connectors or the text encoder.
   std::vector<const Binding*> text_bindings(const NoteSink& note) const;
   void check_registered(const Adapter& adapter) const;
 
@@ -76,8 +76,8 @@ class Bindings {
   std::vector<Binding> current_;
 };
 
-// A file that is some other part is refused as what it is. A transformer keeps the reader's own message, which says how
-// to make a LoRA of it.
+// If the file is a model's part and not a LoRA, the error names that part. A transformer keeps the reader's own error,
+// which says how to make a LoRA from it.
 AdapterFile read_or_identify(const std::string& path, const AdapterReading& reading, Families families);
 
 }  // namespace mutoscope

@@ -12,7 +12,7 @@ int64_t count_of(const Streams& streams) {
   return total;
 }
 
-// Cuts a flat tensor into views with the shapes of `like`.
+// The result holds views of `flat`, with the shapes of `like`.
 Streams views_of(const Tensor& flat, const Streams& like) {
   Streams views;
   for (int64_t start = 0; const Tensor& stream : like) {
@@ -26,7 +26,7 @@ void copy_streams(const Streams& from, const Streams& to) {
   for (size_t i = 0; i < from.size(); ++i) copy_elements(from[i], to[i]);
 }
 
-// Each team of ranks runs some of the passes. The others' count as zeros, so one sum gives every rank all of them.
+// Each team of ranks runs some passes and uses zeros for the rest, so one sum gives every rank all the passes.
 Streams guided_velocity(const Phase& phase, Denoiser& denoiser, const Streams& x, NoiseLevel level,
                         const ProgressSink& progress) {
   const Ranks& ranks = phase.network.weights.ranks();
@@ -57,7 +57,7 @@ Streams guided_velocity(const Phase& phase, Denoiser& denoiser, const Streams& x
 
 }  // namespace
 
-// One run's state. The sample, the velocity and the clean prediction are each one flat tensor, as samplers want them.
+// A Runner holds one run's state. The sample, velocity and clean prediction are each one flat tensor, as samplers need.
 class DenoisingLoop::Runner {
  public:
   Runner(DenoisingLoop& loop, const SamplingRun& run, const Streams& first)
@@ -128,7 +128,7 @@ class DenoisingLoop::Runner {
     copy_streams(guided, views_of(velocity_, streams_));
   }
 
-  // Derives the clean sample from the velocity or, if it `keeps_clean`, the other way round.
+  // The clean sample is derived from the velocity or, if `keeps_clean` is set, the velocity from the clean sample.
   Prediction prediction_at(const Tensor& sample, float sigma, bool keeps_clean) const {
     const std::span<const float> x = sample.floats();
     const std::span<float> velocity = velocity_.floats();
@@ -141,8 +141,7 @@ class DenoisingLoop::Runner {
     return {velocity, clean};
   }
 
-  // One flat draw serves the video and then the audio, in the layout of the VAE's latents, whatever the family's own
-  // is.
+  // One flat draw fills the video and then the audio, in the layout of the VAE's latents, not the family's own layout.
   Tensor draw_noise() const {
     Tensor noise = Tensor::zeros(x_.shape());
     const Latents latents = run_.as_latents(views_of(noise, streams_));
@@ -155,7 +154,7 @@ class DenoisingLoop::Runner {
 
   void report_step() const {
     hooks_.preview(loop_.steps_done_, run_.as_latents(views_of(clean_, streams_)).video);
-    // Only a first stage can be taken up again from a given sample.
+    // Only a first stage can be resumed from a given sample.
     if (run_.is_second_stage || step() == run_.schedule.steps()) return;
     const Latents latents = copy_of(run_.as_latents(streams_));
     hooks_.reach({step(), latents, {run_.schedule.sigmas.begin() + step(), run_.schedule.sigmas.end()}});
@@ -171,8 +170,8 @@ class DenoisingLoop::Runner {
   SamplerState state_;
 };
 
-// There are the sample and its first copy, the velocity, the clean prediction, a sampler's history, and guidance's
-// sums.
+// The copies are the sample, its initial value, the velocity, the clean prediction, the sampler's history and the
+// guidance sums.
 int64_t SamplingRun::host_bytes(const Streams& sample) const {
   int64_t copies = 0;
   for (const Phase& phase : phases) copies = std::max(copies, 8 + static_cast<int64_t>(phase.guidance.passes()));
@@ -191,7 +190,7 @@ Streams DenoisingLoop::sample(const SamplingRun& run, const Streams& first) {
   return runner.sample();
 }
 
-// The first step also does what a denoiser prepares only once.
+// The first step is traced separately, since it includes the denoiser's one-time preparation.
 Work plan_phase(Planner& planner, const Phase& phase, const Streams& sample) {
   if (phase.steps == 0) return {};
   phase.network.weights.load(Planner::ignore);

@@ -14,46 +14,46 @@
 
 namespace mutoscope {
 
-// Consecutive steps that one transformer takes.
+// A phase is a series of consecutive steps that one transformer takes.
 struct Phase {
   AnyNetwork& network;
   int64_t steps;
-  std::function<std::unique_ptr<Denoiser>()> make_denoiser;  // It is called once the network is loaded.
+  std::function<std::unique_ptr<Denoiser>()> make_denoiser;  // The loop calls this after it has loaded the network.
   Guidance guidance;
   Expert expert = Expert::low_noise;
 };
 
-// One way down a schedule: a whole clip, one of its stages, or one chunk.
+// A run goes through one schedule, for a whole clip, one of its stages, or one chunk.
 struct SamplingRun {
-  // The most that the loop holds on the host for samples like these.
+  // The loop holds at most this much host memory for a sample of this size.
   int64_t host_bytes(const Streams& sample) const;
 
   SchedulerConfig scheduler;
   Schedule schedule;
   std::vector<Phase> phases;
-  std::vector<KnownLatents> known;  // It has one for each of the first streams.
+  std::vector<KnownLatents> known;  // Entry i belongs to stream i. Later streams may have no entry.
   ReuseRule reuse;
 
-  // Views the streams as the VAE's latents.
+  // `as_latents` returns views of the streams in the layout of the VAE's latents.
   std::function<Latents(const Streams&)> as_latents = [](const Streams& x) { return Latents{x[0]}; };
-  // If it is set, it gives the video's noise that a sampler adds after a step, in place of the loop's own draws.
+  // If set, `noise_after` supplies the video noise that a sampler adds after a step, in place of the loop's draws.
   std::function<Tensor(int64_t step)> noise_after;
 
   bool is_second_stage = false;
   std::optional<int64_t> chunk_start;  // A chunk starts at this frame of the video.
 };
 
-// Takes a job's steps, run after run.
+// The loop takes a job's steps, one run after another.
 class DenoisingLoop {
  public:
-  // The hooks must outlive it.
+  // The hooks must outlive the loop.
   DenoisingLoop(const Job& job, const Hooks& hooks)
       : hooks_(hooks), total_steps_(job.steps()), noise_(job.settings().seed + 1) {}
 
-  // Loads the network, unless it is the one that was loaded last.
+  // The network is loaded unless it is the one that was loaded last.
   void load(AnyNetwork& network);
 
-  // Gives the sample at the end of the schedule.
+  // The result is the sample at the end of the schedule.
   Streams sample(const SamplingRun& run, const Streams& first);
 
  private:
@@ -62,11 +62,11 @@ class DenoisingLoop {
   const Hooks& hooks_;
   int64_t total_steps_;
   int64_t steps_done_ = 0;
-  Noise noise_;  // For what samplers add. ComfyUI seeds it so.
+  Noise noise_;  // Samplers add this noise. Its seed is the job's plus 1, as in ComfyUI.
   const AnyNetwork* loaded_ = nullptr;
 };
 
-// Runs a phase on the planner's network, for a sample of placeholders, and gives the work of all its steps.
+// The phase runs on the planner's network, with a sample of placeholders. The result is the work of all its steps.
 Work plan_phase(Planner& planner, const Phase& phase, const Streams& sample);
 
 }  // namespace mutoscope

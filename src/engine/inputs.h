@@ -6,16 +6,16 @@
 #include "formats/safetensors.h"
 #include "text/tokenizer.h"
 
-// The tensors of --inputs.
+// These functions read and check the tensors of --inputs.
 namespace mutoscope {
 
 using Inputs = std::map<std::string, StoredTensor>;
 
-// None for an empty path. Refuses any tensor that is not `known`.
+// An empty path gives no tensors. A tensor whose name is not in `known` is refused.
 Inputs read_inputs(const std::string& path, const std::vector<std::string>& known);
-// Checks a tensor that a user gives, where a size of -1 is free, and returns a view.
+// The user's tensor is checked against `shape`, where -1 means any size. The result is a view.
 Tensor checked_tensor(const StoredTensor& stored, const std::string& name, const Shape& shape);
-// The same for one with a batch axis of 1 in front, which the view lacks.
+// `given_tensor` does the same for a tensor with a leading batch axis of 1, which the view drops.
 Tensor given_tensor(const StoredTensor& stored, const std::string& name, const Shape& shape);
 
 }  // namespace mutoscope

@@ -4,17 +4,18 @@
 
 namespace mutoscope {
 
-// The part of one stream that is given and not sampled, such as a first frame or a keyframe: its values, and a mask.
+// Known latents are the part of one stream that is given and not sampled, such as a first frame or a keyframe. They are
+// stored as values and a mask.
 class KnownLatents {
  public:
-  // Nothing is known at first, and that takes no memory.
+  // A new object has no known values, and allocates nothing.
   explicit KnownLatents(Shape shape = {}) : shape_(std::move(shape)) {}
 
-  // The stream has these values from `start` on, along one axis. They may be a placeholder, which only counts.
+  // The stream has these values from `start` on, along `axis`. A plan may pass a placeholder, which only counts bytes.
   void set(int axis, int64_t start, const Tensor& values);
 
-  // Both work in place on contiguous f32 tensors on the host. The first writes the known values into a sample, and the
-  // second makes a velocity leave them as they are.
+  // Both methods work in place on contiguous f32 tensors on the host. `hold` writes the known values into a sample, and
+  // `freeze` sets the velocity to 0 where the values are known.
   void hold(const Tensor& sample) const;
   void freeze(const Tensor& velocity) const;
 
@@ -23,7 +24,7 @@ class KnownLatents {
  private:
   Shape shape_;
   Tensor values_;
-  Tensor mask_;  // It is 1 where the value is known, and 0 elsewhere.
+  Tensor mask_;  // The mask is 1 where the value is known, and 0 elsewhere.
 };
 
 }  // namespace mutoscope

@@ -7,7 +7,7 @@ namespace {
 
 // An image has two copies in f32 and two in 8 bits. A clip's decoder holds some twenty frames.
 constexpr int64_t kBytesPerPixel = 32;
-// A frame of up to this many pixels is always measured, which takes little.
+// Measuring a frame of up to this many pixels is cheap, so it is always allowed.
 constexpr int64_t kPhotograph = int64_t{4096} * 4096;
 
 }  // namespace
@@ -51,7 +51,7 @@ bool MediaReader::admit(const std::string& path) {
   return too_large_.empty();
 }
 
-// They hold for a clip's later frames too, which may be larger than its first. ffmpeg counts the padding of its rows.
+// The limits also apply to a clip's later frames, which may be larger than its first. ffmpeg counts row padding too.
 DecodingLimits MediaReader::limits() const {
   constexpr int64_t kPadding = 1 << 20;
   return {stop_, std::clamp(room_ / kBytesPerPixel + kPadding, kPadding, kMostPixels)};

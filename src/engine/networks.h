@@ -29,7 +29,7 @@ struct Network final : AnyNetwork {
   Model model;
 };
 
-// A model's networks on one back end. Each is opened and checked when it is first asked for, and loads nothing yet.
+// Networks holds a model's networks on one back end. Each is opened and checked on first use, which loads no weights.
 class Networks {
  public:
   Networks(const NetworkSource& source, Ops& ops, Ranks ranks) : source_(source), ops_(ops), ranks_(std::move(ranks)) {}
@@ -38,7 +38,7 @@ class Networks {
   const Ranks& ranks() const { return ranks_; }
   Ops& ops() const { return ops_; }
 
-  // `part` is the model's, if that has another name.
+  // `part` names the model's part to read, if that differs from `name`.
   template <typename Model>
   Network<Model>& get(const std::string& name, std::string_view part = {}) {
     if (!opened_.contains(name)) {
@@ -50,13 +50,13 @@ class Networks {
     return dynamic_cast<Network<Model>&>(*opened_.at(name));
   }
 
-  // The model's parts that have been opened.
+  // These parts of the model have been opened.
   const std::set<std::string>& parts() const { return parts_; }
   int64_t loaded_bytes() const;
   int64_t loaded_bytes(const std::string& name) const {
     return opened_.contains(name) ? opened_.at(name)->weights.loaded_bytes() : 0;
   }
-  // Frees the weights of all, or of all but one.
+  // Every network frees its weights, except the one given.
   void release(const AnyNetwork* except = nullptr);
 
  private:

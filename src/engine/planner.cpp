@@ -22,7 +22,7 @@ Work Planner::take_work() {
 
 int64_t Planner::room_bytes() const { return budget_.available - budget_.held - kProgramBytes; }
 
-// Streaming reads ahead into the system's cache.
+// Unless the user chose the budget, an eighth stays free, since streaming reads ahead into the system's cache.
 int64_t Planner::target_bytes() const { return room_bytes() - (budget_.chosen ? 0 : budget_.available / 8); }
 
 int64_t Planner::spare_bytes_beside_transformer() const {
@@ -42,7 +42,7 @@ Planner::Usage Planner::measure(AnyNetwork& network, const Work& work, int64_t h
   const int64_t working = (backend().take_peak_bytes() - loaded) * 11 / 10;
   const int64_t staging = weights.staging_bytes();
 
-  // A network that always streams has had its blocks counted as work.
+  // If a network always streams, its blocks have already been counted as working memory.
   int64_t streamed = weights.streamed_bytes();
   int64_t peak = loaded + host_bytes + std::max({streamed > 0 ? working + staging : working, staging, interlude_bytes});
   if (budget_.may_stream && streamed == 0 && peak > room_bytes() && work.flops > 0) {

@@ -6,45 +6,46 @@
 
 namespace mutoscope {
 
-// The program, its libraries and the back end's scratch tiles.
+// This allowance covers the program, its libraries and the back end's scratch tiles.
 constexpr int64_t kProgramBytes = 96'000'000;
 
 struct Work {
   double flops = 0;
-  double traffic = 0;  // bytes sent to other ranks
+  double traffic = 0;  // This many bytes are sent to other ranks.
 
   Work operator+(const Work& other) const { return {flops + other.flops, traffic + other.traffic}; }
   Work operator*(double times) const { return {flops * times, traffic * times}; }
   Work& operator+=(const Work& other) { return *this = *this + other; }
 };
 
-// Works out what a job needs: the job runs its real networks here, on a back end that only counts. On the way, every
-// tensor that it would load is checked.
+// The Planner works out what a job needs by running the job's real networks on a back end that only counts. It also
+// checks every tensor that the job would load.
 class Planner {
  public:
   struct Budget {
     int64_t available;
-    int64_t held;  // of that, by LoRAs and the tokenizer
-    bool chosen;   // by the user; otherwise it is what is free, and some is best left to the system
+    int64_t held;  // LoRAs and the tokenizer hold this much of `available`.
+    // The user chose the budget. Otherwise it is the free memory, some of which is best left to the system.
+    bool chosen;
     bool may_stream = true;
   };
 
-  // A network's run, which is not yet part of the plan.
+  // A Usage measures one network's run, and is not yet part of the plan.
   struct Usage {
     Plan::Network network;
     int64_t loaded_bytes;
   };
 
-  // For the model, the back end and the type of `target`, and one rank of a launch like its own or another.
+  // The plan uses the model, back end and type of `target`. `ranks` is one rank of the same launch or of another.
   Planner(const Networks& target, const Ranks& ranks, const Budget& budget);
 
   Networks& networks() { return networks_; }
   static void ignore(double /*done*/) {}
-  // Since the last call.
+  // The result is the work done since the last call.
   Work take_work();
 
-  // Ends the run of a network, and has as many of its blocks stream as the budget calls for. `host_bytes` is held
-  // beside it throughout, and `interlude_bytes` while it rests.
+  // `measure` ends a network's run, and streams as many of its blocks as the budget requires. `host_bytes` is held
+  // throughout the run, and `interlude_bytes` while the network is idle.
   Usage measure(AnyNetwork& network, const Work& work, int64_t host_bytes, int64_t interlude_bytes = 0);
   bool fits(const Usage& usage) const { return usage.network.peak_bytes <= target_bytes(); }
   void add(const Usage& usage);
@@ -53,14 +54,14 @@ class Planner {
   void hold_last() { budget_.held += plan_.networks.back().peak_bytes; }
 
   const Plan& plan() const { return plan_; }
-  // What is left if no network is ever released. It may be negative.
+  // This much memory is left if no network is ever released. The result may be negative.
   int64_t spare_bytes() const { return budget_.available - peak_without_weights_ - kept_weight_bytes_; }
-  // What is left while a transformer runs, if the other networks have been released. It may be negative too.
+  // This much is left while a transformer runs, if the other networks have been released. It may be negative too.
   int64_t spare_bytes_beside_transformer() const;
 
  private:
   PlanningBackend& backend() const { return dynamic_cast<PlanningBackend&>(ops_.backend()); }
-  // For one network: what there is, and what to aim for once its work must be cut up.
+  // One network can have `room_bytes`, and aims for `target_bytes` once its work must be split.
   int64_t room_bytes() const;
   int64_t target_bytes() const;
 
@@ -74,7 +75,6 @@ class Planner {
 
 inline bool is_transformer(const Plan::Network& network) { return network.name.starts_with("transformer"); }
 
-// Of an f32 tensor.
 int64_t f32_bytes(const Shape& shape);
 
 }  // namespace mutoscope

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kLongestPrompt = size_t{1} << 20;
 
-// `what` is how messages call the text.
+// `what` names the text in messages.
 TokenIds tokens_of(const std::string& text, const std::string& what, const PromptFormat& format,
                    const JobContext& context) {
   if (context.only_to_plan && !context.model.has_tokenizer()) return TokenIds(format.most_tokens);

@@ -11,25 +11,25 @@
 
 namespace mutoscope {
 
-// A prompt as token ids, or as what the text encoder makes of them.
+// A prompt is held as token ids, or as the text encoder's embeddings of them.
 struct Prompt {
   TokenIds ids;
   Tensor embeddings;    // [tokens, ...] on the host
-  int64_t padding = 0;  // The model's text has this many places more than there are tokens.
+  int64_t padding = 0;  // The model's text is longer than the prompt by this many tokens.
 };
 
-// How a family reads its prompts.
+// A PromptFormat says how a family reads its prompts.
 struct PromptFormat {
   std::string (*clean)(std::string_view text);
   int64_t most_tokens;
-  // Reads the embeddings that --inputs has as NAME_embeds, where the name is "prompt" or "negative_prompt".
+  // The callback reads NAME_embeds from --inputs, where NAME is "prompt" or "negative_prompt".
   std::function<Prompt(const std::string& name)> read_embeddings;
-  // Only a job that has a pass for the negative prompt sets this, to the model's own.
+  // This is the model's default negative prompt. Only a job that has a pass for the negative prompt sets it.
   std::optional<std::string> negative_prompt;
 };
 
-// Gives the request's prompt, then its negative one if there is a pass for that, and then its changes. The request gets
-// the negative prompt that is used.
+// The result has the request's prompt, then its negative prompt if there is a pass for that, then its prompt changes.
+// The request records the negative prompt that is used.
 std::vector<Prompt> read_prompts(Request& request, const Inputs& inputs, const PromptFormat& format,
                                  const JobContext& context);
 
@@ -40,13 +40,13 @@ struct TextEncoder {
 
 TextEncoder t5_encoder();
 
-// Gives embeddings to the prompts that have none. Progress runs to 1.
+// Only prompts that lack embeddings are encoded. Progress runs to 1.
 void encode_prompts_with(const TextEncoder& encoder, std::vector<Prompt>& prompts, Networks& networks,
                          const ProgressSink& progress);
-// The same with placeholders, which adds the encoder to the plan if it is needed.
+// `plan_prompts` encodes with placeholders, and adds the encoder to the plan if any prompt needs it.
 std::vector<Prompt> plan_prompts(const TextEncoder& encoder, std::vector<Prompt> prompts, Planner& planner);
 
-// Both throw an InputError unless the model's encoder can read the prompts. T5 must also give rows of this width.
+// Both checks throw an InputError unless the model's encoder can read the prompts. T5's width must also be `width`.
 void check_vocabulary(const TokenIds& ids, int64_t vocabulary, const ModelFolder& model);
 void check_t5(const std::vector<Prompt>& prompts, const ModelFolder& model, int64_t width);
 

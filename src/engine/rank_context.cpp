@@ -19,7 +19,7 @@ std::string counted(int64_t count, std::string_view thing) {
   return concat(count, " ", thing, count == 1 ? "" : plural);
 }
 
-// "1, 2 or 4"
+// The result reads like "1, 2 or 4".
 std::string divisors_of(int64_t count, int64_t largest) {
   std::string list = "1";
   for (int64_t divisor = 2; divisor <= largest; ++divisor) {
@@ -32,7 +32,7 @@ std::string divisors_of(int64_t count, int64_t largest) {
 void check_same(Group& everyone, const std::string& own, std::string_view remedy) {
   const std::string first = first_ranks_text(everyone, own);
   if (first != own) {
-    // From the start of the item that differs.
+    // The message quotes the whole item that differs.
     const size_t start =
         own.rfind(',', std::max<int64_t>(std::ranges::mismatch(own, first).in1 - own.begin() - 1, 0)) + 1;
     const auto item_of = [start](const std::string& all) {
@@ -52,7 +52,7 @@ RankContext::RankContext(const Options& options, Launch launch, std::optional<DT
       neighbours_(ops_.backend().place() == Place::host ? world().count_on_this_machine(0) : 1),
       ranks_(join()) {}
 
-// Ranks that the launcher has not bound to cores of their own share out those that they have.
+// Ranks that the launcher has not bound to cores of their own divide their cores among themselves.
 Ops RankContext::open_device(const Options& options, std::optional<DType> usual_type) {
   if (options.max_memory && *options.max_memory <= 0) throw InputError("--max-memory must be positive");
   const std::shared_ptr<Group> everyone = world().everyone();
@@ -66,7 +66,7 @@ Ops RankContext::open_device(const Options& options, std::optional<DType> usual_
   return ops;
 }
 
-// A count of teams that can't work is refused once the job is known, with the counts that can.
+// An invalid team count is refused later, once the job is known, so that the error can list the valid counts.
 Ranks RankContext::join() {
   within<int64_t>("--ranks", launch_.planned_ranks.value_or(1), 1, kMostRanks);
   within<int64_t>("--guidance-ranks", launch_.teams, 1, kMostRanks);

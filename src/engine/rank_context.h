@@ -9,34 +9,34 @@
 
 namespace mutoscope {
 
-// How a program was started. All ranks must make the same calls on a pipeline.
+// A Launch says how the program was started. All ranks must make the same calls on a pipeline.
 struct Launch {
-  World* world = nullptr;  // null for a process on its own; it must outlive the pipeline
+  World* world = nullptr;  // The world must outlive the pipeline. It is null for a process on its own.
   std::optional<int64_t> planned_ranks;
   int64_t teams = 1;
   // The program ends after one job, or after only planning it.
   enum class Use : uint8_t { many_jobs, one_job, one_plan };
   Use use = Use::many_jobs;
-  // The model, if other pipelines have it open too.
+  // `model` is set if other pipelines have the same model open.
   std::shared_ptr<const ModelFolder> model;
-  // The memory that reading a job's images may take, in place of the budget.
+  // If `image_bytes` is set, it replaces the budget as the memory limit for reading a job's images.
   std::optional<int64_t> image_bytes;
   // The model's files are only outlines of those that are still to be downloaded, with zeros for their weights.
   bool has_outlines = false;
-  // Nothing of a job may be saved outside its output's folder, even if it is lost for that.
+  // A job may save nothing outside its output's folder, even if its work is lost as a result.
   bool stays_beside_output = false;
   // LoRAs that requests named stay registered for later jobs, as long as their files come to no more than this.
   int64_t spare_lora_bytes = 0;
-  // Its jobs use a rewriter. Ranks can't form groups during a job that may be given up, so they do so at the start.
+  // The jobs use a rewriter. Ranks can't form groups during a job that may be abandoned, so they do so at the start.
   bool has_rewriter = false;
   // The user has typed no prompt, so a job is refused unless --inputs has its embeddings.
   bool lacks_prompt = false;
 };
 
-// One rank's place in a launch: its device, its part of the machine, and the other ranks.
+// A RankContext holds one rank's device, its share of the machine, and its links to the other ranks.
 class RankContext {
  public:
-  // `usual_type` is create_ops'.
+  // `usual_type` is passed to `create_ops`, where it is the type that "auto" stands for.
   RankContext(const Options& options, Launch launch, std::optional<DType> usual_type = {});
 
   Ops& ops() { return ops_; }
@@ -44,19 +44,19 @@ class RankContext {
   const Ranks& ranks() const { return ranks_; }
   World& world() { return launch_.world != nullptr ? *launch_.world : alone_; }
   bool is_alone() const { return count() == 1 && launch_.teams == 1; }
-  // This rank's share of it.
+  // The result is this rank's share of the free memory.
   int64_t free_bytes() const { return ops_.backend().available_bytes() / neighbours_; }
 
-  // Refuses a split that a network with this many heads, run with this many guidance passes, can't have.
+  // The check refuses a split over ranks that doesn't suit the network's head count or the number of guidance passes.
   void check_split(const AnyNetwork& network, int64_t passes) const;
-  // Refuses a plan that doesn't fit. `ways_to_shrink` may be empty. `replan` is for a job whose needs depend on its
-  // budget.
+  // `check_memory` refuses a plan that doesn't fit. `ways_to_shrink` may be empty. `replan` is for a job whose needs
+  // depend on its budget.
   using Replanner = std::function<Plan(const Ranks& rank, int64_t budget)>;
   void check_memory(const Plan& plan, const Message& ways_to_shrink, const Replanner& replan = {}) const;
-  // Refuses to go on unless every rank describes its job in the same items, with commas between them, and has the
-  // same weights for this network.
+  // The check throws unless every rank has the same `description` and the same weights for `network`. The description
+  // is a comma-separated list of items.
   void check_same_job(const std::string& description, const AnyNetwork& network) const;
-  // Plans for every rank of the launch, or of the one that is asked about.
+  // The leading rank plans for every rank of the launch, or for `planned_ranks` ranks if that is set.
   Plan plan_all(const std::function<Plan(const Ranks&)>& plan_one) const;
 
  private:
@@ -69,11 +69,11 @@ class RankContext {
   bool has_budget_;
   World alone_;
   Ops ops_;
-  int neighbours_;  // the ranks that use the same memory, with this one
+  int neighbours_;  // This many ranks share the same memory, including this one.
   Ranks ranks_;
 };
 
-// The work since the last call.
+// The result lists the operations that have run since the last call.
 std::vector<Report::Operation> operations_of(Ops& ops);
 
 }  // namespace mutoscope

@@ -8,7 +8,7 @@
 namespace mutoscope {
 namespace {
 
-// A tie goes down, as diffusers' rounding does.
+// A tie rounds down, as in diffusers.
 int64_t nearest_on(const Grid& grid, const Message& size, int64_t wanted, const NoteSink& note) {
   within<int64_t>(size, wanted, 1, grid.first + (grid.count - 1) * grid.step);
   const int64_t nearest =
@@ -20,7 +20,7 @@ int64_t nearest_on(const Grid& grid, const Message& size, int64_t wanted, const 
   return nearest;
 }
 
-// A flag of one letter says too little where it opens a message.
+// A one-letter flag is unclear at the start of a message, so the setting's name follows it.
 Message spelled_out(std::string_view setting) {
   Message mentioned = mention(setting);
   mentioned.parts[0].text += concat(" (", setting, ")");
@@ -87,7 +87,7 @@ Schedule resolve_schedule(Request& request, SchedulerConfig& scheduler, int64_t 
       note(message("{flow_shift} is ignored, since ", named.name, " is not shifted"));
     if (!named.is_shifted) request.flow_shift.reset();
     if (schedule.steps() < steps) {
-      // The job's own count of steps would give other levels, so the levels stand in the settings.
+      // Repeating the job with its reduced step count would give other levels, so the settings record the levels.
       note(concat("there are only ", schedule.steps(), " steps, since ", named.name, " repeats some of its levels"));
       request.sigmas = sigmas;
       request.flow_shift.reset();

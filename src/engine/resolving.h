@@ -9,17 +9,17 @@
 #include "sampling/schedule.h"
 #include "settings/checks.h"
 
-// The steps that families share in turning a request into a job.
+// Families share these steps when they turn a request into a job.
 namespace mutoscope {
 
-// The sizes that a model makes along one axis: first, first + step, and so on.
+// Along one axis, a model makes the sizes first, first + step, and so on.
 struct Grid {
   int64_t first;
   int64_t step;
   int64_t count;
 };
 
-// The sizes that a model makes.
+// A SizeRule says which video sizes a model makes.
 struct SizeRule {
   int64_t width_unit;
   int64_t height_unit;
@@ -27,40 +27,40 @@ struct SizeRule {
   Grid frames;
 };
 
-// Sets the request's width, height, frames and fps, to the nearest that the rule allows.
+// The request gets its fps, and the nearest width, height and frame count that the rule allows.
 void resolve_size(Request& request, const Request& defaults, const SizeRule& rule, const NoteSink& note);
 
-// Levels as the user gives them in this setting, with or without the last 0.
+// `sigmas` are the noise levels that the user gave in `setting`, with or without the final 0.
 Schedule given_schedule(std::string_view setting, std::vector<double> sigmas, const SchedulerConfig& scheduler);
 
-// Applies the request's sampler to the scheduler, and names the one in use in the request.
+// The scheduler takes the request's sampler, if any, and the request records the sampler in use.
 void resolve_sampler(Request& request, SchedulerConfig& scheduler, const NoteSink& note);
 
-// Applies the request's shift to the scheduler, and gives the first of these that there is:
+// The scheduler takes the request's shift. The noise levels come from the first of these that exists:
 // 1. the request's own levels;
-// 2. those of the scheduler that it names;
-// 3. the model's own.
+// 2. the scheduler that the request names;
+// 3. the model's `own_levels`.
 Schedule resolve_schedule(Request& request, SchedulerConfig& scheduler, int64_t steps,
                           Schedule (*own_levels)(const SchedulerConfig&, int64_t steps), const NoteSink& note);
 
-// For models that make a whole clip at once.
+// These defaults are for models that make a whole clip at once.
 constexpr ReuseRule kWholeClipReuse{.threshold = 0.05, .warmup = 3};
 
-// The rule of --cache-mode flowcache, if that is asked for. `rule` has the defaults.
+// The result is empty unless the request has --cache-mode flowcache. `rule` holds the defaults.
 std::optional<ReuseRule> resolve_reuse(Request& request, ReuseRule rule);
 
 void sort_prompt_changes(Request& request);
-// Of prompts and LoRAs that no chunk will see.
+// The user gets a note for each prompt change or LoRA that no chunk will use.
 void note_unused_changes(const std::vector<int64_t>& chunk_starts, const Request& request,
                          const std::vector<Binding>& bindings, const NoteSink& note);
-// For a chunk that starts at this frame: 0 for the request's own prompt, 1 for its first change, and so on.
+// A chunk that starts at `frame` uses this prompt: 0 is the request's own, 1 is its first change, and so on.
 size_t prompt_at(const Request& request, int64_t frame);
-// For a model that takes no guidance.
+// A model that takes no guidance calls this to refuse a `cfg_scale` above 1.
 void refuse_guidance(Request& request, std::string_view model, const NoteSink& note);
 
-// Refuses a setting that the model's family does not list.
+// The request may have only settings that the model's family lists.
 void refuse_foreign_settings(const Request& request, const ModelFolder& model);
-// Refuses any of these settings, which are only for `owner`.
+// The request may have none of these settings, which are only for `owner`.
 void refuse_settings(std::initializer_list<std::string_view> names, const Request& request, const Message& owner,
                      const ModelFolder& model);
 

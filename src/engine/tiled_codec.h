@@ -8,12 +8,12 @@
 
 namespace mutoscope {
 
-// Runs a codec in as many tiles as the memory calls for. It starts with one tile, the whole frame.
+// A TiledCodec runs a codec in as many tiles as the memory requires. It starts with one tile, the whole frame.
 class TiledCodec {
  public:
   enum class Direction : uint8_t { encode, decode };
   using FrameSink = VideoCodec::FrameSink;
-  // Gives the frame of this index. Each tile asks for all of them again.
+  // A source returns the frame at `index`. Each tile asks for every frame again.
   using FrameSource = std::function<Tensor(int64_t index)>;
 
   TiledCodec(std::shared_ptr<const VideoCodec> codec, Direction direction);
@@ -23,16 +23,16 @@ class TiledCodec {
   int64_t pixel_frames() const { return pixel_frames_of(layout_.latents[1]); }
   int64_t tile_count() const { return std::ssize(tiles()); }
 
-  // Settles on the largest tiles that fit or, if none do, on those that need the least, and adds them to the plan. The
-  // caller holds `host_bytes` meanwhile.
+  // The plan gets the largest tiles that fit or, if none do, the tiles that need the least memory. The caller holds
+  // `host_bytes` while the codec runs.
   void plan(Planner& planner, int64_t host_bytes, bool may_cut = true);
 
-  // Codes the whole clip. What must wait on disk goes beside `output`. Progress counts the frames that the tiles give,
-  // while the sink can't yet see them.
+  // `run` encodes or decodes the whole clip. Temporary files go beside `output`. Progress counts the frames that the
+  // tiles produce before the sink can see them.
   void run(Networks& networks, const FrameSource& source, const std::string& output, const ProgressSink& progress,
            const FrameSink& sink) const;
 
-  // Gives a sink that takes the clip's frames as they come, and codes them whole.
+  // The returned sink takes the clip's frames as they come, and encodes or decodes them without tiling.
   FrameSink start(Networks& networks, FrameSink sink) const;
 
  private:
@@ -51,7 +51,7 @@ class TiledCodec {
   int64_t side_;  // No tile is longer than this, in latents.
 };
 
-// Makes a silent video with a family's decoder. A family with audio adds that.
+// A TiledDecoding makes a silent video with a family's decoder. A family with audio adds the audio itself.
 class TiledDecoding : public Decoding {
  public:
   TiledDecoding(std::shared_ptr<const VideoCodec> decoder, const Latents& latents);
@@ -64,7 +64,7 @@ class TiledDecoding : public Decoding {
 
  private:
   TiledCodec codec_;
-  int64_t chunk_frames_;  // It is 0 unless the job is running chunk by chunk.
+  int64_t chunk_frames_;  // The count is 0 unless the job is running chunk by chunk.
 };
 
 }  // namespace mutoscope

@@ -7,12 +7,13 @@
 
 namespace mutoscope {
 
-// One direction of a video VAE, for one clip. A family says how to code one tile, and the engine cuts, plans and joins.
+// A VideoCodec is the encoder or the decoder of a video VAE, for one clip. A family says how to code one tile, and the
+// engine cuts, plans and joins the tiles.
 //
-// Frames pass through up to three stages: layers that must see whole frames, those that can work on a tile, and again
-// layers for whole frames. Each stage is started with the sink that takes its results, and gives the sink that takes
-// its input. Pixels are f32 [height, width, 3] and latents f32 [channels, height, width], both on the host. What passes
-// between two stages is f32 [rows, columns, features] on the device.
+// Frames pass through up to three stages: layers that must see whole frames, layers that can work on a tile, and again
+// layers for whole frames. Each stage is started with the sink for its output, and returns the sink for its input.
+// Pixels are f32 [height, width, 3] and latents are f32 [channels, height, width], both on the host. Features between
+// two stages are f32 [rows, columns, features] on the device.
 class VideoCodec {
  public:
   using FrameSink = Decoding::FrameSink;
@@ -22,11 +23,11 @@ class VideoCodec {
     // A clip has one frame of pixels for its first latent frame, and this many for each later one.
     int64_t time_stride;
     Shape pixels;  // [height, width, 3]
-    // These are the frames that enter and leave the tiled stage. They are empty where no stage comes before or after.
+    // Frames enter and leave the tiled stage in these shapes. A shape is empty if no stage is on that side.
     Shape features_before;
     Shape features_after;
     int64_t smallest_tile;  // Below this many latents a side, smaller tiles save no memory.
-    // Once it has seen this many latent frames, every later one costs what the last did.
+    // Once the codec has seen this many latent frames, every later frame costs the same as the last one.
     int64_t frames_to_settle;
   };
 
@@ -36,7 +37,7 @@ class VideoCodec {
   virtual AnyNetwork& network(Networks& networks) const = 0;
 
   virtual FrameSink before_tiles(Networks& /*networks*/, FrameSink next) const { return next; }
-  // The stage takes whole frames, of a clip with this many latent frames, and gives only the tile.
+  // The tiled stage takes whole frames, from a clip of `latent_frames` latent frames, and outputs only the tile.
   virtual FrameSink start_tile(Networks& networks, const Tile& tile, int64_t latent_frames, FrameSink next) const = 0;
   virtual FrameSink after_tiles(Networks& /*networks*/, FrameSink next) const { return next; }
 };
