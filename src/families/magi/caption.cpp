@@ -15,8 +15,8 @@ namespace {
 
 using Step = std::function<std::string(std::string_view)>;
 
-// Gives \b, \w, \s and \S the meanings that they have in Python, where an accent on its own is no part of a word. They
-// must not stand within brackets.
+// In the result, \b, \w, \s and \S mean what they do in Python, where a lone accent is not part of a word. The pattern
+// must not have these escapes within brackets.
 Regex as_in_python(std::string_view pattern) {
   constexpr std::string_view kWord = R"([\p{L}\p{N}_])";
   constexpr std::string_view kSpaces = R"(\p{Z}\t-\r\x1c-\x1f\x85)";
@@ -43,13 +43,13 @@ Step change(std::string_view pattern, const char* to) {
 
 Step drop(std::string_view pattern) { return change(pattern, ""); }
 
-// Whether more bytes could make a character of these.
+// The result is true if more bytes could complete `bytes` to a UTF-8 character.
 bool starts_a_character(std::string bytes) {
   const size_t length = bytes.size();
   return unicode::characters(bytes.append(3, '\x80'))[0].bytes.size() > length;
 }
 
-// A run of %XX. What is not UTF-8 becomes U+FFFD, once for a character that is cut short.
+// `run` is a series of %XX escapes. Invalid UTF-8 becomes U+FFFD, and a truncated character becomes only one.
 std::string percent_decoded(std::string_view run) {
   std::string bytes;
   for (size_t at = 0; at < run.size(); at += 3) {
@@ -68,9 +68,9 @@ std::string percent_decoded(std::string_view run) {
   return text;
 }
 
-// Unlike a browser, BeautifulSoup takes only a whole name, and drops the semicolon of one that it doesn't know.
+// Unlike a browser, BeautifulSoup takes only a whole entity name, and drops the semicolon after an unknown name.
 std::string dereferenced(std::string_view reference) {
-  if (reference == "&") return "";  // before one last letter, as in "r&b"
+  if (reference == "&") return "";  // A lone "&" matches only before a final letter, as in "r&b".
   if (reference.ends_with(';')) reference.remove_suffix(1);
   std::string text = unescape_html(concat(reference, ";"));
   return text.size() > 1 && text.ends_with(';') ? std::string(reference) : text;
@@ -91,14 +91,14 @@ Step without_markup() {
                  });
 }
 
-// The last choice only saves trying again from each dot of a long name that is no address.
+// The last alternative only avoids a retry from each dot of a long name that is not a URL.
 Step without_addresses(std::string_view scheme) {
   return drop(concat(R"(\b(?:)", scheme, R"(:(?:/{1,3}|[a-zA-Z0-9%]))",
                      R"(|[a-zA-Z0-9.-]+\.(?:com?|edu|gov|it|net|org|ru)[\p{L}\p{N}_/-]*\b/?(?!@))",  //
                      "|(?:(?!", scheme, ":)[a-zA-Z0-9.-])++(*SKIP)(*FAIL))"));
 }
 
-// With more than three, the caption is taken for a file's name, such as a-cat-on-a_mat.
+// A caption with more than three hyphens or underscores is taken for a file's name, such as a-cat-on-a_mat.
 std::string split_if_joined(std::string_view text) {
   const auto joins = [](char c) { return c == '-' || c == '_'; };
   std::string result(text);
@@ -122,9 +122,9 @@ std::vector<Step> steps() {
       without_addresses("www"),
       without_markup(),
       drop(R"(@\w+)"),
-      drop(R"([\x{31c0}-\x{9fff}]+)"),  // from CJK strokes to the unified ideographs
+      drop(R"([\x{31c0}-\x{9fff}]+)"),  // The range runs from the CJK strokes to the unified ideographs.
 
-      // One kind of dash, and straight quotes.
+      // All dashes become hyphens, and quotes become straight.
       change(R"([-\x{58a}\x{5be}\x{1400}\x{1806}\x{2010}-\x{2015}\x{2e17}\x{2e1a}\x{2e3a}\x{2e3b}\x{2e40})"
              R"(\x{301c}\x{3030}\x{30a0}\x{fe31}\x{fe32}\x{fe58}\x{fe63}\x{ff0d}]+)",
              "-"),
@@ -133,7 +133,7 @@ std::vector<Step> steps() {
       drop("&quot;?"),
       drop("&amp"),
 
-      // Numbers and names that say nothing of the image.
+      // Numbers and names that say nothing about the image are removed.
       change(R"(\d{1,3}(?:\.\d{1,3}){3})", " "),
       drop(R"(\d:\d\d\s+\z)"),
       change(R"(\\n)", " "),
@@ -142,7 +142,7 @@ std::vector<Step> steps() {
       drop(R"(\b\d{6,}+\b)"),
       drop(R"((?<!\S)\S+\.)" + file_type),
 
-      // Punctuation for show.
+      // Decorative punctuation is removed.
       change(R"(["']{2,})", "\""),
       change(R"(\.{2,})", " "),
       change(R"([()\[\]{}/|\\*#&@~§©®™•·º½¾¡¿]+)", " "),
@@ -151,7 +151,7 @@ std::vector<Step> steps() {
       repair_text,
       trim,
 
-      // Product codes, and a shop's words.
+      // Product codes and shopping phrases are removed.
       drop(R"(\b[a-zA-Z]{1,3}\d{3,15}\b)"),
       drop(R"(\b[a-zA-Z]+\d+[a-zA-Z]+\b)"),
       drop(R"(\b\d+[a-zA-Z]+\d+\b)"),
@@ -161,9 +161,9 @@ std::vector<Step> steps() {
       drop(R"(\b)" + file_type + R"((?:\simages?)?)"),
       drop(R"(\bpage\s+\d+\b)"),
       change(R"(\b\d*+(?:[a-zA-Z]++\d++){2}[a-zA-Z\d]*+\b)", " "),
-      drop(R"(\b\d++\.?\d*+[x×\x{445}]\d++(?:\.\d*)?\b)"),  // sizes, with a Cyrillic x too
+      drop(R"(\b\d++\.?\d*+[x×\x{445}]\d++(?:\.\d*)?\b)"),  // The pattern matches sizes, even with a Cyrillic x.
 
-      // Spacing, and what is left dangling at either end.
+      // Spacing is normalized, and stray punctuation at either end is removed.
       change(R"(\b\s+:\s+)", ": "),
       rewrite(R"((?<=\D)[,./]\b)", [](std::string_view mark) { return concat(mark, " "); }),
       change(R"(\s+)", " "),

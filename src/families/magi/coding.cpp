@@ -35,7 +35,7 @@ class MagiDecoding final : public Decoding {
                    frames * f32_bytes({format(1).height, format(1).width, 3}) + (is_running_ ? 0 : f32_bytes(shape_)));
   }
 
-  // The reference decodes each chunk apart.
+  // Upstream decodes each chunk separately.
   void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& /*output*/,
                      const FrameSink& sink) const override {
     const ChunkDecoder decode_chunk = start_chunks(networks, hooks);
@@ -66,7 +66,7 @@ class MagiDecoding final : public Decoding {
   Coding coding_;
   Shape shape_;
   Chunking chunking_;
-  bool is_running_;  // and not decoding a file
+  bool is_running_;  // The latents come from a running job, not from a file.
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "families/magi/settings.h"
 
-// Between the sampler's latents, f32 [channels, frames, height, width], and frames.
+// These functions convert between frames and the sampler's latents, which are f32 [channels, frames, height, width].
 namespace mutoscope::magi {
 
 int64_t latent_frames_of(int64_t frames, const Coding& coding);

@@ -18,13 +18,13 @@ namespace fs = std::filesystem;
 constexpr std::string_view kBaseWeights = "inference_weight";
 constexpr const char* kSpecialTokens = "special_tokens.npz";
 
-// Of a folder, even if it is given as ".".
+// The result is the folder's own name, even if the folder is given as ".".
 std::string name_of(const fs::path& folder) {
   std::error_code error;
   return folder.empty() ? "" : (fs::absolute(folder, error) / "").lexically_normal().parent_path().filename();
 }
 
-// Which of the published forms a model's weights have. Each has a folder name of its own.
+// A model's weights are published in several forms. Each form has its own folder name.
 struct Form {
   std::string folder() const { return concat(kBaseWeights, fp8 ? ".fp8" : "", distilled ? ".distill" : ""); }
   bool is_in(const fs::path& top) const { return is_folder(top / folder()) || name_of(top) == folder(); }
@@ -40,7 +40,7 @@ std::optional<Form> form_in(const fs::path& top) {
   return {};
 }
 
-// The first of these that holds a config, or else the first.
+// The result is the first candidate that holds a config, or else the first candidate.
 Folder first_part(const std::vector<fs::path>& candidates) {
   for (const fs::path& path : candidates) {
     for (const fs::path& place : {path, path / "t5-v1_1-xxl"}) {
@@ -57,7 +57,7 @@ Folder find_part(const fs::path& top, const std::string& name, const Json& confi
                      top / ".." / path.filename(), path});
 }
 
-// `load` is where the config says that they are.
+// `load` is the config's path to the weights.
 fs::path find_weights(const fs::path& top, bool top_is_given, const fs::path& load, const Form& form) {
   const std::string subfolder = form.folder();
   std::vector<fs::path> places{top, top / load, top / "ckpt/magi" / load.filename()};
@@ -100,7 +100,7 @@ std::optional<UpstreamModel> find_networks(const Options& options) {
     if (!config.is_object() || !config["model_config"]) return std::nullopt;
     form = {config["engine_config"]["distill"].boolean_or(false),
             config["engine_config"]["fp8_quant"].boolean_or(false)};
-    TransformerConfig::read(config);  // its faults come before those of the weights
+    TransformerConfig::read(config);  // Errors in the config are reported before errors in the weights.
   }
 
   const Json paths = config["runtime_config"];
@@ -122,7 +122,10 @@ std::optional<UpstreamModel> find_networks(const Options& options) {
                        .config_file = config_file};
 }
 
-// The flag comes first, and then the upstream variable and the places where the upstream code keeps the file.
+// The path comes from the first of these:
+// 1. --special-tokens;
+// 2. upstream's environment variable, SPECIAL_TOKEN_PATH;
+// 3. the model's folder, T5's folder, or the places where the upstream code keeps the file.
 std::string find_special_tokens(const std::string& given, const UpstreamModel& found) {
   if (given.starts_with("https://") || given.starts_with("http://")) {
     throw InputError(concat(given, ": --special-tokens takes a file, or owner/name/path on Hugging Face. ",
@@ -160,7 +163,7 @@ std::optional<UpstreamModel> find_upstream_model(const Options& options, Familie
     vae.checkpoint = contents.whole;
     if (Folder(options.vae).has("config.json")) vae.folder = Folder(options.vae);
   }
-  // Only a single file of T5 and a tokenizer are left to be read as other models' are.
+  // Only a single-file T5 and a tokenizer remain in the options, to be read in the same way as for other models.
   Options& rest = found->options;
   rest.model = Options().model;
   rest.diffusion_model = rest.config = rest.vae = "";

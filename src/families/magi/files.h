@@ -5,12 +5,12 @@
 
 namespace mutoscope::magi {
 
-// These are the hooks of Family that have the same names.
+// Both functions implement the `Family` hooks of the same names.
 std::vector<std::string> upstream_weights(const Folder& folder);
 
-// MAGI-1 has no index: its config comes with the upstream code, and names folders that upstream chose. This looks there
-// and in the published layout. The path of the part "special_tokens" is that of the upstream special_tokens.npz, or is
-// empty if there is none.
+// MAGI-1 has no index: its config comes with the upstream code, and names folders that upstream chose. The search
+// covers those folders and the published layout. The part "special_tokens" has the path of upstream's
+// special_tokens.npz, or an empty path if there is none.
 std::optional<UpstreamModel> find_upstream_model(const Options& options, Families families);
 
 }  // namespace mutoscope::magi

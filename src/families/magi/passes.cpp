@@ -6,7 +6,7 @@ namespace {
 
 // The schedule passes exactly through the configs' times, and rounding must not decide on which side a step falls.
 constexpr double kMargin = 1e-7;
-// Of a nearly clean chunk's velocity, from a copy that sees no earlier chunks.
+// This share of a nearly clean chunk's velocity comes from a copy that sees no earlier chunks.
 constexpr double kCopyWeight = 0.3;
 
 }  // namespace
@@ -18,8 +18,8 @@ Passes::Passes(const Settings& settings, bool one_by_one, const Ranks& ranks)
       one_by_one_(one_by_one),
       ranks_(ranks) {}
 
-// The window's keys and values are computed anew in every forward, so only finished chunks' need to last. FlowCache
-// skips forwards, and so keeps all.
+// The window's keys and values are computed anew in every forward, so only those of finished chunks need to last.
+// FlowCache skips forwards, and so keeps them all.
 KvCache::Size Passes::cache_size() const {
   const int64_t slots = std::min(reach_ ? *reach_ + 1 : settings_.budget.value_or(schedule_.chunks), schedule_.chunks);
   int64_t lasting = slots;
@@ -64,8 +64,8 @@ std::vector<Pass> Passes::for_round(int64_t round) const {
     if (guidance.history != 1) alone.push_back({chunk, step, false, false, std::nullopt, 1 - guidance.history});
   }
   while (!prompted.empty() && prompted.back().weight == 0) prompted.pop_back();
-  // The unprompted pass comes later, so that what it leaves in the cache stays. Whoever runs only the prompted one
-  // needs that of a finished chunk too.
+  // The unprompted pass comes later, so that its keys and values stay in the cache. A rank that runs only the prompted
+  // pass still needs the unprompted keys and values of a finished chunk.
   if (!ranks_.runs_pass(1)) unprompted.resize(ranks_.runs_pass(0) && unprompted[0].step == schedule_.steps ? 1 : 0);
   if (!ranks_.runs_pass(0)) prompted.clear();
   if (!ranks_.runs_pass(2)) alone.clear();
@@ -81,7 +81,7 @@ KvCache::Access Passes::access_of(int64_t chunk, std::optional<int64_t> range, i
   return {place * tokens, {(place + 1 - seen) * tokens, seen * tokens}};
 }
 
-// In a stage's first round, the chunk that has just finished rides along in front.
+// In a stage's first round, the pass starts with the chunk that has just finished.
 Pass Passes::window_of(int64_t round, bool prompted) const {
   const int64_t stage = schedule_.stage_of(round);
   const auto access = [&](int64_t chunk, int64_t step) {

@@ -6,35 +6,35 @@
 
 namespace mutoscope::magi {
 
-// One chunk's part in a forward.
+// An entry is one chunk's part in a forward.
 struct Entry {
   int64_t chunk;
-  int64_t step;   // the number of steps, for a finished chunk that only leaves its keys and values
-  bool prompted;  // or else it gets the null text
+  int64_t step;   // A finished chunk, which only stores its keys and values, has the step count here.
+  bool prompted;  // An unprompted chunk gets the null text.
   bool conditional;
-  std::optional<KvCache::Access> access;  // absent if it sees only itself
-  double weight = 0;                      // in the chunk's velocity
+  std::optional<KvCache::Access> access;  // `access` is empty if the chunk sees only itself.
+  double weight = 0;                      // The entry has this weight in the chunk's velocity.
 };
 
-// The entries of one forward, oldest first.
+// A pass lists the entries of one forward, oldest first.
 using Pass = std::vector<Entry>;
 
-// Says which forwards each round needs, and where in the cache their chunks lie. It computes nothing.
+// Passes says which forwards each round needs, and where their chunks lie in the cache. It runs none of them.
 class Passes {
  public:
   // `one_by_one` says that the entries of a pass will run as separate forwards.
   Passes(const Settings& settings, bool one_by_one, const Ranks& ranks);
 
   KvCache::Size cache_size() const;
-  // How many chunks' worth of slots have been evicted or compressed away by this stage.
+  // By `stage`, this many chunks' worth of slots have been evicted or compressed away.
   int64_t dropped_by(int64_t stage) const;
 
   Pass for_prefix(int64_t chunk) const;
-  // Those that this rank runs.
+  // The result has only the passes that this rank runs.
   std::vector<Pass> for_round(int64_t round) const;
 
  private:
-  // `range` is how many chunks it sees, or nothing for all.
+  // `range` is the number of chunks that `chunk` sees, or empty for all.
   KvCache::Access access_of(int64_t chunk, std::optional<int64_t> range, int64_t stage) const;
   Pass window_of(int64_t round, bool prompted) const;
 

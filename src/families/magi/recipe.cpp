@@ -19,17 +19,18 @@ namespace mutoscope::magi {
 namespace {
 
 constexpr int64_t kPrefixFrames = 32;
-// They come with the upstream code, and not with the weights.
+// The special tokens come with the upstream code, and not with the weights.
 constexpr std::string_view kSpecialTokensAddress =
     "https://github.com/SandAI-org/MAGI-1/raw/main/example/assets/special_tokens.npz";
-// Rows of the special tokens: high quality, and the first of eight that count the chunks still to follow.
+// These rows of the special tokens hold the high-quality token and the first of eight duration tokens, which count the
+// chunks still to follow.
 constexpr int64_t kQualityToken = 1;
 constexpr int64_t kDurationToken = 7;
 constexpr int64_t kDurations = 8;
 
-// What a job has read, before any network has run.
+// A job reads its sources before any network runs.
 struct Sources {
-  std::vector<Prompt> prompts;  // the request's own, and then its changes
+  std::vector<Prompt> prompts;  // The request's own prompt comes first, then its changes.
   Tensor special_tokens;        // optional, [tokens, text width]
   Tensor prefix_frames;         // optional, [frames, height, width, 3]
   Tensor prefix;
@@ -170,7 +171,7 @@ class MagiRecipe final : public Recipe {
 
   VaeConfig vae() const { return VaeConfig::read(config_of("vae", "ckpt/vae", "--vae")); }
 
-  // It takes one frame more than is used, which shows that the clip is longer.
+  // One more frame is read than is used, to detect a longer clip.
   static Tensor read_clip(const Settings& settings, MediaReader& media, const NoteSink& note) {
     const Request& request = settings.request;
     const auto [width, height] = media.size_of(request.prefix_video);
@@ -179,7 +180,7 @@ class MagiRecipe final : public Recipe {
                       settings.coding.fps, kPrefixFrames + 1);
   }
 
-  // Returns its length in latent frames.
+  // The result is the prefix's length in latent frames.
   static int64_t read_prefix(const Settings& settings, const Inputs& inputs, MediaReader& media, const NoteSink& note,
                              Sources& sources) {
     const Request& request = settings.request;
@@ -220,7 +221,7 @@ class MagiRecipe final : public Recipe {
     check_t5(sources.prompts, model_, config.text_width);
   }
 
-  // The reference rounds them to f16.
+  // Upstream rounds the special tokens to f16.
   Tensor read_special_tokens(int64_t width, const NoteSink& note) const {
     const std::string path = model_.part("special_tokens").path();
     if (path.empty()) {

@@ -88,8 +88,8 @@ void ChunkSampler::make_room(int64_t stage, Report::Cache& tally) {
   tally.compression_seconds += stopwatch.seconds();
 }
 
-// A key is scored by all the query heads that use it. Ranks that hold the same key head pool theirs, and so keep the
-// same keys.
+// A key is scored by all the query heads that use it. Ranks that hold the same key head pool their queries, and so keep
+// the same keys.
 std::vector<Tensor> ChunkSampler::whole_groups_of_queries() const {
   const TransformerConfig& config = settings_.transformer;
   const Ranks& ranks = network_.weights.ranks();
@@ -182,7 +182,7 @@ std::vector<Tensor> ChunkSampler::forward(std::span<const Entry> pass, int64_t r
   std::vector<Transformer::Chunk> inputs;
   for (const Entry& entry : pass) {
     const Chunk& chunk = chunks_.at(entry.chunk);
-    // Rotations count only relative to each other, so a chunk that sees only itself may as well start at 0.
+    // RoPE depends only on relative positions, so a chunk that sees only itself can start at frame 0.
     inputs.push_back({.patches = chunk.patches,
                       .first_frame = entry.access ? entry.chunk * settings_.chunk[1] : 0,
                       .time = entry.step == schedule_.steps ? settings_.clean_time : settings_.times[entry.step],
@@ -202,7 +202,7 @@ Work ChunkSampler::trace(Planner& planner) {
     chunks_.clear();
     return planner.take_work();
   };
-  // An entry costs what it would alone, with its length of text, and then its attention to the other chunks.
+  // An entry's cost is that of running alone with its text length, plus its attention to the other chunks.
   std::map<int64_t, Work> alone;
   const auto tokens = static_cast<double>(settings_.chunk_tokens());
   const double per_key = 4 * tokens *

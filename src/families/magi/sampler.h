@@ -12,21 +12,21 @@
 
 namespace mutoscope::magi {
 
-// What a run starts from, on the host.
+// A run starts from these inputs, which are on the host.
 struct Start {
-  // A chunk's text, as f32 [tokens, text width].
+  // `text_of` returns a chunk's text, as f32 [tokens, text width].
   std::function<Tensor(int64_t chunk)> text_of;
   Tensor prefix;  // optional, f32 [channels, frames, height, width]
-  Tensor noise;   // optional, the same for all chunks, of any type
+  Tensor noise;   // The optional noise has the same axes, spans all chunks, and may be of any type.
 };
 
-// One video's state: the chunks in the window, and the cache.
+// A ChunkSampler holds one video's state: the chunks in the window, and the KV cache.
 class ChunkSampler {
  public:
   ChunkSampler(Network<Transformer>& network, const Settings& settings, const Start& start, bool adapters_change);
 
   void run(const Hooks& hooks);
-  // On a back end that only plans: goes through the run's largest forward, and returns the work of the whole run.
+  // `trace` needs a back end that only plans. It runs the largest forward, and returns the work of the whole run.
   Work trace(Planner& planner);
 
  private:
@@ -35,8 +35,8 @@ class ChunkSampler {
     Tensor text;
     Reuse reuse;
     KnownLatents prefix;
-    Tensor patches;    // of x, on the device
-    Tensor increment;  // of the last step that was computed
+    Tensor patches;    // These are the patches of `x`, on the device.
+    Tensor increment;  // The last computed step added this to `x`.
     bool skips = false;
   };
 
@@ -58,7 +58,7 @@ class ChunkSampler {
   bool adapters_change_;
   Passes passes_;
   KvCache cache_;
-  std::vector<Tensor> queries_;  // for each layer, if the cache is compressed
+  std::vector<Tensor> queries_;  // Each layer has one tensor, if the cache is compressed.
   Noise noise_;
   std::map<int64_t, Chunk> chunks_;
 };

@@ -10,7 +10,7 @@
 #include "families/magi/networks/tiles.h"
 #include "layers/config_reading.h"
 
-// What a config leaves out is as in the published ones.
+// A value that a config leaves out defaults to that of the published configs.
 namespace mutoscope::magi {
 namespace {
 
@@ -23,8 +23,8 @@ std::vector<double> numbers_or(const Json& list, std::vector<double> fallback) {
   return numbers;
 }
 
-// In f32 as in the reference, since the sinusoid multiplies each rounding by 1000. The distilled models' twelve steps
-// are uneven.
+// The times are computed in f32, as upstream does, since the sinusoid multiplies each rounding error by 1000. The
+// distilled models' twelve steps are uneven.
 void resolve_times(const Json& engine, float shift, Settings& settings) {
   const int64_t steps = settings.schedule.steps;
   const bool short_steps_first = engine["shortcut_mode"].string_or("8,16,16") == "16,16,8";
@@ -55,7 +55,7 @@ void resolve_guidance(const Json& runtime, const NoteSink& note, Settings& setti
   if (times.empty() || times[0] > 0 || !std::ranges::is_sorted(times) || history.size() != times.size() ||
       text.size() != times.size())
     runtime["cfg_t_range"].refuse("must rise from 0, and be as long as prev_chunk_scales and text_scales");
-  // --cfg-scale stands for the largest of the text's scales, and the others follow it.
+  // --cfg-scale sets the largest of the text scales, and the others change in proportion.
   const double own = std::ranges::max(text);
   const double wanted = within("{cfg_scale}", request.cfg_scale.value_or(std::max(own, 0.0)), 0.0, 1e30);
   request.cfg_scale = wanted;

@@ -9,60 +9,61 @@
 
 namespace mutoscope::magi {
 
-// What the config says about the VAE's use.
+// Coding holds the config's settings for the VAE.
 struct Coding {
   static Coding read(const Json& whole);
 
-  // Of the video that this many latent frames give when they are decoded together.
+  // The result is the number of video frames that these latent frames give, decoded together or chunk by chunk.
   int64_t frames_of(int64_t latent_frames) const;
   int64_t frames_of(int64_t latent_frames, const Chunking& chunking) const;
 
   double fps;
-  int64_t tile_frames;  // latent
-  float scale;          // from the VAE's latents to the sampler's
+  int64_t tile_frames;  // A tile has this many latent frames.
+  float scale;          // The sampler's latents are the VAE's times this factor.
 };
 
-// From this time on, how strongly a base model follows the earlier chunks and the text.
+// From the time `from` on, a base model follows the earlier chunks by the scale `history`, and the prompt by `text`.
 struct GuidanceInterval {
   double from;
   double history;
   double text;
 };
 
-// A request that has been checked, with nothing left unset. Time runs from 0 (noise) to 1 (clean).
+// Settings hold a checked request, with nothing left unset. Time runs from 0 (noise) to 1 (clean).
 struct Settings {
   int64_t chunk_tokens() const { return element_count(chunk) / chunk[0] / (transformer.patch * transformer.patch); }
   // A prefix is not part of the video, unless it is a lone image.
   int64_t first_emitted() const { return prefix_frames == 1 && chunk[1] > 1 ? 0 : prefix_frames; }
   Chunking chunking() const { return {(schedule.given + 1) * chunk[1] - first_emitted(), chunk[1]}; }
-  // The frame of the video at which a chunk starts.
+  // Chunk `index` starts at this frame of the video.
   int64_t start_of(int64_t index) const;
 
-  // The same settings as a request that would repeat them.
+  // This request would repeat the same settings.
   Request request;
   TransformerConfig transformer;
   Coding coding;
   Shape chunk;  // [channels, frames, height, width]
   int64_t prefix_frames = 0;
   ChunkSchedule schedule;
-  std::vector<float> times;                // one more than there are steps
-  std::vector<float> step_sizes;           // for each round of a stage, if the model is told them
-  std::vector<GuidanceInterval> guidance;  // none for a model that makes one pass
+  std::vector<float> times;                // There is one more time than there are steps.
+  std::vector<float> step_sizes;           // Each round of a stage has one, if the model takes step sizes.
+  std::vector<GuidanceInterval> guidance;  // The list is empty for a model that makes one pass.
   float clean_time;
   double nearly_clean_time;
-  // How many chunks one sees, itself included, in equal parts of its steps. With none it sees all.
+  // A chunk's steps are split into equal parts, and in part i it sees `ranges[i]` chunks, including itself. If the list
+  // is empty, it sees all earlier chunks.
   std::vector<int64_t> ranges;
   int64_t clean_range;
   std::optional<ReuseRule> flowcache;
-  std::optional<int64_t> budget;  // in chunks, if it is reached
+  std::optional<int64_t> budget;  // The KV budget counts chunks, and is set only if the video exceeds it.
   int64_t scoring_queries = 0;
 };
 
-// All that doesn't depend on the prefix, which is then read at this size.
+// `resolve_size` resolves the settings that don't depend on the prefix. The caller then reads the prefix at that size.
 Settings resolve_size(const Request& request, const ModelFolder& model, MediaReader& media, const NoteSink& note);
 void resolve_sampling(Settings& settings, const ModelFolder& model, int64_t prefix_frames, const NoteSink& note);
 
-// How many chunks before the window's front are still seen, or nothing if all are.
+// Attention still reaches this many chunks before the window's front. The result is empty if it reaches all of them.
 std::optional<int64_t> reach_of(const Settings& settings);
 
 }  // namespace mutoscope::magi

@@ -5,7 +5,7 @@
 namespace mutoscope::magi {
 namespace {
 
-// The video's queries, the text's, the keys and the values, as one matmul.
+// One matmul computes the queries for the video, the queries for the text, the keys and the values.
 Linear fused_projection(const TransformerConfig& config, const Scope& scope, const HeadShare& heads) {
   Layout layout;
   int64_t rows = 0;
@@ -17,8 +17,8 @@ Linear fused_projection(const TransformerConfig& config, const Scope& scope, con
   return {scope.weights(), layout};
 }
 
-// It takes the video's result and then the text's. In the file they are interleaved in eight slices, whatever the
-// number of heads.
+// The projection takes the video attention's result and then the text attention's. The checkpoint interleaves their
+// columns in eight slices, whatever the number of heads.
 Linear output_projection(const TransformerConfig& config, const Scope& scope, const Share& channels) {
   const int64_t slice = config.width() / 8;
   Piece piece = Piece::whole((scope / "weight").name(), {config.width(), 2 * config.width()});
@@ -91,7 +91,7 @@ void Attention::rotate(const Tensor& x, const AxisTable& angles) const {
                    {.tables = {angles}, .grid = {tokens, x.row_count() / tokens}});
 }
 
-// Puts the heads back in their order: [tokens, key heads, group, dim].
+// The heads are copied back in their own order, as [tokens, key heads, group, dim].
 void Attention::place(const Tensor& attended, const Tensor& heads) const {
   ops_->copy(attended.unflatten(0, {heads.size(0), heads_.group()}).permute({0, 2, 1, 3}), heads);
 }

@@ -9,19 +9,19 @@
 
 namespace mutoscope::magi {
 
-// A LayerNorm whose gain is stored as the config says.
+// The result is a LayerNorm. The config says whether the checkpoint stores its gain minus 1.
 LearnedNorm centred_norm(const TransformerConfig& config, const Scope& scope, int64_t width);
 
-// Attention to the video and to the text, side by side, with one projection of both results. Several query heads share
-// a key head, and count as further queries of it: so queries are [tokens * group, key heads, dim].
+// The layer attends to the video and to the text side by side, and projects both results at once. Query heads that
+// share a key head count as extra queries of that head, so queries are [tokens * group, key heads, dim].
 class Attention {
  public:
-  // From a chunk's own queries, keys and values to all that it attends to.
+  // A Recall takes a chunk's own queries, keys and values, and returns all the keys and values that it attends to.
   using Recall = std::function<KeysAndValues(const Tensor& queries, const KeysAndValues& own)>;
 
   Attention(const TransformerConfig& config, const Scope& scope);
 
-  // gate * attention(x), as f32 [tokens, width].
+  // The result is gate * attention(x), as f32 [tokens, width].
   Tensor operator()(const Tensor& x, const Tensor& context, const AxisTable& angles, const Shape& grid, int64_t layer,
                     const Recall& recall, const Tensor& gate) const;
 

@@ -6,11 +6,11 @@
 
 namespace mutoscope::magi {
 
-// The upstream config for the published 4.5B or 24B weights, whose folders have none. Absent for any other size.
+// The published 4.5B and 24B weights come without a config, so this supplies upstream's. Any other size gives null.
 Json published_config(const Checkpoint& checkpoint, bool distilled);
 
 struct TransformerConfig {
-  // From the whole upstream config, which also has the sampler's settings.
+  // `whole` is the whole upstream config, which also has the sampler's settings.
   static TransformerConfig read(const Json& whole);
 
   int64_t width() const { return heads * head_dim; }
@@ -22,30 +22,30 @@ struct TransformerConfig {
   int64_t head_dim;
   int64_t hidden;
   int64_t patch;
-  int64_t channels;        // of the latents
-  int64_t channel_copies;  // the 24B takes each twice
+  int64_t channels;        // The latents have this many channels.
+  int64_t channel_copies;  // The 24B model takes each channel twice.
   int64_t condition_width;
   int64_t text_width;
-  int64_t context_width;  // of the text once it is projected
+  int64_t context_width;  // The text has this width after its projection.
   int64_t text_length;
   float input_scale;
   float eps;
   bool gains_less_one;
   bool swiglu;
-  DType time_type;  // to which the timestep's sinusoid was rounded in training
+  DType time_type;  // Training rounded the timestep's sinusoid to this type.
 };
 
 struct VaeConfig {
   static VaeConfig read(const Json& config);
 
-  Shape patch;  // frames, rows, columns
-  Shape grid;   // of the learned positions
+  Shape patch;  // [frames, rows, columns]
+  Shape grid;   // The learned position embeddings cover this grid.
   int64_t channels;
   int64_t width;
   int64_t heads;
   int64_t hidden;
   int64_t layers;
-  int64_t pixel_channels;  // before the last convolution
+  int64_t pixel_channels;  // A pixel has this many channels before the last convolution.
   bool has_variance;
   bool qkv_bias;
   bool norm_in_attention;

@@ -6,18 +6,18 @@
 namespace mutoscope::magi {
 namespace {
 
-// In latents.
+// These sizes are in latents.
 constexpr int64_t kSide = 32;
 constexpr int64_t kOverlap = 8;
 constexpr int64_t kStep = kSide - kOverlap;
 
 struct Direction {
-  int64_t input_scale;  // cells to a latent
+  int64_t input_scale;  // One latent spans this many cells along each side.
   int64_t output_scale;
   bool blended_neighbours;
 };
 
-// Fades `tile` in from the end of its neighbour along this axis. Both are contiguous.
+// `tile` fades in from the end of its neighbour along `axis`. Both tensors are contiguous.
 void blend(const Tensor& neighbour, const Tensor& tile, int axis, int64_t overlap) {
   overlap = std::min({overlap, neighbour.size(axis), tile.size(axis)});
   for (int64_t line = 0; line < overlap; ++line) {
@@ -32,7 +32,7 @@ void blend(const Tensor& neighbour, const Tensor& tile, int axis, int64_t overla
   }
 }
 
-// The cells of a clip from this row and column of latents on, up to `side` latents each way.
+// The result is a view of the clip from `row` and `column` on, up to `side` each way. All three count latents.
 Tensor square_of(const Tensor& clip, int64_t row, int64_t column, int64_t side, int64_t scale) {
   return clip.slice(1, row * scale, std::min((row + side) * scale, clip.size(1)))
       .slice(2, column * scale, std::min((column + side) * scale, clip.size(2)));
@@ -43,7 +43,7 @@ Tensor code_tiles(const Tensor& clip, const TileCoder& coder, const Direction& d
   const int64_t rows = clip.size(1) / in;
   const int64_t columns = clip.size(2) / in;
   Tensor result;
-  std::vector<Tensor> latest(ceil_div(columns, kStep));  // in each column of tiles
+  std::vector<Tensor> latest(ceil_div(columns, kStep));  // Each column of tiles keeps its latest tile here.
   for (int64_t row = 0; row < rows; row += kStep) {
     for (int64_t column = 0; column < columns; column += kStep) {
       const Tensor coded = coder(square_of(clip, row, column, kSide, in));

@@ -106,7 +106,7 @@ std::vector<Tensor> Transformer::forward(std::span<const Chunk> chunks, const Sh
   return velocities;
 }
 
-// The prompt never enters the condition. The null text's last two rows say whether there is one.
+// The prompt never enters the condition. One of the null text's last two rows says whether the chunk is conditional.
 Transformer::Stream Transformer::start(const Chunk& chunk, const Shape& grid) const {
   const Tensor& null_text = null_text_->tensor();
   const int64_t row = config_.text_length - (chunk.conditional ? 2 : 1);
@@ -123,7 +123,7 @@ Tensor Transformer::embed_time(float time) const {
   return time_embedding_(ops_.contiguous(sinusoid(ops_, time, kTimeFrequencies, 1000), config_.time_type));
 }
 
-// Time is the absolute frame. Rows and columns are centred, and scaled to a grid of about 16 by 16.
+// The time coordinate is the absolute frame. Rows and columns are centred, and scaled to a grid of about 16 by 16.
 AxisTable Transformer::angles_of(const Shape& grid, int64_t first_frame) const {
   const double zoom = std::sqrt(static_cast<double>(grid[1] * grid[2])) / 16;
   const auto coordinate = [&](size_t axis, int64_t index) {
@@ -153,12 +153,12 @@ AxisTable Transformer::angles_of(const Shape& grid, int64_t first_frame) const {
   return {table([](double angle) { return std::cos(angle); }), table([](double angle) { return std::sin(angle); }), 0};
 }
 
-// Frames, rows and columns of tokens.
+// The result counts tokens, as [frames, rows, columns].
 Shape Transformer::grid_of(const Shape& latents) const {
   return {latents[1], latents[2] / config_.patch, latents[3] / config_.patch};
 }
 
-// To [tokens, (copy, channel, row, column)].
+// The result is [tokens, (copy, channel, row, column)].
 Tensor Transformer::patchify(const Tensor& latents) const {
   const Shape grid = grid_of(latents.shape());
   const int64_t patch = config_.patch;
@@ -170,7 +170,7 @@ Tensor Transformer::patchify(const Tensor& latents) const {
   return copies.reshape({once.size(0), config_.channel_copies * features});
 }
 
-// From [tokens, (row, column, channel)], of whose channels only the first copy counts.
+// `patches` is [tokens, (row, column, channel)]. Only the first copy of the channels is used.
 Tensor Transformer::unpatchify(const Tensor& patches, const Shape& latents) const {
   const Shape grid = grid_of(latents);
   ops_.multiply(patches, ops_.constant({patches.size(1)}, 1 / config_.input_scale), patches);

@@ -15,41 +15,42 @@ class Transformer {
  public:
   using Config = TransformerConfig;
 
-  // A run of latent frames at one noise level.
+  // A chunk is a run of latent frames at one noise level.
   struct Chunk {
     Tensor patches;
     int64_t first_frame;
-    float time;                      // from 0 (noise) to 1 (clean)
-    std::optional<float> step_size;  // a distilled model is told it
+    float time;                      // Time runs from 0 (noise) to 1 (clean).
+    std::optional<float> step_size;  // Only a distilled model takes the step size.
     bool conditional;
-    Tensor text;                            // f32 [tokens, text width] on the host; absent for the null text
-    std::optional<KvCache::Access> access;  // absent if it sees only itself
+    // `text` is f32 [tokens, text width] on the host, or empty for the null text.
+    Tensor text;
+    std::optional<KvCache::Access> access;  // `access` is empty if the chunk sees only itself.
   };
 
-  // What the chunks of a forward share.
+  // The chunks of one forward share this state.
   struct History {
     KvCache& cache;
-    // For each layer, if there are any: these are filled with the last chunk's last queries.
+    // Unless `queries` is empty, it has one tensor per layer, which receives the last chunk's last queries.
     std::span<const Tensor> queries;
   };
 
   Transformer(const TransformerConfig& config, WeightSet& weights);
 
-  // Those that this process holds, and so caches.
+  // This process holds these heads, and so caches their keys and values.
   const HeadShare& heads() const { return heads_; }
 
   // `latents` is f32 [channels, frames, height, width] on the host.
   Tensor patchify(const Tensor& latents) const;
   Tensor embed(const Tensor& patches) const { return patch_embedding_(patches); }
-  // Predicts each chunk's velocity, on the host and in the shape `latents`. The chunks come oldest first, and each sees
-  // the keys and values that the older ones have in this same forward. `progress` gets the fraction done.
+  // The result is each chunk's velocity, on the host and in the shape `latents`. The chunks come oldest first, and each
+  // sees the keys and values that the older ones have in this same forward. `progress` gets the fraction done.
   std::vector<Tensor> forward(std::span<const Chunk> chunks, const Shape& latents, const History& history,
                               const std::function<void(double)>& progress) const;
 
  private:
   struct Block {
     Block(const TransformerConfig& config, const Scope& scope);
-    // gate * layer(x), in f32.
+    // The result is gate * layer(x), in f32.
     Tensor feed_forward(const Tensor& x, const Tensor& gate) const;
 
     Linear gates;
@@ -57,12 +58,12 @@ class Transformer {
     LearnedNorm after_attention;
     LearnedNorm before_feed_forward;
     Linear first;
-    std::optional<Linear> first_gate;  // SwiGLU's other half
+    std::optional<Linear> first_gate;  // With SwiGLU, this is the other half of the first layer.
     Linear second;
     LearnedNorm after_feed_forward;
   };
 
-  // A chunk on its way through the blocks.
+  // A stream is a chunk's state on its way through the blocks.
   struct Stream {
     Tensor x;          // f32 [tokens, width]
     Tensor condition;  // [1, condition width], after its SiLU

@@ -9,7 +9,7 @@ namespace {
 
 constexpr float kEps = 1e-5F;
 
-// Linear interpolation along one axis, between the centres of the cells.
+// `x` is interpolated linearly along one axis, between the centres of the cells.
 Tensor resized(Ops& ops, const Tensor& x, int axis, int64_t size) {
   const int64_t old_size = x.size(axis);
   if (old_size == size) return x;

@@ -7,16 +7,16 @@
 #include "layers/norm.h"
 #include "weights/blocks.h"
 
-// The two halves of the VAE, on one tile each. Both take and give f32 [frames, height, width, channels] on the host,
-// with pixels from -1 to 1.
+// The VAE's encoder and decoder each work on one tile. Both take and return f32 [frames, height, width, channels] on
+// the host, with pixels from -1 to 1.
 namespace mutoscope::magi {
 
-// The vision transformer that each half is built round.
+// The encoder and the decoder are each built around this vision transformer.
 class Vit {
  public:
   Vit(const VaeConfig& config, const Scope& scope);
 
-  // f32 [tokens, width] for this grid, to the same.
+  // `tokens` and the result are both f32 [tokens, width], for the tokens of `grid`.
   Tensor operator()(const Tensor& tokens, const Shape& grid) const;
 
  private:
@@ -46,7 +46,8 @@ class VaeEncoder {
 
   VaeEncoder(const VaeConfig& config, WeightSet& weights);
 
-  // Gives the mean. Frames past the last whole patch are left out, and too few for one patch count as a still image.
+  // The result is the mean of the latent distribution. Frames past the last whole patch are left out, and too few
+  // frames for one patch count as a still image.
   Tensor operator()(const Tensor& pixels) const;
 
  private:
@@ -63,7 +64,7 @@ class VaeDecoder {
 
   VaeDecoder(const VaeConfig& config, WeightSet& weights);
 
-  // A lone latent frame gives one frame, as it does in the reference.
+  // A lone latent frame gives one frame, as it does upstream.
   Tensor operator()(const Tensor& latents) const;
 
  private:
