@@ -7,51 +7,53 @@
 
 namespace mutoscope {
 
-/// Later versions add fields to these structs, so set them by name.
+/// These options say how a LoRA is registered. Later versions add fields to the structs here, so set them by name.
 struct AdapterOptions {
-  std::string name;     ///< the file's stem by default
-  double strength = 1;  ///< for bindings that give none
-  /// Goes on when some of the LoRA's tensors fit nothing in the model. They are then listed as skipped.
+  std::string name;     ///< The default name is the file's stem.
+  double strength = 1;  ///< A binding that gives no strengths uses this one.
+  /// If true, the LoRA is accepted even when some of its tensors match nothing in the model. `Adapter::skipped` lists
+  /// those tensors.
   bool allow_unmatched = false;
 };
 
-/// A handle to a LoRA that one pipeline has registered.
+/// An Adapter is a handle to a LoRA that one pipeline has registered.
 struct Adapter {
   uint64_t id = 0;
   std::string name;
   double strength = 1;
-  std::vector<std::string> weights;  ///< the checkpoint's tensors that it changes
-  std::vector<std::string> skipped;  ///< its layers and keys that change nothing
+  std::vector<std::string> weights;  ///< The LoRA changes these tensors of the checkpoint.
+  std::vector<std::string> skipped;  ///< These layers and keys of the LoRA change nothing.
 };
 
-/// Which of a model's two transformers. A model that has only one counts it as the low-noise one.
+/// Experts selects among a model's two transformers. A model that has only one counts it as the low-noise expert.
 enum class Experts : uint8_t { both, high_noise, low_noise };
 
-/// Which of a run's two stages. A run of one stage counts as the first.
+/// Stages selects among a run's two stages. A run that has only one counts it as the first stage.
 enum class Stages : uint8_t { both, first, second };
 
 struct Binding {
   Adapter adapter;
-  /// One for each step, the last one holding. Empty for the LoRA's own. Zero and negative are valid. Steps
-  /// count through the whole run, or from the start of the second stage for a LoRA that is only in that one.
+  /// Each step takes one strength, and the last strength holds for the remaining steps. An empty list means
+  /// `Adapter::strength`. Zero and negative strengths are valid. Steps count through the whole run, except that they
+  /// count from the start of the second stage for a LoRA that is only in that stage.
   std::vector<double> strengths;
   Experts experts = Experts::both;
   Stages stages = Stages::both;
-  /// In a chunk-by-chunk run, it is in use for the chunks that start from this frame of the video on, and before that
-  /// one. Steps then count within each chunk.
+  /// In a chunk-by-chunk run, the LoRA applies to the chunks that start at or after `from_frame` and before
+  /// `until_frame`, which are frames of the video. Steps then count within each chunk.
   int64_t from_frame = 0;
   std::optional<int64_t> until_frame;
 };
 
-/// A LoRA that a request names. The fields mean what they do in a Binding.
+/// A Lora is a LoRA that a request names. Its fields mean the same as in a Binding.
 struct Lora {
-  std::string path;  ///< a file, a PEFT folder or a name on Hugging Face
+  std::string path;  ///< The path is a file, a PEFT folder or a name on Hugging Face.
   std::vector<double> strengths{1};
   Experts experts = Experts::both;
   Stages stages = Stages::both;
-  /// If it is set, this use ends any earlier one of the same file at that frame.
+  /// If `from_frame` is set, any earlier use of the same file ends at that frame.
   std::optional<int64_t> from_frame;
-  std::string name;  ///< in the record; the file's stem by default
+  std::string name;  ///< The video's record calls the LoRA by this name. The default is the file's stem.
 };
 
 }  // namespace mutoscope

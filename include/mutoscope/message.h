@@ -5,13 +5,13 @@
 
 namespace mutoscope {
 
-/// An error or a note for the user. It keeps track of the settings that it mentions, so that a program can call them by
-/// its own names.
+/// A Message is an error or a note for the user. It keeps track of the settings that it mentions, so that a program can
+/// replace their flags with its own names for them.
 struct Message {
   struct Part {
-    std::string text;     ///< for a setting, its flag
-    std::string setting;  ///< the name of the field of Request that this part mentions, if any
-    /// The part tells of this machine's files and commands, which is of no use to a remote client.
+    std::string text;     ///< If the part mentions a setting, the text is that setting's flag.
+    std::string setting;  ///< This names the field of Request that the part mentions, if any.
+    /// A local part is about this machine's files and commands, so it is of no use to a remote client.
     bool is_local = false;
   };
 
@@ -19,7 +19,7 @@ struct Message {
   Message(std::string text) : parts{{std::move(text)}} {}  // NOLINT(google-explicit-constructor)
   Message(const char* text) : parts{{text}} {}             // NOLINT(google-explicit-constructor)
 
-  /// The message as the command line prints it.
+  /// The result is the message as the command line prints it.
   std::string text() const {
     std::string whole;
     for (const Part& part : parts) whole += part.text;
@@ -27,7 +27,7 @@ struct Message {
   }
 
   std::vector<Part> parts;
-  std::string setting;  ///< the one that is at fault, if that is known
+  std::string setting;  ///< This names the setting that is at fault, if that is known.
 };
 
 }  // namespace mutoscope

@@ -15,40 +15,42 @@
 
 namespace mutoscope {
 
-/// Which model to run, and where. Later versions add fields, so set them by name.
+/// Options say which model to run, and where. Later versions add fields, so set them by name.
 struct Options {
-  std::string model = "demo";    ///< a model's folder or single file, "demo" or "demo-causal"
-  std::string backend = "auto";  ///< "cuda", "cpu" or "reference"; "auto" takes a GPU if it can
-  /// Of the large matmuls: "f32", "bf16", "int8" or "fp8". "auto" is 8 bits only for a transformer stored as integers.
+  std::string model = "demo";    ///< The model is a folder, a single file, "demo" or "demo-causal".
+  std::string backend = "auto";  ///< The back end is "cuda", "cpu" or "reference". "auto" takes a GPU if it can.
+  /// The large matmuls run in this type: "f32", "bf16", "int8" or "fp8". "auto" chooses 8 bits only for a transformer
+  /// that is stored as integers.
   std::string type = "auto";
-  int threads = 0;  ///< 0 for one on each core
-  /// In bytes, of the GPU if there is one. The default is what is free. Blocks stream from the file to stay inside it,
-  /// and a job that still needs more is refused.
+  int threads = 0;  ///< 0 means one thread for each core.
+  /// The memory budget is in bytes, and applies to the GPU if there is one. The default is the free memory. Blocks
+  /// stream from the file to stay inside the budget, and a job that still needs more is refused.
   std::optional<int64_t> max_memory;
-  /// Keeps weights in memory from one video to the next, if they fit. Otherwise each network leaves when its work is
-  /// done.
+  /// If true, weights stay in memory from one video to the next, provided that they fit. Otherwise each network is
+  /// unloaded when its work is done.
   bool keep_loaded = true;
   /// "immediately" fuses LoRAs into the weights, which costs nothing per step. "at_runtime" runs them as a side
-  /// branch, which makes a swap all but free. "auto" fuses unless the weights are quantised.
+  /// branch, which makes a swap almost free. "auto" fuses unless the weights are quantised.
   std::string adapter_mode = "auto";
 
-  /// Each replaces one part of `model`, and a transformer that is not the demo's needs no `model`. Weights are a file
-  /// or a folder, under the names of diffusers, upstream, ComfyUI or llama.cpp.
-  std::string diffusion_model;  ///< of two experts, the low-noise one
-  std::string config;           ///< the transformer's, in the diffusers or the upstream form, or one for each part
+  /// Each field of this group replaces one part of `model`. A transformer other than the demo's needs no `model`.
+  /// Weights are a file or a folder, with the tensor names of diffusers, upstream, ComfyUI or llama.cpp.
+  std::string diffusion_model;  ///< In a model with two experts, this is the low-noise expert.
+  /// The file holds the transformer's config, in the diffusers or the upstream form, or one config for each part.
+  std::string config;
   std::string vae;
   std::string t5xxl;
-  std::string tokenizer;  ///< a folder, a tokenizer.json or a SentencePiece model
+  std::string tokenizer;  ///< The tokenizer is a folder, a tokenizer.json or a SentencePiece model.
   std::string high_noise_diffusion_model;
   std::string clip_vision;
-  std::string audio_vae;  ///< with the vocoder
-  std::string llm;        ///< a text encoder that is a language model, such as Gemma
+  std::string audio_vae;  ///< The audio VAE includes the vocoder.
+  std::string llm;        ///< The LLM is a text encoder that is a language model, such as Gemma.
   std::string embeddings_connectors;
-  std::string special_tokens;  ///< special_tokens.npz, for quality and duration
+  std::string special_tokens;  ///< This file, special_tokens.npz, has the tokens for quality and duration.
 
-  /// Where a prompt's <lora:name:0.8> is looked for. Without it, a prompt with such a tag is refused.
+  /// A prompt's <lora:name:0.8> tag is looked up in this folder. If no folder is set, such a prompt is refused.
   std::string lora_model_dir;
-  /// As in AdapterOptions, for the LoRAs that a request names.
+  /// This is AdapterOptions::allow_unmatched for the LoRAs that a request names.
   bool allow_unmatched = false;
 };
 
@@ -56,65 +58,67 @@ struct Frame {
   int64_t index;
   int64_t width;
   int64_t height;
-  std::span<const float> rgb;  ///< [height, width, 3] in 0..1, valid during the call
+  std::span<const float> rgb;  ///< The pixels are [height, width, 3] in 0..1, and are valid during the call.
 };
 
-/// All of a video's audio, which starts with its first frame.
+/// A Sound holds all of a video's audio, which starts at the video's first frame.
 struct Sound {
   int64_t channels;
-  int64_t rate;                    ///< in samples a second
-  std::span<const float> samples;  ///< [channels, length] in -1..1, valid during the call
+  int64_t rate;                    ///< The rate is in samples per second.
+  std::span<const float> samples;  ///< The samples are [channels, length] in -1..1, and are valid during the call.
 };
 
 struct Progress {
-  /// "download", "text", "load", "denoise" or "decode". A chunk-by-chunk run decodes within "denoise".
+  /// The stage is "download", "text", "load", "denoise" or "decode". A chunk-by-chunk run decodes within "denoise".
   std::string stage;
-  double done;    ///< from 0 to `total`
-  int64_t total;  ///< bytes, steps or frames, and 1 in "text" and "load"
+  double done;    ///< `done` runs from 0 to `total`.
+  int64_t total;  ///< `total` counts bytes, steps or frames. It is 1 in the stages "text" and "load".
 };
 
 struct Report;
 
-/// All are optional, and are called on the caller's thread.
+/// All callbacks are optional, and are called on the caller's thread.
 struct Observer {
   std::function<void(const Frame&)> on_frame;
   std::function<void(const Progress&)> on_progress;
   std::function<void(const std::string&)> on_note;
   /// A stop request, from any thread, ends the call with Cancelled.
   std::stop_token stop;
-  /// Comes before the first frame, if the model makes audio.
+  /// `on_sound` is called before the first frame, if the model makes audio.
   std::function<void(const Sound&)> on_sound;
-  /// A rough image of the video so far, at most 384 pixels a side. It comes after a chunk, or else after some of the
-  /// steps if there is memory to spare, and never changes the result.
+  /// `on_preview` gets a rough image of the video so far, at most 384 pixels a side. A chunk-by-chunk run calls it
+  /// after each chunk. Other runs call it after some of the steps, if there is memory to spare. Previews never change
+  /// the result.
   std::function<void(const Frame&)> on_preview;
-  /// Gets Report::summary once the job has been checked, before any long work.
+  /// `on_summary` gets Report::summary once the job has been checked, before any long work.
   std::function<void(const std::string&)> on_summary;
-  /// Comes just before that, with all of the report that is known by then, such as the video's size.
+  /// `on_plan` is called just before `on_summary`. It gets the report as far as it is known, such as the video's size.
   std::function<void(const Report&)> on_plan;
-  /// Gets the prompt that the rewriter has written. Without this, that comes as a note.
+  /// `on_prompt` gets the prompt that the rewriter has written. If it is unset, that prompt arrives as a note.
   std::function<void(const std::string&)> on_prompt;
-  /// Gets the notes in place of `on_note`, with the settings that they mention.
+  /// If `on_message` is set, it gets the notes in place of `on_note`, along with the settings that they mention.
   std::function<void(const Message&)> on_message;
 };
 
-/// What a job needs, worked out from the checkpoint's headers.
+/// A Plan says what a job needs. It is worked out from the checkpoint's headers.
 struct Plan {
   struct Network {
     std::string name;
     int64_t tensors_used = 0;
-    int64_t tensors_spare = 0;  ///< known, and not needed for this job, such as the VAE's encoder
-    int64_t weight_bytes = 0;   ///< all of them, in the type that they are held in
-    int64_t peak_bytes = 0;     ///< while it runs, with its weights
+    int64_t tensors_spare = 0;  ///< Spare tensors are known but not needed for this job, such as the VAE's encoder.
+    int64_t weight_bytes = 0;   ///< This counts all of the weights, in the type that they are held in.
+    int64_t peak_bytes = 0;     ///< This is the peak while the network runs, its weights included.
     double flops = 0;
-    int64_t streamed_bytes = 0;  ///< of the weights: those that are loaded from the file each time that they run
-    int64_t tiles = 1;           ///< that a frame is decoded in
-    double traffic_bytes = 0;    ///< sent to other ranks
+    int64_t streamed_bytes = 0;  ///< These bytes of weights are loaded from the file each time that they are used.
+    int64_t tiles = 1;           ///< A frame is decoded in this many tiles.
+    double traffic_bytes = 0;    ///< This much is sent to other ranks.
   };
 
   std::vector<Network> networks;
-  int64_t peak_bytes = 0;  ///< of the whole process, with one network loaded at a time, or two in a chunk-by-chunk run
+  /// This is the peak of the whole process, with one network loaded at a time, or two in a chunk-by-chunk run.
+  int64_t peak_bytes = 0;
   int64_t available_bytes = 0;
-  /// In a plan for several ranks, the above is rank 0's, and these are the others'.
+  /// In a plan for several ranks, the fields above describe rank 0, and these plans describe the other ranks.
   std::vector<Plan> other_ranks;
 };
 
@@ -131,7 +135,7 @@ struct Report {
     double seconds = 0;
     double flops = 0;
   };
-  /// What FlowCache saved. Steps are counted for each chunk, and tokens for each layer and head.
+  /// Cache counts the work that FlowCache saved. Steps are counted for each chunk, and tokens for each layer and head.
   struct Cache {
     int64_t steps = 0;
     int64_t reused_steps = 0;
@@ -140,65 +144,71 @@ struct Report {
     double compression_seconds = 0;
   };
 
-  Request settings;  ///< with the defaults and adjustments filled in
+  Request settings;  ///< The settings are the request with its defaults and adjustments filled in.
   std::string backend;
   std::string device;
   std::string type;
   Plan plan;
   Seconds seconds;
   std::vector<Operation> operations;
-  int64_t peak_bytes = 0;  ///< the most that the process has held
-  int64_t frames = 0;      ///< in the video, which whole chunks may make more than `settings` asks for
+  int64_t peak_bytes = 0;  ///< This is the most memory that the process has held.
+  /// The video has this many frames. Rounding up to whole chunks may make that more than `settings` asks for.
+  int64_t frames = 0;
   Cache cache;
-  /// One line that says what the model was taken for, and the main settings.
+  /// The summary is one line that says what the model was identified as, and gives the main settings.
   std::string summary;
-  /// Of the video. A VAE that doubles the size makes them twice those in `settings`.
+  /// These are the video's width and height. A VAE that doubles the size makes them twice those in `settings`.
   int64_t width = 0;
   int64_t height = 0;
 
-  /// What the rewriter needs, if the request has one. It has left before the model runs.
+  /// This plan says what the rewriter needs, if the request has one. The rewriter is unloaded before the model runs.
   std::optional<Plan> rewriter_plan;
 };
 
 struct Launch;
 
-/// A model, ready to make videos, one at a time. All input is checked before any long work, and a mistake in it throws
-/// InputError. An output appears whole or not at all, and only a finished run replaces a file. If decoding or encoding
-/// fails, the latents are saved and the error says where. A chunk-by-chunk run hands on its frames as each chunk is
-/// finished, and if it is stopped, those chunks go to NAME.partial.EXT. The model's files are held open. If one is
-/// written to, the job fails with a RunError that names it, and so do later jobs of this pipeline.
+/// A Pipeline holds a model and makes videos with it, one at a time.
+/// - All input is checked before any long work, and a mistake in it throws InputError.
+/// - An output appears whole or not at all, and only a finished run replaces a file.
+/// - If decoding or encoding fails, the latents are saved and the error says where.
+/// - A chunk-by-chunk run delivers its frames as each chunk is finished. If the run is stopped, the finished chunks go
+///   to NAME.partial.EXT.
+/// - The model's files are held open. If one is written to, the job fails with a RunError that names the file, and so
+///   do later jobs of this pipeline.
 class Pipeline {
  public:
-  /// The model and its parts may be names on Hugging Face, such as "owner/name". All that the model might need is then
-  /// downloaded here, which an observer can follow and stop.
+  /// The model and its parts may be names on Hugging Face, such as "owner/name". The constructor then downloads all
+  /// that the model might need. An observer can follow and stop the download.
   explicit Pipeline(const Options& options = {});
   Pipeline(const Options& options, const Observer& observer);
-  /// For the command line, which runs on several ranks. `Launch` is not public.
+  /// The command line uses this constructor to run on several ranks. `Launch` is not public.
   Pipeline(const Options& options, const Launch& launch);
   Pipeline(Pipeline&&) noexcept;
   Pipeline& operator=(Pipeline&&) noexcept;
   ~Pipeline();
 
-  /// Checks the model and the request, and computes nothing. A job that doesn't fit in memory is no error here.
+  /// `plan` checks the model and the request, and computes nothing. A job that doesn't fit in memory is no error here.
   Report plan(const Request& request, const Observer& observer = {});
-  /// Throws the InputError that `generate` would, for memory and the output too, and computes nothing.
+  /// `check` computes nothing, and throws any InputError that `generate` would, even for memory or the output.
   void check(const Request& request, const Observer& observer = {});
   Report generate(const Request& request, const Observer& observer = {});
-  /// Makes the video from a safetensors file of `latents`. Of the request, only `output`, `overwrite`, `no_record` and
-  /// `fps` count.
+  /// `decode` makes the video from `latents`, which is the path of a safetensors file. It uses only the request's
+  /// `output`, `overwrite`, `no_record` and `fps`.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
 
-  /// Reads and checks a LoRA's file or a PEFT folder, and keeps a copy of its factors. A file that would take
-  /// over a sixteenth of the memory is read as it is needed, like the model's. It changes nothing until it is bound.
+  /// `add_adapter` reads and checks a LoRA's file or a PEFT folder, and keeps a copy of its factors. A file that would
+  /// take over a sixteenth of the memory is instead read on demand, like the model's files. The LoRA changes nothing
+  /// until it is bound.
   Adapter add_adapter(const std::string& path, const AdapterOptions& options = {}, const Observer& observer = {});
-  /// Unbinds it and frees its memory.
+  /// `remove_adapter` unbinds the LoRA and frees its memory.
   void remove_adapter(const Adapter& adapter);
-  /// Makes these, in this order, the only LoRAs in use: so one call binds, stacks, changes strengths or swaps, and
-  /// `bind({})` restores the model's exact bits. If it fails, the pipeline is as it was. Called from an observer, it
-  /// takes effect at the next step. Of two LoRAs that are named for a model's two experts, each goes to its own.
+  /// `bind` makes `bindings`, in their order, the only LoRAs in use. One call therefore binds, stacks, changes
+  /// strengths or swaps, and `bind({})` restores the model's exact bits. If the call fails, the pipeline is unchanged.
+  /// A call from an observer takes effect at the next step. If two LoRAs are named for a model's two experts, each goes
+  /// to its own expert.
   void bind(std::vector<Binding> bindings);
   std::vector<Binding> bindings() const;
-  /// The names of the checkpoint's tensors that a LoRA can change.
+  /// The result names the checkpoint's tensors that a LoRA can change.
   std::vector<std::string> bindable_weights();
 
  private:
@@ -206,8 +216,8 @@ class Pipeline {
   std::unique_ptr<Implementation> implementation_;
 };
 
-/// For a program that makes one video. These three download only the parts that the job runs, and check the job before
-/// a large download. The second downloads no weights at all.
+/// These three functions suit a program that makes one video. They download only the parts that the job runs, and check
+/// the job before a large download. `plan_once` downloads no weights at all.
 Report generate_once(const Options& options, const Request& request, const Observer& observer = {});
 Report plan_once(const Options& options, const Request& request, const Observer& observer = {});
 Report decode_once(const Options& options, const std::string& latents, const Request& request,

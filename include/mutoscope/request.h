@@ -8,107 +8,109 @@
 
 namespace mutoscope {
 
-/// In a chunk-by-chunk run, the prompt from the first chunk that starts at or after this frame of the video.
+/// In a chunk-by-chunk run, `prompt` applies from the first chunk that starts at or after `frame` of the video.
 struct PromptChange {
   int64_t frame = 0;
   std::string prompt;
 };
 
-/// One video to make. Whatever is left unset takes the model's own default. Later versions add fields, so set them by
-/// name. Each field is a flag of `mutoscope generate`, and messages call it by that flag. A model refuses a setting
-/// that it doesn't take; its page in the manual lists those that it does.
+/// A Request describes one video. A field that is left unset takes the model's own default. Later versions add fields,
+/// so set them by name. Each field is a flag of `mutoscope generate`, and messages call it by that flag. A model
+/// refuses a setting that it doesn't take; the model's page in the manual lists the settings that it does take.
 struct Request {
-  /// UTF-8. A tag such as <lora:ink:0.8> is taken out, and adds that file of Options::lora_model_dir to `loras`.
+  /// The prompt is UTF-8. A tag such as <lora:ink:0.8> is removed from it, and the file that the tag names in
+  /// Options::lora_model_dir is added to `loras`.
   std::string prompt;
-  /// Unset takes the model's own, and "" is none.
+  /// If this is unset, the model's own negative prompt is used. "" means none.
   std::optional<std::string> negative_prompt;
 
-  /// A size that the model can't make goes to the nearest that it can, with a note.
+  /// A size that the model can't make is rounded to the nearest that it can, with a note.
   std::optional<int64_t> width;
   std::optional<int64_t> height;
   std::optional<int64_t> frames;
   std::optional<double> fps;
 
-  /// With two experts this counts both, or the low-noise steps alone once `high_noise_steps` is set.
+  /// With two experts, `steps` counts the steps of both, or only the low-noise steps if `high_noise_steps` is set.
   std::optional<int64_t> steps;
   std::optional<int64_t> high_noise_steps;
   /// The high-noise expert runs while the noise level is at least this, from 0 to 1.
   std::optional<double> moe_boundary;
-  /// With two experts it sets both, unless `high_noise_cfg_scale` is set. At 1 or less there is no guidance, and the
-  /// other kinds are then off unless they are set.
+  /// With two experts, `cfg_scale` applies to both, unless `high_noise_cfg_scale` is set. At 1 or less there is no
+  /// classifier-free guidance, and the other kinds of guidance are then off unless they are set.
   std::optional<double> cfg_scale;
   std::optional<double> high_noise_cfg_scale;
   std::optional<double> flow_shift;
-  /// "unipc", "euler", "euler_a", "lcm", "res_multistep" or "dpm++2m"
+  /// The sampler is "unipc", "euler", "euler_a", "lcm", "res_multistep" or "dpm++2m".
   std::optional<std::string> sampling_method;
-  /// How the noise levels are spaced: "simple", "normal", "sgm_uniform", "beta" or "linear_quadratic".
+  /// The scheduler spaces the noise levels. It is "simple", "normal", "sgm_uniform", "beta" or "linear_quadratic".
   std::optional<std::string> scheduler;
-  std::optional<double> eta;  ///< how much fresh noise "euler_a" adds; 1 by default
-  /// Falling noise levels, used as they are in place of `steps`, `scheduler` and `flow_shift`.
+  std::optional<double> eta;  ///< `eta` scales the fresh noise that "euler_a" adds. The default is 1.
+  /// The sigmas are falling noise levels. They are used unchanged, in place of `steps`, `scheduler` and `flow_shift`.
   std::vector<double> sigmas;
   uint64_t seed = 42;
 
-  /// Further guidance, for a model that makes audio. The last four apply to video and audio alike.
+  /// These five fields add guidance for a model that makes audio. The last four apply to video and audio alike.
   std::optional<double> audio_cfg_scale;
-  std::optional<double> stg_scale;         ///< 0 for none
-  std::vector<int64_t> stg_blocks;         ///< counted from 0
-  std::optional<double> modality_scale;    ///< 1 for none
-  std::optional<double> guidance_rescale;  ///< from 0 to 1
-  /// A latent upsampler, as a file or a folder. With it a first stage runs at half of `width` and `height`, and a
-  /// second, unguided one refines that.
+  std::optional<double> stg_scale;         ///< 0 turns spatio-temporal guidance (STG) off.
+  std::vector<int64_t> stg_blocks;         ///< STG perturbs these blocks, which are counted from 0.
+  std::optional<double> modality_scale;    ///< This guidance ties audio and video together, and 1 turns it off.
+  std::optional<double> guidance_rescale;  ///< Rescaling, from 0 to 1, undoes the excess contrast of guidance.
+  /// `upsampler` is the file or folder of a latent upsampler. If it is set, a first stage runs at half of `width` and
+  /// `height`, and a second, unguided stage refines the result.
   std::string upsampler;
   std::vector<double> stage_two_sigmas;
 
-  /// Drives a model that was trained for it (Self-Forcing, LongLive) chunk by chunk. Some models always run so.
+  /// If true, a model that was trained for it (Self-Forcing, LongLive) runs chunk by chunk. Some models always do.
   bool causal = false;
-  /// These three count latent frames. A causal model's chunk sees a window of them, its own included, of which the sink
-  /// stays at the video's start.
+  /// These three fields count latent frames. A causal model's chunk attends to a window of `kv_window` frames, its own
+  /// included. Of those, `kv_sink` frames stay at the video's start.
   std::optional<int64_t> chunk_frames;
   std::optional<int64_t> kv_window;
   std::optional<int64_t> kv_sink;
-  std::optional<std::string> kv_positions;  ///< "absolute", or "window" to number frames within the window
+  /// Positions are "absolute", or "window" to number the frames within the window.
+  std::optional<std::string> kv_positions;
   std::vector<PromptChange> prompt_changes;
-  /// Images to start from and, where the model can, to end on.
+  /// The video starts from `init_image` and, if the model supports it, ends on `end_image`.
   std::string init_image;
   std::string end_image;
-  /// How an image or clip of another shape than the video's is fitted: "crop" (the default), "pad" or "stretch".
+  /// An image or clip whose shape differs from the video's is fitted by "crop" (the default), "pad" or "stretch".
   std::optional<std::string> fit;
-  /// How hard the images are compressed first, as H.264's constant rate factor. 0 leaves them as they are.
+  /// The images are first compressed at this H.264 constant rate factor. 0 leaves them as they are.
   std::optional<int64_t> image_crf;
-  /// A video to continue.
+  /// The model continues this video.
   std::string prefix_video;
 
-  /// "flowcache" lets a step reuse the last output while the input has changed by less than the threshold. The default
-  /// is "none".
+  /// The mode "flowcache" lets a step reuse the last output while the input has changed by less than `cache_threshold`.
+  /// The default mode is "none".
   std::optional<std::string> cache_mode;
   std::optional<double> cache_threshold;
-  std::optional<int64_t> cache_warmup;  ///< steps that are always computed
-  /// With FlowCache, the chunks of keys and values to stay inside, by compressing the finished ones.
+  std::optional<int64_t> cache_warmup;  ///< This many steps are always computed.
+  /// FlowCache compresses the keys and values of finished chunks, so that the KV cache stays within this many chunks.
   std::optional<int64_t> kv_budget;
-  std::optional<std::string> kv_queries;  ///< that score them: "frame", "all", or a count
+  std::optional<std::string> kv_queries;  ///< These queries score the keys: "frame", "all", or a count.
 
-  /// A safetensors file whose `noise`, `prompt_embeds` and `negative_prompt_embeds` replace what would be computed.
-  /// Some models take more; their pages say which.
+  /// `inputs` is a safetensors file whose `noise`, `prompt_embeds` and `negative_prompt_embeds` replace what would be
+  /// computed. Some models take more tensors, which their pages in the manual list.
   std::string inputs;
-  /// LoRAs for this video alone, after those that are bound.
+  /// These LoRAs apply to this video alone, after those that are bound.
   std::vector<Lora> loras;
 
-  /// A Qwen3 or Qwen3-MoE folder, or its name on Hugging Face, that expands the prompt first. It draws with `seed`, and
-  /// the last three fields default to its own settings.
+  /// The rewriter expands the prompt first. It is a Qwen3 or Qwen3-MoE folder, or its name on Hugging Face. It samples
+  /// with `seed`, and its own settings are the defaults of `temperature`, `top_k` and `top_p`.
   std::string rewriter;
-  bool no_rewrite = false;            ///< keeps the prompt as it is, even with a rewriter
-  std::optional<int64_t> max_tokens;  ///< 512 by default
+  bool no_rewrite = false;            ///< If true, the prompt stays as it is, even with a rewriter.
+  std::optional<int64_t> max_tokens;  ///< The rewriter writes at most this many tokens, 512 by default.
   std::optional<double> temperature;
   std::optional<int64_t> top_k;
   std::optional<double> top_p;
 
-  /// False stops at the latents.
+  /// If false, the run stops at the latents.
   bool decode = true;
-  /// A .mp4, .webm, .gif, .png or .safetensors file. If empty, frames go only to the observer.
+  /// The output is a .mp4, .webm, .gif, .png or .safetensors file. If it is empty, frames go only to the observer.
   std::string output;
-  /// False never replaces a file. If clip.mp4 is taken, it writes clip-2.mp4, and the report has that name.
+  /// If false, no file is replaced. When clip.mp4 exists, the run writes clip-2.mp4, and the report has that name.
   bool overwrite = true;
-  /// Leaves out the record of how the video was made, which has its prompt.
+  /// If true, the output has no record of how the video was made. That record includes the prompt.
   bool no_record = false;
 };
 
