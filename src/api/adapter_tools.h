@@ -8,18 +8,18 @@
 #include "model_files/tool_model.h"
 #include "mutoscope/adapter.h"
 
-// What the command line and the Python package share in front of the LoRA tools.
+// The command line and the Python package share these helpers for the LoRA tools.
 namespace mutoscope {
 
-// These two know all of the families.
+// These two functions cover all of the families.
 KnownNames known_names();
 std::optional<BaseModel> open_base_model(const std::string& path);
 
-// kAnyRank if there is none.
+// The result is kAnyRank if `rank` is unset.
 int64_t checked_rank(std::optional<int64_t> rank);
 DType save_dtype_named(const std::string& name);
 
-// The objects of `lora inspect --json` and `lora check --json`.
+// These functions build the objects that `lora inspect --json` and `lora check --json` print.
 nlohmann::ordered_json describe_adapter(const AdapterFile& adapter);
 nlohmann::ordered_json describe_match(const AdapterFile& adapter, const ModelMatcher& matcher, const ModelMatch& match,
                                       bool allow_unmatched);

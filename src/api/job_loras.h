@@ -10,35 +10,35 @@
 
 namespace mutoscope {
 
-// A pipeline's LoRAs: those that its caller registers and binds, and after them those that the latest request names.
+// PipelineLoras holds a pipeline's LoRAs: first those that its caller binds, then those that the latest request names.
 class PipelineLoras {
  public:
-  // All must outlive it.
+  // All arguments must outlive this object.
   PipelineLoras(const ModelFolder& model, const Recipe& recipe, Networks& networks, const Options& options,
                 const Launch& launch);
 
   Adapter add(const std::string& name, AdapterOptions options, const Observer& observer);
 
-  // These two change the weights at once, unless a job is running, whose next step does so. Outside a job they also
-  // end the use of the last request's LoRAs. If `bind` fails, all is as it was.
+  // `remove` and `bind` change the weights at once, or at the next step if a job is running. Outside a job they also
+  // unbind the last request's LoRAs. If `bind` fails, nothing changes.
   void remove(const Adapter& adapter, bool in_a_job);
   void bind(std::vector<Binding> bindings, bool in_a_job);
-  // The caller's own.
+  // The result has the caller's own bindings, without the request's.
   std::vector<Binding> bound() const;
 
-  // Puts a request's LoRAs in place of the last one's. A file that is unchanged since an earlier job is not read again.
+  // A request's LoRAs replace those of the last request. A file that is unchanged since an earlier job is not reread.
   void use_for_job(const std::vector<Lora>& loras, const Observer& observer);
 
   Bindings& bindings() { return bindings_; }
   std::vector<LabelledLora> labelled() const { return labels_.of(bindings_.current()); }
 
-  // The size of the largest file that is copied into memory under this budget.
+  // The result is the size of the largest file that is copied into memory under this budget.
   int64_t most_copied_under(std::optional<int64_t> budget) const;
 
  private:
-  // A file that some request has named.
+  // Each entry stands for a file that some request has named.
   struct Cached {
-    std::string version;  // It has the path, and all that changes when the file does.
+    std::string version;  // The version has the path, and the metadata that change when the file does.
     int64_t bytes;
     Adapter adapter;
     std::vector<Message> notes;
@@ -56,7 +56,7 @@ class PipelineLoras {
   LoraLabels labels_;
   std::vector<Binding> own_;
   std::vector<Binding> of_job_;
-  std::list<Cached> cache_;  // The latest comes first.
+  std::list<Cached> cache_;  // The most recently used file comes first.
 };
 
 }  // namespace mutoscope

@@ -11,7 +11,7 @@
 namespace mutoscope {
 namespace {
 
-// Whether the job runs the text encoder, for want of some embeddings.
+// The job runs the text encoder unless its inputs hold all of the embeddings that it needs.
 bool reads_text(const Options& options, const Request& request, const std::stop_token& stop) {
   if (request.inputs.empty() || !request.prompt_changes.empty()) return true;
   const Safetensors given = read_safetensors(File::open(request.inputs));
@@ -22,7 +22,7 @@ bool reads_text(const Options& options, const Request& request, const std::stop_
 
   // Only the model knows whether these settings use a negative prompt, so the job is planned without the encoder.
   Options outlined = options;
-  outlined.backend = "reference";  // It touches no device.
+  outlined.backend = "reference";  // This back end touches no device.
   outlined.type = "auto";
   Request tried = request;
   Downloads downloads({.stop = stop});
@@ -37,8 +37,8 @@ bool reads_text(const Options& options, const Request& request, const std::stop_
   }
 }
 
-// Checks a job whose weights are still outlines. An outline's factors are all zero, so the LoRAs that are still to come
-// are left out.
+// The job is checked while its weights are still outlines. An outline's factors are all zero, so the check leaves out
+// the LoRAs that are still to be downloaded.
 void check_outlines(const Options& options, Launch launch, Request request, const std::vector<Lora>& typed_loras,
                     const std::stop_token& stop) {
   request.loras = typed_loras;
@@ -65,7 +65,7 @@ Report run_once(const OneJob& job, const Request& typed, const Observer& observe
   launch.use = job.only_to_plan ? Launch::Use::one_plan : Launch::Use::one_job;
   Request request = typed.no_rewrite ? without_rewriter(typed) : typed;
 
-  // The names in `options` and `request` become paths, which are valid as long as this is kept.
+  // The names in `options` and `request` become paths, which are valid as long as `downloads` lives.
   Downloads downloads(job.downloads);
   downloads.add_model(options, parts_to_generate(typed, reads_text(options, request, observer.stop)), all_families());
   downloads.add_networks_of(request);

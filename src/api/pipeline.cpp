@@ -34,7 +34,7 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
   };
 }
 
-// Marks a pipeline as running a job, and lets that job's stop request reach the operations.
+// Running marks a pipeline as busy with a job, and lets that job's stop request reach the operations.
 class Running {
  public:
   Running(bool& flag, Ops& ops, const std::stop_token& stop) : flag_(flag), ops_(ops) {
@@ -87,7 +87,7 @@ class Pipeline::Implementation {
 
   Report generate(const Request& typed, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
-    // It is opened before the job does so, and will therefore show any change that the job could see.
+    // The file is opened here before the job opens it, so `inputs` will show any change that the job could see.
     const File inputs = typed.inputs.empty() ? File() : File::open(typed.inputs);
     Request request = take_in(typed, observer);
     if (is_to_be_rewritten(request)) request = rewritten(request, observer);
@@ -111,7 +111,7 @@ class Pipeline::Implementation {
     const Running running(running_, ops_, observer.stop);
     model_.check_unchanged();
     const LatentSpace space = LatentSpace::of(model_, observer.stop);
-    // Whoever names a VAE may know better.
+    // A user who names a VAE may know better, so only the family is checked then.
     const SavedLatents saved = read_latents(path, *recipe_, options_.vae.empty() ? space : LatentSpace{space.family});
     const double fps =
         checked({.fps = request.fps.value_or(saved.fps.value_or(recipe_->default_fps()))}).fps.value_or(0);
@@ -147,7 +147,7 @@ class Pipeline::Implementation {
     OutputDescription output;
   };
 
-  // Makes the request ready for its family, with its networks on disk and its LoRAs in use.
+  // The result is ready for its family: its networks are on disk and its LoRAs are in use.
   Request take_in(const Request& typed, const Observer& observer) {
     if (launch_.lacks_prompt && !has_prompt_embeddings(typed))
       throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
@@ -205,7 +205,7 @@ class Pipeline::Implementation {
 
   ModelStamp stamp() const { return {std::string(model_.family().name), model_.fingerprints()}; }
 
-  // Plans, and makes the checks that need the plan.
+  // `prepare` plans the job, and makes the checks that need the plan.
   Prepared prepare(const Job& job, Decoding* decoding, const Observer& observer) {
     Report report = report_of(job, plan_for(ranks_, &job, decoding), decoding);
     const double fps = *report.settings.fps;
@@ -283,7 +283,7 @@ class Pipeline::Implementation {
     // Without steps, the settings would be taken for those of a decoding, and lose their seed.
     if (!job->settings().steps) throw std::logic_error("a job's settings must have its steps");
     recipe_->check_loras(loras, job->settings(), identity_, notes_to(observer));
-    // A pipeline that is kept may hold such a binding for its other jobs.
+    // A pipeline that runs many jobs may hold a second-stage binding for its other jobs, so this is only a note.
     if (request.upsampler.empty() && std::ranges::count(bindings_.current(), Stages::second, &Binding::stages) > 0) {
       notes_to(observer)(
           message("there is no {upsampler} and so no second stage; the LoRAs for that stage are not used"));
@@ -303,7 +303,7 @@ class Pipeline::Implementation {
     return job.settings().decode && rank.leads() ? recipe_->decoding_of(job.placeholders()) : nullptr;
   }
 
-  // Plans whichever of the two there are. With a `budget`, it is as if the pipeline had been made with that one.
+  // `job` or `decoding` may be null. A `budget` takes the place of the pipeline's `max_memory`.
   Plan plan_for(const Ranks& rank, const Job* job, Decoding* decoding, std::optional<int64_t> budget = {}) {
     const bool on_host = ops_.backend().place() == Place::host;
     const int64_t held = bindings_.bytes(budget ? std::optional(loras_.most_copied_under(budget)) : std::nullopt) +
@@ -312,7 +312,7 @@ class Pipeline::Implementation {
     if (!budget) budget = options_.max_memory;
     Planner planner(networks_, rank, {budget.value_or(free), held, budget.has_value()});
     const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
-    // Photographs can take more than a small model does.
+    // Input images can take more memory than a small model does.
     if (job != nullptr && on_host && media_.bytes() > 0)
       planner.add({{.name = "images", .peak_bytes = media_.bytes()}, 0});
     if (together) {
@@ -356,7 +356,7 @@ class Pipeline::Implementation {
     context_.check_memory(plan, remedies_for(plan, ways_to_shrink, bindings_.bytes()), replan);
   }
 
-  // A model of zeros is how people try a job's size, so it runs.
+  // People try out a job's size on a model of zeros, so such a model is allowed to run.
   void check_downloaded(const Checkpoint& weights, const Observer& observer) const {
     if (launch_.has_outlines) return;
     refuse_if_half_downloaded(weights);
@@ -378,7 +378,7 @@ class Pipeline::Implementation {
     pass_on_notes(observer);
   }
 
-  // A network that is `alone` has the others leave when it loads.
+  // If `alone` is true, loading a network unloads the others, unless the job keeps its weights.
   Hooks hooks_for(const Observer& observer, const ProgressSink& progress, Report& report, bool alone = true) {
     return {.bind = [this](const StepPosition& position) { return bindings_.apply(position); },
             .load =
@@ -445,13 +445,13 @@ class Pipeline::Implementation {
   Networks networks_{model_, ops_, ranks_};
   PipelineLoras loras_{model_, *recipe_, networks_, options_, launch_};
   Bindings& bindings_ = loras_.bindings();
-  // These three are the current job's.
+  // These three members belong to the current job.
   Identity identity_;
   MediaReader media_{0, true, {}};
   std::set<std::string> planned_parts_;
   bool running_ = false;
-  bool keeps_weights_ = false;  // during the current job
-  int64_t spare_bytes_ = 0;     // while it denoises
+  bool keeps_weights_ = false;  // This applies to the current job.
+  int64_t spare_bytes_ = 0;     // This much memory is spare while the current job denoises.
 };
 
 Pipeline::Pipeline(const Options& options) : Pipeline(options, Observer()) {}

@@ -29,7 +29,8 @@ std::vector<LabelledLora> labelled(const std::vector<WeightedAdapter>& adapters,
 
 void note_distillation(const LabelledLora& lora, Metadata& metadata) {
   if (!lora.distils_in_full()) return;
-  if (metadata.empty()) metadata.emplace("format", "pt");  // a file with any metadata is asked for it
+  // transformers asks for "format" in a file that has any metadata.
+  if (metadata.empty()) metadata.emplace("format", "pt");
   metadata[kDistillationKey] = concat(lora.distillation.value().value.steps, "steps");
 }
 

@@ -2,14 +2,15 @@
 
 #include "adapters/tools.h"
 
-// The LoRA tools read files' labels as `generate` does, and keep those of what they write true.
+// The LoRA tools read files' labels as `generate` does, and keep the labels of the files that they write accurate.
 namespace mutoscope {
 
-// Sends LoRAs to the experts that they are for, and refuses one that would change the other. A transformer that takes
-// in a distillation will say so.
+// Each LoRA is baked into the expert that it is for, and one that would change the other expert is refused. If a
+// transformer takes in a distillation LoRA, its metadata say so.
 ToolResult bake_labelled(Ops& ops, BaseModel model, std::vector<WeightedAdapter> adapters, const ToolOptions& options);
 
-// Sets aside the titles that would be false of the merged file. It will say if it took in a distillation.
+// Titles that would be false of the merged file move to "merged." keys. If the file takes in a distillation LoRA, its
+// metadata say so.
 std::vector<WeightedAdapter> relabelled_for_merging(std::vector<WeightedAdapter> adapters);
 
 }  // namespace mutoscope
