@@ -38,7 +38,7 @@ class BlockedSignals {
   sigset_t before_{};
 };
 
-// This runs in the child. The terminal signals only its own process group.
+// This function runs in the child. The terminal signals only its own process group, which the child leaves.
 void leave_parents_signals() {
   setpgid(0, 0);
   for (int number = 1; number < NSIG; ++number) {
@@ -97,7 +97,7 @@ std::optional<Child::Exit> Child::try_wait() {
   return Exit{WIFSIGNALED(handle_->child.native_exit_code()), handle_->child.exit_code()};
 }
 
-// It is a socket, since only those can be written to without the risk of SIGPIPE.
+// The pipe is a socket, since only a socket can be written to without the risk of SIGPIPE.
 Pipe::Pipe() {
   std::array ends{-1, -1};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)

@@ -9,8 +9,8 @@
 
 namespace mutoscope {
 
-// A running program, which is killed with all that it has started if this object goes first. The terminal's Ctrl-C
-// does not reach it.
+// A Child is a running program. If this object is destroyed first, the program is killed with all that it has started.
+// The terminal's Ctrl-C does not reach the program.
 class Child {
  public:
   struct Streams {
@@ -21,7 +21,7 @@ class Child {
 
   struct Exit {
     bool by_signal;
-    int code;  // the signal's number, or else the exit status
+    int code;  // The code is the signal's number if `by_signal` is true, and otherwise the exit status.
   };
 
   // `command` starts with an absolute path, and no shell reads it. A failure throws a RunError.
@@ -30,7 +30,7 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  // It waits a few milliseconds at most, and gives nothing if the program is still running.
+  // `try_wait` waits a few milliseconds at most, and returns nullopt if the program is still running.
   std::optional<Exit> try_wait();
 
  private:
@@ -39,15 +39,15 @@ class Child {
   std::unique_ptr<Handle> handle_;
 };
 
-// A stream of bytes to a child. Writing to it never raises a signal, even if the child has gone.
+// A Pipe streams bytes to a child. Writing to it never raises a signal, even if the child has gone.
 class Pipe {
  public:
-  // It throws a RunError if the system has none to give.
+  // The constructor throws a RunError if the system can't open a pipe.
   Pipe();
 
   // The caller closes this end once the child has it.
   Descriptor take_reading_end() { return std::move(reading_end_); }
-  // It waits a few milliseconds at most, and gives how many bytes it wrote. It gives nothing if the reader has gone.
+  // `try_write` waits 50 ms at most. It returns the number of bytes written, or nullopt if the reader has gone.
   std::optional<size_t> try_write(std::string_view bytes) const;
   void close();
 

@@ -98,7 +98,7 @@ void Descriptor::inherit_permissions(const std::string& original) const {
   struct stat old{};
   if (stat(original.c_str(), &old) != 0) return;
   if (fchown(number_, old.st_uid, old.st_gid) != 0 && fchown(number_, -1, old.st_gid) != 0) {
-    // What the old group was allowed must not pass to another.
+    // The old group's permissions must not pass to another group.
     fchmod(number_, (old.st_mode & 0707) | (old.st_mode & 07) << 3);
     return;
   }

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string>
 
-// What std::filesystem lacks. A function that fails sets errno.
+// These functions add what std::filesystem lacks. A function that fails sets errno.
 namespace mutoscope {
 
 // A file's own name, without its folders, has at most this many bytes.
@@ -13,11 +13,11 @@ bool may_read(const std::string& path);
 bool may_write(const std::string& path);
 bool may_execute(const std::string& path);
 
-// It fails with EEXIST if `to` is taken.
+// The rename fails with EEXIST if `to` exists.
 bool rename_unless_taken(const std::string& from, const std::string& to);
 
-// Makes a folder that only this user can enter, and returns its path, which is `prefix` and six random characters.
-// The path is empty if that fails.
+// Only this user can enter the new folder. The result is its path, which is `prefix` and six random characters, or
+// empty on failure.
 std::string make_unique_folder(const std::string& prefix);
 
 }  // namespace mutoscope

@@ -20,7 +20,7 @@
 namespace mutoscope {
 namespace {
 
-// The rest of the first line that starts with `label`.
+// The result is the rest of the first line that starts with `label`.
 std::string field(const std::string& path, std::string_view label = "") {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
@@ -35,7 +35,7 @@ std::optional<int64_t> number(const std::string& path, std::string_view label = 
   return std::nullopt;
 }
 
-// This process's cgroup (version 2) and those above it, any of which may set a limit.
+// The result lists this process's cgroup (version 2) and those above it, any of which may set a limit.
 std::vector<std::string> control_groups() {
   std::vector<std::string> folders{"/sys/fs/cgroup"};
   for (std::string group = field("/proc/self/cgroup", "0::"); group.size() > 1 && group[0] == '/';) {
@@ -87,7 +87,7 @@ int64_t available_memory() {
   const auto keep_within = [&available](std::optional<int64_t> limit, std::optional<int64_t> used) {
     if (limit) available = std::min(available, *limit - used.value_or(0));
   };
-  // Cached files count against a container too, but they give way.
+  // Cached files count against a container's limit too, but the system evicts them when it needs the room.
   for (const std::string& group : control_groups()) {
     keep_within(number(group + "/memory.max"), number(group + "/memory.stat", "anon "));
   }
@@ -114,7 +114,7 @@ std::string processor_name() {
 
 bool request_amx() {
 #ifdef __x86_64__
-  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, from Linux 5.16 on
+  constexpr int kRequestPermission = 0x1023;  // This is ARCH_REQ_XCOMP_PERM, which needs Linux 5.16.
   constexpr int kTileData = 18;
   return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 #else

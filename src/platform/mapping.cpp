@@ -19,7 +19,7 @@ struct Mapping::Guard {
 
 namespace {
 
-// A signal handler can reach nothing but globals, and may take no lock. These are the library's only ones.
+// A signal handler can reach nothing except globals, and may take no lock. These are the library's only globals.
 std::array<Mapping::Guard, 16384> guards;
 struct sigaction earlier_action;
 
@@ -92,8 +92,8 @@ size_t Mapping::sample() const {
   return std::hash<std::string>()(bytes);
 }
 
-// A copy can keep the size and set the time back, but not the ctime. That also moves when the file is only renamed or
-// linked, so a sample of the contents decides.
+// Copying over a file can keep its size and restore its modification time, but not its ctime. The ctime also moves when
+// the file is only renamed or linked, so a sample of the contents decides.
 bool Mapping::has_changed() const {
   const std::optional<FileStatus> now = file_.status();
   const bool looks_the_same = now && now->size == opened_.size && now->modified_at == opened_.modified_at;

@@ -7,22 +7,22 @@
 
 namespace mutoscope {
 
-// A file on disk that is held open and mapped, so renaming or deleting it changes nothing here. Writing to it does, and
-// `has_changed` then says so. What has been cut off reads as zeros, where it would otherwise end the process.
+// A Mapping holds a file open and mapped, so renaming or deleting the file changes nothing here. Writing to the file
+// does, and `has_changed` then says so. Bytes that were truncated read as zeros, instead of ending the process.
 class Mapping {
  public:
   struct Guard;
 
-  // `status` is the file's, which is not empty. It throws a std::system_error if the file can't be mapped.
+  // `status` describes the file, which must not be empty. A failure to map the file throws a std::system_error.
   Mapping(Descriptor file, const FileStatus& status);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();
 
   std::byte* data() const { return data_; }
-  // It touches no mapped page, so it adds nothing to the process's memory.
+  // `read` touches no mapped page, so it adds none to the process's memory.
   std::string read(size_t offset, size_t length) const;
-  // Since it was opened. Once it is true, it stays so.
+  // The result is true if the file has changed since it was opened. Once true, it stays true.
   bool has_changed() const;
 
  private:
@@ -34,7 +34,7 @@ class Mapping {
   std::byte* data_ = nullptr;
   Guard* guard_ = nullptr;
   size_t sample_;
-  mutable std::atomic<int64_t> checked_ctime_;  // in nanoseconds
+  mutable std::atomic<int64_t> checked_ctime_;  // The time is in nanoseconds.
 };
 
 }  // namespace mutoscope

@@ -6,13 +6,14 @@
 // Optional hardware and libraries are reached through modules, which lie beside this library and load at run time.
 namespace mutoscope {
 
-// The path of a file in this library's folder.
+// The result is the path of a file in this library's folder.
 std::string beside_library(std::string_view name);
 bool has_module(std::string_view name);
 
-// Loads one of the system's libraries. Returns the cause of a failure, or else an empty string.
+// `name` is one of the system's libraries. The result is the cause of a failure, or else an empty string.
 std::string try_to_load_library(const char* name);
-// Throws an InputError with the cause. A module stays loaded, since its threads and deleters may outlive its objects.
+// A failure throws an InputError with the cause. A module stays loaded, since its threads and deleters may outlive its
+// objects.
 void* load_symbol(std::string_view module, const char* symbol);
 
 template <typename Function>

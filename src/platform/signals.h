@@ -11,7 +11,7 @@ enum class StopSignal : uint8_t { interrupt, terminate };
 // hang-up stays ignored. Call this before any other thread exists.
 void handle_stop_signals(std::function<void(StopSignal)> handler);
 
-// A closed pipe or a limit on file sizes then makes a write fail, where it would have ended the process.
+// After this call, a closed pipe or a limit on file sizes makes a write fail, instead of ending the process.
 void ignore_write_signals();
 
 }  // namespace mutoscope
