@@ -7,8 +7,8 @@
 namespace mutoscope {
 namespace {
 
-// An output that grows by chunks, and can be published after any of them. Latents are stored channel by channel, so
-// they wait in the journal until their number is known.
+// A ChunkWriter grows an output by chunks, and can publish it after any of them. Latents are stored channel by channel,
+// so they wait in the journal until their number is known.
 class ChunkWriter {
  public:
   explicit ChunkWriter(const OutputDescription& output) : output_(output), shape_(output.latents.video.shape()) {
@@ -17,7 +17,7 @@ class ChunkWriter {
       tensors_.emplace(output.path);
       tensors_->write(header_for(shape_[1], output.video.frames));
     } else {
-      // It must outlast a stop.
+      // The video writer must outlast a stop, so it gets no stop token.
       video_.emplace(output.path, output.video, std::span<float>(), output.record, std::stop_token());
     }
   }
@@ -26,7 +26,7 @@ class ChunkWriter {
   int64_t finished() const { return finished_; }
   int64_t frames() const { return frames_; }
 
-  // All of the frames of the latents so far.
+  // `frames` has all of the remaining frames that the latents so far decode to.
   void finish_chunk(const std::vector<Tensor>& frames) {
     for (const Tensor& frame : frames) {
       if (tensors_) tensors_->write(frame);
@@ -36,7 +36,7 @@ class ChunkWriter {
     finished_ = journal_.frames();
   }
 
-  // Returns the output's path.
+  // The result is the output's path.
   std::string publish(const std::optional<FreeNames>& names) {
     if (video_) return publish_as(*video_, output_.path, names);
     if (!tensors_) return "";
@@ -46,7 +46,7 @@ class ChunkWriter {
     return publish_as(*tensors_, output_.path, names);
   }
 
-  // The room that the frames take may be needed for the latents.
+  // The disk space that the frames take may be needed for the latents.
   void discard_frames() {
     tensors_.reset();
     video_.reset();
@@ -61,11 +61,11 @@ class ChunkWriter {
   }
 
   const OutputDescription& output_;
-  Shape shape_;  // of all the latents
+  Shape shape_;  // This is the shape of the whole run's latents.
   Journal journal_{output_};
   std::optional<OutputFile> tensors_;
   std::optional<VideoWriter> video_;
-  int64_t finished_ = 0;  // latent frames
+  int64_t finished_ = 0;  // This counts latent frames.
   int64_t frames_ = 0;
 };
 
@@ -77,7 +77,7 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
   ChunkWriter writer(output);
   Journal& journal = writer.journal();
   ChunkResult result;
-  // A chunk's frames wait for its last, so that a stop never leaves part of a chunk.
+  // No frame is written until its whole chunk is decoded, so that a stop never leaves part of a chunk.
   hooks.emit = [&](const Tensor& latents) {
     const Stopwatch stopwatch;
     journal.add(latents);

@@ -5,13 +5,13 @@
 namespace mutoscope {
 
 struct ChunkResult {
-  std::string path;    // of the output
-  double seconds = 0;  // spent on decoding and encoding
+  std::string path;    // The output was written to this path.
+  double seconds = 0;  // Decoding and encoding took this long.
 };
 
-// Runs a chunk-by-chunk job. Each chunk goes through the VAE, if there is a `decoding`, and on to the output and the
-// observer as soon as it is finished. A stop leaves those chunks in NAME.partial.EXT, and a failure leaves their
-// latents.
+// `run_chunks` runs a chunk-by-chunk job. As soon as a chunk is finished, it goes through the VAE, if there is a
+// `decoding`, and on to the output and the observer. A stop leaves the finished chunks in NAME.partial.EXT, and a
+// failure leaves their latents.
 ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& networks, Hooks hooks,
                        const OutputDescription& output, const Observer& observer, const Rescue& rescue, World& world);
 

@@ -7,7 +7,7 @@ namespace mutoscope {
 std::string decode_clip(const Decoding& decoding, Networks& networks, Hooks hooks, const OutputDescription& output,
                         const Observer& observer) {
   const VideoFormat& video = output.video;
-  // Tiles are all but done before the first frame is whole, and progress must not go back.
+  // Tiled decoding is almost done before the first frame is complete, and progress must not go back.
   double done = 0;
   hooks.progress = [&done, show = hooks.progress](double frames) { show(done = std::max(done, frames)); };
   hooks.progress(0);

@@ -69,7 +69,7 @@ void Journal::add_if_there_is_room(const Tensor& latents) {
   }
 }
 
-// The file has its whole size from the start, as safetensors requires. What is not yet written takes no room.
+// The file has its whole size from the start, as safetensors requires. Unwritten parts take no disk space.
 void Journal::create(const Staging& staging) {
   file_ = Descriptor::open(concat(staging.folder(), "/", kStagedName), Descriptor::Mode::create);
   if (!file_) fail_to_write(output_.path);
@@ -86,7 +86,7 @@ void Journal::create(const Staging& staging) {
   if (audio) write(end, bytes_of(audio));
 }
 
-// The frames are on the disk before the count takes them in.
+// The frames reach the disk before the stored count includes them.
 void Journal::append(const Tensor& chunk) const {
   for (int64_t channel = 0; channel < chunk.size(0); ++channel) {
     for (int64_t frame = 0; frame < chunk.size(1); ++frame)

@@ -4,27 +4,28 @@
 
 namespace mutoscope {
 
-// A run's finished latents, in NAME.unfinished.safetensors beside its output. `decode` can read that file at any
-// moment, so they outlast a kill or a power cut. It is removed with this object, unless it is kept.
+// A Journal keeps a run's finished latents in NAME.unfinished.safetensors beside its output. `decode` can read that
+// file at any moment, so the latents outlast a kill or a power cut. The destructor removes the file, unless `keep` was
+// called.
 class Journal {
  public:
-  // Those beside `output` whose runs are over.
+  // The result lists the journals beside `output` whose runs are over.
   static std::vector<std::string> left_beside(const std::string& output);
 
-  // The output must outlive it. If that has no path, the journal only counts.
+  // `output` must outlive the journal. If `output` has no path, the journal only counts frames.
   explicit Journal(const OutputDescription& output) : output_(output) {}
   Journal(const Journal&) = delete;
   Journal& operator=(const Journal&) = delete;
   ~Journal();
 
-  // The next frames, [channels, frames, height, width]. The output's audio latents go with the first.
+  // `chunk` has the next frames, [channels, frames, height, width]. The audio latents are written with the first chunk.
   void add(const Tensor& chunk);
-  // For latents that are in memory too. They never take room that the output may need.
+  // This variant is for latents that are also in memory. They never take disk space that the output may need.
   void add_if_there_is_room(const Tensor& latents);
   int64_t frames() const { return frames_; }
-  // Writes the first of them as one tensor.
+  // `copy_to` writes the first `frames` latent frames as one tensor.
   void copy_to(OutputFile& file, int64_t frames) const;
-  // Returns its path.
+  // `keep` leaves the file on disk, and returns its path.
   const std::string& keep();
 
  private:
@@ -34,14 +35,14 @@ class Journal {
   size_t offset_of(int64_t channel, int64_t frame) const;
 
   const OutputDescription& output_;
-  Descriptor file_;  // locked while the run lasts
+  Descriptor file_;  // The file is locked while the run lasts.
   std::string path_;
-  size_t count_offset_ = 0;  // the latents follow the count
+  size_t count_offset_ = 0;  // The latents follow the count in the file.
   int64_t frames_ = 0;
   bool is_kept_ = false;
 };
 
-// For safetensors files that are named after an output: clip.mp4 and ".latents" give clip.latents.safetensors.
+// These safetensors files are named after an output: clip.mp4 and ".latents" give clip.latents.safetensors.
 FreeNames tensor_names_beside(const std::string& output, std::string mark);
 
 }  // namespace mutoscope

@@ -13,21 +13,21 @@
 
 namespace mutoscope {
 
-// What a run leaves on disk. docs/formats.md describes the safetensors form.
+// An OutputDescription says what a run leaves on disk. docs/formats.md describes the safetensors form.
 struct OutputDescription {
-  std::string path;    // empty for nothing
-  Latents latents;     // placeholders until the run has made them
-  VideoFormat video;   // of no frames if the run stops at the latents
-  std::string record;  // of how it was made; empty for none
+  std::string path;    // If the path is empty, nothing is written.
+  Latents latents;     // The latents are placeholders until the run has made them.
+  VideoFormat video;   // The video has no frames if the run stops at the latents.
+  std::string record;  // The record says how the video was made, and may be empty.
   LatentSpace space;
-  // With these it replaces nothing, and `path` is only the name that it is likely to get.
+  // If `names` is set, the output replaces no file, and `path` is only the name that it is likely to get.
   std::optional<FreeNames> names;
 };
 
 bool holds_tensors(const std::string& path);
-// Of a safetensors output.
+// The result is the metadata of a safetensors output.
 Metadata metadata_of(const OutputDescription& output);
-// Gives an OutputFile or a VideoWriter its place, and returns that.
+// `publish_as` moves the file of an OutputFile or a VideoWriter into place, and returns its path.
 template <typename Writer>
 std::string publish_as(Writer& writer, const std::string& path, const std::optional<FreeNames>& names) {
   if (names) return writer.publish(*names);
@@ -35,14 +35,14 @@ std::string publish_as(Writer& writer, const std::string& path, const std::optio
   return path;
 }
 
-// Brings what a decoder gave into its range, and throws a RunError if it is no number.
+// These functions scale and clamp a decoder's output to its range, and throw a RunError for NaN or infinity.
 void settle_frame(const Tensor& frame, int64_t index);
 void settle_audio(const Tensor& audio);
 
-// Whether the output is of a kind that leaves a video's audio out.
+// The result is true if the video has audio that the output's format can't carry.
 bool drops_audio(const OutputDescription& output);
-// Throws an InputError if the output could not be written, or is one of `inputs`. Tiles, and a chunk-by-chunk run's
-// latents, wait beside it.
+// `check_output` throws an InputError if the output could not be written, or is one of `inputs`. Tiles and a
+// chunk-by-chunk run's latents need disk space beside the output too.
 void check_output(const OutputDescription& output, bool tiled, std::span<const std::string> inputs,
                   const std::stop_token& stop);
 
@@ -53,7 +53,7 @@ class OutputWriter {
 
   // f32 [height, width, 3]
   void write(const Tensor& frame);
-  // Returns the output's path.
+  // The result is the output's path.
   std::string publish();
 
  private:
@@ -63,7 +63,8 @@ class OutputWriter {
   std::optional<VideoWriter> video_;
 };
 
-// What stands in the place of an output's record, which may be empty. Nothing if the file is no video or latents.
+// The result is the text that is stored as an output's record, which may be empty. It is nullopt if the file holds
+// neither a video nor latents.
 std::optional<std::string> read_record(const std::string& path, const std::stop_token& stop);
 
 }  // namespace mutoscope

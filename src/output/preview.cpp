@@ -10,10 +10,10 @@ namespace mutoscope {
 namespace {
 
 constexpr int64_t kLongestSide = 384;
-// Previews are spaced out until their work is at most this much of the steps' between them.
+// Previews are spaced out until each costs at most this fraction of the work of the steps between them.
 constexpr double kShareOfWork = 0.1;
 
-// Averages squares of `factor` pixels a side, which are cut short at the edges.
+// The result averages squares of `factor` pixels a side, which are cut short at the edges.
 Tensor shrunk(const Tensor& frame, int64_t factor) {
   const int64_t height = frame.size(0);
   const int64_t width = frame.size(1);
@@ -48,7 +48,7 @@ void show_preview(const Tensor& frame, int64_t index, const Observer& observer) 
 Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, const Report& report,
                      int64_t spare_bytes, const Observer& observer)
     : recipe_(recipe), networks_(networks), observer_(observer), steps_(job.steps()), middle_frame_(report.frames / 2) {
-  // With no limit the frame is planned whole. Tiles would wait on disk.
+  // With no memory limit, the frame is planned whole. Tiles would have to wait on disk.
   Planner planner(networks, networks.ranks(), {.available = INT64_MAX, .held = 0, .chosen = true});
   recipe.decoding_of({middle_of(job.placeholders().video)})->plan(planner);
   const Plan::Network& vae = planner.plan().networks.back();
@@ -65,7 +65,7 @@ Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, c
 }
 
 void Previewer::operator()(int64_t step, const Tensor& clean_video) const {
-  // Counted from the end, since the last preview stands for the video while that is decoded.
+  // Intervals count from the end, since the last preview stands for the video while the video is decoded.
   if (!interval_ || (steps_ - 1 - step) % *interval_ != 0) return;
   const Latents clean{middle_of(clean_video)};
   Report::Cache unused;

@@ -5,15 +5,15 @@
 
 namespace mutoscope {
 
-// Hands on a small copy of a frame, which is f32 [height, width, 3] in 0..1.
+// The observer gets a small copy of `frame`, which is f32 [height, width, 3] in 0..1.
 void show_preview(const Tensor& frame, int64_t index, const Observer& observer);
 
-// Previews a job that is not chunk by chunk. The VAE decodes the middle frame of the sampler's estimate of the clean
-// latents as if it were a still. A linear map to RGB would cost less, but needs constants for each VAE: one fitted on
-// noise gets the colours wrong.
+// A Previewer shows previews of a job that does not run chunk by chunk. The VAE decodes the middle frame of the
+// sampler's estimate of the clean latents as if it were a still image. A linear map to RGB would cost less, but needs
+// constants for each VAE, and a map fitted on noise gets the colours wrong.
 class Previewer {
  public:
-  // It shows nothing, and says so, if the VAE needs more than `spare_bytes`.
+  // If the VAE needs more than `spare_bytes`, there are no previews, and a note says so.
   Previewer(const Recipe& recipe, Networks& networks, const Job& job, const Report& report, int64_t spare_bytes,
             const Observer& observer);
 
@@ -25,7 +25,7 @@ class Previewer {
   const Observer& observer_;
   int64_t steps_;
   int64_t middle_frame_;
-  std::optional<int64_t> interval_;  // in steps
+  std::optional<int64_t> interval_;  // The interval counts steps.
 };
 
 }  // namespace mutoscope

@@ -96,7 +96,7 @@ Message Rescue::save_sample(const Midway& midway, const Request& settings, const
   std::string flags = concat("--inputs ", shell_word(path));
   for (const char* before = " --sigmas "; const float sigma : midway.sigmas)
     flags += concat(std::exchange(before, ","), std::setprecision(9), sigma);
-  // Without it, the boundary divides the remaining levels as it did.
+  // Without --high-noise-steps, the boundary divides the remaining noise levels between the experts as before.
   if (settings.high_noise_steps)
     flags += concat(" --high-noise-steps ", std::max<int64_t>(*settings.high_noise_steps - midway.steps_done, 0));
   return local_advice(concat(". The latents are saved as they were after step ", midway.steps_done,
@@ -111,7 +111,7 @@ void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decod
     try {
       space = space_in(read_safetensors(File::open(path)).metadata);
     } catch (const Error&) {
-      continue;  // it only has such a name
+      continue;  // The file only has a journal's name.
     }
     note(concat(path, " holds the latents of a run that did not finish. Delete it, or make its video with: ",
                 decode_command(path, space.has_family_of(output_.space) && space.has_vae_of(output_.space))));

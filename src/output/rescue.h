@@ -6,33 +6,35 @@
 
 namespace mutoscope {
 
-// Saves what a run has made when it can't finish.
+// Rescue saves what a run has made when the run can't finish.
 class Rescue {
  public:
-  // The first two must outlive it. What has no room beside the output goes to the temporary or the cache folder, for
-  // its owner's eyes alone, unless it `stays_beside_output`.
+  // `output` and `options` must outlive this object. A file that has no room beside the output goes to the temporary or
+  // the cache folder, readable only by its owner, unless `stays_beside_output` is true.
   Rescue(const OutputDescription& output, const Options& options, bool stays_beside_output)
       : output_(output), options_(options), stays_beside_output_(stays_beside_output) {}
 
-  // Samples a whole clip. If a file changes meanwhile, the sample is saved along with the job's own --inputs, if any.
+  // `guard_sampling` samples a whole clip. If a file changes meanwhile, the sample is saved along with the job's own
+  // --inputs, if any.
   Latents guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs) const;
-  // Calls `write` for a whole clip, and saves the latents if that fails. Both say in their errors what was saved.
+  // `guard_output` calls `write` for a whole clip, and saves the latents if that fails. The errors of both guards say
+  // what was saved.
   void guard_output(const std::function<void()>& write) const;
 
-  // Saves the finished latents, and returns the sentence that ends the failure's message.
+  // `save_latents` saves the finished latents, and returns the sentence that ends the failure's message.
   Message save_latents(Journal& journal) const;
-  // The same by leaving the journal as it is, which takes no time and no room.
+  // `keep` does the same by leaving the journal as it is, which takes no time and no disk space.
   Message keep(Journal& journal) const;
 
-  // Points at what earlier runs have left beside the output, except the file that is being decoded.
+  // A note points at each journal that an earlier run has left beside the output, except the file `decoded`.
   void note_unfinished_runs(const NoteSink& note, const std::string& decoded = "") const;
 
  private:
   using Writer = std::function<void(OutputFile&)>;
 
-  // It makes a file for --inputs, with what the job's own held.
+  // The saved file is meant for --inputs, and includes the tensors of the job's own --inputs.
   Message save_sample(const Midway& midway, const Request& settings, const File& inputs) const;
-  // Both return the file's path, which is empty if it could not be written.
+  // Both functions return the file's path, which is empty if the file could not be written.
   std::string save_beside(const Writer& write) const;
   std::string save_elsewhere(const Writer& write) const;
   std::string decode_command(const std::string& path, bool is_this_models = true) const;

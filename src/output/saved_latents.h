@@ -6,39 +6,41 @@
 #include "engine/recipe.h"
 #include "formats/safetensors.h"
 
-// Latents in a safetensors file, which docs/formats.md describes.
+// Latents are saved in a safetensors file, which docs/formats.md describes.
 namespace mutoscope {
 
 constexpr const char* kAudioLatents = "audio_latents";
-// An unfinished run's file has these two in place of `latents`.
+// An unfinished run's file has these two tensors in place of `latents`.
 constexpr const char* kUnfinishedLatents = "unfinished_latents";
 constexpr const char* kFinishedFrames = "finished_frames";
 
-// What latents mean, which only the VAE that they were made for can turn into the right video. Either may be empty.
+// A LatentSpace identifies the VAE that latents were made for, since only that VAE turns them into the right video.
+// Either field may be empty.
 struct LatentSpace {
-  // It has no `vae` if the model came without one.
+  // The result's `vae` is empty if the model came without a VAE.
   static LatentSpace of(const ModelFolder& model, const std::stop_token& stop);
 
   bool has_family_of(const LatentSpace& other) const;
   bool has_vae_of(const LatentSpace& other) const;
 
   std::string family;
-  // The signs of the decoder's first weights, as + and -. They outlast a change of format, rounding and fine-tuning.
+  // `vae` has the signs of the decoder's first weights, as + and -. Signs outlast a change of format, rounding and
+  // fine-tuning.
   std::string vae;
 };
 
 struct SavedLatents {
   Latents latents;
   std::optional<double> fps;
-  std::string record;  // empty if it has none
+  std::string record;  // The record is empty if the file has none.
   LatentSpace space;
 };
 
 Metadata metadata_of(const SavedLatents& saved);
 LatentSpace space_in(const Metadata& metadata);
-// It is empty if they have no record, and nothing if the metadata are another program's.
+// The result is empty if the metadata have no record, and nullopt if another program wrote them.
 std::optional<std::string> record_in(const Metadata& metadata);
-// Refuses latents of another space than `own`.
+// `read_latents` refuses latents whose space differs from `own`.
 SavedLatents read_latents(const std::string& path, const Recipe& recipe, const LatentSpace& own);
 
 }  // namespace mutoscope
