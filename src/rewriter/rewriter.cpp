@@ -21,9 +21,9 @@ constexpr std::string_view kInstructions =
     "describes a single shot: the subject and how it looks, what it does and how it moves, the setting, the light, and "
     "the camera's framing and movement. Keep everything that the user asked for, with any quoted words and any style, "
     "and add only what fits. Write in the present tense and in the user's language. Reply with the paragraph alone.";
-// Of a prompt that is planned for without a tokenizer.
+// A plan assumes this many tokens if it has no prompt or no tokenizer.
 constexpr int64_t kTypicalTokens = 256;
-// A token takes as long as reading the weights does, so this is the faster on any hardware.
+// A token takes as long as reading the weights does, so bf16 is faster than f32 on any hardware.
 constexpr DType kUsualType = DType::bf16;
 
 class QwenFolder final : public Folder, public NetworkSource {
@@ -51,7 +51,10 @@ class QwenFolder final : public Folder, public NetworkSource {
   }
 };
 
-// The defaults beyond the file's are transformers'.
+// A setting comes from the first of these that has it:
+// 1. the request
+// 2. the model's file, `defaults`
+// 3. the defaults of the transformers library
 TokenRule rule_for(const Request& request, const Json& defaults) {
   const bool samples = defaults["do_sample"].boolean_or(false) || request.top_k || request.top_p;
   const int64_t top_k = defaults["top_k"] ? defaults["top_k"].integer(0, INT32_MAX) : 50;
@@ -134,7 +137,8 @@ class Rewriting {
     result_.prompt_tokens = std::ssize(prompt_);
   }
 
-  // Every token would read all streamed weights again, so none stream. The last token stands for all.
+  // No weights stream, since every token would read them again. The last token's work stands for that of each new
+  // token.
   Plan plan(const Ranks& rank) {
     Planner planner(networks_, rank, {options_.max_memory.value_or(context_.free_bytes()), held_bytes_, true, false});
     auto& network = planner.networks().get<LanguageModel>("rewriter");
@@ -165,7 +169,7 @@ class Rewriting {
         concat(prompt_.size(), " tokens and at most ", max_tokens_, " more,the prompt ", request_.prompt), network_);
   }
 
-  // Returns each one's logits, if they are wanted.
+  // The result has each token's logits if a trace is wanted, and is otherwise empty.
   std::vector<Tensor> write_tokens() {
     LanguageModel::Context context = network_.model.start(std::ssize(prompt_) + max_tokens_);
     std::mt19937_64 random(request_.seed);

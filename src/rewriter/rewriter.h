@@ -16,18 +16,19 @@ struct RewriteMode {
 };
 
 struct Rewritten {
-  std::string text;  // valid UTF-8
+  std::string text;  // The text is valid UTF-8.
   int64_t prompt_tokens = 0;
   TokenIds tokens;
   TokenRule rule;
-  Report report;  // `seconds.text` is for reading the prompt, and `seconds.decode` for the later tokens
+  Report report;  // `seconds.text` times the reading of the prompt, and `seconds.decode` times the later tokens.
 };
 
 // The rewriter has one pass, so all ranks share its weights. They make this call together.
 std::shared_ptr<RankContext> context_for_rewriter(const Options& options, const Launch& launch);
 
-// Expands the request's prompt into the long description that video models were trained on. `request.rewriter` is a
-// local Qwen3 or Qwen3-MoE folder, whose weights are gone again when this returns. The options only say where it runs.
+// `rewrite_prompt` expands the request's prompt into the long description that video models were trained on.
+// `request.rewriter` is a local Qwen3 or Qwen3-MoE folder, whose weights are unloaded before the call returns.
+// `options` only says where the rewriter runs.
 Rewritten rewrite_prompt(const Options& options, RankContext& context, const Request& request, const RewriteMode& mode,
                          const Observer& observer);
 
