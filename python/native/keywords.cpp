@@ -27,7 +27,7 @@ bool read(nb::handle value, std::vector<PromptChange>& field) {
   return true;
 }
 
-// A LoRA is a path, or a pair of that and its strengths. A row that takes a frame has that in front of either.
+// A LoRA is a path or a (path, strengths) pair. For a row that takes a frame, it is a (frame, LoRA) pair.
 bool read_lora(nb::handle value, Lora& lora) {
   if (std::pair<int64_t, nb::object> timed; lora.from_frame) {
     if (!nb::try_cast(value, timed)) return false;
@@ -71,7 +71,7 @@ Owner from_keywords(const nb::dict& keywords, std::span<const Row<Owner>> rows) 
   return owner;
 }
 
-// These are in the order of Row::Field.
+// The annotations are in the order of Row::Field.
 constexpr std::array kAnnotations{"bool",
                                   "int",
                                   "int",
@@ -95,7 +95,7 @@ std::string annotation_of(const Row<Owner>& row) {
   return concat("Literal[", names, "]", plain.ends_with("None") ? " | None" : "");
 }
 
-// Gives each keyword with its type.
+// The result pairs each keyword with its type annotation.
 template <typename Owner>
 std::vector<std::pair<std::string, std::string>> keywords_of(std::span<const Row<Owner>> rows) {
   std::vector<std::pair<std::string, std::string>> keywords;

@@ -31,7 +31,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 NB_MODULE(_native, module) {  // NOLINT: the macro's names are nanobind's
   using namespace mutoscope::python;
-  nb::set_leak_warnings(false);  // a daemon thread may hold a pipeline at exit
+  nb::set_leak_warnings(false);  // A daemon thread may hold a pipeline at exit.
   nb::register_exception_translator(translate);
 
   nb::class_<std::stop_source>(module, "Stop")

@@ -11,18 +11,18 @@
 
 #include "mutoscope/message.h"
 
-// mutoscope._native: the library as it is, with the GIL released. Threads and Ctrl-C are left to mutoscope/_calls.py.
+// mutoscope._native wraps the library as it is, and releases the GIL. mutoscope/_calls.py handles threads and Ctrl-C.
 namespace mutoscope::python {
 
 namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-// A file's name, or a message that holds one. Neither need be UTF-8.
+// Text holds a file's name, or a message that contains one. Neither needs to be UTF-8.
 struct Text {
   std::string bytes;
 };
 
-// Calls each setting by its keyword.
+// The result calls each setting by its Python keyword.
 Text spelled(const Message& message);
 
 void define_keywords(nb::module_& module);

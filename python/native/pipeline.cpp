@@ -8,10 +8,10 @@ namespace mutoscope::python {
 namespace {
 
 using namespace nb::literals;
-// Valid during the callback.
+// The array is valid only during the callback.
 using Floats = nb::ndarray<nb::numpy, const float>;
 
-// What is known of a video before it is made.
+// A Summary holds what is known of a video before it is made.
 struct Summary {
   int64_t frames;
   int64_t height;
@@ -32,7 +32,7 @@ Observer observer_of(const std::stop_source& stop, std::function<void(Text)> on_
 }
 
 Floats view_of(std::span<const float> values, std::initializer_list<size_t> shape) {
-  return Floats(values.data(), shape, nb::none());  // with an owner, nanobind makes no copy
+  return Floats(values.data(), shape, nb::none());  // Given an owner, nanobind makes no copy.
 }
 
 using OnPlan = std::function<void(Summary)>;
