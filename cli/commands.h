@@ -12,7 +12,7 @@
 
 namespace mutoscope::cli {
 
-// What only the `lora` commands take.
+// Only the `lora` commands take these arguments.
 struct ToolArguments {
   std::vector<std::string> files;
   std::optional<std::string> lora_list;
@@ -24,20 +24,20 @@ struct ToolArguments {
   std::string device = "cpu";
 };
 
-// All that the command line says.
+// Arguments holds the whole parsed command line.
 struct Arguments {
-  // Whether this process prints: it is alone, or rank 0.
+  // Only the leading process prints. A process leads if it is alone or is rank 0.
   bool leads() const { return launch.world == nullptr || launch.world->everyone()->rank() == 0; }
 
   Options options{.lora_model_dir = "."};
   Request request;
   Launch launch;
-  bool raw = false;  // for rewrite
+  bool raw = false;  // Only `rewrite` uses this.
   bool has_prompt = false;
   std::string prompt_file;
-  std::string latents;  // for decode
-  std::string file;     // for info
-  std::string filter;   // for bench
+  std::string latents;  // Only `decode` uses this.
+  std::string file;     // Only `info` uses this.
+  std::string filter;   // Only `bench` uses this.
   ToolArguments tool;
   server::Config server;
   bool dry_run = false;
@@ -46,7 +46,7 @@ struct Arguments {
   bool verbose = false;
 };
 
-// Each returns the exit status.
+// Each command returns the exit status.
 using Command = int (*)(const Arguments&, const std::stop_token&);
 
 int generate(const Arguments& typed, const std::stop_token& stop);
@@ -63,10 +63,10 @@ int lora_bake(const Arguments& arguments, const std::stop_token& stop);
 int lora_convert(const Arguments& arguments, const std::stop_token& stop);
 int lora_extract(const Arguments& arguments, const std::stop_token& stop);
 
-// For the commands that work without a pipeline.
+// The commands that work without a pipeline get their Ops here.
 Ops ops_of(const Options& options, const std::stop_token& stop);
 
-// Fills `arguments`. Returns nothing if it has printed the help or the version.
+// `parse` fills `arguments`. It returns nullopt if it has printed the help or the version.
 std::optional<Command> parse(int argc, char** argv, Arguments& arguments);
 
 }  // namespace mutoscope::cli

@@ -10,7 +10,7 @@
 namespace mutoscope::cli {
 namespace {
 
-// Each reads one use of a flag into its field.
+// Each overload reads one use of a flag into its field.
 template <typename Owner>
 struct FieldReader {
   void operator()(std::string& field) const {
@@ -98,7 +98,7 @@ void Flags::row(const Row<Owner>& row, Owner& owner) {
   const auto read = [&row, &owner](const std::string& flag, const std::string& text) {
     row.visit(owner, FieldReader<Owner>{row, flag, text});
   };
-  // Each use of these adds to a list, in the order typed.
+  // Each use of a repeating flag adds to a list, in the order typed.
   const bool repeats = row.type == SettingType::lora || holds<std::vector<PromptChange>>(row);
   add(names, value_name_of(row), help_of(row), read)->trigger_on_parse(repeats);
 }
@@ -112,7 +112,7 @@ void Flags::rows(std::initializer_list<std::string_view> names, Options& options
 }
 
 void Flags::group(SettingGroup group, Request* request, Options& options) {
-  // These are in the order of SettingGroup.
+  // The headings are in the order of SettingGroup.
   constexpr std::array kHeadings{"OPTIONS",
                                  "Sampling (the defaults are the model's own)",
                                  "Two experts",

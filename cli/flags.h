@@ -9,7 +9,7 @@
 
 namespace mutoscope::cli {
 
-// Adds one command's flags, under headings.
+// Flags adds one command's flags, under headings.
 class Flags {
  public:
   explicit Flags(CLI::App& command) : command_(command) {
@@ -50,10 +50,10 @@ class Flags {
     command_.add_flag_callback(names, [&target, value] { target = value; }, help);
   }
 
-  // These add the flags of rows of the table, under the current heading.
+  // `rows` adds the flags of the named rows of the settings table, under the current heading.
   void rows(std::initializer_list<std::string_view> names, Request& request);
   void rows(std::initializer_list<std::string_view> names, Options& options);
-  // This one adds all the rows of a group, under its own heading. With no request, it adds only the options.
+  // `group` adds all the rows of a group, under its own heading. If `request` is null, it adds only the options.
   void group(SettingGroup group, Request* request, Options& options);
 
   CLI::Option* option(const std::string& flag) { return command_.get_option(flag); }
@@ -64,7 +64,7 @@ class Flags {
         ->type_name("FILE");
   }
 
-  // Flags in stable-diffusion.cpp's documented commands that change nothing here.
+  // An ignored flag appears in stable-diffusion.cpp's documented commands, and changes nothing here.
   void ignored(const std::string& names) { command_.add_flag(names)->group(""); }
 
  private:

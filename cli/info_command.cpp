@@ -17,7 +17,7 @@ namespace {
 
 using nlohmann::ordered_json;
 
-// Someone else's file must not steer the terminal, or forge a line.
+// Control characters are escaped, so that someone else's file can't steer the terminal or forge a line.
 std::string printable(const std::string& text) {
   std::string shown;
   for (const auto& [code, bytes] : unicode::characters(text)) {

@@ -4,12 +4,12 @@
 
 namespace mutoscope::cli {
 
-// Turns Ctrl-C, a hang-up or a request to terminate into a stop request, so that a run can save its work. It must be
-// called before any other thread exists. Only a deliberate further Ctrl-C, some seconds later, ends the process at
-// once.
+// `stop_on_signals` turns Ctrl-C, a hang-up or a request to terminate into a stop request, so that a run can save its
+// work. It must be called before any other thread exists. Only a deliberate further Ctrl-C, some seconds later, ends
+// the process at once.
 std::stop_token stop_on_signals();
 
-// Tells the user that the run is saving, and how to end that.
+// The note tells the user that the run is saving its work, and how to cut that short.
 void announce_saving();
 
 }  // namespace mutoscope::cli

@@ -45,7 +45,7 @@ int main(int argc, char** argv) {
   mutoscope::occupy_closed_streams();
   mutoscope::ignore_write_signals();  // A failed write cleans up, and a sudden death does not.
   // By default OpenMP's idle threads spin for milliseconds, and beside one busy program that makes small operations ten
-  // times as slow. It reads this when the cpu module loads.
+  // times as slow. OpenMP reads this variable when the cpu module loads.
   if (mutoscope::environment_variable("OMP_WAIT_POLICY").empty())
     mutoscope::set_default_environment_variable("GOMP_SPINCOUNT", "300");
   mutoscope::cli::StdoutAfterStderr ordered_output;

@@ -10,7 +10,8 @@
 namespace mutoscope::cli {
 namespace {
 
-constexpr double kPatience = 3;  // seconds; a script between mpirun and the program may never read
+// The wait is limited to this many seconds, since a script between mpirun and the program may never read.
+constexpr double kPatience = 3;
 
 bool under_mpirun() { return !environment_variable("OMPI_COMM_WORLD_SIZE").empty(); }
 
@@ -19,7 +20,7 @@ bool under_mpirun() { return !environment_variable("OMPI_COMM_WORLD_SIZE").empty
 StdoutAfterStderr::StdoutAfterStderr() {
   if (!under_mpirun()) return;
   std::cout.tie(&tied_);
-  std::cerr.tie(nullptr);  // or each of its writes, from any thread, would flush std::cout and so wait too
+  std::cerr.tie(nullptr);  // Otherwise each write to std::cerr, from any thread, would flush std::cout and so wait too.
 }
 
 StdoutAfterStderr::~StdoutAfterStderr() { std::cout.tie(nullptr); }

@@ -24,7 +24,7 @@ void add_teams_flag(Flags& flags, Launch& launch) {
             [&](const std::string& flag, const std::string& text) { launch.teams = number_in<int64_t>(flag, text); });
 }
 
-// These follow the group of the same name.
+// Call this right after adding SettingGroup::running, whose heading these flags share.
 void add_running_flags(Flags& flags, Arguments& arguments) {
   add_verbose_flag(flags, arguments);
   add_json_flag(flags, arguments);
@@ -32,7 +32,7 @@ void add_running_flags(Flags& flags, Arguments& arguments) {
   for (const char* name : {"--diffusion-fa", "--offload-to-cpu", "--vae-tiling"}) flags.ignored(name);
 }
 
-// This follows the row of the prompt.
+// The --prompt flag must have been added before this call.
 void add_prompt_file_flag(Flags& flags, Arguments& arguments) {
   CLI::Option* prompt =
       flags.option("--prompt")->each([&arguments](const std::string&) { arguments.has_prompt = true; });
@@ -122,7 +122,7 @@ void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
   extract.number("--rank", tool.rank, "of each changed matrix")->required();
 }
 
-// stable-diffusion.cpp's commands have these two, which may only repeat what is so anyway.
+// stable-diffusion.cpp's commands have these two flags. Each accepts only the value that applies here anyway.
 void add_hidden_flags(Flags& flags, Request& request) {
   flags.heading("");
   flags.add("--high-noise-sampling-method", "NAME", "", [&](const std::string& flag, const std::string& text) {

@@ -30,7 +30,7 @@ Observer ProgressBar::observer(const std::stop_token& stop) {
 
 void ProgressBar::update(const Progress& progress) {
   const double now = clock_.seconds();
-  if (progress.stage != stage_) seconds_.erase("load");  // each load is its own
+  if (progress.stage != stage_) seconds_.erase("load");  // Each load is timed on its own.
   double& spent = seconds_[progress.stage];
   if (progress.stage == stage_) spent += now - last_update_;
   stage_ = progress.stage;

@@ -9,10 +9,10 @@
 
 namespace mutoscope::cli {
 
-// "4.2 s", "3 min 20 s" or "2 h 5 min"
+// The result looks like "4.2 s", "3 min 20 s" or "2 h 5 min".
 std::string format_duration(double seconds);
 
-// Shows progress on stderr: a bar that redraws on a terminal, and a plain line now and then anywhere else.
+// Progress goes to stderr, as a bar that redraws on a terminal, and as an occasional plain line anywhere else.
 class ProgressBar {
  public:
   explicit ProgressBar(bool shows = true);
@@ -23,11 +23,11 @@ class ProgressBar {
     clear();
   }
 
-  // It must not outlive the bar.
+  // The observer must not outlive the bar.
   Observer observer(const std::stop_token& stop);
-  // Keeps notes back until the summary has come, so that a run opens with that line.
+  // Notes are held back until the summary has come, so that a run opens with that line.
   void hold_notes() { holds_notes_ = true; }
-  // Takes the bar off the terminal, so that something else can be printed.
+  // `clear` takes the bar off the terminal, so that something else can be printed.
   void clear();
 
  private:
@@ -45,7 +45,7 @@ class ProgressBar {
   double last_update_ = 0;
   double last_shown_ = 0;
   std::string stage_;
-  // Kept by stage, since loading the second expert interrupts denoising.
+  // Time is kept by stage, since loading the second expert interrupts denoising.
   std::map<std::string, double> seconds_;
 };
 

@@ -22,7 +22,7 @@ std::string with_unix_line_ends(std::string_view text) {
   return lines;
 }
 
-// Read as a stream, so that it may be a pipe, and only as far as shows that it is too long.
+// The file is read as a stream, so that it may be a pipe. Reading stops once the prompt is certain to be too long.
 std::string read_prompt_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(size_t{3} << 20, '\0');

@@ -4,6 +4,6 @@
 
 namespace mutoscope::cli {
 
-// The request as typed, with --prompt-file read, and the same on every rank.
+// The result is the request as typed, with --prompt-file read. It is the same on every rank.
 Request with_prompt_and_seed(const Arguments& arguments);
 }  // namespace mutoscope::cli

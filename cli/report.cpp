@@ -27,7 +27,7 @@ Number total(const Plan& plan, Number Plan::Network::* field) {
   return sum;
 }
 
-// Rank 0's, and then the others'.
+// The result has rank 0's plan, and then those of the other ranks.
 std::vector<Plan> ranks_of(const Plan& plan) {
   std::vector<Plan> all{plan};
   all.insert(all.end(), plan.other_ranks.begin(), plan.other_ranks.end());
@@ -76,7 +76,7 @@ std::string pieces_of(const Plan::Network& network) {
   return network.tiles > 1 ? concat(network.tiles, " tiles") : "";
 }
 
-// The first cell goes left and the others right.
+// The first cell is aligned left, and the others right.
 void print_row(std::ostream& out, std::initializer_list<std::string> cells) {
   for (const std::string& cell : cells)
     out << (&cell == cells.begin() ? std::left : std::right) << std::setw(14) << cell;

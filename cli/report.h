@@ -7,14 +7,14 @@
 
 namespace mutoscope::cli {
 
-// One line on stdout.
+// The object is printed as one line on stdout.
 void print_json(const nlohmann::ordered_json& object);
 
-// The device, the plan, the times and the memory.
+// The result has the device, the plan, the times and the memory.
 nlohmann::ordered_json costs_of(const Report& report);
 void print_report_as_json(const Arguments& arguments, const Report& report);
 void print_plan(std::ostream& out, const Arguments& arguments, const Report& report);
-// The part of that which is not about a video.
+// `print_needs` prints the device and the plan, without the video's settings that `print_plan` adds.
 void print_needs(std::ostream& out, const Report& report);
 void print_profile(std::ostream& out, const Arguments& arguments, const Report& report);
 

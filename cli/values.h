@@ -10,10 +10,10 @@
 #include "core/text.h"
 #include "mutoscope/error.h"
 
-// Reads a flag's value from its text. A mistake throws an InputError that names the flag.
+// These functions read a flag's value from its text. A mistake throws an InputError that names the flag.
 namespace mutoscope::cli {
 
-// Strict, and decimal: CLI11's own conversion reads 010 as 8, and an empty word as 0.
+// Parsing is strict and decimal, whereas CLI11's own conversion reads 010 as 8, and an empty word as 0.
 template <typename Number>
 Number number_in(const std::string& flag, std::string_view text) {
   Number value{};
@@ -39,11 +39,11 @@ std::vector<Number> numbers_in(const std::string& flag, std::string text) {
 
 // "12G" and "12GiB" are powers of two, and "12GB" is a power of ten.
 int64_t bytes_in(const std::string& flag, const std::string& text);
-// "90s", "30m", "12h" or "7d".
+// `text` is a time such as "90s", "30m", "12h" or "7d".
 int64_t seconds_in(const std::string& flag, const std::string& text);
-// A negative one is drawn at random.
+// A negative seed is replaced with a random one.
 uint64_t seed_in(const std::string& flag, const std::string& text);
-// FRAME:REST
+// `text` has the form FRAME:REST.
 std::pair<int64_t, std::string> frame_and_rest_in(const std::string& flag, const std::string& text,
                                                   const char* example);
 

@@ -50,10 +50,10 @@ int print_results(const Arguments& arguments, const Report& report) {
   return 0;
 }
 
-// What the rewriter writes or needs is no part of the JSON.
+// The rewriter's prompt and plan are not part of the JSON, so with --json they go to stderr.
 std::ostream& stream_for_rewriter(const Arguments& arguments) { return arguments.json ? std::cerr : std::cout; }
 
-// The bars are gone when this returns, and with them any notes that they held.
+// The bars are destroyed before this function returns, which prints any notes that they still hold.
 Report with_bars(const Arguments& arguments, const std::stop_token& stop,
                  const std::function<Report(const OneJob&, const Observer&)>& run) {
   ProgressBar download_bar(arguments.leads());
