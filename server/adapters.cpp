@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A LoRA's own, or those in a PEFT folder.
+// The result has `path` itself and, for a PEFT folder, the files in it.
 std::vector<fs::path> files_of(const fs::path& path) {
   std::vector<fs::path> files{path};
   std::error_code error;
@@ -21,7 +21,7 @@ std::vector<fs::path> files_of(const fs::path& path) {
   return files;
 }
 
-// Once links are followed.
+// Links in `path` are followed before the comparison.
 bool is_inside(const fs::path& path, const fs::path& folder) {
   std::error_code error;
   const fs::path relative = fs::canonical(path, error).lexically_relative(folder);
@@ -47,7 +47,8 @@ AdapterList::AdapterList(const std::string& folder) {
     if (!std::ranges::all_of(files_of(path), [&top](const fs::path& file) { return is_inside(file, top); })) continue;
     fs::path name = path.lexically_relative(top);
     if (!is_peft) name.replace_extension();
-    // Of several with one name, the same one must win each time: the last in the alphabet, which is a safetensors file.
+    // If several files share a name, the same one must win each time. The last in the alphabet wins, which is the
+    // safetensors file.
     paths_[name] = std::max(paths_[name], path.string());
   }
 }

@@ -8,17 +8,17 @@
 
 namespace mutoscope::server {
 
-// The LoRAs in --lora-model-dir at one moment. A client's name is only ever looked up among them, and never made
-// into a path.
+// An AdapterList lists the LoRAs in --lora-model-dir at one moment. A name from a client is only ever looked up in the
+// list, and never made into a path.
 class AdapterList {
  public:
-  // An empty `folder` has none.
+  // If `folder` is "", the list is empty.
   explicit AdapterList(const std::string& folder);
 
   std::vector<std::string> names() const;
-  // The listed name for one that may still have its ending. Empty if there is none.
+  // `name` may still have its file extension. The result is the listed name, or empty if there is none.
   std::string find(std::string_view name) const;
-  // Throws an InputError for a name that is not listed.
+  // `path_of` throws an InputError for a name that is not listed.
   const std::string& path_of(const std::string& name) const;
 
   static constexpr std::string_view kUnknown = "is not among the server's LoRAs. GET /v1/loras lists them";
@@ -27,7 +27,7 @@ class AdapterList {
   std::map<std::string, std::string> paths_;
 };
 
-// Turns the names that a job has in place of paths into those paths.
+// A job names its LoRAs, and the result has their paths in place of those names.
 std::vector<Lora> with_paths(std::vector<Lora> loras, const std::string& folder);
 
 }  // namespace mutoscope::server

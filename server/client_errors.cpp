@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A client has all its LoRAs in one list, and what only the operator can give keeps its flag.
+// A client gives all of its LoRAs in one list. A setting that only the operator can give is spelled as its flag.
 std::string spelling_of(const Setting& setting) {
   if (setting.is_uploaded()) return upload_field_of(setting);
   if (setting.type == SettingType::value) return std::string(setting.name);
@@ -54,7 +54,7 @@ std::string without_folders(std::string text, const Config& config, const std::s
 std::string for_clients(const Message& message, const Config& config, const std::string& job_folder) {
   std::string text;
   for (const Message::Part& part : message.parts) {
-    if (part.is_local) continue;  // The operator's log has it.
+    if (part.is_local) continue;  // The operator's log has this part.
     text += part.setting.empty() ? without_folders(part.text, config, job_folder)
                                  : spelling_of(setting_named(part.setting));
   }

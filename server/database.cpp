@@ -7,7 +7,7 @@
 namespace mutoscope::server {
 namespace {
 
-constexpr int kBusyMilliseconds = 5000;  // for a backup, say
+constexpr int kBusyMilliseconds = 5000;  // A backup, for example, can keep the database busy.
 
 int bind_value(sqlite3_stmt* statement, int place, const Database::Value& value) {
   if (const auto* number = std::get_if<int64_t>(&value)) return sqlite3_bind_int64(statement, place, *number);

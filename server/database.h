@@ -17,7 +17,7 @@ class DiskFull : public RunError {
   using RunError::RunError;
 };
 
-// An SQLite file, for one thread at a time. A failure throws a RunError that names it.
+// A Database is an SQLite file, for one thread at a time. A failure throws a RunError that names the file.
 class Database {
  public:
   using Value = std::variant<std::monostate, int64_t, std::string>;
@@ -25,13 +25,13 @@ class Database {
 
   explicit Database(std::string path);
 
-  // One statement, with a value for each question mark.
+  // `sql` is one statement, and `values` has a value for each question mark in it.
   std::vector<Row> run(const std::string& sql, const Row& values = {});
-  // The first column of its first row.
+  // The result is the first column of the statement's first row.
   int64_t number(const std::string& sql, const Row& values = {}) {
     return std::get<int64_t>(run(sql, values).at(0).at(0));
   }
-  // Moves the write-ahead log into the file, and says whether that worked. It never waits.
+  // `empty_log` moves the write-ahead log into the file, and returns true if that worked. It never waits.
   bool empty_log();
 
  private:

@@ -8,7 +8,7 @@
 
 namespace mutoscope::server {
 
-// A stop that comes after some time, or with another stop.
+// A Deadline requests a stop after `time`, or as soon as `other` is stopped.
 class Deadline {
  public:
   Deadline(std::chrono::seconds time, const std::stop_token& other)

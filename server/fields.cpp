@@ -6,7 +6,7 @@
 namespace mutoscope::server {
 namespace {
 
-// A value in memory takes many times the bytes that it came in.
+// A parsed value takes many times the bytes of its JSON text.
 constexpr int kMostValues = 10'000;
 constexpr int kDeepest = 8;
 constexpr size_t kMostTextBytes = size_t{128} << 10;
@@ -36,8 +36,8 @@ bool is_utf8(std::string_view text) try {
   return false;
 }
 
-// OpenAI's clients send a list of objects by columns: every `loras[][name]`, and then every `loras[][strength]`.
-// With a value missing, nothing says whose it is.
+// OpenAI's clients send a list of objects by columns: every `loras[][name]`, and then every `loras[][strength]`. If a
+// value is missing, nothing says which object lacks it.
 void add_column(ordered_json& list, const std::string& field, std::string_view key, const ordered_json& column) {
   const bool is_inner_list = key.ends_with("][");
   const ordered_json cells = is_inner_list ? ordered_json::array({column}) : column;
@@ -80,7 +80,7 @@ Fields read_form(const std::vector<FormPart>& form) {
       refuse_field(field, concat(quote(field), " is not UTF-8 text",
                                  setting == nullptr ? "" : ". Upload it as a file, with a file's name"));
     } else if (!content.empty() || name.ends_with("prompt") ||
-               name.ends_with(']')) {  // a browser sends blank fields too
+               name.ends_with(']')) {  // A browser sends blank fields too.
       texts[field].push_back(content);
     }
   }

@@ -7,13 +7,13 @@
 
 namespace mutoscope::server {
 
-// What a client has posted, whether as JSON or as a form.
+// Fields holds what a client has posted, as JSON or as a form.
 struct Fields {
   ordered_json values = ordered_json::object();
-  std::map<std::string, std::string> uploads;  // the bytes for each setting that names a file
+  std::map<std::string, std::string> uploads;  // Each setting that names a file maps to the file's bytes.
 };
 
-// Throws a Refusal for a body that is neither.
+// `read_fields` throws a Refusal for a body that is neither JSON nor a form.
 Fields read_fields(const HttpRequest& request);
 
 }  // namespace mutoscope::server

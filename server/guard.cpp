@@ -7,7 +7,7 @@
 namespace mutoscope::server {
 namespace {
 
-// Its time depends only on the length of what was given.
+// The comparison's time depends only on the length of `given`.
 bool is_the_key(std::string_view given, std::string_view key) {
   volatile size_t difference = given.size() ^ key.size();
   for (size_t i = 0; i < given.size(); ++i)
@@ -15,7 +15,7 @@ bool is_the_key(std::string_view given, std::string_view key) {
   return difference == 0;
 }
 
-// A bearer token, or the password of HTTP Basic.
+// The key is a bearer token, or the password of HTTP Basic.
 std::string key_in(const std::string& authorization) {
   const size_t space = authorization.find(' ');
   const size_t start = authorization.find_first_not_of(' ', space);
@@ -31,13 +31,14 @@ bool is_cross_site(const HttpRequest& request) {
   const bool follows_a_link =
       request.method == "GET" && request.path == "/" && request.header("sec-fetch-dest") == "document";
   if (!site.empty()) return site != "same-origin" && site != "none" && !follows_a_link;
-  // Over plain HTTP to another machine, browsers send only this.
+  // Over plain HTTP to another machine, browsers send only Origin, and not Sec-Fetch-Site.
   const std::string origin = ascii_lowercase(request.header("origin"));
   const std::string host = ascii_lowercase(request.header("host"));
   return request.headers.contains("origin") && origin != "http://" + host && origin != "https://" + host;
 }
 
-// Another site can point a name of its own at this machine, and its page then counts as ours. It can't own an address.
+// Another site can point its own host name at this machine, and its page then counts as ours. That can't be done with
+// an IP address.
 bool is_own_host(const std::string& host, const std::string& listen_ip) {
   const std::string name =
       ascii_lowercase(host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':')));

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 constexpr size_t kMostConnections = 256;
 
-// A thread for each connection, so that a slow one delays no other.
+// Each connection gets its own thread, so that a slow one delays no other.
 class Threads final : public httplib::TaskQueue {
  public:
   bool enqueue(std::function<void()> work) override try {
@@ -40,7 +40,8 @@ class Threads final : public httplib::TaskQueue {
   std::list<Thread> threads_;
 };
 
-// The open sockets. When there are too many, the one that has gone longest without starting a request is cut off.
+// Connections tracks the open sockets. When there are too many, the one that has gone longest without starting a
+// request is cut off.
 class Connections {
  public:
   void add(int socket) {
@@ -63,7 +64,7 @@ class Connections {
     removed_.notify_all();
   }
 
-  // Replies that are on their way get a moment.
+  // Replies that are being sent get one second to finish.
   void close_all() {
     std::unique_lock lock(mutex_);
     open_ = false;
@@ -97,7 +98,7 @@ void send(HttpReply reply, httplib::Response& response) {
     response.set_content(std::move(reply.body), reply.type);
   } else {
     response.set_header("Accept-Ranges", "bytes");
-    response.set_file_content(reply.file, reply.type);  // the library chooses between 200 and 206
+    response.set_file_content(reply.file, reply.type);  // The library chooses between 200 and 206.
   }
 }
 
@@ -129,7 +130,7 @@ class Listener::Server final : public httplib::Server {
   void close_connections() { connections_.close_all(); }
 
  private:
-  // As the library's own, but it keeps track of the socket.
+  // This override works like the library's own, but keeps track of the socket.
   bool process_and_close_socket(socket_t socket) override {
     connections_.add(socket);
     const auto answer = [&](httplib::Stream& stream, bool is_last, bool& is_closed) {

@@ -41,7 +41,7 @@ void check_limit(const std::string& field, std::string_view what, double amount,
       field);
 }
 
-// Of whatever is set.
+// Only the settings that are set are checked.
 void check_limits(const Request& request, const Limits& limits) {
   const auto given = [](const std::optional<int64_t>& count) { return static_cast<double>(count.value_or(1)); };
   const auto length = [](const auto& sequence) { return static_cast<double>(sequence.size()); };
@@ -58,7 +58,7 @@ void check_limits(const Request& request, const Limits& limits) {
   check_limit("prompt_changes", "changes of prompt", length(request.prompt_changes), kMostPromptChanges);
 }
 
-// Refuses an upload that is too large to read, and a size that would pass the limit once it follows the upload's shape.
+// An upload is refused if it is too large to read, or if the video would pass the size limit with the upload's shape.
 void check_uploads(const Request& request, const Config& config, const std::stop_token& stop) {
   MediaReader media(Planners::image_bytes(config), true, stop);
   bool follows_image = request.width.has_value() != request.height.has_value();
@@ -75,7 +75,7 @@ void check_uploads(const Request& request, const Config& config, const std::stop
   }
 }
 
-// Blames the field for what `read` throws.
+// An InputError from `read` becomes a Refusal that blames `field`.
 void as_field(const std::string& field, const std::function<void()>& read) try {
   read();
 } catch (const InputError& error) {
@@ -137,7 +137,7 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   try {
     planner->pipeline.check(request);
   } catch (const LoraMismatch&) {
-    request.upsampler.clear();  // each job brings the LoRA that the dev model's second stage needs
+    request.upsampler.clear();  // Each job brings the LoRA that the dev model's second stage needs.
     planner->pipeline.check(request);
   }
   trial(usual);
@@ -150,7 +150,7 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   defaults_.erase("height");
 }
 
-// Programs that were written for OpenAI name its models.
+// Programs that were written for OpenAI send OpenAI's model names.
 void Intake::check_model(const std::string& name) const {
   const std::string id = model_id(model_);
   if (name == id || name == id.substr(0, id.find('@')) || name.starts_with("sora-")) return;
@@ -182,7 +182,7 @@ Request Intake::read_request(const ordered_json& values) const {
   return request;
 }
 
-// Those of `loras`, and then those of the prompt, whose tags are removed.
+// The result has the LoRAs of the field `loras`, and then those of the prompt, whose tags are removed.
 std::vector<Lora> Intake::read_adapters(const ordered_json& values, Request& request) const {
   const AdapterList list(config_.lora_folder);
   std::vector<Lora> loras;

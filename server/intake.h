@@ -7,26 +7,27 @@
 
 namespace mutoscope::server {
 
-// Turns what a client has posted into a checked job with every default filled in. It plans on pipelines of its own, so
-// it need not wait for the job that is running.
+// Intake turns what a client has posted into a checked job with every default filled in. It plans on pipelines of its
+// own, so it need not wait for the job that is running.
 class Intake {
  public:
-  // Gets a job with the default settings, whose images last as long as the call.
+  // A Trial gets a job with the default settings, whose images last as long as the call.
   using Trial = std::function<void(const Request& usual)>;
 
-  // Throws an InputError if the model could run no job at all. `stop` is the server's.
+  // The constructor throws an InputError if the model could run no job at all. `stop` is the server's stop token.
   Intake(const Config& config, const Store& store, const std::string& scratch_id, std::stop_token stop,
          const Trial& trial);
 
   const ServedModel& model() const { return model_; }
-  // The settings of a job that gives none.
+  // A job that gives no settings gets these.
   const ordered_json& defaults() const { return defaults_; }
-  // As in Report::summary, for such a job.
+  // The result is Report::summary for a job with the default settings.
   const std::string& summary() const { return summary_; }
-  // Throws a Refusal unless a client may mean our model by this name.
+  // `check_model` throws a Refusal unless a client may mean the served model by this name.
   void check_model(const std::string& name) const;
 
-  // For any thread. The uploads are on the disk when it returns. Throws a Refusal, and may then leave files behind.
+  // Any thread may call `accept`. The uploads are on the disk when it returns. If it throws a Refusal, it may leave
+  // files behind.
   Video accept(const Fields& fields, const std::string& id);
 
  private:

@@ -6,7 +6,7 @@
 
 namespace mutoscope::server {
 
-// One line on stderr, written at once so that threads don't mix theirs.
+// The line goes to stderr in one write, so that threads don't mix their lines.
 template <typename... Parts>
 void log_line(const Parts&... parts) {
   std::cerr << concat(parts..., '\n');

@@ -8,13 +8,13 @@
 
 namespace mutoscope::server {
 
-// Counts since the server started, for any thread.
+// Metrics counts replies and jobs since the server started. Any thread may use it.
 class Metrics {
  public:
   void count_reply(int status);
   // The outcome is "completed", "failed" or "cancelled".
   void count_job(const std::string& outcome, const Report& report);
-  // In Prometheus's text format.
+  // The result is in Prometheus's text format.
   std::string text(const std::map<std::string, double>& jobs_by_status) const;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace mutoscope {
 
-// The files of server/page. cmake/embed.cmake writes the definition.
+// The result has the files of server/page. cmake/embed.cmake writes the definition.
 std::span<const EmbeddedFile> page_files();
 
 }  // namespace mutoscope

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kSpareAdapterBytes = int64_t{32} << 20;
 
-// It takes no GPU. How much memory there is depends on what is loaded, so that is judged when a job runs.
+// Planning takes no GPU. The free memory depends on what is loaded, so memory is checked only when a job runs.
 Options for_planning(Options options) {
   options.backend = "reference";
   options.type = "f32";

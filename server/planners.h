@@ -9,8 +9,8 @@
 
 namespace mutoscope::server {
 
-// Pipelines that only plan, and never load a weight. Each serves one request at a time. An upload can take long to
-// decode, so only some of them take jobs with uploads, and one is always left for the others.
+// Planners is a pool of pipelines that only plan, and never load a weight. Each serves one request at a time. An upload
+// can take long to decode, so only some pipelines take jobs with uploads, and one is always left for the other jobs.
 class Planners {
  public:
   struct Planner {
@@ -21,13 +21,13 @@ class Planners {
   };
 
   static constexpr int kMostWithUploads = 2;
-  // What reading one job's uploads may take just now.
+  // The result is the memory that reading one job's uploads may take just now.
   static int64_t image_bytes(const Config& config);
 
   explicit Planners(const Config& config);
 
-  // For any thread. It waits for one to be free, and a stop ends that with Cancelled. It is given back when the result
-  // goes.
+  // Any thread may call `take`. It waits for a free planner, and a stop ends the wait with Cancelled. The planner
+  // returns to the pool when the result is dropped.
   std::shared_ptr<Planner> take(bool has_uploads, const std::stop_token& stop);
 
  private:

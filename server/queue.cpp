@@ -172,7 +172,7 @@ void Queue::expire(int64_t lifetime, const std::stop_token& stop) {
   Lock lock(mutex_);
   while (!stop.stop_requested()) {
     persist(lock, stop, [&] {
-      // A few at a time, so that clients get their turn.
+      // Only a few jobs expire at a time, so that clients get their turn at the lock.
       std::vector<std::string> ids;
       for (const Video& video : store_.select("completed_at < ? LIMIT 100", {unix_time() - lifetime})) {
         store_.remove_files(video.id);

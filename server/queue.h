@@ -9,23 +9,23 @@
 
 namespace mutoscope::server {
 
-// The jobs, for any thread: clients add, read and delete them, and the one worker takes them in turn. The store's rows
-// are the queue, so nothing is lost with the process.
+// A Queue holds the jobs, and any thread may use it: clients add, read and delete jobs, and the one worker takes them
+// in turn. The store's rows are the queue, so nothing is lost when the process ends.
 class Queue {
  public:
   // Only the jobs for `model` run. Those that were running when the last server ended wait again.
   Queue(Store& store, ServedModel model, const Config& config);
 
   std::string new_id();
-  // Both throw a Refusal if the queue is full.
+  // Both functions throw a Refusal if the queue is full.
   void check_for_room();
   void add(const Video& video);
 
   std::optional<Video> find(const std::string& id);
   std::vector<Video> list(const std::string& after, int64_t most, bool oldest_first);
-  // The latest of a job that is running. Empty before the first.
+  // The result is the latest preview of a running job, or empty before its first.
   std::string preview(const std::string& id);
-  // Cancels it too. Says whether there was such a job.
+  // `remove` also cancels a running job. It returns false if there was no such job.
   bool remove(const std::string& id);
   int64_t count(const char* status);
 
@@ -33,11 +33,11 @@ class Queue {
     Video video;
     std::stop_source cancel;
   };
-  // Waits for a job. Nothing after a stop.
+  // `take` waits for a job, and returns nullopt after a stop.
   std::optional<Turn> take(const std::stop_token& stop);
   void show_progress(int percent);
   void show_preview(std::string image);
-  // Ends the turn, with the job in its new state. It waits out a full disk, unless it is stopped.
+  // `video` is the job in its new state. If the disk is full, `end_turn` waits for room or for a stop.
   void end_turn(const Video& video, const std::stop_token& stop);
 
  private:
@@ -52,7 +52,7 @@ class Queue {
 
   void recover();
   void refuse_if_full();
-  // The values for a query of the jobs that wait for this model.
+  // The result has the values for a query of the jobs that wait for this model.
   Database::Row waiting_here() const { return {kQueued, model_.names, model_.fingerprint}; }
   bool is_running(const std::string& id) const { return running_ && running_->id == id; }
   Video as_of_now(Video video) const;
@@ -68,7 +68,7 @@ class Queue {
   std::jthread expirer_;
 };
 
-// In seconds since 1970.
+// The result is in seconds since 1970.
 int64_t unix_time();
 
 }  // namespace mutoscope::server

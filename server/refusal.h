@@ -7,7 +7,7 @@
 
 namespace mutoscope::server {
 
-// An answer in OpenAI's error form.
+// A Refusal becomes a reply in OpenAI's error form.
 class Refusal : public Error {
  public:
   Refusal(int http_status, std::string short_code, const std::string& message, std::string field = "")
@@ -15,7 +15,7 @@ class Refusal : public Error {
 
   int status;
   std::string code;
-  std::string param;  // the field at fault, if one is
+  std::string param;  // `param` names the field at fault, if there is one.
 };
 
 [[noreturn]] inline void refuse_field(const std::string& field, const std::string& message) {

@@ -46,7 +46,7 @@ HttpReply error_reply(const Refusal& refusal) {
   return reply;
 }
 
-// For a catch block. A failure of the server's own is for its log, since it names files.
+// Call this from a catch block. The cause of an internal failure goes only to the log, since it names files.
 HttpReply reply_to_failure() try { throw; } catch (const Refusal& refusal) {
   return error_reply(refusal);
 } catch (const DiskFull& error) {
@@ -178,7 +178,7 @@ HttpReply Routes::about_video(const HttpRequest& request, const std::string& id)
 HttpReply Routes::content(const HttpRequest& request, const std::string& id) const {
   const std::string variant = query_or(request, "variant", "video");
   if (variant != "video" && variant != "thumbnail") refuse_field("variant", "variant must be video or thumbnail");
-  // Asked for first, so that a job that ends just now has the one image or the other.
+  // The preview is fetched first, so that a job that ends just now has either a preview or a thumbnail.
   std::string preview = variant == "thumbnail" ? queue.preview(id) : "";
   if (!preview.empty()) return reply_of("image/png", std::move(preview));
   const Video video = find(id);

@@ -6,9 +6,9 @@
 
 namespace mutoscope::server {
 
-// What the server answers at each address.
+// Routes answers the request at each address.
 struct Routes {
-  // They must not outlive this.
+  // The handlers must not outlive this object.
   HttpHandlers handlers() const;
 
   const Config& config;

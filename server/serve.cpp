@@ -27,7 +27,7 @@ void follow(Config& config, const Observer& observer) {
   Worker(config).follow(observer.stop);
 }
 
-// What can be refused at once comes before the download.
+// Checks that can fail at once come before the download.
 void lead(Config& config, const Observer& observer) {
   if (config.api_key.empty()) config.api_key = environment_variable("MUTOSCOPE_API_KEY");
   if (std::error_code error; !config.lora_folder.empty() && !std::filesystem::is_directory(config.lora_folder, error))

@@ -5,7 +5,7 @@
 
 #include "engine/rank_context.h"
 
-// `mutoscope serve`, which docs/server.md describes.
+// This header is the interface of `mutoscope serve`, which docs/server.md describes.
 namespace mutoscope::server {
 
 struct Limits {
@@ -19,19 +19,19 @@ struct Limits {
 struct Config {
   Options options;
   Launch launch;
-  Request for_every_job;    // It has the operator's settings: no_record, and those that name networks.
-  std::string lora_folder;  // empty for no LoRAs
+  Request for_every_job;    // This request has the operator's settings: no_record, and those that name networks.
+  std::string lora_folder;  // If the folder is "", there are no LoRAs.
   std::string ip = "127.0.0.1";
   int64_t port = 1234;
   std::string data_folder;
   std::string api_key;
-  std::optional<int64_t> lifetime;  // of a finished job, in seconds
+  std::optional<int64_t> lifetime;  // A finished job is kept for this many seconds.
   Limits limits;
   bool verbose = false;
 };
 
-// What the server module exports, as "mutoscope_serve". All ranks call it. The observer follows the model's download,
-// and its stop ends the server with Cancelled.
+// The server module exports an Entry as "mutoscope_serve", and all ranks call it. The observer follows the model's
+// download, and its stop token ends the server with Cancelled.
 using Entry = void(const Config& config, const Observer& observer);
 
 }  // namespace mutoscope::server

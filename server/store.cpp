@@ -33,13 +33,13 @@ constexpr const char* kSchema = R"(CREATE TABLE videos (
   error_message TEXT NOT NULL,
   frames INTEGER NOT NULL
 ) STRICT)";
-// Version 2 has these too. A store of version 1 may have the first two already.
+// Version 2 adds these columns. A store of version 1 may have the first two already.
 constexpr std::array kAddedColumns{"summary", "size", "fingerprint"};
 constexpr std::string_view kJobColumns =
     "id, model, created_at, settings, loras, uploads, frames, summary, size, fingerprint";
 constexpr std::string_view kStateColumns = "status, completed_at, starts, notes, error_code, error_message";
 
-// Every request waits for a rebuild, so a larger database gets one only at the start.
+// Every request waits for a rebuild, so a database of more bytes than this is rebuilt only when the server starts.
 constexpr int64_t kMostRebuiltAtOnce = 16'000'000;
 
 constexpr std::string_view kIdPrefix = "video_";
@@ -98,7 +98,7 @@ Video video_of(const Database::Row& row) {
           .size = text(8)};
 }
 
-// It happens whole or not at all. A new store starts as version 1 did.
+// A migration happens whole or not at all. A new store starts from the schema of version 1.
 void migrate(Database& database, bool is_new) {
   database.run("BEGIN");
   if (is_new) {
@@ -143,14 +143,14 @@ void Store::open_schema() {
     throw InputError(path + ": is another program's database. Choose another --data-dir");
   if (version > kSchemaVersion)
     throw InputError(path + ": was written by a later version of Mutoscope. Upgrade, or choose another --data-dir");
-  // With no rows, all of them would be taken for orphans.
+  // With no rows, all of the videos would be taken for orphans.
   if (std::error_code error; is_new && fs::exists(folder_of(""), error) && !fs::is_empty(folder_of(""), error))
     throw RunError(path + ": is missing or empty, though there are videos");
   if (database.run("PRAGMA integrity_check(1)")[0][0] != Database::Value("ok")) throw RunError(path + ": is damaged");
   database.run("PRAGMA journal_mode = WAL");
   database.run("PRAGMA synchronous = FULL");
   database.run("PRAGMA secure_delete = ON");
-  database.run("PRAGMA temp_store = MEMORY");  // its files would lie outside the folder
+  database.run("PRAGMA temp_store = MEMORY");  // SQLite's temporary files would lie outside the folder.
   if (version < kSchemaVersion) migrate(database, is_new);
   if (!is_new) rebuild();
   clear_log();
@@ -248,7 +248,7 @@ void Store::keep_only(const std::string& id, const std::vector<std::string>& nam
   }
 }
 
-// What can't be removed now is an orphan at the next start.
+// Files that can't be removed now are removed as orphans at the next start.
 void Store::remove_files(const std::string& id) const {
   std::error_code ignored;
   if (id.starts_with(kIdPrefix) && id.find('/') == std::string::npos) fs::remove_all(folder_of(id), ignored);

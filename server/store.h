@@ -7,17 +7,17 @@
 
 namespace mutoscope::server {
 
-// --data-dir: a row for each job, and a folder for its files. docs/formats.md describes it. A change is on the disk
-// when its call returns. Whatever uses the rows is for one thread at a time.
+// A Store is the --data-dir, with a row for each job and a folder for its files. docs/formats.md describes it. A change
+// is on the disk when its call returns. Only one thread at a time may call the functions that use the rows.
 class Store {
  public:
-  // Takes the folder for this process alone, and clears away what belongs to no job.
+  // The constructor locks the folder for this process, and removes the files that belong to no job.
   explicit Store(const std::string& folder);
 
-  // Ids sort as they were made, so a list can go on after one that has been deleted.
+  // Ids sort in the order of their creation, so a listing can go on after an id that has been deleted.
   std::string new_id();
   void insert(const Video& video);
-  // Of a row, all but the job itself may change.
+  // `update` writes only the job's state. The columns that describe the job itself never change.
   void update(const Video& video);
   void erase(const std::vector<std::string>& ids);
   // `clauses` follow WHERE.
@@ -26,7 +26,7 @@ class Store {
 
   std::string folder_of(const std::string& id) const { return folder_ + "/videos/" + id; }
   void write_file(const std::string& id, const std::string& name, std::string_view contents) const;
-  // Makes the folder, or leaves only these in it.
+  // `keep_only` creates the job's folder if it is missing, and removes all files in it except `names`.
   void keep_only(const std::string& id, const std::vector<std::string>& names) const;
   void remove_files(const std::string& id) const;
 
@@ -39,11 +39,11 @@ class Store {
   std::string folder_;
   Descriptor lock_;
   std::optional<Database> database_;
-  int64_t last_time_ = 0;             // in an id
-  bool log_has_deleted_rows_ = true;  // as the last server may have left it
+  int64_t last_time_ = 0;             // This is the time in the latest id.
+  bool log_has_deleted_rows_ = true;  // The last server may have left deleted rows in the log.
 };
 
-// Throws an InputError if there is no home.
+// `default_data_folder` throws an InputError if neither XDG_DATA_HOME nor HOME is set.
 std::string default_data_folder();
 
 }  // namespace mutoscope::server

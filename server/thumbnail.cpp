@@ -31,7 +31,7 @@ std::string compressed(const std::string& bytes) {
   return packed;
 }
 
-// The mean of one channel over a square, as far as that is in the frame.
+// The result is the mean of one channel over the part of a square that lies in the frame.
 char level_of(const Frame& frame, int64_t top, int64_t left, int64_t side, int64_t channel) {
   float sum = 0;
   float count = 0;
@@ -44,12 +44,12 @@ char level_of(const Frame& frame, int64_t top, int64_t left, int64_t side, int64
 
 }  // namespace
 
-// A preview comes after every step, which is too often to start ffmpeg.
+// The PNG is encoded here, since a preview can come after every step, which is too often to start ffmpeg.
 std::string thumbnail_of(const Frame& frame) {
   const int64_t side = ceil_div(std::max(frame.width, frame.height), kLongestSide);
   std::string rows;
   for (int64_t y = 0; y < frame.height; y += side) {
-    rows.push_back(0);  // no filter
+    rows.push_back(0);  // The row uses no PNG filter.
     for (int64_t x = 0; x < frame.width; x += side) {
       for (int64_t channel = 0; channel < 3; ++channel) rows.push_back(level_of(frame, y, x, side, channel));
     }

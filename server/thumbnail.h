@@ -6,7 +6,7 @@
 
 namespace mutoscope::server {
 
-// A PNG, of at most 512 pixels each way.
+// The result is a PNG of at most 512 pixels a side.
 std::string thumbnail_of(const Frame& frame);
 
 }  // namespace mutoscope::server

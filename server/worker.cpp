@@ -17,7 +17,7 @@ Launch with_spare_loras(Launch launch, const Options& options) {
   return launch;
 }
 
-// Rough shares. A stage that is not here leaves the figure where it is.
+// The stages' shares are rough. Any other stage returns 0, which leaves the job's progress where it is.
 int percent_of(const Progress& progress) {
   const double part = progress.done / static_cast<double>(std::max<int64_t>(progress.total, 1));
   if (progress.stage == "text") return static_cast<int>(5 * part);
@@ -65,7 +65,8 @@ void Worker::lead(Queue& queue, const Store& store, Metrics& metrics, const std:
     }
     const bool has_ended = video.status != kInProgress;
     if (has_ended) video.completed_at = unix_time();
-    // The user's stop is not held against the job. The loss of a rank may be its doing.
+    // A stop by the user does not count as one of the job's starts. The loss of a rank does, as the job may be its
+    // cause.
     if (!has_ended && stop.stop_requested() && world_.was_interrupted()) video.starts -= 1;
     metrics.count_job(has_ended ? video.status : "cancelled", report);
     queue.end_turn(video, stop);

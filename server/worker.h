@@ -6,21 +6,21 @@
 
 namespace mutoscope::server {
 
-// Runs the jobs, one at a time, on the pipeline that stays loaded. Every rank has one.
+// A Worker runs the jobs, one at a time, on the pipeline that stays loaded. Every rank has one.
 class Worker {
  public:
   explicit Worker(const Config& config);
 
-  // For rank 0, before any job. What there is to say of the machine is said once, and is for the operator.
+  // Rank 0 calls `log_notes` before any job, so that notes about the machine are logged once, for the operator.
   void log_notes(const Request& usual);
-  // For rank 0: takes jobs from the queue and hands them to the other ranks, until the stop.
+  // Rank 0 calls `lead`, which takes jobs from the queue and hands them to the other ranks until it is stopped.
   void lead(Queue& queue, const Store& store, Metrics& metrics, const std::stop_token& stop);
-  // For the others. It ends with Cancelled.
+  // The other ranks call `follow`, which ends by throwing Cancelled.
   void follow(const std::stop_token& stop);
 
  private:
   Report make(Video& video, Queue& queue, const Store& store, const std::stop_token& cancel);
-  // All ranks call it together, and get rank 0's job.
+  // All ranks call `run_together` at once, and each runs rank 0's `job`.
   Report run_together(const std::string& job, Observer observer);
 
   const Config& config_;
