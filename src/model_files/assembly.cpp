@@ -20,7 +20,7 @@ using parts::Contents;
 
 constexpr std::string_view kIndex = "model_index.json";
 
-// Gives nothing for a single file.
+// The result is nullopt if `model` is a single file.
 std::optional<Folder> find_diffusers_folder(const std::string& model, Families families) {
   if (std::optional<Folder> demo = built_in_model(model)) return demo;
   Folder folder(model);
@@ -102,7 +102,7 @@ std::optional<ConfigSource> Assembly::own_config(std::string_view name) const {
   return ConfigSource::read(model.part(name).open("config.json"), ConfigSource::Trust::if_it_fits);
 }
 
-// The demo is also what `model` is when nobody has set it. It stays only for parts that could be its own.
+// The demo is also the default for `model`, so it stays as the base only if the given parts could be its own.
 bool Assembly::displaces(const Folder& demo) const {
   const Component* first = given.find("transformer");
   if (first == nullptr && given.find("high_noise") != nullptr) return true;
@@ -157,8 +157,8 @@ void Assembly::check_family(const Options& typed) const {
   }
 }
 
-// A given file's further networks stand in for those that the model lacks, and --config may also describe the model's
-// own.
+// A given file's extra networks stand in for those that the model lacks. --config may also describe the model's own
+// networks.
 void Assembly::add_own_parts() {
   for (const auto& [name, spare] : given.spares) {
     if (!model.has(name)) given.components.emplace(name, spare);
@@ -194,7 +194,7 @@ void Assembly::choose_tokenizer(const Options& options) {
   if (is_folder(options.tokenizer)) {
     take_folder(options.tokenizer);
   } else if (const fs::path path = options.tokenizer; path.filename() == "tokenizer.json") {
-    take_folder(fs::absolute(path).parent_path());  // Its config lies beside it.
+    take_folder(fs::absolute(path).parent_path());  // The tokenizer's config lies beside that file.
   } else if (path.extension() == ".gguf" || path.extension() == ".safetensors") {
     const Contents contents = Contents::read(options.tokenizer, model.families());
     if (!Tokenizer::is_in(contents.whole)) contents.refuse("It has no tokenizer in it for --tokenizer");
@@ -209,7 +209,7 @@ void Assembly::choose_tokenizer(const Options& options) {
   own.is_mixed = own.is_mixed || !options.tokenizer.empty();
 }
 
-// An upstream config's own section is for a class that diffusers doesn't have.
+// An upstream config's scheduler section is ignored, since it is for a class that diffusers doesn't have.
 void Assembly::choose_scheduler() {
   const std::optional<ConfigSource> scheduler = given.config_of("scheduler");
   if (!scheduler || scheduler->config.value("_class_name", Config()) == "RectifiedFlowScheduler") return;

@@ -7,33 +7,34 @@
 
 namespace mutoscope {
 
-// A model in a folder that has the upstream layout.
+// An UpstreamModel is a model in a folder that has the upstream layout.
 struct UpstreamModel {
-  Options options;  // They name the files that are still to be read as parts.
+  Options options;  // The options name the files that are still to be read as parts.
   Folder folder;
-  ModelParts::Parts parts;  // These need no more reading. A model that has its transformer here has no index.
+  // These parts need no more reading. A model that has its transformer here has no index.
+  ModelParts::Parts parts;
   std::string config_file;
 };
 
-// Gives nothing unless the options name such a folder.
+// The result is nullopt unless the options name a folder in the upstream layout.
 std::optional<std::pair<const Family*, UpstreamModel>> find_upstream_model(const Options& options, Families families);
 
-// Puts a model together from -m and from the files that replace its parts.
+// An Assembly puts a model together from -m and from the files that replace its parts.
 class Assembly {
  public:
-  // `model` shows `own`, and so changes as this goes on.
+  // `model` is a view of `own`, so it changes as the assembly proceeds.
   static void assemble(const Options& options, const ModelFolder& model, ModelParts& own);
 
   void install(const std::string& name, const parts::Component& component);
-  // Gives nothing if the model's own part can't be read.
+  // The result is nullopt if the model's own part can't be read.
   std::optional<parts::Contents> own_contents(std::string_view name) const;
-  // Where the only transformer goes, or the low-noise expert.
+  // The result names the part that holds the only transformer, or the low-noise expert.
   std::string main_transformer() const;
 
   const ModelFolder& model;
   ModelParts& own;
   parts::PartOverrides given;
-  bool is_resized = false;  // The given transformer has other sizes than the one that it replaces.
+  bool is_resized = false;  // The given transformer differs in size from the one that it replaces.
 
  private:
   Assembly(const ModelFolder& model, ModelParts& own, parts::PartOverrides given)

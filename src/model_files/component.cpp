@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Of the tensors whose names end with the mark.
+// The result has the prefix of each tensor whose name ends with `mark`.
 std::vector<std::string> prefixes_of(const Checkpoint& whole, std::string_view mark) {
   std::vector<std::string> prefixes;
   for (const auto& [name, tensor] : whole.tensors) {
@@ -39,7 +39,7 @@ std::optional<std::string> prefix_of(const Checkpoint& whole, const NetworkForma
   return prefixes.empty() ? std::nullopt : std::optional(prefixes[0]);
 }
 
-// How long a start of the name says that it is this network's. Negative if none does.
+// The result is how many leading characters of `name` mark it as this network's, or -1 if the name does not match.
 int64_t claim_on(std::string_view name, const NetworkFormat& format, const std::string& prefix) {
   if (!name.starts_with(prefix)) return -1;
   for (const std::string& start : format.starts) {
@@ -48,10 +48,10 @@ int64_t claim_on(std::string_view name, const NetworkFormat& format, const std::
   return format.starts.empty() ? std::ssize(prefix) : -1;
 }
 
-// What else people keep beside their models.
+// The networks below are other things that people keep beside their models.
 using Other = Family::OtherNetwork;
 
-// Its layers for audio have names that are the signature of another transformer.
+// This network's audio layers have names that match another transformer's signature tensors.
 constexpr Other kH3{"token_refiner.final_norm.weight", "a MiniMax-H3 transformer, which is not supported", ""};
 
 constexpr auto kOthers = std::to_array<Other>({
@@ -64,7 +64,7 @@ constexpr auto kOthers = std::to_array<Other>({
     {"latents", "saved latents", "`mutoscope decode`"},
 });
 
-// As in model-00002-of-00007.safetensors.
+// A shard has a name such as model-00002-of-00007.safetensors.
 bool is_one_shard(const Checkpoint& whole) {
   const std::string name = fs::path(whole.name).filename();
   return whole.files.contains(whole.name) && name.find("-of-00") != std::string::npos &&
@@ -84,7 +84,7 @@ Other other_in(const Checkpoint& whole, Families families) {
   return {};
 }
 
-// They come in the order of their parts, since the first that a file holds says what the file is.
+// The formats are sorted by part, since the first one that a file holds says what the file is.
 std::vector<const NetworkFormat*> formats_of(Families families) {
   std::vector<const NetworkFormat*> formats;
   for (const Family* family : families) {
@@ -122,7 +122,8 @@ Config translated(const Component& component, const ConfigSource& statement) {
   return component.format->translate == nullptr ? statement.config : component.format->translate(statement.config);
 }
 
-// In how many sizes they agree, and one in which they don't. Lists have too many spellings to be compared.
+// The result is a count of the sizes that agree, and the key of the first that differs, if any. Lists have too many
+// spellings to be compared.
 std::pair<int64_t, std::string> compare(const Config& stated, const Config& measured) {
   int64_t agreed = 0;
   for (const auto& [key, value] : measured.items()) {
@@ -137,14 +138,15 @@ std::pair<int64_t, std::string> compare(const Config& stated, const Config& meas
 }  // namespace
 
 ConfigSource ConfigSource::read(const File& file, Trust trust) {
-  Json::parse(file);  // it says best what is wrong with a file
+  Json::parse(file);  // This parser gives the best message about a bad file.
   return parsed(file.contents(), file.name(), trust);
 }
 
 std::optional<ConfigSource> ConfigSource::section(std::string_view part) const {
   const auto found = config.find(part);
   if (found != config.end() && found->is_object()) return ConfigSource{source, *found, trust};
-  return part == "connectors" ? section("transformer") : std::nullopt;  // Upstream describes them there.
+  // Upstream describes the connectors in the transformer's section.
+  return part == "connectors" ? section("transformer") : std::nullopt;
 }
 
 bool Component::fits(const ConfigSource& statement) const try {

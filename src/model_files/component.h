@@ -10,16 +10,16 @@
 
 namespace mutoscope::parts {
 
-// A config that may be a network's.
+// A ConfigSource is a config that may belong to a network.
 struct ConfigSource {
   enum class Trust : uint8_t {
-    if_it_fits,  // it counts only if its sizes are those of the weights
-    always,      // but the shapes overrule it
-    must_fit,    // or it is refused
+    if_it_fits,  // The config is used only if its sizes match the weights.
+    always,      // The config is always used, but the shapes override it.
+    must_fit,    // The config is refused unless its sizes match the weights.
   };
 
   static ConfigSource read(const File& file, Trust trust);
-  // Of a config that has one for each part. Nothing if it has none for this one.
+  // Some configs have a section for each part. The result is nullopt if `part` has none.
   std::optional<ConfigSource> section(std::string_view part) const;
 
   std::string source;
@@ -27,30 +27,37 @@ struct ConfigSource {
   Trust trust;
 };
 
-// One network of a file, under diffusers' names.
+// A Component is one network of a file, under diffusers' tensor names.
 struct Component {
   std::string title() const { return format->title(weights); }
   bool fits(const ConfigSource& statement) const;
-  // The published values, under those of -m, of the file itself and of --config in turn, and the shapes over them all.
+  // The result merges these sources, and each overrides those before it:
+  // 1. the published values
+  // 2. `of_model`, the config from -m
+  // 3. the config in the file's metadata
+  // 4. `beside`
+  // 5. `given`, the config from --config
+  // 6. the tensors' shapes
   Json config(const std::optional<ConfigSource>& of_model, const std::optional<ConfigSource>& given) const;
 
   const NetworkFormat* format;
   Checkpoint weights;
-  std::optional<ConfigSource> beside;  // its config.json
+  std::optional<ConfigSource> beside;  // `beside` is the config.json next to the weights.
 };
 
-// What a file of weights holds, or a folder with one file or its shards.
+// Contents lists the networks in a weight file, or in a folder with one such file or its shards.
 struct Contents {
   static Contents read(const std::string& path, Families families);
   static Contents read(const Folder& folder, Families families);
   static Contents of(Checkpoint whole, Families families);
 
-  // Of the first component, or of a file that has none: "a LoRA", and "--lora" or nothing.
+  // `title` and `flag` describe the first component, or the file if it has none, as in "a LoRA" and "--lora". The flag
+  // may be empty.
   std::string title() const;
   std::string flag() const;
-  // This says what a file with no components is.
+  // The result says what a file with no components is.
   Family::OtherNetwork other() const;
-  // "FILE: is TITLE, which goes to FLAG. NEEDS"
+  // The error reads "FILE: is TITLE, which goes to FLAG. NEEDS".
   [[noreturn]] void refuse(const Message& needs) const;
 
   Checkpoint whole;

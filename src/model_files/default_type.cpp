@@ -12,7 +12,7 @@ bool is_mostly_integers(const Checkpoint& weights) {
   return lead > 0;
 }
 
-// A job may have come without the weights that it doesn't run. One that runs them is told what is wrong then.
+// The weights that a job doesn't run may be absent. A job that does run them gets the error at that point.
 bool has_integer_transformers(const ModelFolder& model) try {
   return is_mostly_integers(model.checkpoint("transformer")) &&
          (!model.has("transformer_2") || is_mostly_integers(model.checkpoint("transformer_2")));

@@ -4,8 +4,8 @@
 
 namespace mutoscope {
 
-// Turns the type "auto" into "int8" if most of the transformers' weights are stored as integers, since those are then
-// multiplied as they are.
+// The type "auto" becomes "int8" if most of the transformers' weights are stored as integers, since matmuls then use
+// them as they are.
 Options with_default_type(Options options, const ModelFolder& model);
 
 }  // namespace mutoscope

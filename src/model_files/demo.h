@@ -7,7 +7,7 @@
 
 namespace mutoscope {
 
-// The files of models/demo and models/demo-causal. cmake/embed.cmake writes the definitions.
+// These functions return the files of models/demo and models/demo-causal. cmake/embed.cmake writes the definitions.
 std::span<const EmbeddedFile> demo_files();
 std::span<const EmbeddedFile> causal_demo_files();
 

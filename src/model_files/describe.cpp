@@ -24,7 +24,7 @@ namespace {
 using parts::Component;
 using parts::Contents;
 
-// "1.42B"
+// The result reads like "1.42B".
 std::string short_count(double count) {
   for (const auto& [unit, letter] : {std::pair(1e9, "B"), {1e6, "M"}, {1e3, "K"}}) {
     if (count >= unit * 0.9995) return concat(std::setprecision(count < 999 * unit ? 3 : 6), count / unit, letter);
@@ -32,7 +32,7 @@ std::string short_count(double count) {
   return concat(count);
 }
 
-// "1.42B parameters in bf16 and f32, 2.8 GB", with the commonest type first.
+// The result reads like "1.42B parameters in bf16 and f32, 2.8 GB", with the commonest type first.
 std::string storage_of(const Checkpoint& weights) {
   std::map<std::string, double> by_type;
   double parameters = 0;
@@ -59,7 +59,7 @@ std::string line_of(const Component& component) {
                 storage_of(component.weights));
 }
 
-// This is for a network that has no format.
+// The layers are counted this way for a network that has no NetworkFormat.
 std::string layers_in(const Contents& contents) {
   for (const std::string_view layers : {std::string_view("model.layers"), {"blk"}, contents.other().layers}) {
     if (const int64_t count = parts::count_of(contents.whole, std::string(layers)); count > 0)
@@ -115,7 +115,7 @@ std::string describe_weights(const std::string& path, Families families, const s
                         may_be_an_expert ? ", or as a high-noise expert to --high-noise-diffusion-model" : ""));
 }
 
-// A part that can't be read is no reason to say nothing of the others.
+// A part that can't be read gets a line with its error, so that the other parts are still described.
 void add_part(std::vector<std::string>& lines, const std::string& name, const std::function<Contents()>& read) {
   try {
     for (const std::string& line : lines_of(read())) lines.push_back(concat(name, ": ", line));
@@ -137,7 +137,7 @@ std::string describe_diffusers_folder(const Folder& folder, Families families) {
   return listing(folder.path(), "a diffusers folder of the class " + quote(kind), lines, is_known ? "-m" : "");
 }
 
-// Gives an empty text for any other folder.
+// The result is empty unless the folder has an upstream layout.
 std::string describe_upstream_folder(const Folder& folder, Families families) {
   for (const Family* family : families) {
     if (family->upstream_weights == nullptr) continue;
@@ -153,7 +153,7 @@ std::string describe_upstream_folder(const Folder& folder, Families families) {
   return "";
 }
 
-// By its name too, so that a damaged one gets its reader's message.
+// The file's name counts too, so that a damaged file gets its own reader's error message.
 bool is_weights(const File& file) {
   const auto is_its_ending = [&](std::string_view ending) { return file.name().ends_with(ending); };
   return std::ranges::any_of(std::array{".safetensors", ".gguf", ".zst", ".index.json"}, is_its_ending) ||

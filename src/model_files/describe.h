@@ -6,8 +6,8 @@
 
 namespace mutoscope {
 
-// A few lines, each with its newline, that say what a file of weights or a model's folder is and which flag takes it.
-// Reads the headers alone.
+// The result is a few newline-terminated lines that say what a weight file or a model's folder is, and which flag takes
+// it. Only the headers are read.
 std::string describe_model(const std::string& path, Families families, const std::stop_token& stop = {});
 
 }  // namespace mutoscope

@@ -11,9 +11,9 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// The number of lightx2v's distillations, which are the most used.
+// The distillations from lightx2v, which are the most used, take this many steps.
 constexpr int64_t kUsualSteps = 4;
-// The others take from 3 to 10 steps, and too many do less harm than too few.
+// Other distillations take from 3 to 10 steps, and too many do less harm than too few.
 constexpr int64_t kAmpleSteps = 8;
 
 // A version such as "2.3" stays one word, so that its last digit is not taken for a count.
@@ -26,7 +26,7 @@ Words lower_words_of(std::string text) {
   return words;
 }
 
-// Finds "4steps" or "4-step". In "v2_1_step" and "epoch_4_step_1200" the numbers count other things.
+// A step count looks like "4steps" or "4-step". In "v2_1_step" and "epoch_4_step_1200" the numbers count other things.
 std::optional<int64_t> steps_in(const Words& words) {
   constexpr auto kCounts = std::to_array<std::pair<const char*, int64_t>>(
       {{"1", 1}, {"2", 2}, {"3", 3}, {"4", 4}, {"four", 4}, {"5", 5}, {"6", 6}, {"8", 8}});
@@ -65,7 +65,7 @@ std::optional<Distillation> distillation_named_in(std::string_view text) {
       std::ranges::any_of(std::array{"causvid", "accvid", "fusionx", "fusionix", "fastwan"}, opens_a_word) ||
       is_a_word("rcm") || is_a_word("dmd");
 
-  // The two-step is a dance too.
+  // The two-step is also a dance, so such a name may be the LoRA's subject.
   if (const std::optional<int64_t> steps = steps_in(words))
     return Distillation{*steps, *steps <= 2 && !is_usual && !is_another};
   if (is_usual) return Distillation{kUsualSteps};

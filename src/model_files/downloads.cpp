@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Below this, checking a job first saves no time.
+// For a download below this size, checking the job first saves no time.
 constexpr int64_t kLargeDownload = 250'000'000;
 
 template <typename Files>
@@ -41,7 +41,7 @@ bool may_hold(hub::Repository& repository, const std::string& path, const PartNa
     return std::ranges::any_of(parts::Contents::read(outline, families).components,
                                [&](const parts::Component& found) { return parts.contains(found.format->part); });
   } catch (const InputError&) {
-    return true;  // it is reported later, under the file's own name
+    return true;  // The error is reported later, under the file's own name.
   }
 }
 
@@ -100,7 +100,7 @@ void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
   }
   download(wanted(false));
   for (Item& item : items_) point_at_files(item, false);
-  // Only now, so that an older commit goes on working offline if this one's download is cut off.
+  // Commits are recorded last, so that an older one still works offline if this download is cut off.
   for (const auto& [name, repository] : repositories_) repository.remember();
 }
 
@@ -140,7 +140,7 @@ void Downloads::download(const Wanted& files) const {
   if (total > 0)
     observer_.on_note(concat("downloading ", format_bytes(static_cast<double>(total)), " into ", hub::cache_root()));
   int64_t done = 0;
-  // Other processes may have done some of the work, so the end is reported apart.
+  // Other processes may have done some of the work, so completion is reported separately.
   const auto report = [&](int64_t bytes) {
     if (total > 0)
       observer_.on_progress({"download", static_cast<double>(std::clamp<int64_t>(bytes, 0, total - 1)), total});

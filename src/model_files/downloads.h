@@ -12,21 +12,21 @@
 
 namespace mutoscope {
 
-// Turns names on Hugging Face into local paths. Each string that is added is changed in place by a later fetch, and a
-// local path stays as it is. A path may lead to outlines, which last as long as this object.
+// Downloads turns Hugging Face names into local paths. A later fetch changes each added string in place, and leaves a
+// local path as it is. A path may lead to outlines (see hub/outline.h), which last as long as this object.
 class Downloads {
  public:
   explicit Downloads(const Observer& observer);
 
   void add_model(Options& options, const PartNames& needed, Families families);
   void add_network(std::string& name, std::string_view part);
-  // Adds the networks that its settings name, such as an upsampler and its LoRAs.
+  // The request's settings may name networks, such as an upsampler and LoRAs, and each of them is added.
   void add_networks_of(Request& request);
 
-  // Before a large download the paths lead to outlines, and `check` can refuse the job. Either all of `ranks` check
-  // or none does, so they may do it together.
+  // Before a large download, the paths lead to outlines and `check` can refuse the job. Either all of `ranks` run
+  // `check` or none does, so it may be a collective operation.
   void fetch(const std::function<void()>& check = {}, Group* ranks = nullptr);
-  // Of weights that are not in the cache, takes the headers alone.
+  // `fetch_outlines` downloads only the headers of weights that are not in the cache.
   void fetch_outlines();
 
  private:
@@ -38,9 +38,9 @@ class Downloads {
   using Wanted = std::set<std::pair<hub::Repository*, std::string>>;
 
   hub::Repository& repository_of(const hub::Name& name);
-  // Makes do with the headers of its weights, unless they show that a needed part is in there.
+  // Only the headers of the item's weights are fetched, unless they show that a needed part is in there.
   static void spare_unless_needed(Item& item, const PartNames& needed, Families families);
-  // All that must come whole.
+  // The result lists the files that must be downloaded in full.
   Wanted wanted(bool outlining) const;
   void download(const Wanted& files) const;
   void point_at_files(Item& item, bool outlining);
@@ -51,7 +51,7 @@ class Downloads {
   std::list<Staging> outlines_;
 };
 
-// With all of the model's parts on disk.
+// The returned options name local paths, with all of the model's parts on disk.
 Options downloaded(Options options, Families families, const Observer& observer);
 std::string downloaded(std::string name, std::string_view part, const Observer& observer);
 

@@ -1,4 +1,4 @@
-// The file forms of the text encoders, T5 and Gemma.
+// This file defines the NetworkFormats of the text encoders, T5 and Gemma.
 
 #include <algorithm>
 #include <cmath>
@@ -23,7 +23,7 @@ void rename_t5(Checkpoint& weights) {
                      {"ffn.gate.0", "layer.1.DenseReluDense.wi_0"},
                      {"ffn.fc1", "layer.1.DenseReluDense.wi_1"},
                      {"ffn.fc2", "layer.1.DenseReluDense.wo"}});
-  } else if (has(weights, "enc")) {  // llama.cpp's
+  } else if (has(weights, "enc")) {  // These are llama.cpp's names.
     const bool gated = has(weights, "enc.blk.0.ffn_gate");
     rename(weights, {{"^dec", ""},
                      {"^output", ""},
@@ -41,10 +41,10 @@ void rename_t5(Checkpoint& weights) {
                      {"ffn_up", gated ? "layer.1.DenseReluDense.wi_1" : "layer.1.DenseReluDense.wi"},
                      {"ffn_down", "layer.1.DenseReluDense.wo"}});
   }
-  rename(weights, {{"^logit_scale", ""}});  // ComfyUI gives every text encoder one
+  rename(weights, {{"^logit_scale", ""}});  // ComfyUI adds this tensor to every text encoder.
 }
 
-// T5 has a position bias in its first layer alone.
+// T5 has a position bias only in its first layer, while umT5 has one in its last layer too.
 bool is_umt5(const Checkpoint& weights) {
   const int64_t last = count_of(weights, "encoder.block") - 1;
   return has(weights, concat("encoder.block.", last, ".layer.0.SelfAttention.relative_attention_bias"));
@@ -66,7 +66,7 @@ Config measure_t5(const Checkpoint& weights, const Config& /*stated*/) {
           {"feed_forward_proj", has(weights, feed_forward + "wi_0") ? "gated-gelu" : "relu"}};
 }
 
-// Gemma stores a norm's gain less one, and llama.cpp the gain.
+// Gemma stores a norm's gain minus one, while llama.cpp stores the gain itself.
 StoredTensor less_one(const StoredTensor& gain) {
   const Tensor values = convert(gain.values(), DType::f32);
   const auto fill = [&values](std::byte* to) {
@@ -102,7 +102,7 @@ void rename_gemma(Checkpoint& weights) {
   }
 }
 
-// The 12B's values, or those in a GGUF file's metadata.
+// The values come from a GGUF file's metadata where it has them, and otherwise from the 12B model.
 Config published_gemma(const Checkpoint& weights) {
   const auto number = [&weights](const std::string& key, double published) {
     for (const auto& [path, metadata] : weights.files) {
@@ -118,7 +118,7 @@ Config published_gemma(const Checkpoint& weights) {
           {"rope_scaling", {{"rope_type", "linear"}, {"factor", number("gemma3.rope.scaling.factor", 8)}}}};
 }
 
-// A whole config that leaves something out means transformers' default, and not the 12B's value.
+// A key that a complete config omits takes transformers' default, and not the 12B model's value.
 Config translate_gemma(const Config& given) {
   Config config = inner_config(given, "text_config");
   if (given.contains("model_type")) {

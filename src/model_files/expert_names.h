@@ -7,20 +7,20 @@
 #include "model_files/labels.h"
 #include "mutoscope/message.h"
 
-// A model's two experts have the same tensors, and so have the LoRAs for them.
+// A model's two experts have the same tensors, and so do the LoRAs for them.
 namespace mutoscope {
 
-// Asks every family that has experts which of them the label names.
+// Each family that has experts is asked which expert the label names.
 std::optional<Clue<Expert>> expert_in(const Label& label, Families families);
 
-// "high-noise" or "low-noise"
+// The result is "high-noise" or "low-noise".
 const char* name_of(Expert expert);
 Expert other_than(Expert expert);
-// Mentions the setting that aims a LoRA at this expert.
+// The message mentions the setting that applies a LoRA to this expert.
 Message lora_flag(Expert expert);
-// "is named as a LoRA for the high-noise expert", where the noun is "a LoRA for ".
+// With the noun "a LoRA for ", the result reads like "is named as a LoRA for the high-noise expert".
 std::string claim_of(const Clue<Expert>& expert, std::string_view noun);
-// The end of a refusal that rests on this clue.
+// The result is the advice that ends a refusal based on this clue.
 const char* way_out_of(const Clue<Expert>& expert);
 
 }  // namespace mutoscope

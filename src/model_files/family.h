@@ -29,79 +29,79 @@ enum class Expert : uint8_t { high_noise, low_noise };
 
 using Families = std::span<const Family* const>;
 
-// All that the rest of the library knows of one family of models. A family whose only form is a diffusers folder sets
-// no more than the first six fields.
+// A Family holds all that the rest of the library knows about one family of models. A family whose only form is a
+// diffusers folder sets no more than the first six fields.
 struct Family {
-  // An option that replaces a part.
+  // A Part describes an option that replaces a part of the model.
   struct Part {
-    std::string_view option;       // It is the name of a row, such as "t5xxl".
-    std::string_view description;  // It says what to give there, such as "umT5". It may be empty.
+    std::string_view option;       // `option` names a row of the options table, such as "t5xxl".
+    std::string_view description;  // `description` says what the option takes, such as "umT5". It may be empty.
   };
 
-  // A file or a subfolder of a model in its upstream layout.
+  // A Place is a file or a subfolder of a model in its upstream layout.
   struct Place {
     const char* path;
     std::string_view part;
     bool names_the_model = false;  // -m may name this subfolder in place of the model's own folder.
   };
 
-  // A network in a diffusers folder, beyond the usual ones of src/model_files/model_folder.cpp.
+  // A FurtherPart is a network in a diffusers folder, beyond the usual ones in src/model_files/model_folder.cpp.
   struct FurtherPart {
     const char* subfolder;
-    std::string_view runs_with;  // A job that runs this usual part needs it too.
+    std::string_view runs_with;  // A job that runs this usual part needs the further part too.
   };
 
-  // A network that has no format, and that messages should still call by its name.
+  // An OtherNetwork has no NetworkFormat, but messages should still call it by its name.
   struct OtherNetwork {
     std::string_view signature_tensor;
     std::string_view title;
-    std::string_view flag;    // It says where the network goes, if anywhere.
-    std::string_view layers;  // Its numbered layers lie under this path.
+    std::string_view flag;    // `flag` says where the user should pass the network, if anywhere.
+    std::string_view layers;  // The network's numbered layers lie under this path.
   };
 
   bool has(const parts::NetworkFormat& format) const;
-  // It gives null if the family doesn't take that option.
+  // The result is null if the family doesn't take `option`.
   const Part* part_for(std::string_view option) const;
   bool takes(const Setting& setting) const;
 
-  std::string_view name;  // Latents and records store it, so it never changes.
+  std::string_view name;  // Saved latents and records store `name`, so it never changes.
   std::string_view title;
-  // These are the values of _class_name in a model_index.json. Loose files count as the first.
+  // These are the values of _class_name in a model_index.json. A model in loose files gets the first.
   std::vector<std::string_view> pipeline_classes;
-  // Any other setting is refused, unless its row is for every model. The list includes those that its jobs fill in,
-  // since a job's settings must be able to repeat it.
+  // A setting that is not listed here is refused, unless its row is for every model. The list includes the settings
+  // that the family's jobs fill in, since a job must be repeatable from its settings.
   std::vector<std::string_view> settings;
   // The model must outlive the recipe.
   std::unique_ptr<Recipe> (*recipe)(const ModelFolder& model);
   std::vector<FurtherPart> further_parts;
 
-  // The rest is for single files, LoRAs under upstream names, and upstream's own folders.
+  // The remaining fields are for single files, LoRAs under upstream names, and upstream's own folders.
   std::vector<Part> part_options;
   std::vector<const parts::NetworkFormat*> formats;
   std::vector<OtherNetwork> other_networks;
   const TensorNames* tensor_names = nullptr;
-  std::vector<Place> upstream_layout;  // Downloads go by it.
+  std::vector<Place> upstream_layout;  // Downloads choose their files from this list.
 
-  // It says which of two experts a file's name or title points to.
+  // This hook says which of two experts a file's name or title points to.
   std::optional<Expert> (*expert_named_in)(std::string_view text) = nullptr;
-  // It gives the paths of the weights in such a folder, or none if the folder is no such thing.
+  // This hook returns the paths of the weights in an upstream folder, or none for any other folder.
   std::vector<std::string> (*upstream_weights)(const Folder& folder) = nullptr;
-  // It gives nothing unless the options name such a folder.
+  // This hook returns nullopt unless the options name an upstream folder.
   std::optional<UpstreamModel> (*find_upstream_model)(const Options& options, Families families) = nullptr;
-  // It says whether a given network could stand in for the one of this diffusers folder.
+  // This hook says whether `given` could replace the matching network of the diffusers folder `model`.
   bool (*could_replace)(const parts::Component& given, const Folder& model) = nullptr;
-  // It refuses a network that has one of the formats, but can't serve.
+  // This hook refuses a network that has one of the family's formats but can't be used.
   void (*check_part)(const parts::Component& given) = nullptr;
-  // It runs once the given networks are in place, and supplies what a diffusers folder would have said.
+  // This hook runs once the given networks are in place, and supplies what a diffusers folder would have stated.
   void (*complete)(Assembly& assembly) = nullptr;
 };
 
-// It gives null if no family has this pipeline class.
+// The result is null if no family has this pipeline class.
 const Family* family_of_class(std::string_view pipeline_class, Families families);
 
 KnownNames tensor_names_of(Families families);
 
-// The titles of the families that `holds` is true of, as in "A, B or C".
+// The result lists the titles of the families for which `holds` is true, as in "A, B or C".
 std::string titles_of(Families families, const std::function<bool(const Family&)>& holds);
 
 }  // namespace mutoscope

@@ -23,7 +23,7 @@ std::string joined(const Metadata& metadata, std::span<const char* const> keys) 
   return text;
 }
 
-// Whether a capital at this place opens a word. One small letter in front, as in "rCM", is no word.
+// A hump is a capital that starts a word. One lower-case letter in front, as in "rCM", is not a word.
 bool is_hump(std::string_view text, size_t at) {
   const auto is = [text](int (*kind)(int), size_t place) {
     return place < text.size() && kind(static_cast<unsigned char>(text[place])) != 0;

@@ -11,34 +11,37 @@
 // Some models have the same tensors as others, and only their metadata or their names tell them apart.
 namespace mutoscope {
 
-// The makers of a file state what it is under these keys: Kijai under the first, and GGUF's converters the second.
+// A file's makers state what it is under these keys. Kijai uses the first, and GGUF converters use the second.
 constexpr std::array kTitleKeys{"model_type", "general.name", "modelspec.title"};
-// Trainers keep the name that the user typed under these.
+// Trainers store the name that the user typed under these keys.
 constexpr std::array kFirstNameKeys{"ss_output_name", "name"};
-// `lora merge` and `lora bake` write "4steps" or the like under this key when they take in a distillation.
+// `lora merge` and `lora bake` write a value such as "4steps" under this key when their inputs include a distillation.
 constexpr const char* kDistillationKey = "distillation";
 
-// What a file of weights calls itself.
+// A Label holds the names that a weight file gives itself.
 struct Label {
   static Label of(const std::string& path, const Metadata& metadata = {});
   static Label of(const Checkpoint& weights);
 
-  std::string stated;  // in its metadata
-  // The file's name, with the folders above it as long as a tool chose it, as in
+  std::string stated;  // `stated` comes from the file's metadata.
+  // `name` is the file's name. While a name is one that a tool chose, the folder above it is included too, as in
   // "Model-Diffusers/transformer/diffusion_pytorch_model.safetensors".
   std::string name;
-  std::string first_name;  // which it had in training
+  std::string first_name;  // `first_name` is the name that the file had in training.
   bool took_in_a_distillation = false;
 };
 
-// A fact that a label gives. One that comes from the name is only a guess.
+// A Clue is a fact that a label gives. One that comes from a name is only a guess.
 template <typename Value>
 struct Clue {
   Value value;
   bool is_guess;
 };
 
-// Asks `read` of the metadata, and only then of the names. The present name wins, so that renaming corrects a file.
+// `read` is tried on these in order, and the first answer wins:
+// 1. the metadata
+// 2. the present name, so that renaming corrects a file
+// 3. the name from training
 template <typename Value>
 std::optional<Clue<Value>> clue_in(const Label& label, std::optional<Value> (*read)(std::string_view)) {
   if (const std::optional<Value> stated = read(label.stated)) return Clue<Value>{*stated, false};
@@ -48,16 +51,16 @@ std::optional<Clue<Value>> clue_in(const Label& label, std::optional<Value> (*re
   return std::nullopt;
 }
 
-// Splits at punctuation and at the humps of camel case: "t2vHigh-Q6" has "t2v", "High" and "Q6".
+// The text is split at punctuation and at camel-case humps, so "t2vHigh-Q6" has "t2v", "High" and "Q6".
 std::vector<std::string> words_of(std::string_view text);
 bool is_number(std::string_view word);
-// Whether these lower-case letters open a word, or follow a version or a size as in "v22highnoise" and
+// The result is true if the lower-case `letters` start a word, or follow a version or a size, as in "v22highnoise" and
 // "22bdistilled".
 bool has_word_starting(std::string_view text, std::string_view letters);
-// Whether the text has these lower-case letters and digits, whatever its case and punctuation.
+// The result is true if `text` contains `letters` (lower-case letters and digits), ignoring its case and punctuation.
 bool mentions(std::string_view text, std::string_view letters);
 
-// The diffusers model in whose subfolder these weights lie, and that subfolder's name. The model may be incomplete.
+// A Subfolder names the diffusers model and the subfolder in which some weights lie. The model may be incomplete.
 struct Subfolder {
   static Subfolder around(const std::string& path);
 

@@ -14,42 +14,42 @@
 
 namespace mutoscope {
 
-// A job is refused for a LoRA that it lacks or misuses, so the same job with other LoRAs may be right.
+// A LoraMismatch refuses a job for a LoRA that it lacks or misuses, so the same job may be valid with other LoRAs.
 class LoraMismatch : public InputError {
  public:
   using InputError::InputError;
 };
 
-// ComfyUI's templates give a distillation at least this strength. Below it, people keep the model's own steps and
-// guidance.
+// ComfyUI's templates give a distillation at least this strength. At lower strengths, people keep the model's own steps
+// and guidance.
 constexpr double kFullStrength = 0.5;
 
 NetworkKind aim_of(Experts experts);
 
-// A bound LoRA, and what its label says of it.
+// A LabelledLora is a bound LoRA, together with what its label says about it.
 struct LabelledLora {
   bool reaches(Expert one) const;
   double highest_strength() const;
-  // Whether it is surely a distillation, and strong enough to bring its settings.
+  // The result is true if the LoRA is surely a distillation, and strong enough for its settings to apply.
   bool distils_in_full() const;
-  // Of a model with two experts, it may change only the one that its label names.
+  // In a model with two experts, the LoRA may change only the expert that its label names.
   void refuse_if_misaimed() const;
-  // "NAME: is a LoRA for the high-noise expert"
+  // The result reads like "NAME: is a LoRA for the high-noise expert".
   std::string claim() const;
 
   Binding binding;
   std::string name;
   std::optional<Clue<Expert>> expert;
   std::optional<Clue<Distillation>> distillation;
-  bool is_aimed_by_label = false;  // it was bound to both experts, and goes to its own alone
+  bool is_aimed_by_label = false;  // The LoRA was bound to both experts, but goes only to the one in its label.
   Experts keyed_for = Experts::both;
 };
 
-// Whether a LoRA is meant to make the model a distilled one. It throws a LoraMismatch if that is unclear and the
-// request leaves the steps or the guidance to the defaults.
+// The result is true if the LoRA is meant to make the model a distilled one. A LoraMismatch is thrown if that is
+// unclear and the request leaves the steps or the guidance at their defaults.
 bool distils(const LabelledLora& lora, const Request& request);
 
-// The labels of a pipeline's registered LoRAs.
+// LoraLabels holds the labels of a pipeline's registered LoRAs.
 class LoraLabels {
  public:
   explicit LoraLabels(Families families) : families_(families) {}
@@ -57,7 +57,7 @@ class LoraLabels {
   void add(const Adapter& adapter, const AdapterFile& file);
   void remove(const Adapter& adapter) { labels_.erase(adapter.id); }
 
-  // If LoRAs for each of the two experts are bound to both, this sends each to its own.
+  // If the labels name both experts between them, each labelled LoRA that is bound to both goes only to its own.
   void aim_pairs(std::vector<Binding>& bindings);
   std::vector<LabelledLora> of(const std::vector<Binding>& bindings) const;
 

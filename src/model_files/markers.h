@@ -4,8 +4,8 @@
 
 namespace mutoscope::parts {
 
-// Converters leave tensors that are only tags, such as "model_type.FLF2V-14B-720P". This removes them, and keeps
-// what a `model_type` says as metadata.
+// Converters leave tensors that are only tags, such as "model_type.FLF2V-14B-720P". The result omits them, and keeps
+// the value of a `model_type` tag as metadata.
 Checkpoint without_markers(Checkpoint weights);
 
 }  // namespace mutoscope::parts

@@ -16,7 +16,7 @@ namespace {
 
 using Part = ModelParts::Part;
 
-// These are fingerprinted, and the output can't overwrite their files.
+// The listed networks are fingerprinted, and the output can't overwrite their files.
 std::vector<const char*> networks_of(const Family& family) {
   std::vector<const char*> names{"transformer", "transformer_2", "text_encoder", "image_encoder",
                                  "connectors",  "vae",           "audio_vae",    "vocoder"};
@@ -75,7 +75,7 @@ const File& ModelFolder::held_file(const Folder& folder, std::string_view name) 
   const std::string path = (folder / name).path();
   const std::scoped_lock lock(mutex_);
   if (!held_files_.contains(path)) {
-    // Whatever is too large to be a config will be refused, and is not worth a copy.
+    // A file that is too large to be a config will be refused, so it is not worth copying.
     constexpr size_t kMostCopied = size_t{16} << 20;
     const File file = folder.open(name);
     held_files_.emplace(path, file.contents().size() <= kMostCopied ? file.copy() : file);
@@ -168,9 +168,9 @@ Part ModelFolder::needed_part(std::string_view name) const {
   return part_named(name);
 }
 
-// "umT5 with --t5xxl"
+// The result reads like "umT5 with --t5xxl".
 std::string ModelFolder::how_to_give(std::string_view part) const {
-  // Two options each give a pair of parts.
+  // The vocoder comes with the audio VAE's option, and the connectors come with the projection's.
   if (part == "vocoder") part = "audio_vae";
   if (part == "connectors") part = "projection";
   for (const auto& [name, description] : family().part_options) {

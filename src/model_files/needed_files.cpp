@@ -43,7 +43,7 @@ std::vector<PartPlace> upstream_places_of(Families families) {
   return places;
 }
 
-// Some models may be named by the folder of their weights, which lies in the model's own.
+// Some models may be named by the subfolder that holds their weights.
 std::string model_folder_of(const std::filesystem::path& named, std::span<const PartPlace> places) {
   const auto is_named = [&](const PartPlace& place) { return place.names_the_model && named.filename() == place.path; };
   return std::ranges::any_of(places, is_named) ? named.parent_path() : named;
@@ -54,8 +54,8 @@ bool holds_weights(std::string_view name) {
          std::ranges::any_of(kTorchEndings, [name](std::string_view ending) { return name.ends_with(ending); });
 }
 
-// The whole file or the index of shards that open_checkpoint takes: safetensors first, and the plain variant, which has
-// the shortest name.
+// The result is the single file or shard index that open_checkpoint would take. It prefers safetensors, and then the
+// plain variant, which has the shortest name.
 std::string main_weights_among(const std::set<std::string>& names) {
   for (const std::string_view ending : {".safetensors", ".bin"}) {
     const auto is_weights = [ending](std::string_view name) {
@@ -142,7 +142,7 @@ class Chooser {
     }
   }
 
-  // These two come with a second subfolder, so the path leads to the top.
+  // A text encoder or an audio VAE comes with a second subfolder, so the path leads to the model's top folder.
   NeededFiles with_companion(const std::string& top, std::string_view part) {
     network(part);
     if (part == "text_encoder") add_tokenizer(joined(top, "tokenizer"));
@@ -208,7 +208,7 @@ class Chooser {
     }
   }
 
-  // The one that is named, or the only weights in the folder that is.
+  // The result is the named file, or the only weight file in the named folder.
   NeededFiles one_file() {
     if (!repository_.has(files_.path)) files_.path = only_weights_in(files_.path);
     const std::filesystem::path path = files_.path;

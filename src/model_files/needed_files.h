@@ -7,10 +7,10 @@
 #include "model_files/family.h"
 #include "mutoscope/pipeline.h"
 
-// Which of a repository's files a job reads.
+// These functions choose which of a repository's files a job reads.
 namespace mutoscope {
 
-// These are the parts of the table of options.
+// The names are those that the options table uses for parts.
 using PartNames = std::set<std::string, std::less<>>;
 
 PartNames all_parts();
@@ -18,16 +18,16 @@ PartNames parts_to_decode();
 PartNames parts_to_generate(const Request& request, bool reads_text);
 
 struct NeededFiles {
-  std::string path;               // of the file or folder that stands for the name
-  std::set<std::string> small;    // configs and tokenizers
-  std::set<std::string> weights;  // of one variant
-  std::set<std::string> headers;  // weights that only say what the model is
+  std::string path;               // `path` is the file or folder that the name resolves to.
+  std::set<std::string> small;    // These files are configs and tokenizers.
+  std::set<std::string> weights;  // These files all belong to one variant.
+  std::set<std::string> headers;  // These weight files only serve to identify the model, so their headers suffice.
 };
 
-// For -m. Parts that `options` replace are left out.
+// `files_of_model` chooses the files for -m. Parts that `options` replace are left out.
 NeededFiles files_of_model(hub::Repository& repository, const std::string& path, const PartNames& needed,
                            const Options& options, Families families);
-// For one network: a part, a "rewriter", an "LoRA" or an "upsampler".
+// `files_of_network` chooses one network's files. `part` is a model's part, "rewriter", "adapter" or "upsampler".
 NeededFiles files_of_network(hub::Repository& repository, const std::string& path, std::string_view part);
 
 }  // namespace mutoscope

@@ -9,51 +9,51 @@
 
 namespace mutoscope::parts {
 
-// In diffusers' or transformers' terms.
+// A Config uses the keys of diffusers or transformers.
 using Config = nlohmann::json;
 
-// A kind of network that a file may hold: how to know it, and how to put it into diffusers' terms.
+// A NetworkFormat says how to recognize one kind of network in a file, and how to convert it to diffusers' form.
 struct NetworkFormat {
-  std::string_view part;  // its subfolder in a diffusers model
+  std::string_view part;  // `part` is the network's subfolder in a diffusers model.
   std::string_view flag;
-  // One tensor's name in each spelling. What comes before it in a file is the prefix of the whole network.
+  // The list has one tensor's name in each spelling. The text before that name in a file is the whole network's prefix.
   std::vector<std::string> signature_tensors;
-  // How its names start, if it shares that prefix with another network.
+  // `starts` lists how the network's tensor names begin, if it shares that prefix with another network.
   std::vector<std::string> starts;
-  // This gives what messages call it, such as "a umT5 text encoder".
+  // `title` returns the network's name in messages, such as "a umT5 text encoder".
   std::string (*title)(const Checkpoint&);
-  // "30 layers, 1536 wide"
+  // `sizes` returns text such as "30 layers, 1536 wide".
   std::string (*sizes)(const Checkpoint&) = nullptr;
-  // This gives a further line for `info`.
+  // `remark` returns an extra line for `mutoscope info`.
   std::string (*remark)(const Checkpoint&) = nullptr;
   void (*rename)(Checkpoint&) = nullptr;
-  // The published model's values for what shapes can't tell.
+  // `published` returns the published model's values for whatever the shapes can't tell.
   Config (*published)(const Checkpoint&) = nullptr;
-  // From a config in any form.
+  // `translate` converts a config in any form to diffusers' keys.
   Config (*translate)(const Config&) = nullptr;
-  // What the shapes tell, given what is stated.
+  // `measure` returns the values that follow from the tensors' shapes, given the `stated` config.
   Config (*measure)(const Checkpoint&, const Config& stated) = nullptr;
 };
 
-// Several families may share these two.
+// Several families may share these two formats.
 const NetworkFormat& t5();
 const NetworkFormat& gemma();
 
-// Gives the encoder's own config, if it is one of a larger model's.
+// The result is the encoder's own config, which a larger model's config nests under `key`.
 Config inner_config(const Config& given, const char* key);
 
-// "24 layers, 4096 wide", from the path of the layers and the name of a norm's gain.
+// The result reads like "24 layers, 4096 wide". `layers` is the path of the layers, and `norm` names a norm's gain.
 std::string depth_and_width(const Checkpoint& weights, const std::string& layers, const std::string& norm);
 
-// Zero unless the config has a positive whole number there.
+// The result is 0 unless the config has a positive integer under `key`.
 int64_t stated_size(const Config& config, const std::string& key);
-// Copies those of the values that are there, each to the second key of its pair.
+// For each pair in `keys`, the value under the first key, if there is one, is copied to the second key.
 void copy_as(const Config& from, const std::vector<Rule>& keys, Config& to);
-// Flux's T5 is as wide as umT5, and either would run in the other's place. This refuses a published one of the wrong
-// kind. `wanted` names the right one.
+// Flux's T5 is as wide as umT5, and either would run in the other's place. This check refuses a published encoder of
+// the wrong kind. `wanted` names the right kind.
 void check_kind_of_t5(const Checkpoint& weights, bool needs_umt5, std::string_view wanted);
 
-// For a model that is not of a published size.
+// This refusal is for a model that is not of a published size, and whose shapes don't tell `what`.
 [[noreturn]] void refuse_untold(const Checkpoint& checkpoint, std::string_view what, std::string_view example);
 
 }  // namespace mutoscope::parts

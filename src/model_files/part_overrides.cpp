@@ -31,7 +31,7 @@ std::string subfolder_of(const std::string& model, std::string_view part) {
   return (folder / name).path();
 }
 
-// One without sections is the transformer's.
+// A config without sections belongs to the transformer.
 ConfigSource read_config(const std::string& path) {
   ConfigSource statement = ConfigSource::read(File::open(path), ConfigSource::Trust::must_fit);
   const auto has_section = [&](const char* part) { return statement.section(part).has_value(); };
@@ -48,7 +48,7 @@ void add(PartOverrides& given, const Contents& contents, const Component& compon
   if (part == "text_encoder" && Tokenizer::is_in(contents.whole)) given.tokenizer = contents.whole;
 }
 
-// Whether some family takes this format for this option. A second expert has the format of the first.
+// The result is true if some family takes this format for this option. A second expert has the format of the first.
 bool fits_option(const NetworkFormat& format, const Option& option, Families families) {
   const auto takes_it = [&](const Family* family) {
     return family->has(format) && family->part_for(option.name) != nullptr;
@@ -71,7 +71,9 @@ void add_file(PartOverrides& given, const Option& option, const std::string& pat
       }
       is_filled = true;
     } else if ((part == "connectors" || part == "projection") && (is_the_transformer || option.name == "llm")) {
-      add(given, contents, component, false);  // They are trained with the transformer, and packed with either.
+      // The connectors and the projection are trained with the transformer, and packed with it or with the text
+      // encoder.
+      add(given, contents, component, false);
     } else if (is_the_transformer && part != "text_encoder") {
       given.spares.emplace(part, component);
     }

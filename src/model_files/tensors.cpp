@@ -8,7 +8,7 @@
 namespace mutoscope::parts {
 namespace {
 
-// Nothing if it is dropped.
+// The result is empty if a rule drops the tensor.
 std::string renamed(const std::string& name, const std::vector<Rule>& rules) {
   std::string dotted = "." + name + ".";
   for (const auto& [from, to] : rules) {

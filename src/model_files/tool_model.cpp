@@ -20,7 +20,7 @@ Address place_of(const StoredTensor& tensor) {
   return {tensor.file.name(), tensor.file.is_mapped() ? nullptr : tensor.file.contents().data(), tensor.offset};
 }
 
-// A component's tensors have been renamed, but lie where they did.
+// A component's tensors have been renamed but not moved, so their addresses lead to their stored names.
 std::map<std::string, std::string> stored_names_of(const parts::Component& component, const Checkpoint& whole) {
   std::multimap<Address, std::string> by_place;
   for (const auto& [name, tensor] : whole.tensors) {
@@ -36,7 +36,7 @@ std::map<std::string, std::string> stored_names_of(const parts::Component& compo
   return names;
 }
 
-// The tools also take files that `generate` can make nothing of.
+// The LoRA tools also take files that `generate` can't use.
 std::vector<parts::Component> components_of(const Checkpoint& whole, Families families) try {
   return parts::Contents::of(whole, families).components;
 } catch (const InputError&) {
@@ -70,7 +70,7 @@ std::string path_within(const Folder& top, const fs::path& folder) {
   return relative == "." ? "" : relative;
 }
 
-// Gives nothing for another kind of folder, or for weights that come without their config.
+// The result is nullopt for another kind of folder, or for weights that come without their config.
 std::optional<UpstreamModel> upstream_model_in(const std::string& path, Families families) try {
   const auto found = find_upstream_model({.model = path}, families);
   return found ? std::optional(found->second) : std::nullopt;

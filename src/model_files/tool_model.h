@@ -8,8 +8,8 @@
 
 namespace mutoscope {
 
-// Opens the LoRA tools' -m, and finds the networks in it by the same code as `generate`. It is a path or the name of
-// a built-in model. Nothing if it is empty.
+// `path` is the LoRA tools' -m, which is a path or the name of a built-in model. Its networks are found by the same
+// code as in `generate`. The result is nullopt if `path` is empty.
 std::optional<BaseModel> open_base_model(const std::string& path, Families families);
 
 }  // namespace mutoscope
