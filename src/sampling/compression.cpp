@@ -13,8 +13,8 @@ namespace {
 constexpr double kImportanceShare = 0.07;
 constexpr int64_t kPoolingReach = 3;
 
-// The softmax of each key's mean cosine with the others, for keys [count, dim] on the host. Those cosines are one
-// product with the sum of the unit keys, so no pairs are formed.
+// The result is the softmax of each key's mean cosine similarity to the others, for keys [count, dim] on the host. A
+// key's cosines add up to one dot product with the sum of the unit keys, so no pairs are formed.
 std::vector<double> redundancy_of(const Tensor& keys) {
   const int64_t count = keys.size(0);
   const int64_t dim = keys.size(1);
@@ -37,7 +37,7 @@ std::vector<double> redundancy_of(const Tensor& keys) {
   return result;
 }
 
-// Overwrites the first rows of x [tokens, heads, dim] with the tokens that each head has chosen.
+// The tokens that each head has chosen overwrite the first rows of x [tokens, heads, dim].
 void gather(Ops& ops, const Tensor& x, const std::vector<std::vector<int64_t>>& chosen) {
   const Tensor all = ops.backend().to_host(x);
   const Tensor kept = Tensor::empty({std::ssize(chosen[0]), x.size(1), x.size(2)}, x.dtype());
@@ -66,7 +66,7 @@ std::vector<std::vector<double>> score_keys(Ops& ops, const Tensor& queries, int
       const double pooled = *std::max_element(sums + std::max<int64_t>(key - kPoolingReach, 0),
                                               sums + std::min(key + kPoolingReach + 1, count));
       score[key] = kImportanceShare * pooled / static_cast<double>(query_count) - (1 - kImportanceShare) * score[key];
-      if (std::isnan(score[key])) score[key] = 0;  // NaN can't be sorted, and the sampler reports it
+      if (std::isnan(score[key])) score[key] = 0;  // NaN can't be sorted, and the sampler reports it.
     }
   }
   return scores;
@@ -83,7 +83,7 @@ void compress(Ops& ops, KvCache& cache, std::span<const Tensor> queries, int64_t
       std::ranges::stable_sort(order, std::greater(), [&score](int64_t key) { return score[key]; });
       order.resize(finished - dropped);
     }
-    if (chosen.empty()) continue;  // only a plan
+    if (chosen.empty()) continue;  // A run that only plans has no scores.
     gather(ops, keys, chosen);
     gather(ops, values, chosen);
   }

@@ -8,7 +8,7 @@
 namespace mutoscope {
 namespace {
 
-// In proportion to the standard deviation.
+// The result is proportional to the standard deviation.
 double spread_of(const std::vector<double>& values) {
   const double mean = std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
   double squares = 0;

@@ -18,8 +18,8 @@ bool Reuse::skips(const std::function<Tensor()>& input, int64_t step, bool must_
   return false;
 }
 
-// The embeddings are far larger than the patches, so both are made anew, a slice at a time. One wrong skip shows in the
-// video, so the means are f64.
+// The embeddings are far larger than the patches, so both steps' embeddings are recomputed, a slice at a time. One
+// wrong skip shows in the video, so the means are f64.
 double Reuse::change_to(const Tensor& patches) const {
   constexpr int64_t kRows = 512;
   double difference = 0;

@@ -7,24 +7,25 @@
 namespace mutoscope {
 
 struct ReuseRule {
-  double threshold = 0;  // 0 reuses nothing
-  int64_t warmup = 0;    // steps that are always computed
-  // A skipped step repeats the last velocity, or with this the last prediction of the clean sample.
+  double threshold = 0;  // A threshold of 0 turns reuse off.
+  int64_t warmup = 0;    // The first `warmup` steps are always computed.
+  // A skipped step repeats the last velocity or, if this is set, the last prediction of the clean sample.
   bool repeats_clean_sample = false;
 };
 
-// FlowCache's test of whether a step may reuse the last output. It sums how much the embedded input changes from step
-// to step, and calls for a forward once the sum reaches the threshold. Each chunk has its own. All ranks follow rank 0.
+// Reuse is FlowCache's test of whether a step may reuse the last output. It sums how much the embedded input changes
+// from step to step, and calls for a forward pass once the sum reaches the threshold. Each chunk has its own Reuse. All
+// ranks follow rank 0's decision.
 class Reuse {
  public:
-  // The model's first layer, from and to rows on the device.
+  // An Embedder runs the model's first layer. Its input and output are rows on the device.
   using Embedder = std::function<Tensor(const Tensor& patches)>;
 
   Reuse(const WeightSet& network, const ReuseRule& rule, Embedder embed)
       : network_(&network), rule_(rule), embed_(std::move(embed)) {}
 
-  // To be called at every step. `input` gives patches [tokens, features] on the device that nothing will overwrite, and
-  // is not called while reuse is off.
+  // The caller must call `skips` at every step. `input` returns patches [tokens, features] on the device that nothing
+  // will overwrite, and is not called while reuse is off.
   bool skips(const std::function<Tensor()>& input, int64_t step, bool must_compute);
 
  private:

@@ -9,7 +9,7 @@
 namespace mutoscope {
 namespace {
 
-// One step from the noise level `sigma` to `next`, with the model's prediction at its start.
+// A Step goes from the noise level `sigma` to `next`, and holds the model's prediction at its start.
 struct Step {
   Step(const SamplerCall& call, const SamplerState& state)
       : x(call.x.floats()),
@@ -17,7 +17,7 @@ struct Step {
         next(call.schedule.sigmas[state.step + 1]),
         prediction(call.denoise(call.x, call.schedule.level(state.step))) {}
 
-  // The step to 0 gives the predicted clean sample. This takes that step if it is due, and says whether it was.
+  // The step to 0 gives the predicted clean sample. `finishes` takes that step if it is due, and returns true if so.
   bool finishes() const {
     if (next == 0) std::ranges::copy(prediction.clean, x.begin());
     return next == 0;
@@ -34,7 +34,7 @@ void euler_step(const SamplerCall& call, SamplerState& state) {
   for (size_t i = 0; i < step.x.size(); ++i) step.x[i] += (step.next - step.sigma) * step.prediction.velocity[i];
 }
 
-// It takes an Euler step to a level below the next, and adds noise to get back up.
+// The ancestral sampler takes an Euler step to a level below the next, and adds noise to get back up.
 void euler_ancestral_step(const SamplerCall& call, SamplerState& state) {
   const Step step(call, state);
   if (step.finishes()) return;
@@ -50,7 +50,7 @@ void euler_ancestral_step(const SamplerCall& call, SamplerState& state) {
   }
 }
 
-// It predicts the clean sample, and noises that afresh.
+// LCM predicts the clean sample, and adds fresh noise to that prediction.
 void lcm_step(const SamplerCall& call, SamplerState& state) {
   const Step step(call, state);
   if (step.finishes()) return;
@@ -59,8 +59,8 @@ void lcm_step(const SamplerCall& call, SamplerState& state) {
                          [next = step.next](float clean, float fresh) { return (1 - next) * clean + next * fresh; });
 }
 
-// An Euler step, plus the slope of the clean prediction over -ln(sigma) times `weight(h, ratio)`. The ratio is that of
-// the two noise levels, and h is minus its logarithm.
+// The update is an Euler step, plus the slope of the clean prediction over -ln(sigma) times `weight(h, ratio)`. `ratio`
+// is the next noise level over the current one, and h is -ln(ratio).
 void second_order_step(const SamplerCall& call, SamplerState& state, double (*weight)(double h, double ratio)) {
   const Step step(call, state);
   if (step.finishes()) return;
@@ -76,12 +76,12 @@ void second_order_step(const SamplerCall& call, SamplerState& state, double (*we
   state.clean.assign(1, {clean.begin(), clean.end()});
 }
 
-// Zhang et al. 2023, arXiv:2308.02157
+// The weight follows Zhang et al. 2023, arXiv:2308.02157.
 void res_multistep_step(const SamplerCall& call, SamplerState& state) {
   second_order_step(call, state, [](double h, double ratio) { return h - 1 + ratio; });
 }
 
-// Lu et al. 2022, arXiv:2211.01095
+// The weight follows Lu et al. 2022, arXiv:2211.01095.
 void dpm_2m_step(const SamplerCall& call, SamplerState& state) {
   second_order_step(call, state, [](double h, double ratio) { return h * (1 - ratio) / 2; });
 }

@@ -10,13 +10,14 @@
 
 namespace mutoscope {
 
-// What the model makes of a noisy sample. The spans are valid until its next call.
+// A Prediction is the model's output for a noisy sample. The spans are valid until the model's next call.
 struct Prediction {
   std::span<const float> velocity;
   std::span<const float> clean;  // x - sigma * velocity
 };
 
-// What a sampler works with. The sample is one flat f32 tensor on the host, with all of the job's streams in it.
+// A SamplerCall holds a sampler's inputs. The sample `x` is one flat f32 tensor on the host, with all of the job's
+// streams in it.
 struct SamplerCall {
   Tensor x;
   const Schedule& schedule;
@@ -26,28 +27,28 @@ struct SamplerCall {
   std::function<Tensor()> draw_noise;
 };
 
-// All that a sampler carries from one step to the next. It is plain data, so that it can be saved.
+// SamplerState is all that a sampler carries from one step to the next. It is plain data, so that it can be saved.
 struct SamplerState {
   size_t step = 0;
-  std::deque<std::vector<float>> clean;  // The latest predictions of the clean sample, newest first.
+  std::deque<std::vector<float>> clean;  // `clean` holds the latest predictions of the clean sample, newest first.
   std::vector<float> previous_x;
 };
 
 struct Sampler {
-  // Moves the sample to the next noise level.
+  // `advance` moves the sample to the next noise level.
   void advance(const SamplerCall& call, SamplerState& state) const {
     step(call, state);
     ++state.step;
   }
 
-  std::string_view name;        // as in stable-diffusion.cpp
-  std::string_view comfy_name;  // empty if it is the same
+  std::string_view name;        // `name` is spelled as in stable-diffusion.cpp.
+  std::string_view comfy_name;  // `comfy_name` is empty if ComfyUI uses the same name.
   void (*step)(const SamplerCall& call, SamplerState& state);
   bool takes_eta = false;
 };
 
 std::span<const Sampler> samplers();
-// The name must be one of theirs.
+// `name` must belong to one of `samplers()`.
 const Sampler& sampler_named(std::string_view name);
 
 }  // namespace mutoscope

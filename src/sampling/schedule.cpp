@@ -8,18 +8,18 @@
 namespace mutoscope {
 namespace {
 
-// Spends more of the steps at high noise.
+// A shift above 1 spends more of the steps at high noise.
 template <typename Number>
 Number shifted(Number sigma, double shift) {
   return static_cast<Number>(shift) * sigma / (1 + static_cast<Number>(shift - 1) * sigma);
 }
 
-// NumPy's arithmetic, to the bit, since UniPC truncates what comes of it.
+// The arithmetic matches NumPy's bit for bit, since UniPC truncates the resulting timesteps.
 double linspace_at(double first, double last, int64_t intervals, int64_t index) {
   return index == 0 ? first : static_cast<double>(index) * ((last - first) / static_cast<double>(intervals)) + first;
 }
 
-// Even steps down from 1, in thousandths.
+// Before the shift, the levels step evenly down from 1, in whole thousandths.
 std::vector<double> simple_levels(double shift, int64_t steps) {
   constexpr double kLevels = 1000;
   const double stride = kLevels / static_cast<double>(steps);
@@ -42,8 +42,8 @@ std::vector<double> sgm_uniform_levels(double shift, int64_t steps) {
   return sigmas;
 }
 
-// The quantile function of Beta(0.6, 0.6), by bisection. The distribution is symmetric, and up to one half the series
-// of the incomplete beta function converges quickly.
+// The quantile of Beta(0.6, 0.6) is found by bisection. The distribution is symmetric, and up to one half the series of
+// the incomplete beta function converges quickly.
 double beta_quantile(double probability) {
   if (probability >= 0.5) return probability == 0.5 ? 0.5 : 1 - beta_quantile(1 - probability);
   constexpr double kShape = 0.6;
@@ -73,7 +73,7 @@ std::vector<double> beta_levels(double shift, int64_t steps) {
   return sigmas;
 }
 
-// The first half of the steps removes only a little noise, in a line, and the second half the rest, in a parabola.
+// The first half of the steps removes a little noise linearly, and the second half removes the rest quadratically.
 std::vector<double> linear_quadratic_levels(double /*shift*/, int64_t steps) {
   if (steps == 1) return {1};
   const auto all = static_cast<double>(steps);
@@ -148,7 +148,7 @@ double SchedulerConfig::Growth::shift_at(int64_t count) const {
 }
 
 Schedule Schedule::stretched(const SchedulerConfig& config, int64_t steps) {
-  // 1 - sigma, worked out directly, since a large video's shift leaves it far below the rounding of sigma.
+  // `signal_at` computes 1 - sigma directly, since a large video's shift leaves it far below sigma's rounding error.
   const auto signal_at = [&](int64_t step) {
     const double even = static_cast<double>(step) / static_cast<double>(steps);
     return even / (even + config.shift * (1 - even));

@@ -8,7 +8,7 @@ namespace {
 
 double log_signal_to_noise(double sigma) { return std::log(1 - sigma) - std::log(sigma); }
 
-// Solves sum_j nodes[j]^i * w[j] = moments[i], by the Bjorck-Pereyra elimination for Vandermonde systems.
+// The result w solves sum_j nodes[j]^i * w[j] = moments[i], by the Bjorck-Pereyra elimination for Vandermonde systems.
 std::vector<double> weights_for(const std::vector<double>& nodes, std::vector<double> moments) {
   const size_t n = nodes.size();
   for (size_t k = 0; k + 1 < n; ++k) {
@@ -21,7 +21,7 @@ std::vector<double> weights_for(const std::vector<double>& nodes, std::vector<do
   return moments;
 }
 
-// The weights of UniPC's differences, with B(h) = expm1(h) (Zhao et al. 2023, arXiv:2302.04867).
+// The result weights UniPC's differences, with B(h) = expm1(h) (Zhao et al. 2023, arXiv:2302.04867).
 std::vector<double> unipc_weights(const std::vector<double>& nodes, double h) {
   if (nodes.size() < 2) return std::vector<double>(nodes.size(), 0.5);
   std::vector<double> moments;
@@ -35,12 +35,13 @@ std::vector<double> unipc_weights(const std::vector<double>& nodes, double h) {
   return weights_for(nodes, moments);
 }
 
-// The order is lower at the start, for want of history, and at the end, for stability.
+// The order is lower at the start, where there is too little history, and at the end, for stability.
 size_t order_at(const SamplerCall& call, size_t step) {
   return std::min({static_cast<size_t>(call.config.order), step + 1, call.schedule.sigmas.size() - 1 - step});
 }
 
-// Takes the previous sample from level `from` to the next. The corrector also has the prediction made at that level.
+// An update takes the previous sample from level `from` to the next level. The corrector also uses the prediction made
+// at that next level.
 void update(const SamplerCall& call, const SamplerState& state, size_t from, bool corrects) {
   const std::vector<float>& sigmas = call.schedule.sigmas;
   const double start = log_signal_to_noise(sigmas[from]);
