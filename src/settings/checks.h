@@ -6,10 +6,10 @@
 #include "settings/message.h"
 #include "settings/table.h"
 
-// The checks on a request that need no model.
+// These checks on a request need no model.
 namespace mutoscope {
 
-// `what` is a part of a message.
+// `what` names the value in the error, and may be any argument that `message` takes.
 template <typename Number, typename What>
 Number within(const What& what, Number value, Number least, Number most) {
   if (value >= least && value <= most) return value;  // This is false for NaN.
@@ -21,17 +21,17 @@ Value either(const std::optional<Value>& chosen, const std::optional<Value>& fal
   return chosen.value_or(fallback.value_or(Value()));
 }
 
-// Refuses a value that its row does not allow. Each choice gets its main name, and a -1 that means the default is
-// unset.
+// A value that its row does not allow is refused. In the result, each choice has its main name, and a -1 that means the
+// default is unset.
 Request checked(Request request);
 
-// Whether the request has anything but the default there.
+// A setting is set if the request's value differs from the default.
 bool is_set(const Setting& setting, const Request& request);
 
-// The paths of the files that its settings name.
+// The result holds the paths of the files that the request's settings name.
 std::vector<std::string> files_named_by(const Request& request);
 
-// "crop, pad or stretch"
+// The result reads like "crop, pad or stretch".
 std::string listed_with_or(const std::vector<std::string_view>& names);
 std::string names_of(const std::vector<Choice>& choices);
 

@@ -13,14 +13,14 @@ namespace {
 
 using nlohmann::ordered_json;
 
-// Videos get shared, and a path would tell of the user's folders.
+// Videos get shared, and a path would reveal the user's folders.
 std::string public_name_of(const std::string& path) {
   if (std::string name = hub::name_of_cached(path); !name.empty()) return name;
   std::error_code error;
   return (std::filesystem::absolute(path, error) / "").lexically_normal().parent_path().filename();
 }
 
-// These give null for a field that is not set.
+// The `written` overloads return null for a field that is not set.
 template <typename Value>
 ordered_json written(const std::optional<Value>& field) {
   return field ? ordered_json(*field) : ordered_json();
@@ -42,7 +42,7 @@ ordered_json written(const std::vector<PromptChange>& field) {
   return list;
 }
 
-// A form has only text, so text stands for the number, the truth or the list that it spells.
+// An HTTP form has only text, so text stands for the number, the boolean or the list that it spells.
 ordered_json spelled_by(const ordered_json& value) {
   if (!value.is_string()) return value;
   constexpr int kDeepest = 4;
@@ -50,7 +50,7 @@ ordered_json spelled_by(const ordered_json& value) {
   return ordered_json::parse(value.get_ref<const std::string&>(), is_shallow, false);
 }
 
-// A client's arithmetic makes 5.0 of 5. From 2^53 on, such a number may have lost digits.
+// A client's arithmetic may turn 5 into 5.0. From 2^53 on, such a number may have lost digits.
 ordered_json whole_if_it_is(const ordered_json& value) {
   if (!value.is_number_float()) return value;
   const auto number = value.get<double>();
@@ -75,7 +75,7 @@ void read(std::string_view name, const ordered_json& value, bool& field) {
 void read(std::string_view name, const ordered_json& value, double& field) { field = number_in(name, value); }
 void read(std::string_view name, const ordered_json& value, int64_t& field) { field = whole_number_in(name, value); }
 
-// The seed. A negative one is drawn at random.
+// This overload reads the seed. A negative seed is replaced by a random one.
 void read(std::string_view name, const ordered_json& value, uint64_t& field) {
   const ordered_json seed = whole_if_it_is(spelled_by(value));
   require(seed.is_number_integer(), name, "a whole number of at most 64 bits");
@@ -130,7 +130,7 @@ void read_setting(Request& request, const Setting& setting, const ordered_json& 
 
 ordered_json settings_of(const Options& options, const Request& request) {
   ordered_json settings = ordered_json::object();
-  // With a transformer given, the default is no part of the job.
+  // If a transformer is given, the default model is not part of the job.
   if (options.diffusion_model.empty() || options.model != Options().model) settings["model"] = options.model;
   for (const Option& option : part_options()) {
     if (!option.path(options).empty()) settings[option.name] = option.path(options);

@@ -4,15 +4,15 @@
 #include <string_view>
 #include "settings/table.h"
 
-// Settings to and from JSON.
+// These functions convert settings to and from JSON.
 namespace mutoscope {
 
-// The model and the request, as reports and the server's jobs name them.
+// The result holds the model and the request, under the names that reports and the server's jobs use.
 nlohmann::ordered_json settings_of(const Options& options, const Request& request);
-// The same, with no folder's name in it.
+// The result is that of `settings_of`, with the folders removed from its paths.
 nlohmann::ordered_json public_settings_of(const Options& options, const Request& request);
 
-// All four also take text that spells the value. A mistake throws an InputError that has the name in it.
+// These four functions also take text that spells the value. A bad value throws an InputError that names the setting.
 void read_setting(Request& request, const Setting& setting, const nlohmann::ordered_json& value);
 double number_in(std::string_view name, const nlohmann::ordered_json& value);
 int64_t whole_number_in(std::string_view name, const nlohmann::ordered_json& value);

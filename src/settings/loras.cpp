@@ -59,7 +59,7 @@ std::string find_in(const std::string& folder, std::string_view name) {
   return "";
 }
 
-// What lies between "<lora:" and ">".
+// `tag` is the text between "<lora:" and ">".
 Lora resolve_tag(std::string_view tag, const LoraFinder& find, std::string_view unknown) {
   constexpr std::string_view kHighNoise = "|high_noise|";
   const bool high = tag.starts_with(kHighNoise);
@@ -82,7 +82,7 @@ Lora parse_lora(const std::string& text, Lora lora) {
   if (colon == std::string::npos || exists(text)) return lora;
   const std::string path = text.substr(0, colon);
   const std::string_view rest = std::string_view(text).substr(colon + 1);
-  // With neither file there, an ending that is no strength is part of a mistyped name.
+  // If neither path exists, a suffix that is not a strength is part of a mistyped name.
   if (!exists(path) && rest.find_first_not_of("0123456789.,/+-eE ") != std::string_view::npos) return lora;
   lora.path = path;
   lora.strengths = strengths_in(path, rest);

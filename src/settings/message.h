@@ -11,7 +11,7 @@ namespace mutoscope {
 
 using NoteSink = std::function<void(const Message&)>;
 
-// It is never empty, even if the observer takes no notes.
+// The result is always callable, even if the observer takes no notes.
 NoteSink notes_to(const Observer& observer);
 
 namespace messages {
@@ -32,9 +32,9 @@ void append_any(Message& whole, const Part& part) {
 
 }  // namespace messages
 
-// Works like concat, but in a string literal a setting's name in braces mentions that setting, and each front then
-// spells it in its own way. No other part is searched, so users' text stays text. A message that opens with a setting
-// blames it.
+// `message` works like concat, except that a setting's name in braces in a string literal mentions that setting, which
+// each front then spells in its own way. Only literals are searched, so users' text stays text. A message that opens
+// with a setting blames that setting.
 template <typename... Parts>
 Message message(const Parts&... parts) {
   Message whole;
@@ -42,10 +42,10 @@ Message message(const Parts&... parts) {
   return whole;
 }
 
-// The name must be that of a row.
+// `setting` must be the name of a row in the settings table.
 Message mention(std::string_view setting);
 
-// Marks text that tells of this machine's files and commands.
+// The result marks `text` as being about this machine's files and commands, which a remote client can't use.
 Message local_advice(std::string text);
 
 Message message_of(const std::exception& failure);

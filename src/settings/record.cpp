@@ -45,7 +45,7 @@ std::string record_of(const Options& options, const Report& report, std::span<co
 
 ordered_json parse_record(const std::string& text) {
   try {
-    const Json checked = Json::parse(text, "");  // it bounds the nesting
+    const Json checked = Json::parse(text, "");  // This parser bounds the nesting depth.
     checked[kRecordVersionKey].integer(1, INT32_MAX);
   } catch (const InputError&) {
     return nullptr;

@@ -6,21 +6,21 @@
 
 #include "mutoscope/pipeline.h"
 
-// What a video says of how it was made: one JSON object, which docs/formats.md describes.
+// A record is a JSON object in which a video says how it was made. docs/formats.md describes it.
 namespace mutoscope {
 
 const char* name_of(Experts experts);
 
-// Which model it was, whatever its files are called.
+// A ModelStamp identifies a model, whatever its files are called.
 struct ModelStamp {
   std::string family;
-  std::map<std::string, std::string> fingerprints;  // by part
+  std::map<std::string, std::string> fingerprints;  // The keys are part names.
 };
 
-// In ASCII, and with no folder's name in it.
+// The record is ASCII, and contains no folder names.
 std::string record_of(const Options& options, const Report& report, std::span<const Binding> bindings,
                       const ModelStamp& model);
-// Null if the text is no record. One of a later version is a record too.
+// The result is null if the text is not a record. A record of a later version is accepted.
 nlohmann::ordered_json parse_record(const std::string& text);
 
 constexpr const char* kRecordVersionKey = "mutoscope";

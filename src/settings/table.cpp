@@ -8,7 +8,7 @@
 namespace mutoscope {
 namespace {
 
-// Makes a row, and then adds what only some rows have.
+// Make builds a row, and its chained methods add the fields that only some rows have.
 template <typename Owner>
 struct Make : Row<Owner> {
   template <typename Value>
