@@ -4,7 +4,9 @@ option(MUTOSCOPE_UNITY "Compile each folder's sources as one unit" ON)
 
 # Sources that match the optional pattern stay on their own.
 function(compile_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${MUTOSCOPE_UNITY} UNITY_BUILD_MODE GROUP)
+  # The units name their sources by relative paths, so that ccache knows them in another copy of the tree.
+  set_target_properties(${target} PROPERTIES
+                        UNITY_BUILD ${MUTOSCOPE_UNITY} UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
   get_target_property(sources ${target} SOURCES)
   if(ARGC GREATER 1)
     list(FILTER sources EXCLUDE REGEX "${ARGV1}")
