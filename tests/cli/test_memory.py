@@ -108,14 +108,16 @@ def test_a_large_adapter_is_never_held_whole(tmp_path):
 
 
 def test_only_the_running_experts_lora_is_held_and_a_dry_run_holds_none():
-    shutil.copytree(WAN / "two_experts", "model")
-    for path in Path("model").glob("transformer*/*.safetensors"):
+    # Eight blocks keep one layer's scratch small beside the LoRA, also where the processor computes in f32.
+    model = deepened(WAN / "two_experts", Path("model"), "blocks", 8, {})
+    shutil.copytree(model / "transformer", model / "transformer_2", dirs_exist_ok=True)
+    for path in model.glob("transformer*/*.safetensors"):
         tensors = write_comfy(path, read_tensors(path), int8_convrot, lambda name: name.startswith("blocks."))
     shapes = {}
     for name, values in tensors.items():
         if name.startswith("blocks.") and name.endswith(".weight") and values.ndim == 2:
-            shapes[name.replace(".weight", ".lora_A.weight")] = (16384, values.shape[1])
-            shapes[name.replace(".weight", ".lora_B.weight")] = (values.shape[0], 16384)
+            shapes[name.replace(".weight", ".lora_A.weight")] = (4096, values.shape[1])
+            shapes[name.replace(".weight", ".lora_B.weight")] = (values.shape[0], 4096)
     for name in ("first", "second"):
         write_sparse(f"{name}.safetensors", shapes)
     size = Path("first.safetensors").stat().st_size
