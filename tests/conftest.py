@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 QUICK_FILES = {
@@ -14,6 +16,12 @@ QUICK_FILES = {
     "test_package.py",
     "test_pipeline.py",
 }
+
+
+def pytest_configure():
+    """Programs inherit an ignored signal, as under nohup, but not a handler. The tests need theirs to hear SIGHUP."""
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)
