@@ -20,6 +20,7 @@ struct FieldReader {
     field = text.empty() && is_a_folder ? "." : text;
   }
 
+  void operator()(std::vector<std::string>& field) const { (*this)(field.emplace_back()); }
   void operator()(std::optional<std::string>& field) const { field = text; }
   void operator()(uint64_t& field) const { field = seed_in(flag, text); }
   void operator()(std::optional<double>& field) const { field = number_in<double>(flag, text); }
@@ -99,7 +100,8 @@ void Flags::row(const Row<Owner>& row, Owner& owner) {
     row.visit(owner, FieldReader<Owner>{row, flag, text});
   };
   // Each use of a repeating flag adds to a list, in the order typed.
-  const bool repeats = row.type == SettingType::lora || holds<std::vector<PromptChange>>(row);
+  const bool repeats =
+      row.type == SettingType::lora || holds<std::vector<PromptChange>>(row) || row.is_a_list_of_files();
   add(names, value_name_of(row), help_of(row), read)->trigger_on_parse(repeats);
 }
 
@@ -114,6 +116,7 @@ void Flags::rows(std::initializer_list<std::string_view> names, Options& options
 void Flags::group(SettingGroup group, Request* request, Options& options) {
   // The headings are in the order of SettingGroup.
   constexpr std::array kHeadings{"OPTIONS",
+                                 "References",
                                  "Sampling (the defaults are the model's own)",
                                  "Two experts",
                                  "Further guidance",

@@ -34,6 +34,10 @@ ToolOptions options_of(const Arguments& arguments) {
           [](const std::string& text) { std::cerr << "note: " << text << '\n'; }};
 }
 
+std::optional<BaseModel> model_of(const Arguments& arguments) {
+  return open_base_model(arguments.tool.model, arguments.options.qkv_order);
+}
+
 void print_written(const Arguments& arguments, const ToolResult& result, std::string_view layers) {
   std::cout << "wrote " << arguments.request.output << " (" << result.tensors << " tensors, " << result.layers << " "
             << layers << ")\n";
@@ -97,7 +101,7 @@ int lora_inspect(const Arguments& arguments, const std::stop_token& stop) {
 
 int lora_check(const Arguments& arguments, const std::stop_token& stop) {
   const AdapterFile adapter = read_adapter(arguments.tool.files.at(0), {.stop = stop});
-  const BaseModel model = *open_base_model(arguments.tool.model);
+  const BaseModel model = *model_of(arguments);
   ModelMatcher matcher = model.matcher(known_names());
   ModelMatch match = matcher.match(adapter);
   match.leave_out_text_tables(adapter, arguments.options.allow_unmatched);
@@ -121,8 +125,8 @@ int lora_merge(const Arguments& arguments, const std::stop_token& stop) {
   for (const std::string& text : tool.files) loras.push_back(parse_lora(text));
   const std::vector<WeightedAdapter> adapters = relabelled_for_merging(read_all(loras, stop));
   Ops ops = tool_ops(arguments.options, stop);
-  const ToolResult result = merge(ops, adapters, open_base_model(tool.model), checked_rank(arguments.tool.rank), dtype,
-                                  options_of(arguments));
+  const ToolResult result =
+      merge(ops, adapters, model_of(arguments), checked_rank(arguments.tool.rank), dtype, options_of(arguments));
   print_written(arguments, result, "layers");
   // ai-toolkit reads this last line.
   ordered_json summary{{"ok", true},
@@ -140,8 +144,7 @@ int lora_bake(const Arguments& arguments, const std::stop_token& stop) {
   if (arguments.request.loras.empty()) throw InputError("--lora is required. See `mutoscope lora bake --help`");
   const std::vector<WeightedAdapter> adapters = read_all(arguments.request.loras, stop);
   Ops ops = tool_ops(arguments.options, stop);
-  print_written(arguments, bake_labelled(ops, *open_base_model(arguments.tool.model), adapters, options_of(arguments)),
-                "changed");
+  print_written(arguments, bake_labelled(ops, *model_of(arguments), adapters, options_of(arguments)), "changed");
   return 0;
 }
 
@@ -149,15 +152,14 @@ int lora_convert(const Arguments& arguments, const std::stop_token& stop) {
   const ToolArguments& tool = arguments.tool;
   const AdapterFile adapter = read_adapter(tool.files.at(0), {.stop = stop});
   Ops ops = tool_ops(arguments.options, stop);
-  print_written(arguments,
-                convert_adapter(ops, adapter, open_base_model(tool.model), tool.dialect, options_of(arguments)),
+  print_written(arguments, convert_adapter(ops, adapter, model_of(arguments), tool.dialect, options_of(arguments)),
                 "layers");
   return 0;
 }
 
 int lora_extract(const Arguments& arguments, const std::stop_token& stop) {
-  const BaseModel base = *open_base_model(arguments.tool.model);
-  const BaseModel tuned = *open_base_model(arguments.tool.tuned);
+  const BaseModel base = *model_of(arguments);
+  const BaseModel tuned = *open_base_model(arguments.tool.tuned, arguments.options.qkv_order);
   Ops ops = tool_ops(arguments.options, stop);
   print_written(arguments, extract(ops, base, tuned, checked_rank(arguments.tool.rank), options_of(arguments)),
                 "layers");

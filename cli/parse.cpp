@@ -105,29 +105,36 @@ void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
   merge.number("--rank", tool.rank, "keep the best approximation of at most this rank");
   merge.text("--save_dtype", "TYPE", tool.save_dtype, "fp32, fp16 or bf16 (the default)");
   merge.path("-m,--model", tool.model, "the base model, which DoRA needs and which reconciles names");
+  merge.rows({"qkv_order"}, arguments.options);
   merge.text("--device", "NAME", tool.device, "accepted for ai-toolkit, and echoed");
 
   Flags bake = add_writing_command("bake", "Write a checkpoint with LoRAs in its weights", lora_bake);
   bake.path("-m,--model", tool.model, kModelHelp)->required();
+  bake.rows({"qkv_order"}, arguments.options);
   bake.rows({"loras", "high_noise_loras", "low_noise_loras"}, arguments.request);
 
   Flags convert = add_writing_command("convert", "Write a LoRA in another tool's dialect", lora_convert);
   add_one_file(convert);
   convert.text("--to", "DIALECT", tool.dialect, "comfy, kohya, diffusers or peft")->required();
   convert.path("-m,--model", tool.model, "the base model, by which names are translated");
+  convert.rows({"qkv_order"}, arguments.options);
 
   Flags extract = add_writing_command("extract", "Make a LoRA from the difference of two checkpoints", lora_extract);
   extract.path("--base", tool.model, kModelHelp)->required();
   extract.path("--tuned", tool.tuned, "the same, fine-tuned")->required();
+  extract.rows({"qkv_order"}, arguments.options);
   extract.number("--rank", tool.rank, "of each changed matrix")->required();
 }
 
-// stable-diffusion.cpp's commands have these two flags. Each accepts only the value that applies here anyway.
+// stable-diffusion.cpp's commands have these flags. Each accepts only the value that applies here anyway.
 void add_hidden_flags(Flags& flags, Request& request) {
   flags.heading("");
   flags.add("--high-noise-sampling-method", "NAME", "", [&](const std::string& flag, const std::string& text) {
     if (text != request.sampling_method)
       throw InputError(concat(flag, " must equal --sampling-method, since one solver runs both experts"));
+  });
+  flags.add("--rng", "NAME", "", [](const std::string& flag, const std::string& text) {
+    if (text != "cpu") throw InputError(concat(flag, " ", quote(text), " is not supported. Noise is drawn as by cpu"));
   });
   flags.add("-M,--mode", "MODE", "", [](const std::string& flag, const std::string& text) {
     if (text != "vid_gen")

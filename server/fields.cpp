@@ -10,12 +10,24 @@ namespace {
 constexpr int kMostValues = 10'000;
 constexpr int kDeepest = 8;
 constexpr size_t kMostTextBytes = size_t{128} << 10;
+constexpr size_t kMostFilesInAList = 16;
 
 const Setting* setting_for_upload(std::string_view field) {
   for (const Setting& setting : all_settings()) {
-    if (setting.is_uploaded() && upload_field_of(setting) == field) return &setting;
+    if (!setting.is_uploaded()) continue;
+    const std::string own = upload_field_of(setting);
+    if (field == own || (setting.is_a_list_of_files() && field == own + "[]")) return &setting;
   }
   return nullptr;
+}
+
+void add_upload(Fields& fields, const Setting& setting, std::string bytes) {
+  const std::string field = upload_field_of(setting);
+  std::vector<std::string>& files = fields.uploads[std::string(setting.name)];
+  if (!files.empty() && !setting.is_a_list_of_files()) refuse_field(field, field + " is given twice. Give it once");
+  if (files.size() == kMostFilesInAList)
+    refuse_field(field, concat(field, " has more than ", kMostFilesInAList, " files. Send fewer"));
+  files.push_back(std::move(bytes));
 }
 
 ordered_json parse_object(std::string_view body) {
@@ -74,8 +86,7 @@ Fields read_form(const std::vector<FormPart>& form) {
   for (const auto& [name, content, is_file] : form) {
     const std::string field(name);
     if (const Setting* setting = setting_for_upload(name); setting != nullptr && is_file) {
-      if (!fields.uploads.emplace(setting->name, content).second)
-        refuse_field(field, field + " is given twice. Give it once");
+      add_upload(fields, *setting, std::string(content));
     } else if (!is_utf8(content)) {
       refuse_field(field, concat(quote(field), " is not UTF-8 text",
                                  setting == nullptr ? "" : ". Upload it as a file, with a file's name"));
@@ -115,8 +126,11 @@ Fields read_fields(const HttpRequest& request) {
     const std::string field = upload_field_of(setting);
     const auto value = fields.values.find(field);
     if (value == fields.values.end()) continue;
-    if (!value->is_null() && !fields.uploads.emplace(setting.name, bytes_in(field, *value)).second)
-      refuse_field(field, concat(field, " is given twice. Give it once"));
+    if (setting.is_a_list_of_files() && value->is_array()) {
+      for (const ordered_json& item : *value) add_upload(fields, setting, bytes_in(field, item));
+    } else if (!value->is_null()) {
+      add_upload(fields, setting, bytes_in(field, *value));
+    }
     fields.values.erase(value);
   }
   for (const auto& [field, value] : fields.values.items()) {

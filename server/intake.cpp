@@ -64,9 +64,10 @@ void check_uploads(const Request& request, const Config& config, const std::stop
   bool follows_image = request.width.has_value() != request.height.has_value();
   for (const Setting& setting : all_settings()) {
     if (setting.type != SettingType::media_file || !is_set(setting, request)) continue;
-    const Tensor image = media.image(setting.path(request));
+    Tensor image;
+    for (const std::string& path : setting.paths(request)) image = media.image(path);
     media.check_room();
-    if (!std::exchange(follows_image, false)) continue;
+    if (setting.is_a_list_of_files() || !std::exchange(follows_image, false)) continue;
     const auto [width, height] = std::pair(static_cast<double>(image.size(1)), static_cast<double>(image.size(0)));
     const double scale = request.width ? static_cast<double>(*request.width) / width
                                        : static_cast<double>(request.height.value_or(0)) / height;
@@ -115,7 +116,7 @@ Intake::Intake(const Config& config, const Store& store, const std::string& scra
   find_defaults(scratch_id, trial);
 }
 
-// Some models need one image, and some two. The trial also finds a missing tokenizer or ffmpeg.
+// Some models need one image, some two, and some a reference. The trial also finds a missing tokenizer or ffmpeg.
 void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   constexpr int64_t kSide = 64;
   const auto planner = planners_.take(false, stop_);
@@ -123,16 +124,17 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   const std::string image = store_.folder_of(scratch_id) + "/image";
   Request request = config_.for_every_job;
   request.output = concat(store_.folder_of(scratch_id), "/", kVideoFile);
-  const auto lacks_an_image = [&] {
+  const auto lacks = [&](std::string_view setting) {
     try {
       planner->pipeline.plan(request);
       return false;
     } catch (const InputError& error) {
-      return std::ranges::count(error.message().parts, "init_image", &Message::Part::setting) > 0;
+      return std::ranges::count(error.message().parts, setting, &Message::Part::setting) > 0;
     }
   };
-  if (lacks_an_image()) request.init_image = image;
-  if (!request.init_image.empty() && lacks_an_image()) request.end_image = image;
+  if (lacks("init_image")) request.init_image = image;
+  if (!request.init_image.empty() && lacks("init_image")) request.end_image = image;
+  if (request.init_image.empty() && lacks("ref_images")) request.ref_images = {image};
   const Request usual = request;
   try {
     planner->pipeline.check(request);
@@ -223,7 +225,7 @@ Report Intake::plan(const Request& request, Video& video) try {
       concat(
           "the upload takes more than ", config_.limits.decode_seconds,
           " seconds to decode. Send a smaller or shorter one, or start the server with a higher --max-decode-seconds"),
-      upload_field_of(setting_named(video.uploads.at(0))));
+      upload_field_of(*setting_of_upload(video.uploads.at(0))));
 }
 
 Video Intake::accept(const Fields& fields, const std::string& id) try {
@@ -237,10 +239,14 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
   if (is_to_be_rewritten(request) && request.prompt.empty())
     refuse_field("prompt", "the prompt is empty, so there is nothing to rewrite");
   request.loras = with_paths(loras, config_.lora_folder);
-  for (const auto& [setting, bytes] : fields.uploads) {
-    store_.write_file(id, setting, bytes);
-    setting_named(setting).path(request) = concat(store_.folder_of(id), "/", setting);
-    video.uploads.push_back(setting);
+  for (const auto& [name, files] : fields.uploads) {
+    const Setting& setting = setting_named(name);
+    for (int number = 1; const std::string& bytes : files) {
+      const std::string upload = setting.is_a_list_of_files() ? concat(name, ".", number++) : name;
+      store_.write_file(id, upload, bytes);
+      setting.add_path(request, concat(store_.folder_of(id), "/", upload));
+      video.uploads.push_back(upload);
+    }
   }
   const Report report = plan(request, video);
   // The nearest size that the model makes, in whole chunks, can be far more than was asked for.

@@ -107,9 +107,9 @@ Request request_of(const ordered_json& settings, const std::vector<std::string>&
     read_setting(request, *setting, value);
   }
   for (const std::string& name : uploads) {
-    const Setting* setting = find_setting(name);
-    if (setting == nullptr || !setting->is_uploaded()) refuse_unknown(name);
-    setting->path(request) = concat(folder, "/", name);
+    const Setting* setting = setting_of_upload(name);
+    if (setting == nullptr) refuse_unknown(name);
+    setting->add_path(request, concat(folder, "/", name));
   }
   return request;
 }
@@ -124,6 +124,11 @@ void take_operators_settings(Request& request, const Config& config) {
 const Setting* postable_setting(std::string_view name) {
   const Setting* setting = find_setting(name);
   return setting != nullptr && setting->type == SettingType::value ? setting : nullptr;
+}
+
+const Setting* setting_of_upload(std::string_view upload) {
+  const Setting* setting = find_setting(upload.substr(0, upload.find('.')));
+  return setting != nullptr && setting->is_uploaded() ? setting : nullptr;
 }
 
 // OpenAI's API has its own name for the image to start from.

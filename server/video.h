@@ -41,7 +41,8 @@ struct Video {
   ordered_json loras;
   // The video has this many frames. Rounding up to whole chunks may make that more than the settings ask for.
   int64_t frames = 0;
-  std::vector<std::string> uploads;  // Each upload is the name of a setting, and also of its file.
+  // Each upload is a file's name. That is its setting's name and, in a list of files, a number, as in "ref_images.2".
+  std::vector<std::string> uploads;
   std::vector<std::string> notes;
   std::string error_code;
   std::string error_message;
@@ -64,6 +65,8 @@ void take_operators_settings(Request& request, const Config& config);
 
 // The result is null unless a client may post a value for the setting of this name.
 const Setting* postable_setting(std::string_view name);
+// The result is null for an upload whose setting this version doesn't know.
+const Setting* setting_of_upload(std::string_view upload);
 // The result names the field in which a client uploads this setting's file.
 std::string upload_field_of(const Setting& setting);
 

@@ -52,6 +52,11 @@ struct Options {
   std::string lora_model_dir;
   /// This is AdapterOptions::allow_unmatched for the LoRAs that a request names.
   bool allow_unmatched = false;
+
+  std::string llm_vision;  ///< The file replaces the vision tower of `llm`, or supplies it.
+  /// A transformer's fused QKV has its rows "stacked" (all of Q, then K, then V) or by "heads". No header tells which,
+  /// so "auto" takes them as stacked unless there is clear evidence.
+  std::string qkv_order = "auto";
 };
 
 struct Frame {

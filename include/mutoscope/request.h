@@ -112,6 +112,17 @@ struct Request {
   bool overwrite = true;
   /// If true, the output has no record of how the video was made. That record includes the prompt.
   bool no_record = false;
+
+  /// References show or play what the prompt calls <Picture 1>, <Video 1>, <Audio 1> and so on. A reference video is a
+  /// file, or a folder of frames.
+  std::vector<std::string> ref_images;
+  std::vector<std::string> ref_videos;
+  /// The nth file replaces the soundtrack of the nth reference video.
+  std::vector<std::string> ref_video_audios;
+  std::vector<std::string> ref_audios;
+  std::optional<int64_t> ref_image_size;  ///< Each reference image is scaled so that its short side has this length.
+  /// This is the audio's own `flow_shift`, in a model whose audio and video are at different noise levels.
+  std::optional<double> audio_flow_shift;
 };
 
 }  // namespace mutoscope

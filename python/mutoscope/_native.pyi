@@ -106,7 +106,7 @@ def merge(
     rank: int | None,
     save_dtype: str,
     allow_unmatched: bool,
-    observer: Observer,
+    qkv_order: str, observer: Observer,
 ) -> ToolResult: ...
 def bake(
     paths: Sequence[tuple[str, float]],
@@ -115,9 +115,9 @@ def bake(
     output: str,
     model: str,
     allow_unmatched: bool,
-    observer: Observer,
+    qkv_order: str, observer: Observer,
 ) -> ToolResult: ...
 def convert(
-    path: str, output: str, model: str, dialect: str, allow_unmatched: bool, observer: Observer
+    path: str, output: str, model: str, dialect: str, allow_unmatched: bool, qkv_order: str, observer: Observer
 ) -> ToolResult: ...
-def extract(base: str, tuned: str, output: str, rank: int, observer: Observer) -> ToolResult: ...
+def extract(base: str, tuned: str, output: str, rank: int, qkv_order: str, observer: Observer) -> ToolResult: ...

@@ -14,6 +14,7 @@ from ._types import StrPath
 __all__ = ["Written", "bake", "check", "convert", "extract", "inspect", "merge"]
 
 _Weighted: TypeAlias = Iterable[StrPath | tuple[StrPath, float]]
+_QkvOrder: TypeAlias = Literal["auto", "stacked", "heads"]
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ def merge(
     rank: int | None = None,
     save_dtype: Literal["fp32", "fp16", "bf16"] = "bf16",
     allow_unmatched: bool = False,
-    on_note: OnNote | None = None,
+    qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None,
 ) -> Written:
     """Adds LoRAs, each a path or a (path, strength), up into one: exactly, unless `rank` limits it."""
     paths = _weighted(adapters), path_text(output), path_text(model or "")
-    return _write(lambda observer: _native.merge(*paths, rank, save_dtype, allow_unmatched, observer), on_note)
+    return _write(lambda observer: _native.merge(*paths, rank, save_dtype, allow_unmatched, qkv_order, observer), on_note)
 
 
 def bake(
@@ -58,14 +59,14 @@ def bake(
     high_noise: _Weighted = (),
     low_noise: _Weighted = (),
     allow_unmatched: bool = False,
-    on_note: OnNote | None = None,
+    qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None,
 ) -> Written:
     """Writes a checkpoint with LoRAs, each a path or a (path, strength), in its weights.
 
     `high_noise` and `low_noise` are further LoRAs, for one of two experts alone.
     """
     paths = _weighted(adapters), _weighted(high_noise), _weighted(low_noise), path_text(output), path_text(model)
-    return _write(lambda observer: _native.bake(*paths, allow_unmatched, observer), on_note)
+    return _write(lambda observer: _native.bake(*paths, allow_unmatched, qkv_order, observer), on_note)
 
 
 def convert(
@@ -75,17 +76,17 @@ def convert(
     to: Literal["comfy", "kohya", "diffusers", "peft"],
     model: StrPath | None = None,
     allow_unmatched: bool = False,
-    on_note: OnNote | None = None,
+    qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None,
 ) -> Written:
     """Writes a LoRA in another tool's dialect. The names of a known family are translated with no `model`."""
     paths = path_text(path), path_text(output), path_text(model or "")
-    return _write(lambda observer: _native.convert(*paths, to, allow_unmatched, observer), on_note)
+    return _write(lambda observer: _native.convert(*paths, to, allow_unmatched, qkv_order, observer), on_note)
 
 
-def extract(*, base: StrPath, tuned: StrPath, output: StrPath, rank: int, on_note: OnNote | None = None) -> Written:
+def extract(*, base: StrPath, tuned: StrPath, output: StrPath, rank: int, qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None) -> Written:
     """Makes a LoRA from the difference of two checkpoints."""
     paths = path_text(base), path_text(tuned), path_text(output)
-    return _write(lambda observer: _native.extract(*paths, rank, observer), on_note)
+    return _write(lambda observer: _native.extract(*paths, rank, qkv_order, observer), on_note)
 
 
 def _weighted(adapters: _Weighted) -> list[tuple[str, float]]:

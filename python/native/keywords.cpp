@@ -20,6 +20,14 @@ bool read(nb::handle value, std::string& field) {
 
 bool read(nb::handle value, std::optional<std::string>& field) { return read(value, field.emplace()); }
 
+bool read(nb::handle value, std::vector<std::string>& field) {
+  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) return false;
+  for (const nb::handle item : value) {
+    if (!read(item, field.emplace_back())) return false;
+  }
+  return true;
+}
+
 bool read(nb::handle value, std::vector<PromptChange>& field) {
   std::vector<std::pair<int64_t, Text>> changes;
   if (!nb::try_cast(value, changes)) return false;
@@ -82,7 +90,8 @@ constexpr std::array kAnnotations{"bool",
                                   "Sequence[int] | None",
                                   "Sequence[float] | None",
                                   "Sequence[tuple[int, str]] | None",
-                                  "Sequence[Lora] | None"};
+                                  "Sequence[Lora] | None",
+                                  "Sequence[StrPath] | None"};
 
 template <typename Owner>
 std::string annotation_of(const Row<Owner>& row) {

@@ -18,9 +18,9 @@ std::string text_of(const nlohmann::ordered_json& object) {
   return object.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
 
-BaseModel required_model(const Text& path) {
+BaseModel required_model(const Text& path, const std::string& qkv_order = "auto") {
   if (path.bytes.empty()) throw InputError("the model's path is empty");
-  return *open_base_model(path.bytes);
+  return *open_base_model(path.bytes, qkv_order);
 }
 
 std::vector<WeightedAdapter> read_all(const WeightedPaths& paths, const Observer& observer) {
@@ -63,34 +63,37 @@ std::string check_file(const Text& path, const Text& model, bool allow_unmatched
 }
 
 ToolResult merge_files(const WeightedPaths& paths, const Text& output, const Text& model, std::optional<int64_t> rank,
-                       const std::string& save_dtype, bool allow_unmatched, const Observer& observer) {
+                       const std::string& save_dtype, bool allow_unmatched, const std::string& qkv_order,
+                       const Observer& observer) {
   Ops ops = ops_for(observer);
-  return merge(ops, relabelled_for_merging(read_all(paths, observer)), open_base_model(model.bytes), checked_rank(rank),
-               save_dtype_named(save_dtype), options_of(output, allow_unmatched, observer));
+  return merge(ops, relabelled_for_merging(read_all(paths, observer)), open_base_model(model.bytes, qkv_order),
+               checked_rank(rank), save_dtype_named(save_dtype), options_of(output, allow_unmatched, observer));
 }
 
 ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_noise, const WeightedPaths& low_noise,
-                      const Text& output, const Text& model, bool allow_unmatched, const Observer& observer) {
+                      const Text& output, const Text& model, bool allow_unmatched, const std::string& qkv_order,
+                      const Observer& observer) {
   WeightedPaths all = paths;
   for (const WeightedPaths* aimed : {&high_noise, &low_noise}) all.insert(all.end(), aimed->begin(), aimed->end());
   std::vector<WeightedAdapter> adapters = read_all(all, observer);
   for (size_t i = paths.size(); i < all.size(); ++i)
     adapters[i].aim = i < paths.size() + high_noise.size() ? NetworkKind::high_noise : NetworkKind::low_noise;
   Ops ops = ops_for(observer);
-  return bake_labelled(ops, required_model(model), adapters, options_of(output, allow_unmatched, observer));
+  return bake_labelled(ops, required_model(model, qkv_order), adapters, options_of(output, allow_unmatched, observer));
 }
 
 ToolResult convert_file(const Text& path, const Text& output, const Text& model, const std::string& dialect,
-                        bool allow_unmatched, const Observer& observer) {
+                        bool allow_unmatched, const std::string& qkv_order, const Observer& observer) {
   Ops ops = ops_for(observer);
-  return convert_adapter(ops, read_adapter(path.bytes, {.stop = observer.stop}), open_base_model(model.bytes), dialect,
+  return convert_adapter(ops, read_adapter(path.bytes, {.stop = observer.stop}),
+                         open_base_model(model.bytes, qkv_order), dialect,
                          options_of(output, allow_unmatched, observer));
 }
 
 ToolResult extract_file(const Text& base, const Text& tuned, const Text& output, int64_t rank,
-                        const Observer& observer) {
+                        const std::string& qkv_order, const Observer& observer) {
   Ops ops = ops_for(observer);
-  return extract(ops, required_model(base), required_model(tuned), checked_rank(rank),
+  return extract(ops, required_model(base, qkv_order), required_model(tuned, qkv_order), checked_rank(rank),
                  options_of(output, false, observer));
 }
 
@@ -104,12 +107,13 @@ void define_tools(nb::module_& module) {
   module.def("inspect", &inspect_file, "path"_a, "observer"_a, WithoutGil());
   module.def("check", &check_file, "path"_a, "model"_a, "allow_unmatched"_a, "observer"_a, WithoutGil());
   module.def("merge", &merge_files, "paths"_a, "output"_a, "model"_a, "rank"_a.none(), "save_dtype"_a,
-             "allow_unmatched"_a, "observer"_a, WithoutGil());
+             "allow_unmatched"_a, "qkv_order"_a, "observer"_a, WithoutGil());
   module.def("bake", &bake_files, "paths"_a, "high_noise"_a, "low_noise"_a, "output"_a, "model"_a, "allow_unmatched"_a,
+             "qkv_order"_a, "observer"_a, WithoutGil());
+  module.def("convert", &convert_file, "path"_a, "output"_a, "model"_a, "dialect"_a, "allow_unmatched"_a, "qkv_order"_a,
              "observer"_a, WithoutGil());
-  module.def("convert", &convert_file, "path"_a, "output"_a, "model"_a, "dialect"_a, "allow_unmatched"_a, "observer"_a,
+  module.def("extract", &extract_file, "base"_a, "tuned"_a, "output"_a, "rank"_a, "qkv_order"_a, "observer"_a,
              WithoutGil());
-  module.def("extract", &extract_file, "base"_a, "tuned"_a, "output"_a, "rank"_a, "observer"_a, WithoutGil());
 }
 
 }  // namespace mutoscope::python

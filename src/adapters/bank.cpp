@@ -44,14 +44,11 @@ void add_tiles(const Piece& piece, const Patch& patch, SideFactors::Outline& out
     outline.down.push_back({block_of(as_matrix(delta.first.down), ranks, columns), first_rank, column});
     column += columns.count;
   }
-  for (int64_t row = piece.destination; const Span& rows : piece.rows) {
-    const int64_t start = std::max(rows.start, patch.first_row);
-    const int64_t stop = std::min(rows.stop(), patch.first_row + patch.rows.count);
-    const Span own{patch.rows.start + start - patch.first_row, stop - start};
-    if (start < stop)
-      outline.up.push_back({block_of(as_matrix(delta.first.up), own, ranks), row + start - rows.start, first_rank});
-    row += rows.count;
-  }
+  RowMap of_piece;
+  for (const Span& rows : piece.rows)
+    of_piece.push_back({rows.start, piece.destination + row_count(of_piece), rows.count});
+  for (const auto& [from, to, count] : composed(patch.rows, of_piece))
+    outline.up.push_back({block_of(as_matrix(delta.first.up), {from, count}, ranks), to, first_rank});
   outline.scales.insert(outline.scales.end(), ranks.count, delta.scale);
 }
 

@@ -28,14 +28,17 @@ BaseModel BaseModel::open(const std::string& path) {
 }
 
 BaseModel BaseModel::open(const Folder& folder) {
-  if (!folder.has("model_index.json")) return of_one_network(open_checkpoint(folder), folder);
+  if (!folder.has(index_name_in(folder))) return of_one_network(open_checkpoint(folder), folder);
   BaseModel model{.name = folder.path(), .folder = folder};
-  std::vector<std::string> names{"transformer", "transformer_2", "unet"};
+  std::vector<std::string> names{"transformer", "transformer_2", "unet", "transformer_ref"};
   std::erase_if(names, [&folder](const std::string& name) { return !folder.has(name); });
   if (names.empty()) throw InputError(folder.path() + ": has no transformer folder. Download it");
   const bool has_experts = names.size() > 1 && names[1] == "transformer_2";
-  model.add(has_experts ? NetworkKind::high_noise : NetworkKind::transformer,
-            {names[0], open_checkpoint(folder / names[0])});
+  const auto first = has_experts ? NetworkKind::high_noise : NetworkKind::transformer;
+  // Of a transformer and a transformer_ref, a download may have taken only one.
+  model.add_if_readable(first, folder / names[0], names[0]);
+  model.add_if_readable(NetworkKind::transformer_ref, folder / "transformer_ref", "transformer_ref");
+  if (model.networks.empty()) model.add(first, {names[0], open_checkpoint(folder / names[0])});
   if (has_experts) model.add(NetworkKind::low_noise, {names[1], open_checkpoint(folder / names[1])});
   model.add_if_readable(NetworkKind::connectors, folder / "connectors", "connectors");
   model.add_if_readable(NetworkKind::text_encoder, folder / "text_encoder", "text_encoder");

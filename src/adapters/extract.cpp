@@ -28,6 +28,12 @@ Checkpoint tensors_of(const BaseModel& model, const BaseModel::Network& network)
   return own;
 }
 
+void require_same_shape(const StoredTensor& base, const StoredTensor& tuned, const std::string& name) {
+  if (base.shape == tuned.shape) return;
+  tuned.file.refuse(concat(quote(name), " has the shape ", to_string(tuned.shape), ", but in the base it has ",
+                           to_string(base.shape), ". They are different models"));
+}
+
 // The base's name for each of the tuned checkpoint's tensors, which may have another prefix or spelling.
 std::map<std::string, std::string> pair_up(const Checkpoint& base, const ModelNames& names, const Checkpoint& tuned,
                                            const ToolOptions& options) {
@@ -37,15 +43,12 @@ std::map<std::string, std::string> pair_up(const Checkpoint& base, const ModelNa
     std::vector<std::string> found =
         base.tensors.contains(name) ? std::vector{name} : names.find(split_prefix(name).path);
     if (found.empty()) found = names.find(bare_path(name));
+    if (found.empty() && name.ends_with(".inv_freq")) continue;  // Only some forms store a rotation's frequencies.
     if (found.size() != 1) {
       strangers.push_back(name);
       continue;
     }
-    const StoredTensor& original = base.tensors.at(found[0]);
-    if (original.shape != stored.shape) {
-      stored.file.refuse(concat(quote(name), " has the shape ", to_string(stored.shape), ", but in the base it has ",
-                                to_string(original.shape), ". They are different models"));
-    }
+    require_same_shape(base.tensors.at(found[0]), stored, name);
     pairs[name] = found[0];
   }
   if (pairs.empty()) throw InputError(concat(tuned.name, ": no name matches the model ", base.name));
@@ -73,12 +76,45 @@ Tensor difference(const StoredTensor& base, const StoredTensor& tuned, const std
   return std::ranges::any_of(change.floats(), [](float value) { return value != 0; }) ? change : Tensor();
 }
 
+// Each fused layer is listed under upstream's name, with the tensors that hold its rows.
+using FusedSources = std::map<std::string, std::vector<RowSource>>;
+
+// The checkpoint loses those tensors, since two checkpoints may cut or order them differently.
+FusedSources take_fused_layers(Checkpoint& checkpoint, const KnownNames& known) {
+  const ModelNames names(checkpoint, known);
+  FusedSources fused;
+  std::erase_if(checkpoint.tensors, [&](const auto& entry) {
+    const auto& [name, stored] = entry;
+    const int64_t rows = matrix_shape(stored.shape)[0];
+    const auto whole = fused_tensors(names.family(), bare_path(name), rows, Spelling::original);
+    if (!whole.empty()) fused[whole[0].name].push_back({stored, upstream_rows(checkpoint, names, name, rows)});
+    return !whole.empty();
+  });
+  return fused;
+}
+
+// The result is an f32 copy of a fused layer, in upstream's order.
+StoredTensor joined(const std::vector<RowSource>& sources, const std::string& name, const std::stop_token& stop) {
+  const StoredTensor& first = sources[0].tensor;
+  for (const RowSource& source : sources) {
+    if (source.tensor.shape != first.shape || first.shape.size() != 2 ||
+        (sources.size() != 3 && source.rows[0].to >= first.shape[0]))
+      first.file.refuse(concat("has only some parts of ", quote(name), ", or parts of different shapes"));
+    source.tensor.file.prepare(stop);
+  }
+  const Tensor values = gathered_rows(sources, {first.shape[0] * std::ssize(sources), first.shape[1]});
+  const auto fill = [&values](std::byte* to) { std::memcpy(to, values.data(), values.bytes()); };
+  return {File::filled(first.file.name(), values.bytes(), fill), values.shape(), DType::f32, 0};
+}
+
 // One network of both models.
 struct Comparison {
   NetworkKind kind;
   Checkpoint before;
   Checkpoint after;
   std::map<std::string, std::string> pairs;
+  FusedSources fused_before;
+  FusedSources fused_after;
 };
 
 std::vector<Comparison> comparisons_of(const BaseModel& base, const BaseModel& tuned, const ToolOptions& options) {
@@ -93,6 +129,8 @@ std::vector<Comparison> comparisons_of(const BaseModel& base, const BaseModel& t
     if (other == nullptr) continue;
     Comparison one{network.kind, tensors_of(base, network), tensors_of(tuned, *other), {}};
     if (one.before.tensors.empty() || one.after.tensors.empty()) continue;
+    one.fused_before = take_fused_layers(one.before, options.known_names);
+    one.fused_after = take_fused_layers(one.after, options.known_names);
     one.pairs = pair_up(one.before, ModelNames(one.before, options.known_names), one.after, options);
     comparisons.push_back(std::move(one));
   }
@@ -103,15 +141,14 @@ std::vector<Comparison> comparisons_of(const BaseModel& base, const BaseModel& t
 void add_layers(Ops& ops, const Comparison& network, const KnownNames& known, int64_t most_rank, ErrorTally& errors,
                 std::vector<OutputLayer>& layers) {
   const ModelNames names(network.before, known);
-  for (const auto& [tuned_name, name] : network.pairs) {
+  const auto add = [&](const std::string& name, const StoredTensor& before, const std::string& tuned_name,
+                       const StoredTensor& after) {
     ops.check_for_stop();
-    const StoredTensor& before = network.before.tensors.at(name);
-    const StoredTensor& after = network.after.tensors.at(tuned_name);
     for (const StoredTensor* tensor : {&before, &after}) tensor->file.prepare(ops.stop());
     const Tensor change = difference(before, after, tuned_name);
     before.finish_reading();
     after.finish_reading();
-    if (!change) continue;
+    if (!change) return;
     const std::string spelled =
         network.kind == NetworkKind::text_encoder ? "text_encoder." + name : names.spell(name, Spelling::original);
     Delta& delta = layers.emplace_back(OutputLayer::for_tensor(spelled, network.kind)).delta;
@@ -121,6 +158,15 @@ void add_layers(Ops& ops, const Comparison& network, const KnownNames& known, in
     } else {
       delta = {.kind = Delta::Kind::whole, .first = {.down = change}};
     }
+  };
+  for (const auto& [tuned_name, name] : network.pairs)
+    add(name, network.before.tensors.at(name), tuned_name, network.after.tensors.at(tuned_name));
+  for (const auto& [name, sources] : network.fused_after) {
+    if (!network.fused_before.contains(name)) continue;  // Its block's other tensors have been reported.
+    const StoredTensor before = joined(network.fused_before.at(name), name, ops.stop());
+    const StoredTensor after = joined(sources, name, ops.stop());
+    require_same_shape(before, after, name);
+    add(name, before, name, after);
   }
 }
 

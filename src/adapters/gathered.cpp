@@ -17,6 +17,10 @@ bool names_an_expert(const WeightedAdapter& one) {
   return named.contains(NetworkKind::high_noise) || named.contains(NetworkKind::low_noise);
 }
 
+bool names_ref(const WeightedAdapter& one) {
+  return networks_named_by(one.adapter).contains(NetworkKind::transformer_ref);
+}
+
 // A layer that the family's list lacks, such as VACE's, follows the same rules if its dots are known.
 Names names_in(const TensorNames& family, const FamilyLayers& layers, const Change& change,
                std::vector<std::string>& unlisted) {
@@ -34,6 +38,15 @@ std::string key_of(const Change& change, const Names& names) {
   if (!names[0].empty()) return underscored(names[0]);
   const std::string path = underscored(text_encoder_path(change.path));
   return concat(path, path.ends_with("_to_out") ? "_0" : "", underscored(ending_of(change.leaf)));
+}
+
+// A LoRA's plain transformer layers go to these networks, once some LoRA's keys tell the transformers apart.
+std::vector<NetworkKind> transformers_for(const WeightedAdapter& one, const std::vector<WeightedAdapter>& adapters,
+                                          bool by_expert) {
+  if (by_expert) return {NetworkKind::high_noise, NetworkKind::low_noise};
+  if (!names_ref(one) && std::ranges::any_of(adapters, names_ref))
+    return {NetworkKind::transformer, NetworkKind::transformer_ref};
+  return {NetworkKind::transformer};
 }
 
 void add_change(const WeightedAdapter& one, const Change& change, NetworkKind network, ChangeGroup& group) {
@@ -59,11 +72,11 @@ Gathered gather_by_name(const std::vector<WeightedAdapter>& adapters, bool by_ex
   std::vector<ModelMatch> leftovers;
   for (const WeightedAdapter& one : adapters) {
     leftovers.push_back({.unmatched = one.adapter.unknown_keys, .skipped = one.adapter.skipped_keys});
+    const std::vector<NetworkKind> transformers = transformers_for(one, adapters, by_expert);
     for (const Change& change : one.adapter.changes) {
       const Names names = layers ? names_in(*gathered.family, *layers, change, unlisted) : Names();
       std::vector networks{change.style.network};
-      if (by_expert && networks[0] == NetworkKind::transformer)
-        networks = {NetworkKind::high_noise, NetworkKind::low_noise};
+      if (networks[0] == NetworkKind::transformer) networks = transformers;
       for (const NetworkKind network : networks) {
         ChangeGroup& group = gathered.groups[{network, key_of(change, names)}];
         if (!names[0].empty()) group.names = names;
@@ -72,7 +85,15 @@ Gathered gather_by_name(const std::vector<WeightedAdapter>& adapters, bool by_ex
     }
   }
   for (auto& [key, group] : gathered.groups) {
-    for (ChangeGroup::Term& term : group.terms) term.patch.rows = {0, matrix_shape(group.shape)[0]};
+    const int64_t rows = matrix_shape(group.shape)[0];
+    const bool is_fused = !fused_tensors(gathered.family, group.names[0], rows, Spelling::original).empty();
+    for (ChangeGroup::Term& term : group.terms) {
+      term.patch.rows = same_rows(rows);
+      if (!is_fused) continue;
+      const RowMap own = upstream_rows(gathered.family, term.patch.change, gathered.family->fused.head_dim);
+      if (group.upstream_rows.empty()) group.upstream_rows = own;
+      term.patch.rows = composed(own, inverse(group.upstream_rows));
+    }
   }
   report_unmatched(adapters, leftovers, options);
   if (!unlisted.empty()) {
@@ -93,10 +114,15 @@ Gathered gather_by_tensor(const std::vector<WeightedAdapter>& adapters, const Ba
                           const ToolOptions& options) {
   ModelMatcher matcher = model.matcher(options.known_names);
   Gathered gathered{.family = matcher.family()};
+  const bool has_both =
+      model.find(NetworkKind::transformer) != nullptr && model.find(NetworkKind::transformer_ref) != nullptr;
+  by_expert =
+      (by_expert && (has_both || matcher.has_two_experts())) || (has_both && std::ranges::any_of(adapters, names_ref));
   std::vector<ModelMatch> matches;
   for (const WeightedAdapter& one : adapters) {
     for (const auto& [kind, match] : matches.emplace_back(matcher.match(one.adapter)).networks) {
-      if (kind == NetworkKind::low_noise && !by_expert) continue;
+      if (!by_expert && (kind == NetworkKind::low_noise || (kind == NetworkKind::transformer_ref && has_both)))
+        continue;
       for (const auto& [tensor, patches] : match.patches) {
         NetworkKind network = patches[0].change.style.network;
         if (is_a_transformer(network)) network = by_expert ? kind : NetworkKind::transformer;
@@ -104,7 +130,9 @@ Gathered gather_by_tensor(const std::vector<WeightedAdapter>& adapters, const Ba
         group.layer.network = network;
         group.names = names_of(tensor, network, matcher.of(kind).names());
         group.shape = matcher.of(kind).shape_of(tensor);
-        group.base = &model.find(kind)->checkpoint.tensors.at(tensor);
+        const Checkpoint& checkpoint = model.find(kind)->checkpoint;
+        group.base = &checkpoint.tensors.at(tensor);
+        group.upstream_rows = upstream_rows(checkpoint, matcher.of(kind).names(), tensor, matrix_shape(group.shape)[0]);
         if (group.terms.empty() && !patches[0].partial) group.layer.source = patches[0].change.style;
         for (const Patch& patch : patches) group.terms.push_back({patch, one.strength, &one.adapter});
       }
@@ -115,6 +143,29 @@ Gathered gather_by_tensor(const std::vector<WeightedAdapter>& adapters, const Ba
     gathered.groups.erase({NetworkKind::text_encoder, "encoder.embed_tokens.weight"});
   report_unmatched(adapters, matches, options);
   return gathered;
+}
+
+// The parts of one change stay one term, so that the rank doesn't grow.
+void add_term(ChangeGroup::Term term, ChangeGroup& group) {
+  const auto same = std::ranges::find_if(group.terms, [&term](const ChangeGroup::Term& other) {
+    return other.adapter == term.adapter && other.patch.change.style.spelled == term.patch.change.style.spelled;
+  });
+  if (same == group.terms.end()) return group.terms.push_back(std::move(term));
+  std::ranges::copy(same->patch.rows, std::back_inserter(term.patch.rows));
+  same->patch.rows = composed(term.patch.rows, same_rows(group.shape[0]));
+}
+
+// `to` gets the rows of `from` that lie in `tensor`.
+void move_rows(const ChangeGroup& from, const FusedTensor& tensor, const RowMap& moves, ChangeGroup& to) {
+  to.layer.network = from.layer.network;
+  to.names = {tensor.name, tensor.name};
+  to.shape = from.shape;
+  to.shape[0] = row_count(tensor.upstream_rows);
+  if (from.base != nullptr) to.base_rows.push_back({*from.base, moves});
+  for (ChangeGroup::Term term : from.terms) {
+    term.patch.rows = composed(term.patch.rows, moves);
+    if (!term.patch.rows.empty()) add_term(std::move(term), to);
+  }
 }
 
 }  // namespace
@@ -142,6 +193,25 @@ Gathered Gathered::of(const std::vector<WeightedAdapter>& adapters, const std::o
                       bool by_expert, const ToolOptions& options) {
   by_expert = by_expert || std::ranges::any_of(adapters, names_an_expert);
   return model ? gather_by_tensor(adapters, *model, by_expert, options) : gather_by_name(adapters, by_expert, options);
+}
+
+Gathered Gathered::regrouped(Spelling spelling) const {
+  Gathered result{.family = family, .warning = warning};
+  for (const auto& [key, group] : groups) {
+    const std::vector<FusedTensor> tensors =
+        fused_tensors(family, group.names[0], matrix_shape(group.shape)[0], spelling);
+    if (tensors.empty()) result.groups.emplace(key, group);
+    for (const FusedTensor& tensor : tensors) {
+      const RowMap moves = composed(group.upstream_rows, inverse(tensor.upstream_rows));
+      if (!moves.empty()) move_rows(group, tensor, moves, result.groups[{key.first, tensor.name}]);
+    }
+  }
+  std::erase_if(result.groups, [](const auto& entry) { return entry.second.terms.empty(); });
+  for (const auto& [key, group] : result.groups) {
+    for (const ChangeGroup::Term& term : group.terms)
+      refuse_cut_dora(*term.adapter, term.patch.change, row_count(term.patch.rows));
+  }
+  return result;
 }
 
 Spelling Gathered::spelling_of(const AdapterFile& adapter) const {

@@ -31,6 +31,9 @@ struct ChangeGroup {
   Shape shape;
   const StoredTensor* base = nullptr;  // null without a model
   std::vector<Term> terms;
+  // For a part of a fused layer, this maps the group's rows to upstream's order. Otherwise it may be empty.
+  RowMap upstream_rows;
+  std::vector<RowSource> base_rows;  // They stand in for `base` once a fused layer has been regrouped.
 };
 
 // LoRAs' changes, by the tensor that they land on. The LoRAs and the model must outlive it.
@@ -39,6 +42,8 @@ struct Gathered {
   static Gathered of(const std::vector<WeightedAdapter>& adapters, const std::optional<BaseModel>& model,
                      bool by_expert, const ToolOptions& options);
 
+  // In the result, the fused layers are cut and ordered as files in this spelling have them.
+  Gathered regrouped(Spelling spelling) const;
   // The one that most of the LoRA's paths have.
   Spelling spelling_of(const AdapterFile& adapter) const;
 

@@ -69,19 +69,23 @@ std::string FamilyLayers::tensor_of(const Change& change) const {
 }
 
 bool FamilyLayers::recognise(const AdapterFile& adapter) const {
-  bool all_known = true;
   bool any_particular = false;  // since many models have a proj_out
   for (const Change& change : adapter.changes) {
     if (is_of_text_encoder(change)) continue;
     const std::string tensor = tensor_in_block_zero(change);
-    all_known = all_known && !tensor.empty();
     if (tensor.empty()) continue;
     const bool is_in_block = !block_of(tensor).empty();
     const bool has_upstream_name = !underscored(tensor).starts_with(underscored(in_block(path_of(change), "0")));
     if (own_tensors_.contains(tensor) || (is_in_block && has_upstream_name)) return true;
     any_particular = any_particular || is_in_block || has_upstream_name;
   }
-  return all_known && any_particular;
+  return any_particular && have_all_of(adapter);
+}
+
+bool FamilyLayers::have_all_of(const AdapterFile& adapter) const {
+  return std::ranges::all_of(adapter.changes, [this](const Change& change) {
+    return is_of_text_encoder(change) || !tensor_in_block_zero(change).empty();
+  });
 }
 
 bool FamilyLayers::overlap(const AdapterFile& adapter) const {
@@ -99,11 +103,16 @@ std::string FamilyLayers::tensor_in_block_zero(const Change& change) const {
   return found.size() == 1 ? found[0] : "";
 }
 
+// Families share some names, so one that has all of the LoRA's layers comes before one that has only some.
 const TensorNames* family_of(const AdapterFile& adapter, const KnownNames& known) {
+  const TensorNames* found = nullptr;
   for (const TensorNames* family : known) {
-    if (FamilyLayers(*family).recognise(adapter)) return family;
+    const FamilyLayers layers(*family);
+    if (!layers.recognise(adapter)) continue;
+    if (layers.have_all_of(adapter)) return family;
+    if (found == nullptr) found = family;
   }
-  return nullptr;
+  return found;
 }
 
 const TensorNames* common_family_of(const std::vector<const AdapterFile*>& adapters, const KnownNames& known) {

@@ -18,6 +18,7 @@ class FamilyLayers {
   std::string tensor_of(const Change& change) const;
   // Whether one of the LoRA's layers is this family's alone, or all of them are this family's.
   bool recognise(const AdapterFile& adapter) const;
+  bool have_all_of(const AdapterFile& adapter) const;
   // Whether any of them could be.
   bool overlap(const AdapterFile& adapter) const;
 

@@ -10,7 +10,7 @@ namespace mutoscope {
 namespace {
 
 constexpr std::array<std::array<std::string_view, 3>, 2> kSplitNames{{{"to_q", "to_k", "to_v"}, {"q", "k", "v"}}};
-constexpr std::array<std::string_view, 2> kFusedNames{"to_qkv", "qkv"};
+constexpr std::array<std::string_view, 3> kFusedNames{"to_qkv", "qkv", "qkv_proj"};
 // T5's table of tokens has both names, and a file may hold either or both.
 constexpr std::array<std::string_view, 2> kTiedNames{"shared", "encoder.embed_tokens"};
 
@@ -105,9 +105,13 @@ Patch Matcher::patch_for(const AdapterFile& adapter, const Change& change, const
 
   const bool grows = std::ranges::equal(stored, shape, std::less_equal());
   if (!grows || !fits(delta, wanted) || (target.third_of_tensor >= 0 && tensor_rows % 3 != 0)) {
+    const TensorNames* family = names_.family();
+    const std::string reason = family == nullptr || family->explain_shape == nullptr
+                                   ? ""
+                                   : family->explain_shape(target.tensor, delta.shape(), wanted);
     refuse(concat("has the shape ", to_string(grows ? delta.shape() : shape), ", but the model's ",
-                  quote(target.tensor), partial ? " needs " : " has ", to_string(grows ? wanted : stored),
-                  ". The LoRA is for another model"));
+                  quote(target.tensor), partial ? " needs " : " has ", to_string(grows ? wanted : stored), ". ",
+                  reason.empty() ? "The LoRA is for another model" : reason));
   }
   if (delta.magnitude && !delta.magnitude_by_rows && delta.magnitude.count() != shape.at(1)) {
     refuse(concat("has a DoRA magnitude of shape ", to_string(delta.magnitude.shape()), " for a weight of ",
@@ -115,14 +119,23 @@ Patch Matcher::patch_for(const AdapterFile& adapter, const Change& change, const
   }
   if (const StoredTensor& base = checkpoint_.tensors.at(target.tensor); is_integer(base.dtype) && !base.is_encoded())
     refuse("lands on a quantised tensor whose packing is not supported");
-  if (target.third_of_delta >= 0 && delta.magnitude && !delta.magnitude_by_rows) {
-    refuse("is a DoRA over the columns of a fused QKV, which can't be cut to fit this model's separate Q, K and V");
-  }
+  if (target.third_of_delta >= 0) refuse_cut_dora(adapter, change, rows);
   if (shape != stored) grown_[target.tensor] = shape;
-  return {.change = change,
-          .rows = {std::max<int64_t>(target.third_of_delta, 0) * rows, rows},
-          .first_row = std::max<int64_t>(target.third_of_tensor, 0) * rows,
-          .partial = partial};
+  const auto third = [rows](int64_t index) { return RowMap{{0, index * rows, rows}}; };
+  const RowMap of_tensor = target.third_of_delta >= 0 ? third(target.third_of_delta)
+                                                      : upstream_rows(checkpoint_, names_, target.tensor, tensor_rows);
+  RowMap of_delta = upstream_rows(names_.family(), change, head_dim_at(checkpoint_, names_, target.tensor));
+  if (target.third_of_tensor >= 0) of_delta = third(target.third_of_tensor);
+  // A whole delta may have further axes of size 1 in front.
+  if (!partial && row_count(of_delta) != rows) of_delta = same_rows(rows);
+  return {.change = change, .rows = composed(of_delta, inverse(of_tensor)), .partial = partial};
+}
+
+void refuse_cut_dora(const AdapterFile& adapter, const Change& change, int64_t rows) {
+  const Delta& delta = change.delta;
+  if (!delta.magnitude || delta.magnitude_by_rows || rows == matrix_shape(delta.shape())[0]) return;
+  throw InputError(concat(adapter.name, ": the layer ", quote(change.style.spelled),
+                          " is a DoRA over the columns of a fused QKV, which can't be cut to fit separate Q, K and V"));
 }
 
 std::string first_few(const std::vector<std::string>& names) {

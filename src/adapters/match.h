@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "adapters/adapter_file.h"
+#include "adapters/fused_rows.h"
 #include "adapters/names.h"
 #include "weights/layout.h"
 
@@ -13,8 +14,7 @@ namespace mutoscope {
 // A change, placed on a checkpoint's tensor. It is partial where Q, K and V are fused on one side only.
 struct Patch {
   Change change;
-  Span rows;          // of the delta
-  int64_t first_row;  // of the tensor
+  RowMap rows;  // from the delta's to the tensor's
   bool partial = false;
 };
 
@@ -52,6 +52,8 @@ class Matcher {
   std::map<std::string, Shape> grown_;
 };
 
+// A DoRA over columns needs all of a layer's rows at once, so this refuses one that would land on `rows` of them.
+void refuse_cut_dora(const AdapterFile& adapter, const Change& change, int64_t rows);
 bool fits(const Delta& delta, const Shape& wanted);
 // "'a', 'b' and 3 more"
 std::string first_few(const std::vector<std::string>& names);

@@ -15,8 +15,8 @@ namespace {
 Tensor dense_sum(Ops& ops, const ChangeGroup& group, std::span<const Applied> patches) {
   const auto depends_on_base = [](const Applied& one) { return one.patch->change.delta.depends_on_base(); };
   const bool uses_base = std::ranges::any_of(patches, depends_on_base);
-  const Tensor start =
-      uses_base ? group.base->values() : Tensor::zeros(group.base != nullptr ? group.base->shape : group.shape);
+  Tensor start = Tensor::zeros(group.base != nullptr ? group.base->shape : group.shape);
+  if (uses_base) start = group.base != nullptr ? group.base->values() : gathered_rows(group.base_rows, group.shape);
   Tensor sum = padded(apply_in_order(ops, start, patches), group.shape);
   if (uses_base)
     std::ranges::transform(sum.floats(), padded(start, group.shape).floats(), sum.floats().begin(), std::minus());
@@ -29,7 +29,7 @@ Delta sum_of(Ops& ops, const ChangeGroup& group, int64_t most_rank, ErrorTally& 
   bool any_product = false;
   for (const ChangeGroup::Term& term : group.terms) {
     const Delta& delta = term.patch.change.delta;
-    if (delta.depends_on_base() && group.base == nullptr) {
+    if (delta.depends_on_base() && group.base == nullptr && group.base_rows.empty()) {
       throw InputError(concat(term.adapter->name, ": is ", delta.kind_name(),
                               ", whose delta depends on the base model. Give it with -m"));
     }
@@ -57,22 +57,26 @@ Delta sum_of(Ops& ops, const ChangeGroup& group, int64_t most_rank, ErrorTally& 
   return sum;
 }
 
-// A `qkv` pair on a split model is that pair with a third of its up factor.
+// A pair that lands on other rows, or on a part of a fused layer, is that pair with those rows of its up factor.
 std::optional<Delta> as_it_is(const ChangeGroup& group) {
   const Patch& patch = group.terms[0].patch;
   Delta delta = patch.change.delta;
-  if (group.terms.size() > 1 || patch.rows.count != matrix_shape(group.shape)[0]) return std::nullopt;
-  if (!patch.partial) return delta;
+  const int64_t rows = matrix_shape(group.shape)[0];
+  if (group.terms.size() > 1 || row_count(patch.rows) != rows) return std::nullopt;
+  if (patch.rows == same_rows(rows) && fits(delta, group.shape)) return delta;
   if (!delta.is_plain()) return std::nullopt;
-  delta.first.up = delta.first.up.slice(0, patch.rows.start, patch.rows.start + patch.rows.count);
+  const Tensor up = as_matrix(delta.first.up);
+  delta.first.up = Tensor::empty({rows, up.size(1)}, up.dtype());
+  copy_rows(patch.rows, up, delta.first.up);
   return delta;
 }
 
-// `deltas` has one for each group.
-std::vector<OutputLayer> layers_of(const Gathered& gathered, const std::vector<Delta>& deltas, Spelling spelling) {
+std::vector<OutputLayer> layers_of(const Gathered& gathered, Spelling spelling,
+                                   const std::function<Delta(const ChangeGroup&)>& delta_of) {
+  const Gathered regrouped = gathered.regrouped(spelling);
   std::vector<OutputLayer> layers;
-  for (auto delta = deltas.begin(); const auto& [key, group] : gathered.groups)
-    layers.emplace_back(group.layer_in(spelling)).delta = *delta++;
+  for (const auto& [key, group] : regrouped.groups)
+    layers.emplace_back(group.layer_in(spelling)).delta = delta_of(group);
   return layers;
 }
 
@@ -87,6 +91,12 @@ Dialect dialect_for_merge(Dialect dialect, const Gathered& gathered, const Adapt
     if (!dialect.is_folder && (dialect.prefix != "diffusion_model." || dialect.down != ".lora_down.weight"))
       dialect = Dialect::named(dialect.spelling == Spelling::original ? "comfy" : "diffusers");
     dialect.alphas = false;
+  }
+  // A fused QKV is written stacked, which DiffSynth-Studio's suffixes would deny.
+  if (gathered.family != nullptr && !gathered.family->fused.qkv.empty()) {
+    const Dialect plain = Dialect::named(dialect.is_underscored() ? "kohya" : "comfy");
+    if (dialect.down.find(".default") != std::string::npos)
+      std::tie(dialect.down, dialect.up) = std::tie(plain.down, plain.up);
   }
   dialect.alphas = dialect.alphas && dialect.prefix != "transformer.";
   return dialect;
@@ -132,17 +142,19 @@ ToolResult merge(Ops& ops, const std::vector<WeightedAdapter>& adapters, const s
   check_adapter_output(options.output, dialect.is_folder, files_of(adapters, model));
 
   ErrorTally errors;
-  std::vector<Delta> deltas;
-  for (const auto& [key, group] : gathered.groups) {
-    ops.check_for_stop();
-    deltas.push_back(sum_of(ops, group, most_rank, errors));
-  }
-  std::vector<OutputLayer> layers = layers_of(gathered, deltas, dialect.spelling);
+  const auto layers_in = [&](Spelling spelling) {
+    errors = {};
+    return layers_of(gathered, spelling, [&](const ChangeGroup& group) {
+      ops.check_for_stop();
+      return sum_of(ops, group, most_rank, errors);
+    });
+  };
+  std::vector<OutputLayer> layers = layers_in(dialect.spelling);
   if (!obstacle_to(dialect, layers).empty()) {
     const std::string wanted = dialect.name;
     const bool dots_known = std::ranges::all_of(layers, &OutputLayer::dots_known);
     dialect = dialect_for_merge(Dialect::named(dots_known ? "comfy" : "kohya"), gathered, first);
-    layers = layers_of(gathered, deltas, dialect.spelling);
+    layers = layers_in(dialect.spelling);
     check_adapter_output(options.output, false, files_of(adapters, model));
     options.note(concat("the ", wanted, " dialect can't hold the result, so it is written as ", dialect.name));
   }
@@ -160,8 +172,7 @@ ToolResult convert_adapter(Ops& ops, const AdapterFile& adapter, const std::opti
   check_adapter_output(options.output, dialect.is_folder, files_of(adapters, model));
 
   ErrorTally errors;
-  std::vector<Delta> deltas;
-  for (const auto& [key, group] : gathered.groups) {
+  std::vector<OutputLayer> layers = layers_of(gathered, dialect.spelling, [&](const ChangeGroup& group) {
     std::optional<Delta> delta = as_it_is(group);
     if (!delta) {  // several changes become one, in the type of the first
       delta = sum_of(ops, group, kAnyRank, errors);
@@ -170,9 +181,8 @@ ToolResult convert_adapter(Ops& ops, const AdapterFile& adapter, const std::opti
         if (*factor && is_compute_type(own)) *factor = convert(*factor, own);
       }
     }
-    deltas.push_back(*delta);
-  }
-  std::vector<OutputLayer> layers = layers_of(gathered, deltas, dialect.spelling);
+    return *delta;
+  });
   const std::string expert = unname_lone_expert(layers);
   if (const std::string obstacle = obstacle_to(dialect, layers); !obstacle.empty())
     throw InputError(adapter.name + ": " + obstacle);

@@ -80,7 +80,7 @@ ModelMatch ModelMatcher::match(const AdapterFile& adapter, NetworkKind aim) {
   }
   ModelMatch match{.skipped = adapter.skipped_keys};
   for (const Change& change : adapter.changes) {
-    const std::vector<NetworkKind> networks = networks_for(change);
+    const std::vector<NetworkKind> networks = networks_for(change, named);
     bool is_placed = !networks.empty();
     bool is_optional = is_vision_layer(change);
     for (const NetworkKind network : networks) {
@@ -109,8 +109,14 @@ ModelMatch ModelMatcher::match(const AdapterFile& adapter, NetworkKind aim) {
 }
 
 // A layer whose own network is not known to be there may still be in the transformer's file, under its whole name.
-std::vector<NetworkKind> ModelMatcher::networks_for(const Change& change) const {
-  if (matchers_.contains(change.style.network)) return {change.style.network};
+std::vector<NetworkKind> ModelMatcher::networks_for(const Change& change, const std::set<NetworkKind>& named) const {
+  using enum NetworkKind;
+  const NetworkKind own = change.style.network;
+  if (own == transformer && matchers_.contains(transformer) && matchers_.contains(transformer_ref) &&
+      !named.contains(transformer_ref))
+    return {transformer, transformer_ref};
+  if (matchers_.contains(own)) return {own};
+  if (own <= transformer_ref && named.contains(transformer) && named.contains(transformer_ref)) return {};
   std::vector<NetworkKind> networks;
   std::ranges::copy_if(std::views::keys(matchers_), std::back_inserter(networks), is_a_transformer);
   return networks;

@@ -40,7 +40,7 @@ class ModelMatcher {
   ModelMatch match(const AdapterFile& adapter, NetworkKind aim = NetworkKind::transformer);
 
  private:
-  std::vector<NetworkKind> networks_for(const Change& change) const;
+  std::vector<NetworkKind> networks_for(const Change& change, const std::set<NetworkKind>& named) const;
 
   std::string model_;
   KnownNames known_;

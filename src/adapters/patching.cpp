@@ -28,19 +28,23 @@ void set_lengths(const Tensor& v, const Tensor& magnitude, bool by_rows) {
 // `weight` is an f32 matrix.
 void apply(Ops& ops, const Patch& patch, float strength, const Tensor& weight) {
   const Delta& delta = patch.change.delta;
-  const auto [start, rows] = patch.rows;
   const Tensor dense = delta.dense(ops);
-  const Tensor change = dense.reshape({dense.count() / weight.size(1), weight.size(1)}).slice(0, start, start + rows);
-  const std::span<float> w = weight.slice(0, patch.first_row, patch.first_row + rows).floats();
-  const std::span<float> d = change.floats();
+  const Tensor change = dense.reshape({dense.count() / weight.size(1), weight.size(1)});
+  // `combine` gets each value of the change, and the weight's value that it lands on.
+  const auto for_each_pair = [&](const auto& combine) {
+    for (const auto& [from, to, count] : patch.rows) {
+      const std::span<float> d = change.slice(0, from, from + count).floats();
+      const std::span<float> w = weight.slice(0, to, to + count).floats();
+      for (size_t i = 0; i < w.size(); ++i) combine(d[i], w[i]);
+    }
+  };
   if (delta.magnitude) {
-    std::ranges::transform(d, w, d.begin(), std::plus());
-    const Tensor magnitude = delta.magnitude_by_rows ? delta.magnitude.slice(0, start, start + rows) : delta.magnitude;
-    set_lengths(change, convert(magnitude, DType::f32), delta.magnitude_by_rows);
+    for_each_pair([](float& d, float w) { d += w; });
+    set_lengths(change, convert(delta.magnitude, DType::f32), delta.magnitude_by_rows);
   }
   // What depends on the base is by now the finished weight, toward which the strength blends.
   const bool blends = delta.depends_on_base();
-  for (size_t i = 0; i < w.size(); ++i) w[i] = blends ? std::lerp(w[i], d[i], strength) : w[i] + strength * d[i];
+  for_each_pair([=](float d, float& w) { w = blends ? std::lerp(w, d, strength) : w + strength * d; });
 }
 
 float largest_magnitude(const Tensor& tensor) {
@@ -63,9 +67,7 @@ Factors stack(std::span<const Applied> patches, const Shape& shape) {
   for (int64_t first = 0; const auto& [patch, strength] : patches) {
     const Delta& delta = patch->change.delta;
     const int64_t last = first + delta.first.rank();
-    const auto [start, rows] = patch->rows;
-    copy_elements(scaled(as_matrix(delta.first.up).slice(0, start, start + rows), strength * delta.scale),
-                  sum.up.slice(0, patch->first_row, patch->first_row + rows).slice(1, first, last));
+    copy_rows(patch->rows, scaled(as_matrix(delta.first.up), strength * delta.scale), sum.up.slice(1, first, last));
     copy_elements(as_matrix(delta.first.down), sum.down.slice(0, first, last));
     first = last;
   }

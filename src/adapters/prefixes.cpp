@@ -28,6 +28,7 @@ constexpr auto kWrappers = std::to_array<Wrapper>({
     {"lycoris_", Certain::anywhere},
     {"transformer_1.", Certain::anywhere, NetworkKind::high_noise},  // ai-toolkit
     {"transformer_2.", Certain::anywhere, NetworkKind::low_noise},   // and diffusers
+    {"transformer_ref.", Certain::anywhere, NetworkKind::transformer_ref},
     {"dit2.", Certain::anywhere, NetworkKind::low_noise},
     {"high_noise_model.", Certain::anywhere, NetworkKind::high_noise},
     {"low_noise_model.", Certain::anywhere, NetworkKind::low_noise},
@@ -108,8 +109,9 @@ bool is_connector_path(std::string_view path) {
 }  // namespace
 
 std::string_view name_of(NetworkKind network) {
-  return std::array{"transformer", "high_noise", "low_noise", "connectors",
-                    "text_encoder"}[static_cast<size_t>(network)];
+  return std::array{
+      "transformer", "transformer_ref", "high_noise", "low_noise", "connectors", "text_encoder"}[static_cast<size_t>(
+      network)];
 }
 
 LayerName split_prefix(std::string_view name) {
@@ -138,7 +140,8 @@ std::string bare_path(std::string_view name) {
 std::string text_encoder_path(std::string_view path) {
   if (!starts_with_any(path, {"text_encoder.", "text_encoders."})) return std::string(path);
   path.remove_prefix(path.find('.') + 1);
-  if (starts_with_any(path, {"umt5xxl.", "t5xxl.", "gemma3_12b."})) path.remove_prefix(path.find('.') + 1);
+  if (starts_with_any(path, {"umt5xxl.", "t5xxl.", "gemma3_12b.", "qwen3vl_32b."}))
+    path.remove_prefix(path.find('.') + 1);
   return bare_path(path);
 }
 

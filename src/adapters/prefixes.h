@@ -7,8 +7,10 @@
 // What trainers and checkpoints put in front of a layer's path, and which network that names.
 namespace mutoscope {
 
-// A model has a `transformer`, or else two experts. A LoRA's `transformer` layers go to both experts.
-enum class NetworkKind : uint8_t { transformer, high_noise, low_noise, connectors, text_encoder };
+// A model has a `transformer`, or else two experts. A LoRA's `transformer` layers go to both experts. A model
+// may also have a `transformer_ref` for jobs with references, which takes those layers unless the LoRA has its own for
+// it.
+enum class NetworkKind : uint8_t { transformer, transformer_ref, high_noise, low_noise, connectors, text_encoder };
 
 // "high_noise"
 std::string_view name_of(NetworkKind network);

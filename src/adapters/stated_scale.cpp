@@ -19,7 +19,7 @@ constexpr std::array kConfigKeys{"lora_adapter_metadata", "lora_config"};
 constexpr std::array kAlphaKeys{"lora_alpha", "network_alpha", "alpha"};
 constexpr const char* kRankStabilizedKey = "use_rslora";
 // diffusers puts one of these before each key of a config.
-constexpr std::array kSections{"",      "transformer.",  "transformer_2.",  "connectors.",
+constexpr std::array kSections{"",      "transformer.",  "transformer_2.",  "transformer_ref.", "connectors.",
                                "unet.", "text_encoder.", "text_encoder_2.", "text_encoder_3."};
 
 // In lower case, and empty for an entry that is absent or holds Python's or JSON's word for that.

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/tensor.h"
+
 // What a family of models calls its transformer's tensors.
 namespace mutoscope {
 
@@ -16,6 +18,13 @@ enum class Spelling : uint8_t { original, diffusers };
 struct Rename {
   std::string_view original;
   std::string_view diffusers;
+};
+
+// Upstream may fuse layers differently from diffusers. See fused_rows.h.
+struct FusedLayers {
+  std::string_view qkv;              // This layer of upstream's holds diffusers' to_q, to_k and to_v.
+  std::string_view value_then_gate;  // This layer of diffusers' has its halves the other way round than upstream's.
+  int64_t head_dim = 0;              // This is the published size, for when no model is given.
 };
 
 struct TensorNames {
@@ -33,6 +42,9 @@ struct TensorNames {
   std::span<const std::string_view> own_layers;
   std::span<const std::string_view> common_layers;  // which diffusers' other models have too
   bool (*is_text_encoder_path)(std::string_view);
+  FusedLayers fused;
+  // This hook says why a LoRA of the family may have this other shape for a tensor, or returns an empty text.
+  std::string (*explain_shape)(std::string_view tensor, const Shape& in_lora, const Shape& in_model) = nullptr;
 };
 
 // Those of all the families that have any.

@@ -45,6 +45,10 @@ std::string stem_of(const Dialect& dialect, const OutputLayer& layer, std::strin
       break;
     case NetworkKind::high_noise: path.insert(0, "transformer_1."); break;  // as ai-toolkit names them
     case NetworkKind::low_noise: path.insert(0, "transformer_2."); break;
+    case NetworkKind::transformer_ref:
+      if (dialect.prefix == "transformer.") return "transformer_ref." + path;
+      path.insert(0, "transformer_ref.");
+      break;
     case NetworkKind::transformer: break;
   }
   return dialect.prefix + (dialect.is_underscored() ? underscored(path) : path);

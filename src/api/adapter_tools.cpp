@@ -23,7 +23,9 @@ std::string_view name_or_nothing(const TensorNames* family) { return family == n
 
 KnownNames known_names() { return tensor_names_of(all_families()); }
 
-std::optional<BaseModel> open_base_model(const std::string& path) { return open_base_model(path, all_families()); }
+std::optional<BaseModel> open_base_model(const std::string& path, std::string_view qkv_order) {
+  return open_base_model(path, all_families(), qkv_order);
+}
 
 int64_t checked_rank(std::optional<int64_t> rank) {
   if (rank && *rank < 1) throw InputError(concat("--rank is ", *rank, ", but must be at least 1"));

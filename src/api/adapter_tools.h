@@ -13,7 +13,7 @@ namespace mutoscope {
 
 // These two functions cover all of the families.
 KnownNames known_names();
-std::optional<BaseModel> open_base_model(const std::string& path);
+std::optional<BaseModel> open_base_model(const std::string& path, std::string_view qkv_order = "auto");
 
 // The result is kAnyRank if `rank` is unset.
 int64_t checked_rank(std::optional<int64_t> rank);

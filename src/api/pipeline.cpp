@@ -15,6 +15,7 @@
 #include "engine/summary.h"
 #include "families/registry.h"
 #include "formats/integrity.h"
+#include "hub/name.h"
 #include "model_files/component.h"
 #include "model_files/default_type.h"
 #include "model_files/downloads.h"
@@ -60,7 +61,14 @@ class Running {
 class Pipeline::Implementation {
  public:
   Implementation(const Options& options, const Launch& launch)
-      : options_(options), launch_(launch), context_(with_default_type(options, model_), launch) {}
+      : options_(options), launch_(launch), context_(with_default_type(options, model_), launch) {
+    // LoRAs may be added before any job, and a folder may hold only its further transformer.
+    for (const Family::FurtherPart& part : model_.family().further_parts) {
+      if (part.replaces_transformer && !model_.checkpoint_if_readable("transformer") &&
+          model_.checkpoint_if_readable(part.subfolder))
+        bindings_.use_transformer(part.subfolder);
+    }
+  }
 
   Report plan(const Request& typed, const Observer& observer) {
     const Running running(running_, ops_, observer.stop);
@@ -154,8 +162,18 @@ class Pipeline::Implementation {
     Request request = accepted(typed, options_, model_);
     request.upsampler = downloaded(request.upsampler, "upsampler", observer);
     request.rewriter = downloaded(request.rewriter, "rewriter", observer);
+    use_transformer(model_.family().transformer_for(request), observer);
     loras_.use_for_job(request.loras, observer);
     return request;
+  }
+
+  // A further transformer is downloaded when a job first needs it, except by a server, whose clients must not start
+  // that.
+  void use_transformer(const std::string& subfolder, const Observer& observer) {
+    const bool may_be_absent = subfolder != "transformer" && !model_.is_replaced("transformer") && !launch_.model;
+    if (may_be_absent && !model_.checkpoint_if_readable(subfolder))
+      downloaded(hub::name_of_cached(model_.part(subfolder).path()), "transformer", observer);
+    bindings_.use_transformer(subfolder);
   }
 
   void check_job(const Request& request, const Observer& observer) {
@@ -278,6 +296,7 @@ class Pipeline::Implementation {
     media_ = {launch_.image_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
     const std::vector<LabelledLora> loras = loras_.labelled();
     identity_ = recipe_->identify(loras, request, notes_to(observer));
+    if (!model_.qkv_remark().empty()) identity_.guesses.push_back(model_.qkv_remark());
     if (identity_.title.empty()) identity_.title = model_.family().title;
     std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer)});
     // Without steps, the settings would be taken for those of a decoding, and lose their seed.

@@ -95,7 +95,9 @@ struct Resampling {
 
 // Where in a run a transformer's tokens attend to each other.
 struct AttentionSite {
-  Shape grid;  // The tokens fill it in row-major order. A video's is [frames, rows, columns].
+  // The last tokens fill the grid in row-major order, and any before them are text, audio or conditions. A video's
+  // grid is [frames, rows, columns].
+  Shape grid;
   int64_t layer;
   int64_t step = 0;
 };

@@ -86,7 +86,7 @@ class Ops {
   // q [queries, heads, dim], k and v [keys, heads, dim], to [queries, heads, dim], all of one type.
   Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax);
   // Every video transformer's tokens attend to each other through this, so a back end learns their grid, the layer and
-  // the step. The queries are the grid's tokens. The keys may also be those of earlier chunks.
+  // the step. The queries end with the grid's tokens. The keys may also be those of earlier chunks.
   Tensor self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer);
 
   // Each key's attention weight, summed over the queries, as f32 [heads, keys]. q is [queries * group, heads, dim], and

@@ -39,6 +39,18 @@ int64_t fusing_bytes_of(const AdapterFile& adapter) {
   return kCopies * largest * size_of(DType::f32);
 }
 
+// A LoRA with layers for both a transformer and a transformer_ref keeps those of `own_keys`. Any other serves either.
+AdapterFile for_one_transformer(AdapterFile file, NetworkKind own_keys) {
+  const auto is_for_either = [](const Change& change) { return change.style.network <= NetworkKind::transformer_ref; };
+  if (networks_named_by(file).contains(own_keys))
+    std::erase_if(file.changes,
+                  [&](const Change& change) { return is_for_either(change) && change.style.network != own_keys; });
+  for (Change& change : file.changes) {
+    if (is_for_either(change)) change.style.network = NetworkKind::transformer;
+  }
+  return file;
+}
+
 std::string stem_of(const std::string& path) {
   const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
   return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
@@ -67,23 +79,12 @@ Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, co
                       const NoteSink& note) {
   const std::string& path = file.name;
   check_strength(path, options.strength);
-  const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
-  ModelMatcher matcher(model_.folder().path(), tensor_names_of(model_.families()));
-  for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());
-  ModelMatch match = matcher.match(file);
-  match.leave_out_text_tables(file, options.allow_unmatched);
-  if (!options.allow_unmatched) match.refuse_unmatched(file);
-
-  Registered registered{file.files, file.source, reading.most_copied, fusing_bytes_of(file), networks_named_by(file)};
+  Registered registered{file.files, file.source, reading.most_copied,    fusing_bytes_of(file), networks_named_by(file),
+                        {},         file,        options.allow_unmatched};
+  const ModelMatch match = prepare(registered);
   std::set<std::string> weights;
-  for (auto& [kind, own] : match.networks) {
-    WeightSet& network = *networks.at(kind);
+  for (const auto& [kind, own] : match.networks) {
     for (const auto& [tensor, patches] : own.patches) weights.insert(tensor);
-    // A text network is loaded anew for every prompt, so a side branch would save nothing but 8-bit rounding.
-    const bool keeps_mode = is_a_transformer(kind) || networks_.ops().eight_bit();
-    const AdapterBank& bank =
-        banks_.try_emplace(kind, network, keeps_mode ? mode_ : AdapterBank::Mode::fused).first->second;
-    registered.entries[kind] = bank.prepare(file, std::move(own));
   }
   std::set<std::string> skipped(match.skipped.begin(), match.skipped.end());
   skipped.insert(match.unmatched.begin(), match.unmatched.end());
@@ -94,6 +95,37 @@ Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, co
           .strength = options.strength,
           .weights = {weights.begin(), weights.end()},
           .skipped = {skipped.begin(), skipped.end()}};
+}
+
+ModelMatch Bindings::prepare(Registered& registered) {
+  const AdapterFile file = for_one_transformer(registered.file, own_keys_);
+  const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
+  ModelMatcher matcher(model_.folder().path(), tensor_names_of(model_.families()));
+  for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());
+  ModelMatch match = matcher.match(file);
+  match.leave_out_text_tables(file, registered.allow_unmatched);
+  if (!registered.allow_unmatched) match.refuse_unmatched(file);
+  for (const auto& [kind, own] : match.networks) {
+    // A text network is loaded anew for every prompt, so a side branch would save nothing but 8-bit rounding.
+    const bool keeps_mode = is_a_transformer(kind) || networks_.ops().eight_bit();
+    const AdapterBank& bank =
+        banks_.try_emplace(kind, *networks.at(kind), keeps_mode ? mode_ : AdapterBank::Mode::fused).first->second;
+    registered.entries[kind] = bank.prepare(file, own);
+  }
+  return match;
+}
+
+void Bindings::use_transformer(const std::string& subfolder) {
+  if (subfolder == subfolder_) return;
+  subfolder_.clear();
+  networks_.release();
+  if (auto bank = banks_.extract(NetworkKind::transformer)) bank.mapped().bind({});
+  for (auto& [id, registered] : registered_) registered.entries.erase(NetworkKind::transformer);
+  networks_.use_transformer(model_.is_replaced("transformer") ? "transformer" : subfolder);
+  own_keys_ =
+      subfolder == name_of(NetworkKind::transformer_ref) ? NetworkKind::transformer_ref : NetworkKind::transformer;
+  for (auto& [id, registered] : registered_) prepare(registered);
+  subfolder_ = subfolder;
 }
 
 void Bindings::remove(const Adapter& adapter) {

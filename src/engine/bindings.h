@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "adapters/bank.h"
+#include "adapters/model_match.h"
 #include "engine/recipe.h"
 #include "model_files/family.h"
 #include "mutoscope/adapter.h"
@@ -24,6 +25,9 @@ class Bindings {
   Adapter add(const AdapterFile& file, const AdapterOptions& options, const AdapterReading& reading,
               const NoteSink& note);
   void remove(const Adapter& adapter);
+  // Jobs now need the transformer that diffusers keeps in this subfolder. If that is a change, every network is
+  // unloaded, and the registered LoRAs move over. A transformer that the user gave serves all jobs.
+  void use_transformer(const std::string& subfolder);
   std::vector<std::string> bindable_weights();
   // The result lists the files of all registered LoRAs.
   std::vector<std::string> files() const;
@@ -53,7 +57,12 @@ class Bindings {
     int64_t fusing_bytes;         // This much is held while one weight is rebuilt.
     std::set<NetworkKind> named;  // The LoRA's keys name these networks.
     std::map<NetworkKind, std::shared_ptr<const AdapterBank::Entry>> entries;
+    AdapterFile file;
+    bool allow_unmatched;
   };
+
+  // The LoRA gets its entries for the networks in use.
+  ModelMatch prepare(Registered& registered);
 
   // Both methods count the back end's memory.
   int64_t copied_bytes(const Registered& registered, std::optional<int64_t> most_copied) const;
@@ -70,6 +79,8 @@ class Bindings {
   const Recipe& recipe_;
   Networks& networks_;
   AdapterBank::Mode mode_;
+  std::string subfolder_ = "transformer";            // This is empty if a move to another transformer has failed.
+  NetworkKind own_keys_ = NetworkKind::transformer;  // The transformer in use takes the layers with these keys first.
   std::map<NetworkKind, AdapterBank> banks_;
   std::map<uint64_t, Registered> registered_;
   uint64_t next_id_;

@@ -38,6 +38,10 @@ class Networks {
   const Ranks& ranks() const { return ranks_; }
   Ops& ops() const { return ops_; }
 
+  // A job's transformer is in this part of the model.
+  const std::string& transformer() const { return transformer_; }
+  void use_transformer(std::string part) { transformer_ = std::move(part); }
+
   // `part` names the model's part to read, if that differs from `name`.
   template <typename Model>
   Network<Model>& get(const std::string& name, std::string_view part = {}) {
@@ -65,6 +69,7 @@ class Networks {
   Ranks ranks_;
   std::map<std::string, std::unique_ptr<AnyNetwork>> opened_;
   std::set<std::string> parts_;
+  std::string transformer_ = "transformer";
 };
 
 }  // namespace mutoscope

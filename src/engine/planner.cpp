@@ -11,6 +11,7 @@ Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budge
       ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type(), target.ops().eight_bit()),
       networks_(target.source(), ops_, {ranks.rank(), ranks.count(), ranks.teams()}) {
   plan_.available_bytes = budget.available;
+  networks_.use_transformer(target.transformer());
   ops_.watch(target.ops().stop());
 }
 

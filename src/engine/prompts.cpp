@@ -10,7 +10,8 @@ namespace {
 
 constexpr size_t kLongestPrompt = size_t{1} << 20;
 
-// `what` names the text in messages.
+}  // namespace
+
 TokenIds tokens_of(const std::string& text, const std::string& what, const PromptFormat& format,
                    const JobContext& context) {
   if (context.only_to_plan && !context.model.has_tokenizer()) return TokenIds(format.most_tokens);
@@ -27,8 +28,6 @@ TokenIds tokens_of(const std::string& text, const std::string& what, const Promp
         concat(what, " is cut to the model's ", format.most_tokens, " tokens; the last ", dropped, " are dropped"));
   return ids;
 }
-
-}  // namespace
 
 std::vector<Prompt> read_prompts(Request& request, const Inputs& inputs, const PromptFormat& format,
                                  const JobContext& context) {

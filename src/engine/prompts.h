@@ -28,6 +28,10 @@ struct PromptFormat {
   std::optional<std::string> negative_prompt;
 };
 
+// The text is checked, cleaned and cut to the format's length. `what` names it in messages.
+TokenIds tokens_of(const std::string& text, const std::string& what, const PromptFormat& format,
+                   const JobContext& context);
+
 // The result has the request's prompt, then its negative prompt if there is a pass for that, then its prompt changes.
 // The request records the negative prompt that is used.
 std::vector<Prompt> read_prompts(Request& request, const Inputs& inputs, const PromptFormat& format,

@@ -166,6 +166,8 @@ class Recipe {
   // The VAEs take latents of these shapes, where -1 means any size. A model without audio has an empty audio shape.
   virtual Shape video_shape() const = 0;
   virtual Shape audio_shape() const { return {}; }
+  // A preview decodes these of a clip's latent frames, which are the fewest near its middle that the VAE can take.
+  virtual Span preview_frames(int64_t latent_frames) const { return {latent_frames / 2, 1}; }
   virtual std::unique_ptr<Decoding> decoding_of(const Latents& latents) const = 0;
 };
 

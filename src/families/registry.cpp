@@ -16,6 +16,7 @@ Families all_families() {
       FAMILY(wan),
       FAMILY(ltx2),
       FAMILY(magi),
+      FAMILY(h3),
   };
   return families;
 }

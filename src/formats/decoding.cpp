@@ -14,6 +14,7 @@ namespace {
 constexpr std::string_view kFormats =
     "mov,matroska,avi,flv,mpeg,mpegts,ogg,asf,nut,ivf,yuv4mpegpipe,gif,apng,webp_anim,mjpeg,png_pipe,jpeg_pipe,"
     "webp_pipe,bmp_pipe,gif_pipe,tiff_pipe,ppm_pipe,pgm_pipe,pbm_pipe,pam_pipe,qoi_pipe,j2k_pipe,jpegxl_pipe";
+constexpr std::string_view kAudioFormats = "wav,w64,mp3,aac,flac,aiff,caf,ac3,eac3,amr";
 constexpr int64_t kMostMegapixels = kMostPixels / 1'000'000;
 
 // The programs get the file as their standard input, and never see its name. Unlike pipe:0, /dev/stdin can seek, which
@@ -44,6 +45,10 @@ VideoStream ask_ffprobe(const std::string& ffprobe, const File& file, const Deco
   return largest;
 } catch (const RunError&) {
   return {};
+}
+
+[[noreturn]] void refuse_as_no_audio(const File& file, std::string_view cause) {
+  file.refuse(concat("has no audio that can be read: ", cause, ". Use a file such as a WAV, MP3, M4A, FLAC or MP4"));
 }
 
 }  // namespace
@@ -97,6 +102,32 @@ VideoStream probe_video(const File& file, const DecodingLimits& limits) {
   if (decode_frames(file, "scale=1:1", 1, "-f rawvideo", limits).contents().empty())
     refuse_as_no_image(file, "holds no image");
   file.refuse("needs ffprobe, and none that can read it is beside ffmpeg or on PATH. Install the one of your ffmpeg");
+}
+
+int64_t audio_channels_in(const File& file, const std::stop_token& stop) {
+  file.refuse_failed_download();
+  const std::string ffprobe = find_ffprobe();
+  if (ffprobe.empty())
+    file.refuse("needs ffprobe, and none is beside ffmpeg or on PATH. Install the one of your ffmpeg");
+  const std::string arguments = concat("-loglevel error -format_whitelist ", kFormats, ",", kAudioFormats, kInput,
+                                       "-select_streams a:0 -show_entries stream=channels -of json");
+  try {
+    const Json streams = Json::parse(output_of(command_of(ffprobe, arguments), file, stop))["streams"];
+    return streams && streams.size() > 0 ? streams.at(0)["channels"].integer(0, INT32_MAX) : 0;
+  } catch (const RunError& error) {
+    refuse_as_no_audio(file, error.what());
+  }
+}
+
+File decode_samples(const File& file, std::string_view filters, const std::stop_token& stop) try {
+  const std::string arguments = concat("-loglevel error -nostdin -format_whitelist ", kFormats, ",", kAudioFormats,
+                                       kInput, "-map 0:a:0 -af ", filters, " -f f32le pipe:1");
+  File samples;
+  first_working_ffmpeg(
+      [&](const std::string& ffmpeg) { samples = output_of(command_of(ffmpeg, arguments), file, stop); });
+  return samples;
+} catch (const RunError& error) {
+  refuse_as_no_audio(file, error.what());
 }
 
 void refuse_if_huge(const File& file, int64_t width, int64_t height, const DecodingLimits& limits) {

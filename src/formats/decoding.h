@@ -44,6 +44,11 @@ struct VideoStream {
 };
 VideoStream probe_video(const File& file, const DecodingLimits& limits);
 
+// The file's first audio stream has this many channels, or 0 if there is none.
+int64_t audio_channels_in(const File& file, const std::stop_token& stop);
+// What ffmpeg writes for that stream, as interleaved f32 samples.
+File decode_samples(const File& file, std::string_view filters, const std::stop_token& stop);
+
 void refuse_if_huge(const File& file, int64_t width, int64_t height, const DecodingLimits& limits);
 [[noreturn]] void refuse_as_no_image(const File& file, std::string_view cause);
 

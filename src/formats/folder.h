@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,5 +35,12 @@ class Folder {
   std::span<const EmbeddedFile> embedded_;
   std::string embedded_prefix_;
 };
+
+// A diffusers folder has one of these, and diffusers saves a modular pipeline with only the second.
+constexpr std::array<const char*, 2> kIndexNames{"model_index.json", "modular_model_index.json"};
+// The result is the first name if the folder has neither.
+inline const char* index_name_in(const Folder& folder) {
+  return kIndexNames[!folder.has(kIndexNames[0]) && folder.has(kIndexNames[1]) ? 1 : 0];
+}
 
 }  // namespace mutoscope

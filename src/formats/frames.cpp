@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "formats/chunks.h"
 #include "formats/exif.h"
+#include "formats/folder.h"
 #include "formats/heif.h"
 
 namespace mutoscope {
@@ -71,15 +72,33 @@ std::unique_ptr<HeifImage> checked_heif(const File& file, const DecodingLimits& 
   return image;
 }
 
+// Every number in the result has the same count of digits, so such names sort by their numbers.
+std::string with_padded_numbers(const std::string& name) {
+  constexpr size_t kDigits = 20;
+  std::string padded;
+  for (size_t at = 0; at < name.size();) {
+    const size_t digits = std::min(name.find_first_not_of("0123456789", at), name.size()) - at;
+    if (digits > 0) padded.append(kDigits - std::min(digits, kDigits), '0');
+    padded.append(name, at, std::max<size_t>(digits, 1));
+    at += std::max<size_t>(digits, 1);
+  }
+  return padded;
+}
+
 }  // namespace
 
 Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
+                   int64_t most_frames, const DecodingLimits& limits) {
+  return values_of_levels(read_levels(path, width, height, fit, fps, most_frames, limits));
+}
+
+Tensor read_levels(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
                    int64_t most_frames, const DecodingLimits& limits) {
   if (width < 1 || height < 1 || most_frames < 1 || !(fps.value_or(1) > 0))
     throw std::logic_error("read_frames needs a positive size, rate and count");
   const File file = File::open(path);
   if (is_still(file) || is_heif(file.contents()))
-    return resized(read_image(path, limits), width, height, Filter::bicubic, fit).unsqueeze(0);
+    return levels_of_values(resized(read_image(path, limits), width, height, Filter::bicubic, fit)).unsqueeze(0);
   const std::string filters =
       concat(to_rgb(file, "iw:ih", limits), ",", turning_upright(file), ",", fitting(file, width, height, fit, limits));
   const auto read = [&](const std::string& first_filter, int64_t count) {
@@ -96,11 +115,35 @@ Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit f
     // A video may be over before one frame at the new rate is.
     frames = count_of(resampled) > 0 ? resampled : File::in_memory(path, frames.contents().substr(0, frame_bytes));
   }
+  return {frames.share(0), {count_of(frames), height, width, 3}, DType::u8};
+}
 
-  Tensor pixels = Tensor::empty({count_of(frames), height, width, 3});
-  std::ranges::transform(frames.contents().substr(0, pixels.count()), pixels.floats().begin(),
-                         [](char level) { return value_of_level(static_cast<uint8_t>(level)); });
-  return pixels;
+std::vector<std::string> frames_in_folder(const std::string& path) {
+  constexpr std::array kEndings{".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".heic", ".avif"};
+  const Folder folder(path);
+  std::vector<std::string> names = folder.list();
+  // macOS leaves a hidden companion beside each image on a foreign disk.
+  std::erase_if(names, [&](const std::string& name) {
+    const auto ends_it = [lower = ascii_lowercase(name)](const char* ending) { return lower.ends_with(ending); };
+    return name.starts_with('.') || std::ranges::none_of(kEndings, ends_it);
+  });
+  std::ranges::stable_sort(names, {}, with_padded_numbers);
+  for (std::string& name : names) name = (folder / name).path();
+  return names;
+}
+
+Tensor values_of_levels(const Tensor& levels) {
+  if (levels.is_placeholder()) return Tensor::placeholder(levels.shape());
+  Tensor values = Tensor::empty(levels.shape());
+  std::ranges::transform(std::span(levels.data(), levels.count()), values.floats().begin(),
+                         [](std::byte level) { return value_of_level(static_cast<int>(level)); });
+  return values;
+}
+
+Tensor levels_of_values(const Tensor& values) {
+  Tensor levels = Tensor::empty(values.shape(), DType::u8);
+  std::ranges::transform(values.floats(), levels.data(), [](float value) { return std::byte{level_of_value(value)}; });
+  return levels;
 }
 
 Tensor read_image(const std::string& path, const DecodingLimits& limits) {

@@ -23,7 +23,8 @@ Tensor fold_upsample(const Tensor& filter) {
   return folded;
 }
 
-// [out, in * 3 * 3] to [out, 4 * in * 2 * 2], whose inputs are (row, column, channel) of a block.
+}  // namespace
+
 Tensor fold_downsample(const Tensor& filter) {
   const int64_t out = filter.size(0);
   const int64_t in = filter.size(1) / 9;
@@ -32,7 +33,19 @@ Tensor fold_downsample(const Tensor& filter) {
   return convert(padded.reshape({out, in, 2, 2, 2, 2}).permute({0, 3, 5, 1, 2, 4}), DType::f32).reshape({out, 16 * in});
 }
 
-}  // namespace
+Tensor with_reflected_border(Ops& ops, const Tensor& frame) {
+  const int64_t height = frame.size(0);
+  const int64_t width = frame.size(1);
+  Tensor padded = ops.empty({height + 2, width + 2, frame.size(2)}, ops.type());
+  const Tensor middle = padded.slice(0, 1, height + 1);
+  ops.copy(frame, middle.slice(1, 1, width + 1));
+  // A side of one pixel has only itself to reflect.
+  ops.copy(middle.select(1, std::min<int64_t>(2, width)), middle.select(1, 0));
+  ops.copy(middle.select(1, std::max<int64_t>(width - 1, 1)), middle.select(1, width + 1));
+  ops.copy(padded[std::min<int64_t>(2, height)], padded[0]);
+  ops.copy(padded[std::max<int64_t>(height - 1, 1)], padded[height + 1]);
+  return padded;
+}
 
 CausalConvolution::CausalConvolution(const Scope& scope, int64_t in, int64_t out, const Shape& kernel)
     : ops_(&scope.ops()) {

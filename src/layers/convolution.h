@@ -42,6 +42,14 @@ class UpsampleConvolution {
   Weight* bias_;
 };
 
+// A 3x3 filter with a stride of 2 equals a 2x2 one over blocks of 2x2 pixels. This takes [out, in * 3 * 3] on the host
+// to [out, 4 * in * 2 * 2], whose inputs are (row, column, channel) of a block. `in` may include taps in time.
+Tensor fold_downsample(const Tensor& filter);
+
+// The result is a contiguous frame [height + 2, width + 2, channels] in the type of the large matmuls. Its border
+// mirrors the pixels next to the edge.
+Tensor with_reflected_border(Ops& ops, const Tensor& frame);
+
 // A 3x3 convolution with a stride of 2, and zeros below and to the right. It runs as a 2x2 one over blocks of 2x2
 // pixels.
 class DownsampleConvolution {

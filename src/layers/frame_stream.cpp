@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include "layers/convolution.h"
+
 namespace mutoscope {
 
 Frames frames_of(Tensor clip) {
@@ -70,18 +72,7 @@ Frames ClipConvolution::operator()(Frames x, Frames residual) const {
 }
 
 Tensor ClipConvolution::operand(const Tensor& frame) const {
-  if (!padding_.reflects) return ops_->operand(frame);
-  const int64_t height = frame.size(0);
-  const int64_t width = frame.size(1);
-  Tensor padded = ops_->empty({height + 2, width + 2, frame.size(2)}, ops_->type());
-  const Tensor middle = padded.slice(0, 1, height + 1);
-  ops_->copy(frame, middle.slice(1, 1, width + 1));
-  // A side of one pixel has only itself to reflect.
-  ops_->copy(middle.select(1, std::min<int64_t>(2, width)), middle.select(1, 0));
-  ops_->copy(middle.select(1, std::max<int64_t>(width - 1, 1)), middle.select(1, width + 1));
-  ops_->copy(padded[std::min<int64_t>(2, height)], padded[0]);
-  ops_->copy(padded[std::max<int64_t>(height - 1, 1)], padded[height + 1]);
-  return padded;
+  return padding_.reflects ? with_reflected_border(*ops_, frame) : ops_->operand(frame);
 }
 
 }  // namespace mutoscope

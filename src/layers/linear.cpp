@@ -16,12 +16,25 @@ Linear::Linear(const std::vector<Scope>& parts, const Share& in, const Share& ou
     piece.shape.insert(piece.shape.end(), options.kernel.begin(), options.kernel.end());
     bias.push_back(Piece::shared((part / "bias").name(), out, row));
   }
-  WeightSet& weights = parts[0].weights();
+  declare(parts[0].weights(), matrix, bias, options);
+}
+
+Linear::Linear(const Scope& scope, int64_t in, int64_t all_rows, const std::vector<Span>& rows,
+               const LinearOptions& options)
+    : ops_(&scope.ops()), ranks_(&scope.weights().ranks()) {
+  Piece matrix = Piece::whole((scope / "weight").name(), {all_rows, in});
+  Piece bias = Piece::whole((scope / "bias").name(), {all_rows});
+  matrix.rows = bias.rows = rows;
+  declare(scope.weights(), {matrix}, {bias}, options);
+}
+
+void Linear::declare(WeightSet& weights, const Layout& matrix, const Layout& bias, const LinearOptions& options) {
   matrix_ = &weights.declare({.layout = matrix,
                               .shape = shape_of(matrix),
                               .form = Declaration::Form::matrix,
                               .dtype = options.keep_f32 ? DType::f32 : ops_->type(),
-                              .sensitive = options.sensitive || options.keep_f32});
+                              .sensitive = options.sensitive || options.keep_f32,
+                              .transient = options.transient});
   if (options.bias) bias_ = &weights.declare({.layout = bias, .shape = {shape_of(bias)[0]}});
 }
 

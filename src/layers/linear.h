@@ -15,6 +15,7 @@ struct LinearOptions {
   bool sensitive = false;
   // The axes of a convolution whose kernel is its whole patch, which is a linear layer on the flattened patch.
   Shape kernel;
+  bool transient = false;  // See Declaration::transient.
 };
 
 // Either size may be one rank's share. With a share of the inputs, the result is summed over the ranks.
@@ -24,6 +25,8 @@ class Linear {
       : Linear(std::vector{scope}, in, out, options) {}
   // Layers that share their input, fused into one matmul. Their outputs lie side by side.
   Linear(const std::vector<Scope>& parts, const Share& in, const Share& out, const LinearOptions& options = {});
+  // The outputs are these rows of a layer that has `all_rows`, as when a checkpoint fuses several layers.
+  Linear(const Scope& scope, int64_t in, int64_t all_rows, const std::vector<Span>& rows, const LinearOptions& options);
   // For a matrix that is not simply its checkpoint's.
   Linear(WeightSet& weights, Declaration matrix, Weight* bias = nullptr);
   Linear(WeightSet& weights, const Layout& matrix)
@@ -38,6 +41,7 @@ class Linear {
   std::shared_ptr<const Packed> hold() const { return matrix_->matrix(); }
 
  private:
+  void declare(WeightSet& weights, const Layout& matrix, const Layout& bias, const LinearOptions& options);
   void apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const;
   void multiply(const Tensor& x, Epilogue epilogue, const Tensor& y) const;
 

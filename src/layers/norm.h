@@ -37,4 +37,37 @@ class LearnedNorm {
   Weight* bias_;
 };
 
+// A GroupNorm's statistics span all of a tensor's pixels, and each group's channels.
+class GroupNorm {
+ public:
+  GroupNorm(const Scope& scope, int64_t channels, int64_t groups, float eps)
+      : ops_(&scope.ops()),
+        groups_(groups),
+        eps_(eps),
+        gain_(&(scope / "weight").plain({channels})),
+        bias_(&(scope / "bias").plain({channels})) {}
+
+  // `x` is contiguous, with its channels last, and the result is f32. Each group is laid out as one row for a
+  // LayerNorm.
+  Tensor operator()(const Tensor& x) const {
+    const auto groups_of = [this](const Tensor& all) {
+      return all.reshape({all.row_count(), groups_, all.size(-1) / groups_}).permute({1, 0, 2});
+    };
+    Tensor rows = ops_->contiguous(groups_of(x), DType::f32).reshape({groups_, x.count() / groups_});
+    rows = ops_->normalize(rows, {Norm::Kind::layer, eps_}, DType::f32);
+    Tensor y = ops_->empty(x.shape(), DType::f32);
+    ops_->copy(rows.reshape(groups_of(y).shape()), groups_of(y));
+    ops_->multiply(y, gain_->tensor(), y);
+    ops_->add(y, bias_->tensor(), y);
+    return y;
+  }
+
+ private:
+  Ops* ops_;
+  int64_t groups_;
+  float eps_;
+  Weight* gain_;
+  Weight* bias_;
+};
+
 }  // namespace mutoscope

@@ -1,12 +1,39 @@
 #include "layers/signal.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 namespace mutoscope {
 namespace {
 
 // Of neighbours laid side by side at a time.
 constexpr int64_t kMostElements = int64_t{1} << 22;
+
+// The filter is stored in one shape, and `arrange` makes a matrix of the other shape from it.
+Declaration filter_of(const Scope& scope, const Shape& stored, Shape held,
+                      std::function<Tensor(const Tensor&)> arrange) {
+  WeightSet& weights = scope.weights();
+  if (!weights.checkpoint().tensors.contains((scope / "weight_v").name()))
+    return {.layout = {Piece::whole((scope / "weight").name(), stored)},
+            .shape = std::move(held),
+            .transform = std::move(arrange)};
+
+  // Each row of weight_v gives a direction, and weight_g gives its length.
+  const Piece lengths = Piece::whole((scope / "weight_g").name(), {stored[0], 1, 1});
+  weights.claim(lengths);
+  const auto fold = [&weights, lengths, arrange = std::move(arrange)](const Tensor& directions) {
+    const Tensor filter = convert(directions, DType::f32);
+    const Tensor wanted = weights.read_floats(lengths);
+    for (int64_t index = 0; const float length : wanted.floats()) {
+      const std::span<float> row = filter[index++].floats();
+      const double own = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
+      for (float& value : row) value = own > 0 ? static_cast<float>(value / own * length) : 0;
+    }
+    return arrange(filter);
+  };
+  return {.layout = {Piece::whole((scope / "weight_v").name(), stored)}, .shape = std::move(held), .transform = fold};
+}
 
 }  // namespace
 
@@ -30,10 +57,7 @@ SignalConvolution SignalConvolution::plain(const Scope& scope, int64_t in, int64
   const auto by_neighbour = [=](const Tensor& stored) {
     return convert(stored.unflatten(1, {in, kernel}).permute({0, 2, 1}), DType::f32);
   };
-  const Linear linear(scope.weights(),
-                      {.layout = {Piece::whole((scope / "weight").name(), {out, in, kernel})},
-                       .shape = {out, kernel * in},
-                       .transform = by_neighbour},
+  const Linear linear(scope.weights(), filter_of(scope, {out, in, kernel}, {out, kernel * in}, by_neighbour),
                       bias ? &(scope / "bias").plain({out}) : nullptr);
   return {scope.ops(), linear, {-(dilation * (kernel - 1) / 2), dilation, kernel}, out, 1};
 }
@@ -55,14 +79,27 @@ SignalConvolution SignalConvolution::transposed(const Scope& scope, int64_t in, 
   Piece bias = Piece::whole((scope / "bias").name(), {out});
   bias.rows.assign(factor, {0, out});
   const Linear linear(scope.weights(),
-                      {.layout = {Piece::whole((scope / "weight").name(), {in, out, kernel})},
-                       .shape = {factor * out, phases.neighbours() * in},
-                       .transform = by_phase},
+                      filter_of(scope, {in, out, kernel}, {factor * out, phases.neighbours() * in}, by_phase),
                       &scope.weights().declare({.layout = {bias}, .shape = {factor * out}}));
   return {scope.ops(), linear, {phases.first_neighbour(), 1, phases.neighbours()}, out, factor};
 }
 
-Tensor SignalConvolution::operator()(const Tensor& x) const {
+// The kernel lies within three runs of `stride` samples.
+SignalConvolution SignalConvolution::strided(const Scope& scope, int64_t in, int64_t out, int64_t stride) {
+  const auto by_neighbour = [=](const Tensor& stored) {
+    const int64_t first = stride - ceil_div(stride, 2);
+    Tensor matrix = Tensor::zeros({out, 3 * stride, in});
+    copy_elements(stored.unflatten(1, {in, 2 * stride}).permute({0, 2, 1}), matrix.slice(1, first, first + 2 * stride));
+    return matrix;
+  };
+  const Linear linear(scope.weights(), filter_of(scope, {out, in, 2 * stride}, {out, 3 * stride * in}, by_neighbour),
+                      &(scope / "bias").plain({out}));
+  return {scope.ops(), linear, {-1, 1, 3, stride}, out, 1};
+}
+
+Tensor SignalConvolution::operator()(const Tensor& signal) const {
+  const int64_t stride = window_.stride;
+  const Tensor x = stride == 1 ? signal : signal.reshape({signal.size(0) / stride, stride * signal.size(1)});
   const int64_t samples = x.size(0);
   const int64_t in = x.size(1);
   const Tensor zeros = ops_->constant({in}, 0);

@@ -5,7 +5,8 @@
 // Layers over a signal, f32 [samples, channels].
 namespace mutoscope {
 
-// A 1-D convolution, as a linear layer over each sample's neighbours. Beyond the ends there are zeros.
+// A 1-D convolution, as a linear layer over each sample's neighbours. Beyond the ends there are zeros. Its checkpoint
+// has a `weight`, or the `weight_g` and `weight_v` of weight normalisation.
 class SignalConvolution {
  public:
   // It keeps the length.
@@ -13,8 +14,10 @@ class SignalConvolution {
                                  bool bias = true);
   // It makes the signal `factor` times as long. `kernel - factor` is even.
   static SignalConvolution transposed(const Scope& scope, int64_t in, int64_t out, int64_t kernel, int64_t factor);
+  // It makes the signal `stride` times as short, as DAC does: the kernel spans two strides, and half of one is padding.
+  static SignalConvolution strided(const Scope& scope, int64_t in, int64_t out, int64_t stride);
 
-  Tensor operator()(const Tensor& x) const;
+  Tensor operator()(const Tensor& signal) const;
 
  private:
   // The neighbours are at first, first + step, and so on.
@@ -22,6 +25,7 @@ class SignalConvolution {
     int64_t first;
     int64_t step;
     int64_t count;
+    int64_t stride = 1;  // Each run of this many samples counts as one.
   };
 
   SignalConvolution(Ops& ops, const Linear& linear, Window window, int64_t out, int64_t factor)

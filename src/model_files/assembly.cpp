@@ -18,13 +18,13 @@ using parts::Config;
 using parts::ConfigSource;
 using parts::Contents;
 
-constexpr std::string_view kIndex = "model_index.json";
+constexpr std::string_view kIndex = kIndexNames[0];
 
 // The result is nullopt if `model` is a single file.
 std::optional<Folder> find_diffusers_folder(const std::string& model, Families families) {
   if (std::optional<Folder> demo = built_in_model(model)) return demo;
   Folder folder(model);
-  if (folder.has(kIndex)) return folder;
+  if (folder.has(index_name_in(folder))) return folder;
   if (is_folder(model)) {
     const auto has_upstream_form = [](const Family& family) { return family.find_upstream_model != nullptr; };
     throw InputError(concat(model, ": has no ", kIndex,
@@ -77,6 +77,7 @@ void Assembly::assemble(const Options& options, const ModelFolder& model, ModelP
     if (const Component* component = assembly.given.find(name)) assembly.install(name, *component);
   }
   if (own.family->complete != nullptr) own.family->complete(assembly);
+  assembly.order_qkv(options);
   assembly.choose_tokenizer(named);
   assembly.choose_scheduler();
 }
@@ -98,6 +99,8 @@ std::string Assembly::main_transformer() const {
 }
 
 std::optional<ConfigSource> Assembly::own_config(std::string_view name) const {
+  // A language model's config describes its vision tower too.
+  if (name == "image_encoder" && !model.part(name).has("config.json")) name = "text_encoder";
   if (!model.part(name).has("config.json")) return std::nullopt;
   return ConfigSource::read(model.part(name).open("config.json"), ConfigSource::Trust::if_it_fits);
 }
@@ -117,7 +120,7 @@ void Assembly::choose_base(const Options& options) {
   own.is_loose = !base || (options.model == "demo" && displaces(*base));
   if (base && !own.is_loose) {
     own.folder = *base;
-    own.index = Json::parse(base->open(kIndex));
+    own.index = Json::parse(base->open(index_name_in(*base)));
     own.family = family_of_index(own.index, model.families());
     return;
   }
@@ -184,6 +187,17 @@ void Assembly::install_transformers() {
   own.has_foreign_config = is_resized || given.config_of("transformer");
   if (main != nullptr) install(main_transformer(), *main);
   if (high_noise != nullptr) install("transformer", *high_noise);
+}
+
+void Assembly::order_qkv(const Options& options) {
+  const auto part = own.parts.find("transformer");
+  Checkpoint none;
+  Checkpoint& weights = part != own.parts.end() && part->second.checkpoint ? *part->second.checkpoint : none;
+  own.qkv_remark = settle_qkv_order(weights, options.qkv_order, model.families());
+  if (!own.qkv_remark.empty() || options.qkv_order == Options().qkv_order) return;
+  const auto has_two_orders = [](const Family& family) { return family.settle_qkv_order != nullptr; };
+  throw InputError(concat("--qkv-order is for a transformer of ", titles_of(model.families(), has_two_orders),
+                          " with a fused QKV, which this one is not. Leave it out"));
 }
 
 void Assembly::choose_tokenizer(const Options& options) {

@@ -46,6 +46,7 @@ class Assembly {
   void check_family(const Options& typed) const;
   void add_own_parts();
   void install_transformers();
+  void order_qkv(const Options& options);
   void choose_tokenizer(const Options& options);
   void choose_scheduler();
 };

@@ -29,6 +29,7 @@ std::vector<std::string> prefixes_of(const Checkpoint& whole, std::string_view m
 }
 
 std::optional<std::string> prefix_of(const Checkpoint& whole, const NetworkFormat& format) {
+  if (format.is_in != nullptr && !format.is_in(whole)) return std::nullopt;
   std::vector<std::string> prefixes;
   for (const std::string& mark : format.signature_tensors)
     std::ranges::move(prefixes_of(whole, mark), std::back_inserter(prefixes));
@@ -51,12 +52,7 @@ int64_t claim_on(std::string_view name, const NetworkFormat& format, const std::
 // The networks below are other things that people keep beside their models.
 using Other = Family::OtherNetwork;
 
-// This network's audio layers have names that match another transformer's signature tensors.
-constexpr Other kH3{"token_refiner.final_norm.weight", "a MiniMax-H3 transformer, which is not supported", ""};
-
 constexpr auto kOthers = std::to_array<Other>({
-    kH3,
-    {"visual.merger.linear_fc1.weight", "a Qwen3-VL vision and language model, which is not supported", ""},
     {"layers.0.mlp.gate.weight", "a Qwen3-MoE language model", "--rewriter as its folder"},
     {"layers.0.self_attn.q_norm.weight", "a Qwen3 language model", "--rewriter as its folder"},
     {"blk.0.attn_q.weight", "a language model other than Gemma 3", ""},
@@ -210,7 +206,7 @@ Contents Contents::read(const Folder& folder, Families families) {
 }
 
 Contents Contents::of(Checkpoint whole, Families families) {
-  if (is_one_shard(whole) || !prefixes_of(whole, kH3.signature_tensor).empty()) return {std::move(whole), {}, families};
+  if (is_one_shard(whole)) return {std::move(whole), {}, families};
   whole = without_markers(std::move(whole));
   Checkpoint empty{whole.name, {}, whole.files, whole.is_plain, whole.sources};
   for (auto& [path, metadata] : empty.files)

@@ -132,7 +132,7 @@ std::string describe_diffusers_folder(const Folder& folder, Families families) {
     if (part.has("config.json")) add_part(lines, name, [&] { return Contents::read(part, families); });
     if (Tokenizer::is_in(part)) lines.push_back(name + ": a tokenizer");
   }
-  const std::string kind = Json::parse(folder.open("model_index.json"))["_class_name"].string();
+  const std::string kind = Json::parse(folder.open(index_name_in(folder)))["_class_name"].string();
   const bool is_known = family_of_class(kind, families) != nullptr;
   return listing(folder.path(), "a diffusers folder of the class " + quote(kind), lines, is_known ? "-m" : "");
 }
@@ -175,7 +175,7 @@ std::string describe_file(const File& file, Families families, const std::stop_t
 std::string describe_model(const std::string& path, Families families, const std::stop_token& stop) {
   if (!built_in_model(path) && !is_folder(path)) return describe_file(File::open(path), families, stop);
   const Folder folder = built_in_model(path).value_or(Folder(path));
-  if (folder.has("model_index.json")) return describe_diffusers_folder(folder, families);
+  if (folder.has(index_name_in(folder))) return describe_diffusers_folder(folder, families);
   if (folder.has(kPeftConfig)) return describe_adapter(path, stop);
   if (std::string upstream = describe_upstream_folder(folder, families); !upstream.empty()) return upstream;
   if (Tokenizer::is_in(folder) && !folder.has("config.json")) return listing(path, "a tokenizer", {}, "--tokenizer");

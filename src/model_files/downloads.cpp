@@ -7,6 +7,7 @@
 #include "hub/environment.h"
 #include "hub/outline.h"
 #include "model_files/component.h"
+#include "model_files/labels.h"
 #include "settings/message.h"
 
 namespace mutoscope {
@@ -32,17 +33,40 @@ bool all_agree(Group* ranks, bool own) {
   return against.floats()[0] == 0;
 }
 
-bool may_hold(hub::Repository& repository, const std::string& path, const PartNames& parts, Families families) {
-  if (repository.is_cached(path) || !hub::can_outline(path)) return true;
+// The result has the formats in a file on the hub, or is nullopt if its header can't tell them.
+std::optional<std::vector<const parts::NetworkFormat*>> formats_in(hub::Repository& repository, const std::string& path,
+                                                                   Families families) try {
+  if (!hub::can_outline(path)) return std::nullopt;
   const Staging staging(fs::temp_directory_path() / "outlines");
   const std::string outline = staging.folder() + "/weights";
-  try {
-    hub::write_outline(repository, path, outline);
-    return std::ranges::any_of(parts::Contents::read(outline, families).components,
-                               [&](const parts::Component& found) { return parts.contains(found.format->part); });
-  } catch (const InputError&) {
-    return true;  // The error is reported later, under the file's own name.
+  hub::write_outline(repository, path, outline);
+  std::vector<const parts::NetworkFormat*> formats;
+  for (const parts::Component& found : parts::Contents::read(outline, families).components)
+    formats.push_back(found.format);
+  return formats;
+} catch (const InputError&) {
+  return std::nullopt;  // The error is reported later, under the file's own name.
+}
+
+bool may_hold(hub::Repository& repository, const std::string& path, const PartNames& parts, Families families) {
+  const auto formats = repository.is_cached(path) ? std::nullopt : formats_in(repository, path, families);
+  return !formats || std::ranges::any_of(*formats, [&](const auto* format) { return parts.contains(format->part); });
+}
+
+// A folder is known by its index, a single file by its header, and anything else by its name. Text encoders are shared
+// among families, so they don't count.
+bool is_of(const Family& family, hub::Repository& repository, const NeededFiles& files, Families families) {
+  for (const std::string& path : files.small) {
+    if (!path.ends_with(kIndexNames[0])) continue;
+    const Json index = Json::parse(repository.open(path));
+    return index.is_object() && family_of_class(index["_class_name"].string_or(""), families) == &family;
   }
+  std::string letters = ascii_lowercase(std::string(family.title));
+  std::erase(letters, '-');
+  if (mentions(repository.name() + files.path, letters)) return true;
+  const auto formats =
+      files.weights.size() == 1 ? formats_in(repository, *files.weights.begin(), families) : std::nullopt;
+  return formats && !formats->empty() && family.has(*formats->front()) && formats->front()->part != "text_encoder";
 }
 
 }  // namespace
@@ -55,7 +79,8 @@ Downloads::Downloads(const Observer& observer) : observer_(observer) {
 void Downloads::add_model(Options& options, const PartNames& needed, Families families) {
   if (const std::optional<hub::Name> name = hub::name_in(options.model)) {
     hub::Repository& repository = repository_of(*name);
-    items_.push_back({options.model, repository, files_of_model(repository, name->path, needed, options, families)});
+    items_.push_back(
+        {options.model, repository, files_of_model(repository, name->path, needed, options, families), families});
     if (repository.has(items_.back().files.path) && !needed.contains("transformer"))
       spare_unless_needed(items_.back(), needed, families);
   }
@@ -67,7 +92,9 @@ void Downloads::add_model(Options& options, const PartNames& needed, Families fa
         part == "text_encoder" || part == "tokenizer" || part == "special_tokens" || part == "image_encoder";
     const bool is_idle = !needed.contains(part) && hub::name_in(path);
     if (is_idle && can_go) path.clear();
+    if (!hub::name_in(path)) continue;
     add_network(path, part);
+    items_.back().families = families;
     if (is_idle && !can_go) spare_unless_needed(items_.back(), needed, families);
   }
 }
@@ -93,6 +120,7 @@ void Downloads::add_networks_of(Request& request) {
 
 void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
   const int64_t bytes = missing_bytes_of(wanted(false));
+  note_licences();
   if (bytes > 0) hub::check_room(bytes);
   if (check && all_agree(ranks, bytes > kLargeDownload && missing_bytes_of(wanted(true)) <= kLargeDownload)) {
     fetch_outlines();
@@ -105,6 +133,7 @@ void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
 }
 
 void Downloads::fetch_outlines() {
+  note_licences();
   const Wanted whole = wanted(true);
   for (const auto& [repository, path] : whole) {
     if (repository->missing_bytes(path) <= kLargeDownload) continue;
@@ -121,9 +150,25 @@ hub::Repository& Downloads::repository_of(const hub::Name& name) {
   return repositories_.try_emplace(name.repository + "@" + name.revision, name, watcher).first->second;
 }
 
+void Downloads::note_licences() {
+  if (std::exchange(has_noted_licences_, true)) return;
+  std::set<const Family*> noted;
+  for (const Item& item : items_) {
+    const auto is_cached = [&item](const std::string& path) { return item.repository.is_cached(path); };
+    if (std::ranges::all_of(item.files.weights, is_cached)) continue;
+    for (const Family* family : item.families) {
+      if (family->licence.empty() || noted.contains(family) ||
+          !is_of(*family, item.repository, item.files, item.families))
+        continue;
+      observer_.on_note(std::string(family->licence));
+      noted.insert(family);
+    }
+  }
+}
+
 Downloads::Wanted Downloads::wanted(bool outlining) const {
   Wanted whole;
-  for (const auto& [local, repository, files] : items_) {
+  for (const auto& [local, repository, files, families] : items_) {
     for (const std::string& path : files.small) whole.emplace(&repository, path);
     for (const std::string& path : files.weights) {
       if (!outlining || !hub::can_outline(path)) whole.emplace(&repository, path);

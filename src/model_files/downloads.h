@@ -34,12 +34,14 @@ class Downloads {
     std::string& path;
     hub::Repository& repository;
     NeededFiles files;
+    Families families;  // These are set if the item is a model or one of its parts.
   };
   using Wanted = std::set<std::pair<hub::Repository*, std::string>>;
 
   hub::Repository& repository_of(const hub::Name& name);
   // Only the headers of the item's weights are fetched, unless they show that a needed part is in there.
   static void spare_unless_needed(Item& item, const PartNames& needed, Families families);
+  void note_licences();
   // The result lists the files that must be downloaded in full.
   Wanted wanted(bool outlining) const;
   void download(const Wanted& files) const;
@@ -49,6 +51,7 @@ class Downloads {
   std::map<std::string, hub::Repository> repositories_;
   std::list<Item> items_;
   std::list<Staging> outlines_;
+  bool has_noted_licences_ = false;
 };
 
 // The returned options name local paths, with all of the model's parts on disk.

@@ -17,6 +17,27 @@ bool Family::takes(const Setting& setting) const {
   return setting.is_for_every_model || std::ranges::count(settings, setting.name) > 0;
 }
 
+std::string Family::transformer_for(const Request& request) const {
+  for (const FurtherPart& part : further_parts) {
+    const auto runs_it = [&](const Setting& setting) {
+      return std::ranges::count(setting.parts, part.runs_with) > 0 && is_set(setting, request);
+    };
+    if (part.replaces_transformer && std::ranges::any_of(all_settings(), runs_it)) return part.subfolder;
+  }
+  return "transformer";
+}
+
+std::string settle_qkv_order(Checkpoint& transformer, std::string_view chosen, Families families) {
+  const std::vector<Choice>& choices = option_named("qkv_order").choices;
+  if (std::ranges::count(choices, chosen, &Choice::name) == 0)
+    throw InputError(concat("--qkv-order ", quote(chosen), " is unknown. Use ", names_of(choices)));
+  for (const Family* family : families) {
+    if (family->settle_qkv_order == nullptr) continue;
+    if (std::string remark = family->settle_qkv_order(transformer, chosen); !remark.empty()) return remark;
+  }
+  return "";
+}
+
 const Family* family_of_class(std::string_view pipeline_class, Families families) {
   for (const Family* family : families) {
     if (std::ranges::count(family->pipeline_classes, pipeline_class) > 0) return family;

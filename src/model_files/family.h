@@ -16,6 +16,7 @@ class Assembly;
 class Folder;
 class ModelFolder;
 class Recipe;
+struct Checkpoint;
 struct Family;
 struct UpstreamModel;
 
@@ -48,7 +49,9 @@ struct Family {
   // A FurtherPart is a network in a diffusers folder, beyond the usual ones in src/model_files/model_folder.cpp.
   struct FurtherPart {
     const char* subfolder;
-    std::string_view runs_with;  // A job that runs this usual part needs the further part too.
+    std::string_view
+        runs_with;  // A job needs the further part if it runs this one, which a row of the settings may name.
+    bool replaces_transformer = false;  // Such a job runs it in place of the usual transformer.
   };
 
   // An OtherNetwork has no NetworkFormat, but messages should still call it by its name.
@@ -63,6 +66,8 @@ struct Family {
   // The result is null if the family doesn't take `option`.
   const Part* part_for(std::string_view option) const;
   bool takes(const Setting& setting) const;
+  // The result is the subfolder of the transformer that the request needs.
+  std::string transformer_for(const Request& request) const;
 
   std::string_view name;  // Saved latents and records store `name`, so it never changes.
   std::string_view title;
@@ -74,6 +79,9 @@ struct Family {
   // The model must outlive the recipe.
   std::unique_ptr<Recipe> (*recipe)(const ModelFolder& model);
   std::vector<FurtherPart> further_parts;
+
+  std::vector<const char*> further_configs;  // A download takes these small files too.
+  std::string_view licence;  // If the licence would surprise a user, this note comes before any download.
 
   // The remaining fields are for single files, LoRAs under upstream names, and upstream's own folders.
   std::vector<Part> part_options;
@@ -92,12 +100,19 @@ struct Family {
   bool (*could_replace)(const parts::Component& given, const Folder& model) = nullptr;
   // This hook refuses a network that has one of the family's formats but can't be used.
   void (*check_part)(const parts::Component& given) = nullptr;
+  // This hook settles the order of a transformer's fused QKV, given --qkv-order, and records it in the checkpoint's
+  // metadata. It returns a remark on its choice, which is empty if the checkpoint is not the family's or has no such
+  // QKV.
+  std::string (*settle_qkv_order)(Checkpoint& transformer, std::string_view chosen) = nullptr;
   // This hook runs once the given networks are in place, and supplies what a diffusers folder would have stated.
   void (*complete)(Assembly& assembly) = nullptr;
 };
 
 // The result is null if no family has this pipeline class.
 const Family* family_of_class(std::string_view pipeline_class, Families families);
+
+// The result is the remark of the family that has settled the order, if any has.
+std::string settle_qkv_order(Checkpoint& transformer, std::string_view chosen, Families families);
 
 KnownNames tensor_names_of(Families families);
 

@@ -43,8 +43,9 @@ bool is_an_experts_folder(const fs::path& path) {
 }
 
 bool is_a_parts_folder(const fs::path& path) {
-  constexpr std::array kFolders{"transformer", "transformer_2", "transformer_full", "connectors",      "text_encoder",
-                                "vae",         "audio_vae",     "vocoder",          "latent_upsampler"};
+  constexpr std::array kFolders{
+      "transformer",  "transformer_2", "transformer_full", "transformer_ref", "connectors",
+      "text_encoder", "vae",           "audio_vae",        "vocoder",         "latent_upsampler"};
   return std::ranges::count(kFolders, path.filename().string()) > 0;
 }
 

@@ -44,6 +44,7 @@ struct ModelParts {
   Parts parts;  // A part that is not listed here is read from the subfolder with its name.
   std::optional<Json> scheduler;
   std::string scheduler_guess;
+  std::string qkv_remark;
   // When set, `tokenizer` overrides the tokenizer's folder.
   std::optional<std::variant<File, Checkpoint>> tokenizer;
   std::string config_file;
@@ -86,6 +87,8 @@ class ModelFolder final : public NetworkSource {
   bool states_scheduler() const { return !own_.is_loose || own_.has_given_scheduler; }
   // The result is a note that the scheduler was guessed, or is empty if it was not.
   const std::string& scheduler_guess() const { return own_.scheduler_guess; }
+  // The result says which order the transformer's fused QKV is taken to have, and why. It is empty if there is none.
+  const std::string& qkv_remark() const { return own_.qkv_remark; }
   bool has_tokenizer() const;
   // The tokenizer is slow to read, so it is kept after the first call.
   const Tokenizer& tokenizer() const;

@@ -28,7 +28,6 @@ constexpr auto kDiffusersPlaces = std::to_array<PartPlace>({
     {"vocoder", "vocoder"},
 });
 
-constexpr const char* kIndexFile = "model_index.json";
 constexpr const char* kSpecialTokens = "special_tokens.npz";
 
 std::string joined(const std::string& folder, const std::string& name) {
@@ -77,20 +76,28 @@ std::string main_weights_among(const std::set<std::string>& names) {
   return "";
 }
 
+// --audio-vae may hold only the vocoder.
+bool is_replaced(std::string_view part, const Options& options) {
+  return part != "audio_vae" && std::ranges::any_of(part_options(), [&](const Option& option) {
+           return option.part == part && !option.path(options).empty();
+         });
+}
+
 class Chooser {
  public:
   Chooser(hub::Repository& repository, const std::string& path) : repository_(repository), files_{.path = path} {
     if (!repository.has(path) && !repository.has_folder(path)) repository.refuse_missing(path);
   }
 
-  NeededFiles model(const PartNames& needed, const Options& options, Families families) {
+  NeededFiles model(PartNames needed, const Options& options, Families families) {
     if (repository_.has(files_.path)) return one_file();
     const std::vector<PartPlace> upstream = upstream_places_of(families);
     const std::string top = model_folder_of(files_.path, upstream);
-    const bool is_diffusers = repository_.has(joined(top, kIndexFile));
+    const bool is_diffusers = repository_.has(joined(top, index_in(top)));
     if (!is_diffusers && !has_upstream_layout(top, upstream)) return one_file();
-    add_small(top, {kIndexFile, "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json",
+    add_small(top, {index_in(top), "scheduler/scheduler_config.json", "image_processor/preprocessor_config.json",
                     kSpecialTokens});
+    for (const Family* family : families) add_further_parts(top, *family, options, needed);
     const bool has_two = repository_.has_folder(joined(top, "transformer_2"));
     for (auto [path, part, names_the_model] : is_diffusers ? std::span<const PartPlace>(kDiffusersPlaces) : upstream) {
       const std::string place = joined(top, path);
@@ -98,11 +105,7 @@ class Chooser {
       if (has_two && path == std::string_view("transformer")) part = "high_noise";
       // Sizes and defaults follow from the configs of networks that don't run, too.
       if (needed.contains(part) || (part != "text_encoder" && part != "tokenizer")) add_small(place, {"config.json"});
-      const auto replaces = [&](const Option& option) {
-        // --audio-vae may hold only the vocoder.
-        return option.part == part && part != "audio_vae" && !option.path(options).empty();
-      };
-      if (std::ranges::any_of(part_options(), replaces)) continue;
+      if (is_replaced(part, options)) continue;
       if (needed.contains(part)) {
         const bool found = part == "tokenizer" ? add_tokenizer(place) : add_weights(place, files_.weights);
         if (!found && is_diffusers && is_in_index(path)) repository_.refuse_missing(place);
@@ -112,14 +115,13 @@ class Chooser {
                                                                                                : files_.headers);
       }
     }
-    for (const Family* family : families) add_further_parts(top, *family, needed);
     return files_;
   }
 
   NeededFiles network(std::string_view part) {
     if (repository_.has(files_.path)) return one_file();
     if (part == "special_tokens") return Chooser(repository_, joined(files_.path, kSpecialTokens)).one_file();
-    if (const std::string top = files_.path; repository_.has(joined(top, kIndexFile))) {
+    if (const std::string top = files_.path; repository_.has(joined(top, index_in(top)))) {
       enter_subfolder_of(part);
       if (files_.path != top && (part == "text_encoder" || part == "audio_vae")) return with_companion(top, part);
     }
@@ -135,10 +137,19 @@ class Chooser {
   }
 
  private:
-  void add_further_parts(const std::string& top, const Family& family, const PartNames& needed) {
-    for (const auto& [subfolder, runs_with] : family.further_parts) {
+  const char* index_in(const std::string& top) const {
+    const auto has = [&](const char* name) { return repository_.has(joined(top, name)); };
+    return kIndexNames[!has(kIndexNames[0]) && has(kIndexNames[1]) ? 1 : 0];
+  }
+
+  // The usual transformer is no longer `needed` if a further part takes its place.
+  void add_further_parts(const std::string& top, const Family& family, const Options& options, PartNames& needed) {
+    for (const char* config : family.further_configs) add_small(top, {config});
+    for (const auto& [subfolder, runs_with, replaces_transformer] : family.further_parts) {
       add_small(joined(top, subfolder), {"config.json"});
-      if (needed.contains(runs_with)) add_weights(joined(top, subfolder), files_.weights);
+      if (!needed.contains(runs_with) || is_replaced(replaces_transformer ? "transformer" : runs_with, options))
+        continue;
+      if (add_weights(joined(top, subfolder), files_.weights) && replaces_transformer) needed.erase("transformer");
     }
   }
 
@@ -148,7 +159,7 @@ class Chooser {
     if (part == "text_encoder") add_tokenizer(joined(top, "tokenizer"));
     if (part == "audio_vae" && add_weights(joined(top, "vocoder"), files_.weights))
       add_small(joined(top, "vocoder"), {"config.json"});
-    add_small(top, {kIndexFile});
+    add_small(top, {index_in(top)});
     files_.path = top;
     return files_;
   }
@@ -162,7 +173,7 @@ class Chooser {
   }
 
   bool is_in_index(const char* subfolder) {
-    const Json index = Json::parse(repository_.open(joined(files_.path, kIndexFile)));
+    const Json index = Json::parse(repository_.open(joined(files_.path, index_in(files_.path))));
     return index.is_object() && index[subfolder].is_list() && index[subfolder].size() > 0 && index[subfolder].at(0);
   }
 
@@ -253,6 +264,7 @@ PartNames all_parts() {
   PartNames parts = parts_to_generate({}, true);
   for (const Setting& setting : all_settings())
     std::ranges::for_each(setting.parts, [&parts](std::string_view part) { parts.emplace(part); });
+  parts.erase("references");
   return parts;
 }
 

@@ -20,6 +20,8 @@ struct NetworkFormat {
   std::vector<std::string> signature_tensors;
   // `starts` lists how the network's tensor names begin, if it shares that prefix with another network.
   std::vector<std::string> starts;
+  // `is_in` is for a network whose signature tensors other networks have too. It gets the whole file.
+  bool (*is_in)(const Checkpoint&) = nullptr;
   // `title` returns the network's name in messages, such as "a umT5 text encoder".
   std::string (*title)(const Checkpoint&);
   // `sizes` returns text such as "30 layers, 1536 wide".
@@ -35,9 +37,11 @@ struct NetworkFormat {
   Config (*measure)(const Checkpoint&, const Config& stated) = nullptr;
 };
 
-// Several families may share these two formats.
+// Several families may share these formats.
 const NetworkFormat& t5();
 const NetworkFormat& gemma();
+const NetworkFormat& qwen3_vl();
+const NetworkFormat& qwen3_vl_vision();
 
 // The result is the encoder's own config, which a larger model's config nests under `key`.
 Config inner_config(const Config& given, const char* key);

@@ -21,7 +21,9 @@ bool exists_as_no_folder(const std::string& path) {
   return fs::exists(path, error) && !fs::is_directory(path, error);
 }
 
-bool is_diffusers_folder(const std::string& path) { return !path.empty() && Folder(path).has("model_index.json"); }
+bool is_diffusers_folder(const std::string& path) {
+  return !path.empty() && Folder(path).has(index_name_in(Folder(path)));
+}
 
 std::string subfolder_of(const std::string& model, std::string_view part) {
   const Folder folder(model);
@@ -74,6 +76,8 @@ void add_file(PartOverrides& given, const Option& option, const std::string& pat
       // The connectors and the projection are trained with the transformer, and packed with it or with the text
       // encoder.
       add(given, contents, component, false);
+    } else if (part == "image_encoder" && option.name == "llm") {
+      add(given, contents, component, false);  // This is the language model's vision tower.
     } else if (is_the_transformer && part != "text_encoder") {
       given.spares.emplace(part, component);
     }
@@ -91,7 +95,8 @@ PartOverrides PartOverrides::read(const Options& options, Families families) {
     const bool is_a_network = option.part != "config" && option.part != "tokenizer" && option.part != "special_tokens";
     if (path.empty() || !is_a_network) continue;
     if (option.part == "audio_vae" && is_diffusers_folder(path)) {
-      for (const char* part : {"audio_vae", "vocoder"}) add_file(given, option, subfolder_of(path, part), families);
+      add_file(given, option, subfolder_of(path, "audio_vae"), families);
+      if (Folder(path).has_folder("vocoder")) add_file(given, option, subfolder_of(path, "vocoder"), families);
     } else {
       add_file(given, option, path, families);
     }

@@ -105,13 +105,19 @@ BaseModel open_upstream_model(const UpstreamModel& upstream, Families families) 
 
 }  // namespace
 
-std::optional<BaseModel> open_base_model(const std::string& path, Families families) {
+std::optional<BaseModel> open_base_model(const std::string& path, Families families, std::string_view qkv_order) {
   if (path.empty()) return std::nullopt;
   if (const std::optional<Folder> demo = built_in_model(path)) return BaseModel::open(*demo);
   if (const auto upstream = is_folder(path) ? upstream_model_in(path, families) : std::nullopt)
     return open_upstream_model(*upstream, families);
   BaseModel model = BaseModel::open(path);
   if (model.sources.size() == 1) add_networks_within(model, 0, families);
+  // The order goes into the source's metadata too, so that a baked file states it.
+  for (BaseModel::Network& network : model.networks) {
+    if (!is_a_transformer(network.kind)) continue;
+    Checkpoint& source = model.sources[network.source].checkpoint;
+    if (!settle_qkv_order(source, qkv_order, families).empty()) network.checkpoint.files = source.files;
+  }
   return model;
 }
 

@@ -10,6 +10,6 @@ namespace mutoscope {
 
 // `path` is the LoRA tools' -m, which is a path or the name of a built-in model. Its networks are found by the same
 // code as in `generate`. The result is nullopt if `path` is empty.
-std::optional<BaseModel> open_base_model(const std::string& path, Families families);
+std::optional<BaseModel> open_base_model(const std::string& path, Families families, std::string_view qkv_order);
 
 }  // namespace mutoscope

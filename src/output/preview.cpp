@@ -33,9 +33,9 @@ Tensor shrunk(const Tensor& frame, int64_t factor) {
   return small;
 }
 
-Tensor middle_of(const Tensor& video) {
-  const int64_t middle = video.size(1) / 2;
-  return convert(video.slice(1, middle, middle + 1), DType::f32);
+Tensor middle_of(const Tensor& video, const Recipe& recipe) {
+  const Span middle = recipe.preview_frames(video.size(1));
+  return convert(video.slice(1, middle.start, middle.stop()), DType::f32);
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, c
     : recipe_(recipe), networks_(networks), observer_(observer), steps_(job.steps()), middle_frame_(report.frames / 2) {
   // With no memory limit, the frame is planned whole. Tiles would have to wait on disk.
   Planner planner(networks, networks.ranks(), {.available = INT64_MAX, .held = 0, .chosen = true});
-  recipe.decoding_of({middle_of(job.placeholders().video)})->plan(planner);
+  recipe.decoding_of({middle_of(job.placeholders().video, recipe)})->plan(planner);
   const Plan::Network& vae = planner.plan().networks.back();
   if (vae.peak_bytes > spare_bytes) {
     notes_to(observer)("there are no previews, as the VAE does not fit beside the transformer");
@@ -67,10 +67,13 @@ Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, c
 void Previewer::operator()(int64_t step, const Tensor& clean_video) const {
   // Intervals count from the end, since the last preview stands for the video while the video is decoded.
   if (!interval_ || (steps_ - 1 - step) % *interval_ != 0) return;
-  const Latents clean{middle_of(clean_video)};
+  const Latents clean{middle_of(clean_video, recipe_)};
   Report::Cache unused;
   const Hooks hooks{.load = [](AnyNetwork& vae) { vae.weights.load(Planner::ignore); }, .cache = unused};
-  recipe_.decoding_of(clean)->decode_frames(networks_, clean, hooks, "", [this](const Tensor& frame) {
+  const std::unique_ptr<Decoding> decoding = recipe_.decoding_of(clean);
+  int64_t frames_to_skip = decoding->format(1).frames / 2;
+  decoding->decode_frames(networks_, clean, hooks, "", [&](const Tensor& frame) {
+    if (frames_to_skip-- != 0) return;
     // A damaged VAE is left for the real decoding to report, which saves the latents.
     if (!all_finite(frame)) return;
     settle_frame(frame, middle_frame_);

@@ -66,7 +66,7 @@ bool is_set(const Setting& setting, const Request& request) {
 std::vector<std::string> files_named_by(const Request& request) {
   std::vector<std::string> paths;
   for (const Setting& setting : all_settings()) {
-    if (setting.names_a_file() && is_set(setting, request)) paths.push_back(setting.path(request));
+    if (setting.names_a_file()) std::ranges::move(setting.paths(request), std::back_inserter(paths));
   }
   return paths;
 }

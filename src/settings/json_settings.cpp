@@ -135,6 +135,7 @@ ordered_json settings_of(const Options& options, const Request& request) {
   for (const Option& option : part_options()) {
     if (!option.path(options).empty()) settings[option.name] = option.path(options);
   }
+  if (options.qkv_order != Options().qkv_order) settings["qkv_order"] = options.qkv_order;
   // An empty prompt is a prompt too. A request with no steps only decodes.
   if (request.steps) settings.update({{"prompt", ""}, {"negative_prompt", ""}});
   for (const Setting& setting : all_settings()) {
@@ -148,7 +149,8 @@ ordered_json settings_of(const Options& options, const Request& request) {
 ordered_json public_settings_of(const Options& options, const Request& request) {
   ordered_json settings = settings_of(options, request);
   const auto hide_folders = [&settings](const auto& row) {
-    if (row.names_a_file() && settings.contains(row.name)) settings[row.name] = public_name_of(settings[row.name]);
+    if (!row.names_a_file() || !settings.contains(row.name)) return;
+    for (ordered_json& path : settings[row.name]) path = public_name_of(path);  // A lone value is its own only item.
   };
   std::ranges::for_each(all_options(), hide_folders);
   std::ranges::for_each(all_settings(), hide_folders);

@@ -32,6 +32,7 @@ enum class SettingType : uint8_t {
 // The command line's help has a heading for each group.
 enum class SettingGroup : uint8_t {
   video,
+  references,
   sampling,
   experts,
   guidance,
@@ -56,7 +57,7 @@ struct Row {
       std::variant<bool Owner::*, int Owner::*, uint64_t Owner::*, std::string Owner::*,
                    std::optional<int64_t> Owner::*, std::optional<double> Owner::*, std::optional<std::string> Owner::*,
                    std::vector<int64_t> Owner::*, std::vector<double> Owner::*, std::vector<PromptChange> Owner::*,
-                   std::vector<Lora> Owner::*>;
+                   std::vector<Lora> Owner::*, std::vector<std::string> Owner::*>;
 
   // `visitor` is called with this row's field of `owner`.
   template <typename AnyOwner, typename Visitor>
@@ -64,10 +65,21 @@ struct Row {
     return std::visit([&](auto member) { return visitor(owner.*member); }, field);
   }
 
-  // `path` is only for a row that names a file. An empty path means no file.
+  // `path` is only for a row that names one file. An empty path means no file.
   std::string& path(Owner& owner) const { return owner.*std::get<std::string Owner::*>(field); }
   const std::string& path(const Owner& owner) const { return owner.*std::get<std::string Owner::*>(field); }
 
+  // These two are for any row that names files. `add_path` appends to a list, or sets the one path.
+  std::vector<std::string> paths(const Owner& owner) const {
+    if (is_a_list_of_files()) return owner.*std::get<std::vector<std::string> Owner::*>(field);
+    return path(owner).empty() ? std::vector<std::string>() : std::vector{path(owner)};
+  }
+  void add_path(Owner& owner, std::string file) const {
+    (is_a_list_of_files() ? (owner.*std::get<std::vector<std::string> Owner::*>(field)).emplace_back() : path(owner)) =
+        std::move(file);
+  }
+
+  bool is_a_list_of_files() const { return std::holds_alternative<std::vector<std::string> Owner::*>(field); }
   bool names_a_file() const { return type >= SettingType::input_file && type <= SettingType::model_file; }
   bool is_uploaded() const { return type == SettingType::input_file || type == SettingType::media_file; }
 

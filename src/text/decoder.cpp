@@ -6,17 +6,13 @@
 
 #include "core/text.h"
 #include "layers/attention.h"
+#include "layers/feed_forward.h"
 
 namespace mutoscope {
 namespace {
 
-// transformers has kept the text model under each of these.
-Scope root_of(WeightSet& weights) {
-  for (const char* root : {"model.language_model", "language_model.model", "language_model", "model"}) {
-    if (weights.checkpoint().tensors.contains(concat(root, ".embed_tokens.weight"))) return Scope(weights) / root;
-  }
-  return Scope(weights);
-}
+// Attention takes this many queries at a time, so that a long text needs no square mask, and skips its masked half.
+constexpr int64_t kQueryBlock = 1024;
 
 Weight& gain_of(const Scope& scope, int64_t width, const DecoderConfig& config) {
   if (!config.is_gemma) return (scope / "weight").plain({width});
@@ -59,6 +55,14 @@ Decoder::Layer::Layer(const DecoderConfig& config, const Scope& scope, const Hea
   after_feed_forward = norm_of(scope / "post_feedforward_layernorm", config);
 }
 
+// transformers has kept the text model under each of these.
+Scope Decoder::root_of(WeightSet& weights) {
+  for (const char* root : {"model.language_model", "language_model.model", "language_model", "model"}) {
+    if (weights.checkpoint().tensors.contains(concat(root, ".embed_tokens.weight"))) return Scope(weights) / root;
+  }
+  return Scope(weights);
+}
+
 Decoder::Decoder(const DecoderConfig& config, WeightSet& weights) : Decoder(config, root_of(weights)) {
   weights.stream_last(layers_.size());
   weights.refuse_unclaimed([](std::string_view name) {
@@ -77,8 +81,8 @@ Decoder::Decoder(const DecoderConfig& config, const Scope& root)
               [&](int64_t index) {
                 return Layer(config, root / "layers" / index, heads_, config.layers_with_experts.contains(index));
               },
-              {.sensitive = config.is_gemma}),
-      final_norm_(norm_of(root / "norm", config)) {
+              {.sensitive = config.is_text_encoder}) {
+  if (config.has_final_norm) final_norm_ = norm_of(root / "norm", config);
   weights_.claim(embedding_);
 }
 
@@ -101,10 +105,19 @@ std::vector<Tensor> Decoder::hidden_states(const std::vector<TokenIds>& texts,
   });
   for (Tensor& all : states) {
     const Tensor last = all.select(1, layers_.size());
-    ops_.copy(ops_.normalize(last, final_norm_.norm(), DType::f32), last);
+    ops_.copy(ops_.normalize(last, final_norm_.value().norm(), DType::f32), last);
     all = ops_.download(all);
   }
   return states;
+}
+
+void Decoder::run_layers(const Tensor& x, const Position& position,
+                         const std::function<void(int64_t)>& after_layer) const {
+  const Views views = views_of({0, x.size(0)}, position);
+  layers_.for_each([&](const Layer& layer, int64_t index) {
+    run(layer, x, views.at(config_.layers[index]));
+    after_layer(index);
+  });
 }
 
 KvCache Decoder::make_cache(int64_t tokens) const {
@@ -119,7 +132,7 @@ Tensor Decoder::last_state(std::span<const int64_t> ids, int64_t past, KvCache& 
     run(layer, x, views.at(config_.layers[index]),
         [&](const KeysAndValues& own) { return cache.exchange(index, {past, {0, past + tokens}}, own); });
   });
-  return final_norm_(x.slice(0, tokens - 1, tokens));
+  return final_norm_.value()(x.slice(0, tokens - 1, tokens));
 }
 
 Tensor Decoder::embed(std::span<const int64_t> ids) const {
@@ -128,11 +141,13 @@ Tensor Decoder::embed(std::span<const int64_t> ids) const {
 
 // x is f32 [tokens, width].
 void Decoder::run(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall) const {
-  const auto add = [&](const std::optional<LearnedNorm>& norm, const Tensor& branch) {
-    ops_.add(x, norm ? ops_.normalize(branch, norm->norm(), DType::f32) : branch, x);
+  const auto add = [&](const Tensor& to, const std::optional<LearnedNorm>& norm, const Tensor& branch) {
+    ops_.add(to, norm ? ops_.normalize(branch, norm->norm(), DType::f32) : branch, to);
   };
-  add(layer.after_attention, layer.out(attend(layer, layer.before_attention(x), positions, recall), {}, DType::f32));
-  add(layer.after_feed_forward, layer.feed_forward(layer.before_feed_forward(x)));
+  add(x, layer.after_attention, layer.out(attend(layer, layer.before_attention(x), positions, recall), {}, DType::f32));
+  for_token_slices(x.size(0), {}, [&](const auto& own) {
+    add(own(x), layer.after_feed_forward, layer.feed_forward(layer.before_feed_forward(own(x))));
+  });
 }
 
 Tensor Decoder::attend(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall) const {
@@ -145,41 +160,50 @@ Tensor Decoder::attend(const Layer& layer, const Tensor& x, const Positions& pos
   // Consecutive heads share a key head. Each call takes one of every group, and its result replaces those queries. A
   // single token's all have the same mask, and go in one call.
   const Tensor members = q.unflatten(1, {heads_.keys.count, heads_.group()}).permute({2, 0, 1, 3});
-  const Tensor calls = x.size(0) == 1 ? members.permute({1, 0, 2, 3}) : members;
-  for (int64_t call = 0; call < calls.size(0); ++call)
-    ops_.copy(ops_.attention(calls[call], keys, values, {config_.attention_scale, positions.mask}), calls[call]);
+  const int64_t block = positions.mask.size(0);
+  for (int64_t first = 0; first < x.size(0); first += block) {
+    const int64_t count = std::min(block, x.size(0) - first);
+    const int64_t seen = keys.size(0) - x.size(0) + first + count;
+    const Tensor mask = block_of(positions.mask, {0, count}, {positions.mask.size(1) - block + count - seen, seen});
+    const Tensor calls = x.size(0) == 1 ? members.permute({1, 0, 2, 3}) : members.slice(1, first, first + count);
+    for (int64_t call = 0; call < calls.size(0); ++call) {
+      const Softmax softmax{config_.attention_scale, mask};
+      ops_.copy(ops_.attention(calls[call], keys.slice(0, 0, seen), values.slice(0, 0, seen), softmax), calls[call]);
+    }
+  }
   return join_heads(q);
 }
 
-Decoder::Views Decoder::views_of(Span tokens) const {
+Decoder::Views Decoder::views_of(Span tokens, const Position& position) const {
   Views views;
   for (const DecoderConfig::View& view : config_.layers) {
-    if (!views.contains(view)) views[view] = positions(view, tokens);
+    if (!views.contains(view)) views[view] = positions(view, tokens, position);
   }
   return views;
 }
 
-Decoder::Positions Decoder::positions(const DecoderConfig::View& view, Span tokens) const {
+Decoder::Positions Decoder::positions(const DecoderConfig::View& view, Span tokens, const Position& position) const {
   const int64_t pairs = config_.head_dim / 2;
-  const int64_t keys = tokens.start + tokens.count;
+  const int64_t block = std::min(tokens.count, kQueryBlock);
+  const int64_t keys = tokens.start + round_up(tokens.count, block);
   const auto rotations = [&](std::span<float> table) {
     for (int64_t pair = 0; pair < pairs; ++pair) {
       const double frequency =
           std::pow(view.theta, static_cast<double>(-pair) / static_cast<double>(pairs)) / view.stretch;
       for (int64_t token = 0; token < tokens.count; ++token) {
-        const double angle = frequency * static_cast<double>(tokens.start + token);
+        const double angle = frequency * (position ? position(token, pair) : static_cast<double>(tokens.start + token));
         table[(token * pairs + pair) * 2] = static_cast<float>(std::cos(angle));
         table[(token * pairs + pair) * 2 + 1] = static_cast<float>(std::sin(angle));
       }
     }
   };
   const auto mask = [&](std::span<float> bias) {
-    for (int64_t i = 0; i < tokens.count * keys; ++i) {
-      const int64_t back = tokens.start + i / keys - i % keys;
+    for (int64_t i = 0; i < block * keys; ++i) {
+      const int64_t back = keys - block + i / keys - i % keys;
       bias[i] = back >= 0 && back < view.window ? 0 : -std::numeric_limits<float>::infinity();
     }
   };
-  return {ops_.table({1, tokens.count, 1, pairs, 2}, rotations), ops_.table({tokens.count, keys}, mask)};
+  return {ops_.table({1, tokens.count, 1, pairs, 2}, rotations), ops_.table({block, keys}, mask)};
 }
 
 }  // namespace mutoscope

@@ -18,6 +18,12 @@ class Decoder {
  public:
   using Config = DecoderConfig;
 
+  // A token is at this position for this pair of a head's channels.
+  using Position = std::function<double(int64_t token, int64_t pair)>;
+
+  // The result is where the checkpoint keeps the language model.
+  static Scope root_of(WeightSet& weights);
+
   // As a text encoder, which runs once a prompt and so holds one layer's weights at a time.
   Decoder(const DecoderConfig& config, WeightSet& weights);
   // As part of a larger network.
@@ -27,6 +33,12 @@ class Decoder {
   // after the final norm. Padding would be masked, and rotations are relative, so none is computed.
   std::vector<Tensor> hidden_states(const std::vector<TokenIds>& texts,
                                     const std::function<void(double)>& progress) const;
+
+  // The result is f32 [tokens, width].
+  Tensor embed(std::span<const int64_t> ids) const;
+  // This takes such embeddings through the layers in place, with no final norm. `after_layer` may add to them.
+  void run_layers(const Tensor& x, const Position& position,
+                  const std::function<void(int64_t layer)>& after_layer) const;
 
   KvCache make_cache(int64_t tokens) const;
   // The last token's state [1, width] after the final norm, for tokens that follow `past` others in the cache.
@@ -60,14 +72,16 @@ class Decoder {
 
   struct Positions {
     Tensor rope;  // [1, tokens, 1, head_dim / 2, 2]
-    Tensor mask;  // [tokens, keys]
+    // The mask of a block of queries depends only on their distance from the keys, so all blocks share this one, which
+    // is the last block's: [queries in a block, keys, rounded up to whole blocks].
+    Tensor mask;
   };
   using Views = std::map<DecoderConfig::View, Positions>;
   using Recall = std::function<KeysAndValues(const KeysAndValues& own)>;
 
-  Tensor embed(std::span<const int64_t> ids) const;
-  Positions positions(const DecoderConfig::View& view, Span tokens) const;
-  Views views_of(Span tokens) const;
+  Positions positions(const DecoderConfig::View& view, Span tokens, const Position& position) const;
+  // Without `position`, the tokens are numbered in order.
+  Views views_of(Span tokens, const Position& position = {}) const;
   Tensor attend(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall) const;
   void run(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall = {}) const;
 
@@ -77,7 +91,7 @@ class Decoder {
   HeadShare heads_;
   Piece embedding_;
   Blocks<Layer> layers_;
-  LearnedNorm final_norm_;
+  std::optional<LearnedNorm> final_norm_;
 };
 
 }  // namespace mutoscope

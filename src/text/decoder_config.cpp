@@ -66,7 +66,8 @@ DecoderConfig DecoderConfig::read(const Json& whole) {
                        .embedding_scale = static_cast<float>(std::sqrt(width)),
                        .attention_scale = mutoscope::attention_scale(config["query_pre_attn_scalar"].dimension_or(256)),
                        .activation = Activation::gelu_tanh,
-                       .is_gemma = true};
+                       .is_gemma = true,
+                       .is_text_encoder = true};
   check_heads(result, config);
   const int64_t period = config["sliding_window_pattern"].dimension_or(6);
   const Json kinds = config["layer_types"];
@@ -83,6 +84,14 @@ DecoderConfig DecoderConfig::read_qwen(const Json& config) {
     config["model_type"].refuse(concat("is ", quote(type), ". A rewriter must be a qwen3 or a qwen3_moe"));
   if (config["quantization_config"])
     config["quantization_config"].refuse("is not supported. Use the model's bf16 release");
+  if (type == "qwen3") return read_dense_qwen(config);
+  const int64_t head_dim = config["hidden_size"].dimension() / config["num_attention_heads"].dimension();
+  DecoderConfig result = read_dense_qwen(config, std::max<int64_t>(head_dim, 1));
+  read_experts(config, result);
+  return result;
+}
+
+DecoderConfig DecoderConfig::read_dense_qwen(const Json& config, int64_t usual_head_dim) {
   config["hidden_act"].require("silu");
   config["attention_bias"].require(false);
   config["use_sliding_window"].require(false);
@@ -94,7 +103,7 @@ DecoderConfig DecoderConfig::read_qwen(const Json& config) {
 
   const int64_t width = config["hidden_size"].dimension();
   const int64_t heads = config["num_attention_heads"].dimension();
-  const int64_t head_dim = config["head_dim"].dimension_or(type == "qwen3" ? 128 : std::max<int64_t>(width / heads, 1));
+  const int64_t head_dim = config["head_dim"].dimension_or(usual_head_dim);
   DecoderConfig result{.vocabulary = config["vocab_size"].dimension(),
                        .width = width,
                        .heads = heads,
@@ -108,7 +117,6 @@ DecoderConfig DecoderConfig::read_qwen(const Json& config) {
                        .is_gemma = false,
                        .layers = std::vector<View>(config["num_hidden_layers"].dimension(), {theta, 1, INT64_MAX})};
   check_heads(result, config);
-  if (type == "qwen3_moe") read_experts(config, result);
   return result;
 }
 

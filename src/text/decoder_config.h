@@ -22,6 +22,8 @@ struct DecoderConfig {
   static DecoderConfig read(const Json& whole);
   // Qwen3's or Qwen3-MoE's.
   static DecoderConfig read_qwen(const Json& config);
+  // The same with no check of the model's type, for a Qwen3 inside a larger model.
+  static DecoderConfig read_dense_qwen(const Json& config, int64_t usual_head_dim = 128);
 
   int64_t vocabulary;
   int64_t width;
@@ -38,6 +40,9 @@ struct DecoderConfig {
   std::vector<View> layers;
   ExpertsShape experts;
   std::set<int64_t> layers_with_experts;
+  // A text encoder's outliers don't survive 8 bits, and it runs too briefly to gain from them.
+  bool is_text_encoder = false;
+  bool has_final_norm = true;
 };
 
 }  // namespace mutoscope

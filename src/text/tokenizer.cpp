@@ -1,6 +1,7 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/text.h"
 #include "text/byte_level.h"
@@ -18,10 +19,9 @@ constexpr int64_t kBytesPerByte = 7;
 constexpr int64_t kBytesPerConvertedByte = 11;
 constexpr int64_t kBytesPerConvertedBpeByte = 16;
 
-// transformers' T5Tokenizer splits at white space first, whatever tokenizer.json says.
-bool is_t5_class(const Folder& folder) {
-  if (!folder.has("tokenizer_config.json")) return false;
-  return Json::parse(folder.open("tokenizer_config.json"))["tokenizer_class"].string_or("").starts_with("T5Tokenizer");
+std::optional<Json> config_in(const Folder& folder) {
+  if (!folder.has("tokenizer_config.json")) return std::nullopt;
+  return Json::parse(folder.open("tokenizer_config.json"));
 }
 
 std::variant<Unigram, Bpe> read_model(const Json& model) {
@@ -42,8 +42,8 @@ Tokenizer::Tokenizer(const File& file) : Tokenizer(description_in(file)) {}
 Tokenizer::Tokenizer(const Checkpoint& checkpoint) : Tokenizer(Description{convert_spiece(checkpoint), true}) {}
 
 Tokenizer::Description Tokenizer::description_in(const Folder& folder) {
-  if (folder.has(kDescription) || !is_in(folder)) return {folder.open(kDescription), false, is_t5_class(folder)};
-  if (folder.has(kSpieceModel)) return {convert_spiece(folder), true, is_t5_class(folder)};
+  if (folder.has(kDescription) || !is_in(folder)) return {folder.open(kDescription), false, config_in(folder)};
+  if (folder.has(kSpieceModel)) return {convert_spiece(folder), true, config_in(folder)};
   return description_in(folder.open(kGemmaModel));
 }
 
@@ -52,20 +52,27 @@ Tokenizer::Description Tokenizer::description_in(const File& file) {
   return {is_json ? file : convert_spiece(file), !is_json};
 }
 
-Tokenizer::Tokenizer(const Description& description)
-    : Tokenizer(Json::parse(description.file), description.splits_at_spaces) {
+Tokenizer::Tokenizer(const Description& description) : Tokenizer(Json::parse(description.file), description.config) {
   const int64_t if_converted = std::holds_alternative<Bpe>(model_) ? kBytesPerConvertedBpeByte : kBytesPerConvertedByte;
   held_bytes_ = (description.is_converted ? if_converted : kBytesPerByte) * std::ssize(description.file.contents());
 }
 
-Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)
+Tokenizer::Tokenizer(const Json& description, const std::optional<Json>& config)
     : normalizer_(read_normalizer(description["normalizer"])),
       pre_tokenizer_(read_pre_tokenizer(description["pre_tokenizer"])),
       model_(read_model(description["model"])) {
-  if (splits_at_spaces) pre_tokenizer_ = after_splitting_at_spaces(pre_tokenizer_);
+  // transformers' T5Tokenizer splits at white space first, whatever tokenizer.json says.
+  if (config && (*config)["tokenizer_class"].string_or("").starts_with("T5Tokenizer"))
+    pre_tokenizer_ = after_splitting_at_spaces(pre_tokenizer_);
   if (description["post_processor"]) read_template(description["post_processor"]);
-  if (!description["added_tokens"]) return;
-  for (const Json& token : description["added_tokens"].items()) {
+  if (description["added_tokens"]) add_tokens(description["added_tokens"]);
+  if (config) add_listed_tokens(*config);
+  // Gemma has thousands, so they are found by their first byte.
+  for (auto* tokens : {&raw_tokens_, &normalized_tokens_}) std::ranges::stable_sort(*tokens, {}, &AddedToken::initial);
+}
+
+void Tokenizer::add_tokens(const Json& tokens) {
+  for (const Json& token : tokens.items()) {
     if (token["single_word"].boolean_or(false)) token["single_word"].refuse("is not supported");
     const bool normalized = token["normalized"].boolean_or(false);
     const std::string content = normalized ? normalizer_(token["content"].string()) : token["content"].string();
@@ -74,8 +81,29 @@ Tokenizer::Tokenizer(const Json& description, bool splits_at_spaces)
         .push_back({content, token["id"].integer(0, kLargestId), token["lstrip"].boolean_or(false),
                     token["rstrip"].boolean_or(false), token["special"].boolean_or(false)});
   }
-  // Gemma has thousands, so they are found by their first byte.
-  for (auto* tokens : {&raw_tokens_, &normalized_tokens_}) std::ranges::stable_sort(*tokens, {}, &AddedToken::initial);
+}
+
+// A config may list special tokens that tokenizer.json lacks. They take the next ids, in the list's order.
+void Tokenizer::add_listed_tokens(const Json& config) {
+  const Bpe* model = std::get_if<Bpe>(&model_);
+  const Json listed =
+      config[config["additional_special_tokens"] ? "additional_special_tokens" : "extra_special_tokens"];
+  if (model == nullptr || !listed.is_list()) return;
+  int64_t next_id = std::ssize(model->vocabulary());
+  std::set<std::string> known{""};
+  for (const auto* tokens : {&raw_tokens_, &normalized_tokens_}) {
+    for (const AddedToken& token : *tokens) {
+      known.insert(token.content);
+      next_id = std::max(next_id, token.id + 1);
+    }
+  }
+  for (const Json& token : listed.items()) {
+    const std::string content = (token.is_object() ? token["content"] : token).string();
+    if (!known.insert(content).second) continue;
+    const auto piece = model->vocabulary().find(content);
+    raw_tokens_.push_back(
+        {content, piece == model->vocabulary().end() ? next_id++ : piece->second, false, false, true});
+  }
 }
 
 void Tokenizer::read_template(const Json& post_processor) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -54,14 +55,16 @@ class Tokenizer {
   struct Description {
     File file;
     bool is_converted;
-    bool splits_at_spaces = false;
+    std::optional<Json> config;  // This is tokenizer_config.json, if there is one.
   };
 
   static Description description_in(const Folder& folder);
   static Description description_in(const File& file);
 
   explicit Tokenizer(const Description& description);
-  Tokenizer(const Json& description, bool splits_at_spaces);
+  Tokenizer(const Json& description, const std::optional<Json>& config);
+  void add_tokens(const Json& tokens);
+  void add_listed_tokens(const Json& config);
   void read_template(const Json& post_processor);
   // Appends the ids of the added tokens in the text, and hands what lies between them to `encode_rest`.
   static void split_at(const std::vector<AddedToken>& tokens, std::string_view text, TokenIds& ids,

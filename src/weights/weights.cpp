@@ -41,9 +41,16 @@ Weight::Weight(const WeightSet& set, Declaration declaration) : set_(set), decla
 }
 
 int64_t Weight::bytes() const {
+  if (declaration_.transient) return 0;
   if (outline_ && holding_ != Holding::packed) return outline_->bytes;
   const Shape& shape = declaration_.shape;
   return eight_bit_ ? EightBitMatrix::bytes_for(shape) : element_count(shape) * size_of(declaration_.dtype);
+}
+
+// These are the file's pages and one copy.
+int64_t Weight::staging_bytes() const {
+  return 2 *
+         (outline_ && stays_quantized() ? outline_->bytes : element_count(declaration_.shape) * size_of(DType::f32));
 }
 
 void Weight::round_to(DType format) {
@@ -73,12 +80,13 @@ const Packed& Weight::packed() {
 
 // An adapter that can't be a side branch is added anew each time, so the memory is still what was planned.
 std::shared_ptr<const Packed> Weight::matrix() {
-  load();
-  if (!quantized_) return packed_;
   std::shared_ptr<const Packed> matrix = decoded_.lock();
   if (matrix) return matrix;
-  matrix = builder_ ? pack_matrix() : unpack(*quantized_);
-  if (builder_) finish_reading();
+  load();
+  matrix = packed_;
+  if (quantized_) matrix = builder_ ? pack_matrix() : unpack(*quantized_);
+  if (quantized_ && builder_) finish_reading();
+  if (declaration_.transient) release();
   decoded_ = matrix;
   return matrix;
 }
@@ -308,7 +316,7 @@ void WeightSet::load(const std::function<void(double)>& progress) {
   }
   int64_t done = 0;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    if (!stays[i]) continue;
+    if (!stays[i] || weights_[i].declaration().transient) continue;
     done += weights_[i].bytes();
     if (weights_[i].is_loaded()) continue;
     weights_[i].load();
@@ -334,11 +342,8 @@ int64_t WeightSet::loaded_bytes() const {
 
 int64_t WeightSet::staging_bytes() const {
   int64_t largest = 0;
-  for (const Weight& weight : weights_) {
-    const int64_t in_f32 = element_count(weight.declaration().shape) * size_of(DType::f32);
-    largest = std::max(largest, weight.stays_quantized() ? weight.bytes() : in_f32);
-  }
-  return 2 * largest;  // the file's pages and one copy
+  for (const Weight& weight : weights_) largest = std::max(largest, weight.staging_bytes());
+  return largest;
 }
 
 Scope Scope::operator/(std::string_view name) const {

@@ -30,6 +30,8 @@ struct Declaration {
   std::function<Tensor(const Tensor&)> transform;
   // Keeps a block's matrix in `dtype` in an 8-bit run.
   bool sensitive = false;
+  // A transient matrix is used once in a job, so it is loaded for that use alone, and is never resident.
+  bool transient = false;
 };
 
 // It loads from the checkpoint when it is first used, and again after each release.
@@ -43,7 +45,10 @@ class Weight {
   const Declaration& declaration() const { return declaration_; }
   // Whether it is held as its file has it, and so can take no LoRA into itself.
   bool stays_quantized() const { return holding_ != Holding::packed; }
+  // It holds this much between its uses.
   int64_t bytes() const;
+  // Loading it takes this much of the host's memory on the way.
+  int64_t staging_bytes() const;
   bool is_loaded() const { return tensor_ || packed_ || quantized_; }
 
   // From now on it is multiplied in this 8-bit format, if it is a matrix that can be. It is not yet loaded.

@@ -328,16 +328,17 @@ std::string latent_sizes(const Checkpoint& weights) {
 }  // namespace
 
 const NetworkFormat& transformer_format() {
-  static const NetworkFormat format{.part = "transformer",
-                                    .flag = "--diffusion-model",
-                                    .signature_tensors = {"audio_patchify_proj.weight", "audio_proj_in.weight"},
-                                    .title = transformer_title,
-                                    .sizes = transformer_sizes,
-                                    .remark = transformer_remark,
-                                    .rename = rename_transformer,
-                                    .published = [](const Checkpoint&) { return Config{{"rope_type", "split"}}; },
-                                    .translate = translate_transformer,
-                                    .measure = measure_transformer};
+  static const NetworkFormat format{
+      .part = "transformer",
+      .flag = "--diffusion-model",
+      .signature_tensors = {"audio_patchify_proj.weight", "audio_time_embed.linear.weight"},
+      .title = transformer_title,
+      .sizes = transformer_sizes,
+      .remark = transformer_remark,
+      .rename = rename_transformer,
+      .published = [](const Checkpoint&) { return Config{{"rope_type", "split"}}; },
+      .translate = translate_transformer,
+      .measure = measure_transformer};
   return format;
 }
 

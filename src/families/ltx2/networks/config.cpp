@@ -61,29 +61,22 @@ std::pair<int64_t, int64_t> factors_of(const Json& kind, bool scales) {
   return {scales && name != "spatial" ? 2 : 1, scales && name != "temporal" ? 2 : 1};
 }
 
-VocoderConfig::Generator read_generator(const Json& config, const std::string& prefix) {
+BigVganConfig read_generator(const Json& config, const std::string& prefix) {
   const auto own = [&](const char* key) { return config[prefix + key]; };
   own("act_fn").require("snakebeta");
   own("antialias").require(true);
   if (own("final_act_fn")) own("final_act_fn").refuse("is not supported. LTX-2.3 has none");
-  VocoderConfig::Generator generator{.in = own("in_channels").dimension(),
-                                     .width = own("hidden_channels").dimension(),
-                                     .out = own("out_channels").integer(1, 2),
-                                     .factors = small_numbers(own("upsample_factors"), {}),
-                                     .kernels = small_numbers(own("upsample_kernel_sizes"), {}),
-                                     .antialias_factor = own("antialias_ratio").integer(1, 8),
-                                     .antialias_kernel = own("antialias_kernel_size").integer(2, 64),
-                                     .final_bias = own("final_bias").boolean_or(false)};
+  BigVganConfig generator{.in = own("in_channels").dimension(),
+                          .width = own("hidden_channels").dimension(),
+                          .out = own("out_channels").integer(1, 2),
+                          .factors = small_numbers(own("upsample_factors"), {}),
+                          .kernels = small_numbers(own("upsample_kernel_sizes"), {}),
+                          .antialias_factor = own("antialias_ratio").integer(1, 8),
+                          .antialias_kernel = own("antialias_kernel_size").integer(2, 64),
+                          .final_bias = own("final_bias").boolean_or(false)};
   if (generator.antialias_kernel < 2 * generator.antialias_factor) own("antialias_kernel_size").refuse("is too short");
-  const auto fits = [](int64_t kernel, int64_t factor) { return kernel >= factor && (kernel - factor) % 2 == 0; };
-  if (generator.factors.size() > 8 || generator.width >> generator.factors.size() == 0 ||
-      !std::ranges::equal(generator.kernels, generator.factors, fits)) {
-    own("upsample_kernel_sizes").refuse("must each exceed their factor by an even number, with at most 8 of them");
-  }
-  for (size_t i = 0; const int64_t kernel : small_numbers(own("resnet_kernel_sizes"), {})) {
-    generator.resnets.push_back({kernel, small_numbers(own("resnet_dilations").at(i++), {})});
-  }
-  if (generator.resnets.empty()) own("resnet_kernel_sizes").refuse("must not be empty");
+  generator.check_upsamplers(own("upsample_kernel_sizes"));
+  generator.read_resnets(own("resnet_kernel_sizes"), own("resnet_dilations"));
   return generator;
 }
 

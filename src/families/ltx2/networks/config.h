@@ -5,6 +5,7 @@
 
 #include "core/tensor.h"
 #include "formats/json.h"
+#include "layers/bigvgan.h"
 
 // These configs are read from diffusers' config.json, with diffusers' defaults for missing keys. Features that only
 // LTX-2.0 has are refused.
@@ -122,28 +123,10 @@ struct AudioVaeConfig {
 };
 
 struct VocoderConfig {
-  // A Generator describes one BigVGAN.
-  struct Generator {
-    struct Resnet {
-      int64_t kernel;
-      Shape dilations;
-    };
-
-    int64_t in;
-    int64_t width;  // Each upsampler halves the width.
-    int64_t out;
-    Shape factors;  // Each upsampler has a factor and a kernel size.
-    Shape kernels;
-    std::vector<Resnet> resnets;  // These resnets run side by side after each upsampler.
-    int64_t antialias_factor;
-    int64_t antialias_kernel;
-    bool final_bias;
-  };
-
   static VocoderConfig read(const Json& config);
 
-  Generator base;
-  Generator extension;
+  BigVganConfig base;
+  BigVganConfig extension;
   int64_t window;
   int64_t hop;
   int64_t mel_bins;

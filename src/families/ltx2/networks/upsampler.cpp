@@ -33,20 +33,11 @@ UpsamplerConfig UpsamplerConfig::of(const Checkpoint& checkpoint) {
 }
 
 Upsampler::Layer::Layer(const Scope& convolution, const Scope& norm, int64_t in, int64_t out)
-    : ops(&norm.ops()),
-      convolution(convolution, in, out, kZeros),
-      gain(&(norm / "weight").plain({out})),
-      bias(&(norm / "bias").plain({out})) {}
+    : ops(&norm.ops()), convolution(convolution, in, out, kZeros), norm(norm, out, kGroups, 1e-5F) {}
 
-// A group's statistics span the whole clip, so each group is laid out as one row and normalised as a layer.
+// A group's statistics span the whole clip.
 Tensor Upsampler::Layer::operator()(const Tensor& clip) const {
-  Tensor y = whole_clip(*ops, convolution(frames_of(clip)), clip.size(0));
-  const Tensor groups = y.reshape({y.row_count(), kGroups, y.size(3) / kGroups}).permute({1, 0, 2});
-  const Tensor rows = ops->contiguous(groups, DType::f32).reshape({kGroups, y.count() / kGroups});
-  ops->copy(ops->normalize(rows, {Norm::Kind::layer, 1e-5F}, DType::f32).reshape(groups.shape()), groups);
-  ops->multiply(y, gain->tensor(), y);
-  ops->add(y, bias->tensor(), y);
-  return y;
+  return norm(whole_clip(*ops, convolution(frames_of(clip)), clip.size(0)));
 }
 
 Blocks<Upsampler::Resnet> Upsampler::resnets_of(const UpsamplerConfig& config, const Scope& scope) {

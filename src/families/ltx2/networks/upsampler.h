@@ -3,6 +3,7 @@
 #include <string>
 
 #include "layers/frame_stream.h"
+#include "layers/norm.h"
 #include "weights/blocks.h"
 
 namespace mutoscope::ltx2 {
@@ -36,8 +37,7 @@ class Upsampler {
 
     Ops* ops;
     ClipConvolution convolution;
-    Weight* gain;
-    Weight* bias;
+    GroupNorm norm;
   };
   using Resnet = std::array<Layer, 2>;
 

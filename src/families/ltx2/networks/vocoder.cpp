@@ -8,73 +8,11 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-constexpr int64_t kEndKernel = 7;
-
-int64_t last_width(const VocoderConfig::Generator& config) { return config.width >> config.factors.size(); }
-
 double dot(std::span<const float> a, std::span<const float> b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
 }  // namespace
-
-Generator::Snake::Snake(const VocoderConfig::Generator& config, const Scope& scope, int64_t width)
-    : ops(&scope.ops()),
-      phases{config.antialias_kernel, config.antialias_factor, (config.antialias_kernel - config.antialias_factor) / 2},
-      up(&scope.weights().declare({.layout = {Piece::whole((scope / "upsample.filter").name(), {1, 1, phases.kernel})},
-                                   .shape = {phases.factor, phases.neighbours()},
-                                   .transform = [own = phases](const Tensor& filter) { return own.taps_of(filter); }})),
-      alpha(&(scope / "act.alpha").rewritten({width}, [](float logarithm) { return std::exp(logarithm); })),
-      inverse_beta(
-          &(scope / "act.beta").rewritten({width}, [](float logarithm) { return 1 / (std::exp(logarithm) + 1e-9F); })),
-      down(&(scope / "downsample.filter").plain({1, 1, phases.kernel}, {1, phases.kernel})) {}
-
-Tensor Generator::Snake::operator()(const Tensor& x) const {
-  const Tensor fine = ops->resample(x, {.taps = up->tensor(), .first = phases.first_neighbour()});
-  const Tensor wave = ops->activate(ops->multiply(fine, alpha->tensor()), Activation::sine_squared);
-  ops->multiply(wave, inverse_beta->tensor(), wave);
-  ops->add(fine, wave, fine);
-  return ops->resample(fine, {.taps = down->tensor(), .first = -((phases.kernel - 1) / 2), .step = phases.factor});
-}
-
-Generator::Generator(const VocoderConfig::Generator& config, const Scope& scope)
-    : ops_(scope.ops()),
-      conv_in_(SignalConvolution::plain(scope / "conv_in", config.in, config.width, kEndKernel)),
-      snake_out_(config, scope / "act_out", last_width(config)),
-      conv_out_(SignalConvolution::plain(scope / "conv_out", last_width(config), config.out, kEndKernel, 1,
-                                         config.final_bias)) {
-  for (int64_t i = 0, number = 0; i < std::ssize(config.factors); ++i) {
-    const int64_t width = config.width >> (i + 1);
-    Level& level = levels_.emplace_back(SignalConvolution::transposed(scope / "upsamplers" / i, config.width >> i,
-                                                                      width, config.kernels[i], config.factors[i]));
-    for (const auto& [kernel, dilations] : config.resnets) {
-      const Scope own = scope / "resnets" / number++;
-      std::vector<Residual>& resnet = level.resnets.emplace_back();
-      for (int64_t j = 0; j < std::ssize(dilations); ++j) {
-        resnet.push_back({{config, own / "acts1" / j, width},
-                          SignalConvolution::plain(own / "convs1" / j, width, width, kernel, dilations[j]),
-                          {config, own / "acts2" / j, width},
-                          SignalConvolution::plain(own / "convs2" / j, width, width, kernel)});
-      }
-    }
-  }
-}
-
-Tensor Generator::operator()(const Tensor& spectrogram) const {
-  Tensor x = conv_in_(spectrogram);
-  for (const Level& level : levels_) {
-    x = level.upsampler(x);
-    Tensor sum;
-    for (const std::vector<Residual>& resnet : level.resnets) {
-      Tensor h = x;
-      for (const Residual& part : resnet)
-        h = ops_.add(h, part.plain(part.second_snake(part.dilated(part.first_snake(h)))));
-      sum = sum ? ops_.add(sum, h) : h;
-    }
-    x = ops_.multiply(sum, ops_.constant({1}, 1 / static_cast<float>(level.resnets.size())));
-  }
-  return conv_out_(snake_out_(x));
-}
 
 Vocoder::Vocoder(const VocoderConfig& config, WeightSet& weights)
     : config_(config),

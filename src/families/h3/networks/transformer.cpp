@@ -1,0 +1,77 @@
+#include "families/h3/networks/transformer.h"
+
+#include "layers/attention.h"
+
+namespace mutoscope::h3 {
+
+Transformer::Block::Block(const TransformerConfig& config, const Scope& scope, const LinearOptions& options)
+    : attention_norm(LearnedNorm::rms(scope / "norm1", config.width, config.eps)),
+      attention(scope / "attn", {config.width, scope.heads(config.heads), config.head_dim, config.qk_eps}, options),
+      feed_forward_norm(LearnedNorm::rms(scope / "norm2", config.width, config.eps)),
+      feed_forward(scope, config.width, scope.channels(config.hidden), options) {}
+
+Transformer::Transformer(const TransformerConfig& config, WeightSet& weights) : Transformer(config, Scope(weights)) {
+  weights.refuse_unclaimed([](std::string_view name) { return name == "rope.inv_freq"; });
+}
+
+Transformer::Transformer(const TransformerConfig& config, const Scope& root)
+    : config_(config),
+      ops_(root.ops()),
+      text_in_(root / "context_embedder", config.text_width, config.width, {.transient = true}),
+      refiner_norm_(LearnedNorm::rms(root / "token_refiner.final_norm", config.width, config.final_eps)),
+      video_in_(root / "proj_in", config.patch_channels(), config.width, {.keep_f32 = true}),
+      audio_in_(root / "audio_proj_in", config.audio_channels, config.width, {.keep_f32 = true}),
+      blocks_(root.weights(), config.layers,
+              [&](int64_t i) { return Block(config, root / "transformer_blocks" / i, {.bias = false}); }),
+      out_norm_(LearnedNorm::rms(root / "norm_out.norm", config.width, config.final_eps)),
+      video_out_(root / "proj_out", config.width, config.patch_channels(), {.keep_f32 = true}),
+      audio_out_(root / "audio_proj_out", config.width, config.audio_channels, {.keep_f32 = true}),
+      modulator_(config, root.weights()) {
+  for (int64_t i = 0; i < config.refiner_layers; ++i)
+    refiner_.push_back({config, root / "token_refiner.refiner_blocks" / i, {.bias = false, .transient = true}});
+}
+
+Tensor Transformer::refine(const Tensor& states) const {
+  const Tensor x = text_in_(states, {}, DType::f32);
+  for (const Block& block : refiner_) {
+    const Tensor qkv = block.attention.project(block.attention_norm(x), {}).select(1, 0);
+    block.attention.add_to(x, ops_.attention(qkv[0], qkv[1], qkv[2], {attention_scale(config_.head_dim)}));
+    block.feed_forward.add_to(x, block.feed_forward_norm(x));
+  }
+  return ops_.normalize(x, refiner_norm_.norm(), DType::f32);
+}
+
+Transformer::Output Transformer::forward(const Tensor& text, std::span<const Tokens> media, const Sequence& sequence,
+                                         const Tensor& rope, const Modulation& modulation,
+                                         const std::function<void(double)>& progress) const {
+  const Tensor x = ops_.empty({sequence.tokens(), config_.width}, DType::f32);
+  std::vector<Tensor> parts{x.slice(0, 0, text.size(0))};
+  ops_.copy(text, parts.back());
+  for (int64_t start = text.size(0); const auto& [is_audio, tokens] : media) {
+    (is_audio ? audio_in_ : video_in_).write_to(parts.emplace_back(x.slice(0, start, start + tokens.size(0))), tokens);
+    start += tokens.size(0);
+  }
+
+  const std::vector<Segment>& segments = sequence.segments();
+  blocks_.for_each([&](const Block& block, int64_t layer) {
+    const Tensor m = modulation.blocks.select(1, layer).permute({1, 0, 2});  // [6, rows, width]
+    const auto modulated = [&](const LearnedNorm& norm, const Tensor& shift, const Tensor& scale) {
+      return ops_.norm_modulate(x, norm.norm(), shift, scale, segments, ops_.type());
+    };
+    Tensor qkv = block.attention.project(modulated(block.attention_norm, m[0], m[1]), rope).select(1, 0);
+    block.attention.add_to(x, ops_.self_attention(qkv[0], qkv[1], qkv[2], sequence.video_grid(), layer),
+                           {m[2], segments});
+    qkv = {};
+    block.feed_forward.add_to(x, modulated(block.feed_forward_norm, m[3], m[4]), {m[5], segments});
+    progress(blocks_.done_after(layer));
+  });
+
+  return {read_out(video_out_, parts.back(), modulation.video_out),
+          read_out(audio_out_, parts[parts.size() - 2], modulation.audio_out)};
+}
+
+Tensor Transformer::read_out(const Linear& head, const Tensor& x, const Tensor& modulation) const {
+  return head(ops_.norm_modulate(x, out_norm_.norm(), modulation[0], modulation[1], DType::f32));
+}
+
+}  // namespace mutoscope::h3

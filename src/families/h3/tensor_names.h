@@ -1,0 +1,9 @@
+#pragma once
+
+#include "adapters/tensor_names.h"
+
+namespace mutoscope::h3 {
+
+const TensorNames& tensor_names();
+
+}  // namespace mutoscope::h3
