@@ -106,7 +106,8 @@ def merge(
     rank: int | None,
     save_dtype: str,
     allow_unmatched: bool,
-    qkv_order: str, observer: Observer,
+    qkv_order: str,
+    observer: Observer,
 ) -> ToolResult: ...
 def bake(
     paths: Sequence[tuple[str, float]],
@@ -115,7 +116,8 @@ def bake(
     output: str,
     model: str,
     allow_unmatched: bool,
-    qkv_order: str, observer: Observer,
+    qkv_order: str,
+    observer: Observer,
 ) -> ToolResult: ...
 def convert(
     path: str, output: str, model: str, dialect: str, allow_unmatched: bool, qkv_order: str, observer: Observer

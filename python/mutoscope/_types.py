@@ -18,10 +18,12 @@ class Options(TypedDict, total=False):
     tokenizer: StrPath | None
     high_noise_diffusion_model: StrPath | None
     llm: StrPath | None
+    llm_vision: StrPath | None
     clip_vision: StrPath | None
     audio_vae: StrPath | None
     embeddings_connectors: StrPath | None
     special_tokens: StrPath | None
+    qkv_order: Literal["auto", "stacked", "heads"]
     lora_model_dir: StrPath | None
     adapter_mode: Literal["auto", "immediately", "at_runtime"]
     allow_unmatched: bool
@@ -47,6 +49,7 @@ class Settings(TypedDict, total=False):
     cfg_scale: float | None
     high_noise_cfg_scale: float | None
     flow_shift: float | None
+    audio_flow_shift: float | None
     sampling_method: Literal["unipc", "euler", "euler_a", "lcm", "res_multistep", "dpm++2m"] | None
     scheduler: Literal["simple", "normal", "sgm_uniform", "beta", "linear_quadratic"] | None
     eta: float | None
@@ -69,6 +72,11 @@ class Settings(TypedDict, total=False):
     fit: Literal["crop", "pad", "stretch"] | None
     image_crf: int | None
     prefix_video: StrPath | None
+    ref_images: Sequence[StrPath] | None
+    ref_videos: Sequence[StrPath] | None
+    ref_video_audios: Sequence[StrPath] | None
+    ref_audios: Sequence[StrPath] | None
+    ref_image_size: int | None
     cache_mode: Literal["none", "flowcache"] | None
     cache_threshold: float | None
     cache_warmup: int | None

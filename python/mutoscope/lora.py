@@ -44,11 +44,14 @@ def merge(
     rank: int | None = None,
     save_dtype: Literal["fp32", "fp16", "bf16"] = "bf16",
     allow_unmatched: bool = False,
-    qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None,
+    qkv_order: _QkvOrder = "auto",
+    on_note: OnNote | None = None,
 ) -> Written:
     """Adds LoRAs, each a path or a (path, strength), up into one: exactly, unless `rank` limits it."""
     paths = _weighted(adapters), path_text(output), path_text(model or "")
-    return _write(lambda observer: _native.merge(*paths, rank, save_dtype, allow_unmatched, qkv_order, observer), on_note)
+    return _write(
+        lambda observer: _native.merge(*paths, rank, save_dtype, allow_unmatched, qkv_order, observer), on_note
+    )
 
 
 def bake(
@@ -59,7 +62,8 @@ def bake(
     high_noise: _Weighted = (),
     low_noise: _Weighted = (),
     allow_unmatched: bool = False,
-    qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None,
+    qkv_order: _QkvOrder = "auto",
+    on_note: OnNote | None = None,
 ) -> Written:
     """Writes a checkpoint with LoRAs, each a path or a (path, strength), in its weights.
 
@@ -76,14 +80,23 @@ def convert(
     to: Literal["comfy", "kohya", "diffusers", "peft"],
     model: StrPath | None = None,
     allow_unmatched: bool = False,
-    qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None,
+    qkv_order: _QkvOrder = "auto",
+    on_note: OnNote | None = None,
 ) -> Written:
     """Writes a LoRA in another tool's dialect. The names of a known family are translated with no `model`."""
     paths = path_text(path), path_text(output), path_text(model or "")
     return _write(lambda observer: _native.convert(*paths, to, allow_unmatched, qkv_order, observer), on_note)
 
 
-def extract(*, base: StrPath, tuned: StrPath, output: StrPath, rank: int, qkv_order: _QkvOrder = "auto", on_note: OnNote | None = None) -> Written:
+def extract(
+    *,
+    base: StrPath,
+    tuned: StrPath,
+    output: StrPath,
+    rank: int,
+    qkv_order: _QkvOrder = "auto",
+    on_note: OnNote | None = None,
+) -> Written:
     """Makes a LoRA from the difference of two checkpoints."""
     paths = path_text(base), path_text(tuned), path_text(output)
     return _write(lambda observer: _native.extract(*paths, rank, qkv_order, observer), on_note)

@@ -11,6 +11,7 @@ BUILD = PROGRAM.parents[1]
 WAN = ROOT / "tests/cases/wan"
 LTX = ROOT / "tests/cases/ltx2"
 MAGI = ROOT / "tests/cases/magi"
+H3 = ROOT / "tests/cases/h3"
 QWEN = ROOT / "tests/cases/qwen3_moe"
 FOX = ["-p", "a red fox", "-W", "32", "-H", "32", "--video-frames", "5", "--steps", "2"]
 CIRCLE = ["generate", "-p", "a red circle moving left"]

@@ -11,6 +11,7 @@ from quantized import write_gguf
 from support import (
     CIRCLE,
     FOX,
+    H3,
     LTX,
     MAGI,
     PROGRAM,
@@ -66,7 +67,7 @@ def test_every_back_end_stays_near_f32(kind, most, backend):
     assert 1e-4 < relative_error(rounded, exact) < most
 
 
-@pytest.mark.parametrize("path", [min(family.glob("*.case.json")) for family in (LTX, MAGI)], ids=name_of)
+@pytest.mark.parametrize("path", [min(family.glob("*.case.json")) for family in (LTX, MAGI, H3)], ids=name_of)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_other_families_stay_near_their_references(path, ranks, tmp_path):
     case, _ = run_steps(path, tmp_path, "--type", "int8", ranks=ranks)

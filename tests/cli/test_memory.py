@@ -11,6 +11,7 @@ import pytest
 from comfy_formats import int8_convrot, write_comfy
 from support import (
     FOX,
+    H3,
     LTX,
     PROGRAM,
     WAN,
@@ -153,8 +154,24 @@ def test_a_longer_clip_takes_no_more_memory_to_decode():
         ["-m", WAN / "two_experts", *FOX, "-W", 256, "-H", 256, "--steps", 2],
         ["-m", LTX / "dev", "-p", "rain", "-W", 256, "-H", 256, "--video-frames", 9, "--sigmas", 1, "--stg-blocks", 1],
         ["-m", "demo-causal", "-p", "a red circle moving left", "--video-frames", 21, "--steps", 1],
+        [
+            "-m",
+            H3 / "model",
+            "-p",
+            "rain",
+            "-W",
+            320,
+            "-H",
+            256,
+            "--steps",
+            1,
+            "--video-frames",
+            39,
+            "--ref-video",
+            H3 / "clip",
+        ],
     ],
-    ids=["wan", "ltx", "causal"],
+    ids=["wan", "ltx", "causal", "h3"],
 )
 def test_a_refusal_gives_the_smallest_budget_that_works(job):
     least = int(re.findall(r"--max-memory to (\d+)MB", refused("generate", *job, "--max-memory", "1M"))[0])

@@ -265,10 +265,23 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
     const Request two_chunks{.prompt = "a fox", .width = 16, .height = 16, .frames = 8, .steps = 4, .chunk_frames = 1};
     mutator.below(16) == 0 ? pipeline.generate(two_chunks) : pipeline.plan(two_chunks);
   });
+  // MiniMax-H3 is planned from its folder, and with a pruned transformer whose QKV order is read from its values.
+  const Request short_clip{.prompt = "a <d>fox</d>", .width = 32, .height = 32, .frames = 22, .steps = 2};
+  add_folder("cases/h3/model", [short_clip](const fs::path& folder) {
+    Pipeline({.model = folder, .backend = "reference", .max_memory = 200'000'000}).plan(short_clip);
+  });
+  const fs::path pruned = scratch / "pruned.safetensors";
+  fs::copy(TESTS_FOLDER "/cases/h3/pruned.safetensors", pruned);
+  targets.push_back({pruned, [=] {
+                       Pipeline(
+                           {.model = TESTS_FOLDER "/cases/h3/model", .backend = "reference", .diffusion_model = pruned})
+                           .plan(short_clip);
+                     }});
   // Files with no config, whose sizes are read from their shapes.
   for (const char* part :
        {"wan/ti2v/transformer", "wan/ti2v/vae", "wan/ti2v/text_encoder", "ltx2/dev/transformer", "ltx2/dev/connectors",
-        "ltx2/dev/vae", "ltx2/dev/audio_vae", "ltx2/dev/vocoder", "ltx2/dev/text_encoder"}) {
+        "ltx2/dev/vae", "ltx2/dev/audio_vae", "ltx2/dev/vocoder", "ltx2/dev/text_encoder", "h3/model/transformer",
+        "h3/model/vae", "h3/model/audio_vae", "h3/model/text_encoder"}) {
     const fs::path source = fs::path(TESTS_FOLDER "/cases") / part;
     const fs::path path = scratch / concat(targets.size(), ".loose.safetensors");
     fs::copy(open_checkpoint(Folder(source)).files.begin()->first, path);

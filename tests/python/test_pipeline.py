@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from interpreter import ENDLESS, GROW, PROMPT, QUICK
 from outputs import fake_ffmpeg
-from support import CIRCLE, LTX, ROOT, WAN, made, read_tensors
+from support import CIRCLE, H3, LTX, ROOT, WAN, made, read_tensors
 
 import mutoscope
 from mutoscope import Binding, InputError, Pipeline
@@ -37,6 +37,19 @@ def test_audio_comes_with_the_video_and_before_an_iterators_frames():
     assert np.array_equal(next(pipeline.frames("a fox", on_sound=sounds.append, **settings)), video.frames[0])
     assert np.array_equal(sounds[0].samples, video.sound.samples)
     assert sounds[0].rate == video.sound.rate > 0
+
+
+def test_one_pipeline_changes_transformers_for_references_and_keeps_its_loras():
+    pipeline = Pipeline(H3 / "model")
+    pipeline.bind([Binding(pipeline.add_adapter(H3 / "comfy.safetensors"))])
+    settings = {"width": 32, "height": 32, "frames": 22, "steps": 2}
+    flags = ["generate", "-m", H3 / "model", "-p", "a fox", "-W", 32, "-H", 32, "--video-frames", 22, "--steps", 2]
+    flags += ["--lora", H3 / "comfy.safetensors"]
+    references = {"ref_images": [H3 / "tall.png", str(H3 / "wide.png")]}, ["-r", H3 / "tall.png", "-r", H3 / "wide.png"]
+    for keywords, extra in [({}, []), references, ({}, [])]:
+        video, expected = pipeline.generate("a fox", **settings, **keywords), made(*flags, *extra)
+        assert np.array_equal(video.frames, expected["video"])
+        assert np.array_equal(video.sound.samples, expected["audio"])
 
 
 @pytest.mark.parametrize("model", ["demo", "demo-causal"])

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from serving import FOX, IMAGES, TI2V, error_in, until
-from support import MAGI, WAN
+from serving import FOX, FOX_FLAGS, IMAGES, TI2V, error_in, generated, until
+from support import H3, MAGI, WAN
 
 IMAGE = (IMAGES / "first.png").read_bytes()
 SLOW = IMAGE + b"slow to decode"
@@ -108,3 +108,14 @@ def test_a_small_file_of_a_huge_image_is_refused_within_the_budget(serve):
     assert error["message"].startswith("input_reference: is 8000x8000")
     assert server.content(upload(server, blank_png(2000)).json()["id"])
     assert server.peak_bytes() < 300e6
+
+
+def test_references_are_uploaded_in_order_and_never_named_by_path(serve):
+    server, job = serve("-m", H3 / "model"), FOX | {"frames": 22}
+    flags = ["-m", H3 / "model", *FOX_FLAGS, "--video-frames", 22]
+    names = [("ref_images[]", "wide.png"), ("ref_images[]", "tall.png"), ("ref_audios", "voice.wav")]
+    answer = server.http.post("/v1/videos", data=job, files=[(key, (H3 / name).read_bytes()) for key, name in names])
+    references = ["-r", H3 / "wide.png", "-r", H3 / "tall.png", "--ref-audio", H3 / "voice.wav"]
+    assert server.content(answer.json()["id"]) == generated(*flags, *references)
+    assert server.make(job) == generated(*flags)
+    assert error_in(server.post(job | {"ref_images": [str(H3 / "tall.png")]}), 400)["param"] == "ref_images"

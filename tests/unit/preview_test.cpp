@@ -45,6 +45,8 @@ TEST(Previews, ComeInEveryFamilyAndChangeNoBit) {
            {{}, small},
            {{.model = test_path("cases/wan/two_experts"), .keep_loaded = false}, small},
            {{.model = test_path("cases/ltx2/distilled")}, two_stages},
+           {{.model = test_path("cases/h3/model")},
+            {.prompt = "a boat", .width = 64, .height = 64, .frames = 39, .steps = 3}},
            {{.model = "demo-causal"}, {.prompt = "a red circle", .frames = 21}},
            {magi, {.prompt = "a boat", .width = 32, .height = 32, .frames = 48, .steps = 4}}}) {
     SCOPED_TRACE(options.model);
