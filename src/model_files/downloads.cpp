@@ -55,7 +55,8 @@ bool may_hold(hub::Repository& repository, const std::string& path, const PartNa
 
 // A folder is known by its index, a single file by its header, and anything else by its name. Text encoders are shared
 // among families, so they don't count.
-bool is_of(const Family& family, hub::Repository& repository, const NeededFiles& files, Families families) {
+bool is_of(const Family& family, hub::Repository& repository, const NeededFiles& files, Families families,
+           bool reads_header) {
   for (const std::string& path : files.small) {
     if (!path.ends_with(kIndexNames[0])) continue;
     const Json index = Json::parse(repository.open(path));
@@ -64,8 +65,9 @@ bool is_of(const Family& family, hub::Repository& repository, const NeededFiles&
   std::string letters = ascii_lowercase(std::string(family.title));
   std::erase(letters, '-');
   if (mentions(repository.name() + files.path, letters)) return true;
-  const auto formats =
-      files.weights.size() == 1 ? formats_in(repository, *files.weights.begin(), families) : std::nullopt;
+  const auto formats = reads_header && files.weights.size() == 1
+                           ? formats_in(repository, *files.weights.begin(), families)
+                           : std::nullopt;
   return formats && !formats->empty() && family.has(*formats->front()) && formats->front()->part != "text_encoder";
 }
 
@@ -120,7 +122,7 @@ void Downloads::add_networks_of(Request& request) {
 
 void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
   const int64_t bytes = missing_bytes_of(wanted(false));
-  note_licences();
+  note_licences(false);
   if (bytes > 0) hub::check_room(bytes);
   if (check && all_agree(ranks, bytes > kLargeDownload && missing_bytes_of(wanted(true)) <= kLargeDownload)) {
     fetch_outlines();
@@ -133,7 +135,7 @@ void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
 }
 
 void Downloads::fetch_outlines() {
-  note_licences();
+  note_licences(true);
   const Wanted whole = wanted(true);
   for (const auto& [repository, path] : whole) {
     if (repository->missing_bytes(path) <= kLargeDownload) continue;
@@ -150,7 +152,7 @@ hub::Repository& Downloads::repository_of(const hub::Name& name) {
   return repositories_.try_emplace(name.repository + "@" + name.revision, name, watcher).first->second;
 }
 
-void Downloads::note_licences() {
+void Downloads::note_licences(bool outlining) {
   if (std::exchange(has_noted_licences_, true)) return;
   std::set<const Family*> noted;
   for (const Item& item : items_) {
@@ -158,7 +160,7 @@ void Downloads::note_licences() {
     if (std::ranges::all_of(item.files.weights, is_cached)) continue;
     for (const Family* family : item.families) {
       if (family->licence.empty() || noted.contains(family) ||
-          !is_of(*family, item.repository, item.files, item.families))
+          !is_of(*family, item.repository, item.files, item.families, !outlining))
         continue;
       observer_.on_note(std::string(family->licence));
       noted.insert(family);

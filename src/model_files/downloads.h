@@ -41,7 +41,8 @@ class Downloads {
   hub::Repository& repository_of(const hub::Name& name);
   // Only the headers of the item's weights are fetched, unless they show that a needed part is in there.
   static void spare_unless_needed(Item& item, const PartNames& needed, Families families);
-  void note_licences();
+  // An outline takes no weights, so it is not worth a second reading of a header.
+  void note_licences(bool outlining);
   // The result lists the files that must be downloaded in full.
   Wanted wanted(bool outlining) const;
   void download(const Wanted& files) const;

@@ -127,7 +127,12 @@ def upstream_folder(top, task):
     source = MODEL / ("transformer_ref" if task == "ref2va" else "transformer")
     configs = {
         "model_index.json": json.loads((MODEL / "model_index.json").read_text())
-        | {"_class_name": "MiniMaxH3Pipeline", "_minimax_h3": {"partition": task}, "transformer_ref": None, "vae": None},
+        | {
+            "_class_name": "MiniMaxH3Pipeline",
+            "_minimax_h3": {"partition": task},
+            "transformer_ref": None,
+            "vae": None,
+        },
         "transformer/config.json": {"_class_name": "MiniMaxH3DiTModel", "ffn_hidden_size": own["ffn_dim"]},
         "video_vae/config.json": {"_class_name": "MiniMaxH3VideoVAE", "vae_clip_length": 17, "vae_token_drop": 3}
         | {key: video[key] for key in ("latents_mean", "latents_std")},

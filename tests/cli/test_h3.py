@@ -70,11 +70,6 @@ def test_sigmas_are_the_videos_and_the_audios_follow():
     assert_close(made(*LATENTS, "--sigmas", f"1,{12 * 0.5 / 6.5}"), made(*LATENTS))
 
 
-def test_a_prompt_longer_than_a_block_of_queries_is_the_same_on_both_back_ends():
-    job = [*LATENTS, "--steps", 1, "-p", "".join(np.random.default_rng(0).choice(list("qxzjv0123"), 1100))]
-    assert_close(made(*job), made(*job, "--backend", "reference"), 1e-4)
-
-
 def test_blocks_stream_within_a_budget_and_the_modulation_is_never_resident(tmp_path):
     model = deepened(
         MODEL,

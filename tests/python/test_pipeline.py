@@ -41,7 +41,7 @@ def test_audio_comes_with_the_video_and_before_an_iterators_frames():
 
 def test_one_pipeline_changes_transformers_for_references_and_keeps_its_loras():
     pipeline = Pipeline(H3 / "model")
-    pipeline.bind([Binding(pipeline.add_adapter(H3 / "comfy.safetensors"))])
+    pipeline.bind(pipeline.add_adapter(H3 / "comfy.safetensors"))
     settings = {"width": 32, "height": 32, "frames": 22, "steps": 2}
     flags = ["generate", "-m", H3 / "model", "-p", "a fox", "-W", 32, "-H", 32, "--video-frames", 22, "--steps", 2]
     flags += ["--lora", H3 / "comfy.safetensors"]

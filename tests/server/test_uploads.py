@@ -10,7 +10,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from serving import FOX, FOX_FLAGS, IMAGES, TI2V, error_in, generated, until
+from serving import FOX, IMAGES, TI2V, error_in, generated, until
+from support import FOX as FOX_FLAGS
 from support import H3, MAGI, WAN
 
 IMAGE = (IMAGES / "first.png").read_bytes()

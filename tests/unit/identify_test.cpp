@@ -42,7 +42,7 @@ TEST(Identify, TakesNeitherH3ForLtxNorItsEncoderForARewriter) {
   const Tensors h3{{"audio_proj_in.weight", any}, {"token_refiner.final_norm.weight", any}};
   EXPECT_TRUE(says(folder.write("h3.safetensors", serialize(h3)), {"MiniMax-H3"}));
   const Tensors qwen{{"model.language_model.layers.0.self_attn.q_norm.weight", any},
-                     {"model.visual.merger.linear_fc1.weight", any}};
+                     {"model.language_model.layers.0.input_layernorm.weight", any}};
   EXPECT_TRUE(says(folder.write("qwen.safetensors", serialize(qwen)), {"Qwen3-VL"}));
 }
 

@@ -15,7 +15,7 @@ import torch
 from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanTransformer3DModel
 from safetensors.torch import load_file, save_file
 
-from tools.bench import ltx_peer, qwen_peer
+from tools.bench import h3_peer, ltx_peer, qwen_peer
 
 Work = Callable[[], torch.Tensor]
 TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -108,13 +108,16 @@ def peak_bytes() -> int:
 def main() -> None:
     workload, folder = sys.argv[1], Path(sys.argv[2])
     if workload.endswith("model"):
-        {"model": write_model, "ltx-model": ltx_peer.write_model, "qwen-model": qwen_peer.write_model}[workload](folder)
+        writers = {"model": write_model, "ltx-model": ltx_peer.write_model, "h3-model": h3_peer.write_model}
+        (writers | {"qwen-model": qwen_peer.write_model})[workload](folder)
         return
     torch.set_num_threads(int(sys.argv[4]))
     dtype = TYPES[sys.argv[3]]
     makers: dict[str, Callable[[Path, torch.dtype], Work]] = {"forward": forward, "attention": attention}
     makers |= {"compiled-forward": compiled_forward, "vae": vae, "swap": swap}
     makers |= {"ltx-block": ltx_peer.block, "ltx-text": ltx_peer.text, "ltx-vae": ltx_peer.vae}
+    makers |= {"h3-block": h3_peer.block, "h3-vae": h3_peer.vae, "h3-audio-vae": h3_peer.audio_vae}
+    makers |= {"h3-encoders": h3_peer.encoders}
     makers |= {"qwen": qwen_peer.decode, "memory": qwen_peer.read_memory}
     work = makers[workload](folder, dtype)
     for _ in sys.stdin:

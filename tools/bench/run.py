@@ -14,7 +14,7 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
-from tools.bench import chart, forward, int8_file, long_video, memory, profiles, ranks
+from tools.bench import chart, forward, h3, int8_file, long_video, memory, profiles, ranks
 from tools.bench.baking import race_cp
 from tools.bench.clip import MODEL_BYTES, STEPS, Clip
 from tools.bench.figures import difference, summary
@@ -37,7 +37,7 @@ SIZES = {
 
 def folder_of(workload: str) -> Path:
     """The model for a workload, which is written if it is not there yet."""
-    family = next((f"{name}-" for name in ("ltx", "qwen") if workload.startswith(name)), "")
+    family = next((f"{name}-" for name in ("ltx", "h3", "qwen") if workload.startswith(name)), "")
     folder = FOLDER / f"{family}model"
     if not any((folder / last).exists() for last in ("model_index.json", "tokenizer.json")):
         subprocess.run([sys.executable, "-m", "tools.bench.peer", folder.name, folder], check=True)
@@ -218,6 +218,27 @@ class Benchmark:
     def ltx_vae(self) -> None:
         self.vae("ltx-vae", "LTX-2.3 VAE decode, 17 x 256 x 256")
 
+    def h3_block(self) -> None:
+        folder = folder_of("h3")
+        command = [f"{PROGRAM}-worker", "h3-block", str(folder), "cpu"]
+        sizes = [self.threads, *map(str, h3.BLOCK)]
+        ours = {name: Worker([*command, dtype, *sizes], {}) for name, dtype in self.types.items()}
+        peer = self.peer("h3-block", PEER_SPEED)
+        h3.race_block(peer, ours, folder, self.rounds)
+        for worker in (peer, *ours.values()):
+            worker.close()
+
+    def h3_vae(self) -> None:
+        self.vae("h3-vae", "a sixth of MiniMax-H3's VAE decoder, 22 x 320 x 320")
+
+    def h3_audio_vae(self) -> None:
+        title = "MiniMax-H3's audio decoder, 5 s in stereo"
+        self.race("h3-audio-vae", title, lambda: h3.decode_audio(self.mutoscope, folder_of("h3")), "audio")
+
+    def h3_encoders(self) -> None:
+        title = "MiniMax-H3's encoders, on a clip with sound"
+        self.race("h3-encoders", title, lambda: h3.encode_references(self.mutoscope, folder_of("h3")), "latents")
+
     def swap(self) -> None:
         fused = self.ours("fused-swap")
         self.race("swap", "fused swap, rank 32", fused.run)
@@ -274,6 +295,7 @@ class Benchmark:
 def main() -> None:
     workloads = ["forward", "attention", "kernels", "vae", "swap", "branch", "bake"]
     workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length", "ranks", "qwen"]
+    workloads += ["h3-block", "h3-vae", "h3-audio-vae", "h3-encoders"]
     workloads += ["streaming", "quantised", "int8-file", "growth", "clip"]
     workloads += ["wan-profile", "ltx-profile", "magi-profile"]
     parser = argparse.ArgumentParser(description=__doc__)

@@ -12,6 +12,8 @@ namespace {
 
 using namespace mutoscope;
 
+constexpr const char* kPrompt = "a red fox runs across the snow while the camera follows it from behind the trees";
+
 class Worker {
  public:
   explicit Worker(const std::vector<std::string>& words)
@@ -23,7 +25,7 @@ class Worker {
                    .threads = std::stoi(words.at(4)),
                    .adapter_mode = workload_ == "fused-swap" ? "immediately" : "at_runtime"}) {
     if (workload_.starts_with("ltx")) return;
-    if (workload_ == "step") {
+    if (workload_ == "step" || workload_ == "h3-block") {
       size_ = {std::stoll(words.at(5)), std::stoll(words.at(6)), std::stoll(words.at(7))};
       return;
     }
@@ -41,6 +43,7 @@ class Worker {
   void run(size_t turn) {
     if (workload_.starts_with("ltx")) return one_ltx_step();
     if (workload_ == "step") return one_step();
+    if (workload_ == "h3-block") return one_h3_step();
     if (workload_ != "branch") return swap(turn % 2);
     pipeline_.bind(turn % 2 == 0 ? std::vector<Binding>() : std::vector<Binding>{{adapters_[0]}});
     one_step();
@@ -71,15 +74,25 @@ class Worker {
   // The block is timed with the rest of its step. The prompt's video is as small as can be.
   void one_ltx_step() {
     const bool block = workload_ == "ltx-block";
-    const Report report = pipeline_.generate(
-        {.prompt = "a red fox runs across the snow while the camera follows it from behind the trees",
-         .width = block ? 768 : 32,
-         .height = block ? 512 : 32,
-         .frames = block ? 25 : 1,
-         .sigmas = {1},
-         .decode = false,
-         .output = folder_ + "/ours.safetensors"});
+    const Report report = pipeline_.generate({.prompt = kPrompt,
+                                              .width = block ? 768 : 32,
+                                              .height = block ? 512 : 32,
+                                              .frames = block ? 25 : 1,
+                                              .sigmas = {1},
+                                              .decode = false,
+                                              .output = folder_ + "/ours.safetensors"});
     block ? print(report.seconds.denoise, report.plan.networks.back().flops) : print(report.seconds.text, 0);
+  }
+
+  void one_h3_step() {
+    const Report report = pipeline_.generate({.prompt = kPrompt,
+                                              .width = size_[0],
+                                              .height = size_[1],
+                                              .frames = size_[2],
+                                              .steps = 1,
+                                              .decode = false,
+                                              .output = folder_ + "/ours.safetensors"});
+    print(report.seconds.denoise, report.plan.networks.back().flops);
   }
 
   // A fused swap includes reading the LoRA's file, as the peer's does. A side branch is registered beforehand.
