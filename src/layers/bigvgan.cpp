@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "layers/config_reading.h"
 
@@ -14,6 +15,17 @@ int64_t last_width(const BigVganConfig& config) { return config.width >> config.
 
 Scope named(const BigVganConfig& config, const Scope& scope, const char* original, const char* diffusers) {
   return scope / (config.has_original_names ? original : diffusers);
+}
+
+// The last levels have only a few channels, and elementwise work pays for each row. So the result has several of the
+// contiguous signal's samples in a row.
+Tensor in_long_rows(const Tensor& x) {
+  const int64_t samples = std::gcd(x.size(0), int64_t{32});
+  return x.reshape({x.size(0) / samples, samples * x.size(1)});
+}
+
+Tensor sum_of(Ops& ops, const Tensor& a, const Tensor& b) {
+  return ops.add(in_long_rows(a), in_long_rows(b)).reshape(a.shape());
 }
 
 }  // namespace
@@ -31,9 +43,15 @@ void BigVganConfig::read_resnets(const Json& kernel_sizes, const Json& dilations
 }
 
 Tensor snake(Ops& ops, const Tensor& x, const Tensor& alpha, const Tensor& inverse_beta) {
-  const Tensor wave = ops.activate(ops.multiply(x, alpha), Activation::sine_squared);
-  ops.multiply(wave, inverse_beta, wave);
-  ops.add(x, wave, x);
+  const Tensor rows = in_long_rows(x);
+  const auto repeated = [&](const Tensor& by_channel) {
+    const Tensor copies = ops.empty({rows.size(1) / x.size(1), x.size(1)}, DType::f32);
+    ops.copy(by_channel.broadcast(copies.shape()), copies);
+    return copies.flatten(0);
+  };
+  const Tensor wave = ops.activate(ops.multiply(rows, repeated(alpha)), Activation::sine_squared);
+  ops.multiply(wave, repeated(inverse_beta), wave);
+  ops.add(rows, wave, rows);
   return x;
 }
 
@@ -90,8 +108,8 @@ Tensor BigVgan::operator()(const Tensor& features) const {
     for (const std::vector<Residual>& resnet : level.resnets) {
       Tensor h = x;
       for (const Residual& part : resnet)
-        h = ops_.add(h, part.plain(part.second_snake(part.dilated(part.first_snake(h)))));
-      sum = sum ? ops_.add(sum, h) : h;
+        h = sum_of(ops_, h, part.plain(part.second_snake(part.dilated(part.first_snake(h)))));
+      sum = sum ? sum_of(ops_, sum, h) : h;
     }
     x = ops_.multiply(sum, ops_.constant({1}, 1 / static_cast<float>(level.resnets.size())));
   }

@@ -11,7 +11,7 @@ from downloads import failure, weights_fetched
 from forms import save, save_gguf, under, weights_of
 from h3_forms import MODEL, SMALL
 from quantized import fp8, write_gguf
-from support import H3, WAN, made, read_tensors, refused, relative_error, report, run, write_raw
+from support import H3, WAN, made, read_tensors, refused, relative_error, run, write_raw
 from test_single_files import assert_same, needs_ffmpeg
 
 TINY = [*SMALL, "-m", MODEL]

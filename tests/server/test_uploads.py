@@ -112,8 +112,8 @@ def test_a_small_file_of_a_huge_image_is_refused_within_the_budget(serve):
 
 
 def test_references_are_uploaded_in_order_and_never_named_by_path(serve):
-    server, job = serve("-m", H3 / "model"), FOX | {"frames": 22}
-    flags = ["-m", H3 / "model", *FOX_FLAGS, "--video-frames", 22]
+    server, job = serve("-m", H3 / "model", "--no-record"), FOX | {"frames": 22}
+    flags = ["-m", H3 / "model", *FOX_FLAGS, "--video-frames", 22, "--no-record"]
     names = [("ref_images[]", "wide.png"), ("ref_images[]", "tall.png"), ("ref_audios", "voice.wav")]
     answer = server.http.post("/v1/videos", data=job, files=[(key, (H3 / name).read_bytes()) for key, name in names])
     references = ["-r", H3 / "wide.png", "-r", H3 / "tall.png", "--ref-audio", H3 / "voice.wav"]

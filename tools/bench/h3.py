@@ -36,7 +36,7 @@ def race_block(peer: Worker, ours: dict[str, Worker], folder: Path, rounds: int)
 def encode_references(program: Program, folder: Path) -> Run:
     flags = f"generate -m {folder} {SMALL.flags()} --steps 1 --no-decode -o {folder}/ours.safetensors".split()
     report = program([*flags, "-p", PROMPT, *CLIP])
-    return Run(report["seconds"]["total"], report["plan"]["flops"])
+    return Run(sum(report["seconds"].values()), report["plan"]["flops"])
 
 
 def decode_audio(program: Program, folder: Path) -> Run:

@@ -23,7 +23,7 @@ class ShortClips(MiniMaxH3ModularPipeline):
     min_duration = 0.0
 
 
-def load(model: Path, dtype: torch.dtype) -> Any:
+def load(model: Path, dtype: torch.dtype) -> ShortClips:
     """It stops at the latents."""
     blocks = MiniMaxH3ModularPipeline(pretrained_model_name_or_path=model).blocks
     blocks.sub_blocks.pop("decode")
@@ -33,7 +33,7 @@ def load(model: Path, dtype: torch.dtype) -> Any:
     return pipeline
 
 
-def run(pipeline: Any, steps: int, **inputs: Any) -> dict[str, torch.Tensor]:
+def run(pipeline: ShortClips, steps: int, **inputs: object) -> dict[str, torch.Tensor]:
     outputs = pipeline(
         **inputs, num_inference_steps=steps + 1, generator=torch.manual_seed(42), output=["latents", "audio_latents"]
     )
@@ -41,7 +41,7 @@ def run(pipeline: Any, steps: int, **inputs: Any) -> dict[str, torch.Tensor]:
     return {"latents": outputs["latents"].float(), "audio_latents": audio.float().contiguous()}
 
 
-def clip_reference() -> Any:
+def clip_reference() -> MiniMaxH3VideoReference:
     frames = [Image.open(path) for path in sorted((FOLDER / "clip").iterdir())]
     with wave.open(str(FOLDER / "soundtrack.wav")) as file:
         levels = np.frombuffer(file.readframes(file.getnframes()), "<i2").reshape(-1, 2)
