@@ -52,7 +52,8 @@ def write_model(folder: Path) -> None:
     for part, (kind, changed) in changes.items():
         network = kind.from_config(kind.load_config(folder / part) | changed)
         for name, values in network.named_parameters():
-            if name.endswith(("scale1", "scale2")):  # At their initial zero, the decoder's blocks would do nothing.
+            # As they start out, these gates would hide what the blocks do.
+            if name.endswith(("scale1", "scale2", "adaln_proj.linear.bias")):
                 values.data.fill_(0.5)
         (network if part == "audio_vae" else network.bfloat16()).save_pretrained(folder / part)
     save_file({"latents": torch.randn(1, 24, 7, 20, 20)}, folder / "latents.safetensors")
