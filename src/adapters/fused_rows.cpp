@@ -127,6 +127,7 @@ std::vector<FusedTensor> fused_tensors(const TensorNames* family, const std::str
   if (spelling == Spelling::original)
     return {{concat(parent_of(name), family->fused.qkv, ".weight"), same_rows(3 * third_rows)}};
   std::vector<FusedTensor> thirds;
+  thirds.reserve(3);
   for (int64_t third = 0; third < 3; ++third)
     thirds.push_back({concat(parent_of(name), kThirds[third], ".weight"), {{0, third * third_rows, third_rows}}});
   return thirds;

@@ -7,9 +7,8 @@
 // What trainers and checkpoints put in front of a layer's path, and which network that names.
 namespace mutoscope {
 
-// A model has a `transformer`, or else two experts. A LoRA's `transformer` layers go to both experts. A model
-// may also have a `transformer_ref` for jobs with references, which takes those layers unless the LoRA has its own for
-// it.
+// A model has a `transformer`, or else two experts. A LoRA's `transformer` layers go to both experts. A model may
+// also have a `transformer_ref` for jobs with references. It takes those layers too, unless the LoRA has others for it.
 enum class NetworkKind : uint8_t { transformer, transformer_ref, high_noise, low_noise, connectors, text_encoder };
 
 // "high_noise"

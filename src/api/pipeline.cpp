@@ -167,8 +167,7 @@ class Pipeline::Implementation {
     return request;
   }
 
-  // A further transformer is downloaded when a job first needs it, except by a server, whose clients must not start
-  // that.
+  // A further transformer is downloaded when a job first needs it. A server's clients may start no download.
   void use_transformer(const std::string& subfolder, const Observer& observer) {
     const bool may_be_absent = subfolder != "transformer" && !model_.is_replaced("transformer") && !launch_.model;
     if (may_be_absent && !model_.checkpoint_if_readable(subfolder))

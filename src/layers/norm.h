@@ -47,8 +47,7 @@ class GroupNorm {
         gain_(&(scope / "weight").plain({channels})),
         bias_(&(scope / "bias").plain({channels})) {}
 
-  // `x` is contiguous, with its channels last, and the result is f32. Each group is laid out as one row for a
-  // LayerNorm.
+  // `x` is contiguous, with its channels last, and the result is f32. Each group becomes one row of a LayerNorm.
   Tensor operator()(const Tensor& x) const {
     const auto groups_of = [this](const Tensor& all) {
       return all.reshape({all.row_count(), groups_, all.size(-1) / groups_}).permute({1, 0, 2});

@@ -81,21 +81,9 @@ StoredTensor less_one(const StoredTensor& gain) {
 
 void rename_gemma(Checkpoint& weights) {
   if (!has(weights, "blk")) return;
-  rename(weights, {{"^token_embd", "embed_tokens"},
-                   {"^output_norm", "norm"},
-                   {"^blk", "layers"},
-                   {"attn_norm", "input_layernorm"},
-                   {"attn_q", "self_attn.q_proj"},
-                   {"attn_k", "self_attn.k_proj"},
-                   {"attn_v", "self_attn.v_proj"},
-                   {"attn_q_norm", "self_attn.q_norm"},
-                   {"attn_k_norm", "self_attn.k_norm"},
-                   {"attn_output", "self_attn.o_proj"},
-                   {"post_attention_norm", "post_attention_layernorm"},
+  rename_gguf_decoder(weights);
+  rename(weights, {{"post_attention_norm", "post_attention_layernorm"},
                    {"ffn_norm", "pre_feedforward_layernorm"},
-                   {"ffn_gate", "mlp.gate_proj"},
-                   {"ffn_up", "mlp.up_proj"},
-                   {"ffn_down", "mlp.down_proj"},
                    {"post_ffw_norm", "post_feedforward_layernorm"}});
   for (auto& [name, tensor] : weights.tensors) {
     if (name.ends_with("norm.weight") && tensor.shape.size() == 1 && tensor.shape[0] > 0) tensor = less_one(tensor);

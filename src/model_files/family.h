@@ -49,8 +49,8 @@ struct Family {
   // A FurtherPart is a network in a diffusers folder, beyond the usual ones in src/model_files/model_folder.cpp.
   struct FurtherPart {
     const char* subfolder;
-    std::string_view
-        runs_with;  // A job needs the further part if it runs this one, which a row of the settings may name.
+    // A job needs the further part if it runs this one, which a row of the settings may name.
+    std::string_view runs_with;
     bool replaces_transformer = false;  // Such a job runs it in place of the usual transformer.
   };
 
@@ -101,8 +101,7 @@ struct Family {
   // This hook refuses a network that has one of the family's formats but can't be used.
   void (*check_part)(const parts::Component& given) = nullptr;
   // This hook settles the order of a transformer's fused QKV, given --qkv-order, and records it in the checkpoint's
-  // metadata. It returns a remark on its choice, which is empty if the checkpoint is not the family's or has no such
-  // QKV.
+  // metadata. It returns a remark on its choice, or nothing if the checkpoint has no fused QKV of this family's.
   std::string (*settle_qkv_order)(Checkpoint& transformer, std::string_view chosen) = nullptr;
   // This hook runs once the given networks are in place, and supplies what a diffusers folder would have stated.
   void (*complete)(Assembly& assembly) = nullptr;

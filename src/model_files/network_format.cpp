@@ -12,6 +12,22 @@ Config inner_config(const Config& given, const char* key) {
   return config;
 }
 
+void rename_gguf_decoder(Checkpoint& weights) {
+  rename(weights, {{"^token_embd", "embed_tokens"},
+                   {"^output_norm", "norm"},
+                   {"^blk", "layers"},
+                   {"attn_norm", "input_layernorm"},
+                   {"attn_q", "self_attn.q_proj"},
+                   {"attn_k", "self_attn.k_proj"},
+                   {"attn_v", "self_attn.v_proj"},
+                   {"attn_q_norm", "self_attn.q_norm"},
+                   {"attn_k_norm", "self_attn.k_norm"},
+                   {"attn_output", "self_attn.o_proj"},
+                   {"ffn_gate", "mlp.gate_proj"},
+                   {"ffn_up", "mlp.up_proj"},
+                   {"ffn_down", "mlp.down_proj"}});
+}
+
 std::string depth_and_width(const Checkpoint& weights, const std::string& layers, const std::string& norm) {
   return concat(count_of(weights, layers), " layers, ", length_of(weights, norm, 0), " wide");
 }

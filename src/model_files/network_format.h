@@ -43,6 +43,9 @@ const NetworkFormat& gemma();
 const NetworkFormat& qwen3_vl();
 const NetworkFormat& qwen3_vl_vision();
 
+// llama.cpp's names become transformers', except for the norms after attention, whose roles differ by model.
+void rename_gguf_decoder(Checkpoint& weights);
+
 // The result is the encoder's own config, which a larger model's config nests under `key`.
 Config inner_config(const Config& given, const char* key);
 

@@ -59,6 +59,13 @@ bool fits_option(const NetworkFormat& format, const Option& option, Families fam
                                      : format.flag == option.flag();
 }
 
+// The connectors and the projection are trained with the transformer, and packed with it or with the text encoder.
+// A language model's file may also hold its vision tower.
+bool comes_along(std::string_view part, const Option& option) {
+  if (part == "connectors" || part == "projection") return option.part == "transformer" || option.name == "llm";
+  return part == "image_encoder" && option.name == "llm";
+}
+
 void add_file(PartOverrides& given, const Option& option, const std::string& path, Families families) {
   const Contents contents = Contents::read(path, families);
   const bool is_the_transformer = option.part == "transformer";
@@ -72,12 +79,8 @@ void add_file(PartOverrides& given, const Option& option, const std::string& pat
         add(given, contents, component, true);
       }
       is_filled = true;
-    } else if ((part == "connectors" || part == "projection") && (is_the_transformer || option.name == "llm")) {
-      // The connectors and the projection are trained with the transformer, and packed with it or with the text
-      // encoder.
+    } else if (comes_along(part, option)) {
       add(given, contents, component, false);
-    } else if (part == "image_encoder" && option.name == "llm") {
-      add(given, contents, component, false);  // This is the language model's vision tower.
     } else if (is_the_transformer && part != "text_encoder") {
       given.spares.emplace(part, component);
     }

@@ -27,23 +27,10 @@ bool holds_qwen3_vl(const Checkpoint& whole) {
          (has_name_with(whole, {"layers.49.", "blk.49."}) && !has_name_with(whole, {"layers.50.", "blk.50."}));
 }
 
-// These are llama.cpp's names.
 void rename_qwen(Checkpoint& weights) {
   if (!has(weights, "blk")) return;
-  rename(weights, {{"^token_embd", "embed_tokens"},
-                   {"^output_norm", "norm"},
-                   {"^blk", "layers"},
-                   {"attn_norm", "input_layernorm"},
-                   {"attn_q", "self_attn.q_proj"},
-                   {"attn_k", "self_attn.k_proj"},
-                   {"attn_v", "self_attn.v_proj"},
-                   {"attn_q_norm", "self_attn.q_norm"},
-                   {"attn_k_norm", "self_attn.k_norm"},
-                   {"attn_output", "self_attn.o_proj"},
-                   {"ffn_norm", "post_attention_layernorm"},
-                   {"ffn_gate", "mlp.gate_proj"},
-                   {"ffn_up", "mlp.up_proj"},
-                   {"ffn_down", "mlp.down_proj"}});
+  rename_gguf_decoder(weights);
+  rename(weights, {{"ffn_norm", "post_attention_layernorm"}});
 }
 
 // The depth is not measured, so that a file which is cut off still fits its whole model's config.

@@ -64,7 +64,7 @@ class H3Decoding final : public Decoding {
                      const FrameSink& sink) const override {
     auto& vae = networks.get<VaeDecoder>("vae");
     hooks.load(vae);
-    Tensor tail;
+    Tensor last_frames;  // The chunk before ended with these.
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
       const int64_t first = chunk * kChunkLatents;
       const Tensor window =
@@ -74,8 +74,8 @@ class H3Decoding final : public Decoding {
         if (hooks.progress) hooks.progress((static_cast<double>(chunk) + share) * kChunkFrames);
         return vae.model.decode_row(window.slice(1, rows.start, rows.stop()));
       });
-      if (tail) blend(tail, frames, 0, kTailFrames);
-      tail = convert(frames.slice(0, kChunkFrames, kWindowFrames), DType::f32);
+      if (last_frames) blend(last_frames, frames, 0, kTailFrames);
+      last_frames = convert(frames.slice(0, kChunkFrames, kWindowFrames), DType::f32);
       for (int64_t i = 0; i < (chunk + 1 < chunks_ ? kChunkFrames : kWindowFrames); ++i) sink(frames[i]);
     }
   }

@@ -22,8 +22,7 @@ Network<AudioEncoder>& audio_encoder_of(Networks& networks) {
 bool has_frames(const Condition& condition) { return !condition.frames.empty(); }
 bool has_audio(const Condition& condition) { return static_cast<bool>(condition.samples); }
 
-// A video is cut to whole chunks and a tail, and its last frame fills up the tail's chunk. An image is a chunk by
-// itself.
+// A video is cut to whole chunks and a tail, and its last frame fills up the tail's chunk. An image is one chunk.
 std::vector<std::vector<Tensor>> chunks_of(const std::vector<Tensor>& frames) {
   if (frames.size() == 1) return {frames};
   const int64_t whole_chunks = std::max<int64_t>((std::ssize(frames) - kTailFrames) / kChunkFrames, 1);

@@ -39,8 +39,7 @@ const Family& h3_family() {  // NOLINT(misc-use-internal-linkage): the registry 
                           "audio_vae/metadata.json"},
       .licence =
           "MiniMax-H3's licence grants no rights in the EU, the UK, South Korea or the USA, to the weights or to what "
-          "they "
-          "make, and it limits other uses. Read it before you go on: "
+          "they make, and it limits other uses. Read it before you go on: "
           "https://huggingface.co/MiniMaxAI/MiniMax-H3/blob/main/LICENSE",
       .part_options = {{"diffusion_model", "a transformer"},
                        {"vae", "the video VAE"},

@@ -116,9 +116,8 @@ class Prompt::Writer {
     add_text(concat("<Video ", ++videos_, ">: "));
     const int64_t count = ceil_div(std::ssize(frames), kFps / kSampledFps);
     const PixelRange range = PixelRange::of(context_.model, "video_preprocessor_config.json", {1 << 12, 3 << 23});
-    std::vector<Tensor> sampled;
-    for (int64_t i = 0; i < count; ++i)
-      sampled.push_back(range.fitted(frames[i * kFps / kSampledFps], round_up(count, 2)));
+    std::vector<Tensor> sampled(count);
+    for (int64_t i = 0; i < count; ++i) sampled[i] = range.fitted(frames[i * kFps / kSampledFps], round_up(count, 2));
     for (int64_t first = 0; first < count; first += 2) {
       const int64_t second = std::min(first + 1, count - 1);
       add_text(concat("<", std::fixed, std::setprecision(1), static_cast<double>(first + second) / 2 / kSampledFps,
@@ -196,6 +195,7 @@ Tensor Prompt::plan(Planner& planner, int64_t host_bytes) const {
 
 Tensor Prompt::read(Networks& networks, const std::vector<Tensor>& features, const ProgressSink& progress) const {
   std::vector<VisionBlock> blocks;
+  blocks.reserve(features.size());
   for (const Span& block : vision_blocks_) blocks.push_back({block.start + 1, features[blocks.size()]});
   return networks.get<QwenEncoder>("text_encoder").model.encode(ids_, blocks, progress);
 }

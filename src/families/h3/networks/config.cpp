@@ -10,8 +10,9 @@ namespace mutoscope::h3 {
 namespace {
 
 float eps_of(const Json& eps, double usual) {
-  if (!(eps.number_or(usual) > 0 && eps.number_or(usual) < 1)) eps.refuse("must lie between 0 and 1");
-  return static_cast<float>(eps.number_or(usual));
+  const double value = eps.number_or(usual);
+  if (value <= 0 || value >= 1) eps.refuse("must lie between 0 and 1");
+  return static_cast<float>(value);
 }
 
 double theta_of(const Json& theta, double usual) {

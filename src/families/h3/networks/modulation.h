@@ -30,8 +30,7 @@ struct Modulation {
   Tensor audio_out;
 };
 
-// A ModulationTable holds the rows of several steps. Each tensor has one more time than there are steps, for
-// conditions.
+// A ModulationTable holds the rows of several steps. Each tensor has a time for each step, and one for conditions.
 class ModulationTable {
  public:
   Modulation at(Ops& ops, int64_t step) const;

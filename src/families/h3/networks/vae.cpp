@@ -104,8 +104,7 @@ Tensor VaeDecoder::rope_of(const Shape& grid, int64_t tokens) const {
   });
 }
 
-// A patch's values are ordered colour, frame, row, column. A chunk's first latent frame stands for its last frame
-// alone.
+// A patch's values are ordered colour, frame, row, column. Only the last frame of a chunk's first patches is kept.
 Tensor VaeDecoder::pixels_of(const Tensor& patches, const Shape& grid) const {
   const auto by_colour = [&](float (*value)(size_t colour)) {
     return ops_.table({kPatchValues}, [value](std::span<float> values) {
