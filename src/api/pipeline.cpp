@@ -5,6 +5,8 @@
 #include <stdexcept>
 
 #include "api/job_loras.h"
+#include "api/job_transformer.h"
+#include "api/preflight.h"
 #include "api/requests.h"
 #include "core/text.h"
 #include "engine/bindings.h"
@@ -14,8 +16,6 @@
 #include "engine/resolving.h"
 #include "engine/summary.h"
 #include "families/registry.h"
-#include "formats/integrity.h"
-#include "hub/name.h"
 #include "model_files/component.h"
 #include "model_files/default_type.h"
 #include "model_files/downloads.h"
@@ -62,12 +62,7 @@ class Pipeline::Implementation {
  public:
   Implementation(const Options& options, const Launch& launch)
       : options_(options), launch_(launch), context_(with_default_type(options, model_), launch) {
-    // LoRAs may be added before any job, and a folder may hold only its further transformer.
-    for (const Family::FurtherPart& part : model_.family().further_parts) {
-      if (part.replaces_transformer && !model_.checkpoint_if_readable("transformer") &&
-          model_.checkpoint_if_readable(part.subfolder))
-        bindings_.use_transformer(part.subfolder);
-    }
+    bindings_.use_transformer(first_transformer(model_));
   }
 
   Report plan(const Request& typed, const Observer& observer) {
@@ -162,17 +157,9 @@ class Pipeline::Implementation {
     Request request = accepted(typed, options_, model_);
     request.upsampler = downloaded(request.upsampler, "upsampler", observer);
     request.rewriter = downloaded(request.rewriter, "rewriter", observer);
-    use_transformer(model_.family().transformer_for(request), observer);
+    bindings_.use_transformer(transformer_for_job(model_, request, launch_, observer));
     loras_.use_for_job(request.loras, observer);
     return request;
-  }
-
-  // A further transformer is downloaded when a job first needs it. A server's clients may start no download.
-  void use_transformer(const std::string& subfolder, const Observer& observer) {
-    const bool may_be_absent = subfolder != "transformer" && !model_.is_replaced("transformer") && !launch_.model;
-    if (may_be_absent && !model_.checkpoint_if_readable(subfolder))
-      downloaded(hub::name_of_cached(model_.part(subfolder).path()), "transformer", observer);
-    bindings_.use_transformer(subfolder);
   }
 
   void check_job(const Request& request, const Observer& observer) {
@@ -232,8 +219,8 @@ class Pipeline::Implementation {
       return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
     });
     media_.check_room();
-    if (const std::string& upsampler = job.settings().upsampler; !upsampler.empty())
-      check_downloaded(parts::Contents::read(upsampler, model_.families()).whole, observer);
+    if (const std::string& upsampler = job.settings().upsampler; !upsampler.empty() && !launch_.has_outlines)
+      check_weights(parts::Contents::read(upsampler, model_.families()).whole, observer);
     std::vector<std::string> files = files_named_by(job.settings());
     std::ranges::move(job.further_files(), std::back_inserter(files));
     check_feasible(report.plan, output, files, observer);
@@ -374,25 +361,15 @@ class Pipeline::Implementation {
     context_.check_memory(plan, remedies_for(plan, ways_to_shrink, bindings_.bytes()), replan);
   }
 
-  // People try out a job's size on a model of zeros, so such a model is allowed to run.
-  void check_downloaded(const Checkpoint& weights, const Observer& observer) const {
-    if (launch_.has_outlines) return;
-    refuse_if_half_downloaded(weights);
-    if (is_blank(weights)) notes_to(observer)(weights.name + " holds only zeros, so the video will be of no use");
-  }
-
   void check_feasible(const Plan& plan, const OutputDescription& output, std::vector<std::string> inputs,
                       const Observer& observer) const {
     for (const std::string& part : planned_parts_) {
       model_.require_listed(part);
-      check_downloaded(model_.checkpoint(part), observer);
+      if (!launch_.has_outlines) check_weights(model_.checkpoint(part), observer);
     }
     std::ranges::copy(model_.files(), std::back_inserter(inputs));
     std::ranges::copy(bindings_.files(), std::back_inserter(inputs));
-    check_output(output, plan.networks.back().tiles > 1, inputs, observer.stop);
-    if (const std::string stale = VideoWriter::note_on_stale_frames(output.path, output.video.frames); !stale.empty())
-      notes_to(observer)(stale);
-    if (drops_audio(output)) notes_to(observer)(output.path + " can't carry the audio. An .mp4 or a .webm can");
+    check_destination(output, plan, inputs, observer);
     pass_on_notes(observer);
   }
 
