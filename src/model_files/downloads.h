@@ -41,7 +41,7 @@ class Downloads {
   hub::Repository& repository_of(const hub::Name& name);
   // Only the headers of the item's weights are fetched, unless they show that a needed part is in there.
   static void spare_unless_needed(Item& item, const PartNames& needed, Families families);
-  // An outline takes no weights, so it is not worth a second reading of a header.
+  // While outlining, a family is known only by an index or a name, which spares a second fetch of each file's header.
   void note_licences(bool outlining);
   // The result lists the files that must be downloaded in full.
   Wanted wanted(bool outlining) const;
