@@ -123,6 +123,7 @@ void Flags::group(SettingGroup group, Request* request, Options& options) {
                                  "Two stages",
                                  "Long video",
                                  "FlowCache",
+                                 "Sparse attention",
                                  "LoRAs",
                                  "Rewriting the prompt",
                                  "Parts, in place of the model's own or with no -m",

@@ -123,6 +123,7 @@ void print_report_as_json(const Arguments& arguments, const Report& report) {
                        {"dropped_tokens", cache.dropped_tokens},
                        {"compression_seconds", cache.compression_seconds}};
   }
+  if (report.attention) object["attention"] = json_of(*report.attention);
   if (!arguments.dry_run) object["output"] = report.settings.output;
   print_json(object);
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iomanip>
 #include <iostream>
 
 #include "api/one_job.h"
@@ -29,6 +30,19 @@ void print_savings(const Report& report) {
   std::cout << '\n';
 }
 
+void print_attention(const Report::Attention& reached) {
+  const auto percent = [](double share) { return concat(std::fixed, std::setprecision(1), 100 * share, "%"); };
+  if (reached.density == 1) {
+    std::cout << "sparse attention skipped nothing, so it ran as dense attention does\n";
+    return;
+  }
+  std::cout << "sparse attention computed " << percent(reached.density) << " of the blocks";
+  if (reached.worst_error > 0)
+    std::cout << ", with an error of " << percent(reached.error) << " (" << percent(reached.worst_error)
+              << " in the worst head)";
+  std::cout << '\n';
+}
+
 int print_results(const Arguments& arguments, const Report& report) {
   if (!arguments.leads()) return 0;
   if (arguments.verbose && !arguments.dry_run) print_plan(std::cerr, arguments, report);
@@ -43,6 +57,7 @@ int print_results(const Arguments& arguments, const Report& report) {
     const auto& [load, text, denoise, decode] = report.seconds;
     const int64_t frames = report.frames > 0 ? report.frames : settings.frames.value_or(0);
     if (settings.cache_mode == "flowcache") print_savings(report);
+    if (report.attention) print_attention(*report.attention);
     std::cout << "wrote " << settings.output << " (" << report.width << "x" << report.height << ", " << frames
               << (frames == 1 ? " frame" : " frames") << (settings.steps ? concat(", seed ", settings.seed) : "")
               << ") in " << format_duration(load + text + denoise + decode) << '\n';

@@ -148,6 +148,13 @@ struct Report {
     int64_t dropped_tokens = 0;
     double compression_seconds = 0;
   };
+  /// Attention says what sparse attention reached, over all heads, layers and steps. An error is the relative distance
+  /// of a head's result from dense attention's. A model with a coarse branch, such as FastH3, has none measured.
+  struct Attention {
+    double density = 1;      ///< This is the share of pairs of a query and a key that were computed exactly.
+    double error = 0;        ///< This is the root mean square of the heads' errors.
+    double worst_error = 0;  ///< This is the largest of them.
+  };
 
   Request settings;  ///< The settings are the request with its defaults and adjustments filled in.
   std::string backend;
@@ -168,6 +175,8 @@ struct Report {
 
   /// This plan says what the rewriter needs, if the request has one. The rewriter is unloaded before the model runs.
   std::optional<Plan> rewriter_plan;
+  /// This is set once a job with sparse attention has run.
+  std::optional<Attention> attention;
 };
 
 struct Launch;

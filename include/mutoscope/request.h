@@ -123,6 +123,16 @@ struct Request {
   std::optional<int64_t> ref_image_size;  ///< Each reference image is scaled so that its short side has this length.
   /// This is the audio's own `flow_shift`, in a model whose audio and video are at different noise levels.
   std::optional<double> audio_flow_shift;
+
+  /// Attention is "dense", or "sparse" to compute only the blocks of keys that matter most. Each of the three fields
+  /// after this one implies "sparse". The default is "dense", unless the model was trained sparse.
+  std::optional<std::string> attention;
+  /// Each head takes the least density whose relative error, as measured on a sample, stays within this.
+  std::optional<double> attention_error;
+  /// This fixes the share of blocks instead, from 0 to 1.
+  std::optional<double> attention_density;
+  /// Blocks are "regrouped" to hold alike tokens, which is the default with an error, or "consecutive".
+  std::optional<std::string> attention_blocks;
 };
 
 }  // namespace mutoscope

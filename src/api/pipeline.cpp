@@ -8,12 +8,14 @@
 #include "api/job_transformer.h"
 #include "api/preflight.h"
 #include "api/requests.h"
+#include "api/running.h"
 #include "core/text.h"
 #include "engine/bindings.h"
 #include "engine/media.h"
 #include "engine/plan_notes.h"
 #include "engine/rank_context.h"
 #include "engine/resolving.h"
+#include "engine/sparse_attention.h"
 #include "engine/summary.h"
 #include "families/registry.h"
 #include "model_files/component.h"
@@ -34,27 +36,6 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
     if (observer.on_progress) observer.on_progress({stage, done, total});
   };
 }
-
-// Running marks a pipeline as busy with a job, and lets that job's stop request reach the operations.
-class Running {
- public:
-  Running(bool& flag, Ops& ops, const std::stop_token& stop) : flag_(flag), ops_(ops) {
-    if (flag) throw InputError("a pipeline runs one job at a time, so an observer can't start another");
-    ops.take_tallies();
-    ops.watch(stop);
-    flag = true;
-  }
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
-  ~Running() {
-    flag_ = false;
-    ops_.watch({});
-  }
-
- private:
-  bool& flag_;
-  Ops& ops_;
-};
 
 }  // namespace
 
@@ -235,8 +216,12 @@ class Pipeline::Implementation {
     announce(report, observer);
     if (options_.max_memory) notes_to(observer)(needs_of(report.plan));
     if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
-    if (!output.path.empty() && !job.settings().no_record)
-      output.record = record_of(options_, report, bindings_.current(), stamp());
+    const bool has_record = !output.path.empty() && !job.settings().no_record;
+    if (has_record) output.record = record_of(options_, report, bindings_.current(), stamp());
+    const auto final_record = [&] {
+      report.attention = attention_reached(report.settings, ops_, ranks_);
+      return has_record && report.attention ? with_attention(output.record, *report.attention) : output.record;
+    };
     const Rescue rescue = rescue_for(output);
     rescue.note_unfinished_runs(notes_to(observer));
 
@@ -257,7 +242,7 @@ class Pipeline::Implementation {
     if (chunked) {
       if (!keeps_weights_) networks_.release();
       const ChunkResult result =
-          run_chunks(job, decoding.get(), networks_, hooks, output, observer, rescue, context_.world());
+          run_chunks(job, decoding.get(), networks_, hooks, output, observer, rescue, context_.world(), final_record);
       report.seconds.decode = result.seconds;
       if (ranks_.leads()) report.settings.output = result.path;
     } else {
@@ -266,8 +251,14 @@ class Pipeline::Implementation {
       output.latents = rescue.guard_sampling(job, networks_, hooks, inputs);
     }
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
-    if (!chunked && ranks_.leads())
-      rescue.guard_output([&] { write_output(decoding.get(), output, observer, report); });
+    if (!chunked && ranks_.leads()) {
+      rescue.guard_output([&] {
+        output.record = final_record();
+        write_output(decoding.get(), output, observer, report);
+      });
+    } else if (!chunked) {
+      final_record();
+    }
     return finish(std::move(report), observer);
   }
 
@@ -284,6 +275,7 @@ class Pipeline::Implementation {
     identity_ = recipe_->identify(loras, request, notes_to(observer));
     if (!model_.qkv_remark().empty()) identity_.guesses.push_back(model_.qkv_remark());
     if (identity_.title.empty()) identity_.title = model_.family().title;
+    ops_.use_sparsity(resolve_sparsity(request, ops_, notes_to(observer)));
     std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer)});
     // Without steps, the settings would be taken for those of a decoding, and lose their seed.
     if (!job->settings().steps) throw std::logic_error("a job's settings must have its steps");

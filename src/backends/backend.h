@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/activation.h"
+#include "backends/sparsity.h"
 #include "core/encoded.h"
 
 namespace mutoscope {
@@ -91,15 +92,6 @@ struct Resampling {
   Tensor taps;  // f32 [phases, count]
   int64_t first;
   int64_t step = 1;
-};
-
-// Where in a run a transformer's tokens attend to each other.
-struct AttentionSite {
-  // The last tokens fill the grid in row-major order, and any before them are text, audio or conditions. A video's
-  // grid is [frames, rows, columns].
-  Shape grid;
-  int64_t layer;
-  int64_t step = 0;
 };
 
 struct Softmax {
@@ -185,6 +177,8 @@ class Backend {
   virtual bool multiplies(DType /*format*/) const { return false; }
   // Whether attention with keys like these gains from 8 bits.
   virtual bool rounds_attention(const Tensor& /*q*/, const Tensor& /*k*/) const { return false; }
+  // Whether it has sparse attention of its own, which is then faster than its dense attention.
+  virtual bool skips_blocks() const { return false; }
   // Measures the most that matmuls of this type could reach, in FLOP/s. 0 if it can't.
   virtual double peak_flops(DType /*type*/) { return 0; }
   // A size at which a tensor is read from memory and not from a cache.
@@ -192,10 +186,11 @@ class Backend {
   // Reads and writes a contiguous tensor's bytes as cheaply as can be: the yardstick for the fused kernels.
   virtual void pass_over(const Tensor& x) { copy(x, x); }
   // For planning: the memory that is free, the type that a filter is really held in, and the most that operations take
-  // for themselves, on rows this wide or on one frame.
+  // for themselves: on rows this wide, in sparse attention, or on one frame.
   virtual int64_t available_bytes() const;
   virtual DType held_filter_type(DType type) const { return type; }
   virtual int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const { return 0; }
+  virtual int64_t sparse_scratch_bytes(const Tensor& /*q*/, const Tensor& /*k*/) const { return 0; }
   virtual int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const;
   // False if tensors are placeholders and operations do nothing.
   virtual bool computes() const { return true; }
@@ -249,6 +244,9 @@ class Backend {
   virtual void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
                         const Tensor& y);
   virtual void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y);
+  // The softmax has a site and no bias.
+  virtual SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                                       const Sparsity& sparsity, const Tensor& y);
   virtual void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y);
   virtual void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y);
   virtual void sum_squares(const Tensor& x, const Tensor& y);

@@ -146,6 +146,18 @@ void Backend::attention(const Tensor& q, const Tensor& k, const Tensor& v, const
       y, [&](Backend& host, const Tensor& result) { host.attention(call.in(q), call.in(k), call.in(v), own, result); });
 }
 
+SparseTally Backend::sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                                      const Sparsity& sparsity, const Tensor& y) {
+  const HostCall call(*this, fallback_for("sparse_attention"));
+  Softmax own = softmax;
+  own.site->coarse_gate = call.in(softmax.site->coarse_gate);
+  SparseTally tally;
+  call.into(y, [&](Backend& host, const Tensor& result) {
+    tally = host.sparse_attention(call.in(q), call.in(k), call.in(v), own, sparsity, result);
+  });
+  return tally;
+}
+
 void Backend::attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) {
   const HostCall call(*this, fallback_for("attention_received"));
   call.into(y, [&](Backend& host, const Tensor& result) {

@@ -287,7 +287,7 @@ Tensor Ops::convolve(std::span<const Tensor> frames, const Packed& filter, const
   return y;
 }
 
-Tensor Ops::attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax) {
+Softmax Ops::checked(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax) const {
   const Arguments check("attention");
   check.rows("q", q, {-1, -1, -1});
   check.rows("k", k, {-1, q.size(1), q.size(2)});
@@ -299,16 +299,55 @@ Tensor Ops::attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax
   if (softmax.bias) softmax.bias = softmax.bias.broadcast({q.size(1), q.size(0), k.size(0)});
   check.optional_rows("bias", softmax.bias, {-1, -1, -1});
   check.type("bias", softmax.bias, DType::f32);
+  softmax.may_round = softmax.may_round && !softmax.bias && eight_bit_ == DType::i8 && backend_->rounds_attention(q, k);
+  return softmax;
+}
+
+Tensor Ops::attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax) {
+  softmax = checked(q, k, v, std::move(softmax));
   Tensor y = empty(q.shape(), q.dtype());
-  softmax.may_round = softmax.may_round && eight_bit_ == DType::i8 && backend_->rounds_attention(q, k);
   run(softmax.may_round ? "attention_8bit" : "attention", y, product({4, q.count(), k.size(0)}),
       [&] { backend_->attention(q, k, v, softmax, y); });
   return y;
 }
 
-Tensor Ops::self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer) {
+// A short sequence has too little to skip, and measuring an error pays only on a longer one still.
+bool Ops::runs_sparsely(const AttentionSite& site, int64_t keys) {
+  constexpr int64_t kLeastTokens = 1024;
+  constexpr int64_t kLeastPairsToMeasure = int64_t{1} << 25;
+  if (site.coarse_gate) return true;
+  const int64_t tokens = element_count(site.grid);
+  if (sparsity_.is_dense() || tokens < kLeastTokens) return false;
+  return !sparsity_.error || (tokens * keys >= kLeastPairsToMeasure && backend_->skips_blocks());
+}
+
+Tensor Ops::self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer,
+                           std::vector<Conditioning> conditioning, Tensor coarse_gate) {
   const auto scale = static_cast<float>(1 / std::sqrt(static_cast<double>(q.size(-1))));
-  return attention(q, k, v, {.scale = scale, .may_round = true, .site = AttentionSite{std::move(grid), layer, step_}});
+  const AttentionSite site{std::move(grid), layer, step_, std::move(conditioning), std::move(coarse_gate)};
+  Softmax softmax{.scale = scale, .may_round = true, .site = site};
+  const bool is_video = site.grid.size() == 3;
+  if (!is_video || !runs_sparsely(site, k.size(0))) {
+    if (is_video) sparse_tally_ += SparseTally::of_heads(q.size(1));
+    return attention(q, k, v, softmax);
+  }
+
+  const Arguments check("self_attention");
+  softmax = checked(q, k, v, softmax);
+  int64_t tokens = element_count(site.grid);
+  for (const Conditioning& run : site.conditioning) tokens += run.tokens;
+  check.require(q.size(0) % tokens == 0 && k.size(0) >= tokens, "the queries and keys must cover the tokens");
+  check.optional_rows("coarse_gate", site.coarse_gate, q.shape());
+  check.require((site.conditioning.empty() && !site.coarse_gate) || (q.size(0) == tokens && k.size(0) == tokens),
+                "conditioning and a coarse gate need one query and one key for each token");
+  check.require(!site.coarse_gate || (!sparsity_.error && !sparsity_.regroups), "a coarse gate needs fixed blocks");
+  Tensor y = empty(q.shape(), q.dtype());
+  const char* name = softmax.may_round ? "sparse_8bit" : "sparse";
+  SparseTally reached;
+  run(name, y, 0, [&] { reached = backend_->sparse_attention(q, k, v, softmax, sparsity_, y); });
+  tallies_[name].flops += reached.densities * product({4, q.size(0), q.size(2), k.size(0)});
+  sparse_tally_ += reached;
+  return y;
 }
 
 Tensor Ops::attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale) {

@@ -40,6 +40,11 @@ class Ops {
   const std::stop_token& stop() const { return stop_; }
   // The denoising loop says which step it is at, counting from 0.
   void begin_step(int64_t step) { step_ = step; }
+  // `self_attention` follows this from now on.
+  void use_sparsity(const Sparsity& sparsity) { sparsity_ = sparsity; }
+  const Sparsity& sparsity() const { return sparsity_; }
+  // The result is what the video's self-attention has reached since the last call.
+  SparseTally take_sparse_tally() { return std::exchange(sparse_tally_, {}); }
 
   // The work done since the last call, by operation. It waits for that work.
   std::map<std::string, Tally> take_tallies();
@@ -85,9 +90,11 @@ class Ops {
   Tensor convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options);
   // q [queries, heads, dim], k and v [keys, heads, dim], to [queries, heads, dim], all of one type.
   Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax);
-  // Every video transformer's tokens attend to each other through this, so a back end learns their grid, the layer and
-  // the step. The queries end with the grid's tokens. The keys may also be those of earlier chunks.
-  Tensor self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer);
+  // Every video transformer's tokens attend to each other through this, densely or as `use_sparsity` says. The
+  // arguments are those of an AttentionSite. The keys end with the queries' own tokens, and may start with those of
+  // earlier chunks.
+  Tensor self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer,
+                        std::vector<Conditioning> conditioning = {}, Tensor coarse_gate = {});
 
   // Each key's attention weight, summed over the queries, as f32 [heads, keys]. q is [queries * group, heads, dim], and
   // a query's score is the largest among its group of rows.
@@ -113,6 +120,8 @@ class Ops {
   void split_rope(const Tensor& x, const SplitRope& options);
 
  private:
+  Softmax checked(const Tensor& q, const Tensor& k, const Tensor& v, Softmax softmax) const;
+  bool runs_sparsely(const AttentionSite& site, int64_t keys);
   Tensor between_zeros(const Tensor& x, int64_t skipped, int64_t width);
   void run(const char* name, const Tensor& result, double flops, const std::function<void()>& operation);
 
@@ -122,6 +131,8 @@ class Ops {
   Tensor zero_;  // on the device, once it is needed
   std::stop_token stop_;
   int64_t step_ = 0;
+  Sparsity sparsity_;
+  SparseTally sparse_tally_;
   std::map<std::string, Tally> tallies_;
 };
 

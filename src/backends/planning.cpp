@@ -43,6 +43,14 @@ void PlanningBackend::linear(const Tensor& x, const Packed& /*matrix*/, const Ep
   peak_ = std::max(peak_, live_ + target_.scratch_bytes(x.size(0), x.size(1)));
 }
 
+// The density that an error allows is not known beforehand, so it counts as 1.
+SparseTally PlanningBackend::sparse_attention(const Tensor& q, const Tensor& k, const Tensor& /*v*/,
+                                              const Softmax& /*softmax*/, const Sparsity& sparsity,
+                                              const Tensor& /*y*/) {
+  peak_ = std::max(peak_, live_ + target_.sparse_scratch_bytes(q, k));
+  return SparseTally::of_heads(q.size(1), sparsity.density);
+}
+
 // A back end holds some queries' scores for every key, as a linear layer holds some of its rows.
 void PlanningBackend::attention_received(const Tensor& q, int64_t /*group*/, const Tensor& k, float /*scale*/,
                                          const Tensor& /*y*/) {

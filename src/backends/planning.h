@@ -17,6 +17,7 @@ class PlanningBackend final : public Backend {
 
   std::string name() const override { return "planning"; }
   std::string device() const override { return "none"; }
+  bool skips_blocks() const override { return target_.skips_blocks(); }
   bool computes() const override { return false; }
 
   Tensor allocate(Shape shape, DType dtype) override;
@@ -36,6 +37,8 @@ class PlanningBackend final : public Backend {
   void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
                 const Tensor& y) override;
   void attention(const Tensor&, const Tensor&, const Tensor&, const Softmax&, const Tensor&) override {}
+  SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                               const Sparsity& sparsity, const Tensor& y) override;
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override;
   void normalize(const Tensor&, const Norm&, Activation, const Tensor&) override {}
   void sum_squares(const Tensor&, const Tensor&) override {}

@@ -13,6 +13,7 @@ Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budge
   plan_.available_bytes = budget.available;
   networks_.use_transformer(target.transformer());
   ops_.watch(target.ops().stop());
+  ops_.use_sparsity(target.ops().sparsity());
 }
 
 Work Planner::take_work() {

@@ -38,6 +38,7 @@ std::string summary_of(const Identity& identity, const Report& report, const Job
   if (settings.flow_shift) line += concat(", shift ", std::setprecision(3), *settings.flow_shift);
   if (settings.sampling_method) line += ", " + *settings.sampling_method;
   if (settings.scheduler) line += " " + *settings.scheduler;
+  if (settings.attention == "sparse") line += ", sparse attention";
   line += concat(", ", report.width, "x", report.height, "x",
                  report.frames > 0 ? report.frames : settings.frames.value_or(0));
   for (const std::string& guess : identity.guesses) line += "; " + guess;

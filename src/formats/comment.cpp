@@ -115,6 +115,14 @@ void add_comment(const std::string& path, std::string_view comment) {
   if (!output || std::rename(commented.c_str(), path.c_str()) != 0) fail_to_write(path);
 }
 
+void overwrite_comment(const std::string& path, std::string_view old_comment, std::string_view comment) {
+  const size_t start = File::open(path).contents().find(old_comment);
+  if (start == std::string_view::npos) return;
+  std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+  if (!(file.seekp(static_cast<std::streamoff>(start)) << comment << std::flush))
+    throw RunError(concat(path, ": the metadata can't be written: ", system_message(errno)));
+}
+
 std::optional<std::string> read_comment(const File& file, const std::stop_token& stop) {
   const std::string_view bytes = file.contents();
   if (is_png(bytes)) return std::string(png_chunk(bytes, "tEXt", kPngComment).value_or(""));

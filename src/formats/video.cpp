@@ -172,6 +172,8 @@ std::string VideoWriter::publish(const FreeNames& names) {
 
 void VideoWriter::finish() {
   encoder_.finish();
+  if (!is_images(path_) && comment_ != encoded_comment_)
+    overwrite_comment(concat(staging_.folder(), "/", kStagedVideo), encoded_comment_, comment_);
   if (!is_images(path_) || comment_.empty()) return;
   for (const Staging::Move& move : moves_to(path_)) add_comment(concat(staging_.folder(), "/", move.name), comment_);
 }

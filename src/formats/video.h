@@ -45,6 +45,8 @@ class VideoWriter {
 
   // [height, width, 3] in 0..1
   void write(std::span<const float> rgb);
+  // The new comment is as long as the old, so that it can be written over it.
+  void replace_comment(std::string comment) { comment_ = std::move(comment); }
   // Until this returns, nothing is at the path. There may be fewer frames than the format has.
   void publish();
   // The same under one of these names, which it returns. Those of a sequence hold its counter.
@@ -56,6 +58,7 @@ class VideoWriter {
 
   std::string path_;
   std::string comment_;
+  std::string encoded_comment_ = comment_;  // The encoder was started with this one.
   int64_t written_ = 0;
   Staging staging_;
   Process encoder_;

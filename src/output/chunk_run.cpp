@@ -36,6 +36,11 @@ class ChunkWriter {
     finished_ = journal_.frames();
   }
 
+  void replace_record(const std::string& record) {
+    output_.record = record;
+    if (video_) video_->replace_comment(record);
+  }
+
   // The result is the output's path.
   std::string publish(const std::optional<FreeNames>& names) {
     if (video_) return publish_as(*video_, output_.path, names);
@@ -60,7 +65,7 @@ class ChunkWriter {
     return safetensors_header(entries, metadata_of(output_), least_bytes);
   }
 
-  const OutputDescription& output_;
+  OutputDescription output_;
   Shape shape_;  // This is the shape of the whole run's latents.
   Journal journal_{output_};
   std::optional<OutputFile> tensors_;
@@ -72,7 +77,8 @@ class ChunkWriter {
 }  // namespace
 
 ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& networks, Hooks hooks,
-                       const OutputDescription& output, const Observer& observer, const Rescue& rescue, World& world) {
+                       const OutputDescription& output, const Observer& observer, const Rescue& rescue, World& world,
+                       const std::function<std::string()>& final_record) {
   const Decoding::ChunkDecoder decode = decoding == nullptr ? nullptr : decoding->start_chunks(networks, hooks);
   ChunkWriter writer(output);
   Journal& journal = writer.journal();
@@ -107,6 +113,7 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
   try {
     try {
       job.denoise(networks, hooks);
+      writer.replace_record(final_record());
     } catch (const Cancelled& stop) {
       interruption = stop.what();
     }

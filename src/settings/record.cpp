@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <iomanip>
 #include <nlohmann/json.hpp>
 
+#include "core/text.h"
 #include "formats/json.h"
 #include "settings/json_settings.h"
 
@@ -11,6 +14,9 @@ namespace mutoscope {
 namespace {
 
 using nlohmann::ordered_json;
+
+// This many characters hold the three numbers of a Report::Attention, with their names.
+constexpr size_t kAttentionRoom = 112;
 
 ordered_json adapter_of(const Binding& binding) {
   const Adapter& adapter = binding.adapter;
@@ -40,7 +46,22 @@ std::string record_of(const Options& options, const Report& report, std::span<co
   record["type"] = report.type;
   record["family"] = model.family;
   record["fingerprints"] = model.fingerprints;
-  return record.dump(-1, ' ', true, ordered_json::error_handler_t::replace);
+  std::string text = record.dump(-1, ' ', true, ordered_json::error_handler_t::replace);
+  if (report.settings.attention != "sparse") return text;
+  text.pop_back();
+  return concat(text, R"(,"attention_reached":)", std::left, std::setw(kAttentionRoom), "null", "}");
+}
+
+ordered_json json_of(const Report::Attention& reached) {
+  const auto rounded = [](double value) { return std::round(value * 1e6) / 1e6; };
+  return {{"density", rounded(reached.density)},
+          {"error", rounded(reached.error)},
+          {"worst_error", rounded(reached.worst_error)}};
+}
+
+std::string with_attention(std::string record, const Report::Attention& reached) {
+  const std::string text = json_of(reached).dump();
+  return record.replace(record.size() - 1 - kAttentionRoom, text.size(), text);
 }
 
 ordered_json parse_record(const std::string& text) {

@@ -10,6 +10,7 @@
 namespace mutoscope {
 
 const char* name_of(Experts experts);
+nlohmann::ordered_json json_of(const Report::Attention& reached);
 
 // A ModelStamp identifies a model, whatever its files are called.
 struct ModelStamp {
@@ -20,6 +21,9 @@ struct ModelStamp {
 // The record is ASCII, and contains no folder names.
 std::string record_of(const Options& options, const Report& report, std::span<const Binding> bindings,
                       const ModelStamp& model);
+// The record of a job with sparse attention keeps room for what that reaches. So the result is as long as `record`, and
+// can take its place in a file that is already written.
+std::string with_attention(std::string record, const Report::Attention& reached);
 // The result is null if the text is not a record. A record of a later version is accepted.
 nlohmann::ordered_json parse_record(const std::string& text);
 

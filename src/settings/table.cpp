@@ -146,6 +146,16 @@ std::vector<Setting> make_settings() {
       Make(value, &R::kv_queries, "kv_queries", "--kv-queries", reuse,
            "that score them: frame, all or a count").shown_as("WHICH"),
 
+      Make(value, &R::attention, "attention", "--attention", sparsity,
+           "sparse is faster, and changes the video").one_of({{"dense"}, {"sparse"}}).for_every_model(),
+      Make(value, &R::attention_error, "attention_error", "--attention-error", sparsity,
+           "the relative error that a head may have; 0.05 by default").from(0, 1).for_every_model(),
+      Make(value, &R::attention_density, "attention_density", "--attention-density", sparsity,
+           "or a fixed share of the blocks, for a model trained for one").from(0.001, 1).for_every_model(),
+      Make(value, &R::attention_blocks, "attention_blocks", "--attention-blocks", sparsity,
+           "by default the first with an error, and the second with a density")
+          .one_of({{"regrouped"}, {"consecutive"}}).for_every_model(),
+
       Make(lora, &R::loras, "loras", "--lora", loras, "repeatable; a strength of 1/0.8/0.5 varies by step").adds({}),
       Make(lora, &R::loras, "high_noise_loras", "--high-noise-lora", loras,
            "for one expert only").adds({.experts = Experts::high_noise}),

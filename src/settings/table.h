@@ -39,6 +39,7 @@ enum class SettingGroup : uint8_t {
   stages,
   chunks,
   reuse,
+  sparsity,
   loras,
   rewriting,
   parts,

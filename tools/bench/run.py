@@ -25,7 +25,7 @@ PROGRAM = "build/bin/mutoscope"
 FOLDER = Path("build/bench")
 # Each is the real size, and then the one for --tiny.
 SIZES = {
-    "forward": (Size(832, 480, 9), Size(128, 128, 5)),
+    "forward": (Size(832, 480, 81), Size(128, 128, 5)),
     "probe": (Size(512, 512, 1), Size(64, 64, 1)),
     "clip": (Size(256, 256, 17), Size(32, 32, 5)),
     "growth": (Size(512, 512, 1), Size(64, 64, 1)),

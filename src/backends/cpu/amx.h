@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/word_product.h"
 #include "core/tensor.h"
 
 // Matmuls on Intel's matrix units. Their eight registers are tiles of 16 rows by 64 bytes.
@@ -7,6 +8,19 @@ namespace mutoscope::amx {
 
 constexpr int64_t kPanel = 32;      // columns
 constexpr int64_t kStepBytes = 64;  // of a row's depth
+constexpr int64_t kTileRows = 16;
+
+// A Tiles shapes the calling thread's registers while it lives.
+class Tiles {
+ public:
+  explicit Tiles(int64_t rows = kTileRows);
+  Tiles(const Tiles&) = delete;
+  Tiles& operator=(const Tiles&) = delete;
+  ~Tiles();
+};
+
+// The type is bf16 or i8. Such a matmul is short beside shaping the registers, so the caller holds whole Tiles.
+void multiply_words(const WordProduct& product);
 
 // c = a * b, or c += a * b: bf16 by bf16 into f32, or u8 by i8 into 32-bit integers. Rows of a [rows, depth] have room
 // for whole steps, and the rest of the last is set to 0. Whole panels of c are written. b is padded with zeros, and

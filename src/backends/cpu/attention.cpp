@@ -10,24 +10,6 @@ namespace {
 // Heads are taken in groups whose packed keys and values are about this large, so that they stay in the shared cache.
 constexpr int64_t kGroupBytes = int64_t{8} << 20;
 
-// Minus the mean of some of the rows of x [keys, dim].
-Tensor centring_of(const Tensor& x) {
-  constexpr int64_t kSamples = 64;
-  Tensor sum = Tensor::zeros({x.size(1)});
-  for (int64_t i = 0; i < kSamples; ++i)
-    simd::pair_up(sum, simd::Pairing::add, x[i * x.size(0) / kSamples], sum, {0, 1});
-  for (float& value : sum.floats()) value /= -kSamples;
-  return sum;
-}
-
-// x plus the centring, if there is one.
-Tensor moved_by(const Tensor& x, const Tensor& centring) {
-  if (!centring) return x;
-  Tensor moved = Tensor::empty(x.shape());
-  simd::pair_up(x, simd::Pairing::add, centring.broadcast(x.shape()), moved, {0, x.size(0)});
-  return moved;
-}
-
 // The keys and values of a group of heads, as the right sides of attention's two matmuls.
 class PackedHeads {
  public:
@@ -44,14 +26,9 @@ class PackedHeads {
   simd::Range range(int64_t tile) const { return {tile * tile_, std::min((tile + 1) * tile_, keys_)}; }
   std::byte* keys(int64_t head, int64_t tile) const { return memory_.data() + (head * tiles() + tile) * tile_bytes_; }
   std::byte* values(int64_t head, int64_t tile) const { return keys(head, tile) + key_bytes_; }
-  const Tensor& value_centring(int64_t head) const { return centrings_[head].values; }
 
-  // k and v [keys, heads, dim]; v is optional. Their means would use up most of 8 bits, so they can be `centred`: the
-  // keys' leaves the softmax as it is, and the values' passes through it whole, however the small weights round.
-  void pack(const Workers& workers, const Tensor& k, const Tensor& v, bool centred = false) {
-    centrings_.assign(k.size(1), {});
-    for (int64_t head = 0; centred && head < k.size(1); ++head)
-      centrings_[head] = {centring_of(k.select(1, head)), centring_of(v.select(1, head))};
+  // k and v [keys, heads, dim]; v is optional.
+  void pack(const Workers& workers, const Tensor& k, const Tensor& v) {
     memory_ = {};
     memory_ = workers.allocate({k.size(1) * bytes_per_head()}, DType::u8);
     workers.run(k.size(1) * tiles(), [&](int64_t task, int) {
@@ -59,34 +36,28 @@ class PackedHeads {
       const int64_t tile = task % tiles();
       const auto [begin, end] = range(tile);
       const auto tile_of = [&](const Tensor& x) { return x.select(1, head).slice(0, begin, end); };
-      multiplier_.pack(moved_by(tile_of(k), centrings_[head].keys).permute({1, 0}), keys(head, tile));
-      if (v) multiplier_.pack(moved_by(tile_of(v), centrings_[head].values), values(head, tile));
+      multiplier_.pack(tile_of(k).permute({1, 0}), keys(head, tile));
+      if (v) multiplier_.pack(tile_of(v), values(head, tile));
     });
   }
 
  private:
-  struct Centrings {
-    Tensor keys;
-    Tensor values;
-  };
-
   const Multiplier& multiplier_;
   int64_t keys_;
   int64_t tile_;
   int64_t key_bytes_;
   int64_t tile_bytes_;
   Tensor memory_;
-  std::vector<Centrings> centrings_;  // by head
 };
 
 // Every worker's tiles, [workers, queries, ...].
 struct Scratch {
   Scratch(const Workers& workers, const Multiplier& multiplier, int64_t query_tile, int64_t key_tile, int64_t dim)
-      : queries(workers.scratch(query_tile, multiplier.operand_width(dim), multiplier.operand_type())),
+      : queries(workers.scratch(query_tile, dim, multiplier.operand_type())),
         scores(workers.scratch(query_tile, key_tile, DType::f32)),
         weights(multiplier.operand_type() == DType::f32
                     ? scores
-                    : workers.scratch(query_tile, multiplier.operand_width(key_tile), multiplier.operand_type())),
+                    : workers.scratch(query_tile, key_tile, multiplier.operand_type())),
         outputs(workers.scratch(query_tile, dim, DType::f32)),
         statistics(workers.scratch(2, query_tile, DType::f32)) {}
 
@@ -114,23 +85,22 @@ void attend_tile(const Multiplier& multiplier, const PackedHeads& packed, int64_
   for (int64_t tile = 0; tile < packed.tiles(); ++tile) {
     const auto [begin, end] = packed.range(tile);
     const Tensor tile_scores = scores.slice(1, 0, end - begin);
-    const Tensor tile_weights = weights.slice(1, 0, multiplier.operand_width(end - begin));
+    const Tensor tile_weights = weights.slice(1, 0, end - begin);
     multiplier.multiply(queries, packed.keys(head, tile), tile_scores, false);
     simd::softmax_tile(tile_scores, {softmax.scale, softmax.bias ? softmax.bias.slice(1, begin, end) : Tensor()}, state,
-                       softmax.may_round ? tile_scores : tile_weights);
-    if (softmax.may_round) multiplier.prepare(tile_scores, tile_weights);
+                       tile_weights);
     multiplier.multiply(tile_weights, packed.values(head, tile), state.output, true);
   }
-  simd::finish_softmax(state, packed.value_centring(head), y);
+  simd::finish_softmax(state, y);
 }
 
 }  // namespace
 
-void attention(const Workers& workers, const Multiplier& multiplier, int64_t query_tile, const Tensor& q,
-               const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) {
+void attention(const Workers& workers, const Multiplier& multiplier, const Tensor& q, const Tensor& k, const Tensor& v,
+               const Softmax& softmax, const Tensor& y) {
   const int64_t queries = q.size(0);
   const int64_t heads = q.size(1);
-  query_tile = std::min(query_tile, queries);
+  const int64_t query_tile = std::min(multiplier.row_tiles()[0], queries);
   const int64_t query_tiles = ceil_div(queries, query_tile);
   PackedHeads packed(multiplier, k.size(0), k.size(2));
   const Scratch scratch(workers, multiplier, query_tile, packed.tile_size(), q.size(2));
@@ -139,14 +109,14 @@ void attention(const Workers& workers, const Multiplier& multiplier, int64_t que
 
   for (int64_t first = 0; first < heads; first += group) {
     const int64_t last = std::min(first + group, heads);
-    packed.pack(workers, k.slice(1, first, last), v.slice(1, first, last), softmax.may_round);
+    packed.pack(workers, k.slice(1, first, last), v.slice(1, first, last));
     workers.run((last - first) * query_tiles, [&](int64_t task, int worker) {
       const int64_t head = first + task / query_tiles;
       const int64_t begin = task % query_tiles * query_tile;
       const int64_t end = std::min(begin + query_tile, queries);
       const Tensor bias = softmax.bias ? softmax.bias[head].slice(0, begin, end) : Tensor();
-      attend_tile(multiplier, packed, head - first, q.select(1, head).slice(0, begin, end),
-                  {softmax.scale, bias, softmax.may_round}, scratch, worker, y.select(1, head).slice(0, begin, end));
+      attend_tile(multiplier, packed, head - first, q.select(1, head).slice(0, begin, end), {softmax.scale, bias},
+                  scratch, worker, y.select(1, head).slice(0, begin, end));
     });
   }
 }

@@ -5,12 +5,15 @@
 
 #include "backends/cpu/amx.h"
 #include "backends/cpu/attention.h"
+#include "backends/cpu/block_attention.h"
 #include "backends/cpu/convolver.h"
 #include "backends/cpu/linear.h"
 #include "backends/cpu/pairs.h"
 #include "backends/cpu/simd/integers.h"
+#include "backends/cpu/simd/words.h"
 #include "backends/cpu/winograd.h"
 #include "backends/eight_bit.h"
+#include "backends/sparse/attention.h"
 #include "backends/tuner.h"
 #include "core/text.h"
 #include "platform/machine.h"
@@ -82,11 +85,11 @@ class CpuBackend final : public Backend {
   bool multiplies(DType format) const override { return format == DType::i8; }
 
   // Rounding the keys and values pays once enough queries share them.
-  // On AMX the matmuls take less time than rounding the softmax would.
   bool rounds_attention(const Tensor& q, const Tensor& k) const override {
-    return products_.at(DType::i8) != Products::amx && q.size(0) >= 512 && k.size(0) >= 256 &&
-           q.size(2) >= eight_bit::kBlock;
+    return q.size(0) >= 512 && k.size(0) >= 256 && q.size(2) >= eight_bit::kBlock;
   }
+
+  bool skips_blocks() const override { return true; }
 
   double peak_flops(DType type) override {
     if (products_.at(type) == Products::amx) return best_rate([type](int) { return amx::spin_multipliers(type); });
@@ -123,6 +126,10 @@ class CpuBackend final : public Backend {
     const int64_t copied_rows = rows >= trial_rows() ? 3 * trial_rows() / 2 + kTrialColumns
                                                      : std::min(rows + 24L * workers_.count(), trial_rows() / 2);
     return copied_rows * width * size_of(DType::f32);
+  }
+
+  int64_t sparse_scratch_bytes(const Tensor& q, const Tensor& k) const override {
+    return sparse::scratch_bytes(workers_.count(), q, k);
   }
 
   int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const override {
@@ -227,19 +234,15 @@ class CpuBackend final : public Backend {
   }
 
   void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override {
-    const Multiplier& multiplier = *multipliers_.at(softmax.may_round ? DType::i8 : arithmetic_for(q.dtype()));
-    const int64_t dim = q.size(2);
-    const int64_t tile = row_tile(multiplier, "attention", dim, softmax.may_round ? DType::i8 : q.dtype(), q.size(0),
-                                  4.0 * static_cast<double>(k.size(0) * q.count()), [&] {
-                                    const Tensor queries = zeros({trial_rows(), 1, dim}, q.dtype());
-                                    const Tensor keys = zeros({4096, 1, dim}, q.dtype());
-                                    const Tensor result = zeros(queries.shape(), q.dtype());
-                                    return [=, this, &multiplier](int64_t rows) {
-                                      cpu::attention(workers_, multiplier, rows, queries, keys, keys,
-                                                     {.scale = 1, .may_round = softmax.may_round}, result);
-                                    };
-                                  });
-    cpu::attention(workers_.for_work_of(q.count() * k.size(0)), multiplier, tile, q, k, v, softmax, y);
+    const Workers workers = workers_.for_work_of(q.count() * k.size(0));
+    if (!softmax.may_round && (softmax.bias || std::min(q.size(0), k.size(0)) < sparse::kBlock))
+      return cpu::attention(workers, *multipliers_.at(arithmetic_for(q.dtype())), q, k, v, softmax, y);
+    block_kernel(workers, q.dtype(), softmax).attend_densely(q, k, v, y);
+  }
+
+  SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                               const Sparsity& sparsity, const Tensor& y) override {
+    return sparse::attention(block_kernel(workers_, q.dtype(), softmax), q, k, v, softmax, sparsity, y);
   }
 
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {
@@ -275,6 +278,13 @@ class CpuBackend final : public Backend {
   using TileTrial = std::function<void(int64_t row_tile)>;
 
   DType arithmetic_for(DType type) const { return type == DType::bf16 && native_bf16_ ? type : DType::f32; }
+
+  cpu::BlockKernel block_kernel(const Workers& workers, DType dtype, const Softmax& softmax) const {
+    const DType type = softmax.may_round ? DType::i8 : arithmetic_for(dtype);
+    const bool has_pairs = products_.at(type) == Products::pairs && simd::reaches_pairs();
+    const bool uses_amx = products_.at(type) == Products::amx;
+    return {workers, {type == DType::bf16 && !has_pairs && !uses_amx ? DType::f32 : type, uses_amx}, softmax.scale};
+  }
 
   // A quarter of the matmuls in f32 take less time than all of them in bf16, except on AMX.
   bool uses_winograd(const Shape& filter, DType type) const {

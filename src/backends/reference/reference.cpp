@@ -6,7 +6,9 @@
 #include <limits>
 #include <numbers>
 
+#include "backends/reference/block_kernel.h"
 #include "backends/reference/rounding.h"
+#include "backends/sparse/attention.h"
 #include "core/stop.h"
 
 namespace mutoscope {
@@ -270,6 +272,17 @@ class ReferenceBackend final : public Backend {
         write_row(output, y[token][head]);
       }
     }
+  }
+
+  bool skips_blocks() const override { return true; }
+
+  int64_t sparse_scratch_bytes(const Tensor& q, const Tensor& k) const override {
+    return sparse::scratch_bytes(1, q, k);
+  }
+
+  SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                               const Sparsity& sparsity, const Tensor& y) override {
+    return sparse::attention(*reference::create_block_kernel(softmax.scale, stop_), q, k, v, softmax, sparsity, y);
   }
 
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {

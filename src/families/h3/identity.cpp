@@ -33,22 +33,48 @@ void take_few_steps(const Clue<Distillation>& distillation, std::string_view nam
   if (takes_shift) request.flow_shift = 6;
 }
 
+// FastH3 is distilled with video sparse attention (VSA). Its 4-step previews were trained on a tenth of the blocks, and
+// its 8-step versions on a fifth. Of those, V2 and Trim have a shift of 10, which a single file doesn't state.
+void take_fast_settings(const Label& label, bool is_single_file, Request& request, Identity& identity) {
+  if (request.attention_error || request.attention_blocks == "regrouped") {
+    throw InputError(
+        message("FastH3 was trained on a fixed share of its own blocks, so it takes neither "
+                "{attention_error} nor regrouped {attention_blocks}. Use {attention_density}"));
+  }
+  const auto named = clue_in(label, distillation_named_in);
+  const int64_t steps = named ? named->value.steps : (mentions(label.name, "preview") ? 4 : 8);
+  const bool takes_steps = !request.steps && request.sigmas.empty();
+  const bool takes_density = !request.attention_density && request.attention != "dense";
+  const bool takes_shift =
+      !request.flow_shift && is_single_file && (mentions(label.name, "8stepv2") || mentions(label.name, "trim"));
+  identity.guess_from_name(takes_steps && (!named || named->is_guess), "few-step sampling");
+  identity.guess_from_name(takes_shift, "the shift");
+  if (takes_steps) request.steps = steps;
+  if (takes_density) request.attention_density = steps > 4 ? 0.2 : 0.1;
+  if (takes_shift) request.flow_shift = 10;
+}
+
 }  // namespace
 
 Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras, Request& request) {
   check_references(request);
   const Checkpoint transformer = model.checkpoint(transformer_part(model, request));
   if (model.is_replaced("transformer")) refuse_the_other_task(transformer, has_references(request));
-  Identity identity{concat("MiniMax-H3 ", has_references(request) ? "Ref2VA" : "FL2VA",
+  const bool is_fast = transformer.tensors.contains("transformer_blocks.0.attn.to_gate_compress.weight");
+  Identity identity{concat(is_fast ? "FastH3 " : "MiniMax-H3 ", has_references(request) ? "Ref2VA" : "FL2VA",
                            transformer.tensors.contains("adaln_t_table") ? ", pruned" : "")};
 
   request.cfg_scale = request.cfg_scale.value_or(1);
+  const Label label = Label::of(transformer);
+  if (is_fast) {
+    take_fast_settings(label, model.is_replaced("transformer"), request, identity);
+    return identity;
+  }
   for (const LabelledLora& lora : loras) {
     if (!distils(lora, request)) continue;
     take_few_steps(lora.distillation.value(), lora.name, request, identity);
     return identity;
   }
-  const Label label = Label::of(transformer);
   if (const auto baked = clue_in(label, distillation_named_in); baked && !baked->value.may_be_a_subject)
     take_few_steps(*baked, label.name, request, identity);
   return identity;

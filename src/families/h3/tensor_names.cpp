@@ -29,7 +29,7 @@ constexpr auto kRenames = std::to_array<Rename>({
     {"mlp.fc2", "ff.net.2"},
 });
 constexpr auto kOwnLayers = std::to_array<std::string_view>({
-    "transformer_blocks.0.{attn.qkv_proj,adaln_proj.linear}",
+    "transformer_blocks.0.{attn.qkv_proj,attn.to_gate_compress,adaln_proj.linear}",
     "token_refiner.refiner_blocks.0.attn.{qkv_proj,to_q,to_k,to_v,to_out.0,norm_q,norm_k}",
     "token_refiner.{refiner_blocks.0.ff.net.0.proj,refiner_blocks.0.ff.net.2,refiner_blocks.0.norm1,refiner_blocks.0."
     "norm2,final_norm}",

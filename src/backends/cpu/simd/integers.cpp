@@ -12,7 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace mutoscope::simd::HWY_NAMESPACE {
 namespace {
 
-using Integers = hn::RebindToSigned<Floats>;
 using Sums = hn::Vec<Integers>;
 
 // A lane multiplies this many channels at once.

@@ -50,8 +50,7 @@ struct RunningSoftmax {
 
 // Turns f32 `scores` [queries, keys] into `weights`, which may be the same tensor, and rescales `state` to suit them.
 void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSoftmax& state, const Tensor& weights);
-// Takes off the `centring` [dim] that was added to the values, if there is one.
-void finish_softmax(const RunningSoftmax& state, const Tensor& centring, const Tensor& y);
+void finish_softmax(const RunningSoftmax& state, const Tensor& y);
 // Takes the largest of each group of rows of f32 `scores`, which it overwrites, and adds that row's softmax to `sums`.
 void add_softmaxes(const Tensor& scores, int64_t group, float scale, const Tensor& sums);
 

@@ -15,7 +15,6 @@ namespace {
 
 using eight_bit::kBlock;
 using eight_bit::Side;
-using Integers = hn::RebindToSigned<Floats>;
 
 constexpr int64_t kVectors = kBlock / kLanes;
 constexpr int kStages = std::countr_zero(uint64_t{kVectors});

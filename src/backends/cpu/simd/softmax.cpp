@@ -86,15 +86,9 @@ void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSof
   });
 }
 
-void finish_softmax(const RunningSoftmax& state, const Tensor& centring, const Tensor& y) {
-  for (int64_t query = 0; query < y.size(0); ++query) {
-    auto* row = row_as<float>(state.output, query);
-    scale_row(row, y.size(1), splat(1 / row_as<float>(state.total)[query]));
-    if (!centring) continue;
-    for_vectors(0, y.size(1), [=, added = row_as<float>(centring)](auto at) HWY_ATTR {
-      at.store(hn::Sub(at.load(row), at.load(added)), row);
-    });
-  }
+void finish_softmax(const RunningSoftmax& state, const Tensor& y) {
+  for (int64_t query = 0; query < y.size(0); ++query)
+    scale_row(row_as<float>(state.output, query), y.size(1), splat(1 / row_as<float>(state.total)[query]));
   simd::copy(state.output, y, {0, y.size(0)});
 }
 
@@ -135,9 +129,7 @@ void softmax_tile(const Tensor& scores, const Softmax& softmax, const RunningSof
   HWY_DYNAMIC_DISPATCH(softmax_tile)(scores, softmax, state, weights);
 }
 
-void finish_softmax(const RunningSoftmax& state, const Tensor& centring, const Tensor& y) {
-  HWY_DYNAMIC_DISPATCH(finish_softmax)(state, centring, y);
-}
+void finish_softmax(const RunningSoftmax& state, const Tensor& y) { HWY_DYNAMIC_DISPATCH(finish_softmax)(state, y); }
 
 void add_softmaxes(const Tensor& scores, int64_t group, float scale, const Tensor& sums) {
   HWY_DYNAMIC_DISPATCH(add_softmaxes)(scores, group, scale, sums);

@@ -25,6 +25,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Bits = hn::RebindToUnsigned<Floats>;
+using Integers = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
 using Bf16 = hwy::bfloat16_t;
 using F16 = hwy::float16_t;

@@ -51,6 +51,8 @@ Attention::Attention(const Scope& scope, const Sizes& sizes, const LinearOptions
       sizes_(sizes),
       to_qkv_(qkv_of(scope, sizes, options)),
       to_out_(scope / "to_out.0", sizes.heads.times(sizes.head_dim), sizes.width, options) {
+  if (has_layer(scope / "to_gate_compress"))
+    to_coarse_gate_ = Linear(scope / "to_gate_compress", sizes.width, sizes.heads.times(sizes.head_dim), options);
   if (!sizes.has_gains) return;
   q_gain_ = &(scope / "norm_q.weight").plain({sizes.head_dim});
   k_gain_ = &(scope / "norm_k.weight").plain({sizes.head_dim});
@@ -64,6 +66,10 @@ Tensor Attention::project(const Tensor& x, const Tensor& rope, int64_t batch) co
   ops_->rms_rope(qkv[0], {gain_of(q_gain_), rope, sizes_.eps});
   ops_->rms_rope(qkv[1], {gain_of(k_gain_), rope, sizes_.eps});
   return qkv;
+}
+
+Tensor Attention::coarse_gate(const Tensor& x) const {
+  return to_coarse_gate_ ? split_heads((*to_coarse_gate_)(x), sizes_.heads.count, sizes_.head_dim)[0] : Tensor();
 }
 
 void Attention::add_to(const Tensor& stream, const Tensor& mixed, const Gating& gating) const {

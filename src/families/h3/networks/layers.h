@@ -28,6 +28,9 @@ class Attention {
   // `x` is [batch * tokens, width], and the optional `rope` is [1, tokens, 1, pairs, 2]. The result has Q, K and V, as
   // [3, batch, tokens, heads, head_dim].
   Tensor project(const Tensor& x, const Tensor& rope, int64_t batch = 1) const;
+  // FastH3 has a gate on its sparse attention's coarse branch, as [tokens, heads, head_dim]. Other models give no
+  // tensor.
+  Tensor coarse_gate(const Tensor& x) const;
   // stream += gate * to_out(mixed), where `mixed` is [batch * tokens, heads, head_dim].
   void add_to(const Tensor& stream, const Tensor& mixed, const Gating& gating = {}) const;
 
@@ -36,6 +39,7 @@ class Attention {
   Sizes sizes_;
   Linear to_qkv_;
   Linear to_out_;
+  std::optional<Linear> to_coarse_gate_;
   Weight* q_gain_ = nullptr;
   Weight* k_gain_ = nullptr;
 };

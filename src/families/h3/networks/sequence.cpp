@@ -40,6 +40,16 @@ double Sequence::duration_of(int64_t latent_frames) {
   return static_cast<double>(frames * kAudioLatentsPerSecond) / kFps;
 }
 
+std::vector<Conditioning> Sequence::conditioning() const {
+  std::vector<Conditioning> parts{{text_tokens_}};
+  for (const Run& run : std::span(runs_).first(runs_.size() - 1)) {
+    const bool is_audio = run.audio_length > 0;
+    if (parts.size() == 1 || parts.back().is_audio != is_audio) parts.push_back({0, is_audio});
+    parts.back().tokens += run.tokens();
+  }
+  return parts;
+}
+
 void Sequence::add_tokens(int64_t count, ModulationRow row) {
   if (count == 0) return;
   if (segments_.empty() || segments_.back().row != row) segments_.push_back({tokens(), tokens(), row});
@@ -73,8 +83,7 @@ Tensor Sequence::rope(const Ops& ops, const TransformerConfig& config) const {
     };
     for (int64_t token = 0; token < text_tokens_; ++token) add({static_cast<double>(token), 0, 0});
     for (const Run& run : runs_) {
-      const int64_t run_tokens = run.audio_length > 0 ? 2 * run.audio_length : element_count(run.grid);
-      for (int64_t token = 0; token < run_tokens; ++token) add(run.position_of(token));
+      for (int64_t token = 0; token < run.tokens(); ++token) add(run.position_of(token));
     }
   });
 }

@@ -25,6 +25,8 @@ class Sequence {
   const std::vector<Segment>& segments() const { return segments_; }
   // The result is the grid that was added last.
   const Shape& video_grid() const { return runs_.back().grid; }
+  // The result lists what comes before that grid: the text, and then runs of video and of audio in turn.
+  std::vector<Conditioning> conditioning() const;
   // The result is f32 [1, tokens, 1, pairs, 2], with the pairs of one axis after another.
   Tensor rope(const Ops& ops, const TransformerConfig& config) const;
 
@@ -32,6 +34,7 @@ class Sequence {
   using Position = std::array<double, 3>;
 
   struct Run {
+    int64_t tokens() const { return audio_length > 0 ? 2 * audio_length : element_count(grid); }
     Position position_of(int64_t token) const;
 
     Shape grid;

@@ -58,16 +58,23 @@ Transformer::Output Transformer::forward(const Tensor& text, std::span<const Tok
     const auto modulated = [&](const LearnedNorm& norm, const Tensor& shift, const Tensor& scale) {
       return ops_.norm_modulate(x, norm.norm(), shift, scale, segments, ops_.type());
     };
-    Tensor qkv = block.attention.project(modulated(block.attention_norm, m[0], m[1]), rope).select(1, 0);
-    block.attention.add_to(x, ops_.self_attention(qkv[0], qkv[1], qkv[2], sequence.video_grid(), layer),
+    block.attention.add_to(x, attend(block, modulated(block.attention_norm, m[0], m[1]), sequence, rope, layer),
                            {m[2], segments});
-    qkv = {};
     block.feed_forward.add_to(x, modulated(block.feed_forward_norm, m[3], m[4]), {m[5], segments});
     progress(blocks_.done_after(layer));
   });
 
   return {read_out(video_out_, parts.back(), modulation.video_out),
           read_out(audio_out_, parts[parts.size() - 2], modulation.audio_out)};
+}
+
+Tensor Transformer::attend(const Block& block, Tensor x, const Sequence& sequence, const Tensor& rope,
+                           int64_t layer) const {
+  const Tensor qkv = block.attention.project(x, rope).select(1, 0);
+  const Tensor coarse_gate = block.attention.coarse_gate(x);
+  x = {};  // Its memory serves for the result.
+  return ops_.self_attention(qkv[0], qkv[1], qkv[2], sequence.video_grid(), layer, sequence.conditioning(),
+                             coarse_gate);
 }
 
 Tensor Transformer::read_out(const Linear& head, const Tensor& x, const Tensor& modulation) const {

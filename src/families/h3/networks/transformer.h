@@ -49,6 +49,7 @@ class Transformer {
   };
 
   Transformer(const TransformerConfig& config, const Scope& root);
+  Tensor attend(const Block& block, Tensor x, const Sequence& sequence, const Tensor& rope, int64_t layer) const;
   Tensor read_out(const Linear& head, const Tensor& x, const Tensor& modulation) const;
 
   TransformerConfig config_;

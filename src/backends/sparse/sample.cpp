@@ -1,0 +1,161 @@
+#include "backends/sparse/sample.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace mutoscope::sparse {
+namespace {
+
+constexpr int64_t kQueries = Sample::kParts * kBlock;
+
+// Most of the error lies in the few queries that are unlike their block, and an even sample would miss them. So half of
+// the chances go by a high power of a query's distance from its block's mean.
+std::vector<double> chances_of(std::span<const float> squared_distances) {
+  std::vector<double> chances;
+  for (const double square : squared_distances) chances.push_back(square * square * square);
+  const double mean = std::reduce(chances.begin(), chances.end()) / static_cast<double>(chances.size());
+  for (double& chance : chances) chance = std::isnormal(mean) ? 1 + chance / mean : 1;
+  return chances;
+}
+
+// The rungs are an eighth apart. Above the last, too little is left to gain.
+std::vector<int64_t> ladder_for(const Choice& choice) {
+  std::vector<int64_t> ladder;
+  for (int64_t kept = choice.kept_at(0.02); kept < choice.kept_at(0.9); kept += ceil_div(kept, 8))
+    ladder.push_back(kept);
+  return ladder;
+}
+
+// `sum` ends with the softmax's denominator, and `value` joins it with this weight.
+void add_term(std::span<float> sum, float weight, std::span<const float> value) {
+  add_scaled(sum.first(value.size()), weight, value);
+  sum.back() += weight;
+}
+
+// The bounds keep sums finite and normal. A weight beyond them is all of the softmax, or none of it.
+float bounded_exp(float x) { return std::exp(std::clamp(x, -40.0F, 40.0F)); }
+
+}  // namespace
+
+// The queries are evenly spaced along the running sum of their chances, so the same input gives the same sample.
+Sample::Sample(const Kernel& kernel, const PooledHead& head)
+    : kernel_(kernel),
+      head_(head),
+      all_key_blocks_(indexes_below(head.keys().count())),
+      ladder_(ladder_for(head.choice())),
+      squared_errors_(Tensor::zeros({kQueries, std::ssize(ladder_)})) {
+  const std::vector<double> chances = chances_of(head.straying());
+  const double spacing = std::reduce(chances.begin(), chances.end()) / kQueries;
+  double ahead = spacing / 2;
+  auto chance = chances.begin();
+  for (int32_t block = 0; block < head.queries().count(); ++block) {
+    for (const int32_t row : head.queries()[block]) {
+      ahead -= *chance;
+      while (ahead < 0) {
+        rows_.push_back(row);
+        queries_.push_back({block, 1 / *chance});
+        ahead += spacing;
+      }
+      ++chance;
+    }
+  }
+}
+
+void Sample::attend_densely(int64_t part) {
+  dense_[part] = {Indexes(rows_).subspan(part * kBlock, kBlock), all_key_blocks_};
+  head_.held().attend(head_.head().q, {&dense_[part], 1});
+}
+
+// Pooling a block of keys swaps its exact term of the softmax for its mean's. Those changes are summed by the highest
+// rung at which the block is pooled, so one pass over the keys gives the result at every rung.
+void Sample::try_densities(int64_t part) {
+  constexpr int64_t kBlocksAtOnce = 8;
+  const Attended& dense = dense_[part];
+  const int64_t rungs = std::ssize(ladder_);
+  const int64_t dim = dense.outputs.size(1);
+  std::vector<int32_t> query_blocks;
+  for (int64_t i = 0; i < kBlock; ++i) query_blocks.push_back(queries_[part * kBlock + i].block);
+  const Tensor scores = head_.scores_of(query_blocks);
+  std::vector<std::vector<int32_t>> ranks;
+  for (int64_t i = 0; i < kBlock; ++i) ranks.push_back(head_.choice().ranks(query_blocks[i], row_of(scores, i)));
+
+  const Tensor changes = Tensor::zeros({kBlock * rungs, dim + 1});  // They are relative to the dense denominator.
+  for (int64_t first = 0; first < head_.keys().count(); first += kBlocksAtOnce) {
+    std::vector<Attended> singles;
+    for (int64_t block = first; block < std::min(first + kBlocksAtOnce, head_.keys().count()); ++block)
+      singles.push_back({dense.queries, {&all_key_blocks_[block], 1}});
+    head_.held().attend(head_.head().q, singles);
+    for (int64_t i = 0; i < kBlock; ++i) {
+      for (const Attended& single : singles) {
+        const int32_t block = single.key_blocks[0];
+        const int64_t rung = std::ranges::upper_bound(ladder_, ranks[i][block]) - ladder_.begin() - 1;
+        if (rung < 0) continue;
+        const auto copies = static_cast<float>(head_.keys()[block].size());
+        const std::span<float> change = row_of(changes, i * rungs + rung);
+        add_term(change, -bounded_exp(single.log_totals[i] - dense.log_totals[i]), row_of(single.outputs, i));
+        add_term(change, copies * bounded_exp(row_of(scores, i)[block] - dense.log_totals[i]),
+                 row_of(head_.mean_values(), block));
+      }
+    }
+  }
+
+  for (int64_t i = 0; i < kBlock; ++i) {
+    std::vector<float> sum(dim + 1);
+    add_term(sum, 1, row_of(dense.outputs, i));
+    for (int64_t rung = rungs - 1; rung >= 0; --rung) {
+      add_scaled(sum, 1, row_of(changes, i * rungs + rung));
+      std::vector<float> output(dim);
+      add_scaled(output, 1 / sum.back(), std::span(sum).first(dim));
+      row_of(squared_errors_, part * kBlock + i)[rung] = squared_distance(output, row_of(dense.outputs, i));
+    }
+  }
+}
+
+// A bias in the values passes through attention whole, and would make any error look small. So the size of the results
+// is taken about the mean value, unless it is less about zero.
+double Sample::squared_size() const {
+  const std::vector<float> zero(head_.mean_values().size(1));
+  std::vector<float> mean_value(zero.size());
+  take_mean(head_.mean_values(), mean_value);
+  double about_zero = 0;
+  double about_mean = 0;
+  for (int64_t i = 0; i < kQueries; ++i) {
+    const std::span<const float> output = row_of(dense_[i / kBlock].outputs, i % kBlock);
+    about_zero += queries_[i].weight * squared_distance(output, zero);
+    about_mean += queries_[i].weight * squared_distance(output, mean_value);
+  }
+  return std::min(about_zero, about_mean);
+}
+
+// Two standard errors are added to the sample's error, for the queries that it has not seen. A rung counts only if all
+// above it are within the error too.
+int64_t Sample::least_kept_within(double error) const {
+  const double allowed = error * error * squared_size();
+  int64_t kept = head_.choice().competing_blocks();
+  for (int64_t rung = std::ssize(ladder_) - 1; rung >= 0; --rung) {
+    double sum = 0;
+    double sum_of_squares = 0;
+    for (int64_t i = 0; i < kQueries; ++i) {
+      const double term = queries_[i].weight * row_of(squared_errors_, i)[rung];
+      sum += term;
+      sum_of_squares += term * term;
+    }
+    const double standard_error = std::sqrt(std::max(sum_of_squares - sum * sum / kQueries, 0.0));
+    const bool is_within = sum + 2 * standard_error <= allowed;  // This is false for NaN.
+    if (!is_within) break;
+    kept = ladder_[rung];
+  }
+  return kept;
+}
+
+double Sample::error_reached() const {
+  const Tensor written = kernel_.gather(head_.head().y, rows_);
+  double sum = 0;
+  for (int64_t i = 0; i < kQueries; ++i) {
+    sum += queries_[i].weight * squared_distance(row_of(written, i), row_of(dense_[i / kBlock].outputs, i % kBlock));
+  }
+  const double size = squared_size();
+  return size > 0 ? std::sqrt(sum / size) : 0;
+}
+
+}  // namespace mutoscope::sparse

@@ -1,0 +1,46 @@
+#include "engine/sparse_attention.h"
+
+#include <cmath>
+
+#include "settings/message.h"
+
+namespace mutoscope {
+
+Sparsity resolve_sparsity(Request& request, const Ops& ops, const NoteSink& note) {
+  constexpr double kDefaultError = 0.05;  // docs/attention.md says how it was chosen.
+  const bool has_details = request.attention_error || request.attention_density || request.attention_blocks;
+  if (request.attention == "dense" && has_details) {
+    throw InputError(
+        message("{attention_error}, {attention_density} and {attention_blocks} are for sparse attention, "
+                "but {attention} is dense"));
+  }
+  if (request.attention_error && request.attention_density)
+    throw InputError(message("{attention_error} chooses the density, so it can't be given with {attention_density}"));
+  if (request.attention != "sparse" && !has_details) return {};
+
+  request.attention = "sparse";
+  if (!request.attention_density) request.attention_error = request.attention_error.value_or(kDefaultError);
+  if (!request.attention_blocks) request.attention_blocks = request.attention_error ? "regrouped" : "consecutive";
+  if (request.attention_error && !ops.backend().skips_blocks())
+    note(concat("attention stays dense, since the ", ops.backend().name(), " back end has no sparse attention"));
+  return {request.attention_error, request.attention_density.value_or(1), request.attention_blocks == "regrouped"};
+}
+
+std::optional<Report::Attention> attention_reached(const Request& settings, Ops& ops, const Ranks& ranks) {
+  if (settings.attention != "sparse") return {};
+  // Each rank fills its own row, so that one sum gives them all.
+  const SparseTally own = ops.take_sparse_tally();
+  const Tensor rows = Tensor::zeros({ranks.count(), 4});
+  std::ranges::transform(std::array{own.heads, own.densities, own.squared_errors, own.worst_error},
+                         rows[ranks.rank()].floats().begin(), [](double value) { return static_cast<float>(value); });
+  ranks.everyone().sum(rows);
+  SparseTally all;
+  for (int rank = 0; rank < ranks.count(); ++rank) {
+    const std::span<const float> row = rows[rank].floats();
+    all += {row[0], row[1], row[2], row[3]};
+  }
+  if (all.heads == 0) return Report::Attention();
+  return Report::Attention{all.densities / all.heads, std::sqrt(all.squared_errors / all.heads), all.worst_error};
+}
+
+}  // namespace mutoscope
