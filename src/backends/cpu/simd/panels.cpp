@@ -59,23 +59,23 @@ struct Block {
 };
 
 // `ahead` is fetched from memory a little at a time, at a pace that covers a panel in 96 rows.
-template <int Rows>
+template <int Rows, int Vectors>
 HWY_INLINE void multiply_block(const Block& block, const std::byte*& ahead) {
-  std::array<std::array<Vector, kVectors>, Rows> sums;
+  std::array<std::array<Vector, Vectors>, Rows> sums;
 #pragma GCC unroll 24
-  for (int i = 0; i < Rows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = splat(0);
 
   const float* a = block.a;
   const float* panel = block.panel;
   const auto step = [&](int64_t k) HWY_ATTR {
-    std::array<Vector, kVectors> right;
+    std::array<Vector, Vectors> right;
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) right[j] = Whole{k * kPanel + j * kLanes}.load(panel);
+    for (int j = 0; j < Vectors; ++j) right[j] = Whole{k * kPanel + j * kLanes}.load(panel);
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
       const Vector left = splat(a[i * block.a_stride + k]);
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
     }
   };
   constexpr int64_t kRun = 8;
@@ -88,23 +88,23 @@ HWY_INLINE void multiply_block(const Block& block, const std::byte*& ahead) {
   for (int64_t k = 0; k < block.depth % kRun; ++k) step(k);
 
 #pragma GCC unroll 24
-  for (int i = 0; i < Rows * kVectors; ++i) {
-    const Whole at{i / kVectors * block.c_stride + i % kVectors * kLanes};
-    const Vector sum = sums[i / kVectors][i % kVectors];
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    const Whole at{i / Vectors * block.c_stride + i % Vectors * kLanes};
+    const Vector sum = sums[i / Vectors][i % Vectors];
     at.store(block.accumulate ? hn::Add(sum, at.load(block.c)) : sum, block.c);
   }
 }
 
-// Multiplies all rows by one panel, in blocks as tall as will fit.
-template <int Rows>
+// Multiplies all rows by the first vectors of one panel, in blocks as tall as will fit.
+template <int Rows, int Vectors = kVectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_panel(Block block, int64_t rows, const std::byte* next_panel) {
   for (; rows >= Rows; rows -= Rows) {
-    multiply_block<Rows>(block, next_panel);
+    multiply_block<Rows, Vectors>(block, next_panel);
     block.a += Rows * block.a_stride;
     block.c += Rows * block.c_stride;
   }
   if constexpr (Rows > 1) {
-    if (rows > 0) multiply_panel<Rows - 1>(block, rows, next_panel);
+    if (rows > 0) multiply_panel<Rows - 1, Vectors>(block, rows, next_panel);
   }
 }
 
@@ -207,7 +207,8 @@ void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type,
                         .c = reinterpret_cast<float*>(c.data()) + n,
                         .c_stride = c.stride(0),
                         .accumulate = accumulate || k > 0};
-      multiply_panel<kRows>(block, a.size(0), panels + panel_bytes);
+      const auto multiply = c.size(1) - n <= kPanel / 2 ? multiply_panel<kRows, kVectors / 2> : multiply_panel<kRows>;
+      multiply(block, a.size(0), panels + panel_bytes);
     }
   }
 }

@@ -103,7 +103,10 @@ void transform_patches_of(const Tensor& frame, const PatchGrid& grid, Range patc
     const int64_t left = grid.left(patch) - grid.padding;
     for (int64_t column = 0; column < kPatchSide; ++column) {
       std::array<const T*, kPatchSide> pixels{};
-      for (int64_t row = 0; row < kPatchSide; ++row) pixels[row] = pixel(top + row, left + column);
+      for (int64_t row = 0; row < kPatchSide; ++row) {
+        pixels[row] = pixel(top + row, left + column);
+        prefetch(pixel(top + row, left + column + kPatchSide), channels);
+      }
       for (int64_t i = 0; i < channels; i += kLanes) {
         const Line line = line_of([&](int64_t row) HWY_ATTR { return Whole{i}.load(pixels[row]); });
         store_line(pixels_to_points(line), &halfway[column * kHalfwayStride + i], kPatchSide * kHalfwayStride);
@@ -145,8 +148,8 @@ void transform_kernels_of(const Tensor& kernels, const Tensor& panels) {
   const int64_t depth = kernels.size(1);
   const int64_t area = kernels.size(2);
   const int64_t point_stride = panels.stride(0);
-  // The last panel is filled up with repeats of the last group: what lay there might be slow to multiply.
-  for (int64_t group = 0; group * kChannelGroup < round_up(kernels.size(0) * kChannelGroup, panel); ++group) {
+  // The last half of a panel is filled up with repeats of the last group: what lay there might be slow to multiply.
+  for (int64_t group = 0; group * kChannelGroup < round_up(kernels.size(0) * kChannelGroup, panel / 2); ++group) {
     const T* kernel =
         reinterpret_cast<const T*>(kernels.data()) + std::min(group, kernels.size(0) - 1) * kernels.stride(0);
     std::array<float*, kChannelGroup / kLanes> targets{};
@@ -200,6 +203,7 @@ void finish_patches(const Tensor& sums, const PatchGrid& grid, Range patches, co
       }
       for (int64_t column = 0; column < std::min(step, grid.width - left); ++column, pixels += kHalfwayStride) {
         prefetch(pixel(y, top + row, left + column + step), channels);
+        if (residual) prefetch(pixel(residual, top + row, left + column + step), channels);
         const float* skipped = pixel(residual, top + row, left + column);
         for_vectors(0, channels, [=, result = pixel(y, top + row, left + column)](auto at) HWY_ATTR {
           Vector v = Whole{at.index}.load(pixels);
