@@ -11,7 +11,6 @@ class AmxMultiplier final : public Multiplier {
 
   DType operand_type() const override { return type_ == DType::i8 ? DType::u8 : type_; }
   std::vector<int64_t> row_tiles() const override { return {192, 96, kTallestRowTile}; }
-  int64_t key_tile() const override { return 512; }
 
   int64_t packed_bytes(int64_t depth, int64_t columns) const override {
     return round_up(depth * size_of(type_), amx::kStepBytes) * round_up(columns, amx::kPanel);

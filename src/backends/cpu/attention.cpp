@@ -7,6 +7,8 @@
 namespace mutoscope::cpu {
 namespace {
 
+// Attention takes this many keys at once. It fixes the order of a sum, so it is never tuned.
+constexpr int64_t kKeyTile = 256;
 // Heads are taken in groups whose packed keys and values are about this large, so that they stay in the shared cache.
 constexpr int64_t kGroupBytes = int64_t{8} << 20;
 
@@ -14,7 +16,7 @@ constexpr int64_t kGroupBytes = int64_t{8} << 20;
 class PackedHeads {
  public:
   PackedHeads(const Multiplier& multiplier, int64_t keys, int64_t dim)
-      : multiplier_(multiplier), keys_(keys), tile_(std::min(multiplier.key_tile(), keys)) {
+      : multiplier_(multiplier), keys_(keys), tile_(std::min(kKeyTile, keys)) {
     const int64_t last = keys - (tiles() - 1) * tile_;
     key_bytes_ = std::max(multiplier.packed_bytes(dim, tile_), multiplier.packed_bytes(dim, last));
     tile_bytes_ = key_bytes_ + std::max(multiplier.packed_bytes(tile_, dim), multiplier.packed_bytes(last, dim));

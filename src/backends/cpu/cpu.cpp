@@ -38,14 +38,27 @@ bool has_vnni() {
 // Whose code multiplies a tile.
 enum class Products : uint8_t { vectors, pairs, amx, onednn };
 
+// The bf16 instruction doubles the rate of f32 on some processors and halves it on others, so it is timed once.
+bool has_fast_pairs(Tuner& tuner) {
+  if (!has_instructions(dnnl::cpu_isa::avx512_core_bf16)) return false;
+  // bf16 also halves the memory, so it does a fifth less work in the trial, and wins a near tie.
+  const Tuner::Trial trial = [](size_t candidate) {
+    constexpr double kFlops = 1e8;
+    candidate == 0 ? pairs::spin_multipliers(0.8 * kFlops) : simd::spin_multipliers(kFlops);
+    return true;
+  };
+  return tuner.choose({"multipliers", "in the registers", DType::bf16, true, {"bf16", "f32"}, [&] { return trial; }}) ==
+         0;
+}
+
 // Ours is the faster wherever it has the same instructions as oneDNN's. Our vectors have VNNI only with the AVX-512 of
 // Ice Lake and Zen 4 on.
-Products products_for(DType type, const CpuOptions& options) {
+Products products_for(DType type, const CpuOptions& options, Tuner& tuner) {
   using Set = dnnl::cpu_isa;
   if (type == DType::f32 || type == DType::f16) return Products::vectors;
   if (type == DType::i8 && options.prefers_onednn) return Products::onednn;
   if (has_instructions(Set::avx512_core_amx) && request_amx()) return Products::amx;
-  if (type == DType::bf16) return has_instructions(Set::avx512_core_bf16) ? Products::pairs : Products::vectors;
+  if (type == DType::bf16) return has_fast_pairs(tuner) ? Products::pairs : Products::vectors;
   return has_vnni() && !simd::reaches_vnni() ? Products::onednn : Products::vectors;
 }
 
@@ -65,7 +78,7 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options) : workers_(options.threads), tuner_(options.cache_folder, device()) {
     for (const DType type : {DType::f32, DType::f16, DType::bf16, DType::i8}) {
-      products_[type] = products_for(type, options);
+      products_[type] = products_for(type, options, tuner_);
       multipliers_[type] = create_multiplier(type, products_[type]);
     }
     // Without VNNI, oneDNN's sums of a file's own integers would saturate.
@@ -76,11 +89,12 @@ class CpuBackend final : public Backend {
 
   std::string device() const override {
     const char* bf16 = has_instructions(dnnl::cpu_isa::avx512_core_amx) ? " with AMX" : " with bf16";
-    return concat(processor_name(), ", ", simd::target_name(), native_bf16_ ? bf16 : "", ", ", workers_.count(),
+    return concat(processor_name(), ", ", simd::target_name(),
+                  has_instructions(dnnl::cpu_isa::avx512_core_bf16) ? bf16 : "", ", ", workers_.count(),
                   workers_.count() == 1 ? " thread" : " threads");
   }
 
-  DType fastest_type() const override { return native_bf16_ ? DType::bf16 : DType::f32; }
+  DType fastest_type() const override { return arithmetic_for(DType::bf16); }
 
   bool multiplies(DType format) const override { return format == DType::i8; }
 
@@ -92,11 +106,14 @@ class CpuBackend final : public Backend {
   bool skips_blocks() const override { return true; }
 
   double peak_flops(DType type) override {
+    constexpr double kSpunFlops = 2e9;
     if (products_.at(type) == Products::amx) return best_rate([type](int) { return amx::spin_multipliers(type); });
-    if (products_.at(type) == Products::pairs) return best_rate([](int) { return pairs::spin_multipliers(); });
+    if (products_.at(type) == Products::pairs)
+      return best_rate([](int) { return pairs::spin_multipliers(kSpunFlops); });
     if (products_.at(type) == Products::vectors)
-      return best_rate(
-          [type](int) { return type == DType::i8 ? simd::spin_integer_multipliers() : simd::spin_multipliers(); });
+      return best_rate([type](int) {
+        return type == DType::i8 ? simd::spin_integer_multipliers() : simd::spin_multipliers(kSpunFlops);
+      });
     // For oneDNN's matmuls it is the rate on a tile that stays in the cache.
     constexpr int64_t kSide = 256;
     constexpr int kRepeats = 100;
@@ -205,17 +222,7 @@ class CpuBackend final : public Backend {
     const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
     const DType type = rounded != nullptr ? DType::i8 : matrix.dtype;
     const Multiplier& multiplier = *multipliers_.at(type);
-    const int64_t depth = x.size(1);
-    const int64_t tile =
-        row_tile(multiplier, "linear", depth, type, x.size(0), 2.0 * static_cast<double>(depth * y.count()), [&] {
-          const Tensor left = zeros({trial_rows(), depth}, x.dtype());
-          const std::shared_ptr<Packed> right = cpu::pack_matrix(
-              workers_, multiplier, std::array{PatchedRows{zeros({kTrialColumns, depth}, x.dtype())}}, x.dtype());
-          const Tensor result = zeros({trial_rows(), kTrialColumns}, y.dtype());
-          return [=, this, &multiplier](int64_t rows) {
-            cpu::linear(workers_, multiplier, rows, left, *right, {}, result);
-          };
-        });
+    const int64_t tile = row_tile(multiplier, type, x, y);
     std::optional<StoredInt8Multiplier> stored;
     if (rounded != nullptr && rounded->stored) stored.emplace(stored_kernel_, rounded->stored->rotation);
     cpu::linear(workers_, stored ? *stored : multiplier, tile, x, matrix, epilogue, y,
@@ -275,9 +282,7 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  using TileTrial = std::function<void(int64_t row_tile)>;
-
-  DType arithmetic_for(DType type) const { return type == DType::bf16 && native_bf16_ ? type : DType::f32; }
+  DType arithmetic_for(DType type) const { return products_.at(type) == Products::vectors ? DType::f32 : type; }
 
   cpu::BlockKernel block_kernel(const Workers& workers, DType dtype, const Softmax& softmax) const {
     const DType type = softmax.may_round ? DType::i8 : arithmetic_for(dtype);
@@ -298,17 +303,24 @@ class CpuBackend final : public Backend {
     return workers_.copy_of(Tensor::zeros({shape.back()}, dtype).broadcast(shape), dtype);
   }
 
-  int64_t row_tile(const Multiplier& multiplier, const char* kernel, int64_t depth, DType dtype, int64_t rows,
-                   double flops, const std::function<TileTrial()>& prepare) {
+  // The result is for a linear layer from x to y, whose matmuls are of this type.
+  int64_t row_tile(const Multiplier& multiplier, DType type, const Tensor& x, const Tensor& y) {
+    const int64_t depth = x.size(1);
+    const double flops = 2.0 * static_cast<double>(depth * y.count());
     const std::vector<int64_t> tiles = multiplier.row_tiles();
-    Tuner::Call call{.kernel = kernel,
-                     .shape_class = "depth below " + std::to_string(std::bit_ceil(static_cast<uint64_t>(depth) + 1)),
-                     .dtype = dtype,
-                     .large_enough_to_time = tiles.size() > 1 && flops >= kLeastFlopsToTune && rows >= trial_rows()};
+    Tuner::Call call{
+        .kernel = "linear",
+        .shape_class = "depth below " + std::to_string(std::bit_ceil(static_cast<uint64_t>(depth) + 1)),
+        .dtype = type,
+        .large_enough_to_time = tiles.size() > 1 && flops >= kLeastFlopsToTune && x.size(0) >= trial_rows()};
     for (const int64_t tile : tiles) call.candidates.push_back(std::to_string(tile) + " rows");
     call.prepare = [&]() -> Tuner::Trial {
-      return [&tiles, trial = prepare()](size_t candidate) {
-        trial(tiles[candidate]);
+      const Tensor left = zeros({trial_rows(), depth}, x.dtype());
+      const std::shared_ptr<Packed> right = cpu::pack_matrix(
+          workers_, multiplier, std::array{PatchedRows{zeros({kTrialColumns, depth}, x.dtype())}}, x.dtype());
+      const Tensor result = zeros({trial_rows(), kTrialColumns}, y.dtype());
+      return [=, this, &multiplier](size_t candidate) {
+        cpu::linear(workers_, multiplier, tiles[candidate], left, *right, {}, result);
         return true;
       };
     };
@@ -327,7 +339,6 @@ class CpuBackend final : public Backend {
     return best;
   }
 
-  bool native_bf16_ = has_instructions(dnnl::cpu_isa::avx512_core_bf16);
   Workers workers_;
   Tuner tuner_;
   cpu::Convolver convolver_{workers_};

@@ -18,7 +18,6 @@ class Int8Multiplier : public Multiplier {
   void prepare(const Tensor& x, const Tensor& a) const override;
   // Sums of integers have no order.
   std::vector<int64_t> row_tiles() const override { return {192, 96, kTallestRowTile}; }
-  int64_t key_tile() const override { return 512; }
   int64_t packed_bytes(int64_t depth, int64_t columns) const override;
   void pack(const Tensor& b, std::byte* packed) const override;
   void multiply(const Tensor& a, const std::byte* packed, const Tensor& c, bool accumulate) const override;

@@ -8,8 +8,8 @@ namespace mutoscope {
 
 constexpr int64_t kTallestRowTile = 384;
 
-// Multiplies one tile on the calling thread. Linear layers and attention are both built on it, and call it from all
-// workers at once.
+// Multiplies one tile on the calling thread. Linear layers and attention by rows are built on it, and call it from
+// all workers at once.
 class Multiplier {
  public:
   Multiplier() = default;
@@ -23,8 +23,6 @@ class Multiplier {
   virtual void prepare(const Tensor& x, const Tensor& a) const { simd::copy(x, a, {0, x.size(0)}); }
   // How many tokens or queries a task may take, the default first. All give the same bits.
   virtual std::vector<int64_t> row_tiles() const = 0;
-  // How many keys attention takes at once. It fixes the order of a sum, so it is never tuned.
-  virtual int64_t key_tile() const = 0;
 
   // A multiple of 64.
   virtual int64_t packed_bytes(int64_t depth, int64_t columns) const = 0;

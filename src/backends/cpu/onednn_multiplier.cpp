@@ -18,7 +18,6 @@ class OnednnMultiplier final : public Multiplier {
  public:
   DType operand_type() const override { return DType::u8; }
   std::vector<int64_t> row_tiles() const override { return {kTypicalRows}; }
-  int64_t key_tile() const override { return 512; }
 
   int64_t packed_bytes(int64_t depth, int64_t columns) const override {
     return round_up(static_cast<int64_t>(packed_layout(depth, columns).get_size()), 64);

@@ -9,7 +9,6 @@ class PairMultiplier final : public Multiplier {
  public:
   DType operand_type() const override { return DType::bf16; }
   std::vector<int64_t> row_tiles() const override { return {192, 96, kTallestRowTile}; }
-  int64_t key_tile() const override { return 512; }
 
   int64_t packed_bytes(int64_t depth, int64_t columns) const override {
     return round_up(depth, pairs::kDepthUnit) * round_up(columns, pairs::kPanel) * size_of(DType::bf16);

@@ -134,10 +134,11 @@ void multiply(const Tensor& a, const std::byte* panels, const Tensor& c, bool ac
   }
 }
 
-double spin_multipliers() {
-  constexpr int64_t kRounds = int64_t{1} << 21;
-  spin(kRounds);
-  return 4.0 * kRounds * kRows * kPanel;
+double spin_multipliers(double flops) {
+  constexpr double kFlopsPerRound = 4.0 * kRows * kPanel;
+  const auto rounds = static_cast<int64_t>(flops / kFlopsPerRound);
+  spin(rounds);
+  return kFlopsPerRound * static_cast<double>(rounds);
 }
 
 }  // namespace mutoscope::pairs
@@ -152,7 +153,7 @@ bool is_supported() { return false; }
 void multiply(const Tensor&, const std::byte*, const Tensor&, bool) {
   throw std::logic_error("there is no AVX-512 here");
 }
-double spin_multipliers() { throw std::logic_error("there is no AVX-512 here"); }
+double spin_multipliers(double) { throw std::logic_error("there is no AVX-512 here"); }
 
 }  // namespace mutoscope::pairs
 

@@ -14,7 +14,7 @@ bool is_supported();
 // which is set to 0. Whole panels of c are written. b is padded with zeros, and lies as [panel, depth / 2, column, 2].
 void multiply(const Tensor& a, const std::byte* panels, const Tensor& c, bool accumulate);
 
-// Multiplies in the registers alone, and returns the number of operations.
-double spin_multipliers();
+// Does about this many operations in the registers alone, and returns their number.
+double spin_multipliers(double flops);
 
 }  // namespace mutoscope::pairs

@@ -11,7 +11,6 @@ class PanelMultiplier final : public Multiplier {
   DType operand_type() const override { return DType::f32; }
   // The best depends on the size of the core's own cache.
   std::vector<int64_t> row_tiles() const override { return {96, 48, 192, kTallestRowTile}; }
-  int64_t key_tile() const override { return 256; }
 
   int64_t packed_bytes(int64_t depth, int64_t columns) const override {
     return round_up(depth * round_up(columns, simd::panel_columns()) * size_of(held_type_), 64);

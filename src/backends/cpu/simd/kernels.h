@@ -64,7 +64,7 @@ void pack_panels(const Tensor& b, std::byte* panels, DType panel_type, const Ten
 constexpr int64_t kMostRankInPacking = 256;
 // c = a * b, or c += a * b, for f32 a [rows, depth] and c [rows, columns]. Rows of c have room for whole panels.
 void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type, const Tensor& c, bool accumulate);
-// Runs multiply-adds that depend on no memory, and returns how many FLOPs that was.
-double spin_multipliers();
+// Does about this many operations that depend on no memory, and returns their number.
+double spin_multipliers(double flops);
 
 }  // namespace mutoscope::simd

@@ -213,18 +213,19 @@ void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type,
   }
 }
 
-double spin_multipliers() {
+double spin_multipliers(double flops) {
   constexpr int kChains = 12;
-  constexpr int64_t kRounds = int64_t{1} << 22;
+  constexpr double kFlopsPerRound = 2.0 * kChains * kLanes;
+  const auto rounds = static_cast<int64_t>(flops / kFlopsPerRound);
   const Vector half = splat(0.5F * static_cast<float>(hwy::Unpredictable1()));
   std::array<Vector, kChains> chains;
   for (int i = 0; i < kChains; ++i) chains[i] = splat(static_cast<float>(i));
-  for (int64_t round = 0; round < kRounds; ++round) {
+  for (int64_t round = 0; round < rounds; ++round) {
 #pragma GCC unroll 12
     for (Vector& chain : chains) chain = hn::MulAdd(chain, half, half);
   }
   for (const Vector chain : chains) hwy::PreventElision(hn::GetLane(chain));
-  return 2.0 * kRounds * kChains * kLanes;
+  return kFlopsPerRound * static_cast<double>(rounds);
 }
 
 }  // namespace
@@ -249,7 +250,7 @@ void multiply_panels(const Tensor& a, const std::byte* panels, DType panel_type,
   HWY_DYNAMIC_DISPATCH(multiply_panels)(a, panels, panel_type, c, accumulate);
 }
 
-double spin_multipliers() { return HWY_DYNAMIC_DISPATCH(spin_multipliers)(); }
+double spin_multipliers(double flops) { return HWY_DYNAMIC_DISPATCH(spin_multipliers)(flops); }
 
 }  // namespace mutoscope::simd
 #endif

@@ -6,6 +6,7 @@
 #define MUTOSCOPE_VECTORS_INL_H
 #endif
 
+#include <hwy/aligned_allocator.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -99,6 +100,13 @@ struct Whole {
   HWY_INLINE static Vector pad(Vector v, float /*filler*/) { return v; }
 };
 
+// The high half of each lane becomes the nearest bf16, ties to even. A quiet NaN, as arithmetic gives, stays NaN.
+HWY_INLINE hn::Vec<Bits> bf16_in_high_halves(Vector v) {
+  const auto bits = hn::BitCast(Bits(), v);
+  const auto half = hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1)), hn::Set(Bits(), 0x7fff));
+  return hn::MaskedAddOr(bits, hn::RebindMask(Bits(), hn::Eq(v, v)), bits, half);
+}
+
 // The nearest value of type T, ties to even.
 template <typename T>
 HWY_INLINE Vector round_as(Vector v) {
@@ -109,10 +117,7 @@ HWY_INLINE Vector round_as(Vector v) {
     Whole{0}.store(v, lanes.data());
     return Whole{0}.load(lanes.data());
   } else {
-    const auto bits = hn::BitCast(Bits(), v);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
-    const auto rounded = hn::And(hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7fff)), odd), hn::Set(Bits(), 0xffff0000));
-    return hn::IfThenElse(hn::IsNaN(v), hn::NaN(Floats()), hn::BitCast(Floats(), rounded));
+    return hn::BitCast(Floats(), hn::And(bf16_in_high_halves(v), hn::Set(Bits(), 0xffff0000)));
   }
 }
 
@@ -145,6 +150,39 @@ template <typename Body>
 HWY_INLINE void for_vectors(int64_t begin, int64_t end, Body body) {
   for (; begin + kLanes <= end; begin += kLanes) body(Whole{begin});
   if (begin < end) body(Partial{begin, end - begin});
+}
+
+// Stores two vectors of results side by side. In bf16 that is cheaper than two stores.
+template <typename T>
+HWY_INLINE void store_two(Vector first, Vector second, T* place) {
+  if constexpr (std::is_same_v<T, Bf16>) {
+    const hn::Repartition<uint16_t, Floats> halves;
+    const auto joined = hn::ConcatOdd(halves, hn::BitCast(halves, bf16_in_high_halves(second)),
+                                      hn::BitCast(halves, bf16_in_high_halves(first)));
+    hn::StoreU(joined, halves, reinterpret_cast<uint16_t*>(place));
+  } else {
+    Whole{0}.store(first, place);
+    Whole{kLanes}.store(second, place);
+  }
+}
+
+// Memory that a loop fetches as it goes, so that the next row is in the cache when its sums are taken.
+struct Ahead {
+  const std::byte* start;
+  int64_t element_bytes;
+
+  HWY_INLINE void fetch(int64_t index) const { __builtin_prefetch(start + index * element_bytes, 0, 2); }
+};
+
+// Stores `value(at)` at each position of elements begin..end-1 of `row`, and fetches those of each `ahead`.
+template <typename T, typename Value, typename... Aheads>
+HWY_INLINE void fill_row(T* row, int64_t begin, int64_t end, Value value, Aheads... ahead) {
+  for (; begin + 2 * kLanes <= end; begin += 2 * kLanes) {
+    (ahead.fetch(begin), ...);
+    (ahead.fetch(begin + kLanes), ...);
+    store_two(value(Whole{begin}), value(Whole{begin + kLanes}), row + begin);
+  }
+  for_vectors(begin, end, [&](auto at) HWY_ATTR { at.store(value(at), row); });
 }
 
 // The processor's own prefetcher doesn't follow a tile from one short row to the next. Any address is harmless.
@@ -195,7 +233,7 @@ class FloatRows {
 
   Tensor tensor_;
   DType precision_;
-  std::vector<float> buffer_;
+  hwy::AlignedVector<float> buffer_;
   const std::byte* buffered_row_ = nullptr;
 };
 
@@ -210,34 +248,55 @@ HWY_INLINE float fold_in_half(Tag /*tag*/, hn::Vec<Tag> v) {
 }
 
 // Sums in the order of the kernels' contract, whatever the vector's size: 32 lanes, which are then folded in half.
-// `step(at, sum)` adds the terms at one position.
-template <typename Step>
-HWY_INLINE float ordered_sum(int64_t count, Step step) {
-  constexpr int64_t kVectors = 32 / kLanes;
-  std::array<Vector, kVectors> sums;
+// `step(row, at, sum)` adds a row's terms at one position. A sum must wait for its last term, so rows go together.
+template <int kRows, typename Step>
+HWY_INLINE std::array<float, kRows> ordered_sums(int64_t count, Step step) {
+  constexpr int kVectors = 32 / kLanes;
+  std::array<Vector, size_t{kRows} * kVectors> sums;
+#pragma GCC unroll 8
   for (Vector& sum : sums) sum = splat(0);
   int64_t start = 0;
   for (; start + 32 <= count; start += 32) {
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < kVectors; ++i) sums[i] = step(Whole{start + i * kLanes}, sums[i]);
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i] = step(i / kVectors, Whole{start + i % kVectors * kLanes}, sums[i]);
   }
 #pragma GCC unroll 8
-  for (int64_t i = 0; i < kVectors; ++i) {
-    const int64_t index = start + i * kLanes;
-    if (index < count) sums[i] = step(Partial{index, std::min(kLanes, count - index)}, sums[i]);
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int64_t index = start + i % kVectors * kLanes;
+    if (index < count) sums[i] = step(i / kVectors, Partial{index, std::min(kLanes, count - index)}, sums[i]);
   }
+  std::array<float, kRows> totals{};
 #pragma GCC unroll 4
-  for (int64_t half = kVectors / 2; half > 0; half /= 2) {
+  for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < half; ++i) sums[i] = hn::Add(sums[i], sums[i + half]);
+    for (int half = kVectors / 2; half > 0; half /= 2) {
+#pragma GCC unroll 4
+      for (int i = row * kVectors; i < row * kVectors + half; ++i) sums[i] = hn::Add(sums[i], sums[i + half]);
+    }
+    totals[row] = fold_in_half(Floats(), sums[row * kVectors]);
   }
-  return fold_in_half(Floats(), sums[0]);
+  return totals;
+}
+
+// This many rows make 8 sums, which keep the multipliers busy.
+constexpr int kRowsTogether = 8 * kLanes / 32;
+
+template <typename T>
+using RowGroup = std::array<const T*, kRowsTogether>;
+
+// `row_at` gives the rows from `first` on. The last of them, which is before `end`, fills the rest.
+template <typename T, typename RowAt>
+HWY_INLINE RowGroup<T> rows_from(int64_t first, int64_t end, RowAt row_at) {
+  RowGroup<T> rows;
+  for (int i = 0; i < kRowsTogether; ++i) rows[i] = row_at(std::min(first + i, end - 1));
+  return rows;
 }
 
 template <typename T>
-HWY_INLINE float sum_of_squares(const T* row, int64_t count) {
-  return ordered_sum(count, [row](auto at, Vector sum) HWY_ATTR {
-    const Vector v = at.load(row);
+HWY_INLINE std::array<float, kRowsTogether> sums_of_squares(const RowGroup<T>& rows, int64_t count) {
+  return ordered_sums<kRowsTogether>(count, [rows](int row, auto at, Vector sum) HWY_ATTR {
+    const Vector v = at.load(rows[row]);
     return fused_multiply_add(v, v, sum);
   });
 }
