@@ -129,6 +129,8 @@ include(cmake/cuda.cmake)
 
 add_executable(mutoscope-worker tools/bench/worker.cpp)
 target_link_libraries(mutoscope-worker PRIVATE mutoscope)
+add_executable(mutoscope-attention EXCLUDE_FROM_ALL tools/bench/attention.cpp)
+target_link_libraries(mutoscope-attention PRIVATE mutoscope)
 
 if(MUTOSCOPE_TESTS)
   enable_testing()

@@ -114,7 +114,7 @@ format: .deps/dev.done
 	biome format --write server/page
 
 bench: all peers
-	cmake --build build -j $(JOBS) --target mutoscope-worker
+	cmake --build build -j $(JOBS) --target mutoscope-worker mutoscope-attention
 	"$(PEERS)/bin/python" -m tools.bench.run $(BENCH)
 
 # PyTorch, diffusers and transformers: the benchmark's peers and the tests' oracles.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <iomanip>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
@@ -15,8 +16,11 @@ namespace {
 
 using nlohmann::ordered_json;
 
-// This many characters hold the three numbers of a Report::Attention, with their names.
-constexpr size_t kAttentionRoom = 112;
+// JSON writes this as null.
+constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
+
+// The result is a record's last value and its closing brace. Spaces leave room for any three numbers.
+std::string ending_with(const ordered_json& reached) { return concat(std::left, std::setw(112), reached.dump(), "}"); }
 
 ordered_json adapter_of(const Binding& binding) {
   const Adapter& adapter = binding.adapter;
@@ -49,7 +53,8 @@ std::string record_of(const Options& options, const Report& report, std::span<co
   std::string text = record.dump(-1, ' ', true, ordered_json::error_handler_t::replace);
   if (report.settings.attention != "sparse") return text;
   text.pop_back();
-  return concat(text, R"(,"attention_reached":)", std::left, std::setw(kAttentionRoom), "null", "}");
+  return concat(text, R"(,"attention_reached":)",
+                ending_with(json_of(Report::Attention{kUnknown, kUnknown, kUnknown})));
 }
 
 ordered_json json_of(const Report::Attention& reached) {
@@ -60,8 +65,8 @@ ordered_json json_of(const Report::Attention& reached) {
 }
 
 std::string with_attention(std::string record, const Report::Attention& reached) {
-  const std::string text = json_of(reached).dump();
-  return record.replace(record.size() - 1 - kAttentionRoom, text.size(), text);
+  const std::string ending = ending_with(json_of(reached));
+  return record.replace(record.size() - ending.size(), ending.size(), ending);
 }
 
 ordered_json parse_record(const std::string& text) {

@@ -68,8 +68,7 @@ TEST(Int8, AttentionIsRoundedOnlyInAnInt8RunAndWhereItIsAllowed) {
     ops.attention(x, x, x, {.scale = 1, .may_round = may_round});
     return ops.take_tallies().begin()->first;
   };
-  const bool pays = create_backend("cpu", 1)->device().find("AMX") == std::string::npos;
-  EXPECT_EQ(operation("int8", 512, true), pays ? "attention_8bit" : "attention");
+  EXPECT_EQ(operation("int8", 512, true), "attention_8bit");
   EXPECT_EQ(operation("int8", 512, false), "attention");
   EXPECT_EQ(operation("int8", 20, true), "attention");
   EXPECT_EQ(operation("f32", 512, true), "attention");

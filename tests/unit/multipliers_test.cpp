@@ -3,7 +3,6 @@
 #include <random>
 
 #include "backends/cpu/amx.h"
-#include "backends/cpu/attention.h"
 #include "backends/cpu/linear.h"
 #include "backends/cpu/pairs.h"
 #include "core/noise.h"
@@ -13,20 +12,16 @@
 namespace mutoscope {
 namespace {
 
-// A linear layer's values and attention's, at sizes that leave a part of a tile on every side.
+// A linear layer's values, at sizes that leave a part of a tile on every side.
 auto results_of(const Multiplier& multiplier, int threads, int64_t tile) {
-  const bool rounds = multiplier.operand_type() == DType::u8;
   Noise noise(3);
   const Tensor x = noise.normal({801, 700});
   const Tensor weight = noise.normal({530, 700});
-  const Tensor qkv = noise.normal({3, 601, 3, rounds ? 64 : 20});
   const Workers workers(threads);
   const Tensor product = Tensor::empty({801, 530});
-  const Tensor attended = Tensor::empty(qkv[0].shape());
   cpu::linear(workers, multiplier, tile, x,
               *cpu::pack_matrix(workers, multiplier, std::array{PatchedRows{weight}}, DType::f32), {}, product);
-  cpu::attention(workers, multiplier, tile, qkv[0], qkv[1], qkv[2], {.scale = 0.2F, .may_round = rounds}, attended);
-  return std::pair(values_of(product), values_of(attended));
+  return values_of(product);
 }
 
 void expect_same_bits(const Multiplier& tested, const Multiplier& model) {

@@ -63,11 +63,6 @@ def compiled_forward(folder: Path, dtype: torch.dtype) -> Work:
     return work
 
 
-def attention(_: Path, dtype: torch.dtype) -> Work:
-    q, k, v = torch.randn(3, 1, 12, 4096, 128, dtype=dtype)
-    return lambda: torch.nn.functional.scaled_dot_product_attention(q, k, v)
-
-
 def put_channels_last(model: torch.nn.Module) -> None:
     """It is PyTorch's faster layout on a CPU."""
     for weight in model.parameters():
@@ -113,7 +108,7 @@ def main() -> None:
         return
     torch.set_num_threads(int(sys.argv[4]))
     dtype = TYPES[sys.argv[3]]
-    makers: dict[str, Callable[[Path, torch.dtype], Work]] = {"forward": forward, "attention": attention}
+    makers: dict[str, Callable[[Path, torch.dtype], Work]] = {"forward": forward}
     makers |= {"compiled-forward": compiled_forward, "vae": vae, "swap": swap}
     makers |= {"ltx-block": ltx_peer.block, "ltx-text": ltx_peer.text, "ltx-vae": ltx_peer.vae}
     makers |= {"h3-block": h3_peer.block, "h3-vae": h3_peer.vae, "h3-audio-vae": h3_peer.audio_vae}

@@ -31,6 +31,7 @@ class Run:
     seconds: float
     flops: float = 0
     peak_bytes: int = 0
+    attention_rate: float = 0  # It is in FLOP/s, of a step's costliest kind of attention.
 
 
 class Worker:
@@ -40,11 +41,14 @@ class Worker:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | environment)
 
-    def run(self) -> Run:
+    def ask(self, line: str) -> dict[str, Any]:
         assert self.process.stdin
         assert self.process.stdout
-        print(file=self.process.stdin, flush=True)
-        return Run(**json.loads(self.process.stdout.readline()))
+        print(line, file=self.process.stdin, flush=True)
+        return dict(json.loads(self.process.stdout.readline()))
+
+    def run(self) -> Run:
+        return Run(**self.ask(""))
 
     def close(self) -> None:
         self.process.communicate()

@@ -26,6 +26,7 @@ FOLDER = Path("build/bench")
 # Each is the real size, and then the one for --tiny.
 SIZES = {
     "forward": (Size(832, 480, 81), Size(128, 128, 5)),
+    "short": (Size(832, 480, 9), Size(128, 128, 5)),
     "probe": (Size(512, 512, 1), Size(64, 64, 1)),
     "clip": (Size(256, 256, 17), Size(32, 32, 5)),
     "growth": (Size(512, 512, 1), Size(64, 64, 1)),
@@ -83,7 +84,7 @@ class Benchmark:
             environment,
         )
 
-    def race(self, workload: str, title: str, ours: Callable[[], Run], result: str = "") -> Run:
+    def race(self, workload: str, title: str, ours: Callable[[], Run], result: str = "") -> None:
         peer = self.peer(workload, PEER_SPEED)
         # The first round warms both up, and fills our tuner's cache.
         rounds = [(peer.run().seconds, ours()) for _ in range(self.rounds + 1)][1:]
@@ -99,7 +100,6 @@ class Benchmark:
             error = difference(load_file(folder_of(workload) / "ours.safetensors")[result], expected)
             line += f"; results differ by {error:.0e}"
         print(line, flush=True)
-        return last
 
     @cached_property
     def peer_type(self) -> str:
@@ -119,8 +119,6 @@ class Benchmark:
             sdcpp = StableDiffusionCpp(self.args.sdcpp, model, self.threads)
             fastest = sdcpp.fastest_type(self.sizes["probe"])
             peers[f"stable-diffusion.cpp, {fastest}"] = lambda: sdcpp.seconds(size, fastest)
-            # On a CPU its plain attention can be the faster.
-            peers[f"stable-diffusion.cpp, {fastest}, no flash"] = lambda: sdcpp.seconds(size, fastest, False)
         else:
             print("stable-diffusion.cpp: skipped, since --sdcpp doesn't give the path of its sd-cli", flush=True)
         eager, compiled = (
@@ -132,14 +130,15 @@ class Benchmark:
         if not self.args.tiny:  # compiling takes a minute
             peers[f"diffusers, {self.peer_type}, compiled"] = lambda: compiled.run().seconds
         peers[f"diffusers, {self.peer_type}"] = lambda: eager.run().seconds
-        ours = {
-            name: Worker([f"{PROGRAM}-worker", "step", str(model), "cpu", dtype, self.threads, *map(str, size)], {})
-            for name, dtype in self.types.items()
-        }
-        times = forward.race(self.mutoscope, model, size, ours, peers, self.rounds)
-        for worker in (eager, compiled, *ours.values()):
+        ours = {name: forward.Side(dtype) for name, dtype in self.types.items()}
+        ours[f"Mutoscope, {self.dtype}, density 0.2"] = forward.Side(self.dtype, "0.2")
+        ours[f"Mutoscope, {self.dtype}, nothing to skip"] = forward.Side(self.dtype, "sparse")
+        command = [f"{PROGRAM}-worker", "step", str(model), "cpu"]
+        workers = {name: side.start(command, self.threads, size) for name, side in ours.items()}
+        times = forward.race(self.mutoscope, model, size, ours, workers, peers, self.rounds)
+        for worker in (eager, compiled, *workers.values()):
             worker.close()
-        title = f"A forward at Wan 1.3B's width: {self.args.layers} layers, {size.tokens():,} tokens"
+        title = f"A step at Wan 1.3B's width, {size.tokens():,} tokens, through {self.args.layers} of its 30 layers"
         chart.save(self.outputs / "results.json", "forward", title, times)
 
     def clip(self) -> None:
@@ -179,26 +178,25 @@ class Benchmark:
     def magi_profile(self) -> None:
         self.profile("magi", "MAGI-1 4.5B, one layer", profiles.magi_flags(FOLDER, self.shallow_wan()))
 
-    def attention(self) -> None:
-        def ours() -> Run:
-            return Run(**self.mutoscope("bench --only attention")["kernels"]["attention"])
+    def sparse(self) -> None:
+        from tools.bench import sparse  # PyTorch takes seconds to import.
 
-        self.race("attention", "attention, 12 x 128, 4,096 tokens", ours)
+        sparse.plot(f"{PROGRAM}-attention", self.args.photo, self.dtype, self.threads, self.rounds, FOLDER)
 
     def kernels(self) -> None:
         for name in ("norm_modulate", "scale_shift", "rms_rope", "split_rope"):
             runs = [self.mutoscope(f"bench --only {name}")["kernels"][name] for _ in range(self.rounds)]
-            passes, seconds = (median(run[key] for run in runs) for key in ("passes", "seconds"))
-            print(f"{name}, 64 MiB: {passes:.2f} in-place passes; {seconds * 1000:.1f} ms", flush=True)
+            passes, seconds = summary([run["passes"] for run in runs]), median(run["seconds"] for run in runs)
+            print(f"{name}, 64 MiB: {passes} an in-place pass; {seconds * 1000:.1f} ms", flush=True)
 
     def vae(self, workload: str = "vae", title: str = "VAE decode, 9 x 256 x 256") -> None:
         folder = folder_of(workload)
-
-        def decode() -> Run:
-            report = self.mutoscope(f"decode {folder}/latents.safetensors -m {folder} -o {folder}/ours.safetensors")
-            return Run(report["seconds"]["decode"], report["plan"]["flops"], report["peak_bytes"])
-
-        ours = self.race(workload, title, decode, "video").peak_bytes
+        worker = Worker([f"{PROGRAM}-worker", "decode", str(folder), "cpu", self.dtype, self.threads], {})
+        self.race(workload, title, worker.run, "video")
+        worker.close()
+        ours = self.mutoscope(f"decode {folder}/latents.safetensors -m {folder} -o {folder}/ours.safetensors")[
+            "peak_bytes"
+        ]
         peer = self.peer(workload, {})  # its settings for speed would cost it memory
         theirs = peer.run().peak_bytes
         peer.close()
@@ -276,7 +274,7 @@ class Benchmark:
         memory.time_quantised(self.mutoscope, folder_of("transformer"), self.rounds)
 
     def int8_file(self) -> None:
-        model, size = self.shallow_wan(), self.sizes["forward"]
+        model, size = self.shallow_wan(), self.sizes["short"]
         forward.write_inputs(model, size)
         *shallow, whole = int8_file.write_models(model, 2 if self.args.tiny else 30)
         int8_file.race_forward(f"{PROGRAM}-worker", model, shallow, size, self.threads, self.rounds)
@@ -293,7 +291,7 @@ class Benchmark:
 
 
 def main() -> None:
-    workloads = ["forward", "attention", "kernels", "vae", "swap", "branch", "bake"]
+    workloads = ["forward", "sparse", "kernels", "vae", "swap", "branch", "bake"]
     workloads += ["ltx-block", "ltx-text", "ltx-vae", "reuse", "scoring", "length", "ranks", "qwen"]
     workloads += ["h3-block", "h3-vae", "h3-audio-vae", "h3-encoders"]
     workloads += ["streaming", "quantised", "int8-file", "growth", "clip"]
@@ -303,6 +301,7 @@ def main() -> None:
     parser.add_argument("--type", default="auto", choices=["auto", "f32", "bf16"])
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--photo", type=Path, help="a large one, for sparse; by default a small sample is enlarged")
     wan = parser.add_argument_group("for forward, growth, clip and the profiles")
     wan.add_argument("--also", default="int8", choices=["int8", "bf16", "none"], help="a second type of ours")
     wan.add_argument("--sdcpp", type=Path, help="stable-diffusion.cpp's sd-cli, for forward")

@@ -42,14 +42,15 @@ class StableDiffusionCpp:
     model: Path
     threads: str
 
-    def seconds(self, size: Size, dtype: str, flash_attention: bool = True) -> float:
+    def seconds(self, size: Size, dtype: str) -> float:
         """Of one unguided step, by its own log. It loads the weights first, and is stopped before it decodes."""
         command = [str(self.program), "-M", "vid_gen", "--diffusion-model", f"{self.model}/upstream.safetensors"]
         command += ["--t5xxl", f"{self.model}/text_encoder/model.safetensors"]
         command += ["--vae", f"{self.model}/vae/diffusion_pytorch_model.safetensors", "-o", f"{self.model}/sdcpp.avi"]
         # The text encoder has only the first few tokens. Any prompt is padded to 512.
         command += f"-p </s> {size.flags()} --steps 1 --cfg-scale 1 --sampling-method euler --eager-load".split()
-        command += ["--type", dtype, "--threads", self.threads, *(["--diffusion-fa"] if flash_attention else [])]
+        # Without flash attention, the scores of 32,760 tokens would take 51 GB.
+        command += ["--type", dtype, "--threads", self.threads, "--diffusion-fa"]
         log = ""
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | PEER_SPEED

@@ -1,7 +1,8 @@
 // Our side of the workloads that need a loaded pipeline, through the public API. Like the peer's, it stays alive and
 // runs once for each line on stdin.
 //
-//     mutoscope-worker WORKLOAD FOLDER BACKEND TYPE THREADS [WIDTH HEIGHT FRAMES]
+//     mutoscope-worker WORKLOAD FOLDER BACKEND TYPE THREADS [WIDTH HEIGHT FRAMES [DENSITY | sparse]]
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <iostream>
@@ -24,9 +25,10 @@ class Worker {
                    .type = words.at(3),
                    .threads = std::stoi(words.at(4)),
                    .adapter_mode = workload_ == "fused-swap" ? "immediately" : "at_runtime"}) {
-    if (workload_.starts_with("ltx")) return;
+    if (workload_.starts_with("ltx") || workload_ == "decode") return;
     if (workload_ == "step" || workload_ == "h3-block") {
       size_ = {std::stoll(words.at(5)), std::stoll(words.at(6)), std::stoll(words.at(7))};
+      if (words.size() > 8) sparsity_ = words[8];
       return;
     }
     adapters_ = {add(0), add(1)};
@@ -43,6 +45,7 @@ class Worker {
   void run(size_t turn) {
     if (workload_.starts_with("ltx")) return one_ltx_step();
     if (workload_ == "step") return one_step();
+    if (workload_ == "decode") return decode();
     if (workload_ == "h3-block") return one_h3_step();
     if (workload_ != "branch") return swap(turn % 2);
     pipeline_.bind(turn % 2 == 0 ? std::vector<Binding>() : std::vector<Binding>{{adapters_[0]}});
@@ -54,21 +57,36 @@ class Worker {
     return pipeline_.add_adapter(folder_ + (index == 0 ? "/a.safetensors" : "/b.safetensors"));
   }
 
-  static void print(double seconds, double flops) {
-    std::cout << "{\"seconds\": " << seconds << ", \"flops\": " << flops << "}\n" << std::flush;
+  static void print(double seconds, double flops, double attention_rate = 0) {
+    std::cout << "{\"seconds\": " << seconds << ", \"flops\": " << flops << ", \"attention_rate\": " << attention_rate
+              << "}\n"
+              << std::flush;
   }
 
+  // A fixed density regroups too, so that it pays for all of the selection.
   void one_step() {
-    const Report report = pipeline_.generate({.width = size_[0],
-                                              .height = size_[1],
-                                              .frames = size_[2],
-                                              .cfg_scale = 1,
-                                              .sampling_method = "euler",
-                                              .sigmas = {1},
-                                              .inputs = folder_ + "/inputs.safetensors",
-                                              .decode = false,
-                                              .output = folder_ + "/ours.safetensors"});
-    print(report.seconds.denoise, report.plan.networks.at(0).flops);
+    Request request{.width = size_[0],
+                    .height = size_[1],
+                    .frames = size_[2],
+                    .cfg_scale = 1,
+                    .sampling_method = "euler",
+                    .sigmas = {1},
+                    .inputs = folder_ + "/inputs.safetensors",
+                    .decode = false,
+                    .output = folder_ + "/ours.safetensors"};
+    if (!sparsity_.empty()) request.attention_blocks = "regrouped";
+    if (!sparsity_.empty() && sparsity_ != "sparse") request.attention_density = std::stod(sparsity_);
+    const Report report = pipeline_.generate(request);
+    if (report.attention) std::cerr << "  density " << report.attention->density << '\n';
+    const Report::Operation attention = std::ranges::max(report.operations, {}, [](const Report::Operation& operation) {
+      return operation.name.starts_with("linear") ? 0 : operation.flops;
+    });
+    print(report.seconds.denoise, report.plan.networks.at(0).flops, attention.flops / attention.seconds);
+  }
+
+  void decode() {
+    const Report report = pipeline_.decode(folder_ + "/latents.safetensors", {.output = folder_ + "/ours.safetensors"});
+    print(report.seconds.decode, report.plan.networks.at(0).flops);
   }
 
   // The block is timed with the rest of its step. The prompt's video is as small as can be.
@@ -110,6 +128,7 @@ class Worker {
   std::string folder_;
   Pipeline pipeline_;
   std::vector<Adapter> adapters_;
+  std::string sparsity_;
   std::array<int64_t, 3> size_{832, 480, 9};
 };
 

@@ -9,7 +9,8 @@ namespace mutoscope::conformance {
 
 void add_attention_checks(Checks& checks) {
   // queries, keys, heads, dim
-  for (const Shape& size : {Shape{1, 1, 1, 2}, {103, 600, 2, 14}, {20, 1030, 1, 128}, {9, 31, 1, 300}, {0, 3, 2, 8}}) {
+  for (const Shape& size :
+       {Shape{1, 1, 1, 2}, {103, 600, 2, 14}, {20, 1030, 1, 128}, {9, 31, 1, 300}, {65, 129, 1, 300}, {0, 3, 2, 8}}) {
     for (const bool biased : {false, true}) {
       checks.push_back({concat("attention ", to_string(size), biased ? " with a bias" : ""), false, [=](Trial& t) {
                           const Tensor q = t.strided({size[0], size[2], size[3]});
@@ -40,12 +41,32 @@ void add_attention_checks(Checks& checks) {
                       const Tensor x = t.random({1100, 1, 16});
                       return t.ops.attention(x.slice(0, 0, 8), x, x, {0.25F, t.ops.upload(bias)});
                     }});
-  checks.push_back({"attention passes NaN on", false, [](Trial& t) {
-                      const Tensor q = t.host({3, 1, 16});
-                      q.floats()[20] = std::numeric_limits<float>::quiet_NaN();
-                      const Tensor kv = t.random({40, 1, 16});
-                      return t.ops.attention(t.ops.upload(q, t.type), kv, kv, {0.25F});
+  checks.push_back({"attention whose largest score keeps growing", false, [](Trial& t) {
+                      const Tensor k = t.host({700, 1, 16});
+                      const Tensor q = t.host({70, 1, 16});
+                      for (int64_t key = 0; key < 700; ++key) k[key].floats()[0] = static_cast<float>(key) / 100;
+                      for (int64_t query = 0; query < 70; ++query) q[query].floats()[0] = query % 2 == 0 ? 16 : -16;
+                      return t.ops.attention(t.ops.upload(q, t.type), t.ops.upload(k, t.type), t.random(k.shape()),
+                                             {0.25F});
                     }});
+  for (const int64_t queries : {3, 70}) {
+    checks.push_back({concat("attention of ", queries, " queries passes NaN on"), false, [queries](Trial& t) {
+                        const Tensor q = t.host({queries, 1, 16});
+                        q.floats()[20] = std::numeric_limits<float>::quiet_NaN();
+                        const Tensor kv = t.random({80, 1, 16});
+                        return t.ops.attention(t.ops.upload(q, t.type), kv, kv, {0.25F});
+                      }});
+  }
+  for (const bool gated : {false, true}) {
+    checks.push_back({concat("sparse attention", gated ? " with a coarse branch" : ""), false, [gated](Trial& t) {
+                        const Tensor x = t.strided({4, 420, 2, 24});
+                        const AttentionSite site{{5, 7, 10}, 0, 0, {{66}, {4, true}}, gated ? x[3] : Tensor()};
+                        Tensor y = t.ops.empty(x[0].shape(), t.type);
+                        t.ops.backend().sparse_attention(x[0], x[1], x[2], {.scale = 0.3F, .site = site},
+                                                         {.density = 0.2}, y);
+                        return y;
+                      }});
+  }
 }
 
 }  // namespace mutoscope::conformance

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
-#include <numeric>
 
 #include "backends/cpu/amx.h"
 #include "backends/cpu/simd/block_softmax.h"
@@ -262,8 +261,7 @@ class IntegerBlocks final : public PackedBlocks {
       std::memcpy(bytes.row(i), with_scales.row(i), dim_);
       std::memcpy(&scale, with_scales.row(i) + dim_, sizeof scale);
       state.softmax.scales[i] *= scale;
-      state.shifts[i] =
-          scale_ * std::transform_reduce(mean_key_.begin(), mean_key_.end(), sparse::row_of(queries, i).begin(), 0.0F);
+      state.shifts[i] = scale_ * sparse::dot(mean_key_, sparse::row_of(queries, i));
     }
     return bytes;
   }

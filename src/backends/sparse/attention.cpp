@@ -33,7 +33,9 @@ void run_heads(const Kernel& kernel, const Choice& choice, const Sparsity& spars
     stage(2, [](HeadRun& run, int side) { run.pooled.measure_spread(side); });
     stage(2, [](HeadRun& run, int side) { run.pooled.regroup(side); });
   }
-  stage(kPoolingParts, [](HeadRun& run, int part) { run.pooled.pool(part, kPoolingParts); });
+  stage(kPoolingParts, [](HeadRun& run, int part) { run.pooled.pool_keys(part, kPoolingParts); });
+  stage(1, [](HeadRun& run, int) { run.pooled.centre_keys(); });
+  stage(kPoolingParts, [](HeadRun& run, int part) { run.pooled.pool_queries(part, kPoolingParts); });
 
   // A model that was trained with VSA does not aim at dense attention, so it has no error to measure.
   if (!runs[0].pooled.head().coarse_gate) {

@@ -14,6 +14,8 @@ void add_scaled(std::span<float> sum, float factor, std::span<const float> x) {
   as_vector(sum) += factor * as_vector(x);
 }
 
+float dot(std::span<const float> a, std::span<const float> b) { return as_vector(a).dot(as_vector(b)); }
+
 float squared_distance(std::span<const float> a, std::span<const float> b) {
   return (as_vector(a) - as_vector(b)).squaredNorm();
 }

@@ -68,6 +68,7 @@ inline std::span<float> row_of(const Tensor& matrix, int64_t row) {
 
 // `sum` += `factor` * `x`
 void add_scaled(std::span<float> sum, float factor, std::span<const float> x);
+float dot(std::span<const float> a, std::span<const float> b);
 float squared_distance(std::span<const float> a, std::span<const float> b);
 // `mean` becomes the mean of the rows of f32 `matrix`.
 void take_mean(const Tensor& matrix, std::span<float> mean);

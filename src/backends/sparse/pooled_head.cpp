@@ -41,6 +41,8 @@ PooledHead::PooledHead(const Kernel& kernel, const Choice& choice, Head head, fl
       mean_queries_(Tensor::empty({queries().count(), head_.q.size(1)})),
       mean_keys_(Tensor::empty({keys().count(), head_.k.size(1)})),
       mean_values_(Tensor::empty(mean_keys_.shape())),
+      centre_(head_.k.size(1)),
+      centre_scores_(head_.q.size(0)),
       straying_(head_.q.size(0)) {}
 
 std::span<int32_t> PooledHead::free_rows(int side) {
@@ -55,18 +57,30 @@ void PooledHead::regroup(int side) {
   sparse::regroup(kernel_, rows_of(side), covariances_[side], covariances_[1 - side], free_rows(side));
 }
 
-void PooledHead::pool(int64_t part, int64_t parts) {
-  for (int64_t block = part; block < queries().count(); block += parts) {
-    const Tensor rows = kernel_.gather(head_.q, queries()[block]);
-    const std::span<float> mean = row_of(mean_queries_, block);
-    take_mean(rows, mean);
-    const int64_t first = queries()[block].data() - queries().rows().data();
-    for (int64_t i = 0; i < rows.size(0); ++i) straying_[first + i] = squared_distance(row_of(rows, i), mean);
-  }
+void PooledHead::pool_keys(int64_t part, int64_t parts) {
   for (int64_t block = part; block < keys().count(); block += parts) {
     take_mean(kernel_.gather(head_.k, keys()[block]), row_of(mean_keys_, block));
     take_mean(kernel_.gather(head_.v, keys()[block]), row_of(mean_values_, block));
     held_->load(block);
+  }
+}
+
+void PooledHead::centre_keys() {
+  take_mean(mean_keys_, centre_);
+  for (int64_t block = 0; block < keys().count(); ++block) add_scaled(row_of(mean_keys_, block), -1, centre_);
+}
+
+void PooledHead::pool_queries(int64_t part, int64_t parts) {
+  for (int64_t block = part; block < queries().count(); block += parts) {
+    const Indexes rows = queries()[block];
+    const Tensor values = kernel_.gather(head_.q, rows);
+    const std::span<float> mean = row_of(mean_queries_, block);
+    take_mean(values, mean);
+    const int64_t first = rows.data() - queries().rows().data();
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      straying_[first + i] = squared_distance(row_of(values, i), mean);
+      centre_scores_[rows[i]] = scale_ * dot(row_of(values, i), centre_);
+    }
   }
 }
 
@@ -107,7 +121,7 @@ void PooledHead::add_other_blocks(const Tensor& scores, std::span<Attended> work
   const Tensor others = kernel_.multiply(scores, mean_values_);  // [query blocks, dim]
   for (int64_t i = 0; i < std::ssize(work); ++i) {
     for (int64_t query = 0; query < std::ssize(work[i].queries); ++query) {
-      const float share = 1 / (1 + std::exp(work[i].log_totals[query] - log_totals[i]));
+      const float share = 1 / (1 + std::exp(centred_log_total(work[i], query) - log_totals[i]));
       const std::span<float> output = row_of(work[i].outputs, query);
       add_scaled(output, -share, output);
       add_scaled(output, share, row_of(others, i));

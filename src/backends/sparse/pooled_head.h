@@ -12,12 +12,13 @@ class PooledHead {
  public:
   PooledHead(const Kernel& kernel, const Choice& choice, Head head, float scale);
 
-  // The work before attention has three stages. Each is a few parts that may run at once.
+  // These stages come before attention, in this order. A stage's sides or parts may run at once.
   // The first two regroup the queries (side 0) and the keys (side 1), and may be left out.
   void measure_spread(int side);
   void regroup(int side);
-  // The third takes the means, and loads the keys.
-  void pool(int64_t part, int64_t parts);
+  void pool_keys(int64_t part, int64_t parts);
+  void centre_keys();
+  void pool_queries(int64_t part, int64_t parts);
 
   // `attend` writes the results of some blocks of queries, which keep this many of the competing blocks of keys. It
   // returns the number of pairs of a query and a key that it computed exactly.
@@ -32,6 +33,10 @@ class PooledHead {
   // The result scores the mean of each of these blocks against that of each block of keys, as [query blocks, key
   // blocks].
   Tensor scores_of(Indexes query_blocks) const;
+  // Those scores are for centred keys. This gives the log of a query's exact denominator for the same keys.
+  float centred_log_total(const Attended& attended, int64_t query) const {
+    return attended.log_totals[query] - centre_scores_[attended.queries[query]];
+  }
   // Each query has its squared distance from its block's mean, in the order of the blocks' rows.
   std::span<const float> straying() const { return straying_; }
 
@@ -52,6 +57,10 @@ class PooledHead {
   Tensor mean_queries_;
   Tensor mean_keys_;
   Tensor mean_values_;
+  // The mean of the blocks' keys is taken off them. Every query scores that part exactly, and not as its block's mean
+  // does.
+  std::vector<float> centre_;
+  std::vector<float> centre_scores_;  // There is one for each query.
   std::vector<float> straying_;
 };
 

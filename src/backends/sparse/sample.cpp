@@ -93,7 +93,7 @@ void Sample::try_densities(int64_t part) {
         const auto copies = static_cast<float>(head_.keys()[block].size());
         const std::span<float> change = row_of(changes, i * rungs + rung);
         add_term(change, -bounded_exp(single.log_totals[i] - dense.log_totals[i]), row_of(single.outputs, i));
-        add_term(change, copies * bounded_exp(row_of(scores, i)[block] - dense.log_totals[i]),
+        add_term(change, copies * bounded_exp(row_of(scores, i)[block] - head_.centred_log_total(dense, i)),
                  row_of(head_.mean_values(), block));
       }
     }
@@ -127,8 +127,8 @@ double Sample::squared_size() const {
   return std::min(about_zero, about_mean);
 }
 
-// Two standard errors are added to the sample's error, for the queries that it has not seen. A rung counts only if all
-// above it are within the error too.
+// Three standard errors are added to the sample's error, for the queries that it has not seen. A rung counts only if
+// all above it are within the error too.
 int64_t Sample::least_kept_within(double error) const {
   const double allowed = error * error * squared_size();
   int64_t kept = head_.choice().competing_blocks();
@@ -141,7 +141,7 @@ int64_t Sample::least_kept_within(double error) const {
       sum_of_squares += term * term;
     }
     const double standard_error = std::sqrt(std::max(sum_of_squares - sum * sum / kQueries, 0.0));
-    const bool is_within = sum + 2 * standard_error <= allowed;  // This is false for NaN.
+    const bool is_within = sum + 3 * standard_error <= allowed;  // This is false for NaN.
     if (!is_within) break;
     kept = ladder_[rung];
   }
