@@ -82,6 +82,10 @@ class Settings(TypedDict, total=False):
     cache_warmup: int | None
     kv_budget: int | None
     kv_queries: str | None
+    attention: Literal["dense", "sparse"] | None
+    attention_error: float | None
+    attention_density: float | None
+    attention_blocks: Literal["regrouped", "consecutive"] | None
     loras: Sequence[Lora] | None
     high_noise_loras: Sequence[Lora] | None
     low_noise_loras: Sequence[Lora] | None

@@ -249,16 +249,11 @@ class Pipeline::Implementation {
       if (observer.on_preview && decoding)
         hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, observer);
       output.latents = rescue.guard_sampling(job, networks_, hooks, inputs);
+      output.record = final_record();
     }
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
-    if (!chunked && ranks_.leads()) {
-      rescue.guard_output([&] {
-        output.record = final_record();
-        write_output(decoding.get(), output, observer, report);
-      });
-    } else if (!chunked) {
-      final_record();
-    }
+    if (!chunked && ranks_.leads())
+      rescue.guard_output([&] { write_output(decoding.get(), output, observer, report); });
     return finish(std::move(report), observer);
   }
 

@@ -195,7 +195,7 @@ class Backend {
   // False if tensors are placeholders and operations do nothing.
   virtual bool computes() const { return true; }
   // Lets a long operation end early by throwing Cancelled.
-  virtual void watch(const std::stop_token& /*stop*/) {}
+  virtual void watch(const std::stop_token& stop) { fallback_stop_ = stop; }
 
   // What the user should know, such as that a slower path runs. Each is given out once.
   void note(std::string text) { notes_.push_back(std::move(text)); }
@@ -264,6 +264,7 @@ class Backend {
 
   std::vector<std::string> notes_;
   std::unique_ptr<Backend> fallback_;
+  std::stop_token fallback_stop_;
   std::vector<std::string> missing_operations_;
 };
 

@@ -41,6 +41,7 @@ std::vector<CheckResult> check_conformance(Ops& ops) {
        {add_elementwise_checks, add_linear_checks, add_convolution_checks, add_attention_checks, add_fused_checks}) {
     add(checks);
   }
+  if (ops.backend().skips_blocks()) add_sparse_checks(checks);
   add_encoded_checks(checks, ops.backend().multiplies(DType::i8));
   for (const DType format : {DType::i8, DType::f8_e4m3}) {
     if (ops.backend().multiplies(format)) add_eight_bit_checks(checks, format);

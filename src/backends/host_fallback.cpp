@@ -77,6 +77,7 @@ Backend& Backend::fallback_for(const std::string& operation) {
     missing_operations_.push_back(operation);
     note(concat("the ", name(), " back end lacks ", operation, ", so that runs on the CPU, which is slow"));
   }
+  fallback_->watch(fallback_stop_);
   return *fallback_;
 }
 

@@ -317,8 +317,8 @@ bool Ops::runs_sparsely(const AttentionSite& site, int64_t keys) {
   constexpr int64_t kLeastPairsToMeasure = int64_t{1} << 25;
   if (site.coarse_gate) return true;
   const int64_t tokens = element_count(site.grid);
-  if (sparsity_.is_dense() || tokens < kLeastTokens) return false;
-  return !sparsity_.error || (tokens * keys >= kLeastPairsToMeasure && backend_->skips_blocks());
+  if (sparsity_.is_dense() || tokens < kLeastTokens || !backend_->skips_blocks()) return false;
+  return !sparsity_.error || tokens * keys >= kLeastPairsToMeasure;
 }
 
 Tensor Ops::self_attention(const Tensor& q, const Tensor& k, const Tensor& v, Shape grid, int64_t layer,

@@ -10,7 +10,7 @@
 
 namespace mutoscope {
 
-// Picks the fastest of a kernel's launch shapes by trying them, and remembers it in a per-user cache. Candidates must
+// Picks the fastest of a kernel's launch shapes by trying them, and remembers it in a per-user cache. Launch shapes
 // all give the same bits, so a cache that is missing, damaged or read-only costs time only.
 class Tuner {
  public:

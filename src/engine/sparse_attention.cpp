@@ -21,8 +21,11 @@ Sparsity resolve_sparsity(Request& request, const Ops& ops, const NoteSink& note
   request.attention = "sparse";
   if (!request.attention_density) request.attention_error = request.attention_error.value_or(kDefaultError);
   if (!request.attention_blocks) request.attention_blocks = request.attention_error ? "regrouped" : "consecutive";
-  if (request.attention_error && !ops.backend().skips_blocks())
-    note(concat("attention stays dense, since the ", ops.backend().name(), " back end has no sparse attention"));
+  if (!ops.backend().skips_blocks()) {
+    note(concat("the ", ops.backend().name(),
+                " back end has no sparse attention. Attention runs dense, or slowly on the CPU "
+                "if the model has a coarse branch"));
+  }
   return {request.attention_error, request.attention_density.value_or(1), request.attention_blocks == "regrouped"};
 }
 
@@ -33,7 +36,11 @@ std::optional<Report::Attention> attention_reached(const Request& settings, Ops&
   const Tensor rows = Tensor::zeros({ranks.count(), 4});
   std::ranges::transform(std::array{own.heads, own.densities, own.squared_errors, own.worst_error},
                          rows[ranks.rank()].floats().begin(), [](double value) { return static_cast<float>(value); });
-  ranks.everyone().sum(rows);
+  try {
+    ranks.everyone().sum(rows);
+  } catch (const Cancelled&) {
+    return {};  // The finished latents must still be saved, and the next operation sees the stop too.
+  }
   SparseTally all;
   for (int rank = 0; rank < ranks.count(); ++rank) {
     const std::span<const float> row = rows[rank].floats();

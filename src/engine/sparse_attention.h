@@ -8,7 +8,7 @@ namespace mutoscope {
 Sparsity resolve_sparsity(Request& request, const Ops& ops, const NoteSink& note);
 
 // The result is what sparse attention has reached on all ranks, which make this call together. It is empty if the
-// settings ask for none.
+// settings ask for none, or if the run is stopped.
 std::optional<Report::Attention> attention_reached(const Request& settings, Ops& ops, const Ranks& ranks);
 
 }  // namespace mutoscope

@@ -148,6 +148,15 @@ def test_the_plan_counts_only_the_blocks_that_a_density_keeps():
     assert flops[1] < flops[0] / 2
 
 
+def test_a_gpu_runs_dense_unless_the_model_needs_its_coarse_branch(simulated):
+    job = [*JOBS["wan"], "-W", 256, "-H", 256, "--steps", 1, "--backend", "cuda", "--attention-density", 0.3, "--json"]
+    done = run(*job, program=simulated)
+    assert json.loads(done.stdout)["attention"]["density"] == 1
+    assert "no sparse attention" in done.stderr
+    fast = [*JOBS["h3"], "-W", 64, "-H", 160, *fast_h3()]
+    assert relative_error(made(*fast, "--backend", "cuda", program=simulated)["latents"], made(*fast)["latents"]) < 2e-5
+
+
 @needs_mpi
 def test_ranks_give_the_same_result_and_report_all_heads():
     job = [*JOBS["wan"], "--attention-density", 0.3]

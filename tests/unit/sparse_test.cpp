@@ -29,7 +29,7 @@ Result attend(const Tensor& qkv, const Sparsity& sparsity, const char* type = "f
 
 // Each token belongs to one of some topics, which its query and its key share. The topics are mixed along the sequence,
 // and a stray query in every few hundred looks for another topic much more sharply.
-Tensor topical(int64_t tokens, int64_t heads, int64_t dim, bool has_strays = true) {
+Tensor topical(int64_t tokens, int64_t heads, int64_t dim) {
   constexpr int64_t kTopics = 40;
   Noise noise(1);
   const Tensor topics = noise.normal({3, kTopics, heads * dim});
@@ -37,7 +37,7 @@ Tensor topical(int64_t tokens, int64_t heads, int64_t dim, bool has_strays = tru
   const float strength = 2.5F / std::pow(static_cast<float>(dim), 0.25F);
   for (int64_t part = 0; part < 3; ++part) {
     for (int64_t token = 0; token < tokens; ++token) {
-      const bool strays = has_strays && part == 0 && token % 397 == 0;
+      const bool strays = part == 0 && token % 397 == 0;
       const std::span<const float> topic = topics[part / 2][(token * 7 + (strays ? 1 : 0)) % kTopics].floats();
       const std::span<float> row = qkv[part][token].floats();
       for (size_t i = 0; i < row.size(); ++i) row[i] = strength * (topic[i] + 0.3F * row[i]) * (strays ? 3.0F : 1.0F);
@@ -99,13 +99,20 @@ TEST(Sparse, TheTrueErrorStaysNearWhatWasAskedFor) {
 }
 
 TEST(Sparse, RegroupingLowersTheErrorAtTheSameDensity) {
-  const Tensor qkv = topical(2100, 1, 24, false);
+  // The tokens lie scattered around a ring, and each attends to those near it. The other channels are noise.
+  const Tensor qkv = Noise(2).normal({3, 2100, 1, 24});
+  for (int64_t token = 0; token < 2100; ++token) {
+    for (int64_t part = 0; part < 2; ++part) {
+      qkv[part][token].floats()[3] = 12 * std::cos(static_cast<float>(token));
+      qkv[part][token].floats()[7] = 12 * std::sin(static_cast<float>(token));
+    }
+  }
   const Tensor dense = attend(qkv, {}).y;
   for (const char* backend : {"reference", "cpu"}) {
     const auto error = [&](bool regroups) {
       return relative_error(attend(qkv, {.density = 0.25, .regroups = regroups}, "f32", 2, backend).y, dense);
     };
-    EXPECT_LT(error(true), error(false) / 3) << backend;
+    EXPECT_LT(error(true), error(false) / 10) << backend;
   }
 }
 

@@ -57,6 +57,9 @@ void add_attention_checks(Checks& checks) {
                         return t.ops.attention(t.ops.upload(q, t.type), kv, kv, {0.25F});
                       }});
   }
+}
+
+void add_sparse_checks(Checks& checks) {
   for (const bool gated : {false, true}) {
     checks.push_back({concat("sparse attention", gated ? " with a coarse branch" : ""), false, [gated](Trial& t) {
                         const Tensor x = t.strided({4, 420, 2, 24});

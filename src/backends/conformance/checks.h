@@ -53,6 +53,7 @@ void add_eight_bit_checks(Checks& checks, DType format);
 void add_encoded_checks(Checks& checks, bool multiplies_integers);
 void add_convolution_checks(Checks& checks);
 void add_attention_checks(Checks& checks);
+void add_sparse_checks(Checks& checks);
 void add_fused_checks(Checks& checks);
 
 }  // namespace mutoscope::conformance

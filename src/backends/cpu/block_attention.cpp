@@ -10,8 +10,9 @@ void BlockKernel::attend_densely(const Tensor& q, const Tensor& k, const Tensor&
   const sparse::Blocks keys = sparse::Blocks::consecutive(k.size(0));
   const std::vector<int32_t> all_keys = sparse::indexes_below(keys.count());
   const int64_t wanted_tasks = 16L * workers_.count();
-  const int64_t blocks_per_task =
-      std::clamp<int64_t>(queries.count() * q.size(1) / wanted_tasks, 1, kMostBlocksPerTask);
+  // Tasks shrink before more heads are held at once, but not so far that they wait for memory, unless work is scarce.
+  const int64_t least_blocks = std::clamp<int64_t>(queries.count() * q.size(1) / wanted_tasks, 1, 3);
+  const int64_t blocks_per_task = std::clamp(queries.count() / wanted_tasks, least_blocks, kMostBlocksPerTask);
   const int64_t tasks_per_head = ceil_div(queries.count(), blocks_per_task);
   const int64_t loads_per_head = ceil_div(keys.count(), kBlocksPerLoad);
   // The fewer heads there are at once, the more of their keys stay in the shared cache.

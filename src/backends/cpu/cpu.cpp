@@ -39,7 +39,8 @@ bool has_vnni() {
 enum class Products : uint8_t { vectors, pairs, amx, onednn };
 
 // The bf16 instruction doubles the rate of f32 on some processors and halves it on others, so it is timed once.
-bool has_fast_pairs(Tuner& tuner) {
+// This is the one choice of a tuner that changes results, since it sets the default type.
+bool has_fast_pairs(const std::string& cache_folder) {
   if (!has_instructions(dnnl::cpu_isa::avx512_core_bf16)) return false;
   // bf16 also halves the memory, so it does a fifth less work in the trial, and wins a near tie.
   const Tuner::Trial trial = [](size_t candidate) {
@@ -47,18 +48,19 @@ bool has_fast_pairs(Tuner& tuner) {
     candidate == 0 ? pairs::spin_multipliers(0.8 * kFlops) : simd::spin_multipliers(kFlops);
     return true;
   };
+  Tuner tuner(cache_folder, processor_name());
   return tuner.choose({"multipliers", "in the registers", DType::bf16, true, {"bf16", "f32"}, [&] { return trial; }}) ==
          0;
 }
 
 // Ours is the faster wherever it has the same instructions as oneDNN's. Our vectors have VNNI only with the AVX-512 of
 // Ice Lake and Zen 4 on.
-Products products_for(DType type, const CpuOptions& options, Tuner& tuner) {
+Products products_for(DType type, const CpuOptions& options) {
   using Set = dnnl::cpu_isa;
   if (type == DType::f32 || type == DType::f16) return Products::vectors;
   if (type == DType::i8 && options.prefers_onednn) return Products::onednn;
   if (has_instructions(Set::avx512_core_amx) && request_amx()) return Products::amx;
-  if (type == DType::bf16) return has_fast_pairs(tuner) ? Products::pairs : Products::vectors;
+  if (type == DType::bf16) return has_fast_pairs(options.cache_folder) ? Products::pairs : Products::vectors;
   return has_vnni() && !simd::reaches_vnni() ? Products::onednn : Products::vectors;
 }
 
@@ -78,7 +80,7 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options) : workers_(options.threads), tuner_(options.cache_folder, device()) {
     for (const DType type : {DType::f32, DType::f16, DType::bf16, DType::i8}) {
-      products_[type] = products_for(type, options, tuner_);
+      products_[type] = products_for(type, options);
       multipliers_[type] = create_multiplier(type, products_[type]);
     }
     // Without VNNI, oneDNN's sums of a file's own integers would saturate.

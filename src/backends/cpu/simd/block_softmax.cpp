@@ -157,11 +157,12 @@ HWY_FLATTEN PerRow weigh_integers(float* sums, std::span<const KeyScales* const>
           const auto byte_of = [&](int64_t next) HWY_ATTR {
             const Vector weight = rough_exp2(hn::Sub(at.load(row + next * kQueries), top[i]), terms);
             totals[i] = hn::MulAdd(weight, splat(block->inverse_value_scales[key + next]), totals[i]);
-            return hn::BitCast(Bits(), hn::NearestIntInRange(Integers(), weight));
+            // Adding this leaves the nearest integer in the low byte, and two bytes of zeros above it.
+            return hn::BitCast(Bits(), hn::Add(weight, splat(0x1p23F)));
           };
           const auto low = byte_of(0);
-          const auto second = hn::ShiftLeft<8>(byte_of(1));
-          const auto three = hn::Or3(low, second, hn::ShiftLeft<16>(byte_of(2)));
+          const auto two = hn::OrAnd(hn::ShiftLeft<8>(byte_of(1)), low, hn::Set(Bits(), 0xff));
+          const auto three = hn::Or(two, hn::ShiftLeft<16>(byte_of(2)));
           hn::Store(hn::Or(three, hn::ShiftLeft<24>(byte_of(3))), Bits(), words + at.index);
         });
       }
