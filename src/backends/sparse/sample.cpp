@@ -21,7 +21,7 @@ std::vector<double> chances_of(std::span<const float> squared_distances) {
 // The rungs are an eighth apart. Above the last, too little is left to gain.
 std::vector<int64_t> ladder_for(const Choice& choice) {
   std::vector<int64_t> ladder;
-  for (int64_t kept = choice.kept_at(0.02); kept < choice.kept_at(0.9); kept += ceil_div(kept, 8))
+  for (int64_t kept = choice.kept_at(0.02); kept < choice.kept_at(0.8); kept += ceil_div(kept, 8))
     ladder.push_back(kept);
   return ladder;
 }
