@@ -128,6 +128,20 @@ def test_selftest_passes():
     assert run("selftest").stdout.endswith(" passed, 0 failed\n")
 
 
+def test_the_default_type_follows_the_timing_of_the_bf16_instruction(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    device = report("generate", "--dry-run")["device"]
+    if "with bf16" not in device:
+        pytest.skip(f"only a processor with AVX-512 bf16 and no AMX is timed, and this is {device}")
+    cache = tmp_path / "mutoscope/launch-v1.json"
+    (key,) = json.loads(cache.read_text())
+    for winner in ("f32", "bf16"):
+        cache.write_text(json.dumps({key: winner}))
+        for threads in (1, 2):
+            assert report("generate", "--dry-run", "-t", threads)["settings"]["type"] == winner
+        assert report("generate", "-p", "a red circle", "--steps", 1, "--type", "bf16")["settings"]["type"] == "bf16"
+
+
 def test_bench_reports_a_kernel():
     result = report("bench", "--only", "scale_shift")
     assert list(result["kernels"]) == ["scale_shift"]

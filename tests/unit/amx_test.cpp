@@ -125,8 +125,8 @@ TEST(ImitatedAmx, AttentionsProductsAreThoseOfPlainSums) {
                             words_of(b)[word * 64 + i % 64]);
         }
       }
-      std::vector<WordProduct::Left> lefts;
-      for (int64_t i = 0; i < matrices; ++i) lefts.push_back({words_of(a[i]).data(), words_of(a).data()});
+      std::vector<WordProduct::Left> lefts(matrices);
+      for (int64_t i = 0; i < matrices; ++i) lefts[i] = {words_of(a[i]).data(), words_of(a).data()};
       const Tensor c = small_numbers({rows, 64}, type, true, random);
       const imitated_amx::Tiles tiles;
       for (const bool accumulate : {false, true}) {

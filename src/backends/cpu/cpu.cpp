@@ -43,7 +43,7 @@ enum class Products : uint8_t { vectors, pairs, amx, onednn };
 bool has_fast_pairs(const std::string& cache_folder) {
   if (!has_instructions(dnnl::cpu_isa::avx512_core_bf16)) return false;
   // bf16 also halves the memory, so it does a fifth less work in the trial, and wins a near tie.
-  const Tuner::Trial trial = [](size_t candidate) {
+  const auto trial = [](size_t candidate) {
     constexpr double kFlops = 1e8;
     candidate == 0 ? pairs::spin_multipliers(0.8 * kFlops) : simd::spin_multipliers(kFlops);
     return true;

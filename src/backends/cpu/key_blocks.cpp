@@ -93,15 +93,6 @@ class PackedBlocks : public sparse::KeyBlocks {
     simd::PerRow shifts;  // Each query's true scores are this much above those that are computed.
   };
 
-  // Queries take this many blocks of keys at once. It fixes the order of a sum, so it is never tuned.
-  virtual size_t blocks_per_turn() const = 0;
-  // The result is the queries in the arithmetic's type, as [64, words of a query or more].
-  virtual Tensor rounded_queries(const Tensor& q, Indexes rows, QueryBlock& state) const = 0;
-  // `scores` holds the products with these blocks of keys, and `product` multiplies the weights by their values.
-  virtual void add_values(Indexes blocks, float* scores, uint32_t* weights, WordProduct product,
-                          simd::BlockSoftmax& softmax) const = 0;
-  virtual void restore_values(const Tensor& /*outputs*/) const {}
-
   int64_t per_word() const { return kWordBytes / size_of(type_); }
   std::byte* keys_of(int64_t block) const { return packed_.data() + block * packed_.stride(0) * size_of(type_); }
   std::byte* values_of(int64_t block) const { return keys_of(block) + kBlock * dim_ * size_of(type_); }
@@ -133,6 +124,15 @@ class PackedBlocks : public sparse::KeyBlocks {
   int64_t dim_;  // It is padded with zeros.
 
  private:
+  // Queries take this many blocks of keys at once. It fixes the order of a sum, so it is never tuned.
+  virtual size_t blocks_per_turn() const = 0;
+  // The result is the queries in the arithmetic's type, as [64, padded dim].
+  virtual Tensor rounded_queries(const Tensor& q, Indexes rows, QueryBlock& state) const = 0;
+  // `scores` holds the products with these blocks of keys, and `product` multiplies the weights by their values.
+  virtual void add_values(Indexes blocks, float* scores, uint32_t* weights, WordProduct product,
+                          simd::BlockSoftmax& softmax) const = 0;
+  virtual void restore_values(const Tensor& /*outputs*/) const {}
+
   QueryBlock start(const Tensor& q, Indexes rows, std::byte* words) const {
     QueryBlock state{.words = reinterpret_cast<uint32_t*>(words), .softmax = {.dim = dim_}};
     state.softmax.scales.fill(scale_ * std::numbers::log2e_v<float>);

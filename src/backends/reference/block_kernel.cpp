@@ -1,7 +1,6 @@
 #include "backends/reference/block_kernel.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "core/stop.h"
 
@@ -11,7 +10,9 @@ namespace {
 using sparse::Indexes;
 
 double dot_product(std::span<const float> a, std::span<const float> b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(), std::multiplies<double>());
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); ++i) sum += double{a[i]} * b[i];
+  return sum;
 }
 
 class PlainKeyBlocks final : public sparse::KeyBlocks {

@@ -73,11 +73,11 @@ void Sample::try_densities(int64_t part) {
   const Attended& dense = dense_[part];
   const int64_t rungs = std::ssize(ladder_);
   const int64_t dim = dense.outputs.size(1);
-  std::vector<int32_t> query_blocks;
-  for (int64_t i = 0; i < kBlock; ++i) query_blocks.push_back(queries_[part * kBlock + i].block);
+  std::vector<int32_t> query_blocks(kBlock);
+  for (int64_t i = 0; i < kBlock; ++i) query_blocks[i] = queries_[part * kBlock + i].block;
   const Tensor scores = head_.scores_of(query_blocks);
-  std::vector<std::vector<int32_t>> ranks;
-  for (int64_t i = 0; i < kBlock; ++i) ranks.push_back(head_.choice().ranks(query_blocks[i], row_of(scores, i)));
+  std::vector<std::vector<int32_t>> ranks(kBlock);
+  for (int64_t i = 0; i < kBlock; ++i) ranks[i] = head_.choice().ranks(query_blocks[i], row_of(scores, i));
 
   const Tensor changes = Tensor::zeros({kBlock * rungs, dim + 1});  // They are relative to the dense denominator.
   for (int64_t first = 0; first < head_.keys().count(); first += kBlocksAtOnce) {

@@ -42,7 +42,8 @@ void take_fast_settings(const Label& label, bool is_single_file, Request& reques
                 "{attention_error} nor regrouped {attention_blocks}. Use {attention_density}"));
   }
   const auto named = clue_in(label, distillation_named_in);
-  const int64_t steps = named ? named->value.steps : (mentions(label.name, "preview") ? 4 : 8);
+  const int64_t usual_steps = mentions(label.name, "preview") ? 4 : 8;
+  const int64_t steps = named ? named->value.steps : usual_steps;
   const bool takes_steps = !request.steps && request.sigmas.empty();
   const bool takes_density = !request.attention_density && request.attention != "dense";
   const bool takes_shift =
