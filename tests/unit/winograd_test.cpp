@@ -29,6 +29,16 @@ TEST(Winograd, NoThreadCountChangesTheBits) {
   }
 }
 
+TEST(Winograd, KernelsThatTasksShareGiveTheSameBits) {
+  // Only the whole frame has patches enough to share them. Its first four rows of results see only its first five.
+  Noise noise(7);
+  const Tensor filter = noise.normal({80, 144, 3, 3, 3});
+  const Tensor clip = noise.normal({2, 80, 80, 144});
+  const Tensor whole = convolved(create_ops("cpu", "f32", 2), filter, clip);
+  const Tensor top = convolved(create_ops("cpu", "f32", 1), filter, convert(clip.slice(1, 0, 5), DType::f32));
+  EXPECT_TRUE(values_of(whole.slice(0, 0, 4)) == values_of(top.slice(0, 0, 4)));
+}
+
 TEST(Winograd, StaysExactAtTheWidthsOfRealModels) {
   Noise noise(6);
   for (const int64_t in : {96, 384, 1024}) {

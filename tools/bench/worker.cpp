@@ -45,7 +45,7 @@ class Worker {
   void run(size_t turn) {
     if (workload_.starts_with("ltx")) return one_ltx_step();
     if (workload_ == "step") return one_step();
-    if (workload_ == "decode") return decode();
+    if (workload_ == "decode") return decode(turn == 0);
     if (workload_ == "h3-block") return one_h3_step();
     if (workload_ != "branch") return swap(turn % 2);
     pipeline_.bind(turn % 2 == 0 ? std::vector<Binding>() : std::vector<Binding>{{adapters_[0]}});
@@ -77,15 +77,17 @@ class Worker {
     if (!sparsity_.empty()) request.attention_blocks = "regrouped";
     if (!sparsity_.empty() && sparsity_ != "sparse") request.attention_density = std::stod(sparsity_);
     const Report report = pipeline_.generate(request);
-    if (report.attention) std::cerr << "  density " << report.attention->density << '\n';
+    if (report.attention) std::cerr << "  sparse attention reached a density of " << report.attention->density << '\n';
     const Report::Operation attention = std::ranges::max(report.operations, {}, [](const Report::Operation& operation) {
       return operation.name.starts_with("linear") ? 0 : operation.flops;
     });
     print(report.seconds.denoise, report.plan.networks.at(0).flops, attention.flops / attention.seconds);
   }
 
-  void decode() {
-    const Report report = pipeline_.decode(folder_ + "/latents.safetensors", {.output = folder_ + "/ours.safetensors"});
+  // The peer's time has no writing of a file, so only the round that warms up has any.
+  void decode(bool writes) {
+    const Report report =
+        pipeline_.decode(folder_ + "/latents.safetensors", {.output = writes ? folder_ + "/ours.safetensors" : ""});
     print(report.seconds.decode, report.plan.networks.at(0).flops);
   }
 

@@ -10,8 +10,10 @@ namespace {
 using simd::kChannelGroup;
 using simd::kPatchPoints;
 
-// Each task transforms the kernels anew, since they would take four times the memory, and its patches make that cost
-// little. In the same way its output channels pay for transforming the patches.
+// Transformed kernels take four times the memory, so they are never kept. If they are small enough, a call transforms
+// them once for all of its tasks. Otherwise each task does, and its patches make that cost little. In the same way its
+// output channels pay for transforming the patches.
+constexpr int64_t kMostSharedBytes = int64_t{16} << 20;
 constexpr int64_t kMostPatches = 96;
 constexpr int64_t kMostColumns = 192;
 // The output channels whose kernels are transformed at once: whole panels on every instruction set.
@@ -61,9 +63,27 @@ Blocking blocking_for(const Shape& filter, int64_t patches, int64_t workers) {
           .running = std::min(tasks, workers)};
 }
 
+// The result is [taps, blocks of depth, blocks of columns, 36, floats], or empty if each task transforms its own
+// kernels.
+Shape shared_kernels_for(const Shape& filter, const Blocking& blocking) {
+  constexpr int64_t kLeastUses = 4;
+  const Shape shape{filter[2], ceil_div(filter[1], blocking.depth), ceil_div(filter[0], kColumnBlock), kPatchPoints,
+                    blocking.depth * kColumnBlock};
+  const bool pays =
+      blocking.patch_blocks >= kLeastUses && element_count(shape) * size_of(DType::f32) <= kMostSharedBytes;
+  return pays ? shape : Shape();
+}
+
 // Part number `index` of `total` things, in parts of `size`.
 simd::Range part_of(int64_t total, int64_t size, int64_t index) {
   return {index * size, std::min((index + 1) * size, total)};
+}
+
+// `kernels` is [groups, depth, area, 16], and the block of them starts at output channel `column`.
+void transform_block(const Tensor& kernels, int64_t column, const Tensor& panels) {
+  const int64_t first = column / kChannelGroup;
+  simd::transform_kernels(kernels.slice(0, first, std::min(first + kColumnBlock / kChannelGroup, kernels.size(0))),
+                          panels);
 }
 
 // A matrix for each point. A matmul is so short that its views are made beforehand.
@@ -92,14 +112,16 @@ class Task {
     }
   }
 
-  // Adds some channels of a frame, [height, width, depth], with their `kernels` [groups, depth, area, 16].
-  void add(const Tensor& frame, const Tensor& kernels) {
+  // Adds some channels of a frame, [height, width, depth], with their `kernels` [groups, depth, area, 16]. These may
+  // come `transformed` too, as [blocks of columns, 36, floats].
+  void add(const Tensor& frame, const Tensor& kernels, const Tensor& transformed) {
     const Points patches(matrices_at(0, frame.size(2)));
     simd::transform_patches(frame, grid_, patches_, patches.all);
     for (const auto& [begin, end, sums] : blocks_) {
-      simd::transform_kernels(kernels.slice(0, begin / kChannelGroup, ceil_div(end, kChannelGroup)), panels_);
+      const Tensor panels = transformed ? transformed[begin / kColumnBlock] : panels_;
+      if (!transformed) transform_block(kernels, begin, panels);
       for (int64_t point = 0; point < kPatchPoints; ++point)
-        simd::multiply_panels(patches.each[point], panels_.row(point), DType::f32, sums.each[point], started_);
+        simd::multiply_panels(patches.each[point], panels.row(point), DType::f32, sums.each[point], started_);
     }
     started_ = true;
   }
@@ -162,8 +184,9 @@ int64_t scratch_bytes(const Workers& workers, const Tensor& frame, const Shape& 
   for (int64_t padding = 0; padding < side; ++padding) {
     const int64_t growth = 2 * padding + 1 - side;
     const simd::PatchGrid grid{side, padding, frame.size(0) + growth, frame.size(1) + growth};
-    if (grid.height > 0 && grid.width > 0)
-      most = std::max(most, element_count(blocking_for(filter, grid.count(), workers.count()).scratch()));
+    if (grid.height <= 0 || grid.width <= 0) continue;
+    const Blocking blocking = blocking_for(filter, grid.count(), workers.count());
+    most = std::max(most, element_count(blocking.scratch()) + element_count(shared_kernels_for(filter, blocking)));
   }
   return most * size_of(DType::f32);
 }
@@ -203,16 +226,31 @@ void convolve(const Workers& workers, std::span<const Tensor> frames, const Pack
   const simd::PatchGrid grid{filter.shape[3], options.padding, y.size(0), y.size(1)};
   const Blocking blocking = blocking_for(filter.shape, grid.count(), workers.count());
   const Tensor scratch = workers.allocate(blocking.scratch(), DType::f32);
+  const int64_t first_tap = taps.size(0) - std::ssize(frames);
+  const auto channels_of = [&](const Tensor& x, int axis, int64_t block) {
+    const auto [begin, end] = part_of(in, blocking.depth, block);
+    return x.slice(axis, begin, end);
+  };
+  const int64_t depths = ceil_div(in, blocking.depth);
+  Tensor shared;
+  if (const Shape shape = shared_kernels_for(filter.shape, blocking); !shape.empty()) {
+    shared = workers.allocate(shape, DType::f32);
+    workers.run(std::ssize(frames) * depths * shape[2], [&](int64_t index, int) {
+      const int64_t tap = first_tap + index / shape[2] / depths;
+      const int64_t depth = index / shape[2] % depths;
+      const int64_t block = index % shape[2];
+      transform_block(channels_of(taps[tap], 1, depth), block * kColumnBlock, shared[tap][depth][block]);
+    });
+  }
   // Neighbouring tasks share their columns, so that the workers share one stream of kernels from memory.
   workers.run(blocking.tasks, [&](int64_t index, int worker) {
     Task task(grid, blocking, scratch[blocking.running == blocking.tasks ? index : worker],
               part_of(grid.count(), blocking.patches, index % blocking.patch_blocks),
               part_of(out, blocking.columns, index / blocking.patch_blocks));
-    for (int64_t tap = taps.size(0) - std::ssize(frames); const Tensor& frame : frames) {
-      const Tensor kernels = taps[tap++];
-      for (int64_t channel = 0; channel < in; channel += blocking.depth) {
-        const int64_t end = std::min(channel + blocking.depth, in);
-        task.add(frame.slice(2, channel, end), kernels.slice(1, channel, end));
+    for (int64_t tap = first_tap; tap < taps.size(0); ++tap) {
+      for (int64_t depth = 0; depth < depths; ++depth) {
+        task.add(channels_of(frames[tap - first_tap], 2, depth), channels_of(taps[tap], 1, depth),
+                 shared ? shared[tap][depth] : Tensor());
       }
     }
     task.finish(options.bias, widens_residual ? y : options.residual, y);
