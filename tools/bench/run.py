@@ -138,7 +138,7 @@ class Benchmark:
         times = forward.race(self.mutoscope, model, size, ours, workers, peers, self.rounds)
         for worker in (eager, compiled, *workers.values()):
             worker.close()
-        title = f"A step at Wan 1.3B's width, {size.tokens():,} tokens, through {self.args.layers} of its 30 layers"
+        title = f"A step of Wan 1.3B: {size.tokens():,} tokens, {self.args.layers} of 30 layers"
         chart.save(self.outputs / "results.json", "forward", title, times)
 
     def clip(self) -> None:
