@@ -46,7 +46,7 @@ if(MUTOSCOPE_FFMPEG)
 endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl)|hub/curl|formats/libheif)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl)|hub/curl|formats/libheif|model_files/demos)/")
 add_library(mutoscope SHARED ${library_sources})
 compile_by_folder(mutoscope)
 target_include_directories(mutoscope PUBLIC include src)
@@ -62,9 +62,13 @@ set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS 
 # Plain loops over elements, which -O2 leaves scalar.
 set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/core/encoded.cpp src/adapters/delta.cpp
   src/adapters/patching.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
 include(cmake/embed.cmake)
-embed_folder(mutoscope demo_files model_files/demo.h "${PROJECT_SOURCE_DIR}/models/demo")
-embed_folder(mutoscope causal_demo_files model_files/demo.h "${PROJECT_SOURCE_DIR}/models/demo-causal")
+add_library(mutoscope-demos SHARED src/model_files/demos/module.cpp)
+target_include_directories(mutoscope-demos PRIVATE include src)
+embed_folder(mutoscope-demos demo_files model_files/demos/files.h "${PROJECT_SOURCE_DIR}/models/demo")
+embed_folder(mutoscope-demos causal_demo_files model_files/demos/files.h "${PROJECT_SOURCE_DIR}/models/demo-causal")
+add_dependencies(mutoscope mutoscope-demos)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(mutoscope-cli ${cli_sources})
@@ -129,6 +133,8 @@ include(cmake/cuda.cmake)
 
 add_executable(mutoscope-worker tools/bench/worker.cpp)
 target_link_libraries(mutoscope-worker PRIVATE mutoscope)
+add_executable(mutoscope-steps tools/gpu/steps.cpp)
+target_link_libraries(mutoscope-steps PRIVATE mutoscope)
 add_executable(mutoscope-attention EXCLUDE_FROM_ALL tools/bench/attention.cpp)
 target_link_libraries(mutoscope-attention PRIVATE mutoscope)
 

@@ -73,10 +73,10 @@ sanitize: $(TOOLS)
 	cmake --build build/sanitize -j $(JOBS) --target mutoscope-simulated-gpu-tests
 	ctest --test-dir build/sanitize --output-on-failure -j $(JOBS)
 
-# A folder that checks and times the cuda back end on another machine.
+# With this archive, tools/gpu/run checks and times the cuda back end on a machine that can't build it.
 gpu-bundle: all
-	cmake --build build -j $(JOBS) --target mutoscope-worker mutoscope-gpu-tests
-	python -m tools.gpu.bundle build build/gpu-bundle
+	cmake --build build -j $(JOBS) --target mutoscope-worker mutoscope-steps mutoscope-gpu-tests
+	python -m tools.gpu.bundle build build/gpu-bundle.tar.xz
 
 # Damages every kind of input file at random and runs it under ASan and UBSan.
 FUZZ_ROUNDS ?= 3000

@@ -4,17 +4,19 @@
 #include <span>
 
 #include "formats/folder.h"
+#include "platform/module.h"
 
 namespace mutoscope {
 
-// These functions return the files of models/demo and models/demo-causal. cmake/embed.cmake writes the definitions.
-std::span<const EmbeddedFile> demo_files();
-std::span<const EmbeddedFile> causal_demo_files();
+// The demos' weights are larger than all of the code, so they lie in a module. It exports this function as
+// "mutoscope_demo_files".
+using DemoFiles = void(bool causal, std::span<const EmbeddedFile>& files);
 
 inline std::optional<Folder> built_in_model(const std::string& name) {
-  if (name == "demo") return Folder(name, demo_files());
-  if (name == "demo-causal") return Folder(name, causal_demo_files());
-  return std::nullopt;
+  if (name != "demo" && name != "demo-causal") return std::nullopt;
+  std::span<const EmbeddedFile> files;
+  load_function<DemoFiles>("demos", "mutoscope_demo_files")(name == "demo-causal", files);
+  return Folder(name, files);
 }
 
 }  // namespace mutoscope

@@ -67,7 +67,7 @@ def test_a_missing_libheif_or_ffprobe_stops_only_what_needs_it(tmp_path_factory)
     root = tmp_path_factory.mktemp("bare")
     (root / "bin").mkdir()
     (root / "lib").mkdir()
-    for name in ("libmutoscope.so", "libmutoscope-cpu.so"):
+    for name in ("libmutoscope.so", "libmutoscope-cpu.so", "libmutoscope-demos.so"):
         (root / "lib" / name).symlink_to(BUILD / "lib" / name)
     (root / "bin/ffmpeg").write_text(f'#!/bin/sh\nexec {shutil.which("ffmpeg")} "$@"\n')
     (root / "bin/ffmpeg").chmod(0o755)
