@@ -18,6 +18,7 @@ int64_t row_of(std::span<const Segment> segments, int64_t token) {
 }
 
 int64_t SplitRope::position(int64_t token, int axis) const {
+  token += first_token;
   for (size_t inner = axis + 1; inner < grid.size(); ++inner) token /= grid[inner];
   return token % grid[axis];
 }

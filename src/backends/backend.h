@@ -55,9 +55,9 @@ struct EightBitMatrix final : Packed {
   std::optional<Stored> stored;
 };
 
-// Consecutive rows of a weight with LoRAs in it: base + up * down, rounded once. All are on the host.
+// Consecutive rows of a weight with LoRAs in it: base + up * down, rounded once. The factors are on the host.
 struct PatchedRows {
-  Tensor base;  // [rows, in]
+  Tensor base;  // [rows, in], on the host or the device
   Tensor up;    // optional, f32 [rows, rank]
   Tensor down;  // f32 [rank, in]
 };
@@ -97,7 +97,7 @@ struct Resampling {
 struct Softmax {
   float scale;  // positive
   Tensor bias;  // f32, broadcast to [heads, queries, keys], and added after scaling
-  // In an int8 run, the back end may then round both matmuls to 8 bits, which moves the result by a few percent.
+  // In an 8-bit run, the back end may then round both matmuls to int8, which moves the result by a few percent.
   bool may_round = false;
   std::optional<AttentionSite> site;  // Only `Ops::self_attention` sets it.
 };
@@ -144,6 +144,7 @@ struct SplitRope {
   int64_t pad = 0;
   int64_t head_start = 0;
   bool pad_every_third_head = false;  // as WanGP does
+  int64_t first_token = 0;            // The rotated tensor starts at this token of the grid.
 
   int64_t position(int64_t token, int axis) const;
   // How many of a head's first pairs are left as they are.
@@ -155,8 +156,22 @@ using Groups = std::span<const Segment>;
 
 // What a library needs to work on a back end's GPU.
 struct Gpu {
-  int address = 0;         // on its machine's bus
-  void* stream = nullptr;  // in which all operations are ordered
+  int address = 0;               // on its machine's bus
+  void* stream = nullptr;        // in which all operations are ordered
+  std::function<void()> select;  // This makes it the calling thread's GPU.
+};
+
+// Parked tensors have left a device for the host's pinned memory, from which they return with no work for the host.
+class Parked {
+ public:
+  Parked() = default;
+  Parked(const Parked&) = delete;
+  Parked& operator=(const Parked&) = delete;
+  virtual ~Parked() = default;
+
+  // `prefetch` starts the copy that the next `fetch` gives, beside the operations that are queued from now on.
+  virtual void prefetch() = 0;
+  virtual std::vector<Tensor> fetch() = 0;
 };
 
 // Memory and arithmetic on one device. Models use it through Ops, which documents each operation and checks its
@@ -200,6 +215,8 @@ class Backend {
   // What the user should know, such as that a slower path runs. Each is given out once.
   void note(std::string text) { notes_.push_back(std::move(text)); }
   std::vector<std::string> take_notes() { return std::exchange(notes_, {}); }
+  // These are the fast paths that have turned out wrong or were refused. Each has had its note.
+  virtual std::vector<std::string> faults() const { return {}; }
 
   // Operations may return before the device has done them. This adds one's time to `seconds`, by the next `finish`.
   virtual void time(const std::function<void()>& operation, double& seconds);
@@ -215,8 +232,10 @@ class Backend {
   virtual Tensor upload(const Tensor& host, DType dtype);
   virtual Tensor download(const Tensor& x, DType dtype);
   // These two copy only if the device has memory of its own.
-  Tensor to_device(const Tensor& host) { return place() == Place::host ? host : upload(host, host.dtype()); }
+  Tensor to_device(const Tensor& x) { return place() == x.place() ? x : upload(x, x.dtype()); }
   Tensor to_host(const Tensor& x) { return place() == Place::host ? x : download(x, x.dtype()); }
+  // The tensors are contiguous. The result is null if the host's memory can't be pinned.
+  virtual std::unique_ptr<Parked> park(std::span<const Tensor> /*tensors*/) { return nullptr; }
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype);
   // The same for a matrix that is on the device, contiguous and of its final type.
   virtual std::unique_ptr<Packed> adopt_matrix(const Tensor& matrix) { return pack_matrix(matrix, matrix.dtype()); }

@@ -82,7 +82,8 @@ std::string Ops::type_name() const {
 }
 
 DType Ops::type_of(std::string_view operation) const {
-  return operation.ends_with("_8bit") ? eight_bit_.value_or(type_) : type_;
+  if (!operation.ends_with("_8bit")) return type_;
+  return operation.starts_with("linear") ? eight_bit_.value_or(type_) : DType::i8;
 }
 
 void Ops::watch(const std::stop_token& stop) {
@@ -299,7 +300,7 @@ Softmax Ops::checked(const Tensor& q, const Tensor& k, const Tensor& v, Softmax 
   if (softmax.bias) softmax.bias = softmax.bias.broadcast({q.size(1), q.size(0), k.size(0)});
   check.optional_rows("bias", softmax.bias, {-1, -1, -1});
   check.type("bias", softmax.bias, DType::f32);
-  softmax.may_round = softmax.may_round && !softmax.bias && eight_bit_ == DType::i8 && backend_->rounds_attention(q, k);
+  softmax.may_round = softmax.may_round && !softmax.bias && eight_bit_ && backend_->rounds_attention(q, k);
   return softmax;
 }
 
@@ -434,7 +435,9 @@ void Ops::rms_rope(const Tensor& x, RmsRope options) {
 
 void Ops::split_rope(const Tensor& x, const SplitRope& options) {
   const Arguments check("split_rope");
-  check.rows("x", x, {-1, element_count(options.grid), -1, -1});
+  check.rows("x", x, {-1, -1, -1, -1});
+  check.require(options.first_token >= 0 && options.first_token + x.size(1) <= element_count(options.grid),
+                "the tokens must lie in the grid");
   check.require(x.size(3) % 2 == 0, "a head must have an even number of channels");
   check.require(options.pad >= 0 && options.head_start >= 0, "pad and head_start can't be negative");
   const int64_t axes = std::ssize(options.tables);

@@ -315,6 +315,8 @@ void Kernels::split_rope(const Tensor& x, const SplitRope& options) {
                          .half = narrow_size(half),
                          .pad = narrow_size(std::min(options.pad, all_pairs)),
                          .head_start = narrow_size(options.head_start),
+                         .tokens = static_cast<uint32_t>(narrow_size(x.size(1))),
+                         .first_token = static_cast<uint32_t>(narrow_size(options.first_token)),
                          .pad_every_third_head = options.pad_every_third_head};
   for (const auto& [cos, sin, axis] : options.tables) {
     const int64_t first_slot = options.head_start * half - kernel.pad;

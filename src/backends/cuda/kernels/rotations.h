@@ -115,9 +115,10 @@ struct SplitRopeKernel {
       thread.for_heads(heads, 2 * half,
                        [&](int head, Columns columns) { input.moved(head * head_stride).prefetch(columns); });
       const int first_slot = head_start * half - pad;  // of pair 0
+      const uint32_t token = first_token + static_cast<uint32_t>(thread.row) % tokens;
       for (int table = 0; table < axes; ++table) {
         const Table& own = tables[table];
-        const int64_t position = static_cast<uint32_t>(thread.row) / own.tokens_per_position % own.positions;
+        const int64_t position = token / own.tokens_per_position % own.positions;
         const Row cos = Layout::table(own.cos.moved(position * own.cos_stride));
         const Row sin = Layout::table(own.sin.moved(position * own.sin_stride));
         const int step = thread.count * axes;
@@ -175,6 +176,8 @@ struct SplitRopeKernel {
   int half;  // of a head
   int pad;
   int head_start;
+  uint32_t tokens;  // Each of the batch has this many.
+  uint32_t first_token;
   bool pad_every_third_head;
   int axes;
   Table tables[3];  // NOLINT(modernize-avoid-c-arrays)
