@@ -29,7 +29,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)
 # g++ knows where the environment's headers and omp.h are, and clang-tidy must be told.
 TIDY = clang-tidy --quiet -p build/lint --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
-CXX_FILES = $(shell find include src cli server python examples tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CXX_FILES = $(shell find include src cli server python examples tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all demo build-tests check test package wheel test-install sanitize fuzz disasters gpu-bundle lint keywords format bench peers trained-t5 clean
 .NOTPARALLEL:

@@ -29,7 +29,8 @@ int selftest(const Arguments& arguments, const std::stop_token& stop) {
   Ops ops = ops_of(arguments.options, stop);
   std::cout << ops.backend().name() << ": " << ops.backend().device() << '\n';
   int64_t failed = 0;
-  const std::vector<CheckResult> results = check_conformance(ops);
+  std::vector<CheckResult> results = check_conformance(ops);
+  for (const std::string& fault : ops.backend().faults()) results.push_back({"a fast path", fault});
   print_notes(ops.backend());
   for (const auto& [name, fault] : results) {
     failed += fault.empty() ? 0 : 1;

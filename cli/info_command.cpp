@@ -51,7 +51,7 @@ void print_record(const ordered_json& record) {
 
 int info(const Arguments& arguments, const std::stop_token& stop) {
   const std::optional<std::string> text =
-      built_in_model(arguments.file) ? std::nullopt : read_record(arguments.file, stop);
+      is_built_in(arguments.file) ? std::nullopt : read_record(arguments.file, stop);
   if (!text) {
     const std::string description = describe_model(arguments.file, all_families(), stop);
     if (arguments.json) print_json({{"description", description}});

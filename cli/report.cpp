@@ -63,12 +63,17 @@ ordered_json plan_of(const Plan& plan) {
                               {"streamed_bytes", network.streamed_bytes},
                               {"tiles", network.tiles},
                               {"traffic_bytes", network.traffic_bytes}};
+    if (plan.host_peak_bytes == 0) continue;
+    networks[network.name].update({{"host_bytes", network.host_bytes}, {"pinned_bytes", network.pinned_bytes}});
   }
-  return {{"networks", networks},
-          {"flops", total(plan, &Plan::Network::flops)},
-          {"traffic_bytes", total(plan, &Plan::Network::traffic_bytes)},
-          {"peak_bytes", plan.peak_bytes},
-          {"available_bytes", plan.available_bytes}};
+  ordered_json whole{{"networks", networks},
+                     {"flops", total(plan, &Plan::Network::flops)},
+                     {"traffic_bytes", total(plan, &Plan::Network::traffic_bytes)},
+                     {"peak_bytes", plan.peak_bytes},
+                     {"available_bytes", plan.available_bytes}};
+  if (plan.host_peak_bytes > 0)
+    whole.update({{"host_peak_bytes", plan.host_peak_bytes}, {"host_available_bytes", plan.host_available_bytes}});
+  return whole;
 }
 
 std::string pieces_of(const Plan::Network& network) {
@@ -77,9 +82,9 @@ std::string pieces_of(const Plan::Network& network) {
 }
 
 // The first cell is aligned left, and the others right.
-void print_row(std::ostream& out, std::initializer_list<std::string> cells) {
+void print_row(std::ostream& out, const std::vector<std::string>& cells) {
   for (const std::string& cell : cells)
-    out << (&cell == cells.begin() ? std::left : std::right) << std::setw(14) << cell;
+    out << (&cell == cells.data() ? std::left : std::right) << std::setw(14) << cell;
   out << '\n';
 }
 
@@ -144,12 +149,19 @@ void print_needs(std::ostream& out, const Report& report) {
   const Plan& plan = report.plan;
   int64_t tensors = 0;
   const bool several = !plan.other_ranks.empty();
-  print_row(out, {several ? "on rank 0" : "network", "tensors used", "not needed", "weights", "peak memory", "work",
-                  "streamed"});
+  const bool on_gpu = plan.host_peak_bytes > 0;
+  const auto print_network = [&](std::vector<std::string> cells, const std::string& host, const std::string& pinned) {
+    if (on_gpu) cells.insert(cells.end(), {host, pinned});
+    print_row(out, cells);
+  };
+  print_network({several ? "on rank 0" : "network", "tensors used", "not needed", "weights",
+                 on_gpu ? "GPU memory" : "peak memory", "work", "streamed"},
+                "host memory", "of it pinned");
   for (const Plan::Network& network : plan.networks) {
-    print_row(
-        out, {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
-              bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops), pieces_of(network)});
+    print_network(
+        {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
+         bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops), pieces_of(network)},
+        bytes(network.host_bytes), network.pinned_bytes > 0 ? bytes(network.pinned_bytes) : "");
     // An encoder shares its file with the decoder.
     const bool counted = network.name == "vae_encoder" && report.settings.decode;
     if (!counted) tensors += network.tensors_used + network.tensors_spare;
@@ -162,9 +174,13 @@ void print_needs(std::ostream& out, const Report& report) {
     peak = std::max(peak, rank.peak_bytes);
   }
   out << "\nAll " << tensors << " tensors are accounted for. The job is " << format_flops(flops) << ", and "
-      << (several ? "a rank needs up to " : "needs ") << bytes(peak) << " of memory: it "
+      << (several ? "a rank needs up to " : "needs ") << bytes(peak)
+      << (on_gpu ? " of the GPU's memory: it " : " of memory: it ")
       << (peak <= plan.available_bytes ? "fits" : "does not fit") << " in the " << bytes(plan.available_bytes)
       << " available" << (several ? " to each" : "") << ".\n";
+  if (!on_gpu) return;
+  out << "It needs " << bytes(plan.host_peak_bytes) << " of the host's memory, and this machine has "
+      << bytes(plan.host_available_bytes) << " free.\n";
 }
 
 void print_profile(std::ostream& out, const Arguments& arguments, const Report& report) {

@@ -1,4 +1,4 @@
-# The CUDA module. nvcc compiles one file, so it is run as a plain command: CMake's own support for the language can't
+# The CUDA module. nvcc compiles three files, so it is run as a plain command: CMake's own support for the language can't
 # follow a change of toolkit within a build folder.
 set(MUTOSCOPE_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO for where there are a GPU and a toolkit")
 set(MUTOSCOPE_CUDA_ROOT "" CACHE PATH "The toolkit, if its nvcc is not on PATH")
@@ -68,17 +68,24 @@ if(MUTOSCOPE_CUDA STREQUAL "AUTO" AND no_gpu_listed AND NOT EXISTS /dev/nvidiact
   return()
 endif()
 
-# sm_80's code also runs on sm_86, and the PTX serves all later GPUs. A spill or a stack frame fails the build.
-# Compressed, the code takes a fifth of the room.
-add_custom_command(
-  OUTPUT launch.o DEPFILE launch.d DEPENDS src/backends/cuda/launch.cu VERBATIM
-  COMMAND "${nvcc}" -ccbin "${CMAKE_CXX_COMPILER}" -std=c++20 -O2 -Xcompiler=-fPIC --threads=2 -MD -MF launch.d
-          -Xfatbin=-compress-all --compress-mode=size
-          --fmad=false -Werror=all-warnings -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
-          -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_89,code=sm_89
-          "-gencode=arch=compute_90,code=[sm_90,compute_90]" -gencode=arch=compute_120,code=sm_120
-          -I "${PROJECT_SOURCE_DIR}/src" -c "${PROJECT_SOURCE_DIR}/src/backends/cuda/launch.cu" -o launch.o)
-add_library(mutoscope-cuda SHARED launch.o)
+# A spill or a stack frame fails the build. Compressed, the code takes a fifth of the room.
+function(compile_for_gpus source)
+  cmake_path(GET source STEM name)
+  list(TRANSFORM ARGN PREPEND "-gencode=" OUTPUT_VARIABLE targets)
+  add_custom_command(
+    OUTPUT ${name}.o DEPFILE ${name}.d DEPENDS ${source} VERBATIM
+    COMMAND "${nvcc}" -ccbin "${CMAKE_CXX_COMPILER}" -std=c++20 -O2 -Xcompiler=-fPIC --threads=2 -MD -MF ${name}.d
+            -Xfatbin=-compress-all --compress-mode=size
+            --fmad=false -Werror=all-warnings -Xptxas=--warn-on-spills,--warn-on-local-memory-usage ${targets}
+            -I "${PROJECT_SOURCE_DIR}/src" -c "${PROJECT_SOURCE_DIR}/${source}" -o ${name}.o)
+endfunction()
+
+# sm_80's code also runs on sm_86 and sm_89, and the PTX serves all later GPUs. Only sm_89's own converts fp8 at once.
+set(generations arch=compute_80,code=sm_80 "arch=compute_90,code=[sm_90,compute_90]" arch=compute_120,code=sm_120)
+compile_for_gpus(src/backends/cuda/launch.cu ${generations} arch=compute_89,code=sm_89)
+compile_for_gpus(src/backends/cuda/tensor_cores/ampere.cu ${generations})
+compile_for_gpus(src/backends/cuda/tensor_cores/hopper.cu arch=compute_90a,code=sm_90a)
+add_library(mutoscope-cuda SHARED launch.o ampere.o hopper.o)
 target_link_libraries(mutoscope-cuda PUBLIC mutoscope-cuda-host "${cuda_blas}" "${cuda_dnn}"
                                      PRIVATE "${cuda_runtime}" rt ${CMAKE_DL_LIBS})
 add_dependencies(mutoscope-cli mutoscope-cuda)

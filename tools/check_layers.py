@@ -43,7 +43,7 @@ POSIX = (
 )
 CONFINED |= dict.fromkeys(POSIX.split(), "src/platform/")
 FOLDERS = ("include", "src", "cli", "server", "python")
-SUFFIXES = (".h", ".cpp", ".cu", ".py", ".pyi", ".js", ".html")
+SUFFIXES = (".h", ".cpp", ".cu", ".cuh", ".py", ".pyi", ".js", ".html")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 # It finds the words of prose and of identifiers alike. WanGP is another program, and so is one word, as is H3.
 WORD = re.compile(r"WanGP|(?<![A-Za-z<\/])[A-Za-z]\d+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

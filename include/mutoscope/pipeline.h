@@ -20,7 +20,7 @@ struct Options {
   std::string model = "demo";    ///< The model is a folder, a single file, "demo" or "demo-causal".
   std::string backend = "auto";  ///< The back end is "cuda", "cpu" or "reference". "auto" takes a GPU if it can.
   /// The large matmuls run in this type: "f32", "bf16", "int8" or "fp8". "auto" chooses 8 bits only for a transformer
-  /// that is stored as integers.
+  /// that is stored as integers or, on a GPU, in fp8.
   std::string type = "auto";
   int threads = 0;  ///< 0 means one thread for each core.
   /// The memory budget is in bytes, and applies to the GPU if there is one. The default is the free memory. Blocks
@@ -114,9 +114,12 @@ struct Plan {
     int64_t weight_bytes = 0;   ///< This counts all of the weights, in the type that they are held in.
     int64_t peak_bytes = 0;     ///< This is the peak while the network runs, its weights included.
     double flops = 0;
-    int64_t streamed_bytes = 0;  ///< These bytes of weights are loaded from the file each time that they are used.
+    int64_t streamed_bytes = 0;  ///< These bytes of weights are loaded each time that they are used.
     int64_t tiles = 1;           ///< A frame is decoded in this many tiles.
     double traffic_bytes = 0;    ///< This much is sent to other ranks.
+    /// On a GPU, `peak_bytes` is the GPU's, and this is the host's. It includes `pinned_bytes`.
+    int64_t host_bytes = 0;
+    int64_t pinned_bytes = 0;  ///< These streamed bytes wait in the host's pinned memory, and not in the file.
   };
 
   std::vector<Network> networks;
@@ -125,6 +128,9 @@ struct Plan {
   int64_t available_bytes = 0;
   /// In a plan for several ranks, the fields above describe rank 0, and these plans describe the other ranks.
   std::vector<Plan> other_ranks;
+  /// On a GPU, `peak_bytes` and `available_bytes` are the GPU's, and these two are the host's. Otherwise they are 0.
+  int64_t host_peak_bytes = 0;
+  int64_t host_available_bytes = 0;
 };
 
 struct Report {

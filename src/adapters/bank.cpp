@@ -70,8 +70,13 @@ std::vector<PatchedRows> fuse(const WeightSet& weights, Layout layout, const std
     std::vector<Applied> patches;
     for (const auto& [entry, strength] : fused)
       std::ranges::copy(entry->patches_on(piece.name, strength), std::back_inserter(patches));
-    parts.push_back(
-        PatchedTensor(weights.ops(), weights.checkpoint().tensors.at(piece.name).values(), patches).rows_of(piece));
+    const StoredTensor& stored = weights.checkpoint().tensors.at(piece.name);
+    if (!all_plain(patches)) {
+      parts.push_back(PatchedTensor(weights.ops(), stored.values(), patches).rows_of(piece));
+      continue;
+    }
+    const auto [up, down] = patches.empty() ? Factors() : through_piece(stack(patches, stored.shape), piece);
+    parts.push_back({weights.decode_alone(piece), up, down});
   }
   return parts;
 }

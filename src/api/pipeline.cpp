@@ -42,7 +42,7 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
 class Pipeline::Implementation {
  public:
   Implementation(const Options& options, const Launch& launch)
-      : options_(options), launch_(launch), context_(with_default_type(options, model_), launch) {
+      : options_(options), launch_(launch), context_(options, launch, stored_eight_bit_format(model_)) {
     bindings_.use_transformer(first_transformer(model_));
   }
 
@@ -297,16 +297,12 @@ class Pipeline::Implementation {
 
   // `job` or `decoding` may be null. A `budget` takes the place of the pipeline's `max_memory`.
   Plan plan_for(const Ranks& rank, const Job* job, Decoding* decoding, std::optional<int64_t> budget = {}) {
-    const bool on_host = ops_.backend().place() == Place::host;
-    const int64_t held = bindings_.bytes(budget ? std::optional(loras_.most_copied_under(budget)) : std::nullopt) +
-                         (on_host ? model_.tokenizer_bytes() : 0);
-    const int64_t free = context_.free_bytes() + networks_.loaded_bytes() + held;
+    const int64_t held = bindings_.bytes(budget ? std::optional(loras_.most_copied_under(budget)) : std::nullopt);
     if (!budget) budget = options_.max_memory;
-    Planner planner(networks_, rank, {budget.value_or(free), held, budget.has_value()});
+    Planner planner(networks_, rank, context_.budget(budget, networks_.loaded_bytes(), held, model_.tokenizer_bytes()));
     const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
     // Input images can take more memory than a small model does.
-    if (job != nullptr && on_host && media_.bytes() > 0)
-      planner.add({{.name = "images", .peak_bytes = media_.bytes()}, 0});
+    if (job != nullptr && media_.bytes() > 0) planner.add_host_work("images", media_.bytes());
     if (together) {
       decoding->plan(planner);
       planner.hold_last();
@@ -380,7 +376,7 @@ class Pipeline::Implementation {
     const Stopwatch stopwatch;
     const Plan::Network& planned = *std::ranges::find(report.plan.networks, network.name, &Plan::Network::name);
     note_squeezing(planned, notes_to(observer));
-    network.weights.stream_bytes(planned.streamed_bytes);
+    network.weights.stream_bytes(planned.streamed_bytes, planned.pinned_bytes);
     network.weights.load(progress_to(observer, "load"));
     ops_.backend().finish();
     report.seconds.load += stopwatch.seconds();

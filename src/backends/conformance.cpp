@@ -17,6 +17,8 @@ float tolerance_of(DType type) {
   return type == DType::f16 ? 1e-3F : 8e-3F;
 }
 
+}  // namespace
+
 std::string difference(const Tensor& got, const Tensor& wanted, float tolerance) {
   if (got.shape() != wanted.shape())
     return concat("the shape is ", to_string(got.shape()), ", not ", to_string(wanted.shape()));
@@ -31,8 +33,6 @@ std::string difference(const Tensor& got, const Tensor& wanted, float tolerance)
   }
   return "";
 }
-
-}  // namespace
 
 std::vector<CheckResult> check_conformance(Ops& ops) {
   using namespace conformance;

@@ -16,4 +16,7 @@ struct CheckResult {
 // back end's. The fused kernels must match to the bit.
 std::vector<CheckResult> check_conformance(Ops& ops);
 
+// Both are f32 on the host. The result is empty if they agree within `tolerance`, as a share of the largest value.
+std::string difference(const Tensor& got, const Tensor& wanted, float tolerance);
+
 }  // namespace mutoscope

@@ -93,9 +93,7 @@ std::unique_ptr<Packed> Backend::pack_filter(const Tensor& host, DType dtype) {
 void Backend::dequantize(const EncodedPart& part, const Tensor& y) {
   const HostCall call(*this, fallback_for("dequantize"));
   EncodedPart own = part;
-  for (Tensor* tensor :
-       {&own.codes, &own.top_bits, &own.levels, &own.group_scales, &own.row_factors, &own.column_factors})
-    *tensor = call.in(*tensor);
+  for (Tensor* tensor : own.tensors()) *tensor = call.in(*tensor);
   call.into(y, [&](Backend& host, const Tensor& result) { host.dequantize(own, result); });
 }
 

@@ -43,6 +43,12 @@ void PlanningBackend::linear(const Tensor& x, const Packed& /*matrix*/, const Ep
   peak_ = std::max(peak_, live_ + target_.scratch_bytes(x.size(0), x.size(1)));
 }
 
+// The planner's own allowance covers the host's attention.
+void PlanningBackend::attention(const Tensor& q, const Tensor& k, const Tensor& /*v*/, const Softmax& /*softmax*/,
+                                const Tensor& /*y*/) {
+  if (place() == Place::device) peak_ = std::max(peak_, live_ + target_.scratch_bytes(q.size(0), k.size(0)));
+}
+
 // The density that an error allows is not known beforehand, so it counts as 1.
 SparseTally PlanningBackend::sparse_attention(const Tensor& q, const Tensor& k, const Tensor& /*v*/,
                                               const Softmax& /*softmax*/, const Sparsity& sparsity,

@@ -19,6 +19,7 @@ class PlanningBackend final : public Backend {
   std::string device() const override { return "none"; }
   bool skips_blocks() const override { return target_.skips_blocks(); }
   bool computes() const override { return false; }
+  Place place() const override { return target_.place(); }
 
   Tensor allocate(Shape shape, DType dtype) override;
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override;
@@ -36,7 +37,7 @@ class PlanningBackend final : public Backend {
   void linear(const Tensor& x, const Packed& matrix, const Epilogue& epilogue, const Tensor& y) override;
   void convolve(std::span<const Tensor> frames, const Packed& filter, const Convolution& options,
                 const Tensor& y) override;
-  void attention(const Tensor&, const Tensor&, const Tensor&, const Softmax&, const Tensor&) override {}
+  void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override;
   SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
                                const Sparsity& sparsity, const Tensor& y) override;
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override;

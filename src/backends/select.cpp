@@ -38,6 +38,16 @@ std::unique_ptr<Backend> load_fastest(int threads, int gpu) {
   }
 }
 
+// A GPU from before fp8 has tensor cores for int8.
+std::optional<DType> eight_bit_format_for(const Backend& backend, std::optional<DType> stored) {
+  if (stored == DType::f8_e4m3 && backend.place() == Place::host) return {};
+  if (!stored || is_compute_type(*stored)) return {};
+  for (const DType format : {*stored, DType::i8}) {
+    if (backend.multiplies(format)) return format;
+  }
+  return {};
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> create_backend(std::string_view name, int threads, int gpu) {
@@ -57,21 +67,26 @@ std::unique_ptr<Backend> create_backend(std::string_view name, int threads, int 
 }
 
 Ops create_ops(std::string_view backend, std::string_view type, int threads, int gpu, std::optional<DType> usual) {
-  if (type != "auto" && type != "f32" && type != "bf16" && type != "int8" && type != "fp8") {
-    throw InputError(concat("--type ", quote(type), " is not supported. Use f32, bf16, int8 or fp8"));
+  return create_ops(create_backend(backend, threads, gpu), type, usual);
+}
+
+Ops create_ops(std::unique_ptr<Backend> backend, std::string_view type, std::optional<DType> usual) {
+  if (type == "f32" || type == "bf16") return {std::move(backend), type == "bf16" ? DType::bf16 : DType::f32};
+  const DType wide = usual && is_compute_type(*usual) ? *usual : backend->fastest_type();
+  if (type == "auto") {
+    const std::optional<DType> format = eight_bit_format_for(*backend, usual);
+    return {std::move(backend), wide, format};
   }
-  std::unique_ptr<Backend> created = create_backend(backend, threads, gpu);
-  if (type == "f32" || type == "bf16") return {std::move(created), type == "bf16" ? DType::bf16 : DType::f32};
-  const DType wide = usual.value_or(created->fastest_type());
-  if (type == "auto") return {std::move(created), wide};
+  if (type != "int8" && type != "fp8")
+    throw InputError(concat("--type ", quote(type), " is not supported. Use f32, bf16, int8 or fp8"));
   const DType format = type == "int8" ? DType::i8 : DType::f8_e4m3;
-  if (!created->multiplies(format)) {
-    throw InputError(concat("--type ", type, " can't run on ", created->device(),
+  if (!backend->multiplies(format)) {
+    throw InputError(concat("--type ", type, " can't run on ", backend->device(),
                             format == DType::i8
                                 ? ". Use --type bf16"
                                 : ": it needs an NVIDIA GPU of compute capability 8.9 or later. Use --type int8"));
   }
-  return {std::move(created), wide, format};
+  return {std::move(backend), wide, format};
 }
 
 }  // namespace mutoscope

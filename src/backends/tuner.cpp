@@ -1,13 +1,9 @@
 #include "backends/tuner.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "core/text.h"
-#include "formats/json.h"
-#include "formats/staging.h"
 #include "mutoscope/error.h"
 #include "platform/machine.h"
 
@@ -40,46 +36,18 @@ size_t fastest(const Tuner::Call& call) {
 
 }  // namespace
 
+Tuner::Tuner(std::string folder, std::string device)
+    : winners_(std::move(folder), concat("launch-v", kCacheVersion, ".json")), device_(std::move(device)) {}
+
 size_t Tuner::choose(const Call& call) {
   if (!call.large_enough_to_time) return 0;
-  if (!winners_) winners_ = read_cache();
   const std::string key = concat(call.kernel, " | ", call.shape_class, " | ", name_of(call.dtype), " | ", device_);
-  std::string& winner = (*winners_)[key];
-  if (const auto known = std::ranges::find(call.candidates, winner); known != call.candidates.end()) {
+  if (const auto known = std::ranges::find(call.candidates, winners_.get(key)); known != call.candidates.end()) {
     return known - call.candidates.begin();
   }
   const size_t best = fastest(call);
-  winner = call.candidates[best];
-  add_to_cache(key, winner);
+  winners_.set(key, call.candidates[best]);
   return best;
-}
-
-std::string Tuner::path() const { return concat(folder_, "/launch-v", kCacheVersion, ".json"); }
-
-Tuner::Winners Tuner::read_cache() const {
-  if (folder_.empty()) return {};
-  try {
-    Winners winners;
-    for (const auto& [key, winner] : Json::parse(File::open(path())).members()) winners[key] = winner.string();
-    return winners;
-  } catch (const InputError&) {
-    return {};
-  }
-}
-
-void Tuner::add_to_cache(const std::string& key, const std::string& winner) const {
-  if (folder_.empty()) return;
-  Winners winners = read_cache();  // another process may have added to it
-  winners[key] = winner;
-  std::error_code ignored;
-  std::filesystem::create_directories(folder_, ignored);
-  try {
-    OutputFile file(path());
-    file.write(nlohmann::json(winners).dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
-    file.publish();
-  } catch (const RunError&) {
-    return;  // the next process tunes again
-  }
 }
 
 }  // namespace mutoscope

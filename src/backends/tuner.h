@@ -1,11 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "backends/device_cache.h"
 #include "core/dtype.h"
 
 namespace mutoscope {
@@ -27,20 +26,13 @@ class Tuner {
   };
 
   // With an empty folder nothing is kept on disk.
-  Tuner(std::string folder, std::string device) : folder_(std::move(folder)), device_(std::move(device)) {}
+  Tuner(std::string folder, std::string device);
 
   size_t choose(const Call& call);
 
  private:
-  using Winners = std::map<std::string, std::string>;
-
-  std::string path() const;
-  Winners read_cache() const;
-  void add_to_cache(const std::string& key, const std::string& winner) const;
-
-  std::string folder_;
+  DeviceCache winners_;
   std::string device_;
-  std::optional<Winners> winners_;
 };
 
 }  // namespace mutoscope

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "core/tensor.h"
@@ -36,6 +37,10 @@ struct EncodedPart {
   // Whether the first two steps give int8 values.
   bool is_integer() const { return dtype == DType::i8 || dtype == DType::i4 || levels; }
   int64_t bytes() const;
+  // Any except the codes may be absent.
+  std::array<Tensor*, 6> tensors() {
+    return {&codes, &top_bits, &levels, &group_scales, &row_factors, &column_factors};
+  }
 };
 
 // ConvRot's rotation, without its factor of 1 / sqrt(group). The group is a power of 4 that divides the row.

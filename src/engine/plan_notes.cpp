@@ -17,6 +17,7 @@ std::string needs_of(const Plan& plan) {
     if (network.peak_bytes > 0)
       text += concat(text.ends_with(':') ? " " : ", ", network.name, " ", bytes(network.peak_bytes));
   }
+  if (plan.host_peak_bytes > 0) text += concat(". Beside the GPU, the machine needs ", bytes(plan.host_peak_bytes));
   return text;
 }
 
@@ -33,8 +34,10 @@ Message remedies_for(const Plan& plan, const Message& ways_to_shrink, int64_t ad
 
 void note_squeezing(const Plan::Network& network, const NoteSink& note) {
   if (network.streamed_bytes > 0) {
-    note(concat("the ", network.name, " does not fit in memory, so ", bytes(network.streamed_bytes), " of its ",
-                bytes(network.weight_bytes), " is loaded again at every step"));
+    note(
+        concat("the ", network.name, " does not fit in memory, so ", bytes(network.streamed_bytes), " of its ",
+               bytes(network.weight_bytes), " is loaded again at every step",
+               network.pinned_bytes > 0 ? concat(", ", bytes(network.pinned_bytes), " of it from pinned memory") : ""));
   }
   if (network.tiles > 1)
     note(concat("whole frames do not fit in memory, so they are decoded in ", network.tiles, " tiles"));

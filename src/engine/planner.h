@@ -24,10 +24,12 @@ class Planner {
  public:
   struct Budget {
     int64_t available;
-    int64_t held;  // LoRAs and the tokenizer hold this much of `available`.
+    int64_t held;  // LoRAs hold this much of `available`.
     // The user chose the budget. Otherwise it is the free memory, some of which is best left to the system.
     bool chosen;
     bool may_stream = true;
+    int64_t host_held = 0;       // The tokenizer holds this much of the host's memory.
+    int64_t host_available = 0;  // This counts only if `available` is a GPU's.
   };
 
   // A Usage measures one network's run, and is not yet part of the plan.
@@ -45,13 +47,15 @@ class Planner {
   Work take_work();
 
   // `measure` ends a network's run, and streams as many of its blocks as the budget requires. `host_bytes` is held
-  // throughout the run, and `interlude_bytes` while the network is idle.
+  // on the host throughout the run, and `interlude_bytes` on the device while the network is idle.
   Usage measure(AnyNetwork& network, const Work& work, int64_t host_bytes, int64_t interlude_bytes = 0);
   bool fits(const Usage& usage) const { return usage.network.peak_bytes <= target_bytes(); }
   void add(const Usage& usage);
   void record(AnyNetwork& network, const Work& work, int64_t host_bytes) { add(measure(network, work, host_bytes)); }
   // The network that was added last stays in memory, with its work, beside all that follow.
-  void hold_last() { budget_.held += plan_.networks.back().peak_bytes; }
+  void hold_last();
+  // The job holds this much of the host's memory at some time, with no network.
+  void add_host_work(const std::string& name, int64_t bytes);
 
   const Plan& plan() const { return plan_; }
   // This much memory is left if no network is ever released. The result may be negative.
@@ -61,6 +65,7 @@ class Planner {
 
  private:
   PlanningBackend& backend() const { return dynamic_cast<PlanningBackend&>(ops_.backend()); }
+  bool is_on_gpu() const { return ops_.backend().place() == Place::device; }
   // One network can have `room_bytes`, and aims for `target_bytes` once its work must be split.
   int64_t room_bytes() const;
   int64_t target_bytes() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/gpu.h"
 #include "backends/select.h"
 #include "formats/integrity.h"
 #include "platform/machine.h"
@@ -13,6 +14,15 @@ namespace {
 
 constexpr int64_t kMostRanks = 1024;
 constexpr int64_t kMegabyte = 1'000'000;
+
+std::string size_text(int64_t bytes) { return format_bytes(static_cast<double>(bytes)); }
+
+void check_host_memory(const Plan& plan, const Message& ways_to_shrink) {
+  if (plan.host_peak_bytes <= plan.host_available_bytes) return;
+  throw InputError(message("beside the GPU's memory, this job needs ", size_text(plan.host_peak_bytes),
+                           " of the machine's, which has free only ", size_text(plan.host_available_bytes),
+                           ". Close other programs", ways_to_shrink.text().empty() ? "" : ", or ", ways_to_shrink));
+}
 
 std::string counted(int64_t count, std::string_view thing) {
   const char* plural = thing.ends_with('s') ? "es" : "s";
@@ -49,7 +59,8 @@ RankContext::RankContext(const Options& options, Launch launch, std::optional<DT
     : launch_(std::move(launch)),
       has_budget_(options.max_memory.has_value()),
       ops_(open_device(options, usual_type)),
-      neighbours_(ops_.backend().place() == Place::host ? world().count_on_this_machine(0) : 1),
+      machine_ranks_(world().count_on_this_machine(0)),
+      neighbours_(ops_.backend().place() == Place::host ? machine_ranks_ : 1),
       ranks_(join()) {}
 
 // Ranks that the launcher has not bound to cores of their own divide their cores among themselves.
@@ -57,8 +68,12 @@ Ops RankContext::open_device(const Options& options, std::optional<DType> usual_
   if (options.max_memory && *options.max_memory <= 0) throw InputError("--max-memory must be positive");
   const std::shared_ptr<Group> everyone = world().everyone();
   const int share = std::max(usable_cores() / world().count_on_this_machine(first_usable_cpu()), 1);
-  Ops ops = create_ops(options.backend, options.type, options.threads == 0 ? share : options.threads,
-                       world().local_rank(), usual_type);
+  // Given a GPU's memory, a plan needs no GPU.
+  const bool imagines_gpu = launch_.use == Launch::Use::one_plan && options.backend == "cuda" && options.max_memory;
+  const int threads = options.threads == 0 ? share : options.threads;
+  Ops ops =
+      create_ops(imagines_gpu ? create_absent_gpu() : create_backend(options.backend, threads, world().local_rank()),
+                 options.type, usual_type);
   check_same(*everyone, concat("the ", ops.backend().name(), " back end"), "Choose one with --backend");
   const int local_ranks = world().count_on_this_machine(0);
   if (everyone->size() > 1 && options.threads == 0 && usable_cores() == 1 && installed_cpus() > 2 * local_ranks)
@@ -73,6 +88,16 @@ Ranks RankContext::join() {
   check_same(*world().everyone(), concat("--guidance-ranks ", launch_.teams), "Give all ranks the same arguments");
   const bool divides = world().everyone()->size() % launch_.teams == 0;
   return {world(), ops_.backend(), divides ? static_cast<int>(launch_.teams) : 1};
+}
+
+Planner::Budget RankContext::budget(std::optional<int64_t> chosen, int64_t weights, int64_t loras,
+                                    int64_t tokenizer) const {
+  const bool on_host = ops_.backend().place() == Place::host;
+  return {.available = chosen.value_or(free_bytes() + weights + loras + (on_host ? tokenizer : 0)),
+          .held = loras,
+          .chosen = chosen.has_value(),
+          .host_held = tokenizer,
+          .host_available = available_memory() / machine_ranks_ + tokenizer};
 }
 
 void RankContext::check_split(const AnyNetwork& network, int64_t passes) const {
@@ -109,8 +134,7 @@ int64_t RankContext::budget_that_works(const Plan& refused, const Replanner& rep
 }
 
 void RankContext::check_memory(const Plan& plan, const Message& ways_to_shrink, const Replanner& replan) const {
-  if (plan.peak_bytes <= plan.available_bytes) return;
-  const auto bytes = [](int64_t count) { return format_bytes(static_cast<double>(count)); };
+  if (plan.peak_bytes <= plan.available_bytes) return check_host_memory(plan, ways_to_shrink);
   const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
   const bool on_gpu = ops_.backend().place() == Place::device;
   std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
@@ -120,9 +144,9 @@ void RankContext::check_memory(const Plan& plan, const Message& ways_to_shrink, 
   if (!ways_to_shrink.text().empty()) remedies = message(remedies, ", or ", ways_to_shrink);
   if (ops_.type_name() == "f32") remedies = message(remedies, ", or use --type bf16");
   if (on_gpu) remedies = message(remedies, ", or use --backend cpu");
-  throw InputError(message("this job needs ", bytes(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
-                           has_budget_ ? "--max-memory is " : holder, bytes(plan.available_bytes), " (",
-                           bytes(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
+  throw InputError(message("this job needs ", size_text(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
+                           has_budget_ ? "--max-memory is " : holder, size_text(plan.available_bytes), " (",
+                           size_text(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
 }
 
 void RankContext::check_same_job(const std::string& description, const AnyNetwork& network) const {

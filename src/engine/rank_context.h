@@ -46,6 +46,9 @@ class RankContext {
   bool is_alone() const { return count() == 1 && launch_.teams == 1; }
   // The result is this rank's share of the free memory.
   int64_t free_bytes() const { return ops_.backend().available_bytes() / neighbours_; }
+  // The budget is `chosen`, or else the free memory and what the pipeline holds of it: weights, LoRAs and its
+  // tokenizer.
+  Planner::Budget budget(std::optional<int64_t> chosen, int64_t weights, int64_t loras, int64_t tokenizer) const;
 
   // The check refuses a split over ranks that doesn't suit the network's head count or the number of guidance passes.
   void check_split(const AnyNetwork& network, int64_t passes) const;
@@ -69,7 +72,8 @@ class RankContext {
   bool has_budget_;
   World alone_;
   Ops ops_;
-  int neighbours_;  // This many ranks share the same memory, including this one.
+  int machine_ranks_;  // This many ranks share the host's memory, including this one.
+  int neighbours_;     // This many share the device's.
   Ranks ranks_;
 };
 

@@ -4,8 +4,7 @@
 
 namespace mutoscope {
 
-// The type "auto" becomes "int8" if most of the transformers' weights are stored as integers, since matmuls then use
-// them as they are.
-Options with_default_type(Options options, const ModelFolder& model);
+// The result is i8 or f8_e4m3 if most of the transformers' weights are stored as integers or in fp8.
+std::optional<DType> stored_eight_bit_format(const ModelFolder& model);
 
 }  // namespace mutoscope

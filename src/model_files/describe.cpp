@@ -173,7 +173,7 @@ std::string describe_file(const File& file, Families families, const std::stop_t
 }  // namespace
 
 std::string describe_model(const std::string& path, Families families, const std::stop_token& stop) {
-  if (!built_in_model(path) && !is_folder(path)) return describe_file(File::open(path), families, stop);
+  if (!is_built_in(path) && !is_folder(path)) return describe_file(File::open(path), families, stop);
   const Folder folder = built_in_model(path).value_or(Folder(path));
   if (folder.has(index_name_in(folder))) return describe_diffusers_folder(folder, families);
   if (folder.has(kPeftConfig)) return describe_adapter(path, stop);

@@ -104,7 +104,7 @@ PartOverrides PartOverrides::read(const Options& options, Families families) {
       add_file(given, option, path, families);
     }
   }
-  if (built_in_model(options.model) || !exists_as_no_folder(options.model)) return given;
+  if (is_built_in(options.model) || !exists_as_no_folder(options.model)) return given;
   const Contents contents = Contents::read(options.model, families);
   if (contents.components.empty() || contents.components[0].format->part != "transformer")
     contents.refuse("-m needs a model's folder, or a file with " + what_goes_to("diffusion_model", families));

@@ -1,6 +1,8 @@
 #include "platform/module.h"
 
 #include <dlfcn.h>
+#include <link.h>
+#include <sys/stat.h>
 #include <filesystem>
 
 #include "mutoscope/error.h"
@@ -25,6 +27,16 @@ bool has_module(std::string_view name) {
 
 std::string try_to_load_library(const char* name) {
   return dlopen(name, RTLD_LAZY | RTLD_LOCAL) == nullptr ? dlerror() : "";
+}
+
+std::string build_of_library(const char* name) {
+  void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return "";
+  const link_map* loaded = nullptr;
+  struct stat file{};
+  if (dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0) stat(loaded->l_name, &file);
+  dlclose(library);
+  return std::to_string(file.st_size) + "@" + std::to_string(file.st_mtime);
 }
 
 void* load_symbol(std::string_view module, const char* symbol) {

@@ -140,7 +140,9 @@ class Rewriting {
   // No weights stream, since every token would read them again. The last token's work stands for that of each new
   // token.
   Plan plan(const Ranks& rank) {
-    Planner planner(networks_, rank, {options_.max_memory.value_or(context_.free_bytes()), held_bytes_, true, false});
+    Planner::Budget budget = context_.budget(options_.max_memory.value_or(context_.free_bytes()), 0, 0, held_bytes_);
+    budget.may_stream = false;
+    Planner planner(networks_, rank, budget);
     auto& network = planner.networks().get<LanguageModel>("rewriter");
     network.weights.load(Planner::ignore);
     Work work;

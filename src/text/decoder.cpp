@@ -64,7 +64,7 @@ Scope Decoder::root_of(WeightSet& weights) {
 }
 
 Decoder::Decoder(const DecoderConfig& config, WeightSet& weights) : Decoder(config, root_of(weights)) {
-  weights.stream_last(layers_.size());
+  weights.stream(layers_.size());
   weights.refuse_unclaimed([](std::string_view name) {
     return name.ends_with("lm_head.weight") || name.find("vision_tower.") != std::string::npos ||
            name.find("multi_modal_projector.") != std::string::npos;

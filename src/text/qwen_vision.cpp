@@ -79,7 +79,7 @@ QwenVision::Merger::Merger(const QwenVisionConfig& config, const Scope& scope, i
 
 QwenVision::QwenVision(const QwenVisionConfig& config, WeightSet& weights)
     : QwenVision(config, tower_root_of(weights)) {
-  weights.stream_last(blocks_.size());
+  weights.stream(blocks_.size());
   const std::string prefix = tower_prefix_in(weights.checkpoint()).value_or("");
   weights.refuse_unclaimed([&prefix](std::string_view name) { return !name.starts_with(prefix); });
 }

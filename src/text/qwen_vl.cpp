@@ -47,7 +47,7 @@ QwenVlConfig QwenVlConfig::read(const Json& whole) {
 QwenVl::QwenVl(const QwenVlConfig& config, WeightSet& weights)
     : config_(config), ops_(weights.ops()), decoder_(config.decoder, Decoder::root_of(weights)) {
   const int64_t layers = std::ssize(config.decoder.layers);
-  weights.stream_last(layers);
+  weights.stream(layers);
   const Scope root = Decoder::root_of(weights);
   weights.refuse_unclaimed([&](std::string_view name) {
     if (!name.starts_with((root / "layers.").name()))

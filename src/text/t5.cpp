@@ -89,7 +89,7 @@ T5Encoder::T5Encoder(const T5Config& config, WeightSet& weights)
               }),
       final_norm_(LearnedNorm::rms(Scope(weights) / "encoder.final_layer_norm", config.width, config.eps)) {
   weights.claim(embedding_);
-  weights.stream_last(blocks_.size());
+  weights.stream(blocks_.size());
   weights.refuse_unclaimed([](std::string_view name) {
     return name.starts_with("decoder.") || name == "lm_head.weight" || name == "shared.weight";
   });

@@ -10,7 +10,7 @@ struct BlocksOptions {
   bool sensitive = false;  // they are never rounded to 8 bits
 };
 
-// Parts of a network that run one after another, and so need not all be in memory: see WeightSet::stream_last.
+// Parts of a network that run one after another, and so need not all be in memory: see WeightSet::stream.
 template <typename Block>
 class Blocks {
  public:
@@ -33,8 +33,9 @@ class Blocks {
   template <typename Body>
   void for_each(const Body& body) const {
     for (int64_t index = 0; index < size(); ++index) {
-      const WeightSet::Turn turn(*weights_, first_ + index);
+      WeightSet::Turn turn(*weights_, first_ + index);
       body(blocks_[index], index);
+      turn.finish();
     }
   }
 

@@ -11,8 +11,7 @@ bool rounds_input_alike(const EncodedPart& a, const EncodedPart& b) {
 
 EncodedPart on_device(EncodedPart part, Ops& ops, QuantizedMatrix::Life life) {
   const bool borrows = life == QuantizedMatrix::Life::brief && ops.backend().place() == Place::host;
-  for (Tensor* held :
-       {&part.codes, &part.top_bits, &part.levels, &part.group_scales, &part.row_factors, &part.column_factors}) {
+  for (Tensor* held : part.tensors()) {
     if (*held && !borrows) *held = ops.upload(*held, held->dtype());
   }
   return part;
@@ -48,7 +47,7 @@ std::optional<QuantizedMatrix::Outline> QuantizedMatrix::outline(const Layout& l
 
 QuantizedMatrix::QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoint& checkpoint, const PieceSource& read,
                                  Life life)
-    : ops_(ops), shape_(shape_of(layout)) {
+    : ops_(&ops), shape_(shape_of(layout)) {
   for (const Piece& piece : layout) {
     const StoredTensor& stored = checkpoint.tensors.at(piece.name);
     if (!stored.is_quantized()) {
@@ -70,10 +69,10 @@ QuantizedMatrix::QuantizedMatrix(Ops& ops, const Layout& layout, const Checkpoin
 }
 
 Tensor QuantizedMatrix::decode(DType dtype) const {
-  Tensor matrix = ops_.empty(shape_, dtype);
+  Tensor matrix = ops_->empty(shape_, dtype);
   for (const auto& [rows, columns, encoded, plain] : parts_) {
     const Tensor place = block_of(matrix, rows, columns);
-    plain ? ops_.copy(plain, place) : ops_.dequantize(encoded, place);
+    plain ? ops_->copy(plain, place) : ops_->dequantize(encoded, place);
   }
   return matrix;
 }
@@ -81,7 +80,14 @@ Tensor QuantizedMatrix::decode(DType dtype) const {
 std::unique_ptr<Packed> QuantizedMatrix::pack_integers(DType dtype) const {
   std::vector<EncodedPart> rows(parts_.size());
   std::ranges::transform(parts_, rows.begin(), &Part::encoded);
-  return ops_.pack_integers(rows, shape_[1], dtype);
+  return ops_->pack_integers(rows, shape_[1], dtype);
+}
+
+void QuantizedMatrix::for_each_tensor(const std::function<void(Tensor&)>& visit) {
+  for (Part& part : parts_) {
+    visit(part.plain);
+    for (Tensor* tensor : part.encoded.tensors()) visit(*tensor);
+  }
 }
 
 }  // namespace mutoscope

@@ -30,6 +30,7 @@ class QuantizedMatrix {
   Tensor decode(DType dtype) const;
   // For one that multiplies as it is stored. `dtype` is that of its inputs.
   std::unique_ptr<Packed> pack_integers(DType dtype) const;
+  void for_each_tensor(const std::function<void(Tensor&)>& visit);
 
  private:
   struct Part {
@@ -39,7 +40,7 @@ class QuantizedMatrix {
     Tensor plain;  // in its place
   };
 
-  Ops& ops_;
+  Ops* ops_;
   Shape shape_;
   std::vector<Part> parts_;  // by their rows
 };

@@ -70,12 +70,12 @@ void Weight::round_to(DType format) {
 
 const Tensor& Weight::tensor() {
   load();
-  return tensor_;
+  return held_.tensor;
 }
 
 const Packed& Weight::packed() {
   load();
-  return *packed_;
+  return *held_.packed;
 }
 
 // An adapter that can't be a side branch is added anew each time, so the memory is still what was planned.
@@ -83,9 +83,9 @@ std::shared_ptr<const Packed> Weight::matrix() {
   std::shared_ptr<const Packed> matrix = decoded_.lock();
   if (matrix) return matrix;
   load();
-  matrix = packed_;
-  if (quantized_) matrix = builder_ ? pack_matrix() : unpack(*quantized_);
-  if (quantized_ && builder_) finish_reading();
+  matrix = held_.packed;
+  if (held_.quantized) matrix = builder_ ? pack_matrix() : unpack(*held_.quantized);
+  if (held_.quantized && builder_) finish_reading();
   if (declaration_.transient) release();
   decoded_ = matrix;
   return matrix;
@@ -95,9 +95,23 @@ std::unique_ptr<Packed> Weight::pack_matrix() const {
   // The back end decodes far faster than the host's plain code.
   if (outline_ && !builder_) return unpack(read_quantized(QuantizedMatrix::Life::brief));
   Backend& backend = set_.ops().backend();
-  if (eight_bit_) return backend.pack_eight_bit(host_values(), *eight_bit_, declaration_.dtype);
-  return builder_ && !declaration_.transform ? backend.pack_patched(builder_(), declaration_.dtype)
-                                             : backend.pack_matrix(host_values(), declaration_.dtype);
+  // A GPU joins the pieces and rounds them without the host's help.
+  const bool by_parts = !declaration_.transform && (backend.place() == Place::device || (builder_ && !eight_bit_));
+  if (eight_bit_) {
+    return backend.pack_eight_bit(by_parts ? backend.sum_patched(parts(), DType::f32) : host_values(), *eight_bit_,
+                                  declaration_.dtype);
+  }
+  return by_parts ? backend.pack_patched(parts(), declaration_.dtype)
+                  : backend.pack_matrix(host_values(), declaration_.dtype);
+}
+
+std::vector<PatchedRows> Weight::parts() const {
+  if (builder_) return builder_();
+  Layout pieces = declaration_.layout;
+  std::ranges::sort(pieces, {}, &Piece::destination);
+  std::vector<PatchedRows> parts;
+  for (const Piece& piece : pieces) parts.push_back({set_.read_alone(piece)});
+  return parts;
 }
 
 std::unique_ptr<Packed> Weight::unpack(const QuantizedMatrix& matrix) const {
@@ -108,25 +122,29 @@ std::unique_ptr<Packed> Weight::unpack(const QuantizedMatrix& matrix) const {
 }
 
 QuantizedMatrix Weight::read_quantized(QuantizedMatrix::Life life) const {
-  return {set_.ops(), declaration_.layout, set_.checkpoint(), [this](const Piece& piece) { return read_alone(piece); },
-          life};
+  return {set_.ops(), declaration_.layout, set_.checkpoint(),
+          [this](const Piece& piece) { return set_.read_alone(piece); }, life};
 }
 
 void Weight::load() {
   if (is_loaded()) return;
   set_.ops().check_for_stop();
+  if (parked_) {
+    held_ = parked_->fetch();
+    return;
+  }
   Backend& backend = set_.ops().backend();
   const DType dtype = declaration_.dtype;
   set_.prepare(declaration_.layout);
   switch (declaration_.form) {
-    case Declaration::Form::plain: tensor_ = set_.ops().upload(host_values(), dtype); break;
-    case Declaration::Form::filter: packed_ = backend.pack_filter(host_values(), dtype); break;
-    case Declaration::Form::stack: packed_ = backend.pack_stack(host_matrices(), dtype); break;
+    case Declaration::Form::plain: held_.tensor = set_.ops().upload(host_values(), dtype); break;
+    case Declaration::Form::filter: held_.packed = backend.pack_filter(host_values(), dtype); break;
+    case Declaration::Form::stack: held_.packed = backend.pack_stack(host_matrices(), dtype); break;
     case Declaration::Form::matrix:
       if (holding_ == Holding::encoded || (holding_ == Holding::integers && builder_)) {
-        quantized_.emplace(read_quantized(QuantizedMatrix::Life::kept));
+        held_.quantized.emplace(read_quantized(QuantizedMatrix::Life::kept));
       } else {
-        packed_ = pack_matrix();
+        held_.packed = pack_matrix();
       }
       break;
   }
@@ -153,20 +171,27 @@ Tensor Weight::host_values() const {
 std::vector<Tensor> Weight::host_matrices() const {
   if (builder_) throw std::logic_error("a stack takes no LoRAs");
   std::vector<Tensor> matrices;
-  for (const Piece& piece : declaration_.layout) matrices.push_back(read_alone(piece));
+  for (const Piece& piece : declaration_.layout) matrices.push_back(set_.read_alone(piece));
   return matrices;
 }
 
-Tensor Weight::read_alone(Piece piece) const {
-  piece.destination = 0;
-  return set_.read({piece});
+void Weight::release() {
+  end_turn();
+  parked_.reset();
 }
 
-void Weight::release() {
-  tensor_ = {};
-  packed_.reset();
-  quantized_.reset();
+void Weight::park() {
+  if (held_ && !parked_) parked_ = ParkedWeight::of(set_.ops().backend(), held_);
+}
+
+void Weight::end_turn() {
+  was_used_ = is_loaded();
+  held_ = {};
   decoded_.reset();
+}
+
+void Weight::prefetch() const {
+  if (parked_ && was_used_ && !held_) parked_->prefetch();
 }
 
 void Weight::build_with(Builder builder, std::vector<File> files) {
@@ -227,6 +252,17 @@ Tensor WeightSet::read(const Layout& layout) const {
   return lay_out(pieces, [&sources](const Piece& piece) { return sources.at(&piece); });
 }
 
+Tensor WeightSet::read_alone(Piece piece) const {
+  piece.destination = 0;
+  return read({piece});
+}
+
+Tensor WeightSet::decode_alone(Piece piece) const {
+  piece.destination = 0;
+  if (ops_.backend().place() == Place::host || !QuantizedMatrix::outline({piece}, checkpoint_)) return read({piece});
+  return QuantizedMatrix(ops_, {piece}, checkpoint_, {}, QuantizedMatrix::Life::brief).decode(DType::f32);
+}
+
 Tensor WeightSet::read_floats(const Piece& piece) const {
   prepare({piece});
   Tensor values = convert(read({piece}), DType::f32);
@@ -253,27 +289,6 @@ void WeightSet::finish_reading(const Layout& layout) const {
   for (const Piece& piece : layout) checkpoint_.tensors.at(piece.name).finish_reading();
 }
 
-WeightSet::Turn::Turn(WeightSet& weights, int64_t block) : weights_(weights), block_(block) {
-  // For less than this, a thread costs more than it saves.
-  constexpr int64_t kLeastBytes = int64_t{8} << 20;
-  const int64_t next = (block + 1) % weights.block_count();
-  if (!weights.streams(next) || !weights.ops_.backend().computes() || weights.block_bytes(next) < kLeastBytes) return;
-  reader_ = std::jthread([&weights, range = weights.blocks_[next]](const std::stop_token& stop) {
-    for (size_t i = range.first; i < range.end; ++i) {
-      for (const Piece& piece : weights.weights_[i].declaration().layout) {
-        const StoredTensor& stored = weights.checkpoint_.tensors.at(piece.name);
-        const int64_t row_bytes = stored.bytes() / piece.shape[0];
-        for (const auto& [start, count] : piece.rows)
-          stored.file.read_ahead(stored.offset + start * row_bytes, count * row_bytes, stop);
-      }
-    }
-  });
-}
-
-WeightSet::Turn::~Turn() {
-  if (weights_.streams(block_)) weights_.release_block(block_);
-}
-
 void WeightSet::add_block(size_t first_weight, bool sensitive) {
   blocks_.push_back({first_weight, weights_.size()});
   const std::optional<DType> format = ops_.eight_bit();
@@ -287,32 +302,11 @@ int64_t WeightSet::block_bytes(int64_t block) const {
   return total;
 }
 
-void WeightSet::stream_last(int64_t blocks) {
-  streamed_ = blocks;
-  for (int64_t block = block_count() - blocks; block < block_count(); ++block) release_block(block);
-}
-
-void WeightSet::stream_bytes(int64_t bytes) {
-  int64_t blocks = 0;
-  while (bytes > 0 && blocks < block_count()) bytes -= block_bytes(block_count() - ++blocks);
-  stream_last(blocks);
-}
-
-int64_t WeightSet::streamed_bytes() const {
-  int64_t total = 0;
-  for (int64_t block = block_count() - streamed_; block < block_count(); ++block) total += block_bytes(block);
-  return total;
-}
-
-void WeightSet::release_block(int64_t block) {
-  for (size_t i = blocks_[block].first; i < blocks_[block].end; ++i) weights_[i].release();
-}
-
 void WeightSet::load(const std::function<void(double)>& progress) {
   std::vector<bool> stays(weights_.size(), true);
   const int64_t total = bytes() - streamed_bytes();
-  for (int64_t block = block_count() - streamed_; block < block_count(); ++block) {
-    std::fill(stays.begin() + blocks_[block].first, stays.begin() + blocks_[block].end, false);
+  for (int64_t block = 0; block < block_count(); ++block) {
+    if (streams(block)) std::fill(stays.begin() + blocks_[block].first, stays.begin() + blocks_[block].end, false);
   }
   int64_t done = 0;
   for (size_t i = 0; i < weights_.size(); ++i) {

@@ -10,7 +10,7 @@
 #include "backends/ops.h"
 #include "formats/checkpoint.h"
 #include "ranks/ranks.h"
-#include "weights/quantized_matrix.h"
+#include "weights/held_weight.h"
 #include "weights/side_branch.h"
 
 namespace mutoscope {
@@ -49,7 +49,7 @@ class Weight {
   int64_t bytes() const;
   // Loading it takes this much of the host's memory on the way.
   int64_t staging_bytes() const;
-  bool is_loaded() const { return tensor_ || packed_ || quantized_; }
+  bool is_loaded() const { return static_cast<bool>(held_); }
 
   // From now on it is multiplied in this 8-bit format, if it is a matrix that can be. It is not yet loaded.
   void round_to(DType format);
@@ -61,6 +61,13 @@ class Weight {
   std::shared_ptr<const Packed> matrix();
   void load();
   void release();
+  // If it is loaded, `park` keeps a copy in pinned memory, from which it loads until it is released.
+  void park();
+  bool is_parked() const { return parked_.has_value(); }
+  // A streamed weight leaves the device after its block's turn.
+  void end_turn();
+  // If it is parked and its last turn used it, it starts to return.
+  void prefetch() const;
   // Releases it, and from now on loads it with `builder` or, if that is empty, straight from the checkpoint.
   // `files` are the others that the builder reads.
   void build_with(Builder builder, std::vector<File> files = {});
@@ -80,7 +87,7 @@ class Weight {
   std::unique_ptr<Packed> pack_matrix() const;
   std::unique_ptr<Packed> unpack(const QuantizedMatrix& matrix) const;
   std::vector<Tensor> host_matrices() const;
-  Tensor read_alone(Piece piece) const;
+  std::vector<PatchedRows> parts() const;
 
   const WeightSet& set_;
   Declaration declaration_;
@@ -90,9 +97,9 @@ class Weight {
   bool multiplies_as_stored_ = false;
   Builder builder_;
   std::vector<File> builder_files_;
-  Tensor tensor_;
-  std::shared_ptr<const Packed> packed_;
-  std::optional<QuantizedMatrix> quantized_;
+  HeldWeight held_;
+  std::optional<ParkedWeight> parked_;
+  bool was_used_ = false;  // in its block's last turn
   std::weak_ptr<const Packed> decoded_;
 };
 
@@ -101,13 +108,16 @@ class Weight {
 class WeightSet {
  public:
   // One block's time to run. If it streams, its weights go when this does. Meanwhile the next block that streams is
-  // read from the disk.
+  // copied to the device, or read from the disk.
   class Turn {
    public:
     Turn(WeightSet& weights, int64_t block);
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
     ~Turn();
+
+    // This comes after the block has run, and parks it if it is to be pinned.
+    void finish();
 
    private:
     WeightSet& weights_;
@@ -137,6 +147,9 @@ class WeightSet {
 
   // A placeholder if the back end only plans.
   Tensor read(const Layout& layout) const;
+  Tensor read_alone(Piece piece) const;
+  // The same, except that a GPU decodes a quantised piece, and keeps the result.
+  Tensor decode_alone(Piece piece) const;
   // A claimed tensor, in f32 on the host.
   Tensor read_floats(const Piece& piece) const;
   // Some rows of a claimed tensor, in f32 on the device.
@@ -150,11 +163,13 @@ class WeightSet {
   void add_block(size_t first_weight, bool sensitive);
   int64_t block_count() const { return std::ssize(blocks_); }
   int64_t block_bytes(int64_t block) const;
-  // From now on this many blocks are not kept in memory, but loaded from the file for each of their turns.
-  void stream_last(int64_t blocks);
-  // The same for the fewest blocks that hold this many bytes.
-  void stream_bytes(int64_t bytes);
-  int64_t streamed_bytes() const;
+  // From now on this many blocks are not kept on the device, but loaded for each of their turns. They are spread
+  // evenly, so that each has as long as can be to arrive.
+  void stream(int64_t blocks);
+  // The same for the fewest blocks that hold this many bytes. Up to `pinned_bytes` of them wait in pinned memory.
+  void stream_bytes(int64_t bytes, int64_t pinned_bytes = 0);
+  int64_t bytes_if_streamed(int64_t blocks) const;
+  int64_t streamed_bytes() const { return bytes_if_streamed(streamed_); }
 
   // Loads all that does not stream. `progress` gets the fraction done.
   void load(const std::function<void(double)>& progress);
@@ -168,10 +183,16 @@ class WeightSet {
   struct Range {
     size_t first;
     size_t end;
+    bool is_pinned = false;
   };
 
-  bool streams(int64_t block) const { return block >= block_count() - streamed_; }
-  void release_block(int64_t block);
+  bool streams(int64_t block, int64_t count) const {
+    return (block + 1) * count / block_count() > block * count / block_count();
+  }
+  bool streams(int64_t block) const { return streams(block, streamed_); }
+  std::ranges::subrange<std::deque<Weight>::iterator> weights_in(int64_t block) {
+    return {weights_.begin() + blocks_[block].first, weights_.begin() + blocks_[block].end};
+  }
 
   Ops& ops_;
   Checkpoint checkpoint_;

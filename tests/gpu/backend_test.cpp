@@ -1,7 +1,10 @@
 // Built twice: against the simulated GPU, and against NVIDIA's libraries, where it is skipped without a GPU.
 #include <gtest/gtest.h>
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdlib>
+#include <thread>
 
 #include "backends/conformance.h"
 #include "backends/cuda/cuda.h"
@@ -25,17 +28,66 @@ class Gpu : public testing::Test {
  protected:
   void SetUp() override {
     try {
-      create_cuda_backend({});
+      ops_with({});
     } catch (const InputError& cause) {
       GTEST_SKIP() << "no GPU: " << cause.what();
     }
   }
 
   void TearDown() override {
-    for (const char* name : {"SIMULATED_GPU_REFUSES", "SIMULATED_GPU_SM", "SIMULATED_GPU_BYTES"}) unsetenv(name);
+    for (const char* name : {"SIMULATED_GPU_REFUSES", "SIMULATED_GPU_SM", "SIMULATED_GPU_BYTES", "SIMULATED_GPU_COUNT"})
+      unsetenv(name);
   }
 
-  static Ops ops_with(const cuda::Limits& limits) { return {create_cuda_backend({.limits = limits}), DType::bf16}; }
+  static Ops ops_with(const cuda::Limits& limits, std::initializer_list<cuda::Path> without = {}) {
+    cuda::PathSet paths = ~cuda::PathSet();
+    for (const cuda::Path path : without) paths.reset(static_cast<size_t>(path));
+    return {create_cuda_backend({.limits = limits, .paths = paths}), DType::bf16};
+  }
+
+  // A Hopper GPU can run both kinds of our attention.
+  static std::array<Ops, 2> with_each_attention() {
+    return {ops_with({}), ops_with({}, {cuda::Path::hopper_tiled_attention, cuda::Path::hopper_int8_attention})};
+  }
+
+  static double relative_error(const std::vector<float>& got, const std::vector<float>& wanted) {
+    double errors = 0;
+    double squares = 0;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      errors += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+      squares += wanted[i] * wanted[i];
+    }
+    return std::sqrt(errors / squares);
+  }
+
+  // Each token is one of a few kinds, in no order, and attends to its own kind. The result is [3, tokens, heads, dim].
+  static Tensor clustered(int64_t tokens, int64_t heads, int64_t dim, int64_t kinds) {
+    const Tensor qkv = Noise(5).normal({3, tokens, heads * dim});
+    const Tensor centres = Noise(6).normal({2, kinds, heads * dim});
+    for (int64_t part = 0; part < 3; ++part) {
+      for (int64_t token = 0; token < tokens; ++token) {
+        const Tensor own = qkv[part][token];
+        const Tensor centre = centres[part / 2][token * 7919 % 10007 % kinds];
+        std::ranges::transform(own.floats(), centre.floats(), own.floats().begin(),
+                               [](float x, float mean) { return x / 3 + mean + 0.5F; });
+      }
+    }
+    return qkv.unflatten(2, {heads, dim});
+  }
+
+  struct Sparse {
+    std::vector<float> values;
+    SparseTally tally;
+  };
+
+  static Sparse sparsely(Ops& ops, const Tensor& qkv, DType type, const Sparsity& sparsity, bool in_int8 = false) {
+    const Tensor x = ops.upload(convert(qkv, DType::bf16), type);
+    const Tensor y = ops.empty(x[0].shape(), type);
+    const AttentionSite site{{x.size(1) - 70, 1, 1}, 0, 0, {{70}}};
+    const Softmax softmax{.scale = 1 / std::sqrt(static_cast<float>(x.size(3))), .may_round = in_int8, .site = site};
+    const SparseTally tally = ops.backend().sparse_attention(x[0], x[1], x[2], softmax, sparsity, y);
+    return {values_of(ops, y), tally};
+  }
 
   // Returns the back end's notes.
   static std::vector<std::string> expect_conformance(const cuda::Limits& limits) {
@@ -193,7 +245,130 @@ TEST_F(Gpu, TalliesHoldTheDevicesTime) {
   EXPECT_GT(tally.seconds, 0);
 }
 
+TEST_F(Gpu, EveryFastPathPassesTheCheckOnFirstUse) {
+  EXPECT_EQ(create_cuda_backend({})->faults(), std::vector<std::string>());
+}
+
+// Keys and values have large means and one large channel, as trained ones do.
+TEST_F(Gpu, AttentionInInt8IsWithinAFewPercentAndPassesNanOn) {
+  for (const Shape& size : {Shape{200, 321, 2, 128}, {65, 130, 1, 72}, {1, 1, 1, 8}}) {
+    const Tensor q = Noise(1).normal({size[0], size[2], size[3]});
+    const Tensor kv = Noise(2).normal({2, size[1], size[2], size[3]});
+    for (int64_t i = 0; float& value : kv.floats()) value = value * (i++ % size[3] == 5 ? 6 : 1) + 8;
+    const auto attend = [&](Ops& ops, bool in_int8) {
+      const Tensor both = ops.upload(kv, DType::bf16);
+      const Tensor y = ops.empty(q.shape(), DType::bf16);
+      ops.backend().attention(ops.upload(q, DType::bf16), both[0], both[1], {.scale = 0.09F, .may_round = in_int8}, y);
+      return values_of(ops, ops.add(y, ops.constant({1}, -8)));
+    };
+    Ops reference(create_reference_backend(), DType::bf16);
+    const std::vector<float> exact = attend(reference, false);
+    for (Ops& ops : with_each_attention()) EXPECT_LT(relative_error(attend(ops, true), exact), 0.07) << to_string(size);
+    q.floats()[0] = NAN;
+    for (Ops& ops : with_each_attention()) EXPECT_TRUE(std::isnan(attend(ops, true)[1]));
+  }
+}
+
+TEST_F(Gpu, SparseAttentionChoosesAndMeasuresAsTheHostDoes) {
+  Tensor qkv = clustered(1100, 2, 16, 5);
+  // Neighbouring tokens are alike, so that consecutive blocks have something to skip.
+  const Tensor by_block = clustered(18, 2, 16, 5);
+  for (int64_t token = 0; token < 1100; ++token)
+    copy_elements(by_block.select(1, token / 64).slice(2, 0, 12), qkv.select(1, token).slice(2, 0, 12));
+  Ops reference(create_reference_backend(), DType::f32);
+  Ops ops = ops_with({.slice_bytes = 20000});
+  for (const Sparsity& sparsity : {Sparsity{.density = 0.3}, {.error = 0.1}}) {
+    const Sparse expected = sparsely(reference, qkv, DType::f32, sparsity);
+    const Sparse actual = sparsely(ops, qkv, DType::f32, sparsity);
+    EXPECT_LT(relative_error(actual.values, expected.values), 1e-5);
+    EXPECT_LT(expected.tally.densities, 1.6);
+    EXPECT_NEAR(actual.tally.densities, expected.tally.densities, 1e-9);
+    EXPECT_NEAR(actual.tally.worst_error, expected.tally.worst_error, 1e-4);
+  }
+}
+
+TEST_F(Gpu, RegroupingFindsSparsityThatConsecutiveBlocksMiss) {
+  const Tensor qkv = clustered(1150, 1, 32, 8);
+  Ops reference(create_reference_backend(), DType::f32);
+  const Sparse dense = sparsely(reference, qkv, DType::f32, {});
+  const Sparsity regrouped{.density = 0.3, .regroups = true};
+  const double on_the_host = relative_error(sparsely(reference, qkv, DType::f32, regrouped).values, dense.values);
+  for (bool in_int8 = true; Ops& ops : with_each_attention()) {
+    const double error = relative_error(sparsely(ops, qkv, DType::bf16, regrouped, in_int8).values, dense.values);
+    EXPECT_LT(error, 1.5 * on_the_host + 0.01);
+    EXPECT_LT(4 * error,
+              relative_error(sparsely(ops, qkv, DType::bf16, {.density = 0.3}, in_int8).values, dense.values));
+    const Sparse within = sparsely(ops, qkv, DType::bf16, {.error = 0.1, .regroups = true}, in_int8);
+    EXPECT_LT(within.tally.densities, 0.6);
+    EXPECT_LT(relative_error(within.values, dense.values), 0.1);
+    in_int8 = false;
+  }
+}
+
+TEST_F(Gpu, ParkedTensorsComeBackEachTime) {
+  Ops ops = ops_with({});
+  const std::vector<float> first = values_of(ops, ops.upload(Noise(1).normal({3, 101}), DType::bf16));
+  const auto parked =
+      ops.backend().park(std::array{ops.upload(Noise(1).normal({3, 101}), DType::bf16), ops.constant({5}, 2)});
+  for (const bool early : {false, true}) {
+    if (early) parked->prefetch();
+    const std::vector<Tensor> tensors = parked->fetch();
+    EXPECT_EQ(values_of(ops, tensors.at(0)), first);
+    EXPECT_EQ(values_of(ops, tensors.at(1)), std::vector<float>(5, 2));
+  }
+  parked->prefetch();  // It may be dropped on its way.
+}
+
+#ifndef MUTOSCOPE_SIMULATED
+// This is Wan 14B's at 720p. Every 997th query is computed again by matmuls in f32.
+TEST_F(Gpu, AttentionIsRightAtARealLength) {
+  constexpr int64_t kTokens = 75600;
+  const Tensor qkv = convert(Noise(1).normal({3, kTokens, 2, 128}), DType::bf16);
+  const auto some = [](const Tensor& x) { return x.slice(0, 0, 75 * 997).unflatten(0, {75, 997}).select(1, 996); };
+  for (Ops& ops : with_each_attention()) {
+    const Tensor exact = ops.upload(qkv);
+    const std::vector<float> expected = values_of(ops, ops.attention(some(exact[0]), exact[1], exact[2], {0.15F}));
+    const Tensor x = ops.upload(qkv, DType::bf16);
+    const Tensor no_bias = ops.constant({kTokens}, 0).broadcast({2, kTokens, kTokens});
+    for (const Softmax& softmax : {Softmax{0.15F}, {0.15F, no_bias}, {.scale = 0.15F, .may_round = true}}) {
+      const Tensor y = ops.empty(x[0].shape(), DType::bf16);
+      ops.backend().attention(x[0], x[1], x[2], softmax, y);
+      EXPECT_LT(relative_error(values_of(ops, some(y)), expected), softmax.may_round ? 0.03 : 0.005);
+    }
+  }
+}
+#endif
+
 #ifdef MUTOSCOPE_SIMULATED
+TEST_F(Gpu, AnotherThreadUsesTheRightGpu) {
+  setenv("SIMULATED_GPU_COUNT", "2", 1);
+  std::optional<Ops> ops(std::in_place, create_cuda_backend({.gpu = 1, .paths = ~cuda::PathSet()}), DType::bf16);
+  const Ops on_the_first = ops_with({});
+  const auto work = [&] {
+    const Tensor x = ops->upload(Noise(1).normal({9, 1, 16}), DType::bf16);
+    EXPECT_EQ(values_of(*ops, ops->attention(x, x, x, {1})).size(), x.count());
+  };
+  work();
+  std::jthread(work).join();
+  std::jthread([&] { ops.reset(); }).join();
+}
+
+TEST_F(Gpu, AProductThatTheHeuristicRefusesRunsWithNoAlgorithm) {
+  setenv("SIMULATED_GPU_REFUSES", "heuristic", 1);
+  Ops ops = ops_with({});
+  const Tensor y = ops.empty({4, 8}, DType::f32);
+  ops.linear(ops.constant({4, 16}, 1), *ops.backend().adopt_matrix(ops.constant({8, 16}, 2)), {}, y);
+  EXPECT_EQ(values_of(ops, y), std::vector<float>(32, 32));
+  EXPECT_EQ(ops.backend().faults(), std::vector<std::string>());
+}
+
+TEST_F(Gpu, ALargeProductThatIsRefusedIsAnErrorAndNotACrawl) {
+  setenv("SIMULATED_GPU_REFUSES", "products", 1);
+  Ops ops = ops_with({});
+  const Tensor x = ops.empty({5120, 5120}, DType::f32);
+  EXPECT_THROW(ops.linear(x, *ops.backend().adopt_matrix(x), {}, ops.empty(x.shape(), DType::f32)), RunError);
+}
+
 TEST_F(Gpu, ConformsWithoutCudnnOrEpiloguesAndSaysSo) {
   setenv("SIMULATED_GPU_REFUSES", "cudnn epilogues", 1);
   const std::vector<std::string> notes = expect_conformance({});

@@ -45,6 +45,7 @@ class Cudnn : public testing::TestWithParam<int> {
                                             {"l2CacheSize", 40'000'000},
                                             {"smClockRateKHz", 1'500'000},
                                             {"memClockRateKHz", 1'500'000},
+                                            {"memoryBusWidth", 384},
                                             {"isTccDriver", 0},
                                             {"supportCoopLaunch", 1}}
                                  .dump();

@@ -39,12 +39,12 @@ int main(int argc, char** argv) try {
   std::map<double, double> starts;
   nlohmann::json result{{"notes", nlohmann::json::array()}};
   Pipeline pipeline(options);
-  const Report report = pipeline.generate(
-      request, {.on_progress =
-                    [&](const Progress& progress) {
-                      if (progress.stage == "denoise") starts[progress.done] = clock.seconds();
-                    },
-                .on_note = [&](const std::string& note) { result["notes"].push_back(note); }});
+  const Report report =
+      pipeline.generate(request, {.on_progress =
+                                      [&](const Progress& progress) {
+                                        if (progress.stage == "denoise") starts[progress.done] = clock.seconds();
+                                      },
+                                  .on_note = [&](const std::string& note) { result["notes"].push_back(note); }});
   const auto steps = static_cast<double>(report.settings.steps.value_or(0));
   starts[steps] = clock.seconds();
 
@@ -56,6 +56,7 @@ int main(int argc, char** argv) try {
     result["streamed_bytes"] = network.streamed_bytes;
   }
   result["peak_bytes"] = report.plan.peak_bytes;
+  result["host_bytes"] = {report.plan.host_peak_bytes, report.peak_bytes};
   result["load"] = report.seconds.load;
   result["type"] = report.type;
   if (report.attention) result["attention"] = {report.attention->density, report.attention->error};

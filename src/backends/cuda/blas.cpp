@@ -81,6 +81,21 @@ bool suits_eight_bits(const Product& product) {
                                          : is_compute_type(type) && (!product.bias || type != DType::f32));
 }
 
+bool is_plain(const Product& product) {
+  return epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT && !product.row_scales;
+}
+
+Path matmul_path(DType operands) {
+  if (operands == DType::i8) return Path::int8_matmul;
+  if (operands == DType::f8_e4m3) return Path::fp8_matmul;
+  return operands == DType::f32 ? Path::f32_matmul : Path::matmul;
+}
+
+Path epilogue_path(const Product& product) {
+  if (product.row_scales) return Path::fp8_epilogue;
+  return product.y.dtype() == DType::f32 ? Path::f32_epilogue : Path::epilogue;
+}
+
 // Alpha or beta, which are of the sums' type.
 int32_t bits_of(bool one, const Product& product) {
   if (!one) return 0;
@@ -139,8 +154,8 @@ Matmul::Matmul(const Product& product, size_t workspace_bytes) : operation(), a(
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.y));
 }
 
-Blas::Blas(Device& device, Refusals& refusals)
-    : refusals_(refusals),
+Blas::Blas(Device& device, Paths& paths)
+    : paths_(paths),
       stream_(device.compute()),
       has_outer_vectors_(device.capability() == 90 && cublasLtGetVersion() >= kOuterVectorsSince),
       workspace_(device.allocate({kWorkspaceBytes}, DType::u8)) {
@@ -149,34 +164,42 @@ Blas::Blas(Device& device, Refusals& refusals)
 
 Blas::~Blas() { cublasLtDestroy(handle_); }
 
+bool Blas::may_take(const Product& product) const {
+  return paths_.has(matmul_path(product.x.dtype())) && (is_plain(product) || paths_.has(epilogue_path(product))) &&
+         Matmul::can_describe(product);
+}
+
 // The library keeps its heuristic's answers, so asking each time costs microseconds.
 bool Blas::multiply(const Product& product) const {
-  if (!Matmul::can_describe(product)) return false;
+  if (!may_take(product)) return false;
+  cudaStream_t stream = stream_.get();
   Matmul matmul(product, kWorkspaceBytes);
+  const int32_t alpha = bits_of(true, product);
+  const int32_t beta = bits_of(static_cast<bool>(product.addend), product);
+  const auto start = [&](const cublasLtMatmulAlgo_t* algorithm) {
+    return cublasLtMatmul(handle_, &matmul.operation, &alpha, product.matrix.data(), &matmul.a, product.x.data(),
+                          &matmul.b, &beta, addend_of(product).data(), &matmul.c, product.y.data(), &matmul.d,
+                          algorithm, workspace_.data(), kWorkspaceBytes, stream);
+  };
+
   cublasLtMatmulHeuristicResult_t choice{};
   int found = 0;
   const cublasStatus_t asked = cublasLtMatmulAlgoGetHeuristic(
       handle_, &matmul.operation, &matmul.a, &matmul.b, &matmul.c, &matmul.d, &matmul.preference, 1, &choice, &found);
-  const auto refused = [&](cublasStatus_t status) {
-    // Misaligned operands are small ones, and their epilogues are not expected to be fused.
-    const bool plain = epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT && !product.row_scales;
-    const char* kind = is_compute_type(product.x.dtype()) ? "a matmul" : "an 8-bit matmul";
-    if (plain || std::min({alignment_of(product.x), alignment_of(product.y)}) >= 16) {
-      refusals_.report("cuBLASLt", plain ? kind : "an epilogue", product.x, cublasLtGetStatusString(status));
-    }
-    return false;
-  };
-  if (asked != CUBLAS_STATUS_SUCCESS || found == 0) return refused(asked);
-
-  const int32_t alpha = bits_of(true, product);
-  const int32_t beta = bits_of(static_cast<bool>(product.addend), product);
-  const cublasStatus_t status =
-      cublasLtMatmul(handle_, &matmul.operation, &alpha, product.matrix.data(), &matmul.a, product.x.data(), &matmul.b,
-                     &beta, addend_of(product).data(), &matmul.c, product.y.data(), &matmul.d, &choice.algo,
-                     workspace_.data(), kWorkspaceBytes, stream_.get());
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return refused(status);
-  check(status);
-  return true;
+  cublasStatus_t status =
+      asked == CUBLAS_STATUS_SUCCESS && found > 0 ? start(&choice.algo) : CUBLAS_STATUS_NOT_SUPPORTED;
+  // Given no algorithm, the library chooses one without our preferences.
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED && is_plain(product)) status = start(nullptr);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_INVALID_VALUE) {
+    check(status);
+    return true;
+  }
+  // Misaligned operands are small ones, and their epilogues are not expected to be fused.
+  const char* kind = is_compute_type(product.x.dtype()) ? "a matmul" : "an 8-bit matmul";
+  if (is_plain(product) || std::min({alignment_of(product.x), alignment_of(product.y)}) >= 16)
+    paths_.report_refusal("cuBLASLt", is_plain(product) ? kind : "an epilogue", product.x,
+                          cublasLtGetStatusString(status));
+  return false;
 }
 
 }  // namespace mutoscope::cuda

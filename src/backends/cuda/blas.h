@@ -3,7 +3,7 @@
 #include <cublasLt.h>
 
 #include "backends/activation.h"
-#include "backends/cuda/refusals.h"
+#include "backends/cuda/paths.h"
 #include "backends/cuda/runtime.h"
 
 namespace mutoscope::cuda {
@@ -39,17 +39,19 @@ class Blas {
   // What NVIDIA advises from Hopper on.
   static constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
 
-  Blas(Device& device, Refusals& refusals);
+  Blas(Device& device, Paths& paths);
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
   ~Blas();
 
   bool applies_scales(DType format) const { return format == DType::f8_e4m3 && has_outer_vectors_; }
+  // Whether cuBLASLt is worth asking, and is trusted with it.
+  bool may_take(const Product& product) const;
   // False if cuBLASLt has no kernel for it. Nothing is written then.
   bool multiply(const Product& product) const;
 
  private:
-  Refusals& refusals_;
+  Paths& paths_;
   const Stream& stream_;
   bool has_outer_vectors_;
   Tensor workspace_;

@@ -4,9 +4,11 @@
 #include <array>
 #include <bit>
 
-#include "backends/cuda/products.h"
+#include "backends/cuda/first_use.h"
+#include "backends/cuda/parking.h"
+#include "backends/cuda/sparse.h"
 #include "backends/cuda/timeline.h"
-#include "backends/cuda/transfers.h"
+#include "backends/gpu.h"
 #include "core/noise.h"
 #include "mutoscope/error.h"
 #include "platform/machine.h"
@@ -14,16 +16,33 @@
 namespace mutoscope {
 namespace {
 
-class CudaBackend final : public Backend {
+static_assert(cuda::Limits().slice_bytes == GpuBackend::kSliceBytes,
+              "a plan for an absent GPU must be that for a real one");
+
+class CudaBackend final : public GpuBackend {
  public:
   explicit CudaBackend(const CudaOptions& options)
-      : limits_(options.limits),
+      : GpuBackend(options.limits.slice_bytes),
+        limits_(options.limits),
         device_(std::make_shared<cuda::Device>(options.gpu)),
-        kernels_(*device_, limits_, options.cache_folder) {}
+        kernels_(*device_, limits_, paths_, options.cache_folder) {
+    if (options.paths) {
+      paths_.allowed = *options.paths;
+      return;
+    }
+    cuda::allow_right_paths(paths_, *device_, options.cache_folder, [&options] {
+      auto examinee = std::make_unique<CudaBackend>(CudaOptions{.gpu = options.gpu, .paths = cuda::PathSet()});
+      cuda::Paths& paths = examinee->paths_;
+      return cuda::Examinee{{std::move(examinee), DType::bf16}, paths};
+    });
+  }
 
-  std::string name() const override { return "cuda"; }
+  // The members are released on their own GPU.
+  ~CudaBackend() override { device_->select(); }
+
   std::string device() const override { return device_->description(); }
-  DType fastest_type() const override { return DType::bf16; }
+  std::vector<std::string> faults() const override { return paths_.faults(); }
+  bool rounds_attention(const Tensor& q, const Tensor& k) const override { return attention_.gains_from_int8(q, k); }
   bool multiplies(DType format) const override { return format == DType::i8 || device_->capability() >= 89; }
 
   // Its best on a matmul that fills the GPU. Zeros would draw less power, and so run faster than real data can.
@@ -34,43 +53,35 @@ class CudaBackend final : public Backend {
     const Tensor some = upload(Noise(0).normal({side / 16, side}), rounds ? DType::bf16 : type);
     Tensor x = kernels_.contiguous(some.broadcast({16, side / 16, side}), some.dtype()).reshape({side, side});
     if (rounds) x = dynamic_cast<const EightBitMatrix&>(*pack_eight_bit(x, type, x.dtype())).values;
-    const cuda::Product product{x.unsqueeze(0), x.unsqueeze(0),
-                                allocate({1, side, side}, rounds ? cuda::sum_type_of(type) : type)};
+    x = x.unsqueeze(0);
+    const Tensor y = allocate(x.shape(), type);
+    const auto multiply = [&] {
+      rounds ? static_cast<void>(products_.eight_bit_sums(x, x)) : products_.multiply({x, x, y});
+    };
     std::array<double, 10> seconds{};
-    for (double& round : seconds) time([&] { products_.multiply(product); }, round);
+    for (double& round : seconds) time(multiply, round);
     finish();
     return 2.0 * static_cast<double>(side * side * side) / std::ranges::min(seconds);
   }
 
   int64_t uncached_bytes() const override { return int64_t{16} * device_->properties().l2CacheSize; }
 
-  void pass_over(const Tensor& x) override {
-    const Tensor y = allocate(x.shape(), x.dtype());
-    cuda::check(cudaMemcpyAsync(y.data(), x.data(), x.bytes(), cudaMemcpyDeviceToDevice, device_->compute().get()),
-                "copying");
-  }
-
+  void pass_over(const Tensor& x) override { device_->copy_bytes(x, allocate(x.shape(), x.dtype())); }
   int64_t available_bytes() const override { return device_->available_bytes(); }
-
-  // A slice of scores and its weights, or an 8-bit matmul's slice and the stages of rows too wide for shared memory.
-  int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const override { return 2 * limits_.slice_bytes; }
-
-  int64_t convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const override {
-    return products_.convolution_scratch_bytes(frame, filter);
-  }
 
   void time(const std::function<void()>& operation, double& seconds) override { timeline_.time(operation, seconds); }
   void finish() override { timeline_.finish(); }
 
-  Place place() const override { return Place::device; }
   Gpu gpu() const override {
     const cudaDeviceProp& card = device_->properties();
-    return {(card.pciDomainID & 0x7fff) << 16 | card.pciBusID << 8 | card.pciDeviceID, device_->compute().get()};
+    return {(card.pciDomainID & 0x7fff) << 16 | card.pciBusID << 8 | card.pciDeviceID, device_->compute().get(),
+            [device = device_] { device->select(); }};
   }
   Tensor allocate(Shape shape, DType dtype) override { return device_->allocate(std::move(shape), dtype); }
   void trim() override { device_->trim(); }
   Tensor upload(const Tensor& host, DType dtype) override { return transfers_.upload(host, dtype); }
   Tensor download(const Tensor& x, DType dtype) override { return transfers_.download(x, dtype); }
+  std::unique_ptr<Parked> park(std::span<const Tensor> tensors) override { return cuda::park(*device_, tensors); }
 
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override {
     // The GPU transposes far faster than the host does.
@@ -140,11 +151,17 @@ class CudaBackend final : public Backend {
   }
 
   void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override {
-    products_.attention(q, k, v, softmax, y);
+    attention_.dense(q, k, v, softmax, y);
+  }
+
+  SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                               const Sparsity& sparsity, const Tensor& y) override {
+    return cuda::sparse_attention({*device_, kernels_, products_, attention_, transfers_}, q, k, v, softmax, sparsity,
+                                  y);
   }
 
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {
-    products_.attention_received(q, group, k, scale, y);
+    attention_.received(q, group, k, scale, y);
   }
 
   void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) override {
@@ -169,10 +186,12 @@ class CudaBackend final : public Backend {
   cuda::Limits limits_;
   std::shared_ptr<cuda::Device> device_;
   cuda::Timeline timeline_{device_->compute()};
+  cuda::Paths paths_{*this};
   cuda::Kernels kernels_;
   cuda::Transfers transfers_{*device_, kernels_, limits_.staging_bytes};
-  cuda::Refusals refusals_{*this};
-  cuda::Products products_{*device_, kernels_, limits_, refusals_};
+  cuda::Dnn dnn_{*device_, limits_, paths_};
+  cuda::Products products_{*device_, kernels_, dnn_, limits_, paths_};
+  cuda::Attention attention_{*device_, kernels_, products_, dnn_, limits_, paths_};
 };
 
 }  // namespace

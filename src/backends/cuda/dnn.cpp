@@ -54,8 +54,9 @@ bool Dnn::convolve(const Tensor& x, const Tensor& filter, const Tensor& y) {
 bool Dnn::run(const char* name, const std::vector<Tensor>& operands, float* scalar,
               const std::function<Descriptor()>& describe) {
   if (!std::ranges::all_of(operands, [this](const Tensor& operand) { return can_take(operand); })) return false;
+  cudaStream_t stream = device_.compute().get();
   if (handle_ == nullptr) check(cudnnCreate(&handle_));
-  check(cudnnSetStream(handle_, device_.compute().get()));
+  check(cudnnSetStream(handle_, stream));
   if (plans_.size() >= kMostPlans) {
     device_.compute().finish();
     plans_.clear();
@@ -81,7 +82,7 @@ bool Dnn::run(const char* name, const std::vector<Tensor>& operands, float* scal
     check(cudnnBackendExecute(handle_, plan->descriptor.get(), arguments.get()));
     return true;
   } catch (const Refusal& refusal) {
-    refusals_.report(concat("cuDNN ", cudnnGetVersion()), name, operands[0], refusal.what());
+    paths_.report_refusal(concat("cuDNN ", cudnnGetVersion()), name, operands[0], refusal.what());
     return false;
   }
 }

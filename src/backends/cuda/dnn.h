@@ -7,16 +7,15 @@
 
 #include "backends/cuda/dnn_graph.h"
 #include "backends/cuda/limits.h"
-#include "backends/cuda/refusals.h"
+#include "backends/cuda/paths.h"
 #include "backends/cuda/runtime.h"
 
 namespace mutoscope::cuda {
 
-// Runs cuDNN's graphs, and keeps a plan for each shape, since attention's takes a second to compile.
+// Runs cuDNN's graphs, and keeps a plan for each shape. docs/gpu.md says why one plan does not serve all lengths.
 class Dnn {
  public:
-  Dnn(Device& device, const Limits& limits, Refusals& refusals)
-      : device_(device), limits_(limits), refusals_(refusals) {}
+  Dnn(Device& device, const Limits& limits, Paths& paths) : device_(device), limits_(limits), paths_(paths) {}
   Dnn(const Dnn&) = delete;
   Dnn& operator=(const Dnn&) = delete;
   ~Dnn();
@@ -40,7 +39,7 @@ class Dnn {
 
   Device& device_;
   Limits limits_;
-  Refusals& refusals_;
+  Paths& paths_;
   cudnnHandle_t handle_ = nullptr;  // made on first use, since that loads much
   std::map<std::string, std::optional<Plan>> plans_;
 };

@@ -15,11 +15,6 @@ constexpr std::array<int64_t, 4> kVectorsPerThread{4, 2, 1, 8};
 constexpr int64_t kMostColumnBlocks = 1024;
 constexpr int64_t kMostSpilledBlocks = 512;
 
-int narrow_size(int64_t size) {
-  if (size > int64_t{1} << 30) throw std::length_error(concat("an axis of ", size, " is too long for a GPU"));
-  return static_cast<int>(size);
-}
-
 int64_t vectors_in(int64_t width) { return ceil_div(width, kVector); }
 
 // Axes that follow each other in memory are joined, since each further one costs a thread a division.
@@ -90,6 +85,11 @@ Codes codes_of(const EncodedPart& part) {
 
 }  // namespace
 
+int narrow_size(int64_t size) {
+  if (size > int64_t{1} << 30) throw std::length_error(concat("an axis of ", size, " is too long for a GPU"));
+  return static_cast<int>(size);
+}
+
 Grid Kernels::grid_for(const Work& work, int64_t vectors_per_thread) const {
   const int64_t wanted_threads = ceil_div(work.vectors, vectors_per_thread);
   // Fewer than four would use only part of each line of memory that they load.
@@ -100,7 +100,8 @@ Grid Kernels::grid_for(const Work& work, int64_t vectors_per_thread) const {
   // Only a single row takes more than the plain share, since that leaves room for fewer blocks.
   const int64_t stages_that_fit =
       staged ? std::min<int64_t>(limits_.shared_bytes, kPlainSharedBytes) / stage_bytes : INT64_MAX;
-  const int64_t rows_per_block = std::clamp<int64_t>(stages_that_fit, 1, kMostThreads / threads);
+  const int64_t rows_per_block =
+      std::clamp<int64_t>(stages_that_fit, 1, std::min(kMostThreads / threads, work.most_rows_per_block));
   const int64_t most_blocks =
       std::min(limits_.blocks, stage_bytes > limits_.shared_bytes ? kMostSpilledBlocks : INT64_MAX);
   return {.rows = work.rows,
@@ -112,14 +113,23 @@ Grid Kernels::grid_for(const Work& work, int64_t vectors_per_thread) const {
           .stage_floats = work.stage_floats};
 }
 
-void Kernels::run(const Kernel& kernel, Grid grid, const Stream& stream) const {
+void Kernels::run(const Kernel& kernel, Grid grid) const {
   if (grid.rows == 0) return;
   Tensor stages;
   if (grid.shared_bytes() > limits_.shared_bytes) {
     stages = device_.allocate({grid.blocks, grid.rows_per_block, grid.stage_floats}, DType::f32);
     grid.spilled = reinterpret_cast<float*>(stages.data());
   }
-  check(launch(kernel, grid, stream.get()), "launching a kernel");
+  grid.may_specialise = paths_.has(Path::specialised_kernels);
+  check(launch(kernel, grid, device_.compute().get()), "launching a kernel");
+}
+
+void Kernels::run(const Kernel& kernel, int64_t rows, int64_t threads, int64_t stage_floats) const {
+  run(kernel, grid_for({rows, threads, stage_floats}, 1));
+}
+
+void Kernels::run_alone(const Kernel& kernel, int64_t rows, int64_t threads, int64_t stage_floats) const {
+  run(kernel, grid_for({rows, threads, stage_floats, 1}, 1));
 }
 
 template <typename Body>
@@ -145,19 +155,18 @@ void Kernels::run_tuned(const char* name, Body kernel, const Work& work, const T
     aim(from, to);
     device_.compute().finish();
     return [this, kernel, part, from, to](size_t candidate) {
-      for (int i = 0; i < 4; ++i) run(kernel, grid_for(part, kVectorsPerThread[candidate]), device_.compute());
+      for (int i = 0; i < 4; ++i) run(kernel, grid_for(part, kVectorsPerThread[candidate]));
       device_.compute().finish();
       return true;
     };
   };
   const int64_t vectors_per_thread = kVectorsPerThread[tuner_.choose(call)];
   aim(x, y);
-  run(kernel, grid_for(work, vectors_per_thread), device_.compute());
+  run(kernel, grid_for(work, vectors_per_thread));
 }
 
 void Kernels::combine(const Tensor& x, const Epilogue& epilogue, const Tensor& y) const {
-  run(combine_kernel(x, epilogue, y), grid_for({y.row_count(), vectors_in(y.size(-1))}, kVectorsPerThread[0]),
-      device_.compute());
+  run(combine_kernel(x, epilogue, y), grid_for({y.row_count(), vectors_in(y.size(-1))}, kVectorsPerThread[0]));
 }
 
 void Kernels::combine(const Tensor& sums, const Scales& scales, const Tensor& x, const Epilogue& epilogue,
@@ -166,13 +175,12 @@ void Kernels::combine(const Tensor& sums, const Scales& scales, const Tensor& x,
                                    .column_scales = row_of(scales.columns),
                                    .row_scales = reinterpret_cast<const float*>(scales.rows.data()),
                                    .rest = combine_kernel(x, epilogue, y)};
-  run(kernel, grid_for({y.row_count(), vectors_in(y.size(-1))}, kVectorsPerThread[0]), device_.compute());
+  run(kernel, grid_for({y.row_count(), vectors_in(y.size(-1))}, kVectorsPerThread[0]));
 }
 
-void Kernels::copy(const Tensor& x, const Tensor& y, const Stream& stream) const {
-  if (y.rank() == 0) return copy(x.unsqueeze(0), y.unsqueeze(0), stream);
-  run(CombineKernel{.x = rows_of(x), .y = rows_of(y), .width = narrow_size(y.size(-1))},
-      grid_for({y.row_count(), vectors_in(y.size(-1))}, kVectorsPerThread[0]), stream);
+void Kernels::copy(const Tensor& x, const Tensor& y) const {
+  if (y.rank() == 0) return copy(x.unsqueeze(0), y.unsqueeze(0));
+  combine(x, {}, y);
 }
 
 Tensor Kernels::contiguous(const Tensor& x, DType dtype) const {
@@ -182,12 +190,6 @@ Tensor Kernels::contiguous(const Tensor& x, DType dtype) const {
 }
 
 void Kernels::product(const Tensor& x, const Tensor& matrix, const Tensor& addend, const Tensor& y) const {
-  const Grid grid = grid_for({y.row_count(), y.size(2)}, 1);
-  if (!is_compute_type(x.dtype())) {
-    return run(
-        EightBitProductKernel{rows_of(x), rows_of(y), narrow_size(y.size(2)), narrow_size(x.size(2)), rows_of(matrix)},
-        grid, device_.compute());
-  }
   const ProductKernel kernel{.x = rows_of(x),
                              .y = rows_of(y),
                              .width = narrow_size(y.size(2)),
@@ -195,7 +197,7 @@ void Kernels::product(const Tensor& x, const Tensor& matrix, const Tensor& adden
                              .rows_per_matrix = y.size(1),
                              .matrix = rows_of(matrix),
                              .addend = rows_of(addend)};
-  run(kernel, grid, device_.compute());
+  run(kernel, y.row_count(), y.size(2));
 }
 
 Grid Kernels::rounding_grid(const Tensor& y) const {
@@ -203,17 +205,17 @@ Grid Kernels::rounding_grid(const Tensor& y) const {
 }
 
 void Kernels::round(const Tensor& x, eight_bit::Side side, const Tensor& y, const Tensor& scales) const {
-  run(round_kernel(x, side, y, scales), rounding_grid(y), device_.compute());
+  run(round_kernel(x, side, y, scales), rounding_grid(y));
 }
 
 void Kernels::round_for_stored(const Tensor& x, int64_t rotation, const Tensor& y, const Tensor& scales) const {
   run(RoundForStoredKernel{round_kernel(x, eight_bit::Side::activations, y, scales), narrow_size(rotation)},
-      rounding_grid(y), device_.compute());
+      rounding_grid(y));
 }
 
 void Kernels::write_integers(const EncodedPart& part, const Tensor& y) const {
   run(IntegersKernel{codes_of(part), rows_of(y), narrow_size(part.codes_in_a_row()), narrow_size(y.size(1))},
-      grid_for({y.size(0), vectors_in(y.size(1))}, kVectorsPerThread[0]), device_.compute());
+      grid_for({y.size(0), vectors_in(y.size(1))}, kVectorsPerThread[0]));
 }
 
 void Kernels::dequantize(const EncodedPart& part, const Tensor& y) const {
@@ -226,7 +228,7 @@ void Kernels::dequantize(const EncodedPart& part, const Tensor& y) const {
                                 .row_factors = part.row_factors ? rows_of(part.row_factors.unsqueeze(1)) : Rows(),
                                 .column_factors = row_of(part.column_factors)};
   const int64_t stage_floats = part.rotation > 1 ? Stage::floats_for(kernel.covered) : 0;
-  run(kernel, grid_for({y.size(0), vectors_in(y.size(1)), stage_floats}, kVectorsPerThread[0]), device_.compute());
+  run(kernel, grid_for({y.size(0), vectors_in(y.size(1)), stage_floats}, kVectorsPerThread[0]));
 }
 
 void Kernels::resample(const Tensor& x, const Resampling& options, const Tensor& y) const {
@@ -239,7 +241,7 @@ void Kernels::resample(const Tensor& x, const Resampling& options, const Tensor&
                               .count = narrow_size(options.taps.size(1)),
                               .first = options.first,
                               .step = options.step};
-  run(kernel, grid_for({y.size(0), vectors_in(y.size(1))}, 1), device_.compute());
+  run(kernel, grid_for({y.size(0), vectors_in(y.size(1))}, 1));
 }
 
 void Kernels::softmax(const Tensor& scores, const Softmax& softmax, const Tensor& y) const {
@@ -247,12 +249,12 @@ void Kernels::softmax(const Tensor& scores, const Softmax& softmax, const Tensor
                              narrow_size(y.size(-1)), softmax.scale,
                              rows_of(softmax.bias),   narrow_size(scores.row_count() / y.row_count())};
   const int64_t threads = std::min<int64_t>(vectors_in(y.size(-1)), kLanes);
-  run(kernel, grid_for({y.row_count(), threads, Stage::floats_for(0)}, 1), device_.compute());
+  run(kernel, grid_for({y.row_count(), threads, Stage::floats_for(0)}, 1));
 }
 
 void Kernels::sum_squares(const Tensor& x, const Tensor& y) const {
   run(SquaresKernel{rows_of(x), rows_of(y.unsqueeze(2)), narrow_size(x.size(2))},
-      grid_for({x.row_count(), kLanes, Stage::floats_for(0)}, 1), device_.compute());
+      grid_for({x.row_count(), kLanes, Stage::floats_for(0)}, 1));
 }
 
 void Kernels::normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y) {

@@ -1,4 +1,4 @@
-// The only code that nvcc compiles, and the only part of a kernel that the tests don't run on the CPU.
+// This is the only part of the kernels in kernels/ that the tests don't run on the CPU.
 #include "backends/cuda/launch.h"
 #include "backends/cuda/limits.h"
 
@@ -14,6 +14,8 @@ struct Block {
     if (has_row) phase(thread);
     __syncthreads();
   }
+
+  __device__ __forceinline__ int64_t first_row() const { return thread.row - threadIdx.y; }
 
   Thread thread;
   bool has_row;

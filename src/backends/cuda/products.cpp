@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/text.h"
+#include "mutoscope/error.h"
+
 namespace mutoscope::cuda {
 namespace {
 
@@ -37,7 +40,34 @@ Epilogue rest_between(const Epilogue& epilogue, int64_t first, int64_t last) {
 }  // namespace
 
 void Products::multiply(const Product& product) const {
-  if (!blas_.multiply(product)) kernels_.product(product.x, product.matrix, product.addend, product.y);
+  // Our own kernel takes some tenths of a second for this many products, and would take days for a video.
+  constexpr int64_t kMostOwnProducts = int64_t{1} << 36;
+  if (blas_.multiply(product)) return;
+  if (product.x.dtype() != DType::f32) {
+    const Tensor sums = aligned_rows(product.y.shape(), DType::f32);
+    multiply({kernels_.contiguous(product.x, DType::f32), kernels_.contiguous(product.matrix, DType::f32), sums});
+    return kernels_.combine(sums, {.residual = product.addend}, product.y);
+  }
+  if (product.y.count() * product.x.size(2) > kMostOwnProducts) {
+    throw RunError(concat("cuBLASLt can't multiply ", to_string(product.x.shape()), " by ",
+                          to_string(product.matrix.shape()),
+                          " on this GPU. Update the driver and cuBLAS, or use --backend cpu"));
+  }
+  kernels_.product(product.x, product.matrix, product.addend, product.y);
+}
+
+// bf16 holds every value of 8 bits exactly.
+Tensor Products::eight_bit_sums(const Tensor& x, const Tensor& matrix) const {
+  const Shape shape{1, x.size(1), matrix.size(1)};
+  if (Tensor sums = device_.allocate(shape, sum_type_of(x.dtype())); blas_.multiply({x, matrix, sums})) return sums;
+  const auto widened = [this](const Tensor& codes) {
+    Tensor values = device_.allocate(codes.shape(), DType::bf16);
+    kernels_.dequantize({.codes = codes[0], .dtype = codes.dtype()}, values[0]);
+    return values;
+  };
+  Tensor sums = device_.allocate(shape, DType::f32);
+  multiply({widened(x), widened(matrix), sums});
+  return sums;
 }
 
 Tensor Products::aligned_rows(Shape shape, DType dtype) const {
@@ -109,8 +139,7 @@ void Products::eight_bit_linear(const Tensor& x, const EightBitMatrix& matrix, c
     const Tensor rows = rows_between(y, first, last);
     fuses = fuses && try_fused_linear(parts, rest, rows);
     if (fuses) continue;
-    const Tensor sums = device_.allocate({1, last - first, columns}, sum_type_of(matrix.format));
-    multiply({tokens, parts.back().matrix, sums});
+    const Tensor sums = eight_bit_sums(tokens, parts.back().matrix);
     parts.pop_back();
     kernels_.combine(sums, {matrix.scales, scales}, sum_of(parts), rest, rows);
   }
@@ -126,65 +155,10 @@ bool Products::try_fused_linear(const std::vector<Product>& parts, const Epilogu
   product.addend = has_terms ? y : epilogue.residual;
   product.bias = epilogue.bias;
   product.activation = epilogue.activation;
-  if (!Matmul::can_describe(product)) return false;
+  if (!blas_.may_take(product)) return false;
   if (epilogue.bias) product.bias = kernels_.contiguous(epilogue.bias, y.dtype());
   for (size_t i = 0; i + 1 < parts.size(); ++i) multiply({parts[i].x, parts[i].matrix, y, i == 0 ? Tensor() : y});
   return blas_.multiply(product);
-}
-
-// cuDNN takes 16-bit types. It takes some biases too, but which varies with the version and the GPU, and each new
-// count of keys would be compiled anew; the biased attentions are those over a prompt, which are small.
-void Products::attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) {
-  if (!softmax.bias && q.dtype() != DType::f32 && try_fused_attention(q, k, v, softmax.scale, y)) return;
-
-  // Whole heads at a time if they fit, or else some of one head's queries.
-  const int64_t queries = q.size(0);
-  const int64_t keys = k.size(0);
-  const int64_t most_rows = std::max<int64_t>(limits_.slice_bytes / size_of(DType::f32) / keys, 1);
-  const int64_t most_heads = std::max<int64_t>(most_rows / queries, 1);
-  for (int64_t head = 0; head < q.size(1); head += most_heads) {
-    const int64_t last_head = std::min(head + most_heads, q.size(1));
-    const auto by_head = [&](const Tensor& x) { return x.slice(1, head, last_head).permute({1, 0, 2}); };
-    for (int64_t first = 0; first < queries; first += most_rows) {
-      const int64_t last = std::min(first + most_rows, queries);
-      const Tensor scores = aligned_rows({last_head - head, last - first, keys}, DType::f32);
-      const Tensor weights = aligned_rows(scores.shape(), q.dtype());
-      const Tensor bias = softmax.bias ? softmax.bias.slice(0, head, last_head).slice(1, first, last) : Tensor();
-      multiply({by_head(q).slice(1, first, last), by_head(k), scores});
-      kernels_.softmax(scores, {softmax.scale, bias}, weights);
-      multiply({weights, by_head(v).permute({0, 2, 1}), by_head(y).slice(1, first, last)});
-    }
-  }
-}
-
-void Products::attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) const {
-  const int64_t queries = q.size(0) / group;
-  const int64_t keys = k.size(0);
-  const int64_t most = std::clamp<int64_t>(limits_.slice_bytes / size_of(DType::f32) / keys / (group + 1), 1, queries);
-  // A matmul with a row of ones sums over the queries.
-  const Tensor ones = aligned_rows({1, 1, most}, DType::f32);
-  kernels_.combine({}, {.activation = Activation::twice_sigmoid}, ones);
-  for (int64_t head = 0; head < q.size(1); ++head) {
-    const Tensor sums = aligned_rows({1, 1, keys}, DType::f32);
-    for (int64_t first = 0; first < queries; first += most) {
-      const int64_t count = std::min(most, queries - first);
-      const Tensor scores = aligned_rows({1, count * group, keys}, DType::f32);
-      const Tensor weights = aligned_rows({1, count, keys}, DType::f32);
-      multiply({rows_between(q.select(1, head), first * group, (first + count) * group), k.select(1, head).unsqueeze(0),
-                scores});
-      kernels_.softmax(scores, {scale}, weights);
-      multiply({ones.slice(2, 0, count), weights.permute({0, 2, 1}), sums, first == 0 ? Tensor() : sums});
-    }
-    kernels_.copy(sums[0][0], y[head]);
-  }
-}
-
-bool Products::try_fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, float scale, const Tensor& y) {
-  constexpr int64_t kWidestHead = 256;
-  // One query or one key takes other kernels of cuDNN's, and gains nothing from them.
-  if (q.size(2) > kWidestHead || !dnn_.can_take(y) || q.size(0) == 1 || k.size(0) == 1) return false;
-  const auto operand = [this](const Tensor& x) { return dnn_.can_take(x) ? x : kernels_.contiguous(x, x.dtype()); };
-  return dnn_.attention(operand(q), operand(k), operand(v), scale, y);
 }
 
 // [out, rows, columns, taps * in], with zeros after the outputs and after each tap's inputs, up to a whole group.
@@ -221,7 +195,7 @@ void Products::convolve(std::span<const Tensor> frames, const Packed& filter, co
   }
   // cuDNN's tuned engines write the type that they read.
   Tensor sums = device_.allocate({y.size(0), y.size(1), weights.size(0)}, filter.dtype);
-  if (!dnn_.convolve(x, weights, sums)) {
+  if (!paths_.has(Path::convolution) || !dnn_.convolve(x, weights, sums)) {
     sums = {};
     sums = convolve_by_products(x, weights);
   }
@@ -249,12 +223,6 @@ Tensor Products::convolve_by_products(const Tensor& x, const Tensor& filter) con
     }
   }
   return sums.slice(1, 0, width - filter.size(2) + 1);
-}
-
-int64_t Products::convolution_scratch_bytes(const Tensor& frame, const Packed& filter) const {
-  const int64_t pixels = (frame.size(0) + filter.shape[3]) * (frame.size(1) + filter.shape[4]);
-  const int64_t gathered = filter.shape[2] * round_up(filter.shape[1], kGroup) * size_of(filter.dtype);
-  return pixels * (gathered + round_up(filter.shape[0], kGroup) * size_of(DType::f32)) + limits_.slice_bytes;
 }
 
 }  // namespace mutoscope::cuda

@@ -42,19 +42,27 @@ cudaDeviceProp open_device(int number) {
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
-  throw RunError(concat("the GPU failed while ", doing, ": ", cudaGetErrorString(status),
-                        status == cudaErrorMemoryAllocation ? ". Close other programs that use it, or use --backend cpu"
-                                                            : ". `mutoscope selftest --backend cuda` checks it"));
+  const std::string failure = concat("the GPU failed while ", doing, ": ", cudaGetErrorString(status));
+  if (status == cudaErrorMemoryAllocation)
+    throw OutOfMemory(failure + ". Close other programs that use it, or use --backend cpu");
+  throw RunError(failure + ". `mutoscope selftest --backend cuda` checks it");
 }
 
-Stream::Stream() { check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream"); }
+Stream::Stream(int device) : device_(device) {
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
+}
 
 Stream::~Stream() {
-  cudaStreamSynchronize(stream_);
+  cudaStreamSynchronize(get());
   cudaStreamDestroy(stream_);
 }
 
-void Stream::finish() const { check(cudaStreamSynchronize(stream_), "computing"); }
+cudaStream_t Stream::get() const {
+  cudaSetDevice(device_);
+  return stream_;
+}
+
+void Stream::finish() const { check(cudaStreamSynchronize(get()), "computing"); }
 
 // With blocking waits, the host sleeps and doesn't spin while the GPU works.
 Event::Event(Timed timed) {
@@ -102,15 +110,17 @@ Tensor Device::allocate(Shape shape, DType dtype, const Stream& first, const Str
   }
   if (status == cudaErrorMemoryAllocation) {
     const int64_t held = pool_bytes(cudaMemPoolAttrUsedMemCurrent);
-    throw RunError(concat("out of GPU memory: ", bytes(held + size), " was needed (", bytes(size),
-                          " more than is held), and ", bytes(held + available_bytes()), " of the ", properties_.name,
-                          " is available. Make a smaller or shorter video, or use --backend cpu"));
+    throw OutOfMemory(concat("out of GPU memory: ", bytes(held + size), " was needed (", bytes(size),
+                             " more than is held), and ", bytes(held + available_bytes()), " of the ", properties_.name,
+                             " is available. Make a smaller or shorter video, or use --backend cpu"));
   }
   check(status, "allocating memory");
-  const auto release = [device = shared_from_this(), stream = last.get()](std::byte* block) {
-    cudaFreeAsync(block, stream);
-  };
+  const auto release = [device = shared_from_this(), &last](std::byte* block) { cudaFreeAsync(block, last.get()); };
   return {{static_cast<std::byte*>(memory), release}, std::move(shape), dtype, Place::device};
+}
+
+void Device::copy_bytes(const Tensor& x, const Tensor& y) const {
+  check(cudaMemcpyAsync(y.data(), x.data(), x.bytes(), cudaMemcpyDeviceToDevice, compute_.get()), "copying");
 }
 
 void Device::trim() {
@@ -122,6 +132,7 @@ void Device::trim() {
 int64_t Device::available_bytes() const {
   size_t free = 0;
   size_t total = 0;
+  select();
   check(cudaMemGetInfo(&free, &total), "counting its memory");
   return static_cast<int64_t>(free) + pool_bytes(cudaMemPoolAttrReservedMemCurrent) -
          pool_bytes(cudaMemPoolAttrUsedMemCurrent);

@@ -11,8 +11,9 @@ class Transfers {
  public:
   Transfers(Device& device, const Kernels& kernels, int64_t buffer_bytes);
 
-  // It runs on a stream of its own, beside the operations already queued. Later ones wait for it.
+  // The copy runs on a stream of its own, beside the operations already queued. Later ones wait for it.
   Tensor upload(const Tensor& host, DType dtype);
+  Tensor upload_integers(std::span<const int32_t> values);
   Tensor download(const Tensor& x, DType dtype);
 
  private:
@@ -25,11 +26,13 @@ class Transfers {
 
   // Waits until the GPU has done with it.
   Buffer& next_buffer();
-  void send(const Tensor& host, DType sent_as, const Tensor& y);
+  void send(const Tensor& host, const Tensor& y);
+  void stage(const Tensor& host, const Tensor& pinned) const;
 
   Device& device_;
   const Kernels& kernels_;
   int64_t buffer_bytes_;
+  int threads_;
   std::array<Buffer, 4> buffers_;
   size_t next_ = 0;
   Event uploaded_;

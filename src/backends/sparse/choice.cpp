@@ -43,10 +43,17 @@ int64_t Choice::kept_at(double density) const {
 }
 
 // The neighbours of a block are those that hold its own tokens, and a block's worth on either side.
-bool Choice::is_always_exact(int64_t query_block, int64_t key_block) const {
-  if (key_block < fixed_blocks_ || (query_block < fixed_blocks_ && is_dense_[query_block])) return true;
+Span Choice::always_exact(int64_t query_block) const {
+  if (query_block < fixed_blocks_ && is_dense_[query_block]) return {0, keys_.count()};
+  if (!has_neighbours_) return {0, 0};
   const int64_t own_start = earlier_keys_ + query_block * kBlock / rows_per_token_;
-  return has_neighbours_ && std::abs(key_block * kBlock - own_start) < 2 * kBlock;
+  const int64_t first = own_start / kBlock - 1;
+  return {first, ceil_div(own_start, kBlock) + 2 - first};
+}
+
+bool Choice::is_always_exact(int64_t query_block, int64_t key_block) const {
+  const Span exact = always_exact(query_block);
+  return key_block < fixed_blocks_ || (exact.start <= key_block && key_block < exact.stop());
 }
 
 std::vector<int32_t> Choice::ranks(int64_t query_block, std::span<const float> scores) const {

@@ -19,6 +19,9 @@ class Choice {
   // A query block keeps this many of those at a density.
   int64_t kept_at(double density) const;
 
+  // A block of queries sees these blocks of keys, and the fixed ones, exactly at any density. Some may not exist.
+  Span always_exact(int64_t query_block) const;
+
   // `scores` has one entry for each block of keys. The result has the blocks' ranks from 0, and is -1 for those that
   // are exact at any density.
   std::vector<int32_t> ranks(int64_t query_block, std::span<const float> scores) const;

@@ -6,7 +6,7 @@
 namespace mutoscope::sparse {
 namespace {
 
-constexpr int64_t kQueries = Sample::kParts * kBlock;
+constexpr int64_t kQueries = kSampledQueries;
 
 // Most of the error lies in the few queries that are unlike their block, and an even sample would miss them. So half of
 // the chances go by a high power of a query's distance from its block's mean.
@@ -16,14 +16,6 @@ std::vector<double> chances_of(std::span<const float> squared_distances) {
   const double mean = std::reduce(chances.begin(), chances.end()) / static_cast<double>(chances.size());
   for (double& chance : chances) chance = std::isnormal(mean) ? 1 + chance / mean : 1;
   return chances;
-}
-
-// The rungs are an eighth apart. Above the last, too little is left to gain.
-std::vector<int64_t> ladder_for(const Choice& choice) {
-  std::vector<int64_t> ladder;
-  for (int64_t kept = choice.kept_at(0.02); kept < choice.kept_at(0.8); kept += ceil_div(kept, 8))
-    ladder.push_back(kept);
-  return ladder;
 }
 
 // `sum` ends with the softmax's denominator, and `value` joins it with this weight.
@@ -53,7 +45,8 @@ Sample::Sample(const Kernel& kernel, const PooledHead& head)
       ahead -= *chance;
       while (ahead < 0) {
         rows_.push_back(row);
-        queries_.push_back({block, 1 / *chance});
+        blocks_.push_back(block);
+        weights_.push_back(static_cast<float>(1 / *chance));
         ahead += spacing;
       }
       ++chance;
@@ -73,8 +66,7 @@ void Sample::try_densities(int64_t part) {
   const Attended& dense = dense_[part];
   const int64_t rungs = std::ssize(ladder_);
   const int64_t dim = dense.outputs.size(1);
-  std::vector<int32_t> query_blocks(kBlock);
-  for (int64_t i = 0; i < kBlock; ++i) query_blocks[i] = queries_[part * kBlock + i].block;
+  const Indexes query_blocks = Indexes(blocks_).subspan(part * kBlock, kBlock);
   const Tensor scores = head_.scores_of(query_blocks);
   std::vector<std::vector<int32_t>> ranks(kBlock);
   for (int64_t i = 0; i < kBlock; ++i) ranks[i] = head_.choice().ranks(query_blocks[i], row_of(scores, i));
@@ -111,51 +103,28 @@ void Sample::try_densities(int64_t part) {
   }
 }
 
-// A bias in the values passes through attention whole, and would make any error look small. So the size of the results
-// is taken about the mean value, unless it is less about zero.
-double Sample::squared_size() const {
+SampleErrors Sample::errors() const {
   const std::vector<float> zero(head_.mean_values().size(1));
   std::vector<float> mean_value(zero.size());
   take_mean(head_.mean_values(), mean_value);
-  double about_zero = 0;
-  double about_mean = 0;
+  std::vector<float> about_zero(kQueries);
+  std::vector<float> about_mean(kQueries);
   for (int64_t i = 0; i < kQueries; ++i) {
-    const std::span<const float> output = row_of(dense_[i / kBlock].outputs, i % kBlock);
-    about_zero += queries_[i].weight * squared_distance(output, zero);
-    about_mean += queries_[i].weight * squared_distance(output, mean_value);
+    about_zero[i] = squared_distance(dense_output(i), zero);
+    about_mean[i] = squared_distance(dense_output(i), mean_value);
   }
-  return std::min(about_zero, about_mean);
+  return {weights_, about_zero, about_mean};
 }
 
-// Three standard errors are added to the sample's error, for the queries that it has not seen. A rung counts only if
-// all above it are within the error too.
 int64_t Sample::least_kept_within(double error) const {
-  const double allowed = error * error * squared_size();
-  int64_t kept = head_.choice().competing_blocks();
-  for (int64_t rung = std::ssize(ladder_) - 1; rung >= 0; --rung) {
-    double sum = 0;
-    double sum_of_squares = 0;
-    for (int64_t i = 0; i < kQueries; ++i) {
-      const double term = queries_[i].weight * row_of(squared_errors_, i)[rung];
-      sum += term;
-      sum_of_squares += term * term;
-    }
-    const double standard_error = std::sqrt(std::max(sum_of_squares - sum * sum / kQueries, 0.0));
-    const bool is_within = sum + 3 * standard_error <= allowed;  // This is false for NaN.
-    if (!is_within) break;
-    kept = ladder_[rung];
-  }
-  return kept;
+  return errors().least_kept_within(error, head_.choice(), squared_errors_);
 }
 
 double Sample::error_reached() const {
   const Tensor written = kernel_.gather(head_.head().y, rows_);
-  double sum = 0;
-  for (int64_t i = 0; i < kQueries; ++i) {
-    sum += queries_[i].weight * squared_distance(row_of(written, i), row_of(dense_[i / kBlock].outputs, i % kBlock));
-  }
-  const double size = squared_size();
-  return size > 0 ? std::sqrt(sum / size) : 0;
+  std::vector<float> squared_errors(kQueries);
+  for (int64_t i = 0; i < kQueries; ++i) squared_errors[i] = squared_distance(row_of(written, i), dense_output(i));
+  return errors().relative(squared_errors);
 }
 
 }  // namespace mutoscope::sparse

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/sparse/errors.h"
 #include "backends/sparse/pooled_head.h"
 
 namespace mutoscope::sparse {
@@ -8,7 +9,7 @@ namespace mutoscope::sparse {
 class Sample {
  public:
   // The sample has this many parts of kBlock queries, which may be worked on at once.
-  static constexpr int64_t kParts = 4;
+  static constexpr int64_t kParts = kSampledQueries / kBlock;
 
   // The head has been pooled.
   Sample(const Kernel& kernel, const PooledHead& head);
@@ -25,22 +26,21 @@ class Sample {
   double error_reached() const;
 
  private:
-  struct Query {
-    int32_t block;
-    double weight;  // The query stands for a number of queries in proportion to this.
-  };
-
-  // The result is what the weighted sum of squared errors is relative to.
-  double squared_size() const;
+  SampleErrors errors() const;
+  std::span<const float> dense_output(int64_t query) const {
+    return row_of(dense_[query / kBlock].outputs, query % kBlock);
+  }
 
   const Kernel& kernel_;
   const PooledHead& head_;
+  // These three have an entry for each query.
   std::vector<int32_t> rows_;
-  std::vector<Query> queries_;
+  std::vector<int32_t> blocks_;
+  std::vector<float> weights_;
   std::vector<int32_t> all_key_blocks_;
   std::array<Attended, kParts> dense_;
-  std::vector<int64_t> ladder_;  // Each rung is a number of competing blocks to keep, in ascending order.
-  Tensor squared_errors_;        // f32 [queries, rungs]
+  std::vector<int64_t> ladder_;
+  Tensor squared_errors_;  // f32 [queries, rungs]
 };
 
 }  // namespace mutoscope::sparse

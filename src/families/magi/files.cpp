@@ -79,15 +79,15 @@ fs::path find_weights(const fs::path& top, bool top_is_given, const fs::path& lo
 
 std::optional<UpstreamModel> find_networks(const Options& options) {
   // The weights' own folder says what they are, with no -m.
-  const bool by_weights = built_in_model(options.model) && name_of(options.diffusion_model).starts_with(kBaseWeights);
+  const bool by_weights = is_built_in(options.model) && name_of(options.diffusion_model).starts_with(kBaseWeights);
   const std::string& named = by_weights ? options.diffusion_model : options.model;
-  const bool has_folder = !built_in_model(named) && is_folder(named);
+  const bool has_folder = !is_built_in(named) && is_folder(named);
   if (has_folder && is_file(fs::path(named) / "model_index.json")) return std::nullopt;
   std::string config_file = options.config;
   if (config_file.empty() && options.model.ends_with(".json") && is_file(options.model)) config_file = options.model;
   if (const fs::path own = fs::path(named) / "config.json"; config_file.empty() && has_folder && is_file(own))
     config_file = own;
-  if (!has_folder && (config_file.empty() || (!built_in_model(options.model) && config_file != options.model)))
+  if (!has_folder && (config_file.empty() || (!is_built_in(options.model) && config_file != options.model)))
     return std::nullopt;
 
   fs::path top = has_folder ? fs::path(named) : fs::path(config_file).parent_path();

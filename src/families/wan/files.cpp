@@ -15,7 +15,7 @@ constexpr int64_t kChannelsOf5B = 48;
 
 bool is_upstream_folder(const std::string& path) {
   const Folder folder(path);
-  if (built_in_model(path) || folder.has("model_index.json")) return false;
+  if (is_built_in(path) || folder.has("model_index.json")) return false;
   if (folder.has_folder("low_noise_model")) return true;
   if (!folder.has("config.json")) return false;
   const Json config = Json::parse(folder.open("config.json"));

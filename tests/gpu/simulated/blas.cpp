@@ -138,6 +138,11 @@ bool is_supported(const Operation& operation, const Preference& preference, cons
          (a_mode == 0 || (a_mode == kOuterVectors && simulated::capability() == 90));
 }
 
+std::string name_of(const Operation& operation, const Layout& a, const Layout& d) {
+  if (!operation.is_fused()) return std::string(mutoscope::name_of(a.dtype())) + "-matmul";
+  return operation.is_scaled() ? "scaled-epilogue" : std::string(mutoscope::name_of(d.dtype())) + "-epilogue";
+}
+
 double gelu(double x) { return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))); }
 
 }  // namespace
@@ -208,7 +213,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
   require(is_supported(state, state_of<Preference>(preference), state_of<Layout>(a), state_of<Layout>(b),
                        state_of<Layout>(c), state_of<Layout>(d)),
           "the documentation offers no such matmul");
-  *found = simulated::refuses("products") || (state.is_fused() && simulated::refuses("epilogues")) ? 0 : 1;
+  *found = simulated::refuses("products") || simulated::refuses("heuristic") ||
+                   (state.is_fused() && simulated::refuses("epilogues"))
+               ? 0
+               : 1;
   state_of<Preference>(&results->algo) = state_of<Preference>(preference);
   return *found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
 }
@@ -220,7 +228,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
                               const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
                               cudaStream_t stream) {
   const auto operation = state_of<Operation>(description);
-  const auto needs = state_of<const Preference>(algorithm);
+  if (simulated::refuses("products")) return CUBLAS_STATUS_NOT_SUPPORTED;
+  const auto needs = algorithm != nullptr ? state_of<const Preference>(algorithm) : Preference{0, {1, 1, 1, 1}};
   const auto a = state_of<Layout>(a_layout);
   const auto b = state_of<Layout>(b_layout);
   const auto c = state_of<Layout>(c_layout);
@@ -239,7 +248,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   simulated::log(operation.is_fused() ? "fused-product" : "product");
   const Layout biases{a.type == CUDA_R_8F_E4M3 && d.type == CUDA_R_32F ? CUDA_R_16BF : d.type, d.rows};
 
-  simulated::enqueue(stream, [=, alpha = operation.scalar(alpha), beta = operation.scalar(beta)] {
+  simulated::enqueue(stream, [=, alpha = operation.scalar(alpha) * simulated::error_in(name_of(operation, a, d)),
+                              beta = operation.scalar(beta)] {
     const std::vector<float> bias = biased ? biases.line(operation.bias, 0, 0) : std::vector<float>(d.rows);
     for (int64_t index = 0; index < d.batch; ++index) {
       std::vector<std::vector<float>> left;

@@ -86,6 +86,7 @@ double dot(const std::vector<float>& a, const std::vector<float>& b) {
 
 // [batch, heads, tokens, dim]
 void attend(const Operand& q, const Operand& k, const Operand& v, float scale, const Operand& y) {
+  const double error = simulated::error_in("cudnn-attention");
   for (int64_t head = 0; head < q.sizes[1]; ++head) {
     std::vector<std::vector<float>> keys;
     std::vector<std::vector<float>> values;
@@ -102,7 +103,7 @@ void attend(const Operand& q, const Operand& k, const Operand& v, float scale, c
         total += weight;
         for (size_t i = 0; i < sums.size(); ++i) sums[i] += weight * values[key][i];
       }
-      for (double& sum : sums) sum /= total;
+      for (double& sum : sums) sum *= error / total;
       y.write({0, head, token, 0}, sums);
     }
   }
@@ -122,13 +123,14 @@ void convolve(const Operand& x, const Operand& filter, const Operand& y) {
     }
     return all;
   };
+  const double error = simulated::error_in("convolution");
   std::vector<std::vector<float>> weights;
   while (std::ssize(weights) < y.sizes[1]) weights.push_back(window(filter, {std::ssize(weights), 0, 0}));
   for (int64_t row = 0; row < y.sizes[2]; ++row) {
     for (int64_t column = 0; column < y.sizes[3]; ++column) {
       const std::vector<float> seen = window(x, {0, row, column});
       std::vector<double> sums(weights.size());
-      for (size_t out = 0; out < sums.size(); ++out) sums[out] = dot(seen, weights[out]);
+      for (size_t out = 0; out < sums.size(); ++out) sums[out] = error * dot(seen, weights[out]);
       y.write({0, 0, row, column}, sums);
     }
   }

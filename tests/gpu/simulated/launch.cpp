@@ -20,14 +20,16 @@ struct Block {
     for (int turn = 0; turn < threads; ++turn) {
       const int number = at.block % 2 == 0 ? threads - 1 - turn : turn;
       const Thread thread = grid.thread<Layout>(
-          {at.block, at.column_block, number % grid.threads_per_row, number / grid.threads_per_row}, first_row, shared);
+          {at.block, at.column_block, number % grid.threads_per_row, number / grid.threads_per_row}, first, shared);
       if (thread.row < grid.rows) phase(thread);
     }
   }
 
+  int64_t first_row() const { return first; }
+
   const Grid& grid;
   Grid::Position at;
-  int64_t first_row;
+  int64_t first;
   float* shared;
 };
 
@@ -52,11 +54,15 @@ cudaError_t launch(const Kernel& kernel, const Grid& grid, cudaStream_t stream) 
                     grid.column_blocks <= 65535 && threads >= 1 && threads <= kMostThreads &&
                     grid.shared_bytes() <= 99 << 10;
   if (!fits || simulated::refuses("launches")) return cudaErrorInvalidConfiguration;
-  const bool multiplies =
-      std::holds_alternative<ProductKernel>(kernel) || std::holds_alternative<EightBitProductKernel>(kernel);
-  simulated::log(multiplies ? "own-product" : "kernel");
+  simulated::require(!simulated::carries_uploads(stream), "a kernel would hold up the uploads");
+  simulated::log(std::holds_alternative<ProductKernel>(kernel) ? "own-product" : "kernel");
   simulated::enqueue(stream, [=] {
-    with_layout(kernel, grid, [&]<typename Layout>(const auto& body, Layout) { run<Layout>(body, grid); });
+    with_layout(kernel, grid, [&]<typename Body, typename Layout>(Body body, Layout) {
+      if constexpr (std::is_same_v<Body, NormKernel>) {
+        if (simulated::error_in(Layout::kMaySpill ? "plain-kernels" : "specialised-kernels") != 1) body.eps += 1;
+      }
+      run<Layout>(body, grid);
+    });
   });
   return cudaSuccess;
 }

@@ -27,6 +27,8 @@ struct CUstream_st {
     int64_t done = 0;
   };
 
+  int device;
+  bool uploads = false;
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
 };
 
@@ -59,9 +61,11 @@ struct Machine {
   std::recursive_mutex mutex;
   Blocks device;
   Blocks pinned;
+  Blocks registered;
   size_t used = 0;
-  int current = 0;
 };
+
+thread_local int current_device = 0;
 
 Machine& machine() {
   static Machine one;
@@ -79,13 +83,20 @@ size_t capacity() { return setting("SIMULATED_GPU_BYTES", size_t{24} << 30); }
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   require(stream != nullptr, "the default stream would serialise the others");
+  require(stream->device == current_device, "the stream is not that of this thread's GPU");
   stream->queue->work.push_back(std::move(work));
 }
+
+bool carries_uploads(cudaStream_t stream) { return stream->uploads; }
 
 int capability() { return refuses("generation") ? 70 : static_cast<int>(setting("SIMULATED_GPU_SM", 90)); }
 
 bool refuses(std::string_view what) {
   return mutoscope::environment_variable("SIMULATED_GPU_REFUSES").find(what) != std::string::npos;
+}
+
+float error_in(std::string_view path) {
+  return mutoscope::environment_variable("SIMULATED_GPU_WRONG") == path ? 1.25F : 1;
 }
 
 void log(std::string_view word) {
@@ -112,6 +123,15 @@ const char* cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorMemoryAllocation ? "out of memory" : "a simulated error";
 }
 
+// Each set of faults counts as another driver.
+cudaError_t cudaDriverGetVersion(int* version) {
+  using mutoscope::environment_variable;
+  const std::string faults =
+      environment_variable("SIMULATED_GPU_REFUSES") + environment_variable("SIMULATED_GPU_WRONG");
+  *version = CUDART_VERSION + static_cast<int>(std::hash<std::string>()(faults) % 1'000'000);
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = static_cast<int>(setting("SIMULATED_GPU_COUNT", 1));
   return refuses("driver") ? cudaErrorInsufficientDriver : cudaSuccess;
@@ -130,12 +150,12 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-  machine().current = device;
+  current_device = device;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = new CUstream_st;
+  *stream = new CUstream_st{current_device};
   return cudaSuccess;
 }
 
@@ -190,7 +210,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* /*pool*/, const cudaMemPoolProps* kind) {
   const bool valid = kind->allocType == cudaMemAllocationTypePinned &&
-                     kind->location.type == cudaMemLocationTypeDevice && kind->location.id == machine().current;
+                     kind->location.type == cudaMemLocationTypeDevice && kind->location.id == current_device;
   return valid ? cudaSuccess : cudaErrorInvalidValue;
 }
 
@@ -248,12 +268,31 @@ cudaError_t cudaFreeHost(void* address) {
   return cudaSuccess;
 }
 
+cudaError_t cudaHostRegister(void* address, size_t size, unsigned /*flags*/) {
+  if (refuses("pinning")) return cudaErrorMemoryAllocation;
+  const std::scoped_lock lock(machine().mutex);
+  machine().registered[static_cast<std::byte*>(address)] = size;
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void* address) {
+  const std::scoped_lock lock(machine().mutex);
+  machine().registered.erase(static_cast<std::byte*>(address));
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
   const std::scoped_lock lock(machine().mutex);
-  const Machine::Blocks& source = kind == cudaMemcpyHostToDevice ? machine().pinned : machine().device;
-  const Machine::Blocks& target = kind == cudaMemcpyDeviceToHost ? machine().pinned : machine().device;
-  require(Machine::holds(source, from) && Machine::holds(target, to), "only pinned memory is copied without a wait");
-  if (kind != cudaMemcpyDeviceToDevice) log(kind == cudaMemcpyHostToDevice ? "upload" : "download");
+  const bool uploads = kind == cudaMemcpyHostToDevice;
+  const void* other = uploads ? from : to;
+  const bool is_parked = Machine::holds(machine().registered, other);
+  require(is_device_memory(uploads ? to : from) &&
+              (kind == cudaMemcpyDeviceToDevice ? is_device_memory(to)
+                                                : is_parked || Machine::holds(machine().pinned, other)),
+          "only pinned memory is copied without a wait");
+  if (kind != cudaMemcpyDeviceToDevice)
+    log(is_parked ? (uploads ? "fetch" : "park") : (uploads ? "upload" : "download"));
+  stream->uploads |= uploads;
   enqueue(stream, [=] { std::memcpy(to, from, size); });
   return cudaSuccess;
 }

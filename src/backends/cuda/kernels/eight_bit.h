@@ -165,38 +165,4 @@ struct ScaledCombineKernel {
   CombineKernel rest;
 };
 
-// y = x * transpose(matrix), a thread to an output: the last resort, as ProductKernel is.
-struct EightBitProductKernel {
-  template <typename Block>
-  MUTOSCOPE_INLINE void operator()(const Block& block) const {
-    block.each([&](const Thread& thread) {
-      for (int column = thread.index; column < width; column += thread.count) {
-        std::byte* output = y[thread.row].address(column);
-        if (x.first.dtype == DType::i8) {
-          *reinterpret_cast<int32_t*>(output) =
-              dot(thread.row, column, [](uint8_t bits) -> int32_t { return (bits ^ 0x80) - 0x80; });
-        } else {
-          *reinterpret_cast<float*>(output) =
-              dot(thread.row, column, [](uint8_t bits) { return quantized::from_e4m3(bits); });
-        }
-      }
-    });
-  }
-
-  template <typename Value>
-  MUTOSCOPE_INLINE auto dot(int64_t row, int column, const Value& value_of) const {
-    const auto* input = reinterpret_cast<const uint8_t*>(x[row].data);
-    const auto* weights = reinterpret_cast<const uint8_t*>(matrix[column].data);
-    decltype(value_of(0)) sum = 0;
-    for (int i = 0; i < depth; ++i) sum += value_of(input[i]) * value_of(weights[i]);
-    return sum;
-  }
-
-  Rows x;
-  Rows y;  // i32 for int8, and f32 for fp8
-  int width;
-  int depth;
-  Rows matrix;
-};
-
 }  // namespace mutoscope::cuda

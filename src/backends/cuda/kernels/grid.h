@@ -63,7 +63,8 @@ struct Grid {
   int64_t blocks;
   int column_blocks;  // that share a row; 1 if there is a stage
   int64_t stage_floats;
-  float* spilled;  // holds the stages of rows too wide for shared memory
+  float* spilled;       // holds the stages of rows too wide for shared memory
+  bool may_specialise;  // See layouts.h.
 };
 
 }  // namespace mutoscope::cuda

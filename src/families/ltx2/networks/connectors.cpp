@@ -52,7 +52,7 @@ Connectors::Connectors(const ConnectorsConfig& config, WeightSet& weights)
       ops_(weights.ops()),
       features_(Scope(weights).channels(config.text_width * config.text_states)),
       stacks_{{{config, Scope(weights), kVideo}, {config, Scope(weights), kAudio}}} {
-  weights.stream_last(weights.block_count());
+  weights.stream(weights.block_count());
   weights.refuse_unclaimed([](std::string_view) { return false; });
 }
 

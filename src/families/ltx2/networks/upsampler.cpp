@@ -57,7 +57,7 @@ Upsampler::Upsampler(const UpsamplerConfig& config, WeightSet& weights)
       doubling_bias_(&(Scope(weights) / config.doubler / "bias").plain({4 * config.width})),
       after_(resnets_of(config, Scope(weights) / "post_upsample_res_blocks")),
       last_(Scope(weights) / "final_conv", config.width, config.channels, kZeros) {
-  weights.stream_last(weights.block_count());
+  weights.stream(weights.block_count());
   // The blur kernel is used only for factors other than 2.
   weights.refuse_unclaimed([](std::string_view name) { return name == "upsampler.blur_down.kernel"; });
 }

@@ -102,7 +102,7 @@ ClipEncoder::Block::Block(const ClipConfig& config, const Scope& scope)
                    Linear(scope / "mlp.fc2", config.hidden, config.width)} {}
 
 ClipEncoder::ClipEncoder(const ClipConfig& config, WeightSet& weights) : ClipEncoder(config, root_of(weights)) {
-  weights.stream_last(blocks_.size());
+  weights.stream(blocks_.size());
   // Files also hold heads, position ids and perhaps the text encoder. Only an extra layer would be a mismatch.
   const Scope layers = root_of(weights) / "encoder.layers";
   weights.refuse_unclaimed([&](std::string_view name) {

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "backends/cuda/paths.h"
+#include "backends/cuda/runtime.h"
+#include "backends/ops.h"
+
+// The first time that this build meets a GPU, a driver and NVIDIA's libraries, it checks them.
+namespace mutoscope::cuda {
+
+// The checks run on a back end of their own, which is made only if some verdict is unknown.
+struct Examinee {
+  Ops ops;
+  Paths& paths;
+};
+
+// This allows `paths` those that are right, and reports the others. Verdicts are kept in `cache_folder`. It throws an
+// InputError if even the plain paths are wrong.
+void allow_right_paths(Paths& paths, const Device& device, const std::string& cache_folder,
+                       const std::function<Examinee()>& make_examinee);
+
+}  // namespace mutoscope::cuda
