@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <string>
 #include <string_view>
 
 // A stand-in for the CUDA runtime, cuBLASLt and cuDNN, written from their documentation, which the back end links to
