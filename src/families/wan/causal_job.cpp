@@ -71,8 +71,8 @@ class RollingModel {
   Tensor forward(const Tensor& frames, float timestep, int64_t place, const ProgressSink& progress) {
     const int64_t position = window_.numbers_within ? place : finished_ - held_ + place;
     const Transformer::History history{cache_, {place * frame_tokens_, tokens_of(0, place + frames.size(1))}};
-    return transformer_.forward(transformer_.prepare_step(frames, timestep), text_,
-                                transformer_.prepare_positions(frames.shape(), position), progress, &history);
+    return transformer_.forward(transformer_.prepare_step(frames, timestep), {&text_, 1},
+                                transformer_.prepare_positions(frames.shape(), position), progress, &history)[0];
   }
 
   const Transformer& transformer_;

@@ -24,16 +24,9 @@ class WanDenoiser final : public Denoiser {
     if (texts_.empty()) prepare_texts(passes);
     const Transformer::Step step =
         transformer_.prepare_step(condition_.input_for(x[0]), timestep, condition_.first_frame ? 1 : 0);
-    std::vector<Tensor> patches;
-    for (const Transformer::Text& text : texts_) {
-      const auto finished = static_cast<double>(patches.size());
-      patches.push_back(transformer_.forward(step, text, positions_, [&](double done) {
-        progress((finished + done) / static_cast<double>(texts_.size()));
-      }));
-    }
-    // A download waits for the device, so all passes are started first.
-    std::vector<Streams> results(patches.size());
-    for (size_t i = 0; i < patches.size(); ++i) results[i] = {transformer_.unpatchify(patches[i], x[0].shape())};
+    std::vector<Streams> results;
+    for (const Tensor& patches : transformer_.forward(step, texts_, positions_, progress))
+      results.push_back({transformer_.unpatchify(patches, x[0].shape())});
     return results;
   }
 

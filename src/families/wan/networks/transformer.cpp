@@ -69,27 +69,37 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
   weights.refuse_unclaimed([](std::string_view name) { return name.ends_with(".norm_added_q.weight"); });
 }
 
-Tensor Transformer::forward(const Step& step, const Text& text, const Tensor& positions,
-                            const std::function<void(double)>& progress, const History* history) const {
-  const Tensor x = embed(step.patches);  // f32 [tokens, width]
+std::vector<Tensor> Transformer::forward(const Step& step, std::span<const Text> texts, const Tensor& positions,
+                                         const std::function<void(double)>& progress, const History* history) const {
+  std::vector<Tensor> streams{embed(step.patches)};  // Each pass has one, as f32 [tokens, width].
   blocks_.for_each([&](const Block& block, int64_t i) {
     // `m` holds shift, scale and gate for self-attention and then the feed-forward, each with a row per timestep.
     const Tensor m = ops_.add(step.time_rows, block.modulation->tensor()).permute({1, 0, 2});
     const auto recall = [&](const KeysAndValues& own) {
       return history == nullptr ? own : history->cache.exchange(i, history->access, own);
     };
-    block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), step.grid, i, positions, m[2],
-                                step.segments, recall);
-    block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias,
-                                 block.image ? text.image.at(i) : KeysAndValues());
-    const Tensor h = modulate(x, m[3], m[4], step, ops_.type());
-    for (const auto& [start, stop, row] : step.segments)
-      block.feed_forward.add_to(x.slice(0, start, stop), h.slice(0, start, stop), m[5][row]);
+    for (const Tensor& x : streams) {
+      block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), step.grid, i, positions, m[2],
+                                  step.segments, recall);
+    }
+    // The passes are the same until their first cross-attention.
+    while (streams.size() < texts.size()) streams.push_back(ops_.contiguous(streams[0], DType::f32));
+    for (size_t pass = 0; pass < texts.size(); ++pass) {
+      const Tensor& x = streams[pass];
+      const Text& text = texts[pass];
+      block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias,
+                                   block.image ? text.image.at(i) : KeysAndValues());
+      const Tensor h = modulate(x, m[3], m[4], step, ops_.type());
+      for (const auto& [start, stop, row] : step.segments)
+        block.feed_forward.add_to(x.slice(0, start, stop), h.slice(0, start, stop), m[5][row]);
+    }
     progress(blocks_.done_after(i));
   });
 
   const Tensor m = head_modulation_->tensor();
-  return head_(modulate(x, ops_.add(step.time, m[0]), ops_.add(step.time, m[1]), step, DType::f32));
+  for (Tensor& x : streams)
+    x = head_(modulate(x, ops_.add(step.time, m[0]), ops_.add(step.time, m[1]), step, DType::f32));
+  return streams;
 }
 
 KvCache Transformer::make_cache(int64_t slots) const {

@@ -54,9 +54,10 @@ class Transformer {
   void move_in_time(const Tensor& keys, int64_t frames) const;
   // `latents` is f32 [input channels, frames, height, width] on the host. Its first `clean_frames` have the timestep 0.
   Step prepare_step(const Tensor& latents, float timestep, int64_t clean_frames = 0) const;
-  // Predicts the flow's velocity, as patches on the device. `progress` gets the fraction done.
-  Tensor forward(const Step& step, const Text& text, const Tensor& positions,
-                 const std::function<void(double)>& progress, const History* history = nullptr) const;
+  // Predicts the flow's velocity for each text, as patches on the device. The passes go through a block together, so a
+  // streamed block loads once. `progress` gets the fraction done. A `history` serves only one text.
+  std::vector<Tensor> forward(const Step& step, std::span<const Text> texts, const Tensor& positions,
+                              const std::function<void(double)>& progress, const History* history = nullptr) const;
   Tensor patchify(const Tensor& latents) const;
   Tensor embed(const Tensor& patches) const { return patch_embedding_(patches); }
   // Brings a prediction to the host, in the latents' shape.
