@@ -19,9 +19,13 @@ void add_device_flags(Flags& flags, Arguments& arguments) {
   add_verbose_flag(flags, arguments);
 }
 
-void add_teams_flag(Flags& flags, Launch& launch) {
+void add_split_flags(Flags& flags, Launch& launch) {
   flags.add("--guidance-ranks", "N", "under mpirun, split the ranks into N teams that share out the guidance passes",
             [&](const std::string& flag, const std::string& text) { launch.teams = number_in<int64_t>(flag, text); });
+  flags.add("--sequence-ranks", "N", "under mpirun, share each team's tokens among N ranks",
+            [&](const std::string& flag, const std::string& text) {
+              launch.sequence_ranks = number_in<int64_t>(flag, text);
+            });
 }
 
 // Call this right after adding SettingGroup::running, whose heading these flags share.
@@ -149,7 +153,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   }
   add_running_flags(flags, arguments);
   add_dry_run_flags(flags, arguments);
-  add_teams_flag(flags, arguments.launch);
+  add_split_flags(flags, arguments.launch);
   add_hidden_flags(flags, arguments.request);
 }
 
@@ -190,7 +194,7 @@ void add_serve_flags(Flags flags, Arguments& arguments) {
   flags.group(SettingGroup::parts, nullptr, arguments.options);
   flags.group(SettingGroup::running, nullptr, arguments.options);
   add_verbose_flag(flags, arguments);
-  add_teams_flag(flags, arguments.launch);
+  add_split_flags(flags, arguments.launch);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DT
 Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budget)
     : budget_(budget),
       ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type(), target.ops().eight_bit()),
-      networks_(target.source(), ops_, {ranks.rank(), ranks.count(), ranks.teams()}) {
+      networks_(target.source(), ops_, {ranks.rank(), ranks.count(), ranks.split()}) {
   plan_.available_bytes = budget.available;
   if (is_on_gpu()) plan_.host_available_bytes = budget.host_available;
   if (!is_on_gpu()) budget_.held += budget.host_held;

@@ -87,7 +87,8 @@ Ranks RankContext::join() {
   within<int64_t>("--guidance-ranks", launch_.teams, 1, kMostRanks);
   check_same(*world().everyone(), concat("--guidance-ranks ", launch_.teams), "Give all ranks the same arguments");
   const bool divides = world().everyone()->size() % launch_.teams == 0;
-  return {world(), ops_.backend(), divides ? static_cast<int>(launch_.teams) : 1};
+  return {world(), ops_.backend(),
+          divides ? Split{static_cast<int>(launch_.teams), static_cast<int>(launch_.sequence_ranks)} : Split()};
 }
 
 Planner::Budget RankContext::budget(std::optional<int64_t> chosen, int64_t weights, int64_t loras,
@@ -108,7 +109,7 @@ void RankContext::check_split(const AnyNetwork& network, int64_t passes) const {
                             divisors_of(count(), passes)));
   }
   const int64_t heads = network.weights.most_heads();
-  if (count() / teams <= heads) return;
+  if (count() / teams / launch_.sequence_ranks <= heads) return;
   std::string counts = concat("1 to ", heads, " ranks");
   for (int64_t other = 2; other <= passes; ++other)
     counts += concat(", or a multiple of ", other, " up to ", other * heads, " with --guidance-ranks ", other);
@@ -159,10 +160,10 @@ void RankContext::check_same_job(const std::string& description, const AnyNetwor
 }
 
 Plan RankContext::plan_all(const std::function<Plan(const Ranks&)>& plan_one) const {
-  const auto teams = static_cast<int>(launch_.teams);
-  Plan plan = plan_one({0, count(), teams});
+  const Split split{static_cast<int>(launch_.teams), static_cast<int>(launch_.sequence_ranks)};
+  Plan plan = plan_one({0, count(), split});
   for (int rank = 1; rank < count() && ranks_.leads(); ++rank)
-    plan.other_ranks.push_back(plan_one({rank, count(), teams}));
+    plan.other_ranks.push_back(plan_one({rank, count(), split}));
   return plan;
 }
 

@@ -14,6 +14,7 @@ struct Launch {
   World* world = nullptr;  // The world must outlive the pipeline. It is null for a process on its own.
   std::optional<int64_t> planned_ranks;
   int64_t teams = 1;
+  int64_t sequence_ranks = 1;
   // The program ends after one job, or after only planning it.
   enum class Use : uint8_t { many_jobs, one_job, one_plan };
   Use use = Use::many_jobs;

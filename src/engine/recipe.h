@@ -80,6 +80,8 @@ class Job {
   virtual Latents placeholders() const = 0;
   // No step has more guidance passes than this.
   virtual int64_t passes() const { return 1; }
+  // The result is true if the transformer shares its tokens among the sequence ranks, with a SequenceSplit.
+  virtual bool splits_sequence() const { return false; }
   // If the model has two experts, the high-noise one takes this many of the steps.
   virtual std::optional<int64_t> high_noise_steps() const { return std::nullopt; }
   // The job reads these files, besides the model's files and those that its settings name.

@@ -21,7 +21,7 @@ void NormAcrossHeads::operator()(const Tensor& x, const Tensor& rope) const {
   if (!channels_.is_whole()) {
     options.sum_of_squares = ops.sum_squares(join_heads(x).unsqueeze(0));
     options.full_width = channels_.whole;
-    weights_->ranks().sum_over_team(ops, options.sum_of_squares);
+    weights_->ranks().sum_over_shards(ops, options.sum_of_squares);
   }
   ops.rms_rope(x.unsqueeze(0), options);
 }
@@ -35,14 +35,17 @@ SelfAttention::SelfAttention(const Scope& scope, const AttentionShape& shape)
       q_norm_(scope / "norm_q", heads_.times(dim_), shape.eps),
       k_norm_(scope / "norm_k", heads_.times(dim_), shape.eps) {}
 
-void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const Shape& grid, int64_t layer, const Tensor& rope,
-                           const Tensor& gates, std::span<const Segment> segments, const Recall& recall) const {
+void SelfAttention::add_to(const Tensor& stream, const Tensor& x, const SequenceSplit& split, const Shape& grid,
+                           int64_t layer, const Tensor& rope, const Tensor& gates, std::span<const Segment> segments,
+                           const Recall& recall) const {
   const Tensor qkv = split_heads(to_qkv_(x), heads_.count, dim_);
   q_norm_(qkv[0], rope);
   k_norm_(qkv[1], rope);
-  const KeysAndValues own{qkv[1], qkv[2]};
+  const Tensor queries = split.by_heads(*ops_, qkv[0]);
+  const KeysAndValues own{split.by_heads(*ops_, qkv[1]), split.by_heads(*ops_, qkv[2])};
   const auto [keys, values] = recall ? recall(own) : own;
-  const Tensor y = join_heads(ops_->self_attention(qkv[0], keys, values, grid, layer));
+  const Tensor y =
+      join_heads(split.by_tokens(*ops_, ops_->self_attention(queries, keys, values, grid, layer), heads_.count));
   for (const auto& [start, stop, row] : segments)
     to_out_.add_to(stream.slice(0, start, stop), y.slice(0, start, stop), gates[row]);
 }

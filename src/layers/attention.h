@@ -4,6 +4,7 @@
 
 #include "layers/kv_cache.h"
 #include "layers/linear.h"
+#include "layers/sequence_split.h"
 
 namespace mutoscope {
 
@@ -33,15 +34,16 @@ class NormAcrossHeads {
 
 class SelfAttention {
  public:
-  // From the tokens' own keys and values to all that they attend to.
+  // From the tokens' own keys and values to all that they attend to. Both have only this sequence rank's heads.
   using Recall = std::function<KeysAndValues(const KeysAndValues& own)>;
 
   SelfAttention(const Scope& scope, const AttentionShape& shape);
 
-  // stream += gate * attention(x), for x [tokens, width] that fills `grid`, and rope [1, tokens, 1, dim / 2, 2]. The
-  // segments cover the tokens, and each has its row of `gates`.
-  void add_to(const Tensor& stream, const Tensor& x, const Shape& grid, int64_t layer, const Tensor& rope,
-              const Tensor& gates, std::span<const Segment> segments, const Recall& recall = {}) const;
+  // stream += gate * attention(x), for x [tokens, width] and rope [1, tokens, 1, dim / 2, 2], which hold this rank's
+  // tokens of `grid`. The segments cover those tokens, and each has its row of `gates`.
+  void add_to(const Tensor& stream, const Tensor& x, const SequenceSplit& split, const Shape& grid, int64_t layer,
+              const Tensor& rope, const Tensor& gates, std::span<const Segment> segments,
+              const Recall& recall = {}) const;
 
  private:
   Ops* ops_;

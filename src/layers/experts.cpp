@@ -87,7 +87,7 @@ Tensor MixtureOfExperts::operator()(const Tensor& x) const {
   ops.multiply(outputs, weights, outputs);
   Tensor sum = ops.constant(x.shape(), 0);
   for (int64_t row = 0; row < rows; ++row) ops.add(sum[routes[row].token], outputs[row], sum[routes[row].token]);
-  if (!hidden_.is_whole()) weights_->ranks().sum_over_team(ops, sum);
+  if (!hidden_.is_whole()) weights_->ranks().sum_over_shards(ops, sum);
   return sum;
 }
 

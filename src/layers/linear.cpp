@@ -60,11 +60,11 @@ void Linear::apply(const Tensor& x, Epilogue epilogue, const Tensor& y) const {
   if (bias_ != nullptr) epilogue.bias = bias_->tensor();
   if (!matrix_->declaration().layout[0].lacks_columns()) return multiply(x, std::move(epilogue), y);
   if (epilogue.activation != Activation::none) throw std::logic_error("part of a sum can't be activated");
-  if (!ranks_->is_first_in_team()) epilogue = {.gate = epilogue.gate};
+  if (!ranks_->is_first_shard()) epilogue = {.gate = epilogue.gate};
   const bool in_place = y.dtype() == DType::f32 && y.is_contiguous();
   const Tensor sum = in_place ? y : ops_->empty(y.shape(), DType::f32);
   multiply(x, std::move(epilogue), sum);
-  ranks_->sum_over_team(*ops_, sum);
+  ranks_->sum_over_shards(*ops_, sum);
   if (!in_place) ops_->copy(sum, y);
 }
 

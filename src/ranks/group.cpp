@@ -28,6 +28,11 @@ std::string first_ranks_text(Group& group, const std::string& own) {
   return text;
 }
 
+int64_t first_ranks_number(Group& group, int64_t own) {
+  if (group.size() > 1) broadcast_bytes(group, &own, sizeof own);
+  return own;
+}
+
 void wait_for_all(Group& group) { group.sum(Tensor::zeros({1})); }
 
 }  // namespace mutoscope

@@ -32,6 +32,7 @@ class Group {
 
 // For a group on the host.
 std::string first_ranks_text(Group& group, const std::string& own);
+int64_t first_ranks_number(Group& group, int64_t own);
 void wait_for_all(Group& group);
 
 }  // namespace mutoscope

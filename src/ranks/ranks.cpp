@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "core/text.h"
 #include "mutoscope/error.h"
@@ -40,8 +39,12 @@ class ThroughHost final : public Group {
 // Giving up a job aborts NCCL's communicator, so the next job makes another.
 class ThroughNccl final : public Group {
  public:
-  ThroughNccl(NcclFactory* factory, std::shared_ptr<Group> host, void* stream, World& world)
-      : Group(host->rank(), host->size()), factory_(factory), host_(std::move(host)), stream_(stream), world_(world) {
+  ThroughNccl(NcclFactory* factory, std::shared_ptr<Group> host, Gpu gpu, World& world)
+      : Group(host->rank(), host->size()),
+        factory_(factory),
+        host_(std::move(host)),
+        gpu_(std::move(gpu)),
+        world_(world) {
     connect();
   }
 
@@ -51,7 +54,7 @@ class ThroughNccl final : public Group {
 
  private:
   void connect() {
-    group_.reset(factory_(*host_, stream_, world_));
+    group_.reset(factory_(*host_, gpu_, world_));
     aborted_by_ = world_.exchange_stop();
   }
 
@@ -62,7 +65,7 @@ class ThroughNccl final : public Group {
 
   NcclFactory* factory_;
   std::shared_ptr<Group> host_;
-  void* stream_;
+  Gpu gpu_;
   World& world_;
   std::unique_ptr<Group> group_;
   std::stop_token aborted_by_;
@@ -79,7 +82,7 @@ std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& back
   const Tensor without = Tensor::from(std::array{factory == nullptr ? 1.0F : 0.0F}, {1});
   host->sum(without);
   if (factory != nullptr && without.floats()[0] == 0)
-    return std::make_shared<ThroughNccl>(factory, host, backend.gpu().stream, world);
+    return std::make_shared<ThroughNccl>(factory, host, backend.gpu(), world);
   backend.note(concat("the GPUs exchange through the host, which is slow, for want of NCCL: ", cause));
   return std::make_shared<ThroughHost>(host, backend);
 }
@@ -91,41 +94,37 @@ double traffic_of(int64_t bytes, const Group& group) {
 
 }  // namespace
 
-Ranks::Ranks(int rank, int count, int teams)
-    : everyone_(std::make_shared<Group>(rank, count)),
-      team_(std::make_shared<Group>(rank % (count / teams), count / teams)),
-      passes_(std::make_shared<Group>(rank / (count / teams), teams)) {}
+Ranks::Ranks(int rank, int count, Split split) : everyone_(std::make_shared<Group>(rank, count)) {
+  const int shards = split.shards(count);
+  shards_ = std::make_shared<Group>(rank % shards, shards);
+  sequence_ = std::make_shared<Group>(rank / shards % split.sequence, split.sequence);
+  passes_ = std::make_shared<Group>(rank / (shards * split.sequence), split.teams);
+}
 
-// A team is consecutive ranks, which a launcher puts on one machine.
-Ranks::Ranks(World& world, Backend& backend, int teams) : everyone_(world.everyone()) {
-  const int team_size = count() / teams;
-  team_ = world.split(rank() / team_size);
+// The ranks that exchange the most are consecutive, so a launcher puts them on one machine.
+Ranks::Ranks(World& world, Backend& backend, Split split) : everyone_(world.everyone()) {
+  const int shards = split.shards(count());
+  const int team_size = shards * split.sequence;
+  shards_ = world.split(rank() / shards);
+  sequence_ = world.split(rank() / team_size * shards + rank() % shards);
   passes_ = world.split(rank() % team_size);
   if (backend.place() == Place::host) return;
   if (const int sharing = world.count_on_this_machine(backend.gpu().address); sharing > 1) {
     throw InputError(concat(sharing, " ranks would share one GPU. Start at most one rank for each GPU of a machine, ",
                             "or use --backend cpu"));
   }
-  if (team_size > 1) team_ = on_gpus(team_, backend, world);
+  if (shards > 1) shards_ = on_gpus(shards_, backend, world);
+  if (split.sequence > 1) sequence_ = on_gpus(sequence_, backend, world);
 }
 
-int64_t Ranks::agree(int64_t own) const {
-  if (count() == 1) return own;
-  const Tensor choice = Tensor::empty({1}, DType::i64);
-  std::memcpy(choice.data(), &own, sizeof own);
-  everyone_->broadcast(choice);
-  std::memcpy(&own, choice.data(), sizeof own);
-  return own;
+void Ranks::sum_over_shards(Ops& ops, const Tensor& x) const {
+  if (shards() > 1 && x.count() > 0) ops.exchange(traffic_of(x.bytes(), *shards_), [&] { shards_->sum(x); });
 }
 
-void Ranks::sum_over_team(Ops& ops, const Tensor& x) const {
-  if (team_->size() > 1 && x.count() > 0) ops.exchange(traffic_of(x.bytes(), *team_), [&] { team_->sum(x); });
-}
-
-Tensor Ranks::all_to_all_over_team(Ops& ops, const Tensor& x) const {
-  if (team_->size() == 1 || x.count() == 0) return x;
+Tensor Ranks::all_to_all_over_sequence(Ops& ops, const Tensor& x) const {
+  if (sequence_->size() == 1 || x.count() == 0) return x;
   Tensor y = ops.empty(x.shape(), x.dtype());
-  ops.exchange(traffic_of(x.bytes(), *team_) / 2, [&] { team_->all_to_all(x, y); });
+  ops.exchange(traffic_of(x.bytes(), *sequence_) / 2, [&] { sequence_->all_to_all(x, y); });
   return y;
 }
 

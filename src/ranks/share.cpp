@@ -1,8 +1,7 @@
 #include "ranks/share.h"
 
+#include <algorithm>
 #include <numeric>
-
-#include "core/tensor.h"
 
 namespace mutoscope {
 namespace {
@@ -33,6 +32,12 @@ HeadShare head_share(int64_t heads, int64_t key_heads, int rank, int ranks) {
   const auto first_rank_of = [&](int64_t head) { return static_cast<int>(ceil_div(head * ranks, key_heads)); };
   const Share within = even_share(group, rank - first_rank_of(key), first_rank_of(key + 1) - first_rank_of(key));
   return {{key * group + within.start, within.count, heads}, {key, 1, key_heads}};
+}
+
+Span padded_share(int64_t whole, int rank, int ranks) {
+  const int64_t most = ceil_div(whole, ranks);
+  const int64_t start = std::min(rank * most, whole);
+  return {start, std::min(most, whole - start)};
 }
 
 }  // namespace mutoscope

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "core/tensor.h"
+
 namespace mutoscope {
 
 // The run of some heads or channels that one rank holds.
@@ -33,5 +35,7 @@ struct HeadShare {
 Share channel_share(int64_t whole, int rank, int ranks);
 // With more ranks than key heads, neighbours hold the same one and share out its queries.
 HeadShare head_share(int64_t heads, int64_t key_heads, int rank, int ranks);
+// Ranks take ceil(whole / ranks) each until nothing is left, so the last may have less or nothing.
+Span padded_share(int64_t whole, int rank, int ranks);
 
 }  // namespace mutoscope

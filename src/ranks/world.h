@@ -9,6 +9,8 @@
 
 namespace mutoscope {
 
+struct Gpu;
+
 // How a process ends.
 struct Outcome {
   enum Status : uint8_t { success = 0, failure = 1, bad_input = 2, interrupted = 130 };
@@ -65,7 +67,7 @@ class World {
 // What the MPI module exports, as "mutoscope_create_world". The caller owns the result.
 using WorldFactory = World*(const std::stop_token& signalled);
 // What the NCCL module exports, as "mutoscope_create_nccl_group": the ranks of `host`, for tensors on their GPUs, with
-// the work queued in this CUDA stream. The caller owns the result.
-using NcclFactory = Group*(Group& host, void* stream, World& world);
+// the work queued in the GPU's stream. The caller owns the result.
+using NcclFactory = Group*(Group& host, const Gpu& gpu, World& world);
 
 }  // namespace mutoscope

@@ -20,7 +20,7 @@ void check_exchange(Ops& ops, const Ranks& ranks, int64_t length) {
   const Tensor sent = Tensor::empty({ranks.count(), length});
   for (int to = 0; to < ranks.count(); ++to)
     std::ranges::generate(sent[to].floats(), [&, i = int64_t{0}]() mutable { return value_at(ranks.rank(), to, i++); });
-  const Tensor received = ops.download(ranks.all_to_all_over_team(ops, ops.upload(sent)));
+  const Tensor received = ops.download(ranks.all_to_all_over_sequence(ops, ops.upload(sent)));
   for (int from = 0; from < ranks.count(); ++from) {
     const Tensor share = received[from];
     for (int64_t i = 0; const float value : share.floats()) {
@@ -45,7 +45,7 @@ void give_up_a_job(World& world, Ops& ops, const Ranks& ranks) try {
 int main(int /*argc*/, char** argv) try {
   const std::unique_ptr<World> world = World::join({});
   Ops ops = create_ops(argv[1], "f32", 1, world->local_rank());
-  const Ranks ranks(*world, ops.backend(), 1);
+  const Ranks ranks(*world, ops.backend(), {.sequence = world->everyone()->size()});
   if (ops.backend().place() == Place::host) give_up_a_job(*world, ops, ranks);
   // The last is more than MPI is given at once.
   for (const int64_t length : {1, 7, 1'000'003}) check_exchange(ops, ranks, length);

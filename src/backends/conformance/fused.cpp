@@ -104,6 +104,19 @@ void add_rotation_checks(Checks& checks) {
            }});
     }
   }
+  // A sequence rank's tokens start and end in the middle of the grid's rows.
+  for (const int64_t dim : {12, 128}) {
+    checks.push_back({concat("split_rope on a slice of the grid, dim ", dim), true, [=](Trial& t) {
+                        SplitRope options{.grid = {3, 3, 4}, .pad = 2, .first_token = 10};
+                        for (int axis = 0; axis < 3; ++axis) {
+                          const Tensor both = t.f32({2, options.grid[axis], ceil_div(8 * dim - 2, 3)});
+                          options.tables.push_back({both[0], both[1], axis});
+                        }
+                        Tensor x = t.random({1, 17, 16, dim});
+                        t.ops.split_rope(x, options);
+                        return x;
+                      }});
+  }
 }
 
 }  // namespace

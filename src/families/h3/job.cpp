@@ -25,6 +25,7 @@ class H3Job final : public Job {
         noise_(std::move(noise)) {}
 
   const Request& settings() const override { return settings_.request; }
+  bool splits_sequence() const override { return true; }
   int64_t steps() const override { return settings_.schedule.steps(); }
   Latents placeholders() const override {
     return {Tensor::placeholder(settings_.video_shape()), Tensor::placeholder(settings_.audio_shape())};

@@ -45,8 +45,8 @@ class LtxDenoiser final : public Denoiser {
       : ops_(network.weights.ops()),
         transformer_(network.model),
         stage_(stage),
-        positions_(ops_, settings.transformer, stage.grid, stage.has_keyframe, settings.audio[1],
-                   *settings.request.fps) {
+        positions_(ops_, network.weights.ranks(), settings.transformer, stage.grid, stage.has_keyframe,
+                   settings.audio[1], *settings.request.fps) {
     for (const auto& [video, audio] : texts)
       texts_.push_back({ops_.upload(video, ops_.type()), ops_.upload(audio, ops_.type())});
   }
@@ -95,6 +95,7 @@ class LtxJob final : public Job {
   }
 
   int64_t passes() const override { return std::ssize(settings_.stages[0].passes); }
+  bool splits_sequence() const override { return true; }
   Latents placeholders() const override {
     return {Tensor::placeholder(settings_.video_of(settings_.stages.back())), Tensor::placeholder(settings_.audio)};
   }

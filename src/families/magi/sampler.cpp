@@ -94,7 +94,7 @@ std::vector<Tensor> ChunkSampler::whole_groups_of_queries() const {
   const TransformerConfig& config = settings_.transformer;
   const Ranks& ranks = network_.weights.ranks();
   const HeadShare& heads = network_.model.heads();
-  if (ranks.team_size() <= config.kv_heads) return queries_;
+  if (ranks.shards() <= config.kv_heads) return queries_;
   const int64_t first = heads.queries.start % config.group();
   std::vector<Tensor> groups;
   for (const Tensor& own : queries_) {
@@ -102,7 +102,7 @@ std::vector<Tensor> ChunkSampler::whole_groups_of_queries() const {
     const Tensor group = all[heads.keys.start];
     ops_.copy(own.reshape({group.size(0), heads.group(), config.head_dim}),
               group.slice(1, first, first + heads.group()));
-    ranks.sum_over_team(ops_, all);
+    ranks.sum_over_shards(ops_, all);
     groups.push_back(ops_.contiguous(group.flatten(0).unsqueeze(1), ops_.type()));
   }
   return groups;

@@ -119,6 +119,7 @@ class CausalJob final : public Job {
 
   const Request& settings() const override { return settings_.request; }
   int64_t steps() const override { return schedule_.rounds(); }
+  bool splits_sequence() const override { return true; }
   Message ways_to_shrink() const override { return message("lower {width}, {height} or {kv_window}"); }
   void expect_changing_adapters() override { adapters_change_ = true; }
 

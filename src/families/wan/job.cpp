@@ -61,6 +61,7 @@ class WanJob final : public Job {
   int64_t steps() const override { return settings_.schedule.steps(); }
   Latents placeholders() const override { return {Tensor::placeholder(settings_.latents)}; }
   int64_t passes() const override { return settings_.is_guided() ? 2 : 1; }
+  bool splits_sequence() const override { return true; }
 
   std::optional<int64_t> high_noise_steps() const override {
     return variant_.has_two_experts() ? std::optional(settings_.high_noise_steps) : std::nullopt;

@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "backends/backend.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 #include "ranks/world.h"
@@ -18,14 +19,16 @@ void check(ncclResult_t status) {
       concat("the GPUs can't reach each other: ", ncclGetErrorString(status), ". NCCL_DEBUG=WARN says more"));
 }
 
-// It uses the GPU that is current on this thread. No call blocks inside NCCL, so the communicator can always be
-// aborted, which also ends a kernel that waits for a rank that is gone.
+// No call blocks inside NCCL, so the communicator can always be aborted, which also ends a kernel that waits for a rank
+// that is gone.
 class NcclGroup final : public Group {
  public:
-  NcclGroup(Group& host, void* stream, World& world)
+  NcclGroup(Group& host, const Gpu& gpu, World& world)
       : Group(host.rank(), host.size()),
-        stream_(static_cast<cudaStream_t>(stream)),
-        on_stop_(world.exchange_stop(), [this] { abort(); }) {
+        stream_(static_cast<cudaStream_t>(gpu.stream)),
+        select_gpu_(gpu.select ? gpu.select : [] {}),
+        on_stop_(world.exchange_stop(), [this] { aborter_ = std::jthread([this] { abort(); }); }) {
+    select_gpu_();
     ncclUniqueId id{};
     if (rank() == 0) check(ncclGetUniqueId(&id));
     std::memcpy(&id, first_ranks_text(host, {reinterpret_cast<const char*>(&id), sizeof id}).data(), sizeof id);
@@ -83,6 +86,7 @@ class NcclGroup final : public Group {
 
   // A network's failure is not returned by any call, and leaves the GPU waiting.
   void watch(World& world, const std::stop_token& leaving) try {
+    select_gpu_();
     for (; !leaving.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
       ncclResult_t state = ncclSuccess;
       call([&] { return ncclCommGetAsyncError(communicator_, &state); });
@@ -96,21 +100,26 @@ class NcclGroup final : public Group {
 
   void abort() {
     const std::scoped_lock lock(mutex_);
-    if (!std::exchange(aborted_, true) && communicator_ != nullptr) ncclCommAbort(communicator_);
+    if (std::exchange(aborted_, true) || communicator_ == nullptr) return;
+    select_gpu_();
+    ncclCommAbort(communicator_);
   }
 
   cudaStream_t stream_;
+  std::function<void()> select_gpu_;
   std::mutex mutex_;
   ncclComm_t communicator_ = nullptr;
   bool aborted_ = false;
+  // An abort waits for the stream, where another group's kernel may be stuck, so each group aborts on its own thread.
+  std::jthread aborter_;
   std::stop_callback<std::function<void()>> on_stop_;
   std::jthread watcher_;
 };
 
 }  // namespace
 
-extern "C" Group* mutoscope_create_nccl_group(Group& host, void* stream, World& world) {
-  return new NcclGroup(host, stream, world);
+extern "C" Group* mutoscope_create_nccl_group(Group& host, const Gpu& gpu, World& world) {
+  return new NcclGroup(host, gpu, world);
 }
 
 }  // namespace mutoscope

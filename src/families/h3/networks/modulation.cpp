@@ -72,7 +72,7 @@ ModulationTable Modulator::table_for(std::span<const Times> steps) const {
       const Tensor rows = table.blocks_[modality][layer];
       if (!channels_.is_whole()) ops_.clear(rows);
       layers_[layer][modality].write_to(rows.slice(1, channels_.start, channels_.stop()), input);
-      if (!channels_.is_whole()) weights_.ranks().sum_over_team(ops_, rows);
+      if (!channels_.is_whole()) weights_.ranks().sum_over_shards(ops_, rows);
     }
   }
   const Tensor out = out_.value()(inputs, {}, DType::f32).unflatten(0, {2, count});

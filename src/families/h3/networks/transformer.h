@@ -5,6 +5,7 @@
 #include "families/h3/networks/layers.h"
 #include "families/h3/networks/sequence.h"
 #include "layers/norm.h"
+#include "layers/sequence_split.h"
 #include "weights/blocks.h"
 
 namespace mutoscope::h3 {
@@ -49,11 +50,15 @@ class Transformer {
   };
 
   Transformer(const TransformerConfig& config, const Scope& root);
-  Tensor attend(const Block& block, Tensor x, const Sequence& sequence, const Tensor& rope, int64_t layer) const;
-  Tensor read_out(const Linear& head, const Tensor& x, const Tensor& modulation) const;
+  Tensor attend(const Block& block, Tensor x, const Sequence& sequence, const SequenceSplit& split, const Tensor& rope,
+                int64_t layer) const;
+  // `x` has this rank's tokens. The result has all the tokens of `run`, as f32 [tokens, channels].
+  Tensor read_out(const Linear& head, int64_t channels, const Tensor& x, const SequenceSplit& split, Span run,
+                  const Tensor& modulation) const;
 
   TransformerConfig config_;
   Ops& ops_;
+  const Ranks& ranks_;
   Linear text_in_;
   std::vector<Block> refiner_;
   LearnedNorm refiner_norm_;

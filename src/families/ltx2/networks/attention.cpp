@@ -18,15 +18,16 @@ std::vector<Scope> input_parts(const Scope& scope, bool has_context) {
 
 // The channel pairs are interleaved among the axes. Any pairs that are left over come first and are not rotated.
 Rotation::Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width,
-                   int64_t heads, double theta)
-    : heads_(heads) {
+                   int64_t heads, double theta, const SequenceSplit& split)
+    : heads_(heads), split_(split) {
   const int64_t columns = width / 2 / std::ssize(axes);
   std::vector<float> frequencies(columns);
   for (int64_t i = 0; i < columns; ++i) {
     const double exponent = static_cast<double>(i) / static_cast<double>(std::max<int64_t>(columns - 1, 1));
     frequencies[i] = static_cast<float>(std::pow(theta, exponent) * std::numbers::pi / 2);
   }
-  tables_ = {.grid = std::move(grid), .pad = width / 2 - columns * std::ssize(axes)};
+  tables_ = {
+      .grid = std::move(grid), .pad = width / 2 - columns * std::ssize(axes), .first_token = split.first_token()};
   for (int axis = 0; const std::vector<float>& positions : axes) {
     const Tensor both = ops.table({2, std::ssize(positions), columns}, [&](std::span<float> table) {
       for (size_t i = 0; i < table.size() / 2; ++i) {
@@ -67,7 +68,9 @@ void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& ro
   const Tensor qkv = from_input_(x);
   const Tensor q = prepared(part(qkv, 0), q_norm_, rotation);
   const Tensor k = prepared(part(qkv, 1), k_norm_, rotation);
-  finish(stream, x, ops_->self_attention(by_head(q), by_head(k), by_head(part(qkv, 2)), rotation.grid(), layer), gate);
+  const Tensor attended =
+      rotation.split().self_attention(*ops_, by_head(q), by_head(k), by_head(part(qkv, 2)), rotation.grid(), layer);
+  finish(stream, x, attended, gate);
 }
 
 void Attention::bypass(const Tensor& stream, const Tensor& x, const Gate& gate) const {
@@ -77,14 +80,14 @@ void Attention::bypass(const Tensor& stream, const Tensor& x, const Gate& gate) 
 void Attention::across(const Tensor& stream, const Tensor& x, const Rotation& rotation, const KeysAndValues& context,
                        const Gate& gate) const {
   const Softmax softmax{.scale = attention_scale(dim_), .may_round = true};
-  const Tensor attended = ops_->attention(by_head(prepared(from_input_(x), q_norm_, rotation)), by_head(context.keys),
-                                          by_head(context.values), softmax);
+  const Tensor attended = context.split.attention(*ops_, by_head(prepared(from_input_(x), q_norm_, rotation)),
+                                                  by_head(context.keys), by_head(context.values), softmax);
   finish(stream, x, attended, gate);
 }
 
 Attention::KeysAndValues Attention::project(const Tensor& context, const Rotation& rotation) const {
   const Tensor kv = (*from_context_)(context);
-  return {prepared(part(kv, 0), k_norm_, rotation), part(kv, 1)};
+  return {prepared(part(kv, 0), k_norm_, rotation), part(kv, 1), rotation.split()};
 }
 
 Tensor Attention::part(const Tensor& fused, int64_t index) const {

@@ -15,9 +15,11 @@ class Rotation {
   Rotation() = default;
   // Tokens fill `grid`. `axes` has the positions, from 0 to 1, along each of the grid's first few axes.
   Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width, int64_t heads,
-           double theta);
+           double theta, const SequenceSplit& split = {});
 
   const Shape& grid() const { return tables_.grid; }
+  // This rank holds these of the grid's tokens.
+  const SequenceSplit& split() const { return split_; }
 
   // `x` is [tokens, channels], and is rotated in place. `channels` says which part of the whole width it holds.
   void apply(Ops& ops, const Tensor& x, const Share& channels) const;
@@ -25,6 +27,7 @@ class Rotation {
  private:
   SplitRope tables_;
   int64_t heads_ = 0;
+  SequenceSplit split_;
 };
 
 // A Gate multiplies a layer's result. An empty Gate stands for 1.
@@ -44,10 +47,11 @@ struct Gate {
 // Q and K are normalised across all heads, and each head's result is gated by the query's own token.
 class Attention {
  public:
-  // Both tensors are [tokens, heads * dim].
+  // Both tensors are [tokens, heads * dim]. If their tokens are split over ranks, the queries' must not be.
   struct KeysAndValues {
     Tensor keys;
     Tensor values;
+    SequenceSplit split;
   };
 
   // Without `context_width` this is self-attention, and Q, K and V come from one matmul. Otherwise K and V share one.

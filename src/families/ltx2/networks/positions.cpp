@@ -15,8 +15,8 @@ std::vector<float> midpoints(int64_t count, const std::function<float(int64_t)>&
 
 }  // namespace
 
-Positions::Positions(const Ops& ops, const TransformerConfig& config, const Shape& grid, bool keyframe,
-                     int64_t audio_tokens, double fps) {
+Positions::Positions(const Ops& ops, const Ranks& ranks, const TransformerConfig& config, const Shape& grid,
+                     bool keyframe, int64_t audio_tokens, double fps) {
   // The VAEs are causal, so the first token of each modality stands for a single frame.
   const auto frame_at = [&](int64_t token, int64_t stride) {
     return static_cast<float>(std::max<int64_t>((token - 1) * stride + config.causal_offset, 0));
@@ -35,6 +35,7 @@ Positions::Positions(const Ops& ops, const TransformerConfig& config, const Shap
     return times;
   };
   const Shape tokens{grid[0] + (keyframe ? 1 : 0), grid[1], grid[2]};
+  const SequenceSplit split(ranks, element_count(tokens));
   const auto& [video, audio] = config.streams;
 
   own[kVideo] = {ops,
@@ -43,7 +44,8 @@ Positions::Positions(const Ops& ops, const TransformerConfig& config, const Shap
                   midpoints(grid[2], pixel, config.pixels[1])},
                  video.heads.width(),
                  video.heads.count,
-                 config.theta};
+                 config.theta,
+                 split};
   own[kAudio] = {ops,
                  {audio_tokens},
                  {midpoints(audio_tokens, audio_second, audio.seconds)},
@@ -52,7 +54,7 @@ Positions::Positions(const Ops& ops, const TransformerConfig& config, const Shap
                  config.theta};
   // Cross-modal attention has the audio's width, but the video's tokens are rotated with the video's head count.
   const float seconds = std::max(video.seconds, audio.seconds);
-  shared[kVideo] = {ops, tokens, {video_times(seconds)}, audio.heads.width(), video.heads.count, config.theta};
+  shared[kVideo] = {ops, tokens, {video_times(seconds)}, audio.heads.width(), video.heads.count, config.theta, split};
   shared[kAudio] = {ops,
                     {audio_tokens},
                     {midpoints(audio_tokens, audio_second, seconds)},

@@ -117,6 +117,7 @@ Transformer::Ends::Ends(const TransformerConfig& config, const Scope& root, Moda
 Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
+      ranks_(weights.ranks()),
       ends_{{{config, Scope(weights), kVideo}, {config, Scope(weights), kAudio}}},
       clocks_(weights, 2, [&](int64_t modality) { return Clocks(config, Scope(weights), kModalities[modality]); },
               {.sensitive = true}),
@@ -143,10 +144,11 @@ std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, f
                       .prompt = clocks.prompt ? clocks.prompt->rows_of(clocks.prompt->embed(now))[0] : Tensor(),
                       .exchange = clocks.exchange.rows_of(clocks.exchange.embed(now))[0],
                       .exchange_gate = clocks.exchange_gate.rows_of(clocks.exchange_gate.embed(gates_now))[0],
-                      .segments = segments_of(tokens, own)};
+                      .segments = positions.own[modality].split().own(segments_of(tokens, own))};
   });
 
-  Branches branches(ops_, passes, {ends_[kVideo].in(latents[kVideo]), ends_[kAudio].in(latents[kAudio])});
+  const SequenceSplit& split = positions.own[kVideo].split();
+  Branches branches(ops_, passes, {ends_[kVideo].in(split.own(latents[kVideo])), ends_[kAudio].in(latents[kAudio])});
   blocks_.for_each([&](const Block& block, int64_t index) {
     run(block, index, time, prompts, positions, branches);
     progress(blocks_.done_after(index));
@@ -162,6 +164,12 @@ std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, f
       velocities[pass][modality] = ends_[modality].out(
           ops_.norm_modulate(x, {Norm::Kind::layer, 1e-6F}, shift, scale, time[modality].segments, DType::f32));
     }
+  }
+  // Each rank has computed all of the audio, but gives only its share, so that all go on from the same bits.
+  const SequenceSplit audio_split(ranks_, latents[kAudio].size(0));
+  for (auto& [video, audio] : velocities) {
+    video = split.gather(ops_, video);
+    audio = audio_split.gather(ops_, audio_split.own(audio));
   }
   return velocities;
 }

@@ -100,6 +100,7 @@ class Transformer {
 
   TransformerConfig config_;
   Ops& ops_;
+  const Ranks& ranks_;
   PerModality<Ends> ends_;
   Blocks<Clocks> clocks_;  // Each modality has one entry. Together they are as large as a block.
   Blocks<Block> blocks_;

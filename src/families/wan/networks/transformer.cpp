@@ -51,6 +51,7 @@ Transformer::Block::Block(const TransformerConfig& config, const Scope& scope)
 Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
+      ranks_(weights.ranks()),
       heads_(Scope(weights).heads(config.heads)),
       patch_embedding_(Scope(weights) / "patch_embedding", config.input_channels, config.width(),
                        {.keep_f32 = true, .kernel = config.patch}),
@@ -71,6 +72,7 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
 
 std::vector<Tensor> Transformer::forward(const Step& step, std::span<const Text> texts, const Tensor& positions,
                                          const std::function<void(double)>& progress, const History* history) const {
+  const Tensor rope = step.split.own(positions, 1);
   std::vector<Tensor> streams{embed(step.patches)};  // Each pass has one, as f32 [tokens, width].
   blocks_.for_each([&](const Block& block, int64_t i) {
     // `m` holds shift, scale and gate for self-attention and then the feed-forward, each with a row per timestep.
@@ -79,7 +81,7 @@ std::vector<Tensor> Transformer::forward(const Step& step, std::span<const Text>
       return history == nullptr ? own : history->cache.exchange(i, history->access, own);
     };
     for (const Tensor& x : streams) {
-      block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), step.grid, i, positions, m[2],
+      block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), step.split, step.grid, i, rope, m[2],
                                   step.segments, recall);
     }
     // The passes are the same until their first cross-attention.
@@ -97,13 +99,14 @@ std::vector<Tensor> Transformer::forward(const Step& step, std::span<const Text>
   });
 
   const Tensor m = head_modulation_->tensor();
-  for (Tensor& x : streams)
-    x = head_(modulate(x, ops_.add(step.time, m[0]), ops_.add(step.time, m[1]), step, DType::f32));
+  const Tensor shift = ops_.add(step.time, m[0]);
+  const Tensor scale = ops_.add(step.time, m[1]);
+  for (Tensor& x : streams) x = step.split.gather(ops_, head_(modulate(x, shift, scale, step, DType::f32)));
   return streams;
 }
 
 KvCache Transformer::make_cache(int64_t slots) const {
-  return {ops_, {config_.layers, heads_.count, config_.head_dim, slots, slots}};
+  return {ops_, {config_.layers, ranks_.sequence_share(heads_.count).count, config_.head_dim, slots, slots}};
 }
 
 Transformer::Step Transformer::prepare_step(const Tensor& latents, float timestep, int64_t clean_frames) const {
@@ -117,7 +120,9 @@ Transformer::Step Transformer::prepare_step(const Tensor& latents, float timeste
     ops_.copy(sinusoid(ops_, segment.start < clean ? 0 : timestep, config_.time_frequencies), waves[segment.row]);
   const Tensor time = time_embedding_(waves.flatten(0));
   const Tensor time_rows = time_projection_(ops_.activate(time, Activation::silu));
-  return {grid_of(latents.shape()), patches, segments, time, time_rows.unflatten(1, {6, config_.width()})};
+  const SequenceSplit split(ranks_, patches.size(0));
+  return {grid_of(latents.shape()), split, split.own(patches),
+          split.own(segments),      time,  time_rows.unflatten(1, {6, config_.width()})};
 }
 
 // All padding rows give the same key and value, so a few rows replace them exactly, each biased by the log of how many

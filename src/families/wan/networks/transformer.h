@@ -27,6 +27,7 @@ class Transformer {
   // A Step holds the inputs that all passes of one step share.
   struct Step {
     Shape grid;                     // The tokens form a grid of [frames, rows, columns].
+    SequenceSplit split;            // `patches` and `segments` have only this rank's tokens.
     Tensor patches;                 // [tokens, input channels * patch]
     std::vector<Segment> segments;  // Each segment is the run of tokens at one timestep.
     Tensor time;                    // [timesteps, width]
@@ -95,6 +96,7 @@ class Transformer {
 
   TransformerConfig config_;
   Ops& ops_;
+  const Ranks& ranks_;
   Share heads_;
   Linear patch_embedding_;
   FeedForward time_embedding_;
