@@ -20,12 +20,8 @@ void add_device_flags(Flags& flags, Arguments& arguments) {
 }
 
 void add_split_flags(Flags& flags, Launch& launch) {
-  flags.add("--guidance-ranks", "N", "under mpirun, split the ranks into N teams that share out the guidance passes",
-            [&](const std::string& flag, const std::string& text) { launch.teams = number_in<int64_t>(flag, text); });
-  flags.add("--sequence-ranks", "N", "under mpirun, share each team's tokens among N ranks",
-            [&](const std::string& flag, const std::string& text) {
-              launch.sequence_ranks = number_in<int64_t>(flag, text);
-            });
+  flags.number("--guidance-ranks", launch.teams, "under mpirun, form N teams that share out the guidance passes");
+  flags.number("--sequence-ranks", launch.sequence_ranks, "under mpirun, split each team's tokens N ways");
 }
 
 // Call this right after adding SettingGroup::running, whose heading these flags share.

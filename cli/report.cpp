@@ -45,7 +45,8 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
   const Launch& launch = arguments.launch;
   if (const int64_t ranks = launch.planned_ranks.value_or(launch.world->everyone()->size()); ranks > 1) {
     settings["ranks"] = ranks;
-    settings["guidance_ranks"] = launch.teams;
+    settings["guidance_ranks"] = report.guidance_ranks;
+    settings["sequence_ranks"] = report.sequence_ranks;
   }
   settings["backend"] = report.backend;
   settings["type"] = report.type;

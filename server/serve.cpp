@@ -24,7 +24,7 @@ void download(Config& config, const Observer& observer) {
 
 void follow(Config& config, const Observer& observer) {
   download(config, observer);
-  Worker(config).follow(observer.stop);
+  Worker(config, {}, observer.stop).follow(observer.stop);
 }
 
 // Checks that can fail at once come before the download.
@@ -36,9 +36,9 @@ void lead(Config& config, const Observer& observer) {
   Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
   download(config, observer);
   config.launch.model = std::make_shared<ModelFolder>(config.options, all_families());
-  Worker worker(config);
+  std::optional<Worker> worker;
   Intake intake(config, store, store.new_id(), observer.stop,
-                [&worker](const Request& usual) { worker.log_notes(usual); });
+                [&](const Request& usual) { worker.emplace(config, usual, observer.stop).log_notes(usual); });
   Queue queue(store, intake.model(), config);
   Metrics metrics;
   const Routes routes{config, store, queue, intake, metrics};
@@ -49,7 +49,7 @@ void lead(Config& config, const Observer& observer) {
   log_line("note: the weights load during the first job, since its size decides how many of them fit in memory");
   const std::shared_ptr<void> listening = listener.start(routes.handlers());
   std::cout << "listening on " << listener.url() << '\n' << std::flush;
-  worker.lead(queue, store, metrics, observer.stop);
+  worker.value().lead(queue, store, metrics, observer.stop);
   throw Cancelled("interrupted. Unfinished jobs are kept for the next start");
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iomanip>
+#include "api/split_choice.h"
 #include "client_errors.h"
 #include "log.h"
 #include "platform/machine.h"
@@ -11,10 +12,13 @@
 namespace mutoscope::server {
 namespace {
 
-// Spare LoRAs count against a job's memory, so under a budget there are none.
-Launch with_spare_loras(Launch launch, const Options& options) {
-  launch.spare_lora_bytes = options.max_memory ? 0 : std::min(available_memory() / 16, int64_t{1} << 30);
-  return launch;
+Launch launch_for(const Config& config, Request usual, const std::stop_token& stop) {
+  Launch launch = config.launch;
+  // Spare LoRAs count against a job's memory, so under a budget there are none.
+  launch.spare_lora_bytes = config.options.max_memory ? 0 : std::min(available_memory() / 16, int64_t{1} << 30);
+  launch.may_form_teams = false;  // A later job may have only one guidance pass.
+  usual.upsampler.clear();        // A second stage may need a LoRA that only a real job brings.
+  return with_chosen_split(launch, config.options, usual, stop);
 }
 
 // The stages' shares are rough. Any other stage returns 0, which leaves the job's progress where it is.
@@ -27,10 +31,10 @@ int percent_of(const Progress& progress) {
 
 }  // namespace
 
-Worker::Worker(const Config& config)
+Worker::Worker(const Config& config, const Request& usual, const std::stop_token& stop)
     : config_(config),
       world_(*config.launch.world),
-      pipeline_(config.options, with_spare_loras(config.launch, config.options)) {}
+      pipeline_(config.options, launch_for(config, usual, stop)) {}
 
 void Worker::log_notes(const Request& usual) try {
   pipeline_.plan(usual, {.on_note = [](const std::string& note) { log_line("note: ", note); }});

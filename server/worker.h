@@ -9,7 +9,8 @@ namespace mutoscope::server {
 // A Worker runs the jobs, one at a time, on the pipeline that stays loaded. Every rank has one.
 class Worker {
  public:
-  explicit Worker(const Config& config);
+  // All ranks make their workers together. Unless a flag splits the ranks, rank 0's `usual` job decides the split.
+  Worker(const Config& config, const Request& usual, const std::stop_token& stop);
 
   // Rank 0 calls `log_notes` before any job, so that notes about the machine are logged once, for the operator.
   void log_notes(const Request& usual);

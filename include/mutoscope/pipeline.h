@@ -183,6 +183,9 @@ struct Report {
   std::optional<Plan> rewriter_plan;
   /// This is set once a job with sparse attention has run.
   std::optional<Attention> attention;
+  /// On several ranks, this many teams share the guidance passes, and each team splits the tokens this many ways.
+  int64_t guidance_ranks = 1;
+  int64_t sequence_ranks = 1;
 };
 
 struct Launch;

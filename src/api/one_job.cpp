@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "api/requests.h"
+#include "api/split_choice.h"
 #include "families/registry.h"
 #include "formats/safetensors.h"
 #include "hub/name.h"
@@ -46,7 +47,7 @@ void check_outlines(const Options& options, Launch launch, Request request, cons
       std::erase_if(request.loras, [](const Lora& lora) { return hub::name_in(lora.path).has_value(); }) > 0;
   launch.has_outlines = true;
   try {
-    Pipeline(options, launch).check(request, {.stop = stop});
+    Pipeline(options, with_chosen_split(launch, options, request, stop)).check(request, {.stop = stop});
   } catch (const LoraMismatch&) {
     if (!lacks_loras) throw;
   }
@@ -73,7 +74,8 @@ Report run_once(const OneJob& job, const Request& typed, const Observer& observe
   job.only_to_plan ? downloads.fetch_outlines()
                    : downloads.fetch(check, launch.world == nullptr ? nullptr : launch.world->everyone().get());
 
-  Pipeline pipeline(options, launch);
+  // A pipeline that only plans can choose its own split.
+  Pipeline pipeline(options, job.only_to_plan ? launch : with_chosen_split(launch, options, request, observer.stop));
   Report report = job.only_to_plan ? pipeline.plan(request, observer) : pipeline.generate(request, observer);
   for (size_t i = 0; i < typed.loras.size(); ++i) report.settings.loras.at(i).path = typed.loras[i].path;
   if (!report.settings.rewriter.empty()) report.settings.rewriter = typed.rewriter;

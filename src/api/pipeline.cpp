@@ -9,6 +9,7 @@
 #include "api/preflight.h"
 #include "api/requests.h"
 #include "api/running.h"
+#include "api/split_choice.h"
 #include "core/text.h"
 #include "engine/bindings.h"
 #include "engine/media.h"
@@ -283,12 +284,20 @@ class Pipeline::Implementation {
     if (bindings_.change_by_frame() && !job->placeholders().is_chunked())
       throw InputError(message("{loras_at} is for a model that runs chunk by chunk. Use {loras}"));
     note_unused_changes(job->chunk_starts(), job->settings(), bindings_.current(), notes_to(observer));
-    if (!context_.is_alone()) {
-      for (const Expert expert : recipe_->experts())
-        context_.check_split(recipe_->transformer(networks_, expert), job->passes());
-    }
     if (bindings_.change()) job->expect_changing_adapters();
+    if (!context_.is_alone()) settle_split(*job, only_to_plan && launch_.leaves_split_open());
     return job;
+  }
+
+  void settle_split(const Job& job, bool chooses) {
+    // Only a decoding that runs beside the transformer bears on the choice.
+    const auto plan_one = [&](const Ranks& rank) {
+      return plan_for(rank, &job, job.placeholders().is_chunked() ? decoding_for(job, rank).get() : nullptr);
+    };
+    const int64_t heads = recipe_->transformer(networks_, Expert::low_noise).weights.most_heads();
+    if (chooses) context_.plan_for(cheapest_split(job, context_.count(), heads, launch_.may_form_teams, plan_one));
+    for (const Expert expert : recipe_->experts())
+      context_.check_split(recipe_->transformer(networks_, expert), job.passes(), job.splits_sequence());
   }
 
   std::unique_ptr<Decoding> decoding_for(const Job& job, const Ranks& rank) const {
@@ -331,7 +340,9 @@ class Pipeline::Implementation {
             .peak_bytes = peak_resident_bytes(),
             .frames = video.frames,
             .width = video.width,
-            .height = video.height};
+            .height = video.height,
+            .guidance_ranks = context_.split().teams,
+            .sequence_ranks = context_.split().sequence};
   }
 
   Report report_of(const Job& job, const Plan& plan, const Decoding* decoding) const {

@@ -30,13 +30,20 @@ std::string counted(int64_t count, std::string_view thing) {
 }
 
 // The result reads like "1, 2 or 4".
-std::string divisors_of(int64_t count, int64_t largest) {
-  std::string list = "1";
-  for (int64_t divisor = 2; divisor <= largest; ++divisor) {
-    if (count % divisor == 0) list += concat(", ", divisor);
+std::string divisors_of(int64_t count, int64_t smallest, int64_t largest) {
+  std::string list;
+  for (int64_t divisor = smallest; divisor <= largest; ++divisor) {
+    if (count % divisor == 0) list += concat(list.empty() ? "" : ", ", divisor);
   }
   const size_t last = list.rfind(',');
   return last == std::string::npos ? list : list.replace(last, 1, " or");
+}
+
+Split split_of(const Launch& launch) {
+  const auto count_of = [](const char* flag, std::optional<int64_t> count) {
+    return static_cast<int>(within<int64_t>(flag, count.value_or(1), 1, kMostRanks));
+  };
+  return {count_of("--guidance-ranks", launch.teams), count_of("--sequence-ranks", launch.sequence_ranks)};
 }
 
 void check_same(Group& everyone, const std::string& own, std::string_view remedy) {
@@ -57,9 +64,10 @@ void check_same(Group& everyone, const std::string& own, std::string_view remedy
 
 RankContext::RankContext(const Options& options, Launch launch, std::optional<DType> usual_type)
     : launch_(std::move(launch)),
+      split_(split_of(launch_)),
       has_budget_(options.max_memory.has_value()),
       ops_(open_device(options, usual_type)),
-      machine_ranks_(world().count_on_this_machine(0)),
+      machine_ranks_(world().count_on_this_machine(0) * launch_.planned_neighbours),
       neighbours_(ops_.backend().place() == Place::host ? machine_ranks_ : 1),
       ranks_(join()) {}
 
@@ -81,14 +89,13 @@ Ops RankContext::open_device(const Options& options, std::optional<DType> usual_
   return ops;
 }
 
-// An invalid team count is refused later, once the job is known, so that the error can list the valid counts.
+// An invalid split is refused later, once the job is known, so that the error can list the valid counts.
 Ranks RankContext::join() {
   within<int64_t>("--ranks", launch_.planned_ranks.value_or(1), 1, kMostRanks);
-  within<int64_t>("--guidance-ranks", launch_.teams, 1, kMostRanks);
-  check_same(*world().everyone(), concat("--guidance-ranks ", launch_.teams), "Give all ranks the same arguments");
-  const bool divides = world().everyone()->size() % launch_.teams == 0;
-  return {world(), ops_.backend(),
-          divides ? Split{static_cast<int>(launch_.teams), static_cast<int>(launch_.sequence_ranks)} : Split()};
+  check_same(*world().everyone(), concat("--guidance-ranks ", split_.teams, ",--sequence-ranks ", split_.sequence),
+             "Give all ranks the same arguments");
+  const bool divides = world().everyone()->size() % (split_.teams * split_.sequence) == 0;
+  return {world(), ops_.backend(), divides ? split_ : Split()};
 }
 
 Planner::Budget RankContext::budget(std::optional<int64_t> chosen, int64_t weights, int64_t loras,
@@ -101,20 +108,31 @@ Planner::Budget RankContext::budget(std::optional<int64_t> chosen, int64_t weigh
           .host_available = available_memory() / machine_ranks_ + tokenizer};
 }
 
-void RankContext::check_split(const AnyNetwork& network, int64_t passes) const {
-  const int64_t teams = launch_.teams;
+void RankContext::check_split(const AnyNetwork& network, int64_t passes, bool splits_sequence) const {
+  const auto [teams, sequence] = split_;
   if (teams > passes || count() % teams != 0) {
     throw InputError(concat("--guidance-ranks is ", teams, ", but must divide the ", counted(count(), "rank"),
                             " and be at most the ", counted(passes, "guidance pass"), " of a step. It can be ",
-                            divisors_of(count(), passes)));
+                            divisors_of(count(), 1, passes)));
   }
+  if (sequence > 1 && !splits_sequence) {
+    throw InputError(concat("--sequence-ranks is ", sequence,
+                            ", but this model can't split its tokens over ranks. Leave the flag out"));
+  }
+  const int team_size = count() / teams;
   const int64_t heads = network.weights.most_heads();
-  if (count() / teams / launch_.sequence_ranks <= heads) return;
+  const std::string sequences = divisors_of(team_size, ceil_div(team_size, heads), team_size);
+  if (team_size % sequence != 0) {
+    throw InputError(concat("--sequence-ranks is ", sequence, ", but must divide the ", counted(team_size, "rank"),
+                            teams > 1 ? " of a team" : "", ". It can be ", sequences));
+  }
+  if (split_.shards(count()) <= heads) return;
   std::string counts = concat("1 to ", heads, " ranks");
   for (int64_t other = 2; other <= passes; ++other)
     counts += concat(", or a multiple of ", other, " up to ", other * heads, " with --guidance-ranks ", other);
-  throw InputError(concat("the ", network.name, " has ", counted(heads, "attention head"), ", so ", count() / teams,
-                          " ranks can't share it. Use ", counts));
+  if (splits_sequence) counts += ", or --sequence-ranks " + sequences;
+  throw InputError(concat("the ", network.name, " has ", counted(heads, "attention head"), ", so ",
+                          split_.shards(count()), " ranks can't share it. Use ", counts));
 }
 
 // With more memory, LoRAs are copied and frames are cut into fewer tiles, so a job may then need more again.
@@ -160,10 +178,9 @@ void RankContext::check_same_job(const std::string& description, const AnyNetwor
 }
 
 Plan RankContext::plan_all(const std::function<Plan(const Ranks&)>& plan_one) const {
-  const Split split{static_cast<int>(launch_.teams), static_cast<int>(launch_.sequence_ranks)};
-  Plan plan = plan_one({0, count(), split});
+  Plan plan = plan_one({0, count(), split_});
   for (int rank = 1; rank < count() && ranks_.leads(); ++rank)
-    plan.other_ranks.push_back(plan_one({rank, count(), split}));
+    plan.other_ranks.push_back(plan_one({rank, count(), split_}));
   return plan;
 }
 

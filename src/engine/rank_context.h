@@ -11,10 +11,15 @@ namespace mutoscope {
 
 // A Launch says how the program was started. All ranks must make the same calls on a pipeline.
 struct Launch {
+  bool leaves_split_open() const { return !teams && !sequence_ranks; }
+
   World* world = nullptr;  // The world must outlive the pipeline. It is null for a process on its own.
   std::optional<int64_t> planned_ranks;
-  int64_t teams = 1;
-  int64_t sequence_ranks = 1;
+  int planned_neighbours = 1;  // This many of the planned ranks share this machine's memory.
+  // If only one of these two counts is set, the other is 1. If neither is, a plan chooses them.
+  std::optional<int64_t> teams;
+  std::optional<int64_t> sequence_ranks;
+  bool may_form_teams = true;  // This limits only the plan's choice.
   // The program ends after one job, or after only planning it.
   enum class Use : uint8_t { many_jobs, one_job, one_plan };
   Use use = Use::many_jobs;
@@ -44,7 +49,12 @@ class RankContext {
   const Ops& ops() const { return ops_; }
   const Ranks& ranks() const { return ranks_; }
   World& world() { return launch_.world != nullptr ? *launch_.world : alone_; }
-  bool is_alone() const { return count() == 1 && launch_.teams == 1; }
+  // This many ranks run, or are planned for.
+  int count() const { return static_cast<int>(launch_.planned_ranks.value_or(ranks_.count())); }
+  bool is_alone() const { return count() == 1 && split_.teams == 1 && split_.sequence == 1; }
+  // Plans and checks are for this split, which is the launch's until `plan_for` changes it.
+  Split split() const { return split_; }
+  void plan_for(Split split) { split_ = split; }
   // The result is this rank's share of the free memory.
   int64_t free_bytes() const { return ops_.backend().available_bytes() / neighbours_; }
   // The budget is `chosen`, or else the free memory and what the pipeline holds of it: weights, LoRAs and its
@@ -52,7 +62,7 @@ class RankContext {
   Planner::Budget budget(std::optional<int64_t> chosen, int64_t weights, int64_t loras, int64_t tokenizer) const;
 
   // The check refuses a split over ranks that doesn't suit the network's head count or the number of guidance passes.
-  void check_split(const AnyNetwork& network, int64_t passes) const;
+  void check_split(const AnyNetwork& network, int64_t passes, bool splits_sequence = false) const;
   // `check_memory` refuses a plan that doesn't fit. `ways_to_shrink` may be empty. `replan` is for a job whose needs
   // depend on its budget.
   using Replanner = std::function<Plan(const Ranks& rank, int64_t budget)>;
@@ -64,12 +74,12 @@ class RankContext {
   Plan plan_all(const std::function<Plan(const Ranks&)>& plan_one) const;
 
  private:
-  int count() const { return static_cast<int>(launch_.planned_ranks.value_or(ranks_.count())); }
   Ops open_device(const Options& options, std::optional<DType> usual_type);
   Ranks join();
   int64_t budget_that_works(const Plan& refused, const Replanner& replan) const;
 
   Launch launch_;
+  Split split_;
   bool has_budget_;
   World alone_;
   Ops ops_;

@@ -15,6 +15,7 @@ H3 = ROOT / "tests/cases/h3"
 QWEN = ROOT / "tests/cases/qwen3_moe"
 FOX = ["-p", "a red fox", "-W", "32", "-H", "32", "--video-frames", "5", "--steps", "2"]
 CIRCLE = ["generate", "-p", "a red circle moving left"]
+TENSOR_SPLIT = ["--sequence-ranks", 1]
 
 
 def launcher(ranks):

@@ -13,6 +13,7 @@ from support import (
     FOX,
     LTX,
     QWEN,
+    TENSOR_SPLIT,
     WAN,
     made,
     read_tensors,
@@ -52,7 +53,8 @@ def test_the_transformer_and_the_text_encoder(form):
     copies_of(WAN / "t2v", WRITERS[form])
     plain = made(*RUN, "--type", "f32", "-m", "plain")["latents"]
     for ranks in (1, 3):
-        assert relative_error(made(*RUN, "--type", "f32", "-m", "model", ranks=ranks)["latents"], plain) < 1e-5
+        got = made(*RUN, "--type", "f32", "-m", "model", *TENSOR_SPLIT, ranks=ranks)
+        assert relative_error(got["latents"], plain) < 1e-5
 
 
 @pytest.mark.parametrize("form", ["int8_convrot", "w6a8"])
@@ -67,7 +69,7 @@ def test_integers_are_multiplied_in_int8_by_default(form, backend):
 @pytest.mark.parametrize("form", INTEGERS)
 def test_a_rank_whose_share_cuts_a_rotation_multiplies_them_too(form):
     write_comfy("model", TRANSFORMER, INTEGERS[form], in_blocks)
-    assert 1e-4 < relative_error(latents("model", "int8", ranks=3), latents("model", "f32")) < 0.03
+    assert 1e-4 < relative_error(latents("model", "int8", *TENSOR_SPLIT, ranks=3), latents("model", "f32")) < 0.03
 
 
 def test_integers_that_share_no_rotation_are_not_rounded_again():
@@ -96,7 +98,7 @@ def test_only_the_transformers_file_chooses_the_default_type():
 def test_an_adapter_adds_to_the_true_weights_in_int8(kind, ranks):
     decoded = write_comfy("model", TRANSFORMER, int8_convrot, in_blocks)
     write_tensors("merged", write_adapter("style", kind, decoded)(decoded, 1))
-    got = latents("model", "int8", "--lora", "style", ranks=ranks)
+    got = latents("model", "int8", "--lora", "style", *TENSOR_SPLIT, ranks=ranks)
     assert relative_error(got, latents("merged", "f32"), latents("model", "f32")) < 0.1
 
 

@@ -46,7 +46,8 @@ def test_a_full_size_model_is_planned_from_its_headers(a14b):
     assert (result["settings"]["steps"], result["settings"]["moe_boundary"]) == (40, 0.875)
     experts = [result["plan"]["networks"][name] for name in ("transformer", "transformer_2")]
     assert experts[0]["weight_bytes"] == pytest.approx(28.6e9, rel=0.02)
-    assert sum(expert["flops"] for expert in experts) == pytest.approx(80 * 6523e12, rel=0.01)
+    # A pass is 6,523 TFLOP. A step's two passes share their first self-attention, which is 133.
+    assert sum(expert["flops"] for expert in experts) == pytest.approx(40 * (2 * 6523e12 - 133e12), rel=0.01)
     assert result["peak_bytes"] < 200e6
 
 
@@ -57,6 +58,22 @@ def test_a_model_that_does_not_fit_streams_and_a_video_that_does_not_is_refused(
     assert 15 * 2**30 < plan["peak_bytes"] <= 16 * 2**30
     assert "does not fit" in run("generate", "-m", a14b, "--dry-run", "--max-memory", "4G").stdout
     assert "--type bf16" in refused("generate", "-m", a14b, "-p", "rain", "--type", "f32", "--max-memory", "4G")
+
+
+def test_eight_ranks_take_the_split_that_moves_the_least_and_fits(a14b):
+    def planned(memory, *flags):
+        command = ["generate", "-m", a14b, "-W", 832, "-H", 480, "--type", "bf16", "--dry-run", "--ranks", 8]
+        result = report(*command, "--max-memory", memory, *flags)
+        plans = result["plan"]["ranks"]
+        assert all(plan["peak_bytes"] <= plan["available_bytes"] for plan in plans)
+        traffic = max(sum(network["traffic_bytes"] for network in plan["networks"].values()) for plan in plans)
+        return (result["settings"]["guidance_ranks"], result["settings"]["sequence_ranks"]), traffic
+
+    tensor, sequence = (planned("80G", "--sequence-ranks", count)[1] for count in (1, 8))
+    assert sequence < tensor / 5
+    split, traffic = planned("80G")
+    assert split == (2, 4)
+    assert traffic < sequence
 
 
 def test_ti2v_has_its_own_defaults():

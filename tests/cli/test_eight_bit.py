@@ -17,6 +17,7 @@ from support import (
     PROGRAM,
     QWEN,
     ROOT,
+    TENSOR_SPLIT,
     WAN,
     made,
     read_tensors,
@@ -70,7 +71,7 @@ def test_every_back_end_stays_near_f32(kind, most, backend):
 @pytest.mark.parametrize("path", [min(family.glob("*.case.json")) for family in (LTX, MAGI, H3)], ids=name_of)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_other_families_stay_near_their_references(path, ranks, tmp_path):
-    case, _ = run_steps(path, tmp_path, "--type", "int8", ranks=ranks)
+    case, _ = run_steps(path, tmp_path, "--type", "int8", *TENSOR_SPLIT, ranks=ranks)
     assert 1e-4 < max(errors_of(case["compare"], path.parent, tmp_path).values()) < 0.05
 
 

@@ -11,6 +11,7 @@ from quantized import fp8, write_gguf
 from support import (
     FOX,
     MAGI,
+    TENSOR_SPLIT,
     WAN,
     edit_json,
     made,
@@ -76,7 +77,7 @@ def test_an_adapter_far_smaller_than_the_rounding_is_kept(form, dora, ranks):
             adapter[f"{layer}.dora_scale"] = np.linalg.norm(weight, axis=1, keepdims=True)
     write_tensors("lora", adapter)
     without, plain = (made(*RUN, "--diffusion-model", "plain", *flags)["latents"] for flags in ([], ["--lora", "lora"]))
-    got = made(*RUN, "--diffusion-model", "model", "--lora", "lora", ranks=ranks)["latents"]
+    got = made(*RUN, "--diffusion-model", "model", "--lora", "lora", *TENSOR_SPLIT, ranks=ranks)["latents"]
     assert relative_error(got, plain, without) < 0.01
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import CASES, check_case, name_of
+from h3_forms import MODEL, SMALL
 from outputs import files, finished_frames
 from support import (
     BUILD,
@@ -22,6 +23,7 @@ from support import (
     PROGRAM,
     QWEN,
     ROOT,
+    TENSOR_SPLIT,
     WAN,
     edit_json,
     launcher,
@@ -61,6 +63,8 @@ TINY_LTX = [
 ]
 TINY_MAGI = ["generate", "-m", MAGI / "base", "--t5xxl", WAN / "t2v/text_encoder", "--tokenizer", WAN / "t2v/tokenizer"]
 TINY_MAGI += ["-p", "a fox", "-W", 32, "-H", 32, "--video-frames", 48, "--chunk-frames", 2, "--steps", 8, "--no-decode"]
+TINY_H3 = [*SMALL, "-m", MODEL, "--no-decode"]
+TINY_CAUSAL = ["generate", "-m", "demo-causal", "-p", "a red circle moving left", "--no-decode"]
 
 
 def messages_in(stderr):
@@ -80,16 +84,68 @@ def assert_same(got, expected):
         assert relative_error(got[name], expected[name]) < 2e-5, name
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-@pytest.mark.parametrize("path", SHARED_CASES, ids=name_of)
-def test_case(path, ranks, tmp_path):
+def splits_of(path):
+    """Gives the counts of ranks that a case runs on, each with its sequence ranks if its model has that split."""
+    steps = json.loads(path.read_text())["steps"]
+    if steps[0][0] != "generate" or "magi" in f"{path.parent.name} {steps}":
+        return [(2, None), (3, None), (4, None)]
+    # These cases differ only in what happens outside the transformer.
+    return [(2, 2)] if path.parent.name == "samplers" else [(3, 1), (3, 3), (4, 2)]
+
+
+@pytest.mark.parametrize(
+    ("path", "ranks", "sequence"),
+    [(path, *split) for path in SHARED_CASES for split in splits_of(path)],
+    ids=lambda value: name_of(value) if isinstance(value, Path) else None,
+)
+def test_case(path, ranks, sequence, tmp_path):
     try:
-        check_case(path, tmp_path, ranks=ranks)
+        check_case(path, tmp_path, *(["--sequence-ranks", sequence] if sequence else []), ranks=ranks)
     except AssertionError as fault:
         heads = re.search(r"has (\d+) attention heads?, so", str(fault))
-        if not heads or int(heads[1]) >= ranks:
+        if not heads or int(heads[1]) >= ranks // (sequence or 1):
             raise
         pytest.skip("the model has fewer heads than ranks")
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "teams", "sequence"),
+    [
+        (TINY_WAN, 8, 2, 2),
+        (TINY_LTX, 6, 2, 3),
+        # Some ranks have no heads, and some have no tokens.
+        ([*TINY_WAN, "--video-frames", 1], 5, 1, 5),
+        ([*TINY_LTX, "--video-frames", 1], 5, 1, 5),
+        (TINY_H3, 5, 1, 5),
+        (TINY_CAUSAL, 5, 1, 5),
+    ],
+)
+def test_tokens_are_shared_out(command, ranks, teams, sequence):
+    split = ["--guidance-ranks", teams, "--sequence-ranks", sequence]
+    assert_same(made(*command, *F32, *split, ranks=ranks), made(*command, *F32))
+
+
+def split_of(result):
+    return tuple(result["settings"][name] for name in ("guidance_ranks", "sequence_ranks"))
+
+
+def test_without_a_flag_the_ranks_take_the_split_with_the_least_traffic():
+    def traffic(split):
+        flags = ["--guidance-ranks", split[0], "--sequence-ranks", split[1]]
+        return report(*TINY_WAN, "--dry-run", "--ranks", 4, *flags)["plan"]["traffic_bytes"]
+
+    least = min([(1, 1), (1, 2), (1, 4), (2, 1), (2, 2)], key=traffic)
+    assert split_of(report(*TINY_WAN, "--no-decode", ranks=4)) == least
+    for command, ranks, split in (
+        (TINY_WAN, 4, least),
+        (TINY_WAN, 2, (2, 1)),
+        (TINY_WAN, 5, (1, 5)),
+        ([*TINY_WAN, "--guidance-ranks", 2], 4, (2, 1)),
+        ([*TINY_WAN, "--sequence-ranks", 2], 4, (1, 2)),
+        (TINY_MAGI, 2, (1, 1)),
+        (TINY_MAGI, 3, (3, 1)),
+    ):
+        assert split_of(report(*command, "--dry-run", "--ranks", ranks)) == split
 
 
 @pytest.mark.parametrize(
@@ -114,8 +170,10 @@ def test_guidance_passes_are_shared_out(command, ranks, teams):
 @pytest.mark.parametrize("command", [CIRCLE, TINY_LTX, TINY_MAGI])
 def test_in_bf16_two_ranks_are_as_near_to_f32_as_one(command):
     exact = made(*command, *F32)["latents"]
-    alone, shared = (relative_error(made(*command, "--type", "bf16", ranks=n)["latents"], exact) for n in (1, 2))
-    assert 0 < shared < 1.5 * alone
+    alone = relative_error(made(*command, "--type", "bf16")["latents"], exact)
+    for sequence in [1] if command is TINY_MAGI else [1, 2]:
+        shared = made(*command, "--type", "bf16", "--sequence-ranks", sequence, ranks=2)
+        assert 0 < relative_error(shared["latents"], exact) < 1.5 * alone
 
 
 def test_a_team_may_have_no_pass_in_a_second_stage():
@@ -139,7 +197,7 @@ def test_ranks_stream_their_slices_to_the_same_bits(tmp_path):
         deepened(WAN / "two_experts", tmp_path / "deep", "blocks", 8, {72: 30000}, ffn_dim=30000),
     ]
     edit_json(tmp_path / "deep/model_index.json", transformer_2=[None, None], boundary_ratio=None)
-    command += [*FOX, "--no-decode", *F32]
+    command += [*FOX, "--no-decode", *F32, *TENSOR_SPLIT]
     plan = report(*command, "--dry-run", "--max-memory", 1, ranks=2)["plan"]
     assert plan["networks"]["transformer"]["streamed_bytes"] > 0
     tight = made(*command, "--max-memory", max(rank["peak_bytes"] for rank in plan["ranks"]), ranks=2)
@@ -172,14 +230,18 @@ def test_other_commands_run_once():
 
 def test_a_split_that_can_not_work_is_refused_with_the_counts_that_can():
     counts = "Use 1 to 4 ranks, or a multiple of 2 up to 8 with --guidance-ranks 2"
-    assert counts in refused_on(5, *TINY_WAN)
-    assert counts in refused(*TINY_WAN, "--dry-run", "--ranks", 5)
+    assert counts in refused_on(5, *TINY_WAN, *TENSOR_SPLIT)
+    assert "or --sequence-ranks 2, 3 or 6" in refused(*TINY_WAN, "--dry-run", "--ranks", 6, *TENSOR_SPLIT)
+    assert refused_on(3, *TINY_WAN, "--sequence-ranks", 2).endswith("It can be 1 or 3")
+    assert "It can be 1" in refused(*TINY_WAN, "--sequence-ranks", 2)
+    magi = run(*TINY_MAGI, "--dry-run", "--ranks", 2, "--sequence-ranks", 2, status=2)
+    assert "can't split its tokens" in magi.stderr
     assert refused_on(3, *TINY_WAN, "--guidance-ranks", 2).endswith("It can be 1")
     assert "It can be 1, 2 or 4" in refused(*TINY_LTX, "--dry-run", "--ranks", 8, "--guidance-ranks", 8)
     assert "1 guidance pass " in refused(*TINY_WAN, "--cfg-scale", 1, "--dry-run", "--ranks", 2, "--guidance-ranks", 2)
     assert "Use 1 to 8 ranks" in refused("rewrite", "-m", QWEN / "moe", "--dry-run", "--ranks", 9)
     assert "mpirun" in refused(*TINY_WAN, "--ranks", 2)
-    for flag in ("--ranks", "--guidance-ranks"):
+    for flag in ("--ranks", "--guidance-ranks", "--sequence-ranks"):
         assert flag in refused(*TINY_WAN, "--dry-run", flag, 0)
 
 
@@ -191,6 +253,7 @@ def test_a_mistake_gets_one_message_whichever_ranks_find_it():
         (["-m", "absent"], "no such folder"),
         (["--flow-shift", 9], "flow_shift"),
         (["--guidance-ranks", 3], "--guidance-ranks"),
+        (["--sequence-ranks", 1], "--sequence-ranks"),
         (["--cache-mode", "flowcache"], "rank 0 has"),
         (["--backend", "reference"], "--backend"),
     ):
@@ -314,6 +377,7 @@ def widened(folder):
 def test_a_rank_holds_only_its_slices_even_while_it_loads(tmp_path):
     blocks = widened(tmp_path / "wide")
     command = ["generate", "-m", "wide", *FOX, "--steps", 1, "--cfg-scale", 1, "--no-decode", "--type", "f32"]
+    command += TENSOR_SPLIT
     plans = report(*command, "--dry-run", "--ranks", 4)["plan"]["ranks"]
     whole = report(*command, "--dry-run")["plan"]["networks"]["transformer"]["weight_bytes"]
     rest = whole - blocks
@@ -324,16 +388,22 @@ def test_a_rank_holds_only_its_slices_even_while_it_loads(tmp_path):
     assert report(*command, ranks=4)["peak_bytes"] - program - rest < 0.3 * blocks
 
 
-def test_the_plan_counts_the_traffic_of_a_ring():
+def test_the_plan_counts_the_traffic():
     config = json.loads((WAN / "t2v/transformer/config.json").read_text())
     width = config["num_attention_heads"] * config["attention_head_dim"]
 
-    def traffic(frames):
-        plans = report(*TINY_WAN, "--video-frames", frames, "--dry-run", "--ranks", 4)["plan"]["ranks"]
-        return plans[3]["networks"]["transformer"]["traffic_bytes"]
+    def traffic_of_a_frame(sequence):
+        command = [*TINY_WAN, *F32, "--dry-run", "--ranks", 4, "--sequence-ranks", sequence, "--video-frames"]
+        less, more = (report(*command, frames)["plan"]["ranks"][3]["networks"]["transformer"] for frames in (5, 9))
+        return more["traffic_bytes"] - less["traffic_bytes"]
 
-    # Four more tokens, in two steps of two passes. A block sums three results and the squares of two Qs and a K.
-    assert traffic(9) - traffic(5) == 4 * 2 * 2 * config["num_layers"] * (3 * width + 3) * 4 * (2 * 3 / 4)
+    # A latent frame has four tokens, and there are two steps of two passes, which share their first self-attention.
+    blocks = 2 * 2 * config["num_layers"]
+    attentions = blocks - 2
+    # A self-attention sums its result and the squares of Q and K. The rest sums two results and the squares of a Q.
+    assert traffic_of_a_frame(1) == 4 * (attentions * (width + 2) + blocks * (2 * width + 1)) * 4 * (2 * 3 / 4)
+    # With one of the tokens, a rank exchanges Q, K, V and the result, and sends its velocity to the three others.
+    assert traffic_of_a_frame(4) == (attentions * 4 * width * 3 / 4 + 2 * 2 * 4 * config["out_channels"] * 3) * 4
     assert "traffic" in run(*TINY_WAN, "--dry-run", "--ranks", 4).stdout
 
 
@@ -349,7 +419,7 @@ def gpus(simulated, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
-        (TINY_WAN, []),
+        (TINY_WAN, ["--sequence-ranks", 2]),
         (TINY_LTX, ["--guidance-ranks", 2]),
         (["rewrite", "-m", QWEN / "moe", "-p", "a cat", "--raw", "--max-tokens", 4], []),
     ],
@@ -364,7 +434,8 @@ def test_without_nccl_they_exchange_through_the_host(gpus):
     root = shutil.copytree(Path(gpus["program"]).parents[1], "copy")
     Path(root, "lib/libmutoscope-nccl.so").unlink()
     command = [*TINY_WAN, *F32]
-    assert "through the host" in run(*command, "-o", "a.safetensors", ranks=2, program="copy/bin/mutoscope").stderr
+    done = run(*command, "--sequence-ranks", 2, "-o", "a.safetensors", ranks=4, program="copy/bin/mutoscope")
+    assert "through the host" in done.stderr
     assert_same(read_tensors("a.safetensors"), made(*command))
 
 
@@ -376,7 +447,7 @@ def test_ranks_do_not_share_a_gpu(gpus, monkeypatch):
 
 def test_gpus_that_lose_each_other_stop(gpus, monkeypatch):
     monkeypatch.setenv("SIMULATED_GPU_REFUSES", "network")
-    (message,) = messages_in(run(*TINY_WAN, "-o", "fox.safetensors", ranks=2, status=1, **gpus).stderr)
+    (message,) = messages_in(run(*TINY_WAN, *TENSOR_SPLIT, "-o", "fox.safetensors", ranks=2, status=1, **gpus).stderr)
     assert "the GPUs can't reach each other" in message
     assert not list(Path.cwd().glob("fox*"))
 

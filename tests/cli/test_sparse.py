@@ -158,11 +158,13 @@ def test_a_gpu_runs_dense_unless_the_model_needs_its_coarse_branch(simulated):
 
 
 @needs_mpi
-def test_ranks_give_the_same_result_and_report_all_heads():
+@pytest.mark.parametrize("sequence", [1, 2])
+def test_ranks_give_the_same_result_and_report_all_heads(sequence):
+    split = ["--sequence-ranks", sequence]
     job = [*JOBS["wan"], "--attention-density", 0.3]
     alone = report(*job, "-o", "a.safetensors")["attention"]
-    assert json.loads(run(*job, "--json", "-o", "b.safetensors", ranks=2).stdout)["attention"] == pytest.approx(
+    assert json.loads(run(*job, *split, "--json", "-o", "b.safetensors", ranks=2).stdout)["attention"] == pytest.approx(
         alone, rel=1e-3
     )
     assert_matches_the_oracle("wan", read_tensors("b.safetensors"))
-    assert_matches_the_oracle("fast", made(*JOBS["h3"], *fast_h3(), ranks=2))
+    assert_matches_the_oracle("fast", made(*JOBS["h3"], *fast_h3(), *split, ranks=2))

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists()
 
 JOB = FOX | {"loras": [{"name": "first", "strength": 0.8}]}
 FLAGS = [*FOX_FLAGS, "--lora", "loras/first.safetensors:0.8"]
+BY_TOKENS = ["--sequence-ranks", 2]
 
 
 def rank_of(server, number):
@@ -37,9 +38,9 @@ def check_cancels_and_failures(server, expected):
     assert server.make(JOB) == expected
 
 
-@pytest.mark.parametrize(("ranks", "teams"), [(2, 1), (4, 2)])
-def test_ranks_go_on_after_cancels_and_failures(serve, loras, ranks, teams):
-    model = [*TINY, "--guidance-ranks", teams]
+@pytest.mark.parametrize(("ranks", "teams", "sequence"), [(4, 1, 2), (4, 2, 1)])
+def test_ranks_go_on_after_cancels_and_failures(serve, loras, ranks, teams, sequence):
+    model = [*TINY, "--guidance-ranks", teams, "--sequence-ranks", sequence]
     expected = generated(*model, *FLAGS, ranks=ranks)
     check_cancels_and_failures(serve(*model, *PATIENT, "--lora-model-dir", loras, ranks=ranks), expected)
 
@@ -49,7 +50,7 @@ def test_simulated_gpus_connect_again_after_a_cancel(serve, loras, simulated, mo
         pytest.skip("built without NCCL")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setenv("SIMULATED_GPU_COUNT", "2")
-    model, options = [*TINY, "--backend", "cuda"], {"ranks": 2, "program": simulated}
+    model, options = [*TINY, "--backend", "cuda", *BY_TOKENS], {"ranks": 2, "program": simulated}
     expected = generated(*model, *FLAGS, **options)
     monkeypatch.setenv("SIMULATED_GPU_LOG", "calls")
     check_cancels_and_failures(serve(*model, *PATIENT, "--lora-model-dir", loras, **options), expected)
@@ -62,7 +63,9 @@ def test_a_failure_on_another_rank_alone_fails_only_its_job(serve, loras):
     server = serve(*TINY, "--lora-model-dir", loras, *second_rank, launch=["mpirun", "--oversubscribe", "-n", 1])
     error = server.wait(server.submit(FOX | {"loras": [{"name": "second"}]}))["error"]
     assert error["message"].startswith("rank 1: the LoRA 'second'")
-    assert server.make(JOB) == generated(*TINY, *FLAGS, ranks=2)
+    assert server.make(JOB) == generated(*TINY, *FLAGS, *BY_TOKENS, ranks=2)
+    # The split that the server has chosen also suits a job with one guidance pass.
+    assert server.make(FOX | {"cfg_scale": 1})
 
 
 def test_an_idle_rank_sleeps(serve):
@@ -99,7 +102,7 @@ def test_a_mistake_of_rank_0_alone_ends_all():
 
 def test_ranks_rewrite_a_prompt_together(serve):
     model = [*TINY, "--rewriter", QWEN / "moe"]
-    expected = generated(*model, *FOX_FLAGS, "--max-tokens", 8, ranks=2)
+    expected = generated(*model, *FOX_FLAGS, "--max-tokens", 8, *BY_TOKENS, ranks=2)
     server = serve(*model, ranks=2)
     for pause in (0, 0.01, 0.03, 0.1):
         name = server.submit(FOX)

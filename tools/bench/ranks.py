@@ -18,12 +18,19 @@ TOKEN_BYTES = 2 * 2 * 2048 * (2 * 4096 + 2 * 512 + 128 + 8 * 3 * 768)
 def race_one_rank(program: str, model: Path, dtype: str, rounds: int) -> None:
     flags = f"{forward_of(model)} --backend cpu --type {dtype} -t 1 --json"
 
-    def seconds(launcher: str) -> float:
-        done = subprocess.run([*launcher.split(), program, *flags.split()], capture_output=True, check=True)
-        return float(json.loads(done.stdout)["seconds"]["denoise"])
+    def seconds(launcher: str = "", split: str = "") -> float:
+        command = [*launcher.split(), program, *flags.split(), *split.split()]
+        return float(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["seconds"]["denoise"])
 
-    ratios = [seconds("") / seconds("mpirun --allow-run-as-root -n 2") for _ in range(rounds + 1)][1:]
-    print(f"two one-thread ranks against one, a forward of 4,680 tokens: {summary(ratios)}", flush=True)
+    splits = {"sequence": "--sequence-ranks 2", "tensor": "--sequence-ranks 1"}
+    ratios: dict[str, list[float]] = {name: [] for name in splits}
+    for _ in range(rounds + 1):
+        alone = seconds()
+        for name, split in splits.items():
+            ratios[name].append(alone / seconds("mpirun --allow-run-as-root -n 2", split))
+    for name, measured in ratios.items():
+        title = f"two one-thread ranks against one, with the {name} split, a forward of 4,680 tokens"
+        print(f"{title}: {summary(measured[1:])}", flush=True)
 
 
 def race_decoding(program: Program, model: Path, peer: Worker, probe: Worker, rounds: int) -> None:
