@@ -85,10 +85,12 @@ def assert_same(got, expected):
 
 
 def splits_of(path):
-    """Gives the counts of ranks that a case runs on, each with its sequence ranks if its model has that split."""
+    """Gives the counts of ranks that a case runs on, each with its --sequence-ranks. MAGI-1 takes only 1."""
     steps = json.loads(path.read_text())["steps"]
-    if steps[0][0] != "generate" or "magi" in f"{path.parent.name} {steps}":
+    if steps[0][0] != "generate":
         return [(2, None), (3, None), (4, None)]
+    if path.parent.name in ("magi", "flowcache", "streaming_options") and "-m ../wan/" not in " ".join(steps[0]):
+        return [(2, 1), (3, 1), (4, 1)]
     # These cases differ only in what happens outside the transformer.
     return [(2, 2)] if path.parent.name == "samplers" else [(3, 1), (3, 3), (4, 2)]
 
