@@ -71,7 +71,8 @@ class ThroughNccl final : public Group {
   std::stop_token aborted_by_;
 };
 
-std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& backend, World& world) {
+// The result is null on all ranks if any of them lacks NCCL.
+NcclFactory* find_nccl(Group& everyone, Backend& backend) {
   NcclFactory* factory = nullptr;
   std::string cause = "another rank's can't be loaded";
   try {
@@ -80,11 +81,10 @@ std::shared_ptr<Group> on_gpus(const std::shared_ptr<Group>& host, Backend& back
     cause = error.what();
   }
   const Tensor without = Tensor::from(std::array{factory == nullptr ? 1.0F : 0.0F}, {1});
-  host->sum(without);
-  if (factory != nullptr && without.floats()[0] == 0)
-    return std::make_shared<ThroughNccl>(factory, host, backend.gpu(), world);
+  everyone.sum(without);
+  if (factory != nullptr && without.floats()[0] == 0) return factory;
   backend.note(concat("the GPUs exchange through the host, which is slow, for want of NCCL: ", cause));
-  return std::make_shared<ThroughHost>(host, backend);
+  return nullptr;
 }
 
 // What each rank sends, and receives, when a sum goes round a ring.
@@ -113,8 +113,15 @@ Ranks::Ranks(World& world, Backend& backend, Split split) : everyone_(world.ever
     throw InputError(concat(sharing, " ranks would share one GPU. Start at most one rank for each GPU of a machine, ",
                             "or use --backend cpu"));
   }
-  if (shards > 1) shards_ = on_gpus(shards_, backend, world);
-  if (split.sequence > 1) sequence_ = on_gpus(sequence_, backend, world);
+  if (team_size == 1) return;
+  NcclFactory* factory = find_nccl(*everyone_, backend);
+  const auto on_gpus = [&](const std::shared_ptr<Group>& host) -> std::shared_ptr<Group> {
+    if (host->size() == 1) return host;
+    if (factory == nullptr) return std::make_shared<ThroughHost>(host, backend);
+    return std::make_shared<ThroughNccl>(factory, host, backend.gpu(), world);
+  };
+  shards_ = on_gpus(shards_);
+  sequence_ = on_gpus(sequence_);
 }
 
 void Ranks::sum_over_shards(Ops& ops, const Tensor& x) const {

@@ -437,7 +437,7 @@ def test_without_nccl_they_exchange_through_the_host(gpus):
     Path(root, "lib/libmutoscope-nccl.so").unlink()
     command = [*TINY_WAN, *F32]
     done = run(*command, "--sequence-ranks", 2, "-o", "a.safetensors", ranks=4, program="copy/bin/mutoscope")
-    assert "through the host" in done.stderr
+    assert done.stderr.count("through the host") == 1
     assert_same(read_tensors("a.safetensors"), made(*command))
 
 
