@@ -32,9 +32,7 @@ int percent_of(const Progress& progress) {
 }  // namespace
 
 Worker::Worker(const Config& config, const Request& usual, const std::stop_token& stop)
-    : config_(config),
-      world_(*config.launch.world),
-      pipeline_(config.options, launch_for(config, usual, stop)) {}
+    : config_(config), world_(*config.launch.world), pipeline_(config.options, launch_for(config, usual, stop)) {}
 
 void Worker::log_notes(const Request& usual) try {
   pipeline_.plan(usual, {.on_note = [](const std::string& note) { log_line("note: ", note); }});
