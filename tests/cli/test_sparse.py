@@ -148,13 +148,18 @@ def test_the_plan_counts_only_the_blocks_that_a_density_keeps():
     assert flops[1] < flops[0] / 2
 
 
-def test_a_gpu_runs_dense_unless_the_model_needs_its_coarse_branch(simulated):
-    job = [*JOBS["wan"], "-W", 256, "-H", 256, "--steps", 1, "--backend", "cuda", "--attention-density", 0.3, "--json"]
-    done = run(*job, program=simulated)
-    assert json.loads(done.stdout)["attention"]["density"] == 1
-    assert "no sparse attention" in done.stderr
-    fast = [*JOBS["h3"], "-W", 64, "-H", 160, *fast_h3()]
-    assert relative_error(made(*fast, "--backend", "cuda", program=simulated)["latents"], made(*fast)["latents"]) < 2e-5
+@pytest.mark.parametrize("backend", ["simulated", "gpu"], indirect=True)
+def test_a_gpu_chooses_the_same_blocks(backend):
+    def on_the_gpu(*job):
+        done = run(*job, "--backend", "cuda", "--json", "-o", "gpu.safetensors", **backend.options)
+        assert "CPU" not in done.stderr
+        return json.loads(done.stdout)["attention"], read_tensors("gpu.safetensors")
+
+    job = [*JOBS["wan"], "--attention-density", 0.3]
+    reached, tensors = on_the_gpu(*job)
+    assert reached == pytest.approx(report(*job, "-o", "cpu.safetensors")["attention"], rel=1e-3)
+    assert_matches_the_oracle("wan", tensors)
+    assert_matches_the_oracle("fast", on_the_gpu(*JOBS["h3"], *fast_h3())[1])
 
 
 @needs_mpi

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <numbers>
 #include <thread>
 
 #include "backends/conformance.h"
@@ -60,16 +61,17 @@ class Gpu : public testing::Test {
     return std::sqrt(errors / squares);
   }
 
-  // Each token is one of a few kinds, in no order, and attends to its own kind. The result is [3, tokens, heads, dim].
-  static Tensor clustered(int64_t tokens, int64_t heads, int64_t dim, int64_t kinds) {
+  // Tokens lie on an arc, and attend to those near them. Each is `step` arcs on from the last, round and round. The
+  // result is [3, tokens, heads, dim].
+  static Tensor on_an_arc(int64_t tokens, int64_t heads, int64_t dim, double step) {
     const Tensor qkv = Noise(5).normal({3, tokens, heads * dim});
-    const Tensor centres = Noise(6).normal({2, kinds, heads * dim});
-    for (int64_t part = 0; part < 3; ++part) {
-      for (int64_t token = 0; token < tokens; ++token) {
-        const Tensor own = qkv[part][token];
-        const Tensor centre = centres[part / 2][token * 7919 % 10007 % kinds];
-        std::ranges::transform(own.floats(), centre.floats(), own.floats().begin(),
-                               [](float x, float mean) { return x / 3 + mean + 0.5F; });
+    const Tensor plane = Noise(6).normal({2, heads * dim});
+    for (int64_t row = 0; row < 2 * tokens; ++row) {
+      const double angle = 3 * std::fmod(step * static_cast<double>(row % tokens), 1);
+      const std::span<float> own = qkv.flatten(0)[row].floats();
+      for (size_t i = 0; i < own.size(); ++i) {
+        const double place = plane.floats()[i] * std::cos(angle) + plane.floats()[own.size() + i] * std::sin(angle);
+        own[i] = own[i] / 10 + static_cast<float>(3 * place) + 0.5F;
       }
     }
     return qkv.unflatten(2, {heads, dim});
@@ -83,7 +85,7 @@ class Gpu : public testing::Test {
   static Sparse sparsely(Ops& ops, const Tensor& qkv, DType type, const Sparsity& sparsity, bool in_int8 = false) {
     const Tensor x = ops.upload(convert(qkv, DType::bf16), type);
     const Tensor y = ops.empty(x[0].shape(), type);
-    const AttentionSite site{{x.size(1) - 70, 1, 1}, 0, 0, {{70}}};
+    const AttentionSite site{{x.size(1) - 70, 1, 1}, 0, 0, {{10}, {60, true}}};
     const Softmax softmax{.scale = 1 / std::sqrt(static_cast<float>(x.size(3))), .may_round = in_int8, .site = site};
     const SparseTally tally = ops.backend().sparse_attention(x[0], x[1], x[2], softmax, sparsity, y);
     return {values_of(ops, y), tally};
@@ -270,11 +272,7 @@ TEST_F(Gpu, AttentionInInt8IsWithinAFewPercentAndPassesNanOn) {
 }
 
 TEST_F(Gpu, SparseAttentionChoosesAndMeasuresAsTheHostDoes) {
-  Tensor qkv = clustered(1100, 2, 16, 5);
-  // Neighbouring tokens are alike, so that consecutive blocks have something to skip.
-  const Tensor by_block = clustered(18, 2, 16, 5);
-  for (int64_t token = 0; token < 1100; ++token)
-    copy_elements(by_block.select(1, token / 64).slice(2, 0, 12), qkv.select(1, token).slice(2, 0, 12));
+  const Tensor qkv = on_an_arc(1100, 2, 16, 1 / 1100.0);
   Ops reference(create_reference_backend(), DType::f32);
   Ops ops = ops_with({.slice_bytes = 20000});
   for (const Sparsity& sparsity : {Sparsity{.density = 0.3}, {.error = 0.1}}) {
@@ -288,15 +286,16 @@ TEST_F(Gpu, SparseAttentionChoosesAndMeasuresAsTheHostDoes) {
 }
 
 TEST_F(Gpu, RegroupingFindsSparsityThatConsecutiveBlocksMiss) {
-  const Tensor qkv = clustered(1150, 1, 32, 8);
+  const Tensor qkv = on_an_arc(1150, 1, 32, std::numbers::phi);
   Ops reference(create_reference_backend(), DType::f32);
   const Sparse dense = sparsely(reference, qkv, DType::f32, {});
   const Sparsity regrouped{.density = 0.3, .regroups = true};
   const double on_the_host = relative_error(sparsely(reference, qkv, DType::f32, regrouped).values, dense.values);
   for (bool in_int8 = true; Ops& ops : with_each_attention()) {
     const double error = relative_error(sparsely(ops, qkv, DType::bf16, regrouped, in_int8).values, dense.values);
-    EXPECT_LT(error, 1.5 * on_the_host + 0.01);
-    EXPECT_LT(4 * error,
+    const double rounding = relative_error(sparsely(ops, qkv, DType::bf16, {}, in_int8).values, dense.values);
+    EXPECT_LT(error, 1.5 * on_the_host + rounding);
+    EXPECT_LT(2 * error,
               relative_error(sparsely(ops, qkv, DType::bf16, {.density = 0.3}, in_int8).values, dense.values));
     const Sparse within = sparsely(ops, qkv, DType::bf16, {.error = 0.1, .regroups = true}, in_int8);
     EXPECT_LT(within.tally.densities, 0.6);

@@ -18,8 +18,10 @@ class Timings:
         self.args = args
         self.folder: Path = args.folder
         self.heads, self.hidden = (2, 256) if args.tiny else (40, 13824)
-        self.few_layers, self.all_layers = (2, 4) if args.tiny else (4, 40)
-        self.size = {"width": 32, "height": 32, "frames": 5} if args.tiny else {"width": 832, "height": 480, "frames": 81}
+        self.few_layers, self.all_layers = (2, 12) if args.tiny else (4, 40)
+        self.size = (
+            {"width": 32, "height": 32, "frames": 5} if args.tiny else {"width": 832, "height": 480, "frames": 81}
+        )
 
     def run(self, title: str, **settings: object) -> Result:
         """The first step warms up, and the result has the median of the others."""
@@ -36,7 +38,8 @@ class Timings:
         result["step"] = median(others)
         print(
             f"{title}, in {result['type']}: a step takes {result['step']:.3f} s (the first {first:.2f} s); "
-            f"{result['weight_bytes'] / 1e9:.1f} GB load in {result['load']:.2f} s"
+            f"{result['weight_bytes'] / 1e9:.1f} GB load in {result['load']:.2f} s; "
+            f"the host's peak is {result['host_bytes'][1] / 1e9:.1f} GB, of {result['host_bytes'][0] / 1e9:.1f} planned"
         )
         costliest = sorted(result["operations"].items(), key=lambda item: -item[1][0])[:7]
         shares = (
@@ -63,12 +66,20 @@ class Timings:
 
     def streaming(self) -> None:
         whole = self.wan("resident", self.all_layers)
-        half = self.wan("half streamed", self.all_layers, max_memory=whole["peak_bytes"] - whole["weight_bytes"] * 9 // 20)
+        # Two blocks are on the device besides those that stay.
+        blocks = whole["weight_bytes"] * (self.all_layers // 2 - 2.2) / self.all_layers
+        half = self.wan("half streamed", self.all_layers, max_memory=int(whole["peak_bytes"] - blocks))
         print(f"with {half['streamed_bytes'] / 1e9:.1f} GB streamed, a step takes {half['step'] / whole['step']:.3f}x")
 
     def files(self) -> None:
         self.wan("from bf16", self.few_layers)
-        for form, suffix in (("F8_E4M3", "safetensors"), ("I8", "safetensors"), ("Q8_0", "gguf"), ("Q4_K", "gguf")):
+        for form, suffix in (
+            ("F32", "safetensors"),
+            ("F8_E4M3", "safetensors"),
+            ("I8", "safetensors"),
+            ("Q8_0", "gguf"),
+            ("Q4_K", "gguf"),
+        ):
             path = models.write(self.folder / f"weights.{suffix}", models.stored_as(form, self.shapes()))
             self.wan(f"from {form}", self.few_layers, diffusion_model=path)
             if suffix == "gguf":
@@ -94,7 +105,11 @@ class Timings:
         folder = self.folder / "h3"
         width, heads, hidden = (64, 2, 64) if self.args.tiny else (5376, 56, 14336)
         models.write_h3(folder, width, heads, hidden, self.few_layers)
-        size = {"width": 32, "height": 32, "frames": 22} if self.args.tiny else {"width": 1344, "height": 768, "frames": 124}
+        size = (
+            {"width": 32, "height": 32, "frames": 22}
+            if self.args.tiny
+            else {"width": 1344, "height": 768, "frames": 124}
+        )
         for kind in ("bf16", "int8"):
             self.run(f"MiniMax-H3, {self.few_layers} blocks", model=folder, prompt="a red fox", type=kind, **size)
 

@@ -171,10 +171,13 @@ Tensor Attention::pooled(const HeadRows& x, int64_t heads, int64_t width, const 
   return y;
 }
 
+// Weights that round to 0 count as the values' centre, so that must be closer than one block's mean would be.
 Tensor Attention::rough_mean(const BlockAttention& job, HeadRows x) const {
-  const int rows = std::min(job.keys.count, kBlockRows);
+  const int rows =
+      job.keys.count < kBlockRows ? job.keys.count : std::min(job.keys.count / kBlockRows, kBlockRows) * kBlockRows;
   x.row_stride *= job.keys.count / rows;
-  return pooled(x, job.heads, job.width, consecutive(rows), kBlockRows);
+  const Tensor means = pooled(x, job.heads, job.width, consecutive(rows), kBlockRows);
+  return pooled(head_rows_of(means), job.heads, job.width, consecutive(means.size(1)), kBlockRows);
 }
 
 std::vector<Span> Attention::batches_of(int64_t heads, int64_t bytes_per_head) const {
@@ -186,7 +189,8 @@ std::vector<Span> Attention::batches_of(int64_t heads, int64_t bytes_per_head) c
 
 // The last term covers a head's facts and centres.
 int64_t Attention::tile_bytes_per_head(int64_t key_blocks, bool in_int8) {
-  return 2 * key_blocks * TileLayout{in_int8 ? 1 : 2}.bytes() + (key_blocks + 128) * int64_t{sizeof(TileFacts)};
+  return 2 * key_blocks * TileLayout{in_int8 ? 1 : 2}.bytes() + key_blocks * int64_t{sizeof(TileFacts)} +
+         int64_t{kBlockRows + 2} * kTileWidth * size_of(DType::f32);
 }
 
 }  // namespace mutoscope::cuda

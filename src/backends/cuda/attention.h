@@ -37,7 +37,8 @@ class Attention {
   // The result is `factor` times the mean of each run of `length` places, as f32 [heads, runs, width].
   Tensor pooled(const HeadRows& x, int64_t heads, int64_t width, const RowOrder& order, int length,
                 float factor = 1) const;
-  // The result is the mean of a few evenly spaced rows of the job's keys or values, as f32 [heads, 1, width].
+  // The result is the mean of some thousands of evenly spaced rows of the job's keys or values, as f32 [heads, 1,
+  // width].
   Tensor rough_mean(const BlockAttention& job, HeadRows x) const;
   // Heads go in batches that are nearly equal, and fit in the scratch memory if one head does.
   std::vector<Span> batches_of(int64_t heads, int64_t bytes_per_head) const;

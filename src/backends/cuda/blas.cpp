@@ -69,8 +69,7 @@ uint32_t epilogue_of(const Product& product) {
 
 const Tensor& addend_of(const Product& product) { return product.addend ? product.addend : product.y; }
 
-// Tensor cores take 8 bits only along the depth, in rows of whole 16 bytes. Integers have no epilogue, and fp8 reads
-// the bias of an f32 result as bf16.
+// Tensor cores take 8 bits only along the depth, in rows of whole 16 bytes. Integers have no epilogue.
 bool suits_eight_bits(const Product& product) {
   const auto is_whole = [](const Tensor& t) {
     return has_rows(t) && alignment_of(t) >= 16 && t.size(2) * size_of(t.dtype()) % 16 == 0;
@@ -78,7 +77,7 @@ bool suits_eight_bits(const Product& product) {
   const DType type = product.y.dtype();
   return is_whole(product.x) && is_whole(product.matrix) && is_whole(product.y) && is_whole(addend_of(product)) &&
          (product.x.dtype() == DType::i8 ? type == DType::i32 && epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT
-                                         : is_compute_type(type) && (!product.bias || type != DType::f32));
+                                         : is_compute_type(type));
 }
 
 bool is_plain(const Product& product) {

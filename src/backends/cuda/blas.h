@@ -14,7 +14,7 @@ struct Product {
   Tensor matrix;  // [batch, columns, depth], of x's type; either of its last two axes may be the contiguous one
   Tensor y;       // [batch, rows, columns], of the sums' type or of x's; for fp8, of any compute type
   Tensor addend;  // optional, as y is; may be y itself
-  Tensor bias;    // optional, [columns] of y's type, aligned to 16 bytes
+  Tensor bias;    // optional, [columns] of `bias_type_of`, aligned to 16 bytes
   Activation activation = Activation::none;
   // Optional, where Blas `applies_scales`: f32 [columns] and [rows], by which the sums are multiplied first.
   Tensor column_scales;
@@ -22,6 +22,10 @@ struct Product {
 };
 
 constexpr DType sum_type_of(DType operands) { return operands == DType::i8 ? DType::i32 : DType::f32; }
+
+inline DType bias_type_of(const Product& product) {
+  return product.x.dtype() == DType::f8_e4m3 && product.y.dtype() == DType::f32 ? DType::bf16 : product.y.dtype();
+}
 
 // A matmul in cuBLASLt's terms. Its matrices are column-major, so it computes transpose(y) = matrix * transpose(x).
 struct Matmul {

@@ -21,20 +21,19 @@ static_assert(cuda::Limits().slice_bytes == GpuBackend::kSliceBytes,
 
 class CudaBackend final : public GpuBackend {
  public:
-  explicit CudaBackend(const CudaOptions& options)
+  CudaBackend(std::shared_ptr<cuda::Device> device, const CudaOptions& options, const cuda::Verdicts& verdicts)
       : GpuBackend(options.limits.slice_bytes),
         limits_(options.limits),
-        device_(std::make_shared<cuda::Device>(options.gpu)),
+        device_(std::move(device)),
         kernels_(*device_, limits_, paths_, options.cache_folder) {
-    if (options.paths) {
-      paths_.allowed = *options.paths;
-      return;
-    }
-    cuda::allow_right_paths(paths_, *device_, options.cache_folder, [&options] {
-      auto examinee = std::make_unique<CudaBackend>(CudaOptions{.gpu = options.gpu, .paths = cuda::PathSet()});
-      cuda::Paths& paths = examinee->paths_;
-      return cuda::Examinee{{std::move(examinee), DType::bf16}, paths};
-    });
+    paths_.allowed = verdicts.right;
+    for (const std::string& fault : verdicts.faults) paths_.report(fault);
+  }
+
+  static cuda::Examinee examinee_on(const std::shared_ptr<cuda::Device>& device) {
+    auto backend = std::make_unique<CudaBackend>(device, CudaOptions(), cuda::Verdicts());
+    cuda::Paths& paths = backend->paths_;
+    return {{std::move(backend), DType::bf16}, paths};
   }
 
   // The members are released on their own GPU.
@@ -197,7 +196,12 @@ class CudaBackend final : public GpuBackend {
 }  // namespace
 
 std::unique_ptr<Backend> create_cuda_backend(const CudaOptions& options) try {
-  return std::make_unique<CudaBackend>(options);
+  const auto device = std::make_shared<cuda::Device>(options.gpu);
+  const cuda::Verdicts verdicts =
+      options.paths
+          ? cuda::Verdicts{*options.paths}
+          : cuda::check_paths(*device, options.cache_folder, [&device] { return CudaBackend::examinee_on(device); });
+  return std::make_unique<CudaBackend>(device, options, verdicts);
 } catch (const RunError& cause) {
   throw InputError(cause.what());  // as when another program holds all of its memory
 }

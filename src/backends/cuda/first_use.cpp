@@ -72,8 +72,8 @@ class Examination {
 
 }  // namespace
 
-void allow_right_paths(Paths& paths, const Device& device, const std::string& cache_folder,
-                       const std::function<Examinee()>& make_examinee) {
+Verdicts check_paths(const Device& device, const std::string& cache_folder,
+                     const std::function<Examinee()>& make_examinee) {
   DeviceCache verdicts(cache_folder, "gpu-checks.json");
   const std::string circumstances = circumstances_of(device);
   const auto key_of = [&](std::string_view name) { return concat(circumstances, " | ", name); };
@@ -88,11 +88,12 @@ void allow_right_paths(Paths& paths, const Device& device, const std::string& ca
           concat("our plain kernels give wrong results on the ", device.properties().name, " (", fault, ")"));
     verdicts.set(key_of("plain kernels"), std::string(kRight));
   }
+  Verdicts result;
   for (const PathProbes& path : probes_for(device.capability())) {
     const std::string key = key_of(path.name);
     if (verdicts.get(key) != kRight && verdicts.get(key) != kWrong) {
       try {
-        verdicts.set(key, std::string(examine().is_right(path, paths.allowed) ? kRight : kWrong));
+        verdicts.set(key, std::string(examine().is_right(path, result.right) ? kRight : kWrong));
       } catch (const OutOfMemory&) {
         throw;
       } catch (const RunError& error) {
@@ -102,11 +103,12 @@ void allow_right_paths(Paths& paths, const Device& device, const std::string& ca
       }
     }
     if (verdicts.get(key) == kRight) {
-      paths.allowed.set(static_cast<size_t>(path.path));
+      result.right.set(static_cast<size_t>(path.path));
     } else {
-      paths.report(concat(path.name, " failed its check on this GPU"));
+      result.faults.push_back(concat(path.name, " failed its check on this GPU"));
     }
   }
+  return result;
 }
 
 }  // namespace mutoscope::cuda

@@ -15,9 +15,13 @@ struct Examinee {
   Paths& paths;
 };
 
-// This allows `paths` those that are right, and reports the others. Verdicts are kept in `cache_folder`. It throws an
-// InputError if even the plain paths are wrong.
-void allow_right_paths(Paths& paths, const Device& device, const std::string& cache_folder,
-                       const std::function<Examinee()>& make_examinee);
+struct Verdicts {
+  PathSet right;
+  std::vector<std::string> faults;
+};
+
+// Verdicts are kept in `cache_folder`. It throws an InputError if even the plain paths are wrong.
+Verdicts check_paths(const Device& device, const std::string& cache_folder,
+                     const std::function<Examinee()>& make_examinee);
 
 }  // namespace mutoscope::cuda

@@ -76,7 +76,6 @@ struct Layer {
   bool has_bias = false;
   Activation activation = Activation::none;
   bool has_residual = false;
-  // A gate keeps cuBLASLt from the epilogue, which then shows the bare matmul.
   bool has_gate = false;
 };
 
@@ -154,12 +153,8 @@ std::vector<PathProbes> probes_for(int capability) {
       {Path::matmul,
        "cuBLASLt's matmul in bf16",
        {linear({bf16, bf16}, kInBf16), linear({.weights = bf16, .result = f32, .has_residual = true}, kInF32)}},
-      {Path::int8_matmul,
-       "cuBLASLt's matmul in int8",
-       {linear({.weights = i8, .result = f32, .has_gate = true}, kInF32)}},
-      {Path::fp8_matmul,
-       "cuBLASLt's matmul in fp8",
-       {linear({.weights = f8_e4m3, .result = f32, .has_gate = true}, kInFp8)}},
+      {Path::int8_matmul, "cuBLASLt's matmul in int8", {linear({i8, f32}, kInF32)}},
+      {Path::fp8_matmul, "cuBLASLt's matmul in fp8", {linear({f8_e4m3, f32}, kInFp8)}},
       {Path::epilogue,
        "cuBLASLt's epilogue in bf16",
        {linear({bf16, bf16, true}, kInBf16), linear({bf16, bf16, true, kGelu}, kInBf16)}},
@@ -170,7 +165,7 @@ std::vector<PathProbes> probes_for(int capability) {
       {Path::fp8_epilogue,
        "cuBLASLt's epilogue for fp8",
        {linear({f8_e4m3, bf16, true}, kInBf16), linear({f8_e4m3, bf16, true, kGelu}, kInBf16),
-        linear({.weights = f8_e4m3, .result = f32, .has_residual = true}, kInFp8)}},
+        linear({f8_e4m3, f32, true, Activation::none, true, true}, kInBf16)}},
       {Path::convolution, "cuDNN's convolution", {convolution(bf16, kInBf16), convolution(f32, kInF32)}},
       {Path::cudnn_attention, "cuDNN's attention", {attention(Keys::all, false)}},
       {Path::tiled_attention, "our attention in bf16", in_bf16},

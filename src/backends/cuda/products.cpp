@@ -37,6 +37,15 @@ Epilogue rest_between(const Epilogue& epilogue, int64_t first, int64_t last) {
           rows_between(epilogue.residual, first, last)};
 }
 
+// cuBLASLt adds before it activates. It has no gate, but one that all tokens share can join the columns' scales. Side
+// branches are summed into y first, and so are rounded to its type, as PEFT's are. That rules them out with a residual,
+// which may be y and must survive a refusal.
+bool can_fuse(const Epilogue& epilogue, bool has_scales) {
+  const bool is_only_affine = epilogue.terms.empty() && epilogue.activation == Activation::none;
+  if (epilogue.gate && !(has_scales && epilogue.gate.stride(0) == 0)) return false;
+  return is_only_affine || !(epilogue.gate || epilogue.residual);
+}
+
 }  // namespace
 
 void Products::multiply(const Product& product) const {
@@ -88,7 +97,7 @@ void Products::linear(const Tensor& x, const Packed& matrix, const Epilogue& epi
   const int64_t widest = std::max({x.stride(0), y.stride(0), y.size(1), int64_t{1}});
   const int64_t most_fused = std::max<int64_t>(limits_.elements / widest, 1);
   const int64_t most_summed = std::clamp<int64_t>(limits_.slice_bytes / size_of(DType::f32) / y.size(1), 1, most_fused);
-  bool fuses = true;
+  bool fuses = can_fuse(epilogue, false);
   for (int64_t first = 0; first < x.size(0);) {
     const int64_t last = std::min(first + (fuses ? most_fused : most_summed), x.size(0));
     std::vector<Product> parts = terms_between(epilogue, first, last);
@@ -113,18 +122,21 @@ std::unique_ptr<EightBitMatrix> Products::empty_eight_bit(const Shape& shape, DT
                                           device_.allocate({rows}, DType::f32));
 }
 
-// A slice holds its rounded tokens, their scales, their sums, and those of the side branches.
+// A slice holds its rounded tokens and their scales. Unless cuBLASLt takes the epilogue, it also holds their sums, and
+// those of the side branches.
 void Products::eight_bit_linear(const Tensor& x, const EightBitMatrix& matrix, const Epilogue& epilogue,
                                 const Tensor& y) const {
   const int64_t columns = matrix.values.size(0);
   const int64_t depth = matrix.values.size(1);
-  const int64_t row_bytes = depth + (1 + (epilogue.terms.empty() ? 1 : 2) * columns) * size_of(DType::f32);
-  int64_t most = std::max<int64_t>(
-      std::min(limits_.slice_bytes / row_bytes, limits_.elements / std::max({y.stride(0), columns, depth})), 1);
-  if (most > kTileRows) most -= most % kTileRows;
-  bool fuses = blas_.applies_scales(matrix.format) && columns == y.size(1);
-  for (int64_t first = 0; first < x.size(0); first += most) {
-    const int64_t last = std::min(first + most, x.size(0));
+  const auto most_rows = [&](int64_t floats) {
+    const int64_t most = std::min(limits_.slice_bytes / (depth + floats * size_of(DType::f32)),
+                                  limits_.elements / std::max({y.stride(0), columns, depth}));
+    return most > kTileRows ? most - most % kTileRows : std::max<int64_t>(most, 1);
+  };
+  bool fuses = blas_.applies_scales(matrix.format) && columns == y.size(1) && can_fuse(epilogue, true);
+  for (int64_t first = 0; first < x.size(0);) {
+    const int64_t last =
+        std::min(first + most_rows(fuses ? 1 : 1 + (epilogue.terms.empty() ? 1 : 2) * columns), x.size(0));
     const Tensor tokens = device_.allocate({1, last - first, depth}, matrix.format);
     const Tensor scales = device_.allocate({last - first}, DType::f32);
     if (matrix.stored) {
@@ -133,30 +145,35 @@ void Products::eight_bit_linear(const Tensor& x, const EightBitMatrix& matrix, c
       kernels_.round(x.slice(0, first, last), eight_bit::Side::activations, tokens[0], scales);
     }
     std::vector<Product> parts = terms_between(epilogue, first, last);
-    parts.push_back(
-        {.x = tokens, .matrix = matrix.values.unsqueeze(0), .column_scales = matrix.scales, .row_scales = scales});
     const Epilogue rest = rest_between(epilogue, first, last);
     const Tensor rows = rows_between(y, first, last);
-    fuses = fuses && try_fused_linear(parts, rest, rows);
-    if (fuses) continue;
-    const Tensor sums = eight_bit_sums(tokens, parts.back().matrix);
-    parts.pop_back();
-    kernels_.combine(sums, {matrix.scales, scales}, sum_of(parts), rest, rows);
+    if (fuses) {
+      parts.push_back(
+          {.x = tokens, .matrix = matrix.values.unsqueeze(0), .column_scales = matrix.scales, .row_scales = scales});
+      fuses = try_fused_linear(parts, rest, rows);
+      if (!fuses) continue;
+    } else {
+      kernels_.combine(eight_bit_sums(tokens, matrix.values.unsqueeze(0)), {matrix.scales, scales}, sum_of(parts), rest,
+                       rows);
+    }
+    first = last;
   }
 }
 
-// cuBLASLt adds before it activates, and has no gate. Side branches are summed into y first, and so are rounded to its
-// type, as PEFT's are. That rules them out with a residual, which may be y and must survive a refusal.
 bool Products::try_fused_linear(const std::vector<Product>& parts, const Epilogue& epilogue, const Tensor& y) const {
-  const bool has_terms = parts.size() > 1;
-  if (epilogue.gate || (epilogue.residual && (has_terms || epilogue.activation != Activation::none))) return false;
   Product product = parts.back();
   product.y = y;
-  product.addend = has_terms ? y : epilogue.residual;
+  product.addend = parts.size() > 1 ? y : epilogue.residual;
   product.bias = epilogue.bias;
   product.activation = epilogue.activation;
   if (!blas_.may_take(product)) return false;
-  if (epilogue.bias) product.bias = kernels_.contiguous(epilogue.bias, y.dtype());
+  const auto gated = [&](const Tensor& row, DType dtype) {
+    Tensor result = device_.allocate(row.shape(), dtype);
+    kernels_.combine(row, {.gate = epilogue.gate ? epilogue.gate[0][0] : Tensor()}, result);
+    return result;
+  };
+  if (epilogue.bias) product.bias = gated(epilogue.bias, bias_type_of(product));
+  if (epilogue.gate) product.column_scales = gated(product.column_scales, DType::f32);
   for (size_t i = 0; i + 1 < parts.size(); ++i) multiply({parts[i].x, parts[i].matrix, y, i == 0 ? Tensor() : y});
   return blas_.multiply(product);
 }

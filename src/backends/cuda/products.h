@@ -32,6 +32,7 @@ class Products {
   void eight_bit_linear(const Tensor& x, const EightBitMatrix& matrix, const Epilogue& epilogue, const Tensor& y) const;
   // In f32. Of no matmuls it is absent.
   Tensor sum_of(std::span<const Product> parts) const;
+  // The epilogue is one that cuBLASLt can fuse. Nothing is lost if the result is false.
   bool try_fused_linear(const std::vector<Product>& parts, const Epilogue& epilogue, const Tensor& y) const;
   Tensor convolve_by_products(const Tensor& x, const Tensor& filter) const;
 

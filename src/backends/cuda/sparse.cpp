@@ -73,12 +73,13 @@ class Batch {
 
   // This draws each head's sample, and computes it densely.
   void draw_sample() {
-    const Tensor straying = distances(job_.q, job_.queries, head_rows_of(mean_queries_), kBlockRows);
-    const Tensor weights = allocate({kSampled}, DType::f32);
+    const Tensor straying = allocate({job_.queries.count}, DType::f32);
+    find_distances(job_.q, job_.queries, head_rows_of(mean_queries_), kBlockRows, straying);
+    measures_ = tools_.device.allocate({kMeasures, heads_, kSampled}, DType::f32);
     sampled_rows_ = allocate({kSampled}, DType::i32);
     sampled_blocks_ = allocate({kSampled}, DType::i32);
     tools_.kernels.run(SampleKernel{data_of<float>(straying), job_.queries, data_of<int32_t>(sampled_rows_),
-                                    data_of<int32_t>(sampled_blocks_), data_of<float>(weights)},
+                                    data_of<int32_t>(sampled_blocks_), data_of<float>(measures_[kWeight])},
                        heads_, kSampled, SampleKernel::kStageFloats);
     sampled_queries_ = tools_.kernels.contiguous(
         tools_.attention.pooled(job_.q, heads_, job_.width, sampled_order(), 1), job_.q.first.dtype);
@@ -86,8 +87,8 @@ class Batch {
 
     const HeadRows results = head_rows_of(dense_.results);
     const Tensor mean_value = mean_of_blocks(mean_values_);
-    measures_ = {weights, distances(results, consecutive(kSampled), {}, 1),
-                 distances(results, consecutive(kSampled), head_rows_of(mean_value), kSampled)};
+    find_distances(results, consecutive(kSampled), {}, 1, measures_[kAboutZero]);
+    find_distances(results, consecutive(kSampled), head_rows_of(mean_value), kSampled, measures_[kAboutMean]);
   }
 
   std::vector<int32_t> least_kept_within(double error) const {
@@ -105,9 +106,9 @@ class Batch {
                      data_of<float>(singles.log_totals), data_of<int32_t>(steps), rungs, data_of<float>(errors)},
         heads_ * kSampled, vectors, vectors * rungs);
     const Tensor squared_errors = download(errors);
-    const std::vector<sparse::SampleErrors> samples = sample_errors();
+    const Tensor measures = download(measures_);
     for (int64_t head = 0; head < heads_; ++head)
-      kept[head] = narrow_size(samples[head].least_kept_within(error, choice_, squared_errors[head]));
+      kept[head] = narrow_size(errors_of(measures, head).least_kept_within(error, choice_, squared_errors[head]));
     return kept;
   }
 
@@ -136,6 +137,9 @@ class Batch {
   }
 
  private:
+  // Each sampled query has these.
+  enum Measure : uint8_t { kWeight, kAboutZero, kAboutMean, kSquaredError, kMeasures };
+
   struct Attended {
     Tensor results;
     Tensor log_totals;
@@ -163,10 +167,9 @@ class Batch {
     return mean;
   }
 
-  Tensor distances(const HeadRows& x, const RowOrder& order, const HeadRows& from, int group) const {
-    Tensor y = allocate({order.count}, DType::f32);
+  void find_distances(const HeadRows& x, const RowOrder& order, const HeadRows& from, int group,
+                      const Tensor& y) const {
     tools_.kernels.run(DistanceKernel{x, order, from, group, job_.width, data_of<float>(y)}, y.count(), 1);
-    return y;
   }
 
   Ranking ranking() const {
@@ -192,20 +195,13 @@ class Batch {
     return attended;
   }
 
-  std::vector<sparse::SampleErrors> sample_errors() const {
-    const std::array on_host{download(measures_[0]), download(measures_[1]), download(measures_[2])};
-    std::vector<sparse::SampleErrors> errors;
-    for (int64_t head = 0; head < heads_; ++head)
-      errors.emplace_back(on_host[0][head].floats(), on_host[1][head].floats(), on_host[2][head].floats());
-    return errors;
+  static sparse::SampleErrors errors_of(const Tensor& measures, int64_t head) {
+    return {measures[kWeight][head].floats(), measures[kAboutZero][head].floats(), measures[kAboutMean][head].floats()};
   }
 
   SparseTally tally_of(const Tensor& exact_keys) const {
-    const bool has_sample = static_cast<bool>(sampled_rows_);
-    const Tensor squared_errors =
-        has_sample ? download(distances(job_.y, sampled_order(), head_rows_of(dense_.results), 1)) : Tensor();
-    const std::vector<sparse::SampleErrors> samples =
-        has_sample ? sample_errors() : std::vector<sparse::SampleErrors>();
+    if (measures_) find_distances(job_.y, sampled_order(), head_rows_of(dense_.results), 1, measures_[kSquaredError]);
+    const Tensor measures = measures_ ? download(measures_) : Tensor();
     const Tensor keys = download(exact_keys);
     SparseTally tally;
     for (int64_t head = 0; head < heads_; ++head) {
@@ -214,8 +210,9 @@ class Batch {
       for (int64_t block = 0; const double count : counts.floats())
         pairs += count * static_cast<double>(choice_.queries()[block++].size());
       const double density = pairs / job_.queries.count / job_.keys.count;
-      tally += SparseTally::of_heads(
-          1, density, has_sample && density < 1 ? samples[head].relative(squared_errors[head].floats()) : 0);
+      const double error =
+          measures && density < 1 ? errors_of(measures, head).relative(measures[kSquaredError][head].floats()) : 0;
+      tally += SparseTally::of_heads(1, density, error);
     }
     return tally;
   }
@@ -231,12 +228,12 @@ class Batch {
   Tensor mean_values_;
   Tensor key_centre_;
   Attention::Tiles tiles_;
-  // The rest is the sample's. Its measures are the arguments of its SampleErrors.
+  // The rest is the sample's.
   Tensor sampled_rows_;
   Tensor sampled_blocks_;
   Tensor sampled_queries_;
   Attended dense_;
-  std::array<Tensor, 3> measures_;
+  Tensor measures_;  // f32 [measures, heads, sampled queries]
 };
 
 Tensor always_exact_of(const SparseTools& tools, const sparse::Choice& choice) {

@@ -139,6 +139,7 @@ bool is_supported(const Operation& operation, const Preference& preference, cons
 }
 
 std::string name_of(const Operation& operation, const Layout& a, const Layout& d) {
+  if (!operation.is_fused() && a.type == CUDA_R_8F_E4M3) return "fp8-matmul";
   if (!operation.is_fused()) return std::string(mutoscope::name_of(a.dtype())) + "-matmul";
   return operation.is_scaled() ? "scaled-epilogue" : std::string(mutoscope::name_of(d.dtype())) + "-epilogue";
 }

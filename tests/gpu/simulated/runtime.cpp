@@ -127,7 +127,7 @@ const char* cudaGetErrorString(cudaError_t error) {
 cudaError_t cudaDriverGetVersion(int* version) {
   using mutoscope::environment_variable;
   const std::string faults =
-      environment_variable("SIMULATED_GPU_REFUSES") + environment_variable("SIMULATED_GPU_WRONG");
+      environment_variable("SIMULATED_GPU_REFUSES") + "," + environment_variable("SIMULATED_GPU_WRONG");
   *version = CUDART_VERSION + static_cast<int>(std::hash<std::string>()(faults) % 1'000'000);
   return cudaSuccess;
 }
