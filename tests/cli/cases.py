@@ -72,10 +72,14 @@ def can_run(path):
 
 
 def passes(check, path):
+    """The result is None if the case is skipped. A case with no -m looks at the demo, which a bundle lacks."""
     with tempfile.TemporaryDirectory() as out:
         try:
             check(path, Path(out), *sys.argv[1:])
         except Exception as fault:
+            if "the demos module can't be loaded" in str(fault):
+                print(f"SKIPPED {name_of(path)}: it needs the demos", flush=True)
+                return None
             print(f"FAIL {name_of(path)}: {str(fault).strip()[-400:]}", flush=True)
             return False
     return True
@@ -87,5 +91,5 @@ if __name__ == "__main__":
         checks = [(check_bf16, path) for path in runnable if path in BF16_ERRORS]
         checks += [(check_case, path) for path in runnable]
         results = list(pool.map(lambda both: passes(*both), checks))
-    print(f"{sum(results)} passed, {results.count(False)} failed")
-    sys.exit(0 if results and all(results) else 1)
+    print(f"{results.count(True)} passed, {results.count(False)} failed")
+    sys.exit(0 if True in results and False not in results else 1)

@@ -306,8 +306,8 @@ def test_the_bundle_is_small_and_runs_from_anywhere(simulated, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "simulated GPU" in Path("results/selftest.log").read_text()
 
-    for stage in ("streaming", "files", "loras", "sparse", "h3"):
+    for stage in ("streaming", "files", "loras", "sparse", "card", "h3"):
         command = [sys.executable, "-m", "tools.gpu.timings", stage, tmp_path / "unpacked/bin/mutoscope-steps"]
         done = subprocess.run([*command, tmp_path / "models", "--tiny", "--steps", "2"], cwd=ROOT, capture_output=True)
-        assert b"a step takes" in done.stdout, done.stderr
+        assert (b"the decoding" if stage == "card" else b"a step takes") in done.stdout, done.stderr
         assert done.returncode == 0

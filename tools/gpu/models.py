@@ -51,6 +51,35 @@ def wan_shapes(width: int, hidden: int, layers: int) -> Shapes:
     return shapes | {f"blocks.{layer}.{name}": shape for layer in range(layers) for name, shape in block.items()}
 
 
+def wan_decoder_shapes(base: int) -> Shapes:
+    def convolution(name: str, outputs: int, inputs: int, *kernel: int) -> Shapes:
+        return {f"{name}.weight": (outputs, inputs, *kernel), f"{name}.bias": (outputs,)}
+
+    def resnet(name: str, outputs: int, inputs: int) -> Shapes:
+        shapes: Shapes = {f"{name}.norm1.gamma": (inputs, 1, 1, 1), f"{name}.norm2.gamma": (outputs, 1, 1, 1)}
+        shapes |= convolution(f"{name}.conv1", outputs, inputs, 3, 3, 3)
+        shapes |= convolution(f"{name}.conv2", outputs, outputs, 3, 3, 3)
+        return shapes | (convolution(f"{name}.conv_shortcut", outputs, inputs, 1, 1, 1) if inputs != outputs else {})
+
+    width = 4 * base
+    shapes = convolution("conv_in", width, 16, 3, 3, 3) | convolution("conv_out", 3, base, 3, 3, 3)
+    shapes |= {"norm_out.gamma": (base, 1, 1, 1), "mid_block.attentions.0.norm.gamma": (width, 1, 1)}
+    shapes |= convolution("mid_block.attentions.0.to_qkv", 3 * width, width, 1, 1)
+    shapes |= convolution("mid_block.attentions.0.proj", width, width, 1, 1)
+    shapes |= resnet("mid_block.resnets.0", width, width) | resnet("mid_block.resnets.1", width, width)
+    for level, outputs in enumerate((4 * base, 4 * base, 2 * base, base)):
+        for index in range(2):
+            shapes |= resnet(f"up_blocks.{level}.resnets.{index + 1}", outputs, outputs)
+        shapes |= resnet(f"up_blocks.{level}.resnets.0", outputs, width)
+        width = outputs // 2
+        if level < 3:
+            shapes |= convolution(f"up_blocks.{level}.upsamplers.0.resample.1", width, outputs, 3, 3)
+        if level < 2:
+            shapes |= convolution(f"up_blocks.{level}.upsamplers.0.time_conv", 2 * outputs, outputs, 3, 1, 1)
+    decoder = {f"decoder.{name}": shape for name, shape in shapes.items()}
+    return decoder | convolution("post_quant_conv", 16, 16, 1, 1, 1)
+
+
 def h3_shapes(width: int, inner: int, hidden: int, layers: int) -> Shapes:
     """The inputs, the outputs and the time have the tiny model's sizes, which are a trifle of the work."""
     shapes = linear("proj_in", width, 24) | linear("audio_proj_in", width, 8) | linear("context_embedder", width, 16)
@@ -155,7 +184,7 @@ def start_folder(folder: Path, tiny: Path, config: dict[str, int]) -> None:
     path.write_text(json.dumps(json.loads(path.read_text()) | config))
 
 
-def write_wan(folder: Path, heads: int, hidden: int, layers: int) -> Shapes:
+def write_wan(folder: Path, heads: int, hidden: int, layers: int, form: str = "BF16") -> Shapes:
     """`text.safetensors` stands in for the text encoder. It has a prompt of 64 tokens and a negative one of 128."""
     config = {"num_attention_heads": heads, "attention_head_dim": 128, "ffn_dim": hidden, "num_layers": layers}
     start_folder(folder, CASES / "wan/t2v", config | {"freq_dim": 256, "text_dim": 4096})
@@ -166,8 +195,15 @@ def write_wan(folder: Path, heads: int, hidden: int, layers: int) -> Shapes:
         texts[name] = Stored("F32", values.shape, values.view(np.uint8).ravel(), values.nbytes)
     write(folder / "text.safetensors", texts)
     shapes = wan_shapes(128 * heads, hidden, layers)
-    write(folder / WEIGHTS, stored_as("BF16", shapes))
+    write(folder / WEIGHTS, stored_as(form, shapes))
     return shapes
+
+
+def write_wan_decoder(folder: Path, base: int) -> None:
+    """The decoder takes the place of the folder's tiny VAE."""
+    path = folder / "vae/config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"base_dim": base, "num_res_blocks": 2}))
+    write(folder / "vae/diffusion_pytorch_model.safetensors", stored_as("BF16", wan_decoder_shapes(base)))
 
 
 def write_h3(folder: Path, width: int, heads: int, hidden: int, layers: int) -> None:

@@ -1,6 +1,7 @@
 """The timed stages of tools/gpu/run: whole steps at the published widths, on random weights."""
 
 import argparse
+import ctypes
 import json
 import subprocess
 import sys
@@ -11,6 +12,22 @@ from typing import Any
 from tools.gpu import models
 
 Result = dict[str, Any]
+# The driver and a desktop take the rest of a card's 12 GiB.
+CARD_BYTES = 11 * 2**30
+
+
+def take_gpu_memory(leaving: int) -> None:
+    """This process holds the memory until it ends."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    context, free, total, memory = (ctypes.c_size_t() for _ in range(4))
+    if (
+        driver.cuInit(0)
+        or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        or driver.cuCtxSetCurrent(context)
+        or driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+        or (free.value > leaving and driver.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(free.value - leaving)))
+    ):
+        sys.exit("The driver would not give the GPU's memory.")
 
 
 class Timings:
@@ -101,6 +118,20 @@ class Timings:
         self.wan("regrouped at density 0.2", self.few_layers, attention_density=0.2, attention_blocks="regrouped")
         self.wan("within an error", self.few_layers, attention="sparse")
 
+    def card(self) -> None:
+        """A whole video comes from an fp8 file, with no more of the GPU's memory than a 12 GB card has free."""
+        folder = self.folder / "card"
+        models.write_wan(folder, self.heads, self.hidden, self.all_layers, "F8_E4M3")
+        models.write_wan_decoder(folder, 4 if self.args.tiny else 96)
+        if not self.args.tiny:
+            take_gpu_memory(leaving=CARD_BYTES)
+        flags = "generate --backend cuda -W {width} -H {height} --video-frames {frames} --json".format(**self.size)
+        files = ["-m", folder, "--inputs", folder / "text.safetensors", "-o", folder / "video.safetensors"]
+        command = [self.args.program.removesuffix("-steps"), *flags.split(), *files, "--steps", str(self.args.steps)]
+        report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        print(f"{self.args.steps} steps and the decoding, in seconds: {report['seconds']}")
+        print(f"the host's peak is {report['peak_bytes'] / 1e9:.1f} GB, and the plan was {report['plan']}")
+
     def h3(self) -> None:
         folder = self.folder / "h3"
         width, heads, hidden = (64, 2, 64) if self.args.tiny else (5376, 56, 14336)
@@ -116,7 +147,7 @@ class Timings:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stage", choices=["steps", "streaming", "files", "loras", "sparse", "h3"])
+    parser.add_argument("stage", choices=["steps", "streaming", "files", "loras", "sparse", "card", "h3"])
     parser.add_argument("program")
     parser.add_argument("folder", type=Path, help="for the models, which later stages use again")
     parser.add_argument("--steps", type=int, default=3)
