@@ -323,7 +323,9 @@ TEST_F(Gpu, ParkedTensorsComeBackEachTime) {
 TEST_F(Gpu, AttentionIsRightAtARealLength) {
   constexpr int64_t kTokens = 75600;
   const Tensor qkv = convert(Noise(1).normal({3, kTokens, 2, 128}), DType::bf16);
-  const auto some = [](const Tensor& x) { return x.slice(0, 0, 75 * 997).unflatten(0, {75, 997}).select(1, 996); };
+  const auto some = [](const Tensor& x) {
+    return x.slice(0, 0, int64_t{75} * 997).unflatten(0, {75, 997}).select(1, 996);
+  };
   for (Ops& ops : with_each_attention()) {
     const Tensor exact = ops.upload(qkv);
     const std::vector<float> expected = values_of(ops, ops.attention(some(exact[0]), exact[1], exact[2], {0.15F}));

@@ -16,7 +16,9 @@ TOKEN_BYTES = 2 * 2 * 2048 * (2 * 4096 + 2 * 512 + 128 + 8 * 3 * 768)
 
 
 def race_one_rank(program: str, model: Path, dtype: str, rounds: int) -> None:
-    flags = f"{forward_of(model)} --backend cpu --type {dtype} -t 1 --json"
+    """The model has only two layers, so in a single step the first touch of memory would count far too much."""
+    steps = forward_of(model).replace("--sigmas 1", "--sigmas 1,0.75,0.5,0.25")
+    flags = f"{steps} --backend cpu --type {dtype} -t 1 --json"
 
     def seconds(launcher: str = "", split: str = "") -> float:
         command = [*launcher.split(), program, *flags.split(), *split.split()]
@@ -29,7 +31,7 @@ def race_one_rank(program: str, model: Path, dtype: str, rounds: int) -> None:
         for name, split in splits.items():
             ratios[name].append(alone / seconds("mpirun --allow-run-as-root -n 2", split))
     for name, measured in ratios.items():
-        title = f"two one-thread ranks against one, with the {name} split, a forward of 4,680 tokens"
+        title = f"two one-thread ranks against one, with the {name} split, four steps of 4,680 tokens"
         print(f"{title}: {summary(measured[1:])}", flush=True)
 
 

@@ -106,7 +106,7 @@ def pool_of(dtype: str, mean: float, deviation: float) -> Bytes:
     integers = np.clip(32 * normal, -127, 127).astype(np.int8).view(np.uint8)
 
     def blocks(scales: list[float], codes: Bytes) -> Bytes:
-        return np.hstack([np.tile(np.float16(scales).view(np.uint8), (len(codes), 1)), codes]).ravel()
+        return np.hstack([np.tile(np.array(scales, np.float16).view(np.uint8), (len(codes), 1)), codes]).ravel()
 
     if dtype == "Q8_0":
         return blocks([deviation / 32], integers.reshape(-1, 32))

@@ -45,10 +45,10 @@ int main(int argc, char** argv) try {
                                         if (progress.stage == "denoise") starts[progress.done] = clock.seconds();
                                       },
                                   .on_note = [&](const std::string& note) { result["notes"].push_back(note); }});
-  const auto steps = static_cast<double>(report.settings.steps.value_or(0));
+  const auto steps = static_cast<int>(report.settings.steps.value_or(0));
   starts[steps] = clock.seconds();
 
-  for (double step = 0; step < steps; ++step) result["steps"].push_back(starts[step + 1] - starts[step]);
+  for (int step = 0; step < steps; ++step) result["steps"].push_back(starts[step + 1] - starts[step]);
   for (const auto& [name, calls, seconds, flops] : report.operations) result["operations"][name] = {seconds, flops};
   for (const Plan::Network& network : report.plan.networks) {
     if (network.name != "transformer") continue;

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from tools.bench.weights import Shapes
 from tools.gpu import models
 
 Result = dict[str, Any]
@@ -74,7 +75,7 @@ class Timings:
         inputs = folder / "text.safetensors"
         return self.run(f"Wan, {layers} blocks, {title}", model=folder, inputs=inputs, **(self.size | settings))
 
-    def shapes(self) -> models.Shapes:
+    def shapes(self) -> Shapes:
         return models.wan_shapes(128 * self.heads, self.hidden, self.few_layers)
 
     def steps(self) -> None:

@@ -148,9 +148,9 @@ Attention::Tiles Attention::tiles_for(const BlockAttention& job, bool in_int8) c
 
 void Attention::run(const BlockAttention& job, const Tiles& tiles) const {
   if (!tiles.keys) {
-    const int64_t queries = int64_t{job.heads} * job.parts() * job.queries.blocks * kBlockRows;
-    return kernels_.run_alone(PlainAttentionKernel{job}, queries, kBlockRows,
-                              PlainAttentionKernel::stage_floats(job.width));
+    const int64_t rows = int64_t{job.heads} * job.parts() * job.queries.blocks * kBlockRows;
+    const int threads = kBlockRows;
+    return kernels_.run_alone(PlainAttentionKernel{job}, rows, threads, PlainAttentionKernel::stage_floats(job.width));
   }
   const TiledAttention tiled{job,
                              is_int8(tiles.path),

@@ -42,7 +42,7 @@ Epilogue rest_between(const Epilogue& epilogue, int64_t first, int64_t last) {
 // which may be y and must survive a refusal.
 bool can_fuse(const Epilogue& epilogue, bool has_scales) {
   const bool is_only_affine = epilogue.terms.empty() && epilogue.activation == Activation::none;
-  if (epilogue.gate && !(has_scales && epilogue.gate.stride(0) == 0)) return false;
+  if (epilogue.gate && (!has_scales || epilogue.gate.stride(0) != 0)) return false;
   return is_only_affine || !(epilogue.gate || epilogue.residual);
 }
 

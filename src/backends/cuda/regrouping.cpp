@@ -17,8 +17,8 @@ struct TreeLevel {
 // All heads have a tree of the same shape. A node of one block stays as it is, and so does the conditioning.
 struct Tree {
   Tree(int rows, int fixed_blocks) {
-    std::vector<Node> nodes;
-    for (int block = 0; block < fixed_blocks; ++block) nodes.push_back({block * kBlockRows, kBlockRows});
+    std::vector<Node> nodes(fixed_blocks);
+    for (int block = 0; block < fixed_blocks; ++block) nodes[block] = {block * kBlockRows, kBlockRows};
     nodes.push_back({fixed_blocks * kBlockRows, rows - fixed_blocks * kBlockRows});
     while (std::ranges::max(nodes, {}, &Node::count).count > kBlockRows) nodes = add_level(nodes);
   }

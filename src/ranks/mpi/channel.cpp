@@ -44,13 +44,13 @@ void Channel::call(const std::function<int()>& function) {
   check(function());
 }
 
-void Channel::start(const Tensor& memory, const Operation& operation) {
+void Channel::start(const std::vector<Tensor>& memory, const Operation& operation) {
   throw_if_stopped(stop_);
   Pending& pending = pending_.emplace_back(memory);
   call([&] { return operation(&pending.request); });
 }
 
-void Channel::complete(const Tensor& memory, const Operation& operation) {
+void Channel::complete(const std::vector<Tensor>& memory, const Operation& operation) {
   start(memory, operation);
   complete_the_last();
 }
@@ -81,11 +81,11 @@ std::shared_ptr<MpiGroup> MpiGroup::of(Channel& channel, MPI_Comm communicator) 
   return std::make_shared<MpiGroup>(channel, communicator, rank, size);
 }
 
-void MpiGroup::sum(const Tensor& x) { exchange(x, Collective::sum_floats); }
+void MpiGroup::sum(const Tensor& x) { reduce(x, Collective::sum_floats); }
 
 void MpiGroup::broadcast(const Tensor& x) {
   if (rank() != 0) std::fill_n(x.reshape({x.count()}).data(), x.bytes(), std::byte());
-  exchange(x, Collective::join_bits);
+  reduce(x, Collective::join_bits);
 }
 
 // Each round takes the next stretch of every rank's share, so that MPI's counts and its own buffers stay small.
@@ -93,28 +93,40 @@ void MpiGroup::all_to_all(const Tensor& x, const Tensor& y) {
   const int64_t share = x.bytes() / size();
   const int64_t most = kMostBytesAtOnce / size();
   for (int64_t done = 0; done < share; done += most) {
-    const int64_t bytes = std::min(most, share - done);
-    const Tensor round = Tensor::empty({size(), bytes}, DType::u8);
-    for (int i = 0; i < size(); ++i) std::memcpy(round.row(i), x.data() + i * share + done, bytes);
-    exchange(round, Collective::all_to_all);
-    for (int i = 0; i < size(); ++i) std::memcpy(y.data() + i * share + done, round.row(i), bytes);
+    const Exchange round{last_.number + 1, static_cast<int>(std::min(most, share - done)), Collective::all_to_all};
+    channel_.complete({x, y}, [&](MPI_Request* request) {
+      return start_all_to_all(x.data() + done, y.data() + done, share, round, request);
+    });
   }
 }
 
-void MpiGroup::exchange(const Tensor& x, Collective collective) {
+void MpiGroup::reduce(const Tensor& x, Collective collective) {
   in_parts(x, [&](std::byte* part, int bytes) {
-    channel_.complete(
-        x, [&](MPI_Request* request) { return start(part, {last_.number + 1, bytes, collective}, request); });
+    const Exchange exchange{last_.number + 1, bytes, collective};
+    channel_.complete({x}, [&](MPI_Request* request) { return start_reduction(part, exchange, request); });
   });
 }
 
-int MpiGroup::start(std::byte* data, const Exchange& exchange, MPI_Request* request) {
+int MpiGroup::start_reduction(std::byte* data, const Exchange& exchange, MPI_Request* request) {
   last_ = exchange;
   if (exchange.collective == Collective::sum_floats)
     return MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes / 4, MPI_FLOAT, MPI_SUM, communicator_, request);
-  if (exchange.collective == Collective::join_bits)
-    return MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes, MPI_BYTE, MPI_BOR, communicator_, request);
-  return MPI_Ialltoall(MPI_IN_PLACE, 0, MPI_BYTE, data, exchange.bytes / size(), MPI_BYTE, communicator_, request);
+  return MPI_Iallreduce(MPI_IN_PLACE, data, exchange.bytes, MPI_BYTE, MPI_BOR, communicator_, request);
+}
+
+// MPI frees the types once the exchange has ended.
+int MpiGroup::start_all_to_all(const std::byte* from, std::byte* to, int64_t stride, const Exchange& exchange,
+                               MPI_Request* request) {
+  last_ = exchange;
+  MPI_Datatype stretch = MPI_DATATYPE_NULL;
+  MPI_Datatype spaced = MPI_DATATYPE_NULL;
+  check(MPI_Type_contiguous(exchange.bytes, MPI_BYTE, &stretch));
+  check(MPI_Type_create_resized(stretch, 0, stride, &spaced));
+  check(MPI_Type_commit(&spaced));
+  const int status = MPI_Ialltoall(from, 1, spaced, to, 1, spaced, communicator_, request);
+  MPI_Type_free(&spaced);
+  MPI_Type_free(&stretch);
+  return status;
 }
 
 void MpiGroup::catch_up() {
@@ -124,15 +136,19 @@ void MpiGroup::catch_up() {
   int64_t code = (last_.number * kSizes + last_.bytes) * kCollectives + static_cast<int64_t>(last_.collective);
   const Tensor codes = Tensor::empty({1}, DType::i64);
   std::memcpy(codes.data(), &code, sizeof code);
-  channel_.complete(codes, [&](MPI_Request* request) {
+  channel_.complete({codes}, [&](MPI_Request* request) {
     return MPI_Iallreduce(MPI_IN_PLACE, codes.data(), 1, MPI_INT64_T, MPI_MAX, aside_->communicator_, request);
   });
   std::memcpy(&code, codes.data(), sizeof code);
   const Exchange latest{code / kCollectives / kSizes, static_cast<int>(code / kCollectives % kSizes),
                         static_cast<Collective>(code % kCollectives)};
   if (latest.number == last_.number) return;
-  const Tensor zeros = Tensor::zeros({ceil_div(latest.bytes, 4)});
-  channel_.start(zeros, [&](MPI_Request* request) { return start(zeros.data(), latest, request); });
+  const bool is_reduction = latest.collective != Collective::all_to_all;
+  const Tensor zeros = Tensor::zeros({2, is_reduction ? 1 : size(), latest.bytes}, DType::u8);
+  channel_.start({zeros}, [&](MPI_Request* request) {
+    if (is_reduction) return start_reduction(zeros.data(), latest, request);
+    return start_all_to_all(zeros[0].data(), zeros[1].data(), latest.bytes, latest, request);
+  });
 }
 
 std::shared_ptr<MpiGroup> MpiGroup::split(int number) {

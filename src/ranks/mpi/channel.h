@@ -26,15 +26,15 @@ class Channel {
   void watch(std::stop_token stop) { stop_ = std::move(stop); }
   // Starts an operation on this memory, and doesn't wait for it.
   using Operation = std::function<int(MPI_Request*)>;
-  void start(const Tensor& memory, const Operation& operation);
+  void start(const std::vector<Tensor>& memory, const Operation& operation);
   // Starts one and waits for it.
-  void complete(const Tensor& memory, const Operation& operation);
+  void complete(const std::vector<Tensor>& memory, const Operation& operation);
   // Waits for all that were given up or only started.
   void complete_the_rest();
 
  private:
   struct Pending {
-    Tensor memory;  // MPI may still write to it
+    std::vector<Tensor> memory;  // MPI may still read or write it.
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
@@ -70,12 +70,15 @@ class MpiGroup final : public Group {
 
   struct Exchange {
     int64_t number = 0;
-    int bytes = 0;
+    int bytes = 0;  // In an all-to-all, each member gets this many.
     Collective collective = Collective::sum_floats;
   };
 
-  void exchange(const Tensor& x, Collective collective);
-  int start(std::byte* data, const Exchange& exchange, MPI_Request* request);
+  void reduce(const Tensor& x, Collective collective);
+  int start_reduction(std::byte* data, const Exchange& exchange, MPI_Request* request);
+  // The members' stretches lie `stride` bytes apart.
+  int start_all_to_all(const std::byte* from, std::byte* to, int64_t stride, const Exchange& exchange,
+                       MPI_Request* request);
   std::shared_ptr<MpiGroup> derive(const std::function<int(MPI_Comm*)>& make);
 
   Channel& channel_;

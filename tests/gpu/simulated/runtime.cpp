@@ -290,8 +290,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
               (kind == cudaMemcpyDeviceToDevice ? is_device_memory(to)
                                                 : is_parked || Machine::holds(machine().pinned, other)),
           "only pinned memory is copied without a wait");
-  if (kind != cudaMemcpyDeviceToDevice)
-    log(is_parked ? (uploads ? "fetch" : "park") : (uploads ? "upload" : "download"));
+  if (uploads) log(is_parked ? "fetch" : "upload");
+  if (!uploads && kind != cudaMemcpyDeviceToDevice) log(is_parked ? "park" : "download");
   stream->uploads |= uploads;
   enqueue(stream, [=] { std::memcpy(to, from, size); });
   return cudaSuccess;

@@ -38,7 +38,7 @@ struct Level {
 // find it. kFeatures threads share the row, and each has one member and one feature.
 struct DirectionKernel {
   static constexpr int kSamplePitch = kFeatures + 1;  // The 1 starts each member on another bank of shared memory.
-  static constexpr int64_t kStageFloats = (kSamplePitch + 3) * kFeatures;
+  static constexpr int64_t kStageFloats = int64_t{kSamplePitch + 3} * kFeatures;
 
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
@@ -157,7 +157,7 @@ struct HalveKernel {
     const int members = node_of(thread).count;
     int count = 0;
     MUTOSCOPE_UNROLL
-    for (int i = thread.index; i < members; i += thread.count) count += positions[i] < limit ? 1 : 0;
+    for (int i = thread.index; i < members; i += thread.count) count += int{positions[i]} < limit ? 1 : 0;
     return count;
   }
 

@@ -203,7 +203,7 @@ struct ListKernel {
 // A row is a head, and each of its threads draws one query, as sparse::Sample does.
 struct SampleKernel {
   static constexpr int kQueries = kMostThreads;
-  static constexpr int64_t kStageFloats = 2 * kQueries * sizeof(double) / sizeof(float);
+  static constexpr int64_t kStageFloats = sizeof(double) / sizeof(float) * 2 * kQueries;
 
   template <typename Block>
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
@@ -268,8 +268,9 @@ struct LadderKernel {
   MUTOSCOPE_INLINE void operator()(const Block& block) const {
     const int vectors = (width + kVector - 1) / kVector;
     block.each([&](const Thread& thread) {
-      thread.for_vectors(
-          width, [&](Columns columns) { descend(thread, columns, thread.stage + columns.first / kVector * rungs); });
+      thread.for_vectors(width, [&](Columns columns) {
+        descend(thread, columns, thread.stage + int64_t{columns.first} / kVector * rungs);
+      });
     });
     block.each([&](const Thread& thread) {
       for (int rung = thread.index; rung < rungs; rung += thread.count) {

@@ -135,7 +135,9 @@ struct TileKernel {
     });
   }
 
-  MUTOSCOPE_INLINE static float* bounds(const Thread& thread) { return Stage(thread).values + kBlockRows * kPitch; }
+  MUTOSCOPE_INLINE static float* bounds(const Thread& thread) {
+    return Stage(thread).values + int64_t{kBlockRows} * kPitch;
+  }
 
   MUTOSCOPE_INLINE void stage(const Thread& thread, int item) const {
     const int64_t head = thread.row / order.blocks;
@@ -154,7 +156,7 @@ struct TileKernel {
     bounds(thread)[item] = values.bound();
     MUTOSCOPE_UNROLL
     for (int i = 0; i < Quarter::kVectors; ++i)
-      RoundKernel::whole(Stage(thread).values + key * kPitch + Quarter::channel(quarter, i * kVector))
+      RoundKernel::whole(Stage(thread).values + (key * kPitch + Quarter::channel(quarter, i * kVector)))
           .store({}, values[i]);
   }
 
