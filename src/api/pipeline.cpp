@@ -1,6 +1,7 @@
 #include "mutoscope/pipeline.h"
 
 #include <algorithm>
+#include <boost/scope/scope_exit.hpp>
 #include <set>
 #include <stdexcept>
 
@@ -81,6 +82,8 @@ class Pipeline::Implementation {
       context_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current(), {}),
                               recipe_->transformer(networks_, Expert::low_noise));
     }
+    // However the job ends, the next one's plan must find the host's memory free.
+    const boost::scope::scope_exit unpin([this] { networks_.unpin(); });
     try {
       Report report = run(*job, inputs, observer);
       wait_for_all(ranks_.everyone());

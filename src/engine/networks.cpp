@@ -8,6 +8,10 @@ int64_t Networks::loaded_bytes() const {
   return total;
 }
 
+void Networks::unpin() {
+  for (const auto& [name, network] : opened_) network->weights.unpin();
+}
+
 void Networks::release(const AnyNetwork* except) {
   for (const auto& [name, network] : opened_) {
     if (network.get() != except) network->weights.release();

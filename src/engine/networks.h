@@ -62,6 +62,7 @@ class Networks {
   }
   // Every network frees its weights, except the one given.
   void release(const AnyNetwork* except = nullptr);
+  void unpin();
 
  private:
   const NetworkSource& source_;

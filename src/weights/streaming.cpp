@@ -34,7 +34,10 @@ WeightSet::Turn::~Turn() {
 }
 
 void WeightSet::Turn::finish() {
-  if (weights_.blocks_[block_].is_pinned) std::ranges::for_each(weights_.weights_in(block_), &Weight::park);
+  if (!weights_.blocks_[block_].is_pinned || std::ranges::all_of(weights_.weights_in(block_), &Weight::park)) return;
+  // The system would refuse the other blocks too. Those that are parked stay so.
+  for (auto& block : weights_.blocks_) block.is_pinned = false;
+  weights_.ops_.backend().note("no more memory can be pinned, so the other streamed blocks come from the file");
 }
 
 void WeightSet::stream(int64_t blocks) {

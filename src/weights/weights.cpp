@@ -180,8 +180,9 @@ void Weight::release() {
   parked_.reset();
 }
 
-void Weight::park() {
+bool Weight::park() {
   if (held_ && !parked_) parked_ = ParkedWeight::of(set_.ops().backend(), held_);
+  return parked_ || !held_;
 }
 
 void Weight::end_turn() {

@@ -61,8 +61,9 @@ class Weight {
   std::shared_ptr<const Packed> matrix();
   void load();
   void release();
-  // If it is loaded, `park` keeps a copy in pinned memory, from which it loads until it is released.
-  void park();
+  // If it is loaded, `park` keeps a copy in pinned memory, from which it loads until it is released. The result is
+  // false if the memory can't be pinned.
+  bool park();
   bool is_parked() const { return parked_.has_value(); }
   // A streamed weight leaves the device after its block's turn.
   void end_turn();
@@ -168,6 +169,8 @@ class WeightSet {
   void stream(int64_t blocks);
   // The same for the fewest blocks that hold this many bytes. Up to `pinned_bytes` of them wait in pinned memory.
   void stream_bytes(int64_t bytes, int64_t pinned_bytes = 0);
+  // The pinned memory goes back to the system.
+  void unpin() { stream(streamed_); }
   int64_t bytes_if_streamed(int64_t blocks) const;
   int64_t streamed_bytes() const { return bytes_if_streamed(streamed_); }
 

@@ -204,9 +204,13 @@ def test_the_verdict_is_remembered_and_selftest_fails_on_it(simulated, monkeypat
     assert "FAIL a fast path: cuDNN's convolution" in run("selftest", status=1, program=simulated).stdout
 
 
-def test_a_path_that_a_library_refuses_is_not_trusted(simulated, monkeypatch):
+def test_a_path_that_a_library_refuses_is_not_trusted_until_it_takes_it(simulated, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("SIMULATED_GPU_REFUSES", "cudnn")
     assert "cuDNN's attention failed its check" in run(*STILL, "--steps", 1, program=simulated).stderr
+    verdicts = (tmp_path / "cache/mutoscope/gpu-checks.json").read_text()
+    assert "cuBLASLt's matmul" in verdicts
+    assert "cuDNN's attention" not in verdicts
 
 
 def test_a_gpu_whose_plain_kernels_are_wrong_is_not_used(simulated, monkeypatch):
@@ -217,15 +221,19 @@ def test_a_gpu_whose_plain_kernels_are_wrong_is_not_used(simulated, monkeypatch)
 def test_a_path_that_crashes_is_left_out_from_the_next_run_on(simulated, monkeypatch):
     monkeypatch.setenv("SIMULATED_GPU_REFUSES", "hopper-int8")
     job = [*STILL, "--steps", 1]
-    assert report(*job, program=simulated)["settings"]["backend"] == "cpu"
+    assert "crashed. Run the command again" in run(*job, status=1, program=simulated).stderr
     assert report(*job, program=simulated)["settings"]["backend"] == "cuda"
+
+
+def deep_model(folder):
+    model = deepened(WAN / "two_experts", folder / "deep", "blocks", 12, {72: 2000}, ffn_dim=2000)
+    edit_json(model / "model_index.json", transformer_2=[None, None], boundary_ratio=None)
+    return model
 
 
 @pytest.fixture
 def deep_job(tmp_path):
-    model = deepened(WAN / "two_experts", tmp_path / "deep", "blocks", 12, {72: 2000}, ffn_dim=2000)
-    edit_json(model / "model_index.json", transformer_2=[None, None], boundary_ratio=None)
-    return ["generate", "-m", model, *FOX, "--video-frames", 1, "--no-decode", "--backend", "cuda"]
+    return ["generate", "-m", deep_model(tmp_path), *FOX, "--video-frames", 1, "--no-decode", "--backend", "cuda"]
 
 
 def squeezed(job):
@@ -256,7 +264,9 @@ def test_a_pinned_block_costs_the_host_no_copy_and_loads_once_for_both_passes(si
 def test_blocks_stream_from_the_file_if_memory_cannot_be_pinned(simulated, deep_job, monkeypatch):
     roomy = made(*deep_job, program=simulated)["latents"]
     monkeypatch.setenv("SIMULATED_GPU_REFUSES", "pinning")
-    assert np.array_equal(made(*deep_job, *squeezed(deep_job), program=simulated)["latents"], roomy)
+    notes = run(*deep_job, *squeezed(deep_job), "-o", "tight.safetensors", program=simulated).stderr
+    assert notes.count("no more memory can be pinned") == 1
+    assert np.array_equal(read_tensors("tight.safetensors")["latents"], roomy)
 
 
 def test_pinned_blocks_follow_a_lora_that_changes(simulated, deep_job):

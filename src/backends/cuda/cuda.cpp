@@ -202,6 +202,8 @@ std::unique_ptr<Backend> create_cuda_backend(const CudaOptions& options) try {
           ? cuda::Verdicts{*options.paths}
           : cuda::check_paths(*device, options.cache_folder, [&device] { return CudaBackend::examinee_on(device); });
   return std::make_unique<CudaBackend>(device, options, verdicts);
+} catch (const cuda::CrashedInCheck&) {
+  throw;
 } catch (const RunError& cause) {
   throw InputError(cause.what());  // as when another program holds all of its memory
 }

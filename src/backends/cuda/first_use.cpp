@@ -52,7 +52,7 @@ class Examination {
     return "";
   }
 
-  // Each probe runs with the trusted paths, and then with this one too. A path that is refused has shown nothing.
+  // Each probe runs with the trusted paths, and then with this one too. A refusal shows nothing, so it throws.
   bool is_right(const PathProbes& path, const PathSet& trusted) {
     return std::ranges::all_of(path.probes, [&](const Probe& probe) {
       examinee_.paths.allowed = trusted;
@@ -60,7 +60,8 @@ class Examination {
       const int64_t refusals = examinee_.paths.refusals();
       examinee_.paths.allowed.set(static_cast<size_t>(path.path));
       const Tensor fast = probe.run(examinee_.ops, real_size_);
-      return examinee_.paths.refusals() == refusals && difference(fast, plain, probe.tolerance).empty();
+      if (examinee_.paths.refusals() != refusals) throw RunError("the library refused it");
+      return difference(fast, plain, probe.tolerance).empty();
     });
   }
 
@@ -91,21 +92,25 @@ Verdicts check_paths(const Device& device, const std::string& cache_folder,
   Verdicts result;
   for (const PathProbes& path : probes_for(device.capability())) {
     const std::string key = key_of(path.name);
+    std::string fault = concat(path.name, " failed its check on this GPU");
     if (verdicts.get(key) != kRight && verdicts.get(key) != kWrong) {
       try {
         verdicts.set(key, std::string(examine().is_right(path, result.right) ? kRight : kWrong));
       } catch (const OutOfMemory&) {
         throw;
       } catch (const RunError& error) {
-        // A kernel's crash leaves the GPU useless to this process.
-        verdicts.set(key, std::string(kWrong));
-        throw InputError(concat(path.name, " failed its check: ", error.what(), ". The next run will do without it"));
+        if (cudaStreamSynchronize(device.compute().get()) != cudaSuccess) {
+          verdicts.set(key, std::string(kWrong));
+          throw CrashedInCheck(concat(fault, ", and crashed. Run the command again, and it will do without that path"));
+        }
+        // The cause may pass, as when a library is missing, so the next run checks again.
+        fault += concat(" (", error.what(), ")");
       }
     }
     if (verdicts.get(key) == kRight) {
       result.right.set(static_cast<size_t>(path.path));
     } else {
-      result.faults.push_back(concat(path.name, " failed its check on this GPU"));
+      result.faults.push_back(fault);
     }
   }
   return result;

@@ -15,6 +15,12 @@ struct Examinee {
   Paths& paths;
 };
 
+// A kernel's crash leaves the GPU useless to this process. The next one can use it, so the CPU is no substitute.
+class CrashedInCheck : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 struct Verdicts {
   PathSet right;
   std::vector<std::string> faults;

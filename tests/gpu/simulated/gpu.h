@@ -24,6 +24,8 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 bool carries_uploads(cudaStream_t stream);
 int capability();
 bool refuses(std::string_view what);
+// From now on every wait fails, as it does after a kernel has crashed.
+cudaError_t crash();
 // A path multiplies its results by this, which is 1 unless it is to be wrong.
 float error_in(std::string_view path);
 void log(std::string_view word);

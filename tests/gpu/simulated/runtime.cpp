@@ -63,6 +63,7 @@ struct Machine {
   Blocks pinned;
   Blocks registered;
   size_t used = 0;
+  bool has_crashed = false;
 };
 
 thread_local int current_device = 0;
@@ -88,6 +89,11 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
 }
 
 bool carries_uploads(cudaStream_t stream) { return stream->uploads; }
+
+cudaError_t crash() {
+  machine().has_crashed = true;
+  return cudaErrorIllegalInstruction;
+}
 
 int capability() { return refuses("generation") ? 70 : static_cast<int>(setting("SIMULATED_GPU_SM", 90)); }
 
@@ -162,7 +168,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   log("synchronize");
   stream->queue->run_until(stream->queue->end());
-  return cudaSuccess;
+  return machine().has_crashed ? cudaErrorIllegalInstruction : cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
@@ -271,12 +277,14 @@ cudaError_t cudaFreeHost(void* address) {
 cudaError_t cudaHostRegister(void* address, size_t size, unsigned /*flags*/) {
   if (refuses("pinning")) return cudaErrorMemoryAllocation;
   const std::scoped_lock lock(machine().mutex);
+  log("pin");
   machine().registered[static_cast<std::byte*>(address)] = size;
   return cudaSuccess;
 }
 
 cudaError_t cudaHostUnregister(void* address) {
   const std::scoped_lock lock(machine().mutex);
+  log("unpin");
   machine().registered.erase(static_cast<std::byte*>(address));
   return cudaSuccess;
 }

@@ -112,7 +112,7 @@ cudaError_t launch_on(const std::string& cores, const TiledAttention& tiled, cud
                      "tiles take only narrow bf16 heads");
   simulated::require(!tiled.in_int8 || tiled.job.key_bias == nullptr, "int8 takes no bias");
   const std::string name = cores + (tiled.in_int8 ? "-int8" : "-bf16");
-  if (simulated::refuses(name)) return cudaErrorIllegalInstruction;
+  if (simulated::refuses(name)) return simulated::crash();
   simulated::log(name);
   simulated::enqueue(stream, [tiled, error = simulated::error_in(name)] {
     for (int number = 0; number < tiled.job.heads; ++number) {
