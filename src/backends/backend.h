@@ -190,6 +190,8 @@ class Backend {
   virtual DType fastest_type() const { return DType::f32; }
   // Whether it has matmuls of this 8-bit format.
   virtual bool multiplies(DType /*format*/) const { return false; }
+  // An fp8 file's weights are rounded again in either format. int8 loses less, so it serves wherever it is as fast.
+  virtual DType format_for_fp8_files() const { return DType::i8; }
   // Whether attention with keys like these gains from 8 bits.
   virtual bool rounds_attention(const Tensor& /*q*/, const Tensor& /*k*/) const { return false; }
   // Whether it has sparse attention of its own, which is then faster than its dense attention.

@@ -38,14 +38,9 @@ std::unique_ptr<Backend> load_fastest(int threads, int gpu) {
   }
 }
 
-// A GPU from before fp8 has tensor cores for int8.
 std::optional<DType> eight_bit_format_for(const Backend& backend, std::optional<DType> stored) {
-  if (stored == DType::f8_e4m3 && backend.place() == Place::host) return {};
-  if (!stored || is_compute_type(*stored)) return {};
-  for (const DType format : {*stored, DType::i8}) {
-    if (backend.multiplies(format)) return format;
-  }
-  return {};
+  if (stored == DType::f8_e4m3 && backend.place() == Place::device) return backend.format_for_fp8_files();
+  return stored == DType::i8 && backend.multiplies(DType::i8) ? stored : std::nullopt;
 }
 
 }  // namespace

@@ -288,7 +288,7 @@ def test_a_card_that_is_not_here_gets_the_plan_of_one_that_is(simulated, deep_jo
     assert all(words in table for words in ("GPU memory", "host memory", "of the host's memory"))
 
 
-@pytest.mark.parametrize(("capability", "kind"), [(86, "int8"), (89, "fp8")])
+@pytest.mark.parametrize(("capability", "kind"), [(86, "int8"), (90, "int8"), (103, "fp8")])
 def test_an_fp8_file_takes_the_8_bit_tensor_cores(simulated, model, monkeypatch, capability, kind):
     monkeypatch.setenv("SIMULATED_GPU_SM", str(capability))
     job = ["generate", "-m", in_fp8(model), *FOX, "--dry-run"]

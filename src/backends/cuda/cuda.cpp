@@ -43,6 +43,8 @@ class CudaBackend final : public GpuBackend {
   std::vector<std::string> faults() const override { return paths_.faults(); }
   bool rounds_attention(const Tensor& q, const Tensor& k) const override { return attention_.gains_from_int8(q, k); }
   bool multiplies(DType format) const override { return format == DType::i8 || device_->capability() >= 89; }
+  // The B300 has few tensor cores for int8.
+  DType format_for_fp8_files() const override { return device_->capability() == 103 ? DType::f8_e4m3 : DType::i8; }
 
   // Its best on a matmul that fills the GPU. Zeros would draw less power, and so run faster than real data can.
   double peak_flops(DType type) override {
