@@ -21,6 +21,13 @@ struct FieldReader {
   }
 
   void operator()(std::vector<std::string>& field) const { (*this)(field.emplace_back()); }
+
+  void operator()(std::vector<Keyframe>& field) const {
+    const auto [frame, rest] = frame_and_rest_in(flag, text, "door.png:0.8");
+    const auto [path, strength] = path_and_strength_in(flag, rest);
+    field.push_back({frame, path, strength.value_or(1)});
+  }
+
   void operator()(std::optional<std::string>& field) const { field = text; }
   void operator()(uint64_t& field) const { field = seed_in(flag, text); }
   void operator()(std::optional<double>& field) const { field = number_in<double>(flag, text); }
@@ -56,6 +63,16 @@ struct FieldReader {
   const std::string& text;
 };
 
+// One flag fills two lists.
+void add_reference_video(Request& request, const std::string& flag, const std::string& text) {
+  const auto [path, strength] = path_and_strength_in(flag, text);
+  if (strength) {
+    request.ref_video_strengths.resize(request.ref_videos.size(), 1);
+    request.ref_video_strengths.push_back(*strength);
+  }
+  request.ref_videos.push_back(path);
+}
+
 template <typename Value, typename Owner>
 bool holds(const Row<Owner>& row) {
   return std::holds_alternative<Value Owner::*>(row.field);
@@ -65,6 +82,7 @@ template <typename Owner>
 std::string value_name_of(const Row<Owner>& row) {
   if (!row.value_name.empty()) return std::string(row.value_name);
   if (row.type == SettingType::lora) return row.lora.from_frame ? "FRAME:FILE[:S]" : "FILE[:S]";
+  if (holds<std::vector<Keyframe>>(row)) return "FRAME:FILE[:S]";
   if (row.type == SettingType::byte_count) return "SIZE";
   if (row.type != SettingType::value) return "FILE";
   if (!row.choices.empty()) return "NAME";
@@ -97,6 +115,9 @@ void Flags::row(const Row<Owner>& row, Owner& owner) {
   if (const auto* field = std::get_if<bool Owner::*>(&row.field))
     return flag(names, owner.**field, help_of(row), !(Owner().**field));
   const auto read = [&row, &owner](const std::string& flag, const std::string& text) {
+    if constexpr (std::is_same_v<Owner, Request>) {
+      if (row.name == "ref_videos") return add_reference_video(owner, flag, text);
+    }
     row.visit(owner, FieldReader<Owner>{row, flag, text});
   };
   // Each use of a repeating flag adds to a list, in the order typed.
@@ -116,6 +137,7 @@ void Flags::rows(std::initializer_list<std::string_view> names, Options& options
 void Flags::group(SettingGroup group, Request* request, Options& options) {
   // The headings are in the order of SettingGroup.
   constexpr std::array kHeadings{"OPTIONS",
+                                 "Clips, keyframes and sound as input",
                                  "References",
                                  "Sampling (the defaults are the model's own)",
                                  "Two experts",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <filesystem>
 #include <random>
 
 namespace mutoscope::cli {
@@ -44,6 +45,13 @@ std::pair<int64_t, std::string> frame_and_rest_in(const std::string& flag, const
     throw InputError(
         concat(flag, " ", quote(text), " must start with a frame's number and a colon, as in 48:", example));
   return {number_in<int64_t>(flag, text.substr(0, colon)), text.substr(colon + 1)};
+}
+
+std::pair<std::string, std::optional<double>> path_and_strength_in(const std::string& flag, const std::string& text) {
+  const size_t colon = text.rfind(':');
+  if (text.empty() || colon == 0) throw InputError(flag + " is empty. Give it a file's name");
+  if (std::error_code error; colon == std::string::npos || std::filesystem::exists(text, error)) return {text, {}};
+  return {text.substr(0, colon), number_in<double>("the strength of " + flag, text.substr(colon + 1))};
 }
 
 }  // namespace mutoscope::cli

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -46,5 +47,7 @@ uint64_t seed_in(const std::string& flag, const std::string& text);
 // `text` has the form FRAME:REST.
 std::pair<int64_t, std::string> frame_and_rest_in(const std::string& flag, const std::string& text,
                                                   const char* example);
+// `text` has the form FILE[:S]. A file whose own name ends like that has no strength.
+std::pair<std::string, std::optional<double>> path_and_strength_in(const std::string& flag, const std::string& text);
 
 }  // namespace mutoscope::cli

@@ -57,6 +57,8 @@ struct Options {
   /// A transformer's fused QKV has its rows "stacked" (all of Q, then K, then V) or by "heads". No header tells which,
   /// so "auto" takes them as stacked unless there is clear evidence.
   std::string qkv_order = "auto";
+
+  std::string duration_head;  ///< This part predicts a video's length from its prompt.
 };
 
 struct Frame {

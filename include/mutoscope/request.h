@@ -8,10 +8,17 @@
 
 namespace mutoscope {
 
-/// In a chunk-by-chunk run, `prompt` applies from the first chunk that starts at or after `frame` of the video.
+/// `prompt` applies from the first chunk or window whose new frames start at or after `frame` of the video.
 struct PromptChange {
   int64_t frame = 0;
   std::string prompt;
+};
+
+/// The video shows the image or clip at `path` from `frame` on. A strength below 1 lets the model depart from it.
+struct Keyframe {
+  int64_t frame = 0;
+  std::string path;
+  double strength = 1;
 };
 
 /// A Request describes one video. A field that is left unset takes the model's own default. Later versions add fields,
@@ -77,7 +84,7 @@ struct Request {
   std::optional<std::string> fit;
   /// The images are first compressed at this H.264 constant rate factor. 0 leaves them as they are.
   std::optional<int64_t> image_crf;
-  /// The model continues this video.
+  /// The model continues from the last frames of this video.
   std::string prefix_video;
 
   /// The mode "flowcache" lets a step reuse the last output while the input has changed by less than `cache_threshold`.
@@ -133,6 +140,28 @@ struct Request {
   std::optional<double> attention_density;
   /// Blocks are "regrouped" to hold alike tokens, which is the default with an error, or "consecutive".
   std::optional<std::string> attention_blocks;
+
+  /// The model changes this clip, which is a video or a folder of frames. It sets the default size, length and rate.
+  std::string init_video;
+  /// This share of the steps runs on `init_video`, from 0 to 1. The default is 0.75.
+  std::optional<double> strength;
+  /// The mask is a clip, or one image for all frames. What is white in it is made anew, and what is black is kept.
+  std::string mask;
+  /// A VACE model follows this clip, with `vace_strength`, which is 1 by default.
+  std::string control_video;
+  std::optional<double> vace_strength;
+  std::vector<Keyframe> keyframes;
+  /// The nth strength is that of the nth reference video, from 0 to 1. A missing one is 1.
+  std::vector<double> ref_video_strengths;
+  /// The video gets this file's sound. A model that makes sound follows it.
+  std::string audio;
+  /// The video goes on from the end of this clip, or of these saved latents, and the output has the two joined.
+  /// `frames` then counts the new frames.
+  std::string extend;
+  /// A video of more than `window_frames` is made in windows, each of which sees the last `window_overlap` frames of
+  /// the video so far. The default window is the longest video that the model was trained for.
+  std::optional<int64_t> window_frames;
+  std::optional<int64_t> window_overlap;
 };
 
 }  // namespace mutoscope

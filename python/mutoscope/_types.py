@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     audio_vae: StrPath | None
     embeddings_connectors: StrPath | None
     special_tokens: StrPath | None
+    duration_head: StrPath | None
     qkv_order: Literal["auto", "stacked", "heads"]
     lora_model_dir: StrPath | None
     adapter_mode: Literal["auto", "immediately", "at_runtime"]
@@ -72,8 +73,19 @@ class Settings(TypedDict, total=False):
     fit: Literal["crop", "pad", "stretch"] | None
     image_crf: int | None
     prefix_video: StrPath | None
+    init_video: StrPath | None
+    strength: float | None
+    mask: StrPath | None
+    control_video: StrPath | None
+    vace_strength: float | None
+    keyframes: Sequence[tuple[int, StrPath] | tuple[int, StrPath, float]] | None
+    audio: StrPath | None
+    extend: StrPath | None
+    window_frames: int | None
+    window_overlap: int | None
     ref_images: Sequence[StrPath] | None
     ref_videos: Sequence[StrPath] | None
+    ref_video_strengths: Sequence[float] | None
     ref_video_audios: Sequence[StrPath] | None
     ref_audios: Sequence[StrPath] | None
     ref_image_size: int | None

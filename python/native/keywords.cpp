@@ -35,6 +35,19 @@ bool read(nb::handle value, std::vector<PromptChange>& field) {
   return true;
 }
 
+// A keyframe is (frame, path) or (frame, path, strength).
+bool read(nb::handle value, std::vector<Keyframe>& field) {
+  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) return false;
+  for (const nb::handle item : value) {
+    if (!nb::isinstance<nb::list>(item) && !nb::isinstance<nb::tuple>(item)) return false;
+    const size_t size = nb::len(item);
+    Keyframe& keyframe = field.emplace_back();
+    if (size < 2 || size > 3 || !read(item[0], keyframe.frame) || !read(item[1], keyframe.path)) return false;
+    if (size == 3 && !read(item[2], keyframe.strength)) return false;
+  }
+  return true;
+}
+
 // A LoRA is a path or a (path, strengths) pair. For a row that takes a frame, it is a (frame, LoRA) pair.
 bool read_lora(nb::handle value, Lora& lora) {
   if (std::pair<int64_t, nb::object> timed; lora.from_frame) {
@@ -91,7 +104,8 @@ constexpr std::array kAnnotations{"bool",
                                   "Sequence[float] | None",
                                   "Sequence[tuple[int, str]] | None",
                                   "Sequence[Lora] | None",
-                                  "Sequence[StrPath] | None"};
+                                  "Sequence[StrPath] | None",
+                                  "Sequence[tuple[int, StrPath] | tuple[int, StrPath, float]] | None"};
 
 template <typename Owner>
 std::string annotation_of(const Row<Owner>& row) {

@@ -58,6 +58,8 @@ class Tensor {
   int64_t bytes() const { return count() * size_of(dtype_); }
   bool is_contiguous() const;
 
+  // All views of a tensor share this.
+  const std::shared_ptr<std::byte>& memory() const { return memory_; }
   std::byte* data() const { return memory_.get() + offset_; }
   // All elements of a contiguous f32 tensor on the host.
   std::span<float> floats() const;

@@ -69,10 +69,15 @@ class DenoisingLoop::Runner {
         clean_(Tensor::empty(x_.shape())),
         streams_(views_of(x_, first)) {
     copy_streams(first, streams_);
+    for (size_t i = 0; i < run_.known.size(); ++i) run_.known[i].unsee(streams_[i]);
     hold_known_latents();
   }
 
-  const Streams& sample() const { return streams_; }
+  // The result is the sample, once the last step has been taken.
+  const Streams& finish() const {
+    settle(streams_);
+    return streams_;
+  }
 
   void run_phase(const Phase& phase) {
     std::unique_ptr<Denoiser> denoiser;
@@ -86,7 +91,7 @@ class DenoisingLoop::Runner {
       phase.network.weights.ops().begin_step(step());
 
       const bool skips =
-          reuse.skips([&] { return denoiser->input_rows(streams_); }, step(), has_new_weights || is_last_step());
+          reuse.skips([&] { return denoiser->input_rows(seen(streams_)); }, step(), has_new_weights || is_last_step());
       count_step(hooks_.cache, skips);
       const auto denoise = [&](const Tensor& x, NoiseLevel level) {
         if (!skips) compute_velocity(phase, *denoiser, x, level);
@@ -121,10 +126,20 @@ class DenoisingLoop::Runner {
     for (size_t i = 0; i < run_.known.size(); ++i) run_.known[i].hold(streams_[i]);
   }
 
+  void settle(const Streams& clean) const {
+    for (size_t i = 0; i < run_.known.size(); ++i) run_.known[i].settle(clean[i]);
+  }
+
+  Streams seen(Streams x) const {
+    for (size_t i = 0; i < run_.known.size(); ++i) x[i] = run_.known[i].seen(x[i]);
+    return x;
+  }
+
   void compute_velocity(const Phase& phase, Denoiser& denoiser, const Tensor& x, NoiseLevel level) const {
+    const Streams sample = views_of(x, streams_);
     const Streams guided =
-        guided_velocity(phase, denoiser, views_of(x, streams_), level, [this](double done) { show_progress(done); });
-    for (size_t i = 0; i < run_.known.size(); ++i) run_.known[i].freeze(guided[i]);
+        guided_velocity(phase, denoiser, seen(sample), level, [this](double done) { show_progress(done); });
+    for (size_t i = 0; i < run_.known.size(); ++i) run_.known[i].steer(guided[i], sample[i], level.sigma);
     copy_streams(guided, views_of(velocity_, streams_));
   }
 
@@ -142,8 +157,9 @@ class DenoisingLoop::Runner {
   }
 
   // One flat draw fills the video and then the audio, in the layout of the VAE's latents, not the family's own layout.
+  // Tokens that are no part of the video, such as a keyframe's, get their noise from a generator of their own.
   Tensor draw_noise() const {
-    Tensor noise = Tensor::zeros(x_.shape());
+    Tensor noise = loop_.further_noise_.normal(x_.shape());
     const Latents latents = run_.as_latents(views_of(noise, streams_));
     const Streams places = latents.audio ? Streams{latents.video, latents.audio} : Streams{latents.video};
     copy_streams(run_.noise_after ? Streams{run_.noise_after(step())}
@@ -153,10 +169,10 @@ class DenoisingLoop::Runner {
   }
 
   void report_step() const {
-    hooks_.preview(loop_.steps_done_, run_.as_latents(views_of(clean_, streams_)).video);
+    hooks_.preview(loop_.steps_done_, run_.as_latents(seen(views_of(clean_, streams_))).video);
     // Only a first stage can be resumed from a given sample.
     if (run_.is_second_stage || step() == run_.schedule.steps()) return;
-    const Latents latents = copy_of(run_.as_latents(streams_));
+    const Latents latents = copy_of(run_.as_latents(seen(streams_)));
     hooks_.reach({step(), latents, {run_.schedule.sigmas.begin() + step(), run_.schedule.sigmas.end()}});
   }
 
@@ -187,7 +203,7 @@ void DenoisingLoop::load(AnyNetwork& network) {
 Streams DenoisingLoop::sample(const SamplingRun& run, const Streams& first) {
   Runner runner(*this, run, first);
   for (const Phase& phase : run.phases) runner.run_phase(phase);
-  return runner.sample();
+  return runner.finish();
 }
 
 // The first step is traced separately, since it includes the denoiser's one-time preparation.

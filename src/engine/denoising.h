@@ -48,12 +48,16 @@ class DenoisingLoop {
  public:
   // The hooks must outlive the loop.
   DenoisingLoop(const Job& job, const Hooks& hooks)
-      : hooks_(hooks), total_steps_(job.steps()), noise_(job.settings().seed + 1) {}
+      : hooks_(hooks),
+        total_steps_(job.steps()),
+        noise_(job.settings().seed + 1),
+        further_noise_(job.settings().seed + 2) {}
 
   // The network is loaded unless it is the one that was loaded last.
   void load(AnyNetwork& network);
 
-  // The result is the sample at the end of the schedule.
+  // `first` is the sample as the transformer sees it, known latents included. The result is the sample at the end of
+  // the schedule.
   Streams sample(const SamplingRun& run, const Streams& first);
 
  private:
@@ -63,6 +67,7 @@ class DenoisingLoop {
   int64_t total_steps_;
   int64_t steps_done_ = 0;
   Noise noise_;  // Samplers add this noise. Its seed is the job's plus 1, as in ComfyUI.
+  Noise further_noise_;
   const AnyNetwork* loaded_ = nullptr;
 };
 

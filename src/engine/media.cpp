@@ -77,6 +77,12 @@ std::vector<Tensor> MediaReader::frames(const std::string& path, int64_t width, 
   return frames;
 }
 
+std::shared_ptr<Clip> MediaReader::open_clip(const std::string& path, std::optional<double> fps) {
+  admit(path);
+  check_room();
+  return Clip::open(path, fps, limits());
+}
+
 bool MediaReader::reserve(const std::string& path, int64_t bytes) {
   bytes_ += bytes;
   if (bytes_ > room_ && too_large_.empty()) too_large_ = path;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "formats/clip.h"
 #include "formats/frames.h"
 
 namespace mutoscope {
@@ -21,6 +22,8 @@ class MediaReader {
   // `path` is a video, or a folder of frames that are taken to be at `fps`. Each frame is stretched to this size by
   // Lanczos's filter, and is u8 [height, width, 3], since a long clip in f32 would take gigabytes.
   std::vector<Tensor> frames(const std::string& path, int64_t width, int64_t height, double fps, int64_t most_frames);
+  // This wraps `Clip::open`. A job that is only planned may ask the clip for its size and length, but for no frame.
+  std::shared_ptr<Clip> open_clip(const std::string& path, std::optional<double> fps);
   // The job will hold this much more, such as a resized copy of the file. The result is true if it may make that.
   bool reserve(const std::string& path, int64_t bytes);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include "formats/disk_frame_buffer.h"
+#include "formats/disk_tensor.h"
 
 namespace mutoscope {
 namespace {
@@ -146,6 +147,24 @@ void TiledCodec::run(Networks& networks, const FrameSource& source, const std::s
     return gives_latents ? whole.permute({2, 0, 1}) : whole;
   };
   feed(codec_->after_tiles(networks, sink), joined_frame, outputs);
+}
+
+// The host holds the frame that is being read, and the one before.
+void TiledEncoding::plan(Planner& planner, int64_t host_bytes) {
+  codec_.plan(planner, host_bytes + 2 * f32_bytes(codec_.layout().pixels));
+}
+
+void TiledEncoding::encode(Networks& networks, const FrameSource& frames, const Tensor& latents,
+                           const std::string& output, const ProgressSink& progress) const {
+  const auto show = [&](double done) { progress(done / static_cast<double>(latents.size(1))); };
+  int64_t done = 0;
+  codec_.run(networks, frames, output, show, [&](const Tensor& latent) {
+    check_encoded(latent);
+    copy_elements(latent, latents.select(1, done++));
+    drop_pages(latents);
+    if (tile_count() == 1 || done == latents.size(1)) show(static_cast<double>(done));
+  });
+  release_encoder(codec_.network(networks));
 }
 
 TiledDecoding::TiledDecoding(std::shared_ptr<const VideoCodec> decoder, const Latents& latents)

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <vector>
+#include "engine/encoding.h"
 #include "engine/video_codec.h"
 
 namespace mutoscope {
@@ -13,8 +14,6 @@ class TiledCodec {
  public:
   enum class Direction : uint8_t { encode, decode };
   using FrameSink = VideoCodec::FrameSink;
-  // A source returns the frame at `index`. Each tile asks for every frame again.
-  using FrameSource = std::function<Tensor(int64_t index)>;
 
   TiledCodec(std::shared_ptr<const VideoCodec> codec, Direction direction);
 
@@ -27,8 +26,8 @@ class TiledCodec {
   // `host_bytes` while the codec runs.
   void plan(Planner& planner, int64_t host_bytes, bool may_cut = true);
 
-  // `run` encodes or decodes the whole clip. Temporary files go beside `output`. Progress counts the frames that the
-  // tiles produce before the sink can see them.
+  // `run` encodes or decodes the whole clip, and each tile asks the source for every frame again. Temporary files go
+  // beside `output`. Progress counts the frames that the tiles produce before the sink can see them.
   void run(Networks& networks, const FrameSource& source, const std::string& output, const ProgressSink& progress,
            const FrameSink& sink) const;
 
@@ -49,6 +48,22 @@ class TiledCodec {
   VideoCodec::Layout layout_;
   bool decodes_;
   int64_t side_;  // No tile is longer than this, in latents.
+};
+
+// A TiledEncoding runs a family's encoder.
+class TiledEncoding final : public Encoding {
+ public:
+  explicit TiledEncoding(std::shared_ptr<const VideoCodec> encoder)
+      : codec_(std::move(encoder), TiledCodec::Direction::encode) {}
+
+  int64_t tile_count() const { return codec_.tile_count(); }
+
+  void plan(Planner& planner, int64_t host_bytes) override;
+  void encode(Networks& networks, const FrameSource& frames, const Tensor& latents, const std::string& output,
+              const ProgressSink& progress) const override;
+
+ private:
+  TiledCodec codec_;
 };
 
 // A TiledDecoding makes a silent video with a family's decoder. A family with audio adds the audio itself.

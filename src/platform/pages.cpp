@@ -1,6 +1,8 @@
 #include "platform/pages.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <cerrno>
 
 namespace mutoscope {
 
@@ -21,6 +23,17 @@ std::byte* reserve_huge_pages(size_t bytes) {
   munmap(unaligned + lead + bytes, kHugePage - lead);
   madvise(unaligned + lead, bytes, MADV_HUGEPAGE);
   return unaligned + lead;
+}
+
+std::byte* map_file_for_writing(const Descriptor& file, size_t bytes) {
+  if (const int error = posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)); error != 0) {
+    errno = error;
+    return nullptr;
+  }
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (pages == MAP_FAILED) return nullptr;
+  madvise(pages, bytes, MADV_RANDOM);  // Reading ahead would map far more than is touched.
+  return static_cast<std::byte*>(pages);
 }
 
 void unmap_pages(std::byte* start, size_t bytes) { munmap(start, bytes); }

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "platform/descriptor.h"
+
 // These functions manage memory that comes straight from the system.
 namespace mutoscope {
 
@@ -16,6 +18,9 @@ inline int64_t bytes_to_next_huge_page(const std::byte* address) {
 std::byte* map_pages(size_t bytes);
 // This memory is aligned to a huge page, and the system sets nothing aside for it until it is touched.
 std::byte* reserve_huge_pages(size_t bytes);
+// The file grows to this size and is given its disk space, so no write to the memory can fail. A failure sets errno,
+// and returns null.
+std::byte* map_file_for_writing(const Descriptor& file, size_t bytes);
 
 void unmap_pages(std::byte* start, size_t bytes);
 

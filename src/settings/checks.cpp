@@ -37,6 +37,13 @@ void check_field(const Setting& setting, std::optional<std::string>& field) {
   throw InputError(message(mention(setting.name), " ", quote(*field), " is unknown. Use ", names_of(setting.choices)));
 }
 
+void check_field(const Setting& setting, std::vector<Keyframe>& field) {
+  for (const Keyframe& keyframe : field) {
+    within<int64_t>(message("the frame of ", mention(setting.name)), keyframe.frame, 0, kMostFrames);
+    within(message("the strength of ", mention(setting.name)), keyframe.strength, 0.0, 1.0);
+  }
+}
+
 // The other types take any value.
 void check_field(const Setting& /*setting*/, const auto& /*field*/) {}
 

@@ -42,6 +42,13 @@ ordered_json written(const std::vector<PromptChange>& field) {
   return list;
 }
 
+ordered_json written(const std::vector<Keyframe>& field) {
+  ordered_json list;
+  for (const auto& [frame, path, strength] : field)
+    list.push_back({{"frame", frame}, {"path", path}, {"strength", strength}});
+  return list;
+}
+
 // An HTTP form has only text, so text stands for the number, the boolean or the list that it spells.
 ordered_json spelled_by(const ordered_json& value) {
   if (!value.is_string()) return value;
@@ -90,6 +97,14 @@ void read(std::string_view name, const ordered_json& value, PromptChange& field)
           R"(a list of objects such as {"frame": 48, "prompt": "it lies down"})");
   read(concat("a frame in ", name), value["frame"], field.frame);
   read(concat("a prompt in ", name), value["prompt"], field.prompt);
+}
+
+void read(std::string_view name, const ordered_json& value, Keyframe& field) {
+  require(value.size() == 3 && value.contains("frame") && value.contains("path") && value.contains("strength"), name,
+          R"(a list of objects such as {"frame": 48, "path": "door.png", "strength": 1})");
+  read(concat("a frame in ", name), value["frame"], field.frame);
+  read(concat("a path in ", name), value["path"], field.path);
+  read(concat("a strength in ", name), value["strength"], field.strength);
 }
 
 template <typename Value>
@@ -150,7 +165,10 @@ ordered_json public_settings_of(const Options& options, const Request& request) 
   ordered_json settings = settings_of(options, request);
   const auto hide_folders = [&settings](const auto& row) {
     if (!row.names_a_file() || !settings.contains(row.name)) return;
-    for (ordered_json& path : settings[row.name]) path = public_name_of(path);  // A lone value is its own only item.
+    for (ordered_json& item : settings[row.name]) {  // A lone value is its own only item.
+      ordered_json& path = item.is_object() ? item["path"] : item;
+      path = public_name_of(path);
+    }
   };
   std::ranges::for_each(all_options(), hide_folders);
   std::ranges::for_each(all_settings(), hide_folders);

@@ -32,6 +32,7 @@ enum class SettingType : uint8_t {
 // The command line's help has a heading for each group.
 enum class SettingGroup : uint8_t {
   video,
+  editing,
   references,
   sampling,
   experts,
@@ -58,7 +59,7 @@ struct Row {
       std::variant<bool Owner::*, int Owner::*, uint64_t Owner::*, std::string Owner::*,
                    std::optional<int64_t> Owner::*, std::optional<double> Owner::*, std::optional<std::string> Owner::*,
                    std::vector<int64_t> Owner::*, std::vector<double> Owner::*, std::vector<PromptChange> Owner::*,
-                   std::vector<Lora> Owner::*, std::vector<std::string> Owner::*>;
+                   std::vector<Lora> Owner::*, std::vector<std::string> Owner::*, std::vector<Keyframe> Owner::*>;
 
   // `visitor` is called with this row's field of `owner`.
   template <typename AnyOwner, typename Visitor>
@@ -72,15 +73,29 @@ struct Row {
 
   // These two are for any row that names files. `add_path` appends to a list, or sets the one path.
   std::vector<std::string> paths(const Owner& owner) const {
-    if (is_a_list_of_files()) return owner.*std::get<std::vector<std::string> Owner::*>(field);
-    return path(owner).empty() ? std::vector<std::string>() : std::vector{path(owner)};
+    if (const auto* list = std::get_if<std::vector<std::string> Owner::*>(&field)) return owner.**list;
+    std::vector<std::string> files;
+    if (const auto* list = std::get_if<std::vector<Keyframe> Owner::*>(&field)) {
+      for (const Keyframe& keyframe : owner.**list) files.push_back(keyframe.path);
+    } else if (!path(owner).empty()) {
+      files.push_back(path(owner));
+    }
+    return files;
   }
   void add_path(Owner& owner, std::string file) const {
-    (is_a_list_of_files() ? (owner.*std::get<std::vector<std::string> Owner::*>(field)).emplace_back() : path(owner)) =
-        std::move(file);
+    if (const auto* keyframes = std::get_if<std::vector<Keyframe> Owner::*>(&field)) {
+      (owner.**keyframes).push_back({.path = std::move(file)});
+    } else if (const auto* list = std::get_if<std::vector<std::string> Owner::*>(&field)) {
+      (owner.**list).push_back(std::move(file));
+    } else {
+      path(owner) = std::move(file);
+    }
   }
 
-  bool is_a_list_of_files() const { return std::holds_alternative<std::vector<std::string> Owner::*>(field); }
+  bool is_a_list_of_files() const {
+    return std::holds_alternative<std::vector<std::string> Owner::*>(field) ||
+           std::holds_alternative<std::vector<Keyframe> Owner::*>(field);
+  }
   bool names_a_file() const { return type >= SettingType::input_file && type <= SettingType::model_file; }
   bool is_uploaded() const { return type == SettingType::input_file || type == SettingType::media_file; }
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/tensor.h"
+#include "formats/decoding.h"
+
+namespace mutoscope {
+
+// A Clip is a video, a folder of frames or one image, as a player shows it. It is read as a stream, so its memory does
+// not grow with its length. A file that can't be read throws an InputError that names the cause.
+class Clip {
+ public:
+  // A video is resampled in time to `fps`. Without one it is taken frame for frame, as a folder always is.
+  static std::unique_ptr<Clip> open(const std::string& path, std::optional<double> fps, const DecodingLimits& limits);
+
+  virtual ~Clip() = default;
+
+  virtual int64_t width() const = 0;
+  virtual int64_t height() const = 0;
+  // The count is exact, and at least 1.
+  virtual int64_t frames() const = 0;
+  // This is the file's own rate, or its average if the rate varies. A folder and an image have none.
+  virtual std::optional<double> own_fps() const = 0;
+
+  // The result is f32 [height, width, 3] in -1..1. Frames are quickest in order, since going back reads the file anew.
+  virtual Tensor frame(int64_t index) = 0;
+};
+
+}  // namespace mutoscope
