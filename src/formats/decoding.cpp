@@ -1,5 +1,8 @@
 #include "formats/decoding.h"
 
+#include <cmath>
+#include <sstream>
+
 #include "core/text.h"
 #include "formats/chunks.h"
 #include "formats/ffmpeg.h"
@@ -47,8 +50,11 @@ VideoStream ask_ffprobe(const std::string& ffprobe, const File& file, const Deco
   return {};
 }
 
-[[noreturn]] void refuse_as_no_audio(const File& file, std::string_view cause) {
-  file.refuse(concat("has no audio that can be read: ", cause, ". Use a file such as a WAV, MP3, M4A, FLAC or MP4"));
+// ffprobe writes most numbers as strings, and leaves out those that it does not know.
+double number_in(const Json& field) {
+  double number = 0;
+  std::istringstream(field.string_or("0")) >> number;
+  return number;
 }
 
 }  // namespace
@@ -104,30 +110,38 @@ VideoStream probe_video(const File& file, const DecodingLimits& limits) {
   file.refuse("needs ffprobe, and none that can read it is beside ffmpeg or on PATH. Install the one of your ffmpeg");
 }
 
-int64_t audio_channels_in(const File& file, const std::stop_token& stop) {
+AudioStream probe_audio(const File& file, const std::stop_token& stop) {
   file.refuse_failed_download();
   const std::string ffprobe = find_ffprobe();
   if (ffprobe.empty())
     file.refuse("needs ffprobe, and none is beside ffmpeg or on PATH. Install the one of your ffmpeg");
-  const std::string arguments = concat("-loglevel error -format_whitelist ", kFormats, ",", kAudioFormats, kInput,
-                                       "-select_streams a:0 -show_entries stream=channels -of json");
+  const std::string arguments = concat(
+      "-loglevel error -format_whitelist ", kFormats, ",", kAudioFormats, " -max_pixels ", kMostPixels, kInput,
+      "-show_entries stream=codec_type,channels,sample_rate,start_time:stream_disposition=attached_pic -of json");
   try {
-    const Json streams = Json::parse(output_of(command_of(ffprobe, arguments), file, stop))["streams"];
-    return streams && streams.size() > 0 ? streams.at(0)["channels"].integer(0, INT32_MAX) : 0;
+    AudioStream audio;
+    for (const Json& stream : Json::parse(output_of(command_of(ffprobe, arguments), file, stop))["streams"].items()) {
+      const std::string type = stream["codec_type"].string_or("");
+      if (type == "audio" && audio.channels == 0) {
+        audio.channels = stream["channels"].integer(0, INT32_MAX);
+        audio.rate = std::llround(number_in(stream["sample_rate"]));
+      }
+      if (type == "video" && !audio.video_start && stream["disposition"]["attached_pic"].integer(0, 1) == 0)
+        audio.video_start = number_in(stream["start_time"]);
+    }
+    return audio;
   } catch (const RunError& error) {
     refuse_as_no_audio(file, error.what());
   }
 }
 
-File decode_samples(const File& file, std::string_view filters, const std::stop_token& stop) try {
-  const std::string arguments = concat("-loglevel error -nostdin -format_whitelist ", kFormats, ",", kAudioFormats,
-                                       kInput, "-map 0:a:0 -af ", filters, " -f f32le pipe:1");
-  File samples;
-  first_working_ffmpeg(
-      [&](const std::string& ffmpeg) { samples = output_of(command_of(ffmpeg, arguments), file, stop); });
-  return samples;
-} catch (const RunError& error) {
-  refuse_as_no_audio(file, error.what());
+std::string arguments_for_samples(std::string_view filters) {
+  return concat("-loglevel error -nostdin -copyts -format_whitelist ", kFormats, ",", kAudioFormats, " -max_pixels ",
+                kMostPixels, kInput, "-map 0:a:0 -af ", filters, " -f f32le pipe:1");
+}
+
+void refuse_as_no_audio(const File& file, std::string_view cause) {
+  file.refuse(concat("has no audio that can be read: ", cause, ". Use a file such as a WAV, MP3, M4A, FLAC or MP4"));
 }
 
 void refuse_if_huge(const File& file, int64_t width, int64_t height, const DecodingLimits& limits) {

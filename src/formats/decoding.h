@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <stop_token>
+#include <string>
 #include <string_view>
 
 #include "formats/file.h"
@@ -44,10 +46,16 @@ struct VideoStream {
 };
 VideoStream probe_video(const File& file, const DecodingLimits& limits);
 
-// The file's first audio stream has this many channels, or 0 if there is none.
-int64_t audio_channels_in(const File& file, const std::stop_token& stop);
-// What ffmpeg writes for that stream, as interleaved f32 samples.
-File decode_samples(const File& file, std::string_view filters, const std::stop_token& stop);
+// These are facts about a file's first audio stream. It has no channels if there is none.
+struct AudioStream {
+  int64_t channels = 0;
+  int64_t rate = 0;
+  std::optional<double> video_start;  // The file's video starts at this many seconds, if it has one.
+};
+AudioStream probe_audio(const File& file, const std::stop_token& stop);
+// With these arguments ffmpeg writes that stream as interleaved f32 samples. The filters see the file's own times.
+std::string arguments_for_samples(std::string_view filters);
+[[noreturn]] void refuse_as_no_audio(const File& file, std::string_view cause);
 
 void refuse_if_huge(const File& file, int64_t width, int64_t height, const DecodingLimits& limits);
 [[noreturn]] void refuse_as_no_image(const File& file, std::string_view cause);

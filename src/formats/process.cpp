@@ -19,6 +19,12 @@ Descriptor temporary_file() {
   return file;
 }
 
+Descriptor opened_anew(const File& file) {
+  Descriptor source = Descriptor::open(file.name(), Descriptor::Mode::read);
+  if (!source) file.refuse("can't be read: " + system_message(errno));
+  return source;
+}
+
 }  // namespace
 
 std::vector<std::string> find_programs(std::string_view name) {
@@ -33,10 +39,8 @@ std::vector<std::string> find_programs(std::string_view name) {
 }
 
 File output_of(const std::vector<std::string>& command, const File& input, const std::stop_token& stop) {
-  const Descriptor source = Descriptor::open(input.name(), Descriptor::Mode::read);
-  if (!source) input.refuse("can't be read: " + system_message(errno));
   const Descriptor output = temporary_file();
-  Process(command, source, output, stop).finish();
+  Process(command, opened_anew(input), output, stop).finish();
   return File::open(output.path());
 }
 
@@ -53,6 +57,29 @@ Process::Process(const std::vector<std::string>& command, const Descriptor& inpu
       stop_(std::move(stop)),
       log_(temporary_file()),
       child_(command, "/", {input, output, log_}) {}
+
+Process::Process(const std::vector<std::string>& command, const File& input, std::stop_token stop)
+    : name_(command.at(0)),
+      stop_(std::move(stop)),
+      output_(std::in_place),
+      log_(temporary_file()),
+      child_(command, "/", {opened_anew(input), output_->take_writing_end(), log_}) {}
+
+size_t Process::read(std::span<std::byte> bytes) {
+  size_t done = 0;
+  // Another child may hold the pipe open, if this process has forked, so the program's exit ends the output too.
+  for (bool has_exited = false; done < bytes.size();) {
+    throw_if_stopped(stop_);
+    const std::optional<size_t> count = output_.value().try_read(bytes.subspan(done));
+    if (!count || (*count == 0 && has_exited)) {
+      finish();
+      break;
+    }
+    if (*count == 0) has_exited = child_.try_wait().has_value();
+    done += *count;
+  }
+  return done;
+}
 
 void Process::write(std::string_view bytes) {
   while (!bytes.empty()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -26,8 +27,12 @@ class Process {
   // One that reads and writes these files instead of being fed through `write`.
   Process(const std::vector<std::string>& command, const Descriptor& input, const Descriptor& output,
           std::stop_token stop);
+  // This one reads a file on disk, and its output is taken through `read`.
+  Process(const std::vector<std::string>& command, const File& input, std::stop_token stop);
 
   void write(std::string_view bytes);
+  // The result is the number of bytes read. It is fewer than were asked for only if the program has succeeded.
+  size_t read(std::span<std::byte> bytes);
   // Ends the input and waits for the program to succeed.
   void finish();
 
@@ -37,6 +42,7 @@ class Process {
   std::string name_;
   std::stop_token stop_;
   std::optional<Pipe> input_;
+  std::optional<Pipe> output_;
   Descriptor log_;
   Child child_;
 };

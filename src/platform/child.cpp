@@ -106,6 +106,15 @@ Pipe::Pipe() {
   reading_end_ = Descriptor(ends[1]);
 }
 
+std::optional<size_t> Pipe::try_read(std::span<std::byte> bytes) const {
+  pollfd readable{.fd = reading_end_.get(), .events = POLLIN, .revents = 0};
+  poll(&readable, 1, 50);
+  const ssize_t received = recv(reading_end_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+  if (received > 0) return received;
+  if (received < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
+  return std::nullopt;
+}
+
 std::optional<size_t> Pipe::try_write(std::string_view bytes) const {
   const ssize_t sent = send(writing_end_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   if (sent >= 0) return sent;

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,14 +40,17 @@ class Child {
   std::unique_ptr<Handle> handle_;
 };
 
-// A Pipe streams bytes to a child. Writing to it never raises a signal, even if the child has gone.
+// A Pipe streams bytes to a child or from one. Writing to it never raises a signal, even if the child has gone.
 class Pipe {
  public:
   // The constructor throws a RunError if the system can't open a pipe.
   Pipe();
 
-  // The caller closes this end once the child has it.
+  // The caller closes the end that it takes once the child has it.
   Descriptor take_reading_end() { return std::move(reading_end_); }
+  Descriptor take_writing_end() { return std::move(writing_end_); }
+  // `try_read` waits 50 ms at most. It returns the number of bytes read, or nullopt if the writer has gone.
+  std::optional<size_t> try_read(std::span<std::byte> bytes) const;
   // `try_write` waits 50 ms at most. It returns the number of bytes written, or nullopt if the reader has gone.
   std::optional<size_t> try_write(std::string_view bytes) const;
   void close();

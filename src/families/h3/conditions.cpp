@@ -95,7 +95,7 @@ Condition read_reference_video(size_t index, const Request& request, const JobCo
   }
   if (index < request.ref_video_audios.size()) {
     video.samples = read_given_audio(request.ref_video_audios[index], request, context);
-  } else if (!is_folder(path) && audio_channels_in(File::open(path), context.media.stop()) > 0) {
+  } else if (sample_rate_of(path, context.media.stop()) > 0) {
     video.samples = read_audio(path, request, context);
   }
   return video;
