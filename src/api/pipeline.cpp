@@ -39,6 +39,14 @@ ProgressSink progress_to(const Observer& observer, const char* stage, int64_t to
   };
 }
 
+Observer noting_once(Observer observer) {
+  observer.on_message = [noted = std::make_shared<std::set<std::string>>(),
+                         tell = notes_to(observer)](const Message& note) {
+    if (noted->insert(note.text()).second) tell(note);
+  };
+  return observer;
+}
+
 }  // namespace
 
 class Pipeline::Implementation {
@@ -58,6 +66,7 @@ class Pipeline::Implementation {
     const Plan plan =
         context_.plan_all([&](const Ranks& rank) { return plan_for(rank, job.get(), decoding_for(*job, rank).get()); });
     pass_on_notes(observer);
+    note_assumed_length(*job, observer);
     Report report = report_of(*job, plan, decoding_for(*job, {}).get());
     report.settings.prompt = request.prompt;
     if (is_to_be_rewritten(request)) report.rewriter_plan = plan_rewriter(request, observer);
@@ -77,7 +86,9 @@ class Pipeline::Implementation {
     const File inputs = typed.inputs.empty() ? File() : File::open(typed.inputs);
     Request request = take_in(typed, observer);
     if (is_to_be_rewritten(request)) request = rewritten(request, observer);
-    const std::unique_ptr<Job> job = read_job(request, false, observer);
+    // A job whose length is predicted is read and checked twice.
+    const Observer reader = noting_once(observer);
+    std::unique_ptr<Job> job = read_job(request, false, reader);
     if (!context_.is_alone()) {
       context_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current(), {}),
                               recipe_->transformer(networks_, Expert::low_noise));
@@ -85,7 +96,12 @@ class Pipeline::Implementation {
     // However the job ends, the next one's plan must find the host's memory free.
     const boost::scope::scope_exit unpin([this] { networks_.unpin(); });
     try {
-      Report report = run(*job, inputs, observer);
+      const Stopwatch prediction_time;
+      const bool predicts = job->assumes_length();
+      if (predicts) job = with_predicted_length(std::move(job), request, reader);
+      const double text_seconds = prediction_time.seconds();
+      Report report = run(*job, inputs, predicts ? reader : observer);
+      report.seconds.text += text_seconds;
       wait_for_all(ranks_.everyone());
       return report;
     } catch (const Cancelled&) {
@@ -149,7 +165,29 @@ class Pipeline::Implementation {
 
   void check_job(const Request& request, const Observer& observer) {
     const std::unique_ptr<Job> job = read_job(request, false, observer);
+    note_assumed_length(*job, observer);
     prepare(*job, decoding_for(*job, ranks_).get(), observer);
+  }
+
+  static void note_assumed_length(const Job& job, const Observer& observer) {
+    if (!job.assumes_length()) return;
+    notes_to(observer)(message("the model will predict the length from the prompt, so this assumes ",
+                               *job.settings().frames, " frames. Give {frames} to fix the length"));
+  }
+
+  std::unique_ptr<Job> with_predicted_length(std::unique_ptr<Job> first, Request request, const Observer& observer) {
+    prepare(*first, decoding_for(*first, ranks_).get(), observer);  // A mistake should not wait for the text encoder.
+    encode_prompts(*first, observer);
+    request.frames = first->predict_frames(networks_, notes_to(observer));
+    std::unique_ptr<Job> job = read_job(std::move(request), false, observer);
+    job->take_prompts_from(*first);
+    return job;
+  }
+
+  void encode_prompts(Job& job, const Observer& observer) {
+    if (!keeps_weights_) networks_.release();
+    bindings_.apply_to_text(notes_to(observer));
+    job.encode_prompts(networks_, progress_to(observer, "text"));
   }
 
   Rewritten run_rewriter(const Request& request, const RewriteMode& mode, const Observer& observer) const {
@@ -230,9 +268,7 @@ class Pipeline::Implementation {
     rescue.note_unfinished_runs(notes_to(observer));
 
     const Stopwatch text_time;
-    if (!keeps_weights_) networks_.release();
-    bindings_.apply_to_text(notes_to(observer));
-    job.encode_prompts(networks_, progress_to(observer, "text"));
+    encode_prompts(job, observer);
     report.seconds.text = text_time.seconds();
 
     const Stopwatch denoise_time;

@@ -93,6 +93,12 @@ class Job {
   // Pipeline calls this before `plan` if the LoRAs will change from step to step or from chunk to chunk.
   virtual void expect_changing_adapters() {}
 
+  // If the prompt decides the length, the job's own length is only assumed. Pipeline then encodes the prompts, asks for
+  // the length, and reads the request again with it. That second job takes over the first one's encoded prompts.
+  virtual bool assumes_length() const { return false; }
+  virtual int64_t predict_frames(Networks& /*networks*/, const NoteSink& /*note*/) const { return *settings().frames; }
+  virtual void take_prompts_from(Job& /*first*/) {}
+
   virtual void plan(Planner& planner) const = 0;
   // Progress runs to 1.
   virtual void encode_prompts(Networks& networks, const ProgressSink& progress) = 0;

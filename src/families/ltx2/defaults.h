@@ -4,10 +4,12 @@
 
 #include "mutoscope/request.h"
 
-// These are the settings that upstream (Lightricks) runs LTX-2.3 with.
+// These are the settings that upstream (Lightricks) runs LTX-2.3 and LTX-2.5 with.
 namespace mutoscope::ltx2 {
 
 constexpr double kDefaultFps = 24;
+// The model's training frames were compressed with this CRF.
+constexpr int64_t trained_crf(bool is_2_5) { return is_2_5 ? 18 : 33; }
 // The distilled model was trained for these levels. The last three are the second stage's.
 constexpr std::array kDistilledSigmas{1.0, 0.99375, 0.9875, 0.98125, 0.975, 0.909375, 0.725, 0.421875};
 constexpr int64_t kDistilledSteps = std::ssize(kDistilledSigmas);

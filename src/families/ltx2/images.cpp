@@ -8,8 +8,6 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-constexpr int64_t kTrainedCrf = 33;
-
 // The model has seen only frames of compressed videos, and tends to leave a pristine image standing still.
 Tensor compressed(const Tensor& image, const std::string& path, int64_t crf, const std::stop_token& stop) {
   if (!image || crf == 0) return image;
@@ -77,7 +75,7 @@ void give_to_stages(const Images& images, Settings& settings, const std::stop_to
     if (request.image_crf) throw InputError(message("{image_crf} needs {init_image} or {end_image}"));
     return;
   }
-  const int64_t crf = request.image_crf.value_or(kTrainedCrf);
+  const int64_t crf = request.image_crf.value_or(trained_crf(settings.transformer.is_2_5()));
   request.image_crf = crf;
   const Tensor first = compressed(images.first, request.init_image, crf, stop);
   const Tensor last = compressed(images.last, request.end_image, crf, stop);

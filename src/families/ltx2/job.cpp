@@ -7,6 +7,7 @@
 #include "engine/denoising.h"
 #include "engine/known_latents.h"
 #include "engine/planner.h"
+#include "families/ltx2/length.h"
 #include "families/ltx2/networks/upsampler.h"
 #include "families/ltx2/networks/vae.h"
 #include "families/ltx2/networks/vae_encoder.h"
@@ -114,6 +115,7 @@ class LtxJob final : public Job {
     int64_t host_bytes = 0;
     for (const auto& [video, audio] : texts) host_bytes += video.bytes() + audio.bytes();
     planner.record(networks.get<Connectors>("connectors"), planner.take_work(), bytes_of(prompts) + host_bytes);
+    if (assumes_length()) plan_duration_head(planner, texts[0], host_bytes);
 
     GivenFrames given;
     if (settings_.has_images()) {
@@ -147,11 +149,18 @@ class LtxJob final : public Job {
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
+    if (!texts_.empty()) return;
     progress(0);
     encode_prompts_with(gemma_encoder(), prompts_, networks, [&](double done) { progress(done / 2); });
     networks.ops().backend().trim();
     texts_ = connect(std::exchange(prompts_, {}), networks, [&](double done) { progress(0.5 + done / 2); });
   }
+
+  bool assumes_length() const override { return settings_.assumes_length; }
+  int64_t predict_frames(Networks& networks, const NoteSink& note) const override {
+    return predicted_frames(networks, texts_[0], settings_, note);
+  }
+  void take_prompts_from(Job& first) override { texts_ = std::move(dynamic_cast<LtxJob&>(first).texts_); }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
     std::vector<GivenFrames> given = encode_images(networks, hooks);
@@ -177,7 +186,7 @@ class LtxJob final : public Job {
     KnownLatents known({stage.tokens(), settings_.channels});
     if (given.first) known.set(0, 0, given.first);
     if (given.last) known.set(0, stage.video_tokens(), given.last);
-    return {.scheduler = settings_.scheduler,
+    return {.scheduler = settings_.scheduler_of(stage),
             .schedule = stage.schedule,
             .phases = {{network, stage.schedule.steps(), make_denoiser, stage.guidance}},
             .known = {known},

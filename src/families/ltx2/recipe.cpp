@@ -7,6 +7,7 @@
 #include "families/ltx2/decoding.h"
 #include "families/ltx2/identity.h"
 #include "families/ltx2/job.h"
+#include "families/ltx2/length.h"
 #include "families/ltx2/networks/upsampler.h"
 #include "families/ltx2/recipe.h"
 #include "mutoscope/error.h"
@@ -97,11 +98,15 @@ class LtxRecipe final : public Recipe {
   }
 
   std::unique_ptr<Job> read_job(const Request& request, const JobContext& context) const override {
-    Settings settings = resolve_settings(request, model_, context.media, context.note);
-    const ConnectorsConfig connectors = ConnectorsConfig::read(model_.config("connectors"));
-    check_that_parts_fit(settings, connectors);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "audio_noise", "prompt_embeds", "prompt_attention_mask",
                                                        "negative_prompt_embeds", "negative_prompt_attention_mask"});
+    const bool assumes_length = leaves_length_to_head(request, inputs, model_);
+    Request sized = request;
+    if (assumes_length) sized.frames = assumed_frames(request, TransformerConfig::read(model_.config("transformer")));
+    Settings settings = resolve_settings(sized, model_, context.media, context.note);
+    settings.assumes_length = assumes_length;
+    const ConnectorsConfig connectors = ConnectorsConfig::read(model_.config("connectors"));
+    check_that_parts_fit(settings, connectors);
     const Latents given{given_noise(inputs, "noise", settings.video_of(settings.stages[0])),
                         given_noise(inputs, "audio_noise", settings.audio)};
 

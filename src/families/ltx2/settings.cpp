@@ -5,7 +5,6 @@
 
 #include "engine/images.h"
 #include "families/ltx2/images.h"
-#include "families/ltx2/versions.h"
 #include "formats/paths.h"
 #include "model_files/component.h"
 
@@ -91,6 +90,13 @@ void resolve_guidance(Request& request, const Request& defaults, int64_t layers,
 
 }  // namespace
 
+// LTX-2.5's second stage has too few steps to remove the fresh noise that euler_a adds, so upstream takes plain steps.
+SchedulerConfig Settings::scheduler_of(const Stage& stage) const {
+  SchedulerConfig own = scheduler;
+  if (transformer.is_2_5() && &stage != stages.data() && own.sampler == "euler_a") own.sampler = "euler";
+  return own;
+}
+
 Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
   const bool two_stages = !asked.upsampler.empty();
   if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError(message("{stage_two_sigmas} needs {upsampler}"));
@@ -126,7 +132,6 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaR
     settings.upsampler = open_upsampler(request.upsampler);
     if (const auto contents = parts::Contents::of(*settings.upsampler, model.families()); !contents.components.empty())
       contents.refuse(message("{upsampler} needs LTX's latent upsampler"));
-    refuse_later_ltx(*settings.upsampler);
   }
   give_to_stages(images, settings, media.stop(), note);
   return settings;

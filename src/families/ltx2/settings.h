@@ -39,6 +39,7 @@ struct Stage {
 struct Settings {
   bool has_negative_prompt() const { return stages[0].passes.size() > 1 && stages[0].passes[1].prompt == 1; }
   bool has_images() const { return stages[0].holds_first_frame || stages[0].has_keyframe; }
+  SchedulerConfig scheduler_of(const Stage& stage) const;
   Shape video_of(const Stage& stage) const { return {channels, stage.grid[0], stage.grid[1], stage.grid[2]}; }
 
   // `request` holds the resolved values, so running it again repeats these settings.
@@ -50,6 +51,7 @@ struct Settings {
   std::vector<Stage> stages;
   ReuseRule reuse;
   std::optional<Checkpoint> upsampler;  // The upsampler runs between the two stages.
+  bool assumes_length = false;          // The duration head is still to choose the length.
 };
 
 Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note);

@@ -105,7 +105,8 @@ TransformerConfig TransformerConfig::read(const Json& config) {
                            .sample_rate = config["audio_sampling_rate"].dimension_or(16000),
                            .gate_time_scale = number("cross_attn_timestep_scale_multiplier", 1000) /
                                               number("timestep_scale_multiplier", 1000),
-                           .prompt_follows_time = config["use_prompt_adaln_single"].boolean_or(true)};
+                           .prompt_follows_time = config["use_prompt_adaln_single"].boolean_or(true),
+                           .has_keyframe_embedding = config["use_keyframes_abs_pos_embedding"].boolean_or(false)};
   if (result.strides.size() != 3 || result.strides[1] != result.strides[2]) {
     config["vae_scale_factors"].refuse("must be [frames, pixels, pixels]");
   }

@@ -35,6 +35,8 @@ struct TransformerConfig {
 
   static TransformerConfig read(const Json& config);
 
+  bool is_2_5() const { return has_keyframe_embedding || !streams[kVideo].feed_forward_bias; }
+
   PerModality<Stream> streams;
   int64_t layers;
   float eps;
@@ -47,6 +49,7 @@ struct TransformerConfig {
   int64_t sample_rate;
   float gate_time_scale;  // The cross-modal gates see the timestep multiplied by this scale.
   bool prompt_follows_time;
+  bool has_keyframe_embedding;
 };
 
 struct ConnectorsConfig {

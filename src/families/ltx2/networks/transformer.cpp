@@ -125,6 +125,8 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
         const Scope scope = Scope(weights) / "transformer_blocks" / index;
         return Block{{{config, scope, kVideo}, {config, scope, kAudio}}};
       }) {
+  if (config.has_keyframe_embedding)
+    keyframe_embedding_ = &(Scope(weights) / "keyframes_abs_pos_embedding").plain({1, width_of(config, kVideo)});
   weights.refuse_unclaimed([](std::string_view) { return false; });
 }
 
@@ -148,7 +150,9 @@ std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, f
   });
 
   const SequenceSplit& split = positions.own[kVideo].split();
-  Branches branches(ops_, passes, {ends_[kVideo].in(split.own(latents[kVideo])), ends_[kAudio].in(latents[kAudio])});
+  Branches branches(ops_, passes,
+                    {with_keyframe_embedding(ends_[kVideo].in(split.own(latents[kVideo])), positions.own[kVideo]),
+                     ends_[kAudio].in(latents[kAudio])});
   blocks_.for_each([&](const Block& block, int64_t index) {
     run(block, index, time, prompts, positions, branches);
     progress(blocks_.done_after(index));
@@ -228,6 +232,14 @@ void Transformer::exchange(const Block& block, const PerModality<Modulation>& m,
   for (const Modality i : kModalities) {
     block[i].other.across(x[i], seen_for(i, i), positions.shared[i], heard[i], {m[i].exchange_gate[0]});
   }
+}
+
+// The embedding marks the first latent frame, which stands for a single picture. `video` holds this rank's tokens.
+Tensor Transformer::with_keyframe_embedding(Tensor video, const Rotation& positions) const {
+  if (keyframe_embedding_ == nullptr) return video;
+  const Tensor first = positions.split().run_among_own(video, {0, positions.grid()[1] * positions.grid()[2]});
+  ops_.add(first, keyframe_embedding_->tensor(), first);
+  return video;
 }
 
 Transformer::Modulation Transformer::modulation_of(const Half& half, const Modulation& time) const {

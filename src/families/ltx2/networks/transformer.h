@@ -94,6 +94,7 @@ class Transformer {
            const Positions& positions, Branches& branches) const;
   void exchange(const Block& block, const PerModality<Modulation>& m, const Positions& positions,
                 const Streams& x) const;
+  Tensor with_keyframe_embedding(Tensor video, const Rotation& positions) const;
   Modulation modulation_of(const Half& half, const Modulation& time) const;
   // Row `row` of `m.main` is the shift, and the next row is the scale.
   Tensor modulate(const Tensor& x, const Modulation& m, int64_t row) const;
@@ -104,6 +105,7 @@ class Transformer {
   PerModality<Ends> ends_;
   Blocks<Clocks> clocks_;  // Each modality has one entry. Together they are as large as a block.
   Blocks<Block> blocks_;
+  Weight* keyframe_embedding_ = nullptr;
 };
 
 }  // namespace mutoscope::ltx2
