@@ -21,7 +21,7 @@ bool names_ref(const WeightedAdapter& one) {
   return networks_named_by(one.adapter).contains(NetworkKind::transformer_ref);
 }
 
-// A layer that the family's list lacks, such as VACE's, follows the same rules if its dots are known.
+// A layer that the family's list lacks, such as S2V's, follows the same rules if its dots are known.
 Names names_in(const TensorNames& family, const FamilyLayers& layers, const Change& change,
                std::vector<std::string>& unlisted) {
   if (change.style.network == NetworkKind::text_encoder) return {};

@@ -177,9 +177,9 @@ def test_different_families_are_not_merged(layer, words):
 
 
 def test_a_layer_that_the_family_lacks_is_translated_with_a_warning():
-    write_tensors("vace", pair(Q) | pair("vace_blocks.0.self_attn.q"))
-    assert "vace_blocks" in run("lora", "convert", "vace", "--to", "diffusers", "-o", "out").stderr
-    assert "transformer.vace_blocks.0.attn1.to_q.lora_A.weight" in read_tensors("out")
+    write_tensors("more", pair(Q) | pair("motion_blocks.0.self_attn.q"))
+    assert "motion_blocks" in run("lora", "convert", "more", "--to", "diffusers", "-o", "out").stderr
+    assert "transformer.motion_blocks.0.attn1.to_q.lora_A.weight" in read_tensors("out")
 
 
 def test_trigger_words_and_training_notes_survive():

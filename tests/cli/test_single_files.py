@@ -260,7 +260,7 @@ def test_a_wrong_file_is_named_as_what_it_is():
     save("other.safetensors", {"weight": np.zeros(1, "f4")})
     shutil.copy("transformer.safetensors", "wan_high_noise.safetensors")
     shutil.copy("transformer.safetensors", "Wan-LowNoise.safetensors")
-    save("vace.safetensors", forms.wan_transformer(T2V / "transformer") | {"vace_blocks.0.x": np.zeros(1, "f4")})
+    save("s2v.safetensors", forms.wan_transformer(T2V / "transformer") | {"audio_injector.x": np.zeros(1, "f4")})
     swapped = [
         "--diffusion-model",
         "wan_high_noise.safetensors",
@@ -272,7 +272,7 @@ def test_a_wrong_file_is_named_as_what_it_is():
         ([*wan, "--diffusion-model", "vae.safetensors"], "is the Wan 2.1 VAE, which goes to --vae"),
         ([*wan, "--diffusion-model", "lora.safetensors"], "is a LoRA, which goes to --lora"),
         ([*wan, "--diffusion-model", "other.safetensors"], "is no part of Wan"),
-        ([*wan, "--diffusion-model", "vace.safetensors"], "is a Wan VACE transformer, which is not supported"),
+        ([*wan, "--diffusion-model", "s2v.safetensors"], "is a Wan S2V transformer, which is not supported"),
         ([*wan, "--diffusion-model", MAGI / "base/model.safetensors"], "is a MAGI-1 transformer"),
         ([*wan, *swapped], "is named as the high-noise expert"),
         ([*wan, "--vae", "transformer.safetensors"], "T2V transformer, which goes to --diffusion-model"),

@@ -1,5 +1,6 @@
 #include "families/wan/codecs.h"
 
+#include "core/text.h"
 #include "families/wan/networks/vae.h"
 #include "families/wan/networks/vae_encoder.h"
 
@@ -87,6 +88,11 @@ std::shared_ptr<const VideoCodec> make_decoder(const VaeConfig& config, const Sh
 
 std::shared_ptr<const VideoCodec> make_encoder(const VaeEncoderConfig& config, const Shape& latents) {
   return std::make_shared<EncoderCodec>(config, latents);
+}
+
+void note_tiles(const TiledEncoding& encoding, const NoteSink& note) {
+  if (encoding.tile_count() > 1)
+    note(concat("whole frames do not fit in memory, so they are encoded in ", encoding.tile_count(), " tiles"));
 }
 
 }  // namespace mutoscope::wan

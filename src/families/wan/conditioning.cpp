@@ -52,21 +52,13 @@ Tensor joined(const Tensor& first, const Tensor& second) {
   return both;
 }
 
-// Nothing else needs the encoder, so its weights are released at once.
-void finish_with(AnyNetwork& network, const Tensor& result) {
-  network.weights.release();
-  network.weights.ops().backend().trim();
-  if (!all_finite(result))
-    throw RunError(concat("the ", network.name, " gave NaN or infinity. Its weights may be damaged"));
-}
-
 }  // namespace
 
 Tensor Condition::input_for(const Tensor& latents) const { return channels ? joined(latents, channels) : latents; }
 
 int64_t Condition::bytes() const {
   int64_t total = 0;
-  for (const Tensor& part : {first_frame, channels, features}) total += part ? part.bytes() : 0;
+  for (const Tensor& part : {first_frame, channels, features, control}) total += part ? part.bytes() : 0;
   return total;
 }
 
@@ -75,7 +67,7 @@ Conditioner::Conditioner(const Variant& variant, Settings& settings, NoteSink no
       pins_first_frame_(!variant.is_i2v()),
       encoded_{settings.latents[0], pins_first_frame_ ? 1 : settings.latents[1], settings.latents[2],
                settings.latents[3]},
-      vae_(make_encoder(config_, encoded_), TiledCodec::Direction::encode),
+      vae_(make_encoder(config_, encoded_)),
       note_(std::move(note)) {
   variant.model().require_fit(pins_first_frame_ || config_.vae.time_stride() == TransformerConfig::kMaskChannels,
                               "transformer and vae", "they put different numbers of frames in a latent");
@@ -96,7 +88,7 @@ Condition Conditioner::plan(Planner& planner) {
     features = clip.model.encode(for_clip_);
     planner.record(clip, planner.take_work(), features.bytes() + std::ssize(frames_) * frames_[0].bytes());
   }
-  vae_.plan(planner, (std::ssize(frames_) + 1) * frames_[0].bytes() + 3 * f32_bytes(encoded_));
+  vae_.plan(planner, std::ssize(frames_) * frames_[0].bytes() + 3 * f32_bytes(encoded_));
   return condition_of(Tensor::placeholder(encoded_), features);
 }
 
@@ -105,11 +97,10 @@ Condition Conditioner::encode(Networks& networks, const std::string& output, con
   Tensor features;
   if (!for_clip_.empty()) {
     features = clip_of(networks).model.encode(for_clip_);
-    finish_with(clip_of(networks), features);
+    release_encoder(clip_of(networks));
+    check_encoded(features, "CLIP model");
   }
-  const Tensor encoded = run_vae(networks, output, progress);
-  finish_with(vae_.network(networks), encoded);
-  return condition_of(encoded, features);
+  return condition_of(run_vae(networks, output, progress), features);
 }
 
 // The mask has one channel for each video frame in a latent frame, and is 1 where that frame is given. All channels of
@@ -126,20 +117,15 @@ Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& feature
 
 // The VAE encodes a clip that has the images at its ends, and is grey elsewhere.
 Tensor Conditioner::run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const {
-  if (vae_.tile_count() > 1)
-    note_(concat("whole frames do not fit in memory, so they are encoded in ", vae_.tile_count(), " tiles"));
+  note_tiles(vae_, note_);
+  const int64_t last = (encoded_[1] - 1) * config_.vae.time_stride();
   const Tensor grey = zeros_like(frames_[0]);
   const auto frame_at = [&](int64_t index) {
     if (index == 0) return frames_[0];
-    return frames_.size() == 2 && index + 1 == vae_.pixel_frames() ? frames_[1] : grey;
+    return frames_.size() == 2 && index == last ? frames_[1] : grey;
   };
-  const auto show = [&](double latent_frames) { progress(latent_frames / static_cast<double>(encoded_[1])); };
   Tensor encoded = Tensor::empty(encoded_);
-  int64_t done = 0;
-  vae_.run(networks, frame_at, output, show, [&](const Tensor& latent) {
-    copy_elements(latent, encoded.select(1, done++));
-    if (vae_.tile_count() == 1 || done == encoded_[1]) show(static_cast<double>(done));
-  });
+  vae_.encode(networks, frame_at, encoded, output, progress);
   return encoded;
 }
 

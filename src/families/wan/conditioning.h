@@ -5,7 +5,7 @@
 
 namespace mutoscope::wan {
 
-// A Condition holds a job's encoded images. Each tensor is f32 on the host, and absent unless the model takes it.
+// A Condition holds a run's encoded images. Each tensor is f32 on the host, and absent unless the model takes it.
 struct Condition {
   // The result is `latents` with `channels` appended along the channel axis.
   Tensor input_for(const Tensor& latents) const;
@@ -14,6 +14,7 @@ struct Condition {
   Tensor first_frame;  // TI2V never adds noise to this frame: [channels, 1, height, width].
   Tensor channels;     // I2V takes a mask and then the encoded clip: [time stride + channels, frames, height, width].
   Tensor features;     // Wan 2.1 takes CLIP's features: [tokens, width].
+  Tensor control;      // VACE takes this on its second stream: [control channels, frames, height, width].
 };
 
 // A Conditioner makes a job's Condition from the images of -i and --end-img.
@@ -36,7 +37,7 @@ class Conditioner {
   Shape encoded_;  // [channels, frames, height, width]
   std::vector<Tensor> frames_;
   std::vector<Tensor> for_clip_;
-  TiledCodec vae_;
+  TiledEncoding vae_;
   NoteSink note_;
 };
 

@@ -66,7 +66,7 @@ Request defaults_of(const Variant& variant) {
 double upstream_shift(const Variant& variant, const Request& sized) {
   // Upstream knows only 832x480 and 1280x720, and this area lies between them.
   constexpr int64_t kLargest480p = 600'000;
-  if (variant.is_flf2v()) return 16;
+  if (variant.is_flf2v() || (variant.is_vace() && !variant.has_two_experts())) return 16;
   if (has_clip(variant)) return sized.width.value_or(0) * sized.height.value_or(0) <= kLargest480p ? 3 : 5;
   return variant.has_two_experts() && !variant.is_i2v() ? 12 : 5;
 }

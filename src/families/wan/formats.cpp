@@ -1,7 +1,9 @@
 // This file defines the formats of Wan's transformers and VAEs.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "adapters/names.h"
 #include "core/text.h"
@@ -48,7 +50,6 @@ void rename_transformer(Checkpoint& weights) {
 
 // The result is empty for a supported model.
 std::string unsupported_task(const Checkpoint& weights) {
-  if (has(weights, "vace_blocks")) return "VACE";
   if (has(weights, "face_adapter")) return "Animate";
   if (has(weights, "audio_injector")) return "S2V";
   return has(weights, "control_adapter") || has(weights, "ref_conv") ? "Fun Control" : "";
@@ -65,6 +66,7 @@ std::string transformer_title(const Checkpoint& weights) {
     return concat("a ", name, published.contains(width) ? published.at(width) : "", " transformer");
   };
   if (const std::string task = unsupported_task(weights); !task.empty()) return titled("Wan " + task);
+  if (has(weights, "vace_blocks")) return titled(width == 5120 ? "Wan 2.1 or 2.2 VACE" : "Wan 2.1 VACE");
   if (has(weights, concat(kImageEmbedder, ".pos_embed"))) return titled("Wan 2.1 FLF2V");
   if (has(weights, kImageEmbedder)) return titled("Wan 2.1 I2V");
   const bool takes_images = length_of(weights, kPatches, 1) > out_channels(weights);
@@ -75,22 +77,42 @@ std::string transformer_title(const Checkpoint& weights) {
 }
 
 std::string transformer_sizes(const Checkpoint& weights) {
-  return concat(count_of(weights, "blocks"), " layers, ", length_of(weights, kPatches, 0), " wide, ",
-                out_channels(weights), " latent channels");
+  const int64_t vace = count_of(weights, "vace_blocks");
+  return concat(count_of(weights, "blocks"), " layers", vace > 0 ? concat(" and ", vace, " of VACE") : "", ", ",
+                length_of(weights, kPatches, 0), " wide, ", out_channels(weights), " latent channels");
 }
 
 Config translate_transformer(const Config& given) {
   Config config = given;
-  if (given.value("_class_name", "") == "WanModel") config.erase("_class_name");
-  copy_as(given, {{"num_heads", "num_attention_heads"}, {"in_dim", "in_channels"}, {"out_dim", "out_channels"}},
+  if (const std::string name = given.value("_class_name", ""); name == "WanModel" || name == "VaceWanModel")
+    config.erase("_class_name");
+  copy_as(given,
+          {{"num_heads", "num_attention_heads"},
+           {"in_dim", "in_channels"},
+           {"out_dim", "out_channels"},
+           {"vace_in_dim", "vace_in_channels"}},
           config);
   return config;
+}
+
+// Unless a config lists them, VACE's blocks are spread evenly from the first layer, as in all published models.
+Config vace_layers_of(const Checkpoint& weights, const Config& stated) {
+  const int64_t count = count_of(weights, "vace_blocks");
+  const Config listed = stated.value("vace_layers", Config());
+  if (listed.is_array() && std::cmp_equal(listed.size(), count)) return listed;
+  const int64_t layers = count_of(weights, "blocks");
+  const int64_t step = ceil_div(layers, std::max<int64_t>(count, 1));
+  if (count == 0 || (count - 1) * step >= layers)
+    refuse_untold(weights, "which layers its VACE blocks add to", R"({"vace_layers": [0, 1, 3]})");
+  Config spread = Config::array();
+  for (int64_t k = 0; k < count; ++k) spread.push_back(k * step);
+  return spread;
 }
 
 Config measure_transformer(const Checkpoint& weights, const Config& stated) {
   if (!unsupported_task(weights).empty()) {
     throw InputError(concat(weights.name, ": is ", transformer_title(weights),
-                            ", which is not supported. Use a T2V, I2V or TI2V one"));
+                            ", which is not supported. Use a T2V, I2V, TI2V or VACE one"));
   }
   const int64_t width = length_of(weights, kPatches, 0);
   const int64_t head_dim = stated_size(stated, "attention_head_dim");
@@ -102,22 +124,28 @@ Config measure_transformer(const Checkpoint& weights, const Config& stated) {
   const auto size_if_there = [&](const std::string& name, size_t axis) {
     return has(weights, name) ? Config(length_of(weights, name, axis)) : Config();
   };
-  return {{"_class_name", "WanTransformer3DModel"},
-          {"dim", width},
-          {"num_attention_heads", heads},
-          {"attention_head_dim", width / heads},
-          {"num_layers", count_of(weights, "blocks")},
-          {"ffn_dim", length_of(weights, "blocks.0.ffn.net.0.proj.weight", 0)},
-          {"in_channels", length_of(weights, kPatches, 1)},
-          {"out_channels", out_channels(weights)},
-          {"patch_size",
-           {length_of(weights, kPatches, 2), length_of(weights, kPatches, 3), length_of(weights, kPatches, 4)}},
-          {"text_dim", length_of(weights, "condition_embedder.text_embedder.linear_1.weight", 1)},
-          {"freq_dim", length_of(weights, "condition_embedder.time_embedder.linear_1.weight", 1)},
-          {"cross_attn_norm", has(weights, "blocks.0.norm2")},
-          {"image_dim", size_if_there(concat(kImageEmbedder, ".norm1.weight"), 0)},
-          {"pos_embed_seq_len", size_if_there(concat(kImageEmbedder, ".pos_embed"), 1)},
-          {"added_kv_proj_dim", size_if_there("blocks.0.attn2.add_k_proj.weight", 1)}};
+  Config config{{"_class_name", "WanTransformer3DModel"},
+                {"dim", width},
+                {"num_attention_heads", heads},
+                {"attention_head_dim", width / heads},
+                {"num_layers", count_of(weights, "blocks")},
+                {"ffn_dim", length_of(weights, "blocks.0.ffn.net.0.proj.weight", 0)},
+                {"in_channels", length_of(weights, kPatches, 1)},
+                {"out_channels", out_channels(weights)},
+                {"patch_size",
+                 {length_of(weights, kPatches, 2), length_of(weights, kPatches, 3), length_of(weights, kPatches, 4)}},
+                {"text_dim", length_of(weights, "condition_embedder.text_embedder.linear_1.weight", 1)},
+                {"freq_dim", length_of(weights, "condition_embedder.time_embedder.linear_1.weight", 1)},
+                {"cross_attn_norm", has(weights, "blocks.0.norm2")},
+                {"image_dim", size_if_there(concat(kImageEmbedder, ".norm1.weight"), 0)},
+                {"pos_embed_seq_len", size_if_there(concat(kImageEmbedder, ".pos_embed"), 1)},
+                {"added_kv_proj_dim", size_if_there("blocks.0.attn2.add_k_proj.weight", 1)}};
+  if (has(weights, "vace_blocks")) {
+    config["_class_name"] = "WanVACETransformer3DModel";
+    config["vace_in_channels"] = length_of(weights, "vace_patch_embedding.weight", 1);
+    config["vace_layers"] = vace_layers_of(weights, stated);
+  }
+  return config;
 }
 
 // Wan 2.2 has a list of layers for each level, which ends with that level's resampler.

@@ -17,12 +17,14 @@ constexpr double kDistilledShift = 5;
 Identity identity_of(const Variant& variant) {
   if (variant.own_defaults()) return {"A toy model that only draws moving shapes (-m names a real one)"};
   if (variant.is_5b()) return {variant.is_i2v() ? "Wan 2.2 Fun Inpaint 5B" : "Wan 2.2 TI2V-5B"};
+  if (variant.has_two_experts() && variant.is_vace()) return {"Wan 2.2 VACE-Fun-A14B"};
   if (variant.has_two_experts()) return {variant.is_i2v() ? "Wan 2.2 I2V-A14B" : "Wan 2.2 T2V-A14B"};
   const int64_t width = variant.transformer(Expert::low_noise).width();
   const std::map<int64_t, std::string> sizes{{Variant::kWidthOfSmallest, "-1.3B"}, {Variant::kWidthOf14B, "-14B"}};
   const char* task = variant.is_i2v() ? "I2V" : "T2V";
-  Identity identity{
-      concat("Wan 2.1 ", variant.is_flf2v() ? "FLF2V" : task, sizes.contains(width) ? sizes.at(width) : "")};
+  if (variant.is_flf2v()) task = "FLF2V";
+  if (variant.is_vace()) task = "VACE";
+  Identity identity{concat("Wan 2.1 ", task, sizes.contains(width) ? sizes.at(width) : "")};
   if (const std::optional<Clue<int64_t>> height = trained_height_of(variant)) {
     identity.title += concat(" ", height->value, "P");
     identity.guess_from_name(height->is_guess, concat(height->value, "P"));

@@ -3,6 +3,7 @@
 #include "engine/denoising.h"
 #include "engine/planner.h"
 #include "families/wan/conditioning.h"
+#include "families/wan/control.h"
 #include "families/wan/jobs.h"
 #include "families/wan/networks/transformer.h"
 
@@ -12,18 +13,21 @@ namespace {
 class WanDenoiser final : public Denoiser {
  public:
   WanDenoiser(const Transformer& transformer, const Shape& latents, const std::vector<Prompt>& prompts,
-              const Condition& condition)
+              const Condition& condition, double vace_strength)
       : transformer_(transformer),
         prompts_(prompts),
         condition_(condition),
-        positions_(transformer.prepare_positions(latents)) {}
+        positions_(transformer.prepare_positions(latents)) {
+    if (condition.control) guide_ = transformer.prepare_guide(condition.control, static_cast<float>(vace_strength));
+  }
 
   // Each number in `passes` is an index into the prompts.
   std::vector<Streams> velocities(const Streams& x, float timestep, std::span<const size_t> passes,
                                   const ProgressSink& progress) override {
     if (texts_.empty()) prepare_texts(passes);
-    const Transformer::Step step =
+    Transformer::Step step =
         transformer_.prepare_step(condition_.input_for(x[0]), timestep, condition_.first_frame ? 1 : 0);
+    step.guide = guide_;
     std::vector<Streams> results;
     for (const Tensor& patches : transformer_.forward(step, texts_, positions_, progress))
       results.push_back({transformer_.unpatchify(patches, x[0].shape())});
@@ -47,6 +51,7 @@ class WanDenoiser final : public Denoiser {
   const std::vector<Prompt>& prompts_;
   const Condition& condition_;
   Tensor positions_;
+  Transformer::Guide guide_;
   std::vector<Transformer::Text> texts_;  // Each pass that runs on this rank has one Text.
 };
 
@@ -55,6 +60,7 @@ class WanJob final : public Job {
   WanJob(const Variant& variant, Settings settings, std::vector<Prompt> prompts, GivenNoise noise, const NoteSink& note)
       : variant_(variant), settings_(std::move(settings)), prompts_(std::move(prompts)), noise_(std::move(noise)) {
     if (!settings_.images.empty()) conditioner_.emplace(variant, settings_, note);
+    if (variant.is_vace()) control_encoder_.emplace(variant, settings_, note);
   }
 
   const Request& settings() const override { return settings_.request; }
@@ -69,34 +75,47 @@ class WanJob final : public Job {
 
   void plan(Planner& planner) const override {
     const std::vector<Prompt> prompts = plan_prompts(t5_encoder(), prompts_, planner);
-    const Condition condition = conditioner_ ? completed(conditioner_->plan(planner)) : Condition();
+    Condition condition = conditioner_ ? completed(conditioner_->plan(planner)) : Condition();
+    if (control_encoder_) condition.control = control_encoder_->plan(planner).for_run({0, settings_.latents[1]});
     const SamplingRun run = run_on(planner.networks(), prompts, condition);
-    const Streams sample{placeholders().video};
+    const Streams sample{Tensor::placeholder(settings_.sample())};
     // Each step joins the condition to a copy of the latents.
     for (const Phase& phase : run.phases)
       planner.record(phase.network, plan_phase(planner, phase, sample), run.host_bytes(sample) + 3 * condition.bytes());
   }
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
-    if (!conditioner_) return encode_prompts_with(t5_encoder(), prompts_, networks, progress);
+    if (!conditioner_ && !control_encoder_) return encode_prompts_with(t5_encoder(), prompts_, networks, progress);
     encode_prompts_with(t5_encoder(), prompts_, networks, [&](double done) { progress(done / 2); });
     const std::string output = networks.ranks().leads() ? settings().output : "";
-    condition_ = completed(conditioner_->encode(networks, output, [&](double done) { progress((1 + done) / 2); }));
+    const auto second_half = [&](double done) { progress((1 + done) / 2); };
+    if (conditioner_) condition_ = completed(conditioner_->encode(networks, output, second_half));
+    if (control_encoder_) control_ = control_encoder_->encode(networks, output, second_half);
     conditioner_.reset();
+    control_encoder_.reset();
   }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
-    const Tensor noise = noise_.first ? noise_.first : Noise(settings().seed).normal(settings_.latents);
-    return {DenoisingLoop(*this, hooks).sample(run_on(networks, prompts_, condition_), {noise})[0]};
+    const Tensor noise = noise_.first ? noise_.first : Noise(settings().seed).normal(settings_.sample());
+    Condition condition = condition_;
+    if (control_.frames) condition.control = control_.for_run({0, settings_.latents[1]});
+    // A stopped run needs the references' frames to resume, so only the previews and the result lose them.
+    Hooks own = hooks;
+    own.preview = [&](int64_t step, const Tensor& clean) { hooks.preview(step, video_in(clean)); };
+    const Tensor sample = DenoisingLoop(*this, own).sample(run_on(networks, prompts_, condition), {noise})[0];
+    return copy_of({video_in(sample)});
   }
 
  private:
+  Tensor video_in(const Tensor& sample) const { return sample.slice(1, settings_.reference_frames, sample.size(1)); }
+
   SamplingRun run_on(Networks& networks, const std::vector<Prompt>& prompts, const Condition& condition) const {
     SamplingRun run{.scheduler = settings_.scheduler, .schedule = settings_.schedule, .reuse = settings_.reuse};
     for (const Expert expert : variant_.experts()) {
       auto& network = networks.get<Transformer>(variant_.transformer_name(expert));
       const auto make_denoiser = [&, this] {
-        return std::make_unique<WanDenoiser>(network.model, settings_.latents, prompts, condition);
+        return std::make_unique<WanDenoiser>(network.model, settings_.sample(), prompts, condition,
+                                             settings().vace_strength.value_or(1));
       };
       run.phases.push_back(
           {network, settings_.steps_of(expert), make_denoiser, {.cfg_scale = settings_.guidance_of(expert)}, expert});
@@ -118,8 +137,11 @@ class WanJob final : public Job {
   Settings settings_;
   std::vector<Prompt> prompts_;
   GivenNoise noise_;
-  mutable std::optional<Conditioner> conditioner_;  // The conditioner is mutable because planning chooses its tiles.
+  // These two are mutable because planning chooses their tiles.
+  mutable std::optional<Conditioner> conditioner_;
+  mutable std::optional<ControlEncoder> control_encoder_;
   Condition condition_;
+  Control control_;
 };
 
 }  // namespace

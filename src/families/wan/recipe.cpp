@@ -27,7 +27,7 @@ Prompt given_prompt(const StoredTensor& stored, const std::string& name, int64_t
 
 // A causal run's noise has its frames before its channels, as in its reference implementation.
 GivenNoise noise_in(const Inputs& inputs, const Settings& settings) {
-  Shape first = settings.latents;
+  Shape first = settings.sample();
   Shape later{settings.schedule.steps() - 1, first[0], first[1], first[2], first[3]};
   if (settings.window) {
     std::swap(first[0], first[1]);
@@ -97,9 +97,10 @@ class WanRecipe final : public Recipe {
     const TransformerConfig second = variant_.transformer(Expert::low_noise);
     model_.require_fit(first.channels == second.channels && first.patch == second.patch &&
                            first.text_width == second.text_width && first.input_channels == second.input_channels &&
-                           first.image_width == second.image_width && first.image_positions == second.image_positions,
+                           first.image_width == second.image_width && first.image_positions == second.image_positions &&
+                           first.control_channels == second.control_channels,
                        "transformer and transformer_2", "their inputs differ");
-    if (request.decode || !request.init_image.empty()) {
+    if (request.decode || !request.init_image.empty() || first.is_vace()) {
       const int64_t channels = variant_.vae().channels;
       model_.require_fit(channels == first.channels, "transformer and vae",
                          concat("they have ", first.channels, " and ", channels, " latent channels"));

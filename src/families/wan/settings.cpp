@@ -36,6 +36,16 @@ void check_images(const Request& request, const Variant& variant) {
   };
   const bool starts = !request.init_image.empty();
   const bool ends = !request.end_image.empty();
+  if (variant.is_vace()) {
+    refuse_if(request.causal, message("is a VACE model, and {causal} drives a text-to-video one"));
+    refuse_if(ends, message("is a VACE model, and can't end on an image. Leave out {end_image}, or make it the last "
+                            "frame of {control_video} and keep that frame with {mask}"));
+    if (!request.mask.empty() && request.control_video.empty())
+      throw InputError(message("{mask} says which parts of a clip to keep. Give that clip with {control_video}"));
+    return;
+  }
+  refuse_settings({"control_video", "mask", "vace_strength"}, request, "a VACE model", variant.model());
+  refuse_settings({"ref_images"}, request, "a VACE model or MiniMax-H3", variant.model());
   if (request.causal) {
     refuse_if(variant.is_i2v(), message("is an image-to-video model, and {causal} drives a text-to-video one"));
     refuse_if(
@@ -59,6 +69,39 @@ void check_images(const Request& request, const Variant& variant) {
           "is an image-to-video model. Give it an image to start from with {init_image}, or use a T2V or TI2V model"));
 }
 
+ControlFiles open_control(const Request& request, MediaReader& media) {
+  ControlFiles files;
+  if (!request.control_video.empty()) files.video = media.open_clip(request.control_video, request.fps);
+  if (!request.mask.empty()) files.mask = media.open_clip(request.mask, request.fps);
+  if (!request.init_image.empty()) files.references.push_back(media.image(request.init_image));
+  for (const std::string& path : request.ref_images) files.references.push_back(media.image(path));
+  return files;
+}
+
+// The clip gives its size, length and rate to a request that has none. A clip larger than `defaults` is scaled down.
+void follow_control(Request& request, const Clip& clip, const Request& defaults, const SizeRule& rule,
+                    const NoteSink& note) {
+  const Request own{.width = clip.width(), .height = clip.height()};
+  const bool is_larger = clip.width() * clip.height() > *defaults.width * *defaults.height;
+  follow_image(request, Tensor::placeholder({clip.height(), clip.width(), 3}), is_larger ? defaults : own, rule);
+  if (!request.fps && clip.own_fps()) request.fps = std::clamp(*clip.own_fps(), 0.01, 1000.0);
+  if (request.frames) return;
+  request.frames = 1 + std::min((clip.frames() - 1) / rule.frames.step, rule.frames.count - 1) * rule.frames.step;
+  if (request.frames < clip.frames())
+    note(concat(request.control_video, " has ", clip.frames(), " frames, of which this model takes the first ",
+                *request.frames));
+}
+
+void check_control_lengths(const ControlFiles& files, const Request& request) {
+  const auto check = [&request](const Clip& clip, const std::string& path, const char* remedy) {
+    if (clip.frames() >= request.frames) return;
+    throw InputError(message(path, ": has ", clip.frames(), " of the video's ", *request.frames,
+                             " frames. Lower {frames}, or give ", remedy));
+  };
+  if (files.video) check(*files.video, request.control_video, "a longer clip");
+  if (files.mask && files.mask->frames() > 1) check(*files.mask, request.mask, "a longer mask or one image");
+}
+
 // If the model has no VAE, the usual strides are assumed.
 void resolve_latents(const Variant& variant, const Request& defaults, MediaReader& media, const NoteSink& note,
                      Settings& settings) {
@@ -68,17 +111,26 @@ void resolve_latents(const Variant& variant, const Request& defaults, MediaReade
   const int64_t space = has_vae ? variant.vae().space_stride() : usual_space;
   const int64_t time = has_vae ? variant.vae().time_stride() : 4;
   Request& request = settings.request;
-  Grid frames{1, time, config.most_positions};
+  if (config.is_vace()) {
+    settings.reference_frames = within<int64_t>(message("the number of {ref_images}"),
+                                                std::ssize(request.ref_images) + (request.init_image.empty() ? 0 : 1),
+                                                0, config.most_positions - 1);
+    settings.control = open_control(request, media);
+    request.vace_strength = request.vace_strength.value_or(1);
+  }
+  Grid frames{1, time, config.most_positions - settings.reference_frames};
   if (request.causal) {
     const int64_t step = settings.window.emplace(resolve_window(request, variant, time)).chunk_frames * time;
     frames = {step - time + 1, step, kMostFrames / step};
   }
   const SizeRule rule{space * config.patch[2], space * config.patch[1], config.most_positions, frames};
   for (const std::string& path : {request.init_image, request.end_image}) {
-    if (!path.empty()) settings.images.push_back(media.image(path));
+    if (!path.empty() && !config.is_vace()) settings.images.push_back(media.image(path));
   }
   if (!settings.images.empty()) follow_image(request, settings.images[0], defaults, rule);
+  if (settings.control.video) follow_control(request, *settings.control.video, defaults, rule, note);
   resolve_size(request, defaults, rule, note);
+  check_control_lengths(settings.control, request);
   if (!request.end_image.empty() && request.frames == 1)
     throw InputError(message("{end_image} needs a frame of its own. Raise {frames} to ", time + 1, " or more"));
   if (const int64_t upscale = has_vae ? variant.vae().upscale : 1; upscale > 1 && request.decode)

@@ -4,6 +4,7 @@
 
 #include "engine/recipe.h"
 #include "families/wan/networks/config.h"
+#include "formats/clip.h"
 #include "sampling/reuse.h"
 #include "sampling/schedule.h"
 
@@ -37,6 +38,7 @@ class Variant {
     return config.input_channels > config.channels;
   }
   bool is_flf2v() const { return transformer(Expert::high_noise).image_positions > 0; }
+  bool is_vace() const { return transformer(Expert::high_noise).is_vace(); }
   // A demo model records the sizes and settings that it was trained for.
   Json own_defaults() const { return model_.index()[model_.has_foreign_config() ? "" : "_defaults"]; }
   double default_fps() const { return is_5b() ? 24 : 16; }
@@ -57,6 +59,13 @@ struct Window {
   int64_t time_stride;
 };
 
+// VACE follows these files, any of which may be absent.
+struct ControlFiles {
+  std::shared_ptr<Clip> video;
+  std::shared_ptr<Clip> mask;      // One frame stands for all.
+  std::vector<Tensor> references;  // The images of -i and then -r are here at their original sizes.
+};
+
 // Settings holds a request that has been checked, with nothing left unset.
 struct Settings {
   int64_t steps_of(Expert expert) const {
@@ -66,6 +75,8 @@ struct Settings {
   // A guided expert runs a second pass, on the negative prompt.
   bool is_guided(Expert expert) const { return steps_of(expert) > 0 && guidance_of(expert) > 1; }
   bool is_guided() const { return is_guided(Expert::high_noise) || is_guided(Expert::low_noise); }
+  // The sampler works on this shape, which has VACE's references in front of the video's latents.
+  Shape sample() const { return {latents[0], reference_frames + latents[1], latents[2], latents[3]}; }
 
   // `request` holds the resolved values, so running it again repeats these settings.
   Request request;
@@ -78,6 +89,8 @@ struct Settings {
   ReuseRule reuse;
   std::optional<Window> window;
   std::vector<Tensor> images;  // The images of -i and then --end-img are here at their original sizes.
+  ControlFiles control;
+  int64_t reference_frames = 0;
 };
 
 Settings resolve_settings(const Request& request, const Variant& variant, MediaReader& media, const NoteSink& note);

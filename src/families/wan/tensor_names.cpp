@@ -35,6 +35,8 @@ constexpr auto kRenames = std::to_array<Rename>({
     {"ffn.2", "ffn.net.2"},
     {"norm3", "norm2"},
     {"modulation", "scale_shift_table"},
+    {"before_proj", "proj_in"},
+    {"after_proj", "proj_out"},
 });
 // Popular speed-up LoRAs carry the image-to-video layers.
 constexpr auto kOptional = std::to_array<std::string_view>(
@@ -44,6 +46,9 @@ constexpr auto kOwnLayers = std::to_array<std::string_view>({
     "condition_embedder.{text,time}_embedder.linear_{1,2}",
     "condition_embedder.time_proj",
     "condition_embedder.image_embedder.{norm1,norm2,ff.net.0.proj,ff.net.2,pos_embed!}",
+    "vace_patch_embedding",
+    "vace_blocks.0.attn{1,2}.{to_q,to_k,to_v,to_out.0,norm_q,norm_k}",
+    "vace_blocks.0.{ffn.net.0.proj,ffn.net.2,norm2,proj_in,proj_out,scale_shift_table!}",
 });
 constexpr auto kCommonLayers = std::to_array<std::string_view>({
     "blocks.0.attn{1,2}.{to_q,to_k,to_v,to_out.0,norm_q,norm_k}",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <ranges>
 
 #include "core/text.h"
@@ -18,10 +19,23 @@ std::vector<float> per_channel(const Json& list, int64_t channels) {
   return values;
 }
 
+std::vector<int64_t> vace_layers_in(const Json& list, int64_t layers) {
+  std::vector<int64_t> indices{0, 5, 10, 15, 20, 25, 30, 35};
+  if (list) {
+    indices.clear();
+    for (const Json& item : list.items()) indices.push_back(item.integer(0, INT32_MAX));
+  }
+  const bool rises = std::ranges::adjacent_find(indices, std::greater_equal()) == indices.end();
+  if (indices.empty() || indices[0] != 0 || !rises || indices.back() >= layers)
+    list.refuse(concat("must start at 0, rise, and stay below the ", layers, " of num_layers"));
+  return indices;
+}
+
 }  // namespace
 
 TransformerConfig TransformerConfig::read(const Json& config) {
-  require_class(config, "WanTransformer3DModel");
+  const bool is_vace = config["_class_name"] && config["_class_name"].string() == "WanVACETransformer3DModel";
+  if (!is_vace) require_class(config, "WanTransformer3DModel");
   const int64_t input_channels = config["in_channels"].dimension_or(16);
   TransformerConfig result{.patch = small_numbers(config["patch_size"], {1, 2, 2}),
                            .channels = config["out_channels"].dimension_or(input_channels),
@@ -38,6 +52,12 @@ TransformerConfig TransformerConfig::read(const Json& config) {
                            .cross_attention_norm = config["cross_attn_norm"].boolean_or(true),
                            .image_width = config["image_dim"].dimension_or(0),
                            .image_positions = config["pos_embed_seq_len"].dimension_or(0)};
+  if (is_vace) {
+    result.vace_layers = vace_layers_in(config["vace_layers"], result.layers);
+    result.control_channels = config["vace_in_channels"].dimension_or(96);
+    if (input_channels != result.channels)
+      config["in_channels"].refuse(concat("must be ", result.channels, ", since VACE builds on a text-to-video model"));
+  }
   const bool takes_images = input_channels == 2 * result.channels + kMaskChannels;
   if (!takes_images && (input_channels != result.channels || result.image_width > 0)) {
     config["in_channels"].refuse(concat("is ", input_channels, ", but text-to-video has ", result.channels,

@@ -16,6 +16,7 @@ struct TransformerConfig {
   static TransformerConfig read(const Json& config);
 
   int64_t width() const { return heads * head_dim; }
+  bool is_vace() const { return !vace_layers.empty(); }
 
   Shape patch;       // [frames, rows, columns]
   int64_t channels;  // The latents have this many channels.
@@ -30,8 +31,10 @@ struct TransformerConfig {
   int64_t most_positions;    // The limit applies to each axis.
   float eps;
   bool cross_attention_norm;
-  int64_t image_width;      // CLIP's features have this width. It is 0 if the model takes none.
-  int64_t image_positions;  // FLF2V has a position for each token of both images. Other models have 0.
+  int64_t image_width;               // CLIP's features have this width. It is 0 if the model takes none.
+  int64_t image_positions;           // FLF2V has a position for each token of both images. Other models have 0.
+  std::vector<int64_t> vace_layers;  // Each VACE block adds its hint after one of these blocks. They rise from 0.
+  int64_t control_channels = 0;      // VACE's control has this many channels.
 };
 
 struct VaeConfig {

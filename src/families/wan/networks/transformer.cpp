@@ -48,6 +48,21 @@ Transformer::Block::Block(const TransformerConfig& config, const Scope& scope)
            NormAcrossHeads(scope / "attn2.norm_added_k", channels, config.eps)};
 }
 
+// Each VACE block runs right after the main block that takes its hint, so no hint has to be kept.
+Transformer::Block Transformer::block_at(const TransformerConfig& config, const Scope& root, int64_t turn) {
+  int64_t k = 0;  // This many VACE blocks run before this turn.
+  const auto turn_of_next = [&] {
+    return k < std::ssize(config.vace_layers) ? config.vace_layers[k] + k + 1 : INT64_MAX;
+  };
+  while (turn_of_next() < turn) ++k;
+  if (turn_of_next() != turn) return {config, root / "blocks" / (turn - k)};
+  const Scope scope = root / "vace_blocks" / k;
+  Block block(config, scope);
+  // This layer reads the residual stream with no norm, and 8 bits would lose too much beside its outliers.
+  block.hint = Linear(scope / "proj_out", config.width(), config.width(), {.sensitive = true});
+  return block;
+}
+
 Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
     : config_(config),
       ops_(weights.ops()),
@@ -61,11 +76,17 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
                        {.keep_f32 = true}),
       text_embedding_(embedder(Scope(weights) / "condition_embedder.text_embedder", config.text_width, config.width(),
                                Activation::gelu_tanh, {})),
-      blocks_(weights, config.layers, [&](int64_t i) { return Block(config, Scope(weights) / "blocks" / i); }),
+      blocks_(weights, config.layers + std::ssize(config.vace_layers),
+              [&](int64_t turn) { return block_at(config, Scope(weights), turn); }),
       head_modulation_(&(Scope(weights) / "scale_shift_table").plain({1, 2, config.width()}, {2, config.width()})),
       head_(Scope(weights) / "proj_out", config.width(), element_count(config.patch) * config.channels,
             {.keep_f32 = true}) {
   if (config.image_width > 0) image_embedding_.emplace(config, Scope(weights) / "condition_embedder.image_embedder");
+  if (config.is_vace()) {
+    control_embedding_ = {Linear(Scope(weights) / "vace_patch_embedding", config.control_channels, config.width(),
+                                 {.keep_f32 = true, .kernel = config.patch}),
+                          Linear(Scope(weights) / "vace_blocks.0.proj_in", config.width(), config.width())};
+  }
   // Early conversions to diffusers left this unused gain in.
   weights.refuse_unclaimed([](std::string_view name) { return name.ends_with(".norm_added_q.weight"); });
 }
@@ -74,28 +95,17 @@ std::vector<Tensor> Transformer::forward(const Step& step, std::span<const Text>
                                          const std::function<void(double)>& progress, const History* history) const {
   const Tensor rope = step.split.own(positions, 1);
   std::vector<Tensor> streams{embed(step.patches)};  // Each pass has one, as f32 [tokens, width].
-  blocks_.for_each([&](const Block& block, int64_t i) {
-    // `m` holds shift, scale and gate for self-attention and then the feed-forward, each with a row per timestep.
-    const Tensor m = ops_.add(step.time_rows, block.modulation->tensor()).permute({1, 0, 2});
-    const auto recall = [&](const KeysAndValues& own) {
-      return history == nullptr ? own : history->cache.exchange(i, history->access, own);
-    };
-    for (const Tensor& x : streams) {
-      block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), step.split, step.grid, i, rope, m[2],
-                                  step.segments, recall);
-    }
-    // The passes are the same until their first cross-attention.
-    while (streams.size() < texts.size()) streams.push_back(ops_.contiguous(streams[0], DType::f32));
-    for (size_t pass = 0; pass < texts.size(); ++pass) {
-      const Tensor& x = streams[pass];
-      const Text& text = texts[pass];
-      block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[i], text.key_bias,
-                                   block.image ? text.image.at(i) : KeysAndValues());
-      const Tensor h = modulate(x, m[3], m[4], step, ops_.type());
-      for (const auto& [start, stop, row] : step.segments)
-        block.feed_forward.add_to(x.slice(0, start, stop), h.slice(0, start, stop), m[5][row]);
-    }
-    progress(blocks_.done_after(i));
+  std::vector<Tensor> controls;                      // VACE's blocks work on these, which are like `streams`.
+  if (control_embedding_) {
+    const auto& [patch_embedding, proj_in] = *control_embedding_;
+    controls.push_back(
+        proj_in(patch_embedding(step.split.own(step.guide.patches)), {.residual = streams[0]}, DType::f32));
+  }
+  blocks_.for_each([&](const Block& block, int64_t turn) {
+    run_block(block, turn, block.hint ? controls : streams, step, texts, rope, history);
+    for (size_t pass = 0; block.hint && pass < texts.size(); ++pass)
+      block.hint->add_to(streams[pass], controls[pass], step.guide.strength);
+    progress(blocks_.done_after(turn));
   });
 
   const Tensor m = head_modulation_->tensor();
@@ -103,6 +113,30 @@ std::vector<Tensor> Transformer::forward(const Step& step, std::span<const Text>
   const Tensor scale = ops_.add(step.time, m[1]);
   for (Tensor& x : streams) x = step.split.gather(ops_, head_(modulate(x, shift, scale, step, DType::f32)));
   return streams;
+}
+
+void Transformer::run_block(const Block& block, int64_t turn, std::vector<Tensor>& streams, const Step& step,
+                            std::span<const Text> texts, const Tensor& rope, const History* history) const {
+  // `m` holds shift, scale and gate for self-attention and then the feed-forward, each with a row per timestep.
+  const Tensor m = ops_.add(step.time_rows, block.modulation->tensor()).permute({1, 0, 2});
+  const auto recall = [&](const KeysAndValues& own) {
+    return history == nullptr ? own : history->cache.exchange(turn, history->access, own);
+  };
+  for (const Tensor& x : streams) {
+    block.self_attention.add_to(x, modulate(x, m[0], m[1], step, ops_.type()), step.split, step.grid, turn, rope, m[2],
+                                step.segments, recall);
+  }
+  // The passes are the same until their first cross-attention.
+  while (streams.size() < texts.size()) streams.push_back(ops_.contiguous(streams[0], DType::f32));
+  for (size_t pass = 0; pass < texts.size(); ++pass) {
+    const Tensor& x = streams[pass];
+    const Text& text = texts[pass];
+    block.cross_attention.add_to(x, block.cross_norm ? (*block.cross_norm)(x) : x, text.blocks[turn], text.key_bias,
+                                 block.image ? text.image.at(turn) : KeysAndValues());
+    const Tensor h = modulate(x, m[3], m[4], step, ops_.type());
+    for (const auto& [start, stop, row] : step.segments)
+      block.feed_forward.add_to(x.slice(0, start, stop), h.slice(0, start, stop), m[5][row]);
+  }
 }
 
 KvCache Transformer::make_cache(int64_t slots) const {
@@ -157,6 +191,10 @@ std::vector<KeysAndValues> Transformer::prepare_image(const Tensor& features) co
     image.push_back({kv[0], kv[1]});
   });
   return image;
+}
+
+Transformer::Guide Transformer::prepare_guide(const Tensor& control, float strength) const {
+  return {patchify(control), ops_.constant({config_.width()}, strength)};
 }
 
 Tensor Transformer::prepare_positions(const Shape& latents, int64_t first_frame) const {

@@ -24,6 +24,12 @@ class Transformer {
     std::vector<KeysAndValues> image;  // prepare_image makes these, if the model takes CLIP's features.
   };
 
+  // A Guide holds VACE's control on the device, which every step reuses.
+  struct Guide {
+    Tensor patches;   // [tokens, control channels * patch]
+    Tensor strength;  // [width]
+  };
+
   // A Step holds the inputs that all passes of one step share.
   struct Step {
     Shape grid;                     // The tokens form a grid of [frames, rows, columns].
@@ -32,6 +38,7 @@ class Transformer {
     std::vector<Segment> segments;  // Each segment is the run of tokens at one timestep.
     Tensor time;                    // [timesteps, width]
     Tensor time_rows;               // [timesteps, 6, width]
+    Guide guide;                    // The caller sets this for VACE.
   };
 
   // History holds the earlier frames that a causal run's chunk attends to.
@@ -48,6 +55,8 @@ class Transformer {
   Text prepare_text(const Tensor& embeddings, int64_t padding) const;
   // `features` is CLIP's output, f32 [tokens, image width] on the host.
   std::vector<KeysAndValues> prepare_image(const Tensor& features) const;
+  // `control` is f32 [control channels, frames, height, width] on the host, on the grid of the latents.
+  Guide prepare_guide(const Tensor& control, float strength) const;
   // The result is the rotary (RoPE) table for latents of this shape.
   Tensor prepare_positions(const Shape& latents, int64_t first_frame = 0) const;
   KvCache make_cache(int64_t slots) const;
@@ -79,6 +88,11 @@ class Transformer {
     NormAcrossHeads k_norm;
   };
 
+  struct ControlEmbedder {
+    Linear patch_embedding;
+    Linear proj_in;
+  };
+
   struct Block {
     Block(const TransformerConfig& config, const Scope& scope);
 
@@ -88,8 +102,12 @@ class Transformer {
     CrossAttention cross_attention;
     std::optional<ImageProjection> image;
     FeedForward feed_forward;
+    std::optional<Linear> hint;  // Only a VACE block has this layer, through which it adds to the main stream.
   };
 
+  static Block block_at(const TransformerConfig& config, const Scope& root, int64_t turn);
+  void run_block(const Block& block, int64_t turn, std::vector<Tensor>& streams, const Step& step,
+                 std::span<const Text> texts, const Tensor& rope, const History* history) const;
   std::array<int64_t, 3> rotary_channels() const;
   Shape grid_of(const Shape& latents) const;
   Tensor modulate(const Tensor& x, const Tensor& shift, const Tensor& scale, const Step& step, DType dtype) const;
@@ -103,7 +121,8 @@ class Transformer {
   Linear time_projection_;
   FeedForward text_embedding_;
   std::optional<ImageEmbedder> image_embedding_;
-  Blocks<Block> blocks_;
+  std::optional<ControlEmbedder> control_embedding_;
+  Blocks<Block> blocks_;  // VACE's blocks lie among the others, in the order in which they all run.
   Weight* head_modulation_;
   Linear head_;
 };
