@@ -88,7 +88,8 @@ Condition Conditioner::plan(Planner& planner) {
     features = clip.model.encode(for_clip_);
     planner.record(clip, planner.take_work(), features.bytes() + std::ssize(frames_) * frames_[0].bytes());
   }
-  vae_.plan(planner, std::ssize(frames_) * frames_[0].bytes() + 3 * f32_bytes(encoded_));
+  // The encoding itself counts two frames, which here are the first image and the grey one.
+  vae_.plan(planner, (std::ssize(frames_) - 1) * frames_[0].bytes() + 3 * f32_bytes(encoded_));
   return condition_of(Tensor::placeholder(encoded_), features);
 }
 
