@@ -13,6 +13,7 @@
 #include "api/split_choice.h"
 #include "core/text.h"
 #include "engine/bindings.h"
+#include "engine/images.h"
 #include "engine/media.h"
 #include "engine/plan_notes.h"
 #include "engine/rank_context.h"
@@ -312,6 +313,7 @@ class Pipeline::Implementation {
     if (identity_.title.empty()) identity_.title = model_.family().title;
     ops_.use_sparsity(resolve_sparsity(request, ops_, notes_to(observer)));
     std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer)});
+    note_frames_taken(request, media_, notes_to(observer));
     // Without steps, the settings would be taken for those of a decoding, and lose their seed.
     if (!job->settings().steps) throw std::logic_error("a job's settings must have its steps");
     recipe_->check_loras(loras, job->settings(), identity_, notes_to(observer));

@@ -48,6 +48,17 @@ void note_fit(const Tensor& image, const Request& request, Fit fit, const std::s
                fit == Fit::crop ? message(". {fit} pad keeps all of it") : Message()));
 }
 
+void note_frames_taken(const Request& request, const MediaReader& media, const NoteSink& note) {
+  for (const char* name : {"init_image", "end_image", "ref_images"}) {
+    for (const std::string& path : setting_named(name).paths(request)) {
+      if (!media.is_clip(path)) continue;
+      const std::string first = first_frame_of(path);
+      note(message(path, " is a clip, and ", mention(name), " takes its first frame", first == path ? "" : ", " + first,
+                   path == request.init_image ? message(". {extend} goes on from its end") : Message()));
+    }
+  }
+}
+
 Tensor fitted(const Tensor& image, const Request& request, const std::string& path, const NoteSink& note,
               Filter filter) {
   const Fit fit = fit_of(request);

@@ -18,6 +18,9 @@ void resolve_fit(Request& request);
 // A note says what `fit` does to the image, if its aspect ratio differs visibly from the video's.
 void note_fit(const Tensor& image, const Request& request, Fit fit, const std::string& path, const NoteSink& note);
 
+// A note names the frame that is taken from each clip that was given in place of an image.
+void note_frames_taken(const Request& request, const MediaReader& media, const NoteSink& note);
+
 // The image is resized to the video's size as --fit says, with the note from `note_fit`.
 Tensor fitted(const Tensor& image, const Request& request, const std::string& path, const NoteSink& note,
               Filter filter = Filter::lanczos);

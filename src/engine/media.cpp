@@ -1,8 +1,7 @@
 #include "engine/media.h"
 
-#include "core/stop.h"
 #include "core/text.h"
-#include "formats/paths.h"
+#include "settings/table.h"
 
 namespace mutoscope {
 namespace {
@@ -11,32 +10,22 @@ namespace {
 constexpr int64_t kBytesPerPixel = 32;
 // Measuring a frame of up to this many pixels is cheap, so it is always allowed.
 constexpr int64_t kPhotograph = int64_t{4096} * 4096;
-// ffmpeg shrinks a video's frames to this many pixels before they are resized, which bounds its temporary file.
-constexpr double kLargestDecodedFrame = 1920 * 1088;
-
-std::string first_frame_in(const std::string& folder) {
-  const std::vector<std::string> frames = frames_in_folder(folder);
-  if (frames.empty())
-    throw InputError(folder + ": is a folder with no images in it. Name a video, or its frames' folder");
-  return frames[0];
-}
 
 }  // namespace
 
 std::pair<int64_t, int64_t> MediaReader::size_of(const std::string& path) {
   if (sizes_.contains(path)) return sizes_.at(path);
   try {
-    return sizes_[path] = image_size(is_folder(path) ? first_frame_in(path) : path,
-                                     {stop_, std::max(limits().pixels, kPhotograph)});
+    return sizes_[path] = image_size(first_frame_of(path), {stop_, std::max(limits().pixels, kPhotograph)});
   } catch (const TooManyPixels& huge) {
     return sizes_[path] = {huge.width, huge.height};
   }
 }
 
 Tensor MediaReader::image(const std::string& path) {
-  File::open(path);  // This refuses a folder.
   const auto [width, height] = size_of(path);
-  return admit(path) && !only_to_plan_ ? read_image(path, limits()) : Tensor::placeholder({height, width, 3});
+  return admit(path) && !only_to_plan_ ? read_image(first_frame_of(path), limits())
+                                       : Tensor::placeholder({height, width, 3});
 }
 
 Tensor MediaReader::clip(const std::string& path, int64_t width, int64_t height, Fit fit, double fps,
@@ -53,34 +42,26 @@ std::vector<Tensor> MediaReader::frames(const std::string& path, int64_t width, 
                                         int64_t most_frames) {
   const Tensor placeholder = Tensor::placeholder({height, width, 3}, DType::u8);
   if (!admit(path)) return {static_cast<size_t>(most_frames), placeholder};
-  const auto [own_width, own_height] = size_of(path);
-  const double scale = std::sqrt(std::min(kLargestDecodedFrame / static_cast<double>(own_width * own_height), 1.0));
-  const auto decoded = [&](int64_t side) {
-    return only_to_plan_ ? 16 : std::llround(static_cast<double>(side) * scale);
-  };
-
-  const std::vector<std::string> images = is_folder(path) ? frames_in_folder(path) : std::vector<std::string>();
-  Tensor video;
-  if (images.empty())
-    video = read_levels(path, decoded(own_width), decoded(own_height), Fit::stretch, fps, most_frames, limits());
-  const int64_t count = video ? video.size(0) : std::min(std::ssize(images), most_frames);
-  // The temporary file's pages count too, once they have been read.
-  const int64_t decoded_bytes =
-      video ? std::llround(3 * scale * scale * static_cast<double>(own_width * own_height)) : 0;
-  std::vector<Tensor> frames(count, placeholder);
-  if (!reserve(path, count * (placeholder.bytes() + decoded_bytes))) return frames;
-  for (int64_t i = 0; i < count; ++i) {
-    throw_if_stopped(stop_);
-    const Tensor frame = video ? values_of_levels(video[i]) : read_image(images[i], limits());
-    frames[i] = levels_of_values(resized(frame, width, height, Filter::lanczos));
-  }
+  const std::unique_ptr<Clip> clip = source_of(path).open(fps);
+  std::vector<Tensor> frames(std::min(clip->frames(), most_frames), placeholder);
+  if (!reserve(path, std::ssize(frames) * placeholder.bytes())) return frames;
+  for (int64_t i = 0; i < std::ssize(frames); ++i)
+    frames[i] = levels_of_values(resized(clip->frame(i), width, height, Filter::lanczos));
   return frames;
 }
 
 std::shared_ptr<Clip> MediaReader::open_clip(const std::string& path, std::optional<double> fps) {
-  admit(path);
+  if (!sources_.contains(path)) admit(path);
   check_room();
-  return Clip::open(path, fps, limits());
+  return source_of(path).open(fps);
+}
+
+bool MediaReader::is_clip(const std::string& path) const {
+  return too_large_.empty() && has_several_frames(path, limits());
+}
+
+const ClipSource& MediaReader::source_of(const std::string& path) {
+  return sources_.try_emplace(path, path, size_of(path), limits()).first->second;
 }
 
 bool MediaReader::reserve(const std::string& path, int64_t bytes) {
@@ -106,7 +87,7 @@ bool MediaReader::admit(const std::string& path) {
 // The limits also apply to a clip's later frames, which may be larger than its first. ffmpeg counts row padding too.
 DecodingLimits MediaReader::limits() const {
   constexpr int64_t kPadding = 1 << 20;
-  return {stop_, std::clamp(room_ / kBytesPerPixel + kPadding, kPadding, kMostPixels)};
+  return {stop_, std::clamp(room_ / kBytesPerPixel + kPadding, kPadding, kMostPixels), kMostFrames};
 }
 
 }  // namespace mutoscope

@@ -15,7 +15,7 @@ class MediaReader {
   MediaReader(int64_t room, bool only_to_plan, std::stop_token stop)
       : room_(room), only_to_plan_(only_to_plan), stop_(std::move(stop)) {}
 
-  // These three methods wrap `image_size`, `read_image` and `read_frames`. A folder has the size of its first frame.
+  // These three methods wrap `image_size`, `read_image` and `read_frames`. A folder stands for its first frame.
   std::pair<int64_t, int64_t> size_of(const std::string& path);
   Tensor image(const std::string& path);
   Tensor clip(const std::string& path, int64_t width, int64_t height, Fit fit, double fps, int64_t most_frames);
@@ -24,6 +24,8 @@ class MediaReader {
   std::vector<Tensor> frames(const std::string& path, int64_t width, int64_t height, double fps, int64_t most_frames);
   // This wraps `Clip::open`. A job that is only planned may ask the clip for its size and length, but for no frame.
   std::shared_ptr<Clip> open_clip(const std::string& path, std::optional<double> fps);
+  // The result is true if `image` would leave frames of this file or folder unused.
+  bool is_clip(const std::string& path) const;
   // The job will hold this much more, such as a resized copy of the file. The result is true if it may make that.
   bool reserve(const std::string& path, int64_t bytes);
 
@@ -37,11 +39,14 @@ class MediaReader {
   // `admit` adds the file's cost to `bytes_`, and returns true if there is still room.
   bool admit(const std::string& path);
   DecodingLimits limits() const;
+  // Each file is probed once.
+  const ClipSource& source_of(const std::string& path);
 
   int64_t room_;
   bool only_to_plan_;
   std::stop_token stop_;
   std::map<std::string, std::pair<int64_t, int64_t>> sizes_;
+  std::map<std::string, ClipSource> sources_;
   int64_t bytes_ = 0;
   std::string too_large_;  // This is the first file that did not fit.
 };

@@ -17,7 +17,12 @@ namespace {
 AudioStream audio_in(const std::string& path, const std::stop_token& stop) {
   if (is_folder(path)) return {};
   const File file = File::open(path);
-  return is_still(file) || is_heif(file.contents()) ? AudioStream() : probe_audio(file, stop);
+  if (is_still(file) || is_heif(file.contents())) return {};
+  const AudioStream audio = probe_audio(file, {stop});
+  // A track is held at its own rate, so a small file that claims a huge one would fill the disk.
+  constexpr int64_t kHighestRate = 384'000;
+  if (audio.rate > kHighestRate) file.refuse(concat("has sound at ", audio.rate, " Hz. Convert it to 48000"));
+  return audio;
 }
 
 std::string audio_filters(const AudioStream& audio, int64_t rate, int64_t samples) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "core/tensor.h"
 #include "formats/decoding.h"
@@ -27,6 +28,21 @@ class Clip {
 
   // The result is f32 [height, width, 3] in -1..1. Frames are quickest in order, since going back reads the file anew.
   virtual Tensor frame(int64_t index) = 0;
+};
+
+// A ClipSource holds what probing a file has found, so that the file can be opened many times for the cost of once.
+class ClipSource {
+ public:
+  struct Facts;
+
+  // `size` is the `image_size` of the first frame.
+  ClipSource(const std::string& path, std::pair<int64_t, int64_t> size, const DecodingLimits& limits);
+
+  // Each clip has a position of its own, and may outlive this object.
+  std::unique_ptr<Clip> open(std::optional<double> fps) const;
+
+ private:
+  std::shared_ptr<const Facts> facts_;
 };
 
 }  // namespace mutoscope

@@ -1,7 +1,9 @@
 #include "formats/decoding.h"
 
+#include <array>
 #include <cmath>
 #include <sstream>
+#include <utility>
 
 #include "core/text.h"
 #include "formats/chunks.h"
@@ -31,30 +33,92 @@ std::string format_options(const File& file) {
   return concat("-f image2 -pattern_type none -c:v ", is_png(file.contents()) ? "png" : "mjpeg");
 }
 
-// Of several video streams, ffmpeg takes the largest. The size is 0 if ffprobe can't tell it.
-VideoStream ask_ffprobe(const std::string& ffprobe, const File& file, const DecodingLimits& limits) try {
-  const std::string arguments =
-      concat("-loglevel error -format_whitelist ", kFormats, " -max_pixels ", limits.pixels, kInput,
-             "-select_streams V -show_entries stream=width,height,pix_fmt,color_space -of json");
-  VideoStream largest;
-  for (const Json& stream :
-       Json::parse(output_of(command_of(ffprobe, arguments), file, limits.stop))["streams"].items()) {
-    const VideoStream found{stream["width"] ? stream["width"].integer(0, INT32_MAX) : 0,
-                            stream["height"] ? stream["height"].integer(0, INT32_MAX) : 0,
-                            stream["pix_fmt"].string_or("").starts_with("yuv"),
-                            stream["color_space"].string_or("unknown") != "unknown"};
-    if (found.width * found.height > largest.width * largest.height) largest = found;
+// ffprobe writes most numbers as strings, some as fractions, and leaves out those that it does not know.
+double number_in(const Json& field) {
+  std::istringstream text(field.string_or("0"));
+  double number = 0;
+  double divisor = 1;
+  if (char slash = 0; text >> number >> slash) text >> divisor;
+  return divisor > 0 ? number / divisor : 0;
+}
+
+Transfer transfer_named(std::string_view name) {
+  if (name == "arib-std-b67") return Transfer::hlg;
+  return name == "smpte2084" ? Transfer::pq : Transfer::sdr;
+}
+
+VideoStream video_stream_of(const Json& stream, const Json& format) {
+  const std::string fields = stream["field_order"].string_or("unknown");
+  const Json tags = stream["tags"];
+  return {.index = stream["index"].integer(0, INT32_MAX),
+          .width = stream["width"] ? stream["width"].integer(0, INT32_MAX) : 0,
+          .height = stream["height"] ? stream["height"].integer(0, INT32_MAX) : 0,
+          .is_yuv = stream["pix_fmt"].string_or("").starts_with("yuv"),
+          .has_matrix = stream["color_space"].string_or("unknown") != "unknown",
+          .is_interlaced = fields != "unknown" && fields != "progressive",
+          .has_alpha_beside = tags && number_in(tags["alpha_mode"]) + number_in(tags["ALPHA_MODE"]) > 0,
+          .transfer = transfer_named(stream["color_transfer"].string_or("")),
+          .codec = stream["codec_name"].string_or(""),
+          .container = format["format_name"].string_or(""),
+          .tick = number_in(stream["time_base"]),
+          .stated_fps = number_in(stream["r_frame_rate"])};
+}
+
+std::vector<std::string> ffprobe_command(const File& file, std::string_view formats, int64_t pixels,
+                                         std::string_view question) {
+  const std::string ffprobe = find_ffprobe();
+  if (ffprobe.empty())
+    file.refuse("needs ffprobe, and none is beside ffmpeg or on PATH. Install the one of your ffmpeg");
+  return command_of(ffprobe,
+                    concat("-loglevel error -format_whitelist ", formats, " -max_pixels ", pixels, kInput, question));
+}
+
+// Of several video streams, this takes the largest as ffmpeg does, but favours the default one. Cover art is none. The
+// size is 0 if ffprobe can't tell it.
+VideoStream ask_ffprobe(const File& file, const DecodingLimits& limits) try {
+  constexpr int64_t kPixelsForDefault = 5'000'000;
+  constexpr std::string_view kQuestion =
+      "-select_streams V -of json -show_entries format=format_name:stream_disposition=default:stream_tags=alpha_mode:"
+      "stream=index,width,height,pix_fmt,color_space,color_transfer,field_order,codec_name,time_base,r_frame_rate";
+  const Json answer =
+      Json::parse(output_of(ffprobe_command(file, kFormats, limits.pixels, kQuestion), file, limits.stop));
+  VideoStream best;
+  int64_t best_score = 0;
+  for (const Json& stream : answer["streams"].items()) {
+    const VideoStream found = video_stream_of(stream, answer["format"]);
+    const int64_t score =
+        found.width * found.height + kPixelsForDefault * stream["disposition"]["default"].integer(0, 1);
+    if (score <= best_score) continue;
+    best = found;
+    best_score = score;
   }
-  return largest;
+  return best;
 } catch (const RunError&) {
   return {};
 }
 
-// ffprobe writes most numbers as strings, and leaves out those that it does not know.
-double number_in(const Json& field) {
-  double number = 0;
-  std::istringstream(field.string_or("0")) >> number;
-  return number;
+// ffmpeg says "Picture size 9000x8000 exceeds...". To ask ffprobe would be to decode the frame after all. The result is
+// false if the log says nothing of a size.
+bool check_picture_size(const File& file, const std::string& log, const DecodingLimits& limits) {
+  constexpr std::string_view kSize = "Picture size ";
+  const size_t start = log.find(kSize);
+  if (start == std::string::npos) return false;
+  std::istringstream words(log.substr(start + kSize.size()));
+  int32_t width = 0;
+  int32_t height = 0;
+  if (char times = 0; words >> width >> times >> height) refuse_if_huge(file, width, height, limits);
+  return true;
+}
+
+// A song's cover would otherwise pass for a video, and ffmpeg's own words for a missing stream name no cause.
+void refuse_if_only_sound(const File& file, const DecodingLimits& limits) {
+  AudioStream audio;
+  try {
+    audio = probe_audio(file, limits);
+  } catch (const InputError&) {
+    return;
+  }
+  if (audio.channels > 0 && !audio.video_start) refuse_as_no_image(file, "has sound, but no video");
 }
 
 }  // namespace
@@ -65,62 +129,86 @@ bool is_still(const File& file) {
          (is_webp(bytes) && !webp_chunk(bytes, "ANIM"));
 }
 
-File decode_frames(const File& file, std::string_view filters, int64_t most_frames, std::string_view format,
-                   const DecodingLimits& limits) {
-  file.refuse_failed_download();
+std::string arguments_for_frames(const File& file, const VideoStream& stream, std::string_view filters,
+                                 int64_t most_frames, std::string_view format, const DecodingLimits& limits) {
   const std::string_view bytes = file.contents();
-  if (bytes.empty()) refuse_as_no_image(file, "is empty");
+  std::string input = format_options(file);
   // Which of these formats ffmpeg would turn upright, and by which orientations, differs with its version.
-  const bool as_stored = is_jpeg(bytes) || is_png(bytes) || is_webp(bytes);
+  if (is_jpeg(bytes) || is_png(bytes) || is_webp(bytes)) input += " -noautorotate";
   // The TIFF decoder counts every tag that it doesn't know as damage.
-  const bool is_tiff = bytes.starts_with("II*") || bytes.starts_with(std::string_view("MM\0*", 4));
+  if (!bytes.starts_with("II*") && !bytes.starts_with(std::string_view("MM\0*", 4))) input += " -err_detect explode";
+  if (stream.has_alpha_beside && stream.codec == "vp8") input += " -c:v libvpx";
+  if (stream.has_alpha_beside && stream.codec == "vp9") input += " -c:v libvpx-vp9";
   // Frames are renumbered to one a second so that none is repeated or dropped on the way out, which versions of ffmpeg
-  // have no one option for.
-  const std::string arguments =
-      concat("-loglevel error -nostdin -xerror", is_tiff ? "" : " -err_detect explode", " -max_pixels ", limits.pixels,
-             as_stored ? " -noautorotate " : " ", format_options(file), kInput, "-an -sn -dn -vf ", filters,
-             ",settb=1,setpts=N -r 1 -frames:v ", most_frames, " ", format, " pipe:1");
+  // have no one option for. A filter can't count them, since ffmpeg starts its filters anew if the size changes.
+  return concat("-loglevel error -nostdin -xerror -max_pixels ", limits.pixels, " -r 1 ", input, kInput,
+                stream.index ? concat("-map 0:", *stream.index) : "-an -sn -dn", " -vf ", filters, " -r 1 -frames:v ",
+                most_frames, " ", format, " pipe:1");
+}
+
+File decode_frames(const File& file, const VideoStream& stream, std::string_view filters, int64_t most_frames,
+                   std::string_view format, const DecodingLimits& limits) {
+  file.refuse_failed_download();
+  if (file.contents().empty()) refuse_as_no_image(file, "is empty");
+  const std::string arguments = arguments_for_frames(file, stream, filters, most_frames, format, limits);
   try {
     File frames;
     first_working_ffmpeg(
         [&](const std::string& ffmpeg) { frames = output_of(command_of(ffmpeg, arguments), file, limits.stop); });
     return frames;
   } catch (const RunError& error) {
-    // ffmpeg says "Picture size 9000x8000 exceeds...". To ask ffprobe would be to decode the frame after all.
-    constexpr std::string_view kSize = "Picture size ";
-    const std::string cause = error.what();
-    if (const size_t start = cause.find(kSize); start != std::string::npos) {
-      std::istringstream words(cause.substr(start + kSize.size()));
-      int32_t width = 0;
-      int32_t height = 0;
-      if (char times = 0; words >> width >> times >> height) refuse_if_huge(file, width, height, limits);
-    }
-    refuse_as_no_image(file, concat("is not an image or a video that can be read: ", error.what()));
+    refuse_frames(file, "is not an image or a video that can be read", error, limits);
   }
 }
 
+void refuse_frames(const File& file, std::string_view cause, const RunError& error, const DecodingLimits& limits) {
+  const std::string complaint = error.what();
+  if (!check_picture_size(file, complaint, limits) && !is_still(file)) refuse_if_only_sound(file, limits);
+  refuse_as_no_image(file, concat(cause, ": ", complaint));
+}
+
 VideoStream probe_video(const File& file, const DecodingLimits& limits) {
-  if (const std::string ffprobe = find_ffprobe(); !ffprobe.empty()) {
-    const VideoStream stream = ask_ffprobe(ffprobe, file, limits);
-    if (stream.width > 0) return stream;
-  }
+  if (VideoStream stream = ask_ffprobe(file, limits); stream.width > 0) return stream;
+  refuse_if_only_sound(file, limits);
   // If the file is at fault, this refuses it with the cause.
-  if (decode_frames(file, "scale=1:1", 1, "-f rawvideo", limits).contents().empty())
+  if (decode_frames(file, {}, "scale=1:1", 1, "-f rawvideo", limits).contents().empty())
     refuse_as_no_image(file, "holds no image");
   file.refuse("needs ffprobe, and none that can read it is beside ffmpeg or on PATH. Install the one of your ffmpeg");
 }
 
-AudioStream probe_audio(const File& file, const std::stop_token& stop) {
+void list_video(const File& file, const VideoStream& stream, std::string_view entries, const DecodingLimits& limits,
+                const std::function<void(std::string_view line)>& take) try {
+  const std::string question =
+      concat("-threads 0 -select_streams ", stream.index.value_or(0), " -of compact -show_entries ", entries);
+  Process lister(ffprobe_command(file, kFormats, limits.pixels, question), file, limits.stop);
+  std::string line;
+  std::array<char, 4096> text{};
+  while (const size_t count = lister.read(std::as_writable_bytes(std::span(text)))) {
+    for (const char letter : std::span(text).first(count)) {
+      if (letter == '\n') {
+        take(std::exchange(line, {}));
+      } else {
+        line += letter;
+      }
+    }
+  }
+  // ffprobe succeeds on half of a file, and whole files have harmless errors too, so only its words tell.
+  const std::string log = lister.log();
+  check_picture_size(file, log, limits);
+  if (log.find("partial file") != std::string::npos || log.find("ended prematurely") != std::string::npos)
+    file.refuse("is cut short. Copy or download it again, or keep what is there with `ffmpeg -i CLIP whole.mp4`");
+} catch (const RunError& error) {
+  refuse_frames(file, "is not a video that can be read", error, limits);
+}
+
+AudioStream probe_audio(const File& file, const DecodingLimits& limits) {
   file.refuse_failed_download();
-  const std::string ffprobe = find_ffprobe();
-  if (ffprobe.empty())
-    file.refuse("needs ffprobe, and none is beside ffmpeg or on PATH. Install the one of your ffmpeg");
-  const std::string arguments = concat(
-      "-loglevel error -format_whitelist ", kFormats, ",", kAudioFormats, " -max_pixels ", kMostPixels, kInput,
+  const std::vector<std::string> command = ffprobe_command(
+      file, concat(kFormats, ",", kAudioFormats), limits.pixels,
       "-show_entries stream=codec_type,channels,sample_rate,start_time:stream_disposition=attached_pic -of json");
   try {
     AudioStream audio;
-    for (const Json& stream : Json::parse(output_of(command_of(ffprobe, arguments), file, stop))["streams"].items()) {
+    for (const Json& stream : Json::parse(output_of(command, file, limits.stop))["streams"].items()) {
       const std::string type = stream["codec_type"].string_or("");
       if (type == "audio" && audio.channels == 0) {
         audio.channels = stream["channels"].integer(0, INT32_MAX);
@@ -142,6 +230,11 @@ std::string arguments_for_samples(std::string_view filters) {
 
 void refuse_as_no_audio(const File& file, std::string_view cause) {
   file.refuse(concat("has no audio that can be read: ", cause, ". Use a file such as a WAV, MP3, M4A, FLAC or MP4"));
+}
+
+void refuse_if_long(const std::string& path, int64_t frames, const DecodingLimits& limits) {
+  if (frames > limits.frames)
+    throw InputError(concat(path, ": has more than ", limits.frames, " frames. Cut it shorter"));
 }
 
 void refuse_if_huge(const File& file, int64_t width, int64_t height, const DecodingLimits& limits) {

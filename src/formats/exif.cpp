@@ -2,6 +2,7 @@
 
 #include <libexif/exif-data.h>
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -35,6 +36,13 @@ int exif_orientation(std::string_view file) {
   if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
   const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
   return orientation >= 1 && orientation <= 8 ? orientation : 1;
+}
+
+std::string_view turning_upright(std::string_view file) {
+  constexpr auto kFilters =
+      std::to_array<std::string_view>({"null", "hflip", "hflip,vflip", "vflip", "transpose=cclock_flip",
+                                       "transpose=clock", "transpose=clock_flip", "transpose=cclock"});
+  return kFilters[exif_orientation(file) - 1];
 }
 
 }  // namespace mutoscope

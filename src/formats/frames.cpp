@@ -5,37 +5,20 @@
 
 #include "core/text.h"
 #include "formats/chunks.h"
+#include "formats/colours.h"
 #include "formats/exif.h"
 #include "formats/folder.h"
 #include "formats/heif.h"
+#include "formats/paths.h"
 
 namespace mutoscope {
 namespace {
 
-// Left alone, ffmpeg rounds down and repeats each sample of colour, where viewers interpolate.
-constexpr std::string_view kExact = "+accurate_rnd+full_chroma_int+full_chroma_inp";
-
-// The filters that apply the file's EXIF orientation.
-std::string_view turning_upright(const File& file) {
-  constexpr auto kFilters =
-      std::to_array<std::string_view>({"null", "hflip", "hflip,vflip", "vflip", "transpose=cclock_flip",
-                                       "transpose=clock", "transpose=clock_flip", "transpose=cclock"});
-  return kFilters[exif_orientation(file.contents()) - 1];
-}
-
-// The filter that converts a file's frames to RGB, at a size such as "iw:ih".
-std::string to_rgb(const File& file, std::string_view size, const DecodingLimits& limits) {
+// A still image needs no ffprobe.
+VideoStream stream_of(const File& file, const DecodingLimits& limits) {
   const std::string_view bytes = file.contents();
-  const VideoStream stream =
-      is_still(file) ? VideoStream{.is_yuv = is_jpeg(bytes) || (is_webp(bytes) && webp_chunk(bytes, "VP8 "))}
-                     : probe_video(file, limits);
-  std::string filter = concat("scale=", size, ":flags=bilinear", kExact);
-  if (!stream.is_yuv) return filter;
-  // Where a video doesn't say how its colours are coded, ffmpeg assumes BT.601, but players take anything larger than
-  // standard definition for BT.709.
-  if (!stream.has_matrix && (stream.width >= 1280 || stream.height > 576)) filter += ":in_color_matrix=bt709";
-  // Before version 8, ffmpeg interpolates between rows of colour only if its output is planar.
-  return filter + ",format=gbrap";
+  if (!is_still(file)) return probe_video(file, limits);
+  return {.is_yuv = is_jpeg(bytes) || (is_webp(bytes) && webp_chunk(bytes, "VP8 "))};
 }
 
 // With square pixels. Viewers ignore the shape that a JPEG's or a PNG's print resolution implies.
@@ -49,21 +32,9 @@ std::string shown_size(const File& file, const DecodingLimits& limits) {
 std::string fitting(const File& file, int64_t width, int64_t height, Fit fit, const DecodingLimits& limits) {
   const auto [own_width, own_height] = fit == Fit::stretch ? std::pair(width, height) : image_size(file.name(), limits);
   const auto [x, y] = placement_of(own_width, own_height, width, height, fit);
-  const std::string scale = concat("scale=", x.visible, ":", y.visible, ":flags=bicubic", kExact);
+  const std::string scale = concat("scale=", x.visible, ":", y.visible, ":flags=bicubic", kExactScaling);
   if (fit == Fit::pad) return concat(scale, ",format=rgb24,pad=", width, ":", height, ":", x.margin, ":", y.margin);
   return concat("crop=ceil(iw*", x.visible, "/", x.scaled, "):ceil(ih*", y.visible, "/", y.scaled, "),", scale);
-}
-
-Tensor over_white(std::string_view rgba, int64_t width, int64_t height, bool is_premultiplied) {
-  Tensor image = Tensor::empty({height, width, 3});
-  const std::span<float> values = image.floats();
-  for (size_t i = 0; i < values.size(); ++i) {
-    const int level = static_cast<uint8_t>(rgba[i / 3 * 4 + i % 3]);
-    const int alpha = static_cast<uint8_t>(rgba[i / 3 * 4 + 3]);
-    const int blended = (level * (is_premultiplied ? 255 : alpha) + 255 * (255 - alpha) + 127) / 255;
-    values[i] = value_of_level(std::min(blended, 255));
-  }
-  return image;
 }
 
 std::unique_ptr<HeifImage> checked_heif(const File& file, const DecodingLimits& limits) {
@@ -99,10 +70,11 @@ Tensor read_levels(const std::string& path, int64_t width, int64_t height, Fit f
   const File file = File::open(path);
   if (is_still(file) || is_heif(file.contents()))
     return levels_of_values(resized(read_image(path, limits), width, height, Filter::bicubic, fit)).unsqueeze(0);
-  const std::string filters =
-      concat(to_rgb(file, "iw:ih", limits), ",", turning_upright(file), ",", fitting(file, width, height, fit, limits));
+  const VideoStream stream = stream_of(file, limits);
+  const std::string filters = concat(to_rgba(stream, "iw:ih"), ",", turning_upright(file.contents()), ",",
+                                     fitting(file, width, height, fit, limits));
   const auto read = [&](const std::string& first_filter, int64_t count) {
-    return decode_frames(file, first_filter + filters, count, "-pix_fmt rgb24 -f rawvideo", limits);
+    return decode_frames(file, stream, first_filter + filters, count, "-pix_fmt rgb24 -f rawvideo", limits);
   };
   const int64_t frame_bytes = width * height * 3;
   const auto count_of = [&](const File& frames) { return std::ssize(frames.contents()) / frame_bytes; };
@@ -119,17 +91,34 @@ Tensor read_levels(const std::string& path, int64_t width, int64_t height, Fit f
 }
 
 std::vector<std::string> frames_in_folder(const std::string& path) {
-  constexpr std::array kEndings{".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".heic", ".avif"};
+  constexpr std::array kEndings{".png",  ".jpg", ".jpeg", ".webp", ".bmp",  ".tif",
+                                ".tiff", ".ppm", ".pgm",  ".heic", ".heif", ".avif"};
   const Folder folder(path);
   std::vector<std::string> names = folder.list();
   // macOS leaves a hidden companion beside each image on a foreign disk.
   std::erase_if(names, [&](const std::string& name) {
     const auto ends_it = [lower = ascii_lowercase(name)](const char* ending) { return lower.ends_with(ending); };
-    return name.starts_with('.') || std::ranges::none_of(kEndings, ends_it);
+    return name.starts_with('.') || std::ranges::none_of(kEndings, ends_it) || is_folder((folder / name).path());
   });
   std::ranges::stable_sort(names, {}, with_padded_numbers);
   for (std::string& name : names) name = (folder / name).path();
   return names;
+}
+
+std::string first_frame_of(const std::string& path) {
+  if (!is_folder(path)) return path;
+  const std::vector<std::string> frames = frames_in_folder(path);
+  if (frames.empty())
+    throw InputError(path + ": is a folder with no images in it. Name a video, or its frames' folder");
+  return frames[0];
+}
+
+bool has_several_frames(const std::string& path, const DecodingLimits& limits) {
+  if (is_folder(path)) return frames_in_folder(path).size() > 1;
+  const File file = File::open(path);
+  if (is_still(file) || is_heif(file.contents())) return false;
+  const VideoStream stream = probe_video(file, limits);
+  return decode_frames(file, stream, "scale=1:1", 2, "-pix_fmt gray -f rawvideo", limits).contents().size() > 1;
 }
 
 Tensor values_of_levels(const Tensor& levels) {
@@ -153,19 +142,22 @@ Tensor read_image(const std::string& path, const DecodingLimits& limits) {
     const auto [width, height] = image->size();
     return over_white(image->decode(limits.stop), width, height, image->has_premultiplied_alpha());
   }
+  const VideoStream stream = stream_of(file, limits);
   // The image is turned last, since turning its subsampled colours would shift them.
-  const std::string filters =
-      concat(to_rgb(file, shown_size(file, limits), limits), ",format=rgba,", turning_upright(file));
+  const std::string filters = concat(deinterlacing(stream), ",", to_rgba(stream, shown_size(file, limits)), ",",
+                                     turning_upright(file.contents()));
   // It starts with "P7 WIDTH 4 HEIGHT 3", and ends with the pixels.
-  const File decoded = decode_frames(file, filters, 1, "-c:v pam -f image2pipe", limits);
+  const File decoded = decode_frames(file, stream, filters, 1, "-c:v pam -f image2pipe", limits);
   std::istringstream header(std::string(decoded.contents().substr(0, 64)));
   std::string word;
   int64_t width = 0;
   int64_t height = 0;
-  if (!(header >> word >> word >> width >> word >> height) || width * height * 4 > std::ssize(decoded.contents()))
+  if (!(header >> word >> word >> width >> word >> height) ||
+      rgba_bytes(stream, width, height) > std::ssize(decoded.contents()))
     refuse_as_no_image(file, "holds no image");
   refuse_if_huge(file, width, height, limits);
-  return over_white(decoded.contents().substr(decoded.contents().size() - width * height * 4), width, height, false);
+  const size_t start = decoded.contents().size() - rgba_bytes(stream, width, height);
+  return shown_colours(decoded.contents().substr(start), stream, width, height);
 }
 
 std::pair<int64_t, int64_t> image_size(const std::string& path, const DecodingLimits& limits) {
@@ -173,8 +165,8 @@ std::pair<int64_t, int64_t> image_size(const std::string& path, const DecodingLi
   if (is_heif(file.contents())) return checked_heif(file, limits)->size();
   // A bitmap takes a bit a pixel, and starts with "P4 WIDTH HEIGHT".
   const std::string filters =
-      concat("scale=", shown_size(file, limits), ":flags=neighbor,format=gray,", turning_upright(file));
-  const File bitmap = decode_frames(file, filters, 1, "-c:v pbm -f image2pipe", limits);
+      concat("scale=", shown_size(file, limits), ":flags=neighbor,format=gray,", turning_upright(file.contents()));
+  const File bitmap = decode_frames(file, {}, filters, 1, "-c:v pbm -f image2pipe", limits);
   std::istringstream header(std::string(bitmap.contents().substr(0, 64)));
   std::string mark;
   int64_t width = 0;

@@ -25,6 +25,10 @@ Tensor read_levels(const std::string& path, int64_t width, int64_t height, Fit f
 
 // The images in a folder, in the order of their names, where frame_2 comes before frame_10.
 std::vector<std::string> frames_in_folder(const std::string& path);
+// The result is a folder's first image, or else `path` itself. A folder with no images is refused.
+std::string first_frame_of(const std::string& path);
+// This decodes two frames at most.
+bool has_several_frames(const std::string& path, const DecodingLimits& limits);
 
 // An image, or a video's first frame, at its own size and as a viewer shows it: upright, and over white where it is
 // transparent. f32 [height, width, 3] in -1..1.

@@ -101,11 +101,15 @@ void Process::finish() {
   if (exit->code != 0) throw RunError(concat(name_, " failed with status ", exit->code, complaint()));
 }
 
+std::string Process::log() const {
+  std::string text(std::min<int64_t>(log_.status().value_or(FileStatus()).size, 1 << 16), '\0');
+  return log_.read_at(0, std::as_writable_bytes(std::span(text))) ? text : "";
+}
+
 // The first line has the cause; later ones have its consequences.
 std::string Process::complaint() const {
-  std::string log(std::min<int64_t>(log_.status().value_or(FileStatus()).size, 1024), '\0');
-  if (!log_.read_at(0, std::as_writable_bytes(std::span(log)))) return "";
-  return log.empty() ? "" : ": " + quote(log.substr(0, log.find('\n')));
+  const std::string start = log().substr(0, 1024);
+  return start.empty() ? "" : ": " + quote(start.substr(0, start.find('\n')));
 }
 
 }  // namespace mutoscope

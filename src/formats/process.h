@@ -35,6 +35,8 @@ class Process {
   size_t read(std::span<std::byte> bytes);
   // Ends the input and waits for the program to succeed.
   void finish();
+  // This is the start of what the program has written to its standard error.
+  std::string log() const;
 
  private:
   std::string complaint() const;

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/frames.h"
+#include "formats/paths.h"
+
 namespace mutoscope {
 namespace {
 
@@ -73,7 +76,12 @@ bool is_set(const Setting& setting, const Request& request) {
 std::vector<std::string> files_named_by(const Request& request) {
   std::vector<std::string> paths;
   for (const Setting& setting : all_settings()) {
-    if (setting.names_a_file()) std::ranges::move(setting.paths(request), std::back_inserter(paths));
+    if (!setting.names_a_file()) continue;
+    for (const std::string& path : setting.paths(request)) {
+      paths.push_back(path);
+      if (setting.type == SettingType::media_file && is_folder(path))
+        std::ranges::move(frames_in_folder(path), std::back_inserter(paths));
+    }
   }
   return paths;
 }

@@ -3,6 +3,7 @@
 
 #include "core/text.h"
 #include "engine/images.h"
+#include "formats/clip.h"
 #include "formats/exif.h"
 #include "formats/ffmpeg.h"
 #include "formats/frames.h"
@@ -82,49 +83,17 @@ class Frames : public testing::Test {
     return folder.path() + "/" + command.back();
   }
 
-  static std::vector<int64_t> numbers_of(const Tensor& frames) {
-    std::vector<int64_t> numbers(frames.size(0));
-    for (int64_t i = 0; i < frames.size(0); ++i) numbers[i] = std::lround((frames[i].floats()[0] + 1) * 127.5 / 20);
-    return numbers;
-  }
-
   TemporaryFolder folder;
 };
 
 TEST_F(Frames, AnImageIsOneFrameWhateverItsNameAndTheRate) {
   for (const char* name : {"a.ppm", "-i", "frame%03d.png", "concat:a|b", "pipe:0", "it's a *.jpg"}) {
     const std::string path = folder.write(name, "P6\n2 1\n255\n\xff\0\0\0\x33\xff"s);
-    const Tensor frames = read_frames(path, 2, 1, Fit::stretch, name[0] == 'a' ? 1 : 120, 32, {});
-    EXPECT_EQ(frames.shape(), (Shape{1, 1, 2, 3}));
-    EXPECT_LT(relative_error(frames, Tensor::from(std::vector<float>{1, -1, -1, -1, -0.6, 1}, {1, 1, 2, 3})), 1e-6);
-  }
-}
-
-TEST_F(Frames, AVideoIsStretchedResampledAndCut) {
-  const std::string path = make(concat(kRamp, "-pix_fmt yuv420p ramp.mp4"));
-  const Tensor all = read_frames(path, 7, 9, Fit::stretch, std::nullopt, 100, {});
-  EXPECT_EQ(all.shape(), (Shape{10, 9, 7, 3}));
-  EXPECT_EQ(numbers_of(all), (Shape{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
-  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, Fit::stretch, 20, 5, {})), (Shape{0, 0, 1, 1, 2}));
-  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, Fit::stretch, 5, 100, {})), (Shape{0, 2, 4, 6, 8}));
-  EXPECT_EQ(numbers_of(read_frames(path, 8, 8, Fit::stretch, 0.1, 100, {})), Shape{0});
-}
-
-TEST_F(Frames, AVideoIsCroppedOrPaddedAsAnImageIs) {
-  for (const std::string name : {"wide", "tall"}) {
-    const std::string path =
-        make(concat("-f lavfi -i testsrc=d=0.2:s=", name == "wide" ? "50x16" : "16x50", " -c:v png ", name, ".mkv"));
-    const Tensor image = read_image(path, {});
-    for (const auto& [fit, side] : {std::pair(Fit::crop, 16), {Fit::pad, 50}}) {
-      EXPECT_EQ(values_of(read_frames(path, side, side, fit, 25, 2, {})[0]),
-                values_of(resized(image, side, side, Filter::bicubic, fit)));
-    }
-  }
-  // Its pixels are twice as wide as they are high, so it has the frame's shape.
-  const std::string path = make("-f lavfi -i testsrc=d=0.2:s=16x16 -vf setsar=2 -c:v ffv1 anamorphic.mkv");
-  for (const Fit fit : {Fit::crop, Fit::pad}) {
-    EXPECT_EQ(values_of(read_frames(path, 32, 16, fit, 25, 2, {})),
-              values_of(read_frames(path, 32, 16, Fit::stretch, 25, 2, {})));
+    const std::unique_ptr<Clip> clip = Clip::open(path, name[0] == 'a' ? 1 : 120, {});
+    EXPECT_EQ(clip->frames(), 1);
+    EXPECT_EQ(clip->own_fps(), std::nullopt);
+    EXPECT_LT(relative_error(clip->frame(0), Tensor::from(std::vector<float>{1, -1, -1, -1, -0.6, 1}, {1, 2, 3})),
+              1e-6);
   }
 }
 
@@ -137,7 +106,7 @@ TEST_F(Frames, TheSizeIsAViewers) {
 
 TEST_F(Frames, PlaylistsAndOtherFilesAreRefused) {
   const std::string video = make(concat(kRamp, "-pix_fmt yuv420p -c:v libx264 real.ts"));
-  EXPECT_EQ(read_frames(video, 8, 8, Fit::stretch, std::nullopt, 3, {}).size(0), 3);
+  EXPECT_EQ(Clip::open(video, std::nullopt, {})->frames(), 10);
   const std::string image = make(concat(kRamp, "-frames:v 1 real.png"));
   for (const std::string& path : {
            folder.write("a.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n" + video + "\n#EXT-X-ENDLIST\n"),
@@ -149,7 +118,7 @@ TEST_F(Frames, PlaylistsAndOtherFilesAreRefused) {
            make("-f lavfi -i sine=d=0.1 sound.mp4"),
            folder.path() + "/absent.png",
        }) {
-    EXPECT_TRUE(is_refused([&] { read_frames(path, 8, 8, Fit::stretch, 24, 1, {}); }, path + ": "));
+    EXPECT_TRUE(is_refused([&] { Clip::open(path, 24, {}); }, path + ": "));
     EXPECT_TRUE(is_refused([&] { image_size(path, {}); }, path + ": "));
     EXPECT_TRUE(is_refused([&] { read_image(path, {}); }, path + ": "));
   }
@@ -177,7 +146,7 @@ TEST_F(Frames, HeicAndAvifImagesAreWholeOrRefused) {
   if (!has_module("heif")) GTEST_SKIP() << "libheif was not found when this was built";
   expect_what_pillow_shows(true, 7);
   const File grid = File::open(test_path("data/images/grid.heic"));
-  EXPECT_EQ(values_of(read_frames(grid.name(), 28, 22, Fit::crop, 24, 9, {})), values_of(read_image(grid.name(), {})));
+  EXPECT_EQ(values_of(Clip::open(grid.name(), 24, {})->frame(0)), values_of(read_image(grid.name(), {})));
   for (const size_t length : {size_t{40}, grid.contents().size() - 40}) {
     const std::string path = folder.write("cut.heic", grid.contents().substr(0, length));
     EXPECT_TRUE(is_refused([&] { read_image(path, {}); }, path + ": is not an image"));
@@ -189,9 +158,9 @@ TEST_F(Frames, HeicAndAvifImagesAreWholeOrRefused) {
 }
 
 TEST_F(Frames, AnAnimationIsTurnedUprightToo) {
-  const Tensor frames = read_frames(test_path("data/images/animated.png"), 12, 18, Fit::crop, std::nullopt, 9, {});
-  EXPECT_EQ(frames.size(0), 2);
-  EXPECT_EQ(largest_error(frames[0], load_tensors(test_path("data/images.safetensors")).at("animated.png")), 0);
+  const std::unique_ptr<Clip> clip = Clip::open(test_path("data/images/animated.png"), std::nullopt, {});
+  EXPECT_EQ(clip->frames(), 2);
+  EXPECT_EQ(largest_error(clip->frame(0), load_tensors(test_path("data/images.safetensors")).at("animated.png")), 0);
 }
 
 TEST_F(Frames, TheOrientationIsFoundWhereverProgramsPutIt) {
@@ -228,7 +197,7 @@ TEST_F(Frames, WhatFollowsAnImageIsIgnored) {
     const std::string path =
         folder.write(name, concat(plain.contents(), plain.contents(), "\xff\xd8\xff\xc0", std::string(99, 'a')));
     EXPECT_EQ(values_of(read_image(path, {})), values_of(read_image(plain.name(), {})));
-    EXPECT_EQ(read_frames(path, 8, 8, Fit::stretch, 24, 9, {}).size(0), 1);
+    EXPECT_EQ(Clip::open(path, 24, {})->frames(), 1);
   }
 }
 
@@ -296,7 +265,7 @@ TEST_F(Frames, TheVideoFollowsTheImagesShape) {
 
 // The wrong matrix or range would be off by 15 levels or more.
 TEST_F(Frames, AClipsColoursAreAPlayers) {
-  struct Clip {
+  struct Coding {
     int64_t width;
     int64_t height;
     std::string matrix;
@@ -304,15 +273,16 @@ TEST_F(Frames, AClipsColoursAreAPlayers) {
     bool tagged;
   };
   for (const auto& [width, height, matrix, range, tagged] :
-       {Clip{64, 32, "bt709", "tv", true}, Clip{64, 32, "bt709", "pc", true}, Clip{1280, 32, "smpte170m", "tv", true},
-        Clip{64, 32, "bt470bg", "pc", true}, Clip{720, 576, "smpte170m", "tv", false},
-        Clip{1280, 32, "bt709", "tv", false}, Clip{64, 720, "bt709", "tv", false}}) {
+       {Coding{64, 32, "bt709", "tv", true}, Coding{64, 32, "bt709", "pc", true},
+        Coding{1280, 32, "smpte170m", "tv", true}, Coding{64, 32, "bt470bg", "pc", true},
+        Coding{720, 576, "smpte170m", "tv", false}, Coding{1280, 32, "bt709", "tv", false},
+        Coding{64, 720, "bt709", "tv", false}}) {
     const std::string name = concat(width, "x", height, matrix, range, tagged ? "" : "untagged");
     folder.write("bars.yuv", coded_bars(width, height, matrix == "bt709", range == "pc"));
     const std::string tags = tagged ? concat(" -vf setparams=colorspace=", matrix, ":range=", range) : "";
     const std::string path = make(concat("-f rawvideo -pixel_format yuv420p -video_size ", width, "x", height,
                                          " -i bars.yuv", tags, " -c:v libx264 -qp 0 ", name, ".mp4"));
-    EXPECT_LE(drift_of(read_frames(path, 48, 16, Fit::stretch, 24, 1, {})[0]), 1) << name;
+    EXPECT_LE(drift_of(Clip::open(path, 24, {})->frame(0)), 1) << name;
     EXPECT_LE(drift_of(read_image(path, {})), 1) << name;
   }
 }
@@ -327,7 +297,7 @@ TEST_F(Frames, OurOwnClipsDoNotDriftOverGenerations) {
       for (float& value : image.floats()) value = (value + 1) / 2;
       writer.write(image.floats());
       writer.publish();
-      image = read_frames(path, 128, 32, Fit::stretch, 24, 1, {})[0];
+      image = Clip::open(path, 24, {})->frame(0);
       EXPECT_LE(drift_of(image), 2) << path;
     }
   }

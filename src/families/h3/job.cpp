@@ -31,13 +31,6 @@ class H3Job final : public Job {
     return {Tensor::placeholder(settings_.video_shape()), Tensor::placeholder(settings_.audio_shape())};
   }
 
-  std::vector<std::string> further_files() const override {
-    std::vector<std::string> paths;
-    for (const std::string& video : settings().ref_videos)
-      std::ranges::move(frames_in_folder(video), std::back_inserter(paths));
-    return paths;
-  }
-
   Message ways_to_shrink() const override {
     return settings().ref_images.empty() ? Job::ways_to_shrink()
                                          : message("lower {ref_image_size}, {width}, {height} or {frames}");
