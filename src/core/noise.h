@@ -17,6 +17,8 @@ class Noise {
 
   // f32, on the host.
   Tensor normal(Shape shape);
+  // The generator moves on as if `normal` had drawn this many values. The count is a multiple of 16.
+  void skip(int64_t count) { engine_.discard(count); }
 
  private:
   float uniform_float();

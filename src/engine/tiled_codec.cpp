@@ -10,6 +10,13 @@ namespace {
 
 Shape clip_of(int64_t frames, const Shape& frame) { return {frames, frame[0], frame[1], frame[2]}; }
 
+Frames in_order(const Ops& ops, int64_t count, FrameSource source) {
+  return [&ops, count, source = std::move(source), next = int64_t{0}]() mutable {
+    ops.check_for_stop();
+    return next < count ? source(next++) : Tensor();
+  };
+}
+
 }  // namespace
 
 TiledCodec::TiledCodec(std::shared_ptr<const VideoCodec> codec, Direction direction)
@@ -75,23 +82,25 @@ Planner::Usage TiledCodec::trace(Planner& planner, int64_t host_bytes) const {
 Work TiledCodec::trace_clip(Planner& planner, const Tile& tile, int64_t tiles, int64_t latent_frames) const {
   Networks& networks = planner.networks();
   const Shape latent{layout_.latents[0], layout_.latents[2], layout_.latents[3]};
-  const auto feed = [&](const FrameSink& stage, int64_t count, const Shape& features) {
-    for (int64_t i = 0; i < count; ++i)
-      stage(features.empty() ? Tensor::placeholder(decodes_ ? latent : layout_.pixels)
-                             : networks.ops().empty(features, DType::f32));
-    return planner.take_work();
+  Ops& ops = networks.ops();
+  const auto frames = [&](int64_t count, const Shape& features) {
+    return in_order(ops, count, [&, features](int64_t) {
+      return features.empty() ? Tensor::placeholder(decodes_ ? latent : layout_.pixels)
+                              : ops.empty(features, DType::f32);
+    });
   };
   const FrameSink nowhere = [](const Tensor&) {};
   const int64_t inputs = inputs_of(latent_frames);
   if (tiles == 1) {
-    return feed(codec_->before_tiles(networks, codec_->start_tile(networks, tile, latent_frames,
-                                                                  codec_->after_tiles(networks, nowhere))),
-                inputs, {});
+    codec_->run_whole(networks, tile, latent_frames, frames(inputs, {}), nowhere);
+    return planner.take_work();
   }
-  Work work = feed(codec_->before_tiles(networks, nowhere), inputs, {});
-  work += feed(codec_->start_tile(networks, tile, latent_frames, nowhere), inputs, layout_.features_before) *
-          static_cast<double>(tiles);
-  return work + feed(codec_->after_tiles(networks, nowhere), outputs_of(latent_frames), layout_.features_after);
+  codec_->run_tile(networks, tile, latent_frames, frames(codec_->frames_before_tiles(inputs), layout_.features_before),
+                   nowhere);
+  const Work tiled = planner.take_work() * static_cast<double>(tiles);
+  codec_->run_before_tiles(networks, latent_frames, frames(inputs, {}), nowhere);
+  codec_->run_after_tiles(networks, frames(outputs_of(latent_frames), layout_.features_after), nowhere);
+  return tiled + planner.take_work();
 }
 
 TiledCodec::FrameSink TiledCodec::start(Networks& networks, FrameSink sink) const {
@@ -103,24 +112,19 @@ TiledCodec::FrameSink TiledCodec::start(Networks& networks, FrameSink sink) cons
 void TiledCodec::run(Networks& networks, const FrameSource& source, const std::string& output,
                      const ProgressSink& progress, const FrameSink& sink) const {
   Ops& ops = networks.ops();
-  const auto feed = [&ops](const FrameSink& stage, const FrameSource& frames, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      ops.check_for_stop();
-      stage(frames(i));
-    }
-  };
-  const int64_t inputs = inputs_of(layout_.latents[1]);
-  const int64_t outputs = outputs_of(layout_.latents[1]);
+  const int64_t latent_frames = layout_.latents[1];
+  const int64_t inputs = inputs_of(latent_frames);
+  const int64_t tile_inputs = codec_->frames_before_tiles(inputs);
+  const int64_t outputs = outputs_of(latent_frames);
   const std::vector<Tile> all = tiles();
-  if (all.size() == 1) return feed(start(networks, sink), source, inputs);
+  if (all.size() == 1) return codec_->run_whole(networks, all[0], latent_frames, in_order(ops, inputs, source), sink);
 
   std::optional<DiskFrameBuffer> shared;
   if (!layout_.features_before.empty()) {
-    shared.emplace(output, clip_of(inputs, layout_.features_before));
+    shared.emplace(output, clip_of(tile_inputs, layout_.features_before));
     int64_t index = 0;
-    feed(codec_->before_tiles(networks,
-                              [&](const Tensor& features) { shared->place(ops.download(features), index++, 0, 0); }),
-         source, inputs);
+    codec_->run_before_tiles(networks, latent_frames, in_order(ops, inputs, source),
+                             [&](const Tensor& features) { shared->place(ops.download(features), index++, 0, 0); });
   }
   const FrameSource tile_source = shared ? [&](int64_t index) { return ops.upload(shared->frame(index)); } : source;
 
@@ -138,7 +142,7 @@ void TiledCodec::run(Networks& networks, const FrameSource& source, const std::s
       joined.place(patch, done % outputs, tile[0].start * scale, tile[1].start * scale);
       progress(static_cast<double>(done++) / static_cast<double>(all.size()));
     };
-    feed(codec_->start_tile(networks, tile, layout_.latents[1], place), tile_source, inputs);
+    codec_->run_tile(networks, tile, latent_frames, in_order(ops, tile_inputs, tile_source), place);
   }
 
   const auto joined_frame = [&](int64_t index) {
@@ -146,7 +150,7 @@ void TiledCodec::run(Networks& networks, const FrameSource& source, const std::s
     if (gives_features) return ops.upload(whole);
     return gives_latents ? whole.permute({2, 0, 1}) : whole;
   };
-  feed(codec_->after_tiles(networks, sink), joined_frame, outputs);
+  codec_->run_after_tiles(networks, in_order(ops, outputs, joined_frame), sink);
 }
 
 // The host holds the frame that is being read, and the one before.
@@ -181,9 +185,11 @@ void TiledDecoding::plan(Planner& planner) {
   const VideoCodec::Layout& layout = codec_.layout();
   const int64_t frame_bytes = f32_bytes(layout.pixels);
   const AudioFormat audio = format(1).audio;
-  // A chunk's frames wait for its last. A whole clip's latents wait, and a decoder may hold a copy of them.
-  const int64_t waiting_bytes =
-      chunk_frames_ > 0 ? chunk_frames_ * layout.time_stride * frame_bytes : 2 * f32_bytes(layout.latents);
+  // A chunk's frames wait for its last. Otherwise the clip's latents wait, and those of a long video wait on disk.
+  constexpr int64_t kMostLatentFramesInMemory = 64;
+  Shape held = layout.latents;
+  held[1] = std::min(held[1], kMostLatentFramesInMemory);
+  const int64_t waiting_bytes = chunk_frames_ > 0 ? chunk_frames_ * layout.time_stride * frame_bytes : f32_bytes(held);
   codec_.plan(planner, waiting_bytes + 2 * frame_bytes + f32_bytes({audio.channels, audio.samples}),
               chunk_frames_ == 0);
 }
@@ -191,7 +197,11 @@ void TiledDecoding::plan(Planner& planner) {
 void TiledDecoding::decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks,
                                   const std::string& output, const FrameSink& sink) const {
   hooks.load(codec_.network(networks));
-  codec_.run(networks, [&](int64_t index) { return latents.video.select(1, index); }, output, hooks.progress, sink);
+  const auto latent_frame = [&](int64_t index) {
+    drop_pages(latents.video);
+    return latents.video.select(1, index);
+  };
+  codec_.run(networks, latent_frame, output, hooks.progress, sink);
 }
 
 Decoding::ChunkDecoder TiledDecoding::start_chunks(Networks& networks, const Hooks& hooks) const {

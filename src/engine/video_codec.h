@@ -3,6 +3,7 @@
 #include <functional>
 #include "engine/planner.h"
 #include "engine/recipe.h"
+#include "layers/frame_stream.h"
 #include "layers/region.h"
 
 namespace mutoscope {
@@ -40,6 +41,35 @@ class VideoCodec {
   // The tiled stage takes whole frames, from a clip of `latent_frames` latent frames, and outputs only the tile.
   virtual FrameSink start_tile(Networks& networks, const Tile& tile, int64_t latent_frames, FrameSink next) const = 0;
   virtual FrameSink after_tiles(Networks& /*networks*/, FrameSink next) const { return next; }
+  // The first stage gives this many frames for a clip of `inputs` frames.
+  virtual int64_t frames_before_tiles(int64_t inputs) const { return inputs; }
+
+  // The engine takes a clip through the stages with these: through all at once, or through one after another.
+  virtual void run_whole(Networks& networks, const Tile& tile, int64_t latent_frames, const Frames& input,
+                         const FrameSink& next) const;
+  virtual void run_before_tiles(Networks& networks, int64_t latent_frames, const Frames& input,
+                                const FrameSink& next) const;
+  virtual void run_tile(Networks& networks, const Tile& tile, int64_t latent_frames, const Frames& input,
+                        const FrameSink& next) const;
+  void run_after_tiles(Networks& networks, const Frames& input, const FrameSink& next) const;
+};
+
+// A PullingDecoder looks ahead in time, so its first two stages ask for each frame when they need it.
+class PullingDecoder : public VideoCodec {
+ public:
+  FrameSink start_tile(Networks& networks, const Tile& tile, int64_t latent_frames, FrameSink next) const final;
+  void run_whole(Networks& networks, const Tile& tile, int64_t latent_frames, const Frames& input,
+                 const FrameSink& next) const final;
+  void run_before_tiles(Networks& networks, int64_t latent_frames, const Frames& input,
+                        const FrameSink& next) const final;
+  void run_tile(Networks& networks, const Tile& tile, int64_t latent_frames, const Frames& input,
+                const FrameSink& next) const final;
+
+ private:
+  virtual Frames pull_before_tiles(Networks& /*networks*/, int64_t /*latent_frames*/, Frames input) const {
+    return input;
+  }
+  virtual Frames pull_tile(Networks& networks, const Tile& tile, int64_t latent_frames, Frames input) const = 0;
 };
 
 }  // namespace mutoscope

@@ -76,8 +76,9 @@ std::string main_weights_among(const std::set<std::string>& names) {
   return "";
 }
 
-// --audio-vae may hold only the vocoder.
+// --audio-vae may hold only the vocoder, and a diffusion decoder's folder lacks the VAE's encoder.
 bool is_replaced(std::string_view part, const Options& options) {
+  if (part == "vae" && std::filesystem::path(joined(options.vae, "")).filename() == "diffusion_decoder") return false;
   return part != "audio_vae" && std::ranges::any_of(part_options(), [&](const Option& option) {
            return option.part == part && !option.path(options).empty();
          });

@@ -21,6 +21,7 @@ constexpr const char* kChunksKey = "mutoscope.chunks";
 constexpr const char* kRecordKey = "mutoscope.record";
 constexpr const char* kFamilyKey = "mutoscope.family";
 constexpr const char* kVaeKey = "mutoscope.vae";
+constexpr const char* kStatisticsKey = "mutoscope.statistics";
 
 std::string entry_of(const Metadata& metadata, const char* key) {
   return metadata.contains(key) ? metadata.at(key) : "";
@@ -72,11 +73,14 @@ Tensor video_latents_in(const File& file, const Inputs& tensors, const Shape& sh
 
 LatentSpace LatentSpace::of(const ModelFolder& model, const std::stop_token& stop) {
   const Checkpoint vae = model.checkpoint_if_readable("vae").value_or(Checkpoint());
+  LatentSpace space{std::string(model.family().name)};
   for (const auto& [name, tensor] : vae.tensors) {
-    if (name.starts_with("decoder.") && name.ends_with(".weight") && tensor.shape.size() >= 2 && tensor.bytes() > 0)
-      return {std::string(model.family().name), signs_of(tensor, stop)};
+    if (tensor.bytes() == 0) continue;
+    if (space.vae.empty() && name.starts_with("decoder.") && name.ends_with(".weight") && tensor.shape.size() >= 2)
+      space.vae = signs_of(tensor, stop);
+    if (name == "latents_mean" && tensor.shape.size() == 1) space.statistics = signs_of(tensor, stop);
   }
-  return {std::string(model.family().name)};
+  return space;
 }
 
 bool LatentSpace::has_family_of(const LatentSpace& other) const {
@@ -86,6 +90,7 @@ bool LatentSpace::has_family_of(const LatentSpace& other) const {
 // Unrelated weights agree in half of their signs.
 bool LatentSpace::has_vae_of(const LatentSpace& other) const {
   if (vae.empty() || other.vae.empty()) return true;
+  if (!statistics.empty() && statistics == other.statistics) return true;
   if (vae.size() != other.vae.size()) return false;
   const size_t agreed =
       std::transform_reduce(vae.begin(), vae.end(), other.vae.begin(), size_t{0}, std::plus(), std::equal_to());
@@ -96,7 +101,8 @@ Metadata metadata_of(const SavedLatents& saved) {
   Metadata metadata{{kVersionKey, kVersion},
                     {kRecordKey, saved.record},
                     {kFamilyKey, saved.space.family},
-                    {kVaeKey, saved.space.vae}};
+                    {kVaeKey, saved.space.vae},
+                    {kStatisticsKey, saved.space.statistics}};
   std::erase_if(metadata, [](const auto& entry) { return entry.second.empty(); });
   if (saved.fps) metadata[kFpsKey] = concat(std::setprecision(10), *saved.fps);
   const auto [first, later] = saved.latents.chunking;
@@ -104,7 +110,9 @@ Metadata metadata_of(const SavedLatents& saved) {
   return metadata;
 }
 
-LatentSpace space_in(const Metadata& metadata) { return {entry_of(metadata, kFamilyKey), entry_of(metadata, kVaeKey)}; }
+LatentSpace space_in(const Metadata& metadata) {
+  return {entry_of(metadata, kFamilyKey), entry_of(metadata, kVaeKey), entry_of(metadata, kStatisticsKey)};
+}
 
 std::optional<std::string> record_in(const Metadata& metadata) {
   return metadata.contains(kVersionKey) ? std::optional(entry_of(metadata, kRecordKey)) : std::nullopt;

@@ -15,7 +15,7 @@ constexpr const char* kUnfinishedLatents = "unfinished_latents";
 constexpr const char* kFinishedFrames = "finished_frames";
 
 // A LatentSpace identifies the VAE that latents were made for, since only that VAE turns them into the right video.
-// Either field may be empty.
+// Any field may be empty.
 struct LatentSpace {
   // The result's `vae` is empty if the model came without a VAE.
   static LatentSpace of(const ModelFolder& model, const std::stop_token& stop);
@@ -27,6 +27,9 @@ struct LatentSpace {
   // `vae` has the signs of the decoder's first weights, as + and -. Signs outlast a change of format, rounding and
   // fine-tuning.
   std::string vae;
+  // `statistics` has the signs of the latents' means, if the VAE stores them. Two decoders for the same latents share
+  // them.
+  std::string statistics;
 };
 
 struct SavedLatents {

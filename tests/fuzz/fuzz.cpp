@@ -256,6 +256,15 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   };
   add_folder("cases/ltx2_options/other", plan_ltx);
   add_folder("cases/ltx2_options/upsampler", plan_ltx);
+  // The diffusion decoder has diffusers' config beside it, and upstream's as --config.
+  add_folder("cases/ltx2_diffusion_decoder", [&mutator](const fs::path& folder) {
+    Pipeline({.model = TESTS_FOLDER "/cases/ltx2/distilled",
+              .backend = "reference",
+              .max_memory = 200'000'000,
+              .config = mutator.below(2) == 0 ? folder / "upstream.json" : "",
+              .vae = folder / "diffusion_decoder"})
+        .plan({.prompt = "a fox", .width = 32, .height = 32, .frames = 1});
+  });
   add_folder("cases/magi/distill", [&mutator](const fs::path& folder) {
     Pipeline pipeline({.model = folder,
                        .backend = "reference",

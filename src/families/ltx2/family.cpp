@@ -1,3 +1,4 @@
+#include "families/ltx2/diffusion_format.h"
 #include "families/ltx2/files.h"
 #include "families/ltx2/formats.h"
 #include "families/ltx2/recipe.h"
@@ -43,7 +44,8 @@ const Family& ltx2_family() {  // NOLINT(misc-use-internal-linkage): the registr
                        {"embeddings_connectors", "the text projection or the connectors"},
                        {"config"}},
       .formats = {&ltx2::transformer_format(), &ltx2::connectors_format(), &ltx2::projection_format(),
-                  &ltx2::vae_format(), &ltx2::audio_vae_format(), &ltx2::vocoder_format(), &parts::gemma()},
+                  &ltx2::vae_format(), &ltx2::diffusion_decoder_format(), &ltx2::audio_vae_format(),
+                  &ltx2::vocoder_format(), &parts::gemma()},
       .other_networks = {{"initial_conv.weight", "LTX's latent upsampler", "--upsampler"},
                          {"patchify_proj.weight", "a transformer of LTX-Video, which came before LTX-2"}},
       .tensor_names = &ltx2::tensor_names(),

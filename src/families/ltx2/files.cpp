@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include "core/text.h"
+#include "families/ltx2/diffusion_format.h"
 #include "families/ltx2/formats.h"
 #include "families/ltx2/versions.h"
 
@@ -69,6 +70,7 @@ void complete(Assembly& assembly) {
   if (const Component* transformer = assembly.given.find("transformer"))
     choose_scheduler(transformer->weights, assembly);
   install_connectors(assembly);
+  lend_encoder(assembly);
 }
 
 }  // namespace mutoscope::ltx2

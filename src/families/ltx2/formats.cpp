@@ -367,6 +367,8 @@ const NetworkFormat& projection_format() {
   return format;
 }
 
+void measure_vae_encoder(const Checkpoint& weights, Config& config) { measure_encoder(weights, config); }
+
 const NetworkFormat& vae_format() {
   static const NetworkFormat format{.part = "vae",
                                     .flag = "--vae",

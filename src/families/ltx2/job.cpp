@@ -9,8 +9,8 @@
 #include "engine/planner.h"
 #include "families/ltx2/length.h"
 #include "families/ltx2/networks/upsampler.h"
-#include "families/ltx2/networks/vae.h"
 #include "families/ltx2/networks/vae_encoder.h"
+#include "families/ltx2/video_decoder.h"
 #include "mutoscope/error.h"
 #include "text/decoder.h"
 
@@ -261,7 +261,7 @@ class LtxJob final : public Job {
   }
 
   Tensor upsampled(Networks& networks, const Upsampler& upsampler, const Tensor& tokens) const {
-    const LatentScale& scale = networks.get<VaeDecoder>("vae").model.scale();
+    const LatentScale& scale = latent_scale(networks);
     const Stage& stage = settings_.stages[0];
     const Tensor small = scale.to_vae(tokens.slice(0, 0, stage.video_tokens())).unflatten(0, stage.grid);
     const Tensor large = scale.to_sampler(upsampler(small));

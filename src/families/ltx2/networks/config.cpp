@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "families/ltx2/networks/diffusion_config.h"
 #include "layers/config_reading.h"
 
 namespace mutoscope::ltx2 {
@@ -136,6 +137,7 @@ ConnectorsConfig ConnectorsConfig::read(const Json& config) {
 
 // The config's lists run from the output to the latents, except upsample_type.
 VaeConfig VaeConfig::read(const Json& config) {
+  if (has_diffusion_decoder(config)) return DiffusionDecoderConfig::read(config).vae;
   require_class(config, "AutoencoderKLLTX2Video");
   config["timestep_conditioning"].require(false);
   require_size(config["patch_size_t"], 1);
@@ -174,6 +176,7 @@ int64_t VaeConfig::time_stride() const { return int64_t{1} << std::ranges::count
 
 VaeEncoderConfig VaeEncoderConfig::read(const Json& config) {
   const VaeConfig decoder = VaeConfig::read(config);
+  require_encoder(config);
   require_size(config["in_channels"], 3);
   VaeEncoderConfig result{.channels = decoder.channels,
                           .patch = decoder.patch,

@@ -49,9 +49,8 @@ VaeDecoder::VaeDecoder(const VaeConfig& config, WeightSet& weights)
   weights.refuse_unclaimed([](std::string_view name) { return name.starts_with("encoder."); });
 }
 
-Frames VaeDecoder::decode(const Tensor& latents, const Tile& tile) const {
-  Region region{.held = {{{0, latents.size(1)}, {0, latents.size(2)}}}, .wanted = tile};
-  Frames x = cropped(frames_of(latents), region, levels_[0].margin + 1);
+Frames VaeDecoder::decode(Frames latents, Region region) const {
+  Frames x = cropped(std::move(latents), region, levels_[0].margin + 1);
   x = conv_in_(each_frame(std::move(x), [this](const Tensor& frame) { return ops_.upload(frame); }));
   for (const Level& level : levels_) {
     if (level.upsampler) {

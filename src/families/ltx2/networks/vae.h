@@ -19,9 +19,9 @@ class VaeDecoder {
 
   const LatentScale& scale() const { return scale_; }
 
-  // `latents` is f32 [frames, height, width, channels] on the host, in the VAE's own scale. The frames are the tile's,
-  // as f32 [height, width, 3] on the host, from about -1 to 1.
-  Frames decode(const Tensor& latents, const Tile& tile) const;
+  // `latents` gives f32 [height, width, channels] on the host, in the VAE's own scale, for what the region holds. The
+  // result gives the wanted part, as f32 [height, width, 3] on the host, from about -1 to 1.
+  Frames decode(Frames latents, Region region) const;
 
  private:
   struct Resnet {
