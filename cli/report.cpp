@@ -164,7 +164,7 @@ void print_needs(std::ostream& out, const Report& report) {
          bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops), pieces_of(network)},
         bytes(network.host_bytes), network.pinned_bytes > 0 ? bytes(network.pinned_bytes) : "");
     // An encoder shares its file with the decoder.
-    const bool counted = network.name == "vae_encoder" && report.settings.decode;
+    const bool counted = network.name.ends_with("vae_encoder") && report.settings.decode;
     if (!counted) tensors += network.tensors_used + network.tensors_spare;
   }
   if (several) print_ranks(out, plan);

@@ -101,6 +101,7 @@ void PipelineLoras::choose(std::vector<Binding> own, std::vector<Binding> of_job
   std::vector<Binding> all = own;
   all.insert(all.end(), of_job.begin(), of_job.end());
   if (recipe_.experts().size() == 2) labels_.aim_pairs(all);
+  labels_.stage_in_context(all);
   bindings_.choose(std::move(all));
   try {
     if (applies) bindings_.apply_to_all();

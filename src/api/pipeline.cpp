@@ -312,7 +312,7 @@ class Pipeline::Implementation {
     if (!model_.qkv_remark().empty()) identity_.guesses.push_back(model_.qkv_remark());
     if (identity_.title.empty()) identity_.title = model_.family().title;
     ops_.use_sparsity(resolve_sparsity(request, ops_, notes_to(observer)));
-    std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer)});
+    std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer), loras});
     note_frames_taken(request, media_, notes_to(observer));
     // Without steps, the settings would be taken for those of a decoding, and lose their seed.
     if (!job->settings().steps) throw std::logic_error("a job's settings must have its steps");

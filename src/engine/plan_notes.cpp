@@ -40,7 +40,8 @@ void note_squeezing(const Plan::Network& network, const NoteSink& note) {
                network.pinned_bytes > 0 ? concat(", ", bytes(network.pinned_bytes), " of it from pinned memory") : ""));
   }
   if (network.tiles > 1)
-    note(concat("whole frames do not fit in memory, so they are decoded in ", network.tiles, " tiles"));
+    note(concat("whole frames do not fit in memory, so they are ",
+                network.name.ends_with("encoder") ? "encoded" : "decoded", " in ", network.tiles, " tiles"));
 }
 
 }  // namespace mutoscope

@@ -3,6 +3,18 @@
 #include <algorithm>
 
 namespace mutoscope {
+namespace {
+
+void add_run(Plan::Network& all, const Plan::Network& run) {
+  using Entry = Plan::Network;
+  all.flops += run.flops;
+  all.traffic_bytes += run.traffic_bytes;
+  for (const auto most :
+       {&Entry::peak_bytes, &Entry::streamed_bytes, &Entry::tiles, &Entry::host_bytes, &Entry::pinned_bytes})
+    all.*most = std::max(all.*most, run.*most);
+}
+
+}  // namespace
 
 int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DType::f32); }
 
@@ -84,14 +96,20 @@ Planner::Usage Planner::measure(AnyNetwork& network, const Work& work, int64_t h
 void Planner::add(const Usage& usage) {
   const auto& [network, loaded] = usage;
   const int64_t whole = kProgramBytes + budget_.held + network.peak_bytes;
-  plan_.networks.push_back(network);
+  // An encoder may run on several clips in turn, and has one entry for them all.
+  const bool runs_again = !plan_.networks.empty() && plan_.networks.back().name == network.name;
+  if (runs_again) {
+    add_run(plan_.networks.back(), network);
+  } else {
+    plan_.networks.push_back(network);
+  }
   plan_.peak_bytes = std::max(plan_.peak_bytes, whole);
   if (is_on_gpu())
     plan_.host_peak_bytes = std::max(plan_.host_peak_bytes, kProgramBytes + budget_.host_held + network.host_bytes);
   // Weights that had to stream, or frames that had to be tiled, leave no room for others.
   const bool squeezed = loaded > network.peak_bytes || network.tiles > 1;
   peak_without_weights_ = std::max(peak_without_weights_, squeezed ? budget_.available : whole - loaded);
-  kept_weight_bytes_ += loaded;
+  if (!runs_again) kept_weight_bytes_ += loaded;
 }
 
 void Planner::hold_last() {

@@ -136,6 +136,7 @@ struct JobContext {
   bool only_to_plan;
   MediaReader& media;
   NoteSink note;
+  std::span<const LabelledLora> loras;
 };
 
 // An Identity says what a job's model and LoRAs were identified as.

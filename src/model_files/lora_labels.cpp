@@ -21,6 +21,13 @@ Experts experts_named_by_keys(const AdapterFile& file) {
   return has_high ? Experts::high_noise : Experts::low_noise;
 }
 
+std::optional<ReferenceFactors> reference_factors_in(const Metadata& metadata) {
+  const auto space = metadata.find("reference_downscale_factor");
+  const auto time = metadata.find("reference_temporal_scale_factor");
+  if (space == metadata.end() && time == metadata.end()) return std::nullopt;
+  return ReferenceFactors{space == metadata.end() ? "1" : space->second, time == metadata.end() ? "1" : time->second};
+}
+
 }  // namespace
 
 NetworkKind aim_of(Experts experts) {
@@ -62,7 +69,8 @@ bool distils(const LabelledLora& lora, const Request& request) {
 }
 
 void LoraLabels::add(const Adapter& adapter, const AdapterFile& file) {
-  labels_[adapter.id] = {Label::of(file.name, file.metadata), experts_named_by_keys(file)};
+  labels_[adapter.id] = {Label::of(file.name, file.metadata), experts_named_by_keys(file),
+                         reference_factors_in(file.metadata)};
 }
 
 void LoraLabels::aim_pairs(std::vector<Binding>& bindings) {
@@ -84,12 +92,20 @@ void LoraLabels::aim_pairs(std::vector<Binding>& bindings) {
   }
 }
 
+void LoraLabels::stage_in_context(std::vector<Binding>& bindings) const {
+  for (Binding& binding : bindings) {
+    const auto found = labels_.find(binding.adapter.id);
+    if (found != labels_.end() && found->second.reference_factors && binding.stages == Stages::both)
+      binding.stages = Stages::first;
+  }
+}
+
 std::vector<LabelledLora> LoraLabels::of(const std::vector<Binding>& bindings) const {
   std::vector<LabelledLora> loras;
   for (const Binding& binding : bindings) {
-    const auto& [label, keyed_for, is_aimed] = labels_.at(binding.adapter.id);
-    loras.push_back(
-        {binding, label.name, expert_in(label, families_), clue_in(label, distillation_named_in), is_aimed, keyed_for});
+    const auto& [label, keyed_for, reference_factors, is_aimed] = labels_.at(binding.adapter.id);
+    loras.push_back({binding, label.name, expert_in(label, families_), clue_in(label, distillation_named_in), is_aimed,
+                     keyed_for, reference_factors});
   }
   return loras;
 }

@@ -26,6 +26,12 @@ constexpr double kFullStrength = 0.5;
 
 NetworkKind aim_of(Experts experts);
 
+// An in-context LoRA's metadata says how many times smaller than the video its reference is. These are its words.
+struct ReferenceFactors {
+  std::string space;
+  std::string time;
+};
+
 // A LabelledLora is a bound LoRA, together with what its label says about it.
 struct LabelledLora {
   bool reaches(Expert one) const;
@@ -43,6 +49,7 @@ struct LabelledLora {
   std::optional<Clue<Distillation>> distillation;
   bool is_aimed_by_label = false;  // The LoRA was bound to both experts, but goes only to the one in its label.
   Experts keyed_for = Experts::both;
+  std::optional<ReferenceFactors> reference_factors;
 };
 
 // The result is true if the LoRA is meant to make the model a distilled one. A LoraMismatch is thrown if that is
@@ -59,12 +66,15 @@ class LoraLabels {
 
   // If the labels name both experts between them, each labelled LoRA that is bound to both goes only to its own.
   void aim_pairs(std::vector<Binding>& bindings);
+  // A second stage has no reference, so each in-context LoRA that is bound to both stages goes only to the first.
+  void stage_in_context(std::vector<Binding>& bindings) const;
   std::vector<LabelledLora> of(const std::vector<Binding>& bindings) const;
 
  private:
   struct Entry {
     Label label;
     Experts keyed_for;
+    std::optional<ReferenceFactors> reference_factors;
     bool is_aimed = false;
   };
 

@@ -63,7 +63,9 @@ def can_run(path):
     text = path.read_text()
     if ".heic" in text and not (BUILD / "lib/libmutoscope-heif.so").exists():
         missing = "libheif"
-    elif re.search('"(-i|--end-img|--prefix-video|--ref-\\w+)"', text) and not shutil.which("ffmpeg"):
+    elif re.search('"(-i|--end-img|--prefix-video|--keyframe|--audio|--ref-\\w+)"', text) and not shutil.which(
+        "ffmpeg"
+    ):
         missing = "ffmpeg"
     else:
         return True

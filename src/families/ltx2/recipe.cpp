@@ -103,7 +103,7 @@ class LtxRecipe final : public Recipe {
     const bool assumes_length = leaves_length_to_head(request, inputs, model_);
     Request sized = request;
     if (assumes_length) sized.frames = assumed_frames(request, TransformerConfig::read(model_.config("transformer")));
-    Settings settings = resolve_settings(sized, model_, context.media, context.note);
+    Settings settings = resolve_settings(sized, context);
     settings.assumes_length = assumes_length;
     const ConnectorsConfig connectors = ConnectorsConfig::read(model_.config("connectors"));
     check_that_parts_fit(settings, connectors);

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "engine/images.h"
-#include "families/ltx2/images.h"
+#include "families/ltx2/in_context.h"
+#include "families/ltx2/token_layout.h"
 #include "formats/paths.h"
 #include "model_files/component.h"
 
@@ -32,7 +33,7 @@ Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, 
     throw InputError(message("the video would last for hours. Raise {fps}, or lower {frames}"));
   const int64_t channels = config.streams[kAudio].channels;
   int64_t bins = channels % 16 == 0 ? 16 : 1;
-  if (request.decode || model.has("audio_vae")) {
+  if (request.decode || !request.audio.empty() || model.has("audio_vae")) {
     const AudioVaeConfig vae = AudioVaeConfig::read(model.config("audio_vae"));
     bins = vae.mel_bins / AudioVaeConfig::kStride;
     model.require_fit(vae.channels * bins == channels, "transformer and audio_vae",
@@ -72,6 +73,11 @@ void resolve_guidance(Request& request, const Request& defaults, int64_t layers,
       throw InputError(message("{stg_scale} needs {stg_blocks}, from 0 to ", layers - 1, " for this model"));
     request.stg_scale = 0;
   }
+  // A given sound takes no guidance, and upstream's passes then change only the video's side of the transformer.
+  const bool spares_audio = !request.audio.empty();
+  if (spares_audio && request.audio_cfg_scale > 1)
+    throw InputError(message("{audio_cfg_scale} has nothing to guide, since {audio} gives the sound. Leave it out"));
+  if (spares_audio) request.audio_cfg_scale = 1;
   const double video = scale(&Request::cfg_scale);
   const double audio = scale(&Request::audio_cfg_scale);
   const double bypass = scale(&Request::stg_scale);
@@ -79,7 +85,8 @@ void resolve_guidance(Request& request, const Request& defaults, int64_t layers,
   stage.guidance.rescale = scale(&Request::guidance_rescale);
   if (bypass > 0 && request.stg_blocks.empty()) request.stg_blocks = {kStgBlock};
 
-  const auto add = [&stage](Pass pass, std::vector<double> weights) {
+  const auto add = [&](Pass pass, std::vector<double> weights) {
+    pass.spares_audio = spares_audio;
     stage.passes.push_back(std::move(pass));
     stage.guidance.weights.push_back(std::move(weights));
   };
@@ -97,7 +104,9 @@ SchedulerConfig Settings::scheduler_of(const Stage& stage) const {
   return own;
 }
 
-Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
+Settings resolve_settings(const Request& asked, const JobContext& context) {
+  const ModelFolder& model = context.model;
+  const NoteSink& note = context.note;
   const bool two_stages = !asked.upsampler.empty();
   if (!two_stages && !asked.stage_two_sigmas.empty()) throw InputError(message("{stage_two_sigmas} needs {upsampler}"));
   Settings settings{.request = asked,
@@ -106,34 +115,41 @@ Settings resolve_settings(const Request& asked, const ModelFolder& model, MediaR
   Request& request = settings.request;
   const Request defaults = defaults_for(!settings.scheduler.growth, asked);
   const Shape& strides = settings.transformer.strides;
-  const int64_t unit = strides[1] * (two_stages ? 2 : 1);
-  const SizeRule rule{unit, unit, kMostUnits, {1, strides[0], kMostUnits}};
-  const Images images = Images::read(request, media);
-  if (const Tensor& shown = images.first ? images.first : images.last) follow_image(request, shown, defaults, rule);
+  const int64_t downscale = reference_downscale(request, context.loras, note);
+  // The first stage's references must be whole tokens too.
+  const int64_t first_stride = strides[1] * (two_stages ? 2 : 1);
+  const SizeRule rule{first_stride * downscale, first_stride * downscale, kMostUnits, {1, strides[0], kMostUnits}};
+  if (const std::string path = leading_file(request); !path.empty()) {
+    const auto [width, height] = context.media.size_of(path);
+    follow_image(request, Tensor::placeholder({height, width, 3}), defaults, rule);
+  }
   resolve_size(request, defaults, rule, note);
-  if (images.last && request.frames == 1)
-    throw InputError(message("{end_image} needs {frames} of ", strides[0] + 1, " or more"));
   settings.reuse = resolve_reuse(request, kWholeClipReuse).value_or(ReuseRule());
   settings.channels = settings.transformer.streams[kVideo].channels;
   settings.audio = audio_shape_of(model, settings.transformer, request);
 
-  const Shape grid{(*request.frames - 1) / strides[0] + 1, *request.height / unit, *request.width / unit};
-  const auto add_stage = [&](const Shape& size) -> Stage& {
-    return settings.stages.emplace_back(size, !request.init_image.empty(), !request.end_image.empty());
-  };
-  Stage& first = add_stage(grid);
-  first.schedule = first_schedule(settings, defaults, first.tokens(), note);
+  const Shape grid{(*request.frames - 1) / strides[0] + 1, *request.height / first_stride,
+                   *request.width / first_stride};
+  settings.stages.push_back({.grid = grid});
+  // Diffusers' image-to-video pipeline keeps the upsampled first frame. All other pipelines encode their pictures anew.
+  const bool only_starts =
+      !request.init_image.empty() && !settings.runs_as_condition_pipeline() && request.audio.empty();
+  if (two_stages)
+    settings.stages.push_back({.grid = {grid[0], 2 * grid[1], 2 * grid[2]}, .keeps_first_frame = only_starts});
+  read_sources(settings, downscale, context);
+
+  Stage& first = settings.stages[0];
+  const TokenLayout layout(settings.video_of(first), settings.audio, placeholders_for(settings, 0));
+  first.schedule = first_schedule(settings, defaults, layout.tokens().count(), note);
   resolve_guidance(request, defaults, settings.transformer.layers, first);
   if (two_stages) {
     if (request.stage_two_sigmas.empty())
       request.stage_two_sigmas.assign(kDistilledSigmas.end() - 3, kDistilledSigmas.end());
-    add_stage({grid[0], 2 * grid[1], 2 * grid[2]}).schedule =
-        given_schedule("stage_two_sigmas", request.stage_two_sigmas, settings.scheduler);
+    settings.stages[1].schedule = given_schedule("stage_two_sigmas", request.stage_two_sigmas, settings.scheduler);
     settings.upsampler = open_upsampler(request.upsampler);
     if (const auto contents = parts::Contents::of(*settings.upsampler, model.families()); !contents.components.empty())
       contents.refuse(message("{upsampler} needs LTX's latent upsampler"));
   }
-  give_to_stages(images, settings, media.stop(), note);
   return settings;
 }
 

@@ -14,21 +14,16 @@ std::vector<Scope> input_parts(const Scope& scope, bool has_context) {
   return {scope / "to_q", scope / "to_k", scope / "to_v"};
 }
 
-}  // namespace
-
 // The channel pairs are interleaved among the axes. Any pairs that are left over come first and are not rotated.
-Rotation::Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width,
-                   int64_t heads, double theta, const SequenceSplit& split)
-    : heads_(heads), split_(split) {
-  const int64_t columns = width / 2 / std::ssize(axes);
+SplitRope tables_of(const Ops& ops, const Rotation::Run& run, int64_t width, double theta) {
+  const int64_t columns = width / 2 / std::ssize(run.axes);
   std::vector<float> frequencies(columns);
   for (int64_t i = 0; i < columns; ++i) {
     const double exponent = static_cast<double>(i) / static_cast<double>(std::max<int64_t>(columns - 1, 1));
     frequencies[i] = static_cast<float>(std::pow(theta, exponent) * std::numbers::pi / 2);
   }
-  tables_ = {
-      .grid = std::move(grid), .pad = width / 2 - columns * std::ssize(axes), .first_token = split.first_token()};
-  for (int axis = 0; const std::vector<float>& positions : axes) {
+  SplitRope rope{.grid = run.grid, .pad = width / 2 - columns * std::ssize(run.axes)};
+  for (int axis = 0; const std::vector<float>& positions : run.axes) {
     const Tensor both = ops.table({2, std::ssize(positions), columns}, [&](std::span<float> table) {
       for (size_t i = 0; i < table.size() / 2; ++i) {
         // The angle is rounded to f32 as in the reference implementations, which matters at 15,000 radians.
@@ -37,16 +32,33 @@ Rotation::Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<flo
         table[table.size() / 2 + i] = std::sin(angle);
       }
     });
-    tables_.tables.push_back({both[0], both[1], axis++});
+    rope.tables.push_back({both[0], both[1], axis++});
   }
+  return rope;
+}
+
+}  // namespace
+
+Rotation::Rotation(const Ops& ops, const std::vector<Run>& runs, int64_t width, int64_t heads, double theta,
+                   const SequenceSplit& split)
+    : heads_(heads), split_(split) {
+  for (const Run& run : runs) tables_.push_back(tables_of(ops, run, width, theta));
+}
+
+std::vector<Conditioning> Rotation::conditioning() const {
+  std::vector<Conditioning> runs;
+  for (size_t i = 0; i + 1 < tables_.size(); ++i) runs.push_back({element_count(tables_[i].grid)});
+  return runs;
 }
 
 void Rotation::apply(Ops& ops, const Tensor& x, const Share& channels) const {
-  if (heads_ == 0) return;
-  const int64_t dim = channels.whole / heads_;
-  SplitRope tables = tables_;
-  tables.head_start = channels.start / dim;
-  ops.split_rope(x.unflatten(1, {channels.count / dim, dim}).unsqueeze(0), tables);
+  for (Span run{0, 0}; SplitRope tables : tables_) {
+    const int64_t dim = channels.whole / heads_;
+    run = {run.stop(), element_count(tables.grid)};
+    tables.head_start = channels.start / dim;
+    tables.first_token = split_.own(run).start - run.start;
+    ops.split_rope(split_.run_among_own(x, run).unflatten(1, {channels.count / dim, dim}).unsqueeze(0), tables);
+  }
 }
 
 Attention::Attention(const Scope& scope, int64_t width, const Heads& heads, std::optional<int64_t> context_width,
@@ -68,8 +80,8 @@ void Attention::within(const Tensor& stream, const Tensor& x, const Rotation& ro
   const Tensor qkv = from_input_(x);
   const Tensor q = prepared(part(qkv, 0), q_norm_, rotation);
   const Tensor k = prepared(part(qkv, 1), k_norm_, rotation);
-  const Tensor attended =
-      rotation.split().self_attention(*ops_, by_head(q), by_head(k), by_head(part(qkv, 2)), rotation.grid(), layer);
+  const Tensor attended = rotation.split().self_attention(*ops_, by_head(q), by_head(k), by_head(part(qkv, 2)),
+                                                          rotation.grid(), layer, rotation.conditioning());
   finish(stream, x, attended, gate);
 }
 

@@ -11,21 +11,29 @@ namespace mutoscope::ltx2 {
 // Rotation is LTX's rotary embedding (RoPE). Its frequencies span the whole width, so every head rotates differently.
 class Rotation {
  public:
+  // A run of tokens fills `grid`. `axes` has the positions, from 0 to 1, along each of the grid's first few axes.
+  struct Run {
+    Shape grid;
+    std::vector<std::vector<float>> axes;
+  };
+
   // The default Rotation changes nothing.
   Rotation() = default;
-  // Tokens fill `grid`. `axes` has the positions, from 0 to 1, along each of the grid's first few axes.
-  Rotation(const Ops& ops, Shape grid, const std::vector<std::vector<float>>& axes, int64_t width, int64_t heads,
-           double theta, const SequenceSplit& split = {});
+  // The runs follow each other.
+  Rotation(const Ops& ops, const std::vector<Run>& runs, int64_t width, int64_t heads, double theta,
+           const SequenceSplit& split = {});
 
-  const Shape& grid() const { return tables_.grid; }
-  // This rank holds these of the grid's tokens.
+  // Sparse attention cuts the last run's grid into blocks, and takes the runs before it as conditioning.
+  const Shape& grid() const { return tables_.back().grid; }
+  std::vector<Conditioning> conditioning() const;
+  // This rank holds these of the tokens.
   const SequenceSplit& split() const { return split_; }
 
   // `x` is [tokens, channels], and is rotated in place. `channels` says which part of the whole width it holds.
   void apply(Ops& ops, const Tensor& x, const Share& channels) const;
 
  private:
-  SplitRope tables_;
+  std::vector<SplitRope> tables_;  // Each run has one entry.
   int64_t heads_ = 0;
   SequenceSplit split_;
 };

@@ -5,9 +5,56 @@
 #include "families/ltx2/networks/config.h"
 #include "families/ltx2/networks/latent_scale.h"
 
+// The audio VAE treats a spectrogram as an image with a row per time step, and runs in f32.
 namespace mutoscope::ltx2 {
 
-// The audio VAE's decoder treats a spectrogram as an image with a row per time step, and runs in f32.
+// This convolution is causal: an output row sees no later rows.
+struct AudioConvolution {
+  AudioConvolution(const Scope& scope, int64_t in, int64_t out, int64_t side = 3);
+  Tensor operator()(const Tensor& x) const;
+
+  Ops* ops;
+  Weight* filter;
+  Weight* bias;
+};
+
+struct AudioResnet {
+  AudioResnet(const Scope& scope, int64_t in, int64_t out);
+  Tensor operator()(const Tensor& x) const;
+
+  AudioConvolution first;
+  AudioConvolution second;
+  std::optional<AudioConvolution> shortcut;
+};
+
+struct AudioLevel {
+  std::vector<AudioResnet> resnets;
+  std::optional<AudioConvolution> resampler;
+};
+
+class AudioEncoder {
+ public:
+  using Config = AudioEncoderConfig;
+
+  AudioEncoder(const AudioEncoderConfig& config, WeightSet& weights);
+
+  const AudioVaeConfig& config() const { return config_; }
+  // A token depends on the spectrogram of at most this many tokens before it.
+  int64_t reach() const;
+
+  // `spectrogram` is the log-mel spectrogram, f32 [4 * length, bins, 2]. The result is the mean of its latents in the
+  // sampler's scale, f32 [channels, length, bins / 4]. Both are on the host.
+  Tensor encode(const Tensor& spectrogram) const;
+
+ private:
+  AudioVaeConfig config_;
+  Ops& ops_;
+  LatentScale scale_;
+  AudioConvolution conv_in_;
+  std::vector<AudioLevel> levels_;
+  AudioConvolution conv_out_;
+};
+
 class AudioDecoder {
  public:
   using Config = AudioVaeConfig;
@@ -19,36 +66,11 @@ class AudioDecoder {
   Tensor decode(const Tensor& latents) const;
 
  private:
-  // This convolution is causal: an output row sees no later rows.
-  struct Convolution {
-    Convolution(const Scope& scope, int64_t in, int64_t out, int64_t side = 3);
-    Tensor operator()(const Tensor& x) const;
-
-    Ops* ops;
-    Weight* filter;
-    Weight* bias;
-  };
-
-  struct Resnet {
-    Resnet(const Scope& scope, int64_t in, int64_t out);
-
-    Convolution first;
-    Convolution second;
-    std::optional<Convolution> shortcut;
-  };
-
-  struct Level {
-    std::vector<Resnet> resnets;
-    std::optional<Convolution> upsampler;
-  };
-
-  Tensor activated(const Tensor& x) const;
-
   Ops& ops_;
   LatentScale scale_;
-  Convolution conv_in_;
-  std::vector<Level> levels_;
-  Convolution conv_out_;
+  AudioConvolution conv_in_;
+  std::vector<AudioLevel> levels_;
+  AudioConvolution conv_out_;
 };
 
 }  // namespace mutoscope::ltx2

@@ -178,6 +178,7 @@ VaeEncoderConfig VaeEncoderConfig::read(const Json& config) {
   const VaeConfig decoder = VaeConfig::read(config);
   require_encoder(config);
   require_size(config["in_channels"], 3);
+  config["encoder_causal"].require(true);
   VaeEncoderConfig result{.channels = decoder.channels,
                           .patch = decoder.patch,
                           .reflects = is_reflecting(config["encoder_spatial_padding_mode"], "zeros")};
@@ -196,11 +197,15 @@ VaeEncoderConfig VaeEncoderConfig::read(const Json& config) {
     width = next;
   }
   result.levels.push_back({width, resnets_at(count), 1, 1});
-  if (result.space_stride() != decoder.space_stride()) config["downsample_type"].refuse("does not fit upsample_type");
+  if (result.space_stride() != decoder.space_stride() || result.time_stride() != decoder.time_stride())
+    config["downsample_type"].refuse("does not fit upsample_type");
   return result;
 }
 
 int64_t VaeEncoderConfig::space_stride() const { return patch << std::ranges::count(levels, 2, &Level::space_factor); }
+int64_t VaeEncoderConfig::time_stride() const {
+  return int64_t{1} << std::ranges::count(levels, 2, &Level::time_factor);
+}
 
 AudioVaeConfig AudioVaeConfig::read(const Json& config) {
   require_class(config, "AutoencoderKLLTX2Audio");
@@ -212,12 +217,21 @@ AudioVaeConfig AudioVaeConfig::read(const Json& config) {
       .channels = config["latent_channels"].dimension_or(8),
       .mel_bins = config["mel_bins"].dimension_or(64),
       .output_channels = config["output_channels"].dimension_or(2),
+      .base_width = base,
       .widths = small_numbers(config["ch_mult"], {1, 2, 4}),
       .resnets_per_level = (config["num_res_blocks"] ? config["num_res_blocks"].integer(0, 64) : 2) + 1};
   if (result.widths.size() != 3) config["ch_mult"].refuse("must have three levels");
   if (result.mel_bins % kStride != 0) config["mel_bins"].refuse("must be a multiple of 4");
   for (int64_t& width : result.widths) width *= base;
   return result;
+}
+
+AudioEncoderConfig AudioEncoderConfig::read(const Json& config) {
+  require_size(config["in_channels"], 2);
+  require_size(config["sample_rate"], kSampleRate);
+  require_size(config["mel_hop_length"], kHop);
+  config["double_z"].require(true);
+  return {AudioVaeConfig::read(config)};
 }
 
 VocoderConfig VocoderConfig::read(const Json& config) {

@@ -106,6 +106,7 @@ struct VaeEncoderConfig {
   static VaeEncoderConfig read(const Json& config);
 
   int64_t space_stride() const;
+  int64_t time_stride() const;
 
   int64_t channels;
   int64_t patch;
@@ -121,8 +122,21 @@ struct AudioVaeConfig {
   int64_t channels;
   int64_t mel_bins;
   int64_t output_channels;
+  int64_t base_width;
   Shape widths;  // `widths` is indexed by level number, and decoding runs from the highest level to 0.
   int64_t resnets_per_level;
+};
+
+struct AudioEncoderConfig {
+  static AudioEncoderConfig read(const Json& config);
+
+  // The spectrogram has these settings, of which the files state only the first two.
+  static constexpr int64_t kSampleRate = 16000;
+  static constexpr int64_t kHop = 160;
+  static constexpr int64_t kWindow = 1024;
+  static constexpr int64_t kSamplesPerToken = kHop * AudioVaeConfig::kStride;
+
+  AudioVaeConfig vae;
 };
 
 struct VocoderConfig {

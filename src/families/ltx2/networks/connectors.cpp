@@ -71,7 +71,8 @@ std::vector<PerModality<Tensor>> Connectors::connect(const std::vector<Text>& te
     for (const Text& text : texts) {
       std::vector<float> positions(text.length);
       for (int64_t i = 0; i < text.length; ++i) positions[i] = static_cast<float>(i) / config_.longest_text;
-      rotations.push_back({ops_, {text.length}, {positions}, heads.width(), heads.count, config_.theta});
+      rotations.push_back(
+          {ops_, {{.grid = {text.length}, .axes = {positions}}}, heads.width(), heads.count, config_.theta});
     }
     const Blocks<Block>& blocks = stacks_[modality].blocks;
     blocks.for_each([&](const Block& block, int64_t index) {

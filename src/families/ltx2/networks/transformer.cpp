@@ -1,5 +1,6 @@
 #include "families/ltx2/networks/transformer.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 
@@ -24,21 +25,38 @@ int64_t inseparable_heads(const TransformerConfig& config) {
   return audio / std::gcd(audio, config.streams[kVideo].heads.count);
 }
 
-// Noisy tokens use row 0 of the timesteps, and clean tokens use row 1.
-std::vector<Segment> segments_of(int64_t tokens, const Span& noisy) {
-  const int64_t stop = noisy.start + noisy.count;
-  std::vector<Segment> segments{{0, noisy.start, 1}, {noisy.start, stop, 0}, {stop, tokens, 1}};
-  std::erase_if(segments, [](const Segment& segment) { return segment.start == segment.stop; });
-  return segments;
+// The result is what each modality makes of a pass's choice. The plain pass's choices are 0 and false.
+template <typename Choice>
+PerModality<Choice> by_modality(const Pass& pass, Choice choice) {
+  return {choice, pass.spares_audio ? Choice{} : choice};
 }
 
-// The result has a row for the timestep and, if some tokens are clean, a second row for timestep 0.
-Tensor sinusoids(Ops& ops, const Tensor& now, bool some_clean) {
-  if (!some_clean) return now;
-  Tensor both = ops.empty({2, kTimeFrequencies}, DType::f32);
-  ops.copy(now[0], both[0]);
-  ops.copy(sinusoid(ops, 0, kTimeFrequencies)[0], both[1]);
-  return both;
+// Times holds the distinct timesteps of a stream's tokens. Each segment's row is an index into `values`.
+struct Times {
+  Times(int64_t tokens, const std::vector<Held>& held, float timestep) {
+    std::vector<float> strengths(tokens, 0);
+    for (const auto& [span, strength] : held) std::fill_n(strengths.begin() + span.start, span.count, strength);
+    std::map<float, int64_t> rows;
+    for (int64_t token = 0; token < tokens; ++token) {
+      if (token == 0 || strengths[token] != strengths[token - 1]) {
+        const auto [row, is_new] = rows.emplace(strengths[token], std::ssize(values));
+        if (is_new) values.push_back(timestep * (1 - strengths[token]));
+        segments.push_back({token, token, row->second});
+      }
+      ++segments.back().stop;
+    }
+  }
+
+  std::vector<float> values;
+  std::vector<Segment> segments;
+};
+
+// The result has a row for each timestep.
+Tensor sinusoids(Ops& ops, const std::vector<float>& timesteps) {
+  Tensor all = ops.empty({std::ssize(timesteps), kTimeFrequencies}, DType::f32);
+  for (int64_t row = 0; const float timestep : timesteps)
+    ops.copy(sinusoid(ops, timestep, kTimeFrequencies)[0], all[row++]);
+  return all;
 }
 
 }  // namespace
@@ -80,6 +98,10 @@ Transformer::Clock::Clock(const Scope& scope, int64_t width, int64_t rows)
 
 Tensor Transformer::Clock::rows_of(const Tensor& embedding) const {
   return project(ops->activate(embedding, Activation::silu), {}, DType::f32).unflatten(1, {rows, embedding.size(1)});
+}
+
+Tensor Transformer::Clock::rows_at(const std::vector<float>& timesteps) const {
+  return rows_of(embed(sinusoids(*ops, timesteps)));
 }
 
 Transformer::Clocks::Clocks(const TransformerConfig& config, const Scope& root, Modality modality)
@@ -130,28 +152,29 @@ Transformer::Transformer(const TransformerConfig& config, WeightSet& weights)
   weights.refuse_unclaimed([](std::string_view) { return false; });
 }
 
-std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, float timestep, const Span& noisy,
+std::vector<Transformer::Streams> Transformer::forward(const Streams& latents, float timestep, const HeldTokens& held,
                                                        const std::vector<Streams>& prompts, const Positions& positions,
                                                        const std::vector<Pass>& passes,
                                                        const std::function<void(double)>& progress) const {
-  const Tensor now = sinusoid(ops_, timestep, kTimeFrequencies);
-  const Tensor gates_now = sinusoid(ops_, timestep * config_.gate_time_scale, kTimeFrequencies);
+  const PerModality<Times> times{
+      {{latents[kVideo].size(0), held[kVideo], timestep}, {latents[kAudio].size(0), held[kAudio], timestep}}};
+  const PerModality<float> of_stream{timestep, std::ranges::max(times[kAudio].values)};
   Streams embedded_time;
   PerModality<Modulation> time;
-  clocks_.for_each([&](const Clocks& clocks, int64_t modality) {
-    const int64_t tokens = latents[modality].size(0);
-    const Span own = modality == kVideo ? noisy : Span{0, tokens};
-    embedded_time[modality] = clocks.main.embed(sinusoids(ops_, now, own.count < tokens));
-    time[modality] = {.main = clocks.main.rows_of(embedded_time[modality]),
-                      .prompt = clocks.prompt ? clocks.prompt->rows_of(clocks.prompt->embed(now))[0] : Tensor(),
-                      .exchange = clocks.exchange.rows_of(clocks.exchange.embed(now))[0],
-                      .exchange_gate = clocks.exchange_gate.rows_of(clocks.exchange_gate.embed(gates_now))[0],
-                      .segments = positions.own[modality].split().own(segments_of(tokens, own))};
+  clocks_.for_each([&](const Clocks& clocks, int64_t index) {
+    const Modality i = kModalities[index];
+    const std::vector<float>& own = times[i].values;
+    embedded_time[i] = clocks.main.embed(sinusoids(ops_, own));
+    time[i] = {.main = clocks.main.rows_of(embedded_time[i]),
+               .prompt = clocks.prompt ? clocks.prompt->rows_at({of_stream[i]})[0] : Tensor(),
+               .exchange = clocks.exchange.rows_at(held[kAudio].empty() ? std::vector(own.size(), timestep) : own),
+               .exchange_gate = clocks.exchange_gate.rows_at({of_stream[other_than(i)] * config_.gate_time_scale})[0],
+               .segments = positions.own[i].split().own(times[i].segments)};
   });
 
   const SequenceSplit& split = positions.own[kVideo].split();
   Branches branches(ops_, passes,
-                    {with_keyframe_embedding(ends_[kVideo].in(split.own(latents[kVideo])), positions.own[kVideo]),
+                    {with_keyframe_embedding(ends_[kVideo].in(split.own(latents[kVideo])), positions),
                      ends_[kAudio].in(latents[kAudio])});
   blocks_.for_each([&](const Block& block, int64_t index) {
     run(block, index, time, prompts, positions, branches);
@@ -183,25 +206,25 @@ void Transformer::run(const Block& block, int64_t index, const PerModality<Modul
   const PerModality<Modulation> m{modulation_of(block[kVideo], time[kVideo]),
                                   modulation_of(block[kAudio], time[kAudio])};
 
-  branches.run([index](const Pass& pass) { return pass.bypassed.contains(index); },
-               [&](const Streams& x, bool bypasses) {
+  branches.run([index](const Pass& pass) { return by_modality(pass, pass.bypassed.contains(index)); },
+               [&](const Streams& x, const PerModality<bool>& bypasses) {
                  for (const Modality i : kModalities) {
                    const Tensor h = modulate(x[i], m[i], 0);
-                   bypasses ? block[i].self.bypass(x[i], h, m[i].gate(2))
-                            : block[i].self.within(x[i], h, positions.own[i], index, m[i].gate(2));
+                   bypasses[i] ? block[i].self.bypass(x[i], h, m[i].gate(2))
+                               : block[i].self.within(x[i], h, positions.own[i], index, m[i].gate(2));
                  }
                });
 
   // The timestep modulates the prompt, so its keys and values serve all passes but only this step.
   std::map<std::pair<size_t, Modality>, Attention::KeysAndValues> projected;
-  branches.run([](const Pass& pass) { return pass.prompt; },
-               [&](const Streams& x, size_t prompt) {
+  branches.run([](const Pass& pass) { return by_modality(pass, pass.prompt); },
+               [&](const Streams& x, const PerModality<size_t>& prompt) {
                  for (const Modality i : kModalities) {
-                   Attention::KeysAndValues& context = projected[{prompt, i}];
+                   Attention::KeysAndValues& context = projected[{prompt[i], i}];
                    if (!context.keys) {
                      const Tensor rows = m[i].prompt.unsqueeze(1).unsqueeze(1);
                      context = block[i].prompt.project(
-                         ops_.scale_shift(prompts[prompt][i].unsqueeze(0), rows[1], rows[0], false)[0], {});
+                         ops_.scale_shift(prompts[prompt[i]][i].unsqueeze(0), rows[1], rows[0], false)[0], {});
                    }
                    block[i].prompt.across(x[i], modulate(x[i], m[i], 6), {}, context, m[i].gate(8));
                  }
@@ -222,8 +245,8 @@ void Transformer::exchange(const Block& block, const PerModality<Modulation>& m,
                            const Streams& x) const {
   const auto seen_for = [&](Modality listener, Modality i) {
     const int64_t first_row = listener == kVideo ? 0 : 2;
-    return ops_.norm_modulate(x[i], {Norm::Kind::rms, config_.eps}, m[i].exchange[first_row + 1],
-                              m[i].exchange[first_row], ops_.type());
+    return ops_.norm_modulate(x[i], {Norm::Kind::rms, config_.eps}, m[i].exchange.select(1, first_row + 1),
+                              m[i].exchange.select(1, first_row), m[i].segments, ops_.type());
   };
   PerModality<Attention::KeysAndValues> heard;
   for (const Modality i : kModalities) {
@@ -235,9 +258,9 @@ void Transformer::exchange(const Block& block, const PerModality<Modulation>& m,
 }
 
 // The embedding marks the first latent frame, which stands for a single picture. `video` holds this rank's tokens.
-Tensor Transformer::with_keyframe_embedding(Tensor video, const Rotation& positions) const {
+Tensor Transformer::with_keyframe_embedding(Tensor video, const Positions& positions) const {
   if (keyframe_embedding_ == nullptr) return video;
-  const Tensor first = positions.split().run_among_own(video, {0, positions.grid()[1] * positions.grid()[2]});
+  const Tensor first = positions.own[kVideo].split().run_among_own(video, positions.first_frame);
   ops_.add(first, keyframe_embedding_->tensor(), first);
   return video;
 }
@@ -246,7 +269,7 @@ Transformer::Modulation Transformer::modulation_of(const Half& half, const Modul
   const Tensor& exchange = half.exchange_table->tensor();
   return {.main = ops_.add(time.main, half.table->tensor()),
           .prompt = time.prompt ? ops_.add(half.prompt_table->tensor(), time.prompt) : half.prompt_table->tensor(),
-          .exchange = ops_.add(exchange.slice(0, 0, 4), time.exchange),
+          .exchange = ops_.add(time.exchange, exchange.slice(0, 0, 4)),
           .exchange_gate = ops_.add(exchange.slice(0, 4, 5), time.exchange_gate),
           .segments = time.segments};
 }
