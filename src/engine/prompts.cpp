@@ -22,6 +22,14 @@ TokenIds tokens_of(const std::string& text, const std::string& what, const Promp
   if (cleaned.empty() && text.find_first_not_of(" \t\r\n") != std::string::npos)
     context.note(concat("nothing is left of ", what, " once it is cleaned as the model's captions were"));
   auto [ids, dropped] = tokenizer.encode(cleaned, format.most_tokens);
+  if (format.first_token) {
+    ids.erase(ids.begin(), std::ranges::find_if(ids, [&](int64_t id) { return id != format.first_token; }));
+    ids.insert(ids.begin(), *format.first_token);
+    if (std::ssize(ids) > format.most_tokens) {
+      ids.pop_back();
+      ++dropped;
+    }
+  }
   if (ids.empty()) throw InputError(concat(what, " has no tokens, and the tokenizer adds none. Check tokenizer.json"));
   if (dropped > 0)
     context.note(

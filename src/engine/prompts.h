@@ -26,6 +26,8 @@ struct PromptFormat {
   std::function<Prompt(const std::string& name)> read_embeddings;
   // This is the model's default negative prompt. Only a job that has a pass for the negative prompt sets it.
   std::optional<std::string> negative_prompt;
+  // Every prompt starts with exactly one of this token, whether or not the tokenizer adds it.
+  std::optional<int64_t> first_token;
 };
 
 // The text is checked, cleaned and cut to the format's length. `what` names it in messages.

@@ -26,8 +26,8 @@ std::string safetensors_header_of(Repository& repository, const std::string& pat
 
 // Such as a tokenizer.
 bool is_embedded_file(const StoredTensor& tensor) {
-  return tensor.dtype == DType::u8 && tensor.shape.size() == 1 && tensor.bytes() > 1024 &&
-         tensor.bytes() < kLargestEmbeddedFile;
+  return (tensor.dtype == DType::u8 || tensor.dtype == DType::i8) && tensor.shape.size() == 1 &&
+         tensor.bytes() > 1024 && tensor.bytes() < kLargestEmbeddedFile;
 }
 
 // The types and shapes of the tensors whose names start with `layer`.

@@ -55,8 +55,8 @@ using Other = Family::OtherNetwork;
 constexpr auto kOthers = std::to_array<Other>({
     {"layers.0.mlp.gate.weight", "a Qwen3-MoE language model", "--rewriter as its folder"},
     {"layers.0.self_attn.q_norm.weight", "a Qwen3 language model", "--rewriter as its folder"},
-    {"blk.0.attn_q.weight", "a language model other than Gemma 3", ""},
-    {"layers.0.self_attn.q_proj.weight", "a language model other than Gemma 3 or Qwen3", ""},
+    {"blk.0.attn_q.weight", "a language model other than Gemma", ""},
+    {"layers.0.self_attn.q_proj.weight", "a language model other than Gemma or Qwen3", ""},
     {"latents", "saved latents", "`mutoscope decode`"},
 });
 
@@ -102,6 +102,8 @@ ConfigSource parsed(std::string_view text, const std::string& source, ConfigSour
 // Some single files have a config for each part.
 std::optional<ConfigSource> in_metadata(const Component& component) {
   for (const auto& [path, metadata] : component.weights.files) {
+    if (const char* key = component.format->config_key; key != nullptr && metadata.contains(key))
+      return parsed(metadata.at(key), concat(path, ": its ", key), ConfigSource::Trust::always);
     const auto text = metadata.find("config");
     if (text == metadata.end() || !text->second.starts_with('{')) continue;
     const ConfigSource all = parsed(text->second, path + ": its config", ConfigSource::Trust::always);

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "formats/json.h"
 #include "model_files/network_format.h"
+#include "mutoscope/error.h"
 
 namespace mutoscope::parts {
 namespace {
@@ -92,6 +93,7 @@ void rename_gemma(Checkpoint& weights) {
 
 // The values come from a GGUF file's metadata where it has them, and otherwise from the 12B model.
 Config published_gemma(const Checkpoint& weights) {
+  if (is_gemma4(weights)) return Config::object();  // transformers' defaults are the 12B's.
   const auto number = [&weights](const std::string& key, double published) {
     for (const auto& [path, metadata] : weights.files) {
       if (metadata.contains(key)) return Json::parse(metadata.at(key), concat(path, ": ", key)).number();
@@ -117,19 +119,43 @@ Config translate_gemma(const Config& given) {
   return config;
 }
 
+// A global layer is known by its lack of a v_proj.
+void measure_gemma4_layers(const Checkpoint& weights, Config& config) {
+  if (!has(weights, "layers.0.layer_scalar"))
+    throw InputError(weights.name +
+                     ": is Gemma 4 under llama.cpp's names, which is not supported. Use a safetensors file");
+  Config kinds;
+  for (int64_t layer = 0, layers = count_of(weights, "layers"); layer < layers; ++layer) {
+    const std::string attention = concat("layers.", layer, ".self_attn.");
+    const int64_t head_dim = length_of(weights, attention + "q_norm.weight", 0);
+    config["per_layer_config"][concat(layer)] = {
+        {"head_dim", head_dim}, {"num_key_value_heads", length_of(weights, attention + "k_proj.weight", 0) / head_dim}};
+    kinds.push_back(has(weights, attention + "v_proj") ? "sliding_attention" : "full_attention");
+  }
+  const bool values_are_keys = std::ranges::count(kinds, Config("full_attention")) > 0;
+  config["attention_k_eq_v"] = values_are_keys;
+  if (values_are_keys) config["layer_types"] = kinds;
+}
+
 Config measure_gemma(const Checkpoint& weights, const Config& /*stated*/) {
   const int64_t head_dim = length_of(weights, "layers.0.self_attn.q_norm.weight", 0);
-  return {{"model_type", "gemma3_text"},
-          {"vocab_size", length_of(weights, "embed_tokens.weight", 0)},
-          {"hidden_size", length_of(weights, "embed_tokens.weight", 1)},
-          {"head_dim", head_dim},
-          {"num_attention_heads", length_of(weights, "layers.0.self_attn.q_proj.weight", 0) / head_dim},
-          {"num_key_value_heads", length_of(weights, "layers.0.self_attn.k_proj.weight", 0) / head_dim},
-          {"intermediate_size", length_of(weights, "layers.0.mlp.up_proj.weight", 0)},
-          {"num_hidden_layers", count_of(weights, "layers")}};
+  Config config{{"model_type", is_gemma4(weights) ? "gemma4_unified_text" : "gemma3_text"},
+                {"vocab_size", length_of(weights, "embed_tokens.weight", 0)},
+                {"hidden_size", length_of(weights, "embed_tokens.weight", 1)},
+                {"head_dim", head_dim},
+                {"num_attention_heads", length_of(weights, "layers.0.self_attn.q_proj.weight", 0) / head_dim},
+                {"num_key_value_heads", length_of(weights, "layers.0.self_attn.k_proj.weight", 0) / head_dim},
+                {"intermediate_size", length_of(weights, "layers.0.mlp.up_proj.weight", 0)},
+                {"num_hidden_layers", count_of(weights, "layers")}};
+  if (is_gemma4(weights)) measure_gemma4_layers(weights, config);
+  return config;
 }
 
 }  // namespace
+
+bool is_gemma4(const Checkpoint& weights) {
+  return has(weights, "layers.0.layer_scalar") || has(weights, "layers.0.layer_output_scale");
+}
 
 void check_kind_of_t5(const Checkpoint& weights, bool needs_umt5, std::string_view wanted) {
   constexpr int64_t kPublishedWidth = 4096;
@@ -160,12 +186,14 @@ const NetworkFormat& gemma() {
       .flag = "--llm",
       .signature_tensors = {"layers.0.pre_feedforward_layernorm.weight", "blk.0.post_ffw_norm.weight"},
       .starts = {"embed_tokens.", "layers.", "norm.", "token_embd.", "blk.", "output_norm."},
-      .title = [](const Checkpoint&) { return std::string("a Gemma text encoder"); },
+      .title =
+          [](const Checkpoint& weights) { return concat("a Gemma ", is_gemma4(weights) ? 4 : 3, " text encoder"); },
       .sizes = [](const Checkpoint& weights) { return depth_and_width(weights, "layers", "norm.weight"); },
       .rename = rename_gemma,
       .published = published_gemma,
       .translate = translate_gemma,
-      .measure = measure_gemma};
+      .measure = measure_gemma,
+      .config_key = "gemma_config"};
   return format;
 }
 

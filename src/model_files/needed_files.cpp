@@ -274,6 +274,7 @@ PartNames parts_to_decode() { return {"vae", "audio_vae", "vocoder"}; }
 PartNames parts_to_generate(const Request& request, bool reads_text) {
   PartNames parts = request.decode ? parts_to_decode() : PartNames();
   parts.insert({"transformer", "high_noise", "connectors", "projection"});
+  if (!request.frames && request.init_video.empty() && request.extend.empty()) parts.insert("duration_head");
   if (reads_text) parts.insert({"text_encoder", "tokenizer", "special_tokens"});
   for (const Setting& setting : all_settings()) {
     if (is_set(setting, request))

@@ -35,6 +35,8 @@ struct NetworkFormat {
   Config (*translate)(const Config&) = nullptr;
   // `measure` returns the values that follow from the tensors' shapes, given the `stated` config.
   Config (*measure)(const Checkpoint&, const Config& stated) = nullptr;
+  // A file's metadata may hold this network's own config under this key.
+  const char* config_key = nullptr;
 };
 
 // Several families may share these formats.
@@ -42,6 +44,8 @@ const NetworkFormat& t5();
 const NetworkFormat& gemma();
 const NetworkFormat& qwen3_vl();
 const NetworkFormat& qwen3_vl_vision();
+
+bool is_gemma4(const Checkpoint& weights);
 
 // llama.cpp's names become transformers', except for the norms after attention, whose roles differ by model.
 void rename_gguf_decoder(Checkpoint& weights);

@@ -37,8 +37,8 @@ std::string subfolder_of(const std::string& model, std::string_view part) {
 ConfigSource read_config(const std::string& path) {
   ConfigSource statement = ConfigSource::read(File::open(path), ConfigSource::Trust::must_fit);
   const auto has_section = [&](const char* part) { return statement.section(part).has_value(); };
-  constexpr std::array kSections{"connectors",   "vae",           "audio_vae", "vocoder",
-                                 "text_encoder", "image_encoder", "scheduler"};
+  constexpr std::array kSections{"connectors",   "vae",           "audio_vae",     "vocoder",
+                                 "text_encoder", "image_encoder", "duration_head", "scheduler"};
   if (std::ranges::none_of(kSections, has_section)) statement.config = Config{{"transformer", statement.config}};
   return statement;
 }

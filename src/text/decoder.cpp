@@ -1,6 +1,7 @@
 #include "text/decoder.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -14,8 +15,16 @@ namespace {
 // Attention takes this many queries at a time, so that a long text needs no square mask, and skips its masked half.
 constexpr int64_t kQueryBlock = 1024;
 
+using Design = DecoderConfig::Design;
+
+std::vector<Scope> keys_and_values_of(const Scope& layer, const DecoderConfig::View& view) {
+  std::vector projections{layer / "self_attn.k_proj"};
+  if (!view.values_are_keys) projections.push_back(layer / "self_attn.v_proj");
+  return projections;
+}
+
 Weight& gain_of(const Scope& scope, int64_t width, const DecoderConfig& config) {
-  if (!config.is_gemma) return (scope / "weight").plain({width});
+  if (config.design != Design::gemma3) return (scope / "weight").plain({width});
   return (scope / "weight").rewritten({width}, [](float stored) { return 1 + stored; });
 }
 
@@ -35,24 +44,27 @@ Tensor Decoder::GatedFeedForward::operator()(const Tensor& x) const {
   return down(gate(x, {.activation = activation, .gate = up(x)}), {}, DType::f32);
 }
 
-Decoder::Layer::Layer(const DecoderConfig& config, const Scope& scope, const HeadShare& heads, bool has_experts)
-    : before_attention(norm_of(scope / "input_layernorm", config)),
-      q(scope / "self_attn.q_proj", config.width, heads.queries.times(config.head_dim), {.bias = false}),
-      kv(std::vector{scope / "self_attn.k_proj", scope / "self_attn.v_proj"}, config.width,
-         heads.keys.times(config.head_dim), {.bias = false}),
-      q_gain(&gain_of(scope / "self_attn.q_norm", config.head_dim, config)),
-      k_gain(&gain_of(scope / "self_attn.k_norm", config.head_dim, config)),
-      out(scope / "self_attn.o_proj", heads.queries.times(config.head_dim), config.width, {.bias = false}),
-      before_feed_forward(
-          norm_of(scope / (config.is_gemma ? "pre_feedforward_layernorm" : "post_attention_layernorm"), config)) {
+Decoder::Layer::Layer(const DecoderConfig& config, const Scope& scope, const DecoderConfig::View& view,
+                      bool has_experts)
+    : heads(scope.heads(config.heads, view.kv_heads)),
+      head_dim(view.head_dim),
+      before_attention(norm_of(scope / "input_layernorm", config)),
+      q(scope / "self_attn.q_proj", config.width, heads.queries.times(head_dim), {.bias = false}),
+      kv(keys_and_values_of(scope, view), config.width, heads.keys.times(head_dim), {.bias = false}),
+      q_gain(&gain_of(scope / "self_attn.q_norm", head_dim, config)),
+      k_gain(&gain_of(scope / "self_attn.k_norm", head_dim, config)),
+      out(scope / "self_attn.o_proj", heads.queries.times(head_dim), config.width, {.bias = false}),
+      before_feed_forward(norm_of(
+          scope / (config.design == Design::qwen ? "post_attention_layernorm" : "pre_feedforward_layernorm"), config)) {
   if (has_experts) {
     feed_forward = MixtureOfExperts(scope / "mlp", config.width, config.experts);
   } else {
     feed_forward = GatedFeedForward(config, scope / "mlp");
   }
-  if (!config.is_gemma) return;
+  if (config.design == Design::qwen) return;
   after_attention = norm_of(scope / "post_attention_layernorm", config);
   after_feed_forward = norm_of(scope / "post_feedforward_layernorm", config);
+  if (config.design == Design::gemma4) output_scale = &(scope / "layer_scalar").plain({1});
 }
 
 // transformers has kept the text model under each of these.
@@ -66,8 +78,9 @@ Scope Decoder::root_of(WeightSet& weights) {
 Decoder::Decoder(const DecoderConfig& config, WeightSet& weights) : Decoder(config, root_of(weights)) {
   weights.stream(layers_.size());
   weights.refuse_unclaimed([](std::string_view name) {
-    return name.ends_with("lm_head.weight") || name.find("vision_tower.") != std::string::npos ||
-           name.find("multi_modal_projector.") != std::string::npos;
+    constexpr std::array kUnused{"lm_head.weight",   "vision_tower.", "multi_modal_projector.",
+                                 "vision_embedder.", "embed_vision.", "embed_audio."};
+    return std::ranges::any_of(kUnused, [name](const char* part) { return name.find(part) != std::string::npos; });
   });
 }
 
@@ -79,7 +92,8 @@ Decoder::Decoder(const DecoderConfig& config, const Scope& root)
       embedding_(Piece::whole((root / "embed_tokens.weight").name(), {config.vocabulary, config.width})),
       layers_(weights_, std::ssize(config.layers),
               [&](int64_t index) {
-                return Layer(config, root / "layers" / index, heads_, config.layers_with_experts.contains(index));
+                return Layer(config, root / "layers" / index, config.layers[index],
+                             config.layers_with_experts.contains(index));
               },
               {.sensitive = config.is_text_encoder}) {
   if (config.has_final_norm) final_norm_ = norm_of(root / "norm", config);
@@ -148,18 +162,22 @@ void Decoder::run(const Layer& layer, const Tensor& x, const Positions& position
   for_token_slices(x.size(0), {}, [&](const auto& own) {
     add(own(x), layer.after_feed_forward, layer.feed_forward(layer.before_feed_forward(own(x))));
   });
+  if (layer.output_scale != nullptr) ops_.multiply(x, layer.output_scale->tensor(), x);
 }
 
 Tensor Decoder::attend(const Layer& layer, const Tensor& x, const Positions& positions, const Recall& recall) const {
-  const Tensor q = split_heads(layer.q(x), heads_.queries.count, config_.head_dim)[0];
-  const Tensor kv = split_heads(layer.kv(x), heads_.keys.count, config_.head_dim);
+  const Tensor q = split_heads(layer.q(x), layer.heads.queries.count, layer.head_dim)[0];
+  const Tensor kv = split_heads(layer.kv(x), layer.heads.keys.count, layer.head_dim);
+  // Without a v_proj, the values are the keys as they are before their norm and rotation.
+  Tensor v = kv[kv.size(0) - 1];
+  if (config_.design == Design::gemma4) v = ops_.normalize(v, {Norm::Kind::rms, config_.eps}, v.dtype());
   ops_.rms_rope(q.unsqueeze(0), {layer.q_gain->tensor(), positions.rope, config_.eps});
   ops_.rms_rope(kv[0].unsqueeze(0), {layer.k_gain->tensor(), positions.rope, config_.eps});
-  const KeysAndValues own{kv[0], kv[1]};
+  const KeysAndValues own{kv[0], v};
   const auto [keys, values] = recall ? recall(own) : own;
   // Consecutive heads share a key head. Each call takes one of every group, and its result replaces those queries. A
   // single token's all have the same mask, and go in one call.
-  const Tensor members = q.unflatten(1, {heads_.keys.count, heads_.group()}).permute({2, 0, 1, 3});
+  const Tensor members = q.unflatten(1, {layer.heads.keys.count, layer.heads.group()}).permute({2, 0, 1, 3});
   const int64_t block = positions.mask.size(0);
   for (int64_t first = 0; first < x.size(0); first += block) {
     const int64_t count = std::min(block, x.size(0) - first);
@@ -183,13 +201,15 @@ Decoder::Views Decoder::views_of(Span tokens, const Position& position) const {
 }
 
 Decoder::Positions Decoder::positions(const DecoderConfig::View& view, Span tokens, const Position& position) const {
-  const int64_t pairs = config_.head_dim / 2;
+  const int64_t pairs = view.head_dim / 2;
   const int64_t block = std::min(tokens.count, kQueryBlock);
   const int64_t keys = tokens.start + round_up(tokens.count, block);
   const auto rotations = [&](std::span<float> table) {
     for (int64_t pair = 0; pair < pairs; ++pair) {
       const double frequency =
-          std::pow(view.theta, static_cast<double>(-pair) / static_cast<double>(pairs)) / view.stretch;
+          pair < view.rotated_pairs
+              ? std::pow(view.theta, static_cast<double>(-pair) / static_cast<double>(pairs)) / view.stretch
+              : 0;
       for (int64_t token = 0; token < tokens.count; ++token) {
         const double angle = frequency * (position ? position(token, pair) : static_cast<double>(tokens.start + token));
         table[(token * pairs + pair) * 2] = static_cast<float>(std::cos(angle));

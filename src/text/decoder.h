@@ -12,8 +12,8 @@
 
 namespace mutoscope {
 
-// The layers of a decoder-only language model with grouped queries: Gemma 3, Qwen3 or Qwen3-MoE. Of the embedding it
-// holds only the rows that it needs.
+// The layers of a decoder-only language model with grouped queries: Gemma 3 or 4, Qwen3 or Qwen3-MoE. Of the embedding
+// it holds only the rows that it needs.
 class Decoder {
  public:
   using Config = DecoderConfig;
@@ -56,8 +56,10 @@ class Decoder {
   };
 
   struct Layer {
-    Layer(const DecoderConfig& config, const Scope& scope, const HeadShare& heads, bool has_experts);
+    Layer(const DecoderConfig& config, const Scope& scope, const DecoderConfig::View& view, bool has_experts);
 
+    HeadShare heads;
+    int64_t head_dim;
     LearnedNorm before_attention;
     Linear q;
     Linear kv;
@@ -68,6 +70,7 @@ class Decoder {
     LearnedNorm before_feed_forward;
     std::function<Tensor(const Tensor&)> feed_forward;
     std::optional<LearnedNorm> after_feed_forward;
+    Weight* output_scale = nullptr;
   };
 
   struct Positions {
@@ -88,7 +91,7 @@ class Decoder {
   DecoderConfig config_;
   WeightSet& weights_;
   Ops& ops_;
-  HeadShare heads_;
+  HeadShare heads_;  // The cache holds these, which serves only a model whose layers are all alike.
   Piece embedding_;
   Blocks<Layer> layers_;
   std::optional<LearnedNorm> final_norm_;

@@ -24,6 +24,14 @@ std::optional<Json> config_in(const Folder& folder) {
   return Json::parse(folder.open("tokenizer_config.json"));
 }
 
+// ComfyUI may store the bytes as signed ones.
+const StoredTensor* embedded_description(const Checkpoint& checkpoint) {
+  const auto found = checkpoint.tensors.find("tokenizer_json");
+  if (found == checkpoint.tensors.end()) return nullptr;
+  const StoredTensor& tensor = found->second;
+  return tensor.dtype == DType::u8 || tensor.dtype == DType::i8 ? &tensor : nullptr;
+}
+
 std::variant<Unigram, Bpe> read_model(const Json& model) {
   if (model["type"].string_or("") == "BPE") return Bpe(model);
   return Unigram(model);
@@ -35,11 +43,13 @@ bool Tokenizer::is_in(const Folder& folder) {
   return folder.has(kDescription) || folder.has(kSpieceModel) || folder.has(kGemmaModel);
 }
 
-bool Tokenizer::is_in(const Checkpoint& checkpoint) { return has_spiece(checkpoint); }
+bool Tokenizer::is_in(const Checkpoint& checkpoint) {
+  return embedded_description(checkpoint) != nullptr || has_spiece(checkpoint);
+}
 
 Tokenizer::Tokenizer(const Folder& folder) : Tokenizer(description_in(folder)) {}
 Tokenizer::Tokenizer(const File& file) : Tokenizer(description_in(file)) {}
-Tokenizer::Tokenizer(const Checkpoint& checkpoint) : Tokenizer(Description{convert_spiece(checkpoint), true}) {}
+Tokenizer::Tokenizer(const Checkpoint& checkpoint) : Tokenizer(description_in(checkpoint)) {}
 
 Tokenizer::Description Tokenizer::description_in(const Folder& folder) {
   if (folder.has(kDescription) || !is_in(folder)) return {folder.open(kDescription), false, config_in(folder)};
@@ -50,6 +60,15 @@ Tokenizer::Description Tokenizer::description_in(const Folder& folder) {
 Tokenizer::Description Tokenizer::description_in(const File& file) {
   const bool is_json = file.name().ends_with(".json") || file.contents().starts_with('{');
   return {is_json ? file : convert_spiece(file), !is_json};
+}
+
+Tokenizer::Description Tokenizer::description_in(const Checkpoint& checkpoint) {
+  const StoredTensor* tensor = embedded_description(checkpoint);
+  if (tensor == nullptr) return {convert_spiece(checkpoint), true};
+  const File file = File::in_memory(checkpoint.name + ": its tokenizer",
+                                    tensor->file.contents().substr(tensor->offset, tensor->bytes()));
+  tensor->finish_reading();
+  return {file, false};
 }
 
 Tokenizer::Tokenizer(const Description& description) : Tokenizer(Json::parse(description.file), description.config) {

@@ -30,7 +30,7 @@ class Tokenizer {
   explicit Tokenizer(const Folder& folder);
   // Any one of those three.
   explicit Tokenizer(const File& file);
-  // The one in ComfyUI's spiece_model tensor, or in a GGUF file's metadata.
+  // The one in a tokenizer_json or spiece_model tensor, or in a GGUF file's metadata.
   explicit Tokenizer(const Checkpoint& checkpoint);
 
   Encoding encode(std::string_view text, int64_t most_tokens) const;
@@ -60,6 +60,7 @@ class Tokenizer {
 
   static Description description_in(const Folder& folder);
   static Description description_in(const File& file);
+  static Description description_in(const Checkpoint& checkpoint);
 
   explicit Tokenizer(const Description& description);
   Tokenizer(const Json& description, const std::optional<Json>& config);

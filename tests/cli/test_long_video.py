@@ -143,7 +143,7 @@ def test_the_command_that_finishes_a_failed_run_has_its_parts(tmp_path_factory):
         (CAUSAL, "--video-frames 99999999", "--video-frames is"),
         (DISTILLED, "--causal", "is for Wan"),
         (DISTILLED, "--steps 6", "such as 8"),
-        (DISTILLED, "--sigmas 1,0.5", "--sigmas is for Wan, LTX-2.3 or MiniMax-H3"),
+        (DISTILLED, "--sigmas 1,0.5", "--sigmas is for Wan, LTX or MiniMax-H3"),
         (DISTILLED, "--cfg-scale 5", "Leave out --cfg-scale"),
         (DISTILLED, "-i a.png --prefix-video b.mp4", "Give one"),
         (DISTILLED, "-i missing.png", "no such file"),

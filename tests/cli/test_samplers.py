@@ -130,7 +130,7 @@ def test_a_setting_with_no_effect_gets_a_note(flags, words):
         (["--scheduler", "karras"], "Use simple, normal"),
         (["--sampling-method", "euler_a", "--eta", -1], "--eta is -1"),
         (["-m", "demo-causal", "--scheduler", "beta"], "Leave out --scheduler"),
-        (["-m", MAGI / "distill", "--eta", 1], "--eta is for Wan, LTX-2.3 or MiniMax-H3"),
+        (["-m", MAGI / "distill", "--eta", 1], "--eta is for Wan, LTX or MiniMax-H3"),
     ],
 )
 def test_what_cannot_work_is_refused(flags, words):

@@ -32,7 +32,7 @@ TEST(Identify, ListsAFoldersParts) {
   EXPECT_TRUE(says("demo", {"'WanPipeline'", "VAE: 8 latent channels", "tokenizer: a tokenizer", "It goes to -m.\n"}));
   EXPECT_TRUE(says(test_path("cases/ltx2/dev"), {"an LTX-2.3 transformer: 3 layers, 64 wide for video and 32 for audio",
                                                  "text connectors", "text projection", "video VAE", "audio VAE",
-                                                 "vocoder", "a Gemma text encoder: 3 layers, 32 wide"}));
+                                                 "vocoder", "a Gemma 3 text encoder: 3 layers, 32 wide"}));
   EXPECT_TRUE(says(test_path("cases/wan/incomplete"), {"00002-of-00003", "the Wan 2.1 VAE"}));
 }
 

@@ -37,6 +37,28 @@ void choose_scheduler(const Checkpoint& transformer, Assembly& assembly) {
                                clue ? " from a file's name" : ", since the file's name has neither dev nor distilled");
 }
 
+// The VAEs and the upsamplers are not checked, since the two releases have the same latents.
+void check_releases(const Assembly& assembly) {
+  const ModelFolder& model = assembly.model;
+  if (!model.has("transformer")) return;
+  const Component* transformer = assembly.given.find("transformer");
+  for (const std::string name : {"connectors", "projection"}) {
+    std::optional<Checkpoint> half;
+    if (const Component* given = assembly.given.find(name)) {
+      half = given->weights;
+    } else if (transformer != nullptr) {
+      half = model.checkpoint_if_readable("connectors");
+    }
+    if (!half || (transformer != nullptr && half->name == transformer->weights.name)) continue;
+    const std::optional<Clue<bool>> clue = are_connectors_of_2_5(*half);
+    if (!clue || clue->value == is_2_5(model)) continue;
+    refuse_other_release(concat(half->name, clue->is_guess ? ": by its name," : ":", " holds the text ", name), model,
+                         "Give the transformer's own with --embeddings-connectors");
+  }
+  if (const Component* head = assembly.given.find("duration_head"); head != nullptr && !is_2_5(model))
+    refuse_other_release(head->weights.name + ": is the duration head", model, "Leave out --duration-head");
+}
+
 // diffusers has one network where upstream has two, the connectors and the projection, which may be in different files.
 void install_connectors(Assembly& assembly) {
   std::vector<Component> halves;
@@ -69,8 +91,10 @@ void install_connectors(Assembly& assembly) {
 void complete(Assembly& assembly) {
   if (const Component* transformer = assembly.given.find("transformer"))
     choose_scheduler(transformer->weights, assembly);
+  check_releases(assembly);
   install_connectors(assembly);
   lend_encoder(assembly);
+  if (const Component* head = assembly.given.find("duration_head")) assembly.install("duration_head", *head);
 }
 
 }  // namespace mutoscope::ltx2

@@ -1,4 +1,4 @@
-// This file defines the formats of LTX-2.3's networks, except Gemma.
+// This file defines the formats of LTX-2.3's and LTX-2.5's networks, except Gemma.
 
 #include <algorithm>
 #include <cmath>
@@ -26,7 +26,8 @@ constexpr int64_t kGemmaWidth = 3840;
 bool is_diffusers(const Config& config, const char* name) { return config.value("_class_name", "") == name; }
 
 [[noreturn]] void refuse_version(const Checkpoint& weights, std::string_view what) {
-  throw InputError(concat(weights.name, ": is the ", what, " of LTX-2.0, which is not supported. Use LTX-2.3's"));
+  throw InputError(
+      concat(weights.name, ": is the ", what, " of LTX-2.0, which is not supported. Use LTX-2.3's or LTX-2.5's"));
 }
 
 // Gated attention has one gate for each head, so the gates give the head count.
@@ -49,8 +50,11 @@ void rename_transformer(Checkpoint& weights) {
 }
 
 std::string transformer_title(const Checkpoint& weights) {
-  if (const auto version = later_ltx_version(weights)) return concat("an LTX-", version->value, " transformer");
-  return concat("an LTX-2.", has(weights, "caption_projection") ? 0 : 3, " transformer");
+  if (const auto version = later_ltx_version(weights)) return concat("an LTX-", *version, " transformer");
+  if (has(weights, "caption_projection")) return "an LTX-2.0 transformer";
+  const std::string feed_forward = "transformer_blocks.0.ff.net.2";
+  const bool lacks_biases = has(weights, feed_forward) && !has(weights, feed_forward + ".bias");
+  return concat("an ", release_name(lacks_biases || has(weights, "keyframes_abs_pos_embedding")), " transformer");
 }
 
 std::string transformer_sizes(const Checkpoint& weights) {
@@ -86,7 +90,8 @@ Config measure_transformer(const Checkpoint& weights, const Config& stated) {
   Config config{{"_class_name", kTransformerClass},
                 {"num_layers", count_of(weights, "transformer_blocks")},
                 {"use_prompt_embeddings", false},
-                {"use_prompt_adaln_single", has(weights, "prompt_adaln")}};
+                {"use_prompt_adaln_single", has(weights, "prompt_adaln")},
+                {"use_keyframes_abs_pos_embedding", has(weights, "keyframes_abs_pos_embedding")}};
   for (const std::string stream : {"", "audio_"}) {
     const std::string block = "transformer_blocks.0." + stream;
     measure_heads(weights, block + "attn1", stream, stated, config);
@@ -140,6 +145,7 @@ Config measure_connectors(const Checkpoint& weights, const Config& stated) {
     measure_heads(weights, name + ".transformer_blocks.0.attn1", name + "_", stated, config);
     config[name + "_num_layers"] = count_of(weights, name + ".transformer_blocks");
     config[name + "_num_learnable_registers"] = length_of(weights, name + ".learnable_registers", 0);
+    config[name + "_ff_bias"] = has(weights, name + ".transformer_blocks.0.ff.net.2.bias");
     config[stream + "_gated_attn"] = has(weights, name + ".transformer_blocks.0.attn1.to_gate_logits");
   }
   return config;
@@ -321,6 +327,31 @@ Config measure_vocoder(const Checkpoint& weights, const Config& stated) {
   return config;
 }
 
+// Upstream's pooler is torch's MultiheadAttention, which stacks Q, K and V.
+void rename_duration_head(Checkpoint& weights) {
+  for (const char* kind : {"weight", "bias"}) {
+    const auto stacked = weights.tensors.find(concat("attention_pooler.cross_attn.in_proj_", kind));
+    if (stacked == weights.tensors.end()) continue;
+    const int64_t rows = length_of(weights, stacked->first, 0);
+    if (rows % 3 != 0) continue;
+    for (int64_t start = 0; const char* part : {"to_q.", "to_k.", "to_v."}) {
+      add_tensor(weights, concat("attention_pooler.", part, kind), stacked->second.slice({start, rows / 3}));
+      start += rows / 3;
+    }
+    weights.tensors.erase(stacked);
+  }
+  rename(weights, {{"cross_attn.out_proj", "to_out"}});
+}
+
+Config measure_duration_head(const Checkpoint& weights, const Config& /*stated*/) {
+  return {{"_class_name", "LTX2DurationHead"},
+          {"video_cross_attention_dim", length_of(weights, "video_input_proj.weight", 1)},
+          {"audio_cross_attention_dim", length_of(weights, "audio_input_proj.weight", 1)},
+          {"pooler_hidden_dim", length_of(weights, "attention_pooler.query_tokens", 1)},
+          {"num_queries", length_of(weights, "attention_pooler.query_tokens", 0)},
+          {"mlp_hidden_dim", length_of(weights, "mlp_hidden.weight", 0)}};
+}
+
 std::string latent_sizes(const Checkpoint& weights) {
   return concat(length_of(weights, "decoder.conv_in.conv.weight", 1), " latent channels");
 }
@@ -362,7 +393,7 @@ const NetworkFormat& projection_format() {
       .flag = "--embeddings-connectors",
       .signature_tensors = {"video_aggregate_embed.weight", "video_text_proj_in.weight"},
       .starts = {"video_aggregate_embed.", "audio_aggregate_embed.", "video_text_proj_in.", "audio_text_proj_in."},
-      .title = [](const Checkpoint&) { return std::string("LTX-2.3's text projection"); },
+      .title = [](const Checkpoint&) { return std::string("LTX's text projection"); },
       .rename = rename_connectors};
   return format;
 }
@@ -400,11 +431,21 @@ const NetworkFormat& vocoder_format() {
       .part = "vocoder",
       .flag = "--audio-vae",
       .signature_tensors = {"bwe_generator.conv_pre.weight", "bwe_generator.conv_in.weight"},
-      .title = [](const Checkpoint&) { return std::string("LTX-2.3's vocoder"); },
+      .title = [](const Checkpoint&) { return std::string("LTX's vocoder"); },
       .rename = rename_vocoder,
       .published = published_vocoder,
       .translate = translate_vocoder,
       .measure = measure_vocoder};
+  return format;
+}
+
+const NetworkFormat& duration_head_format() {
+  static const NetworkFormat format{.part = "duration_head",
+                                    .flag = "--duration-head",
+                                    .signature_tensors = {"attention_pooler.query_tokens"},
+                                    .title = [](const Checkpoint&) { return std::string("LTX-2.5's duration head"); },
+                                    .rename = rename_duration_head,
+                                    .measure = measure_duration_head};
   return format;
 }
 

@@ -1,6 +1,7 @@
 #include "families/ltx2/identity.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "core/text.h"
 #include "families/ltx2/defaults.h"
@@ -20,7 +21,15 @@ bool has_the_lora_baked_in(const ModelFolder& model) {
   return Label::of(model.checkpoint("transformer")).took_in_a_distillation;
 }
 
-void take_few_steps(bool is_guess, Request& request, Identity& identity) {
+// Upstream's distilled LTX-2.5 takes ancestral steps, except from a reference video. Fresh noise would defeat the
+// cache.
+void choose_distilled_sampler(const ModelFolder& model, Request& request) {
+  if (is_2_5(model) && !request.sampling_method && request.ref_videos.empty() && request.cache_mode != "flowcache")
+    request.sampling_method = "euler_a";
+}
+
+void take_few_steps(const ModelFolder& model, bool is_guess, Request& request, Identity& identity) {
+  choose_distilled_sampler(model, request);
   const bool takes_levels = request.sigmas.empty() && !request.flow_shift && !request.scheduler &&
                             request.steps.value_or(kDistilledSteps) == kDistilledSteps;
   identity.title += " with the distilled LoRA";
@@ -34,16 +43,23 @@ void take_few_steps(bool is_guess, Request& request, Identity& identity) {
 Identity identify(const ModelFolder& model, std::span<const LabelledLora> loras, Request& request,
                   const NoteSink& note) {
   refuse_later_ltx(model.checkpoint("transformer"));
-  Identity identity{is_dev(model) ? "LTX-2.3 dev" : "LTX-2.3 distilled"};
+  Identity identity{concat(release_name(is_2_5(model)), is_dev(model) ? " dev" : " distilled")};
+  if (!is_dev(model)) choose_distilled_sampler(model, request);
   if (!model.scheduler_guess().empty()) identity.guesses.push_back(model.scheduler_guess());
   const bool is_baked = is_dev(model) && has_the_lora_baked_in(model);
-  if (is_baked) take_few_steps(false, request, identity);
+  if (is_baked) take_few_steps(model, false, request, identity);
+  // A LoRA fits both releases, and many work on both, so this is only a note.
+  for (const LabelledLora& lora : loras) {
+    if (is_named_2_5(std::filesystem::path(lora.name).filename().string()) == !is_2_5(model))
+      note(concat(lora.name, " is named for ", release_name(!is_2_5(model)), ", but this model is ",
+                  release_name(is_2_5(model))));
+  }
   for (const LabelledLora& lora : loras) {
     if (!is_distilled(lora) || lora.highest_strength() <= 0) continue;
     if (!is_dev(model) || is_baked) {
       note(concat(lora.name, " is named as a distillation, but this model is distilled already"));
     } else if (lora.binding.stages != Stages::second && distils(lora, request)) {
-      take_few_steps(lora.distillation->is_guess, request, identity);
+      take_few_steps(model, lora.distillation->is_guess, request, identity);
       break;
     }
   }

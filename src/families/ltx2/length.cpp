@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "families/ltx2/networks/duration_head.h"
+#include "families/ltx2/versions.h"
 #include "mutoscope/error.h"
 #include "settings/table.h"
 
@@ -39,7 +40,7 @@ int64_t frames_lasting(double seconds, double fps, int64_t stride) {
 bool leaves_length_to_head(const Request& request, const Inputs& inputs, const ModelFolder& model) {
   return !request.frames && request.init_video.empty() && request.extend.empty() && request.audio.empty() &&
          request.ref_videos.empty() && !inputs.contains("noise") && !inputs.contains("audio_noise") &&
-         model.has("duration_head");
+         model.has("duration_head") && is_2_5(model);
 }
 
 int64_t assumed_frames(const Request& request, const TransformerConfig& config) {

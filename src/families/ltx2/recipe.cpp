@@ -8,14 +8,18 @@
 #include "families/ltx2/identity.h"
 #include "families/ltx2/job.h"
 #include "families/ltx2/length.h"
+#include "families/ltx2/networks/duration_head.h"
 #include "families/ltx2/networks/upsampler.h"
 #include "families/ltx2/recipe.h"
+#include "families/ltx2/versions.h"
 #include "mutoscope/error.h"
 #include "text/decoder_config.h"
 #include "text/unicode.h"
 
 namespace mutoscope::ltx2 {
 namespace {
+
+constexpr int64_t kGemmaBos = 2;
 
 // This matches Python's strip(), which also removes the four separator characters 0x1c to 0x1f.
 std::string stripped(std::string_view prompt) {
@@ -113,6 +117,7 @@ class LtxRecipe final : public Recipe {
     PromptFormat format{stripped, kTextLength,
                         [&](const std::string& name) { return given_text(inputs, name, connectors); }};
     if (settings.has_negative_prompt()) format.negative_prompt = kNegativePrompt;
+    if (settings.transformer.is_2_5()) format.first_token = kGemmaBos;
     std::vector<Prompt> prompts = read_prompts(settings.request, inputs, format, context);
     for (const Prompt& prompt : prompts) {
       if (!prompt.embeddings) check_text_encoder(prompt.ids, connectors);
@@ -145,6 +150,12 @@ class LtxRecipe final : public Recipe {
       model_.require_fit(given == taken, "connectors and transformer",
                          concat("their widths are ", given, " and ", taken));
     }
+    if (settings.assumes_length) {
+      const auto [video, audio] = DurationHeadConfig::read(model_.config("duration_head")).text_widths;
+      model_.require_fit(
+          video == connectors.stacks[kVideo].heads.width() && audio == connectors.stacks[kAudio].heads.width(),
+          "connectors and duration_head", "they differ in width");
+    }
     if (settings.request.decode || settings.upsampler || settings.has_images()) {
       const VaeConfig vae = VaeConfig::read(model_.config("vae"));
       const Shape strides{vae.time_stride(), vae.space_stride(), vae.space_stride()};
@@ -159,6 +170,11 @@ class LtxRecipe final : public Recipe {
 
   void check_text_encoder(const TokenIds& ids, const ConnectorsConfig& connectors) const {
     const DecoderConfig text = DecoderConfig::read(model_.config("text_encoder"));
+    if (const bool is_4 = text.design == DecoderConfig::Design::gemma4; is_4 != is_2_5(model_)) {
+      refuse_other_release(
+          concat(model_.checkpoint("text_encoder").name, ": is Gemma ", is_4 ? 4 : 3, ", the text encoder"), model_,
+          is_4 ? "Give Gemma 3 with --llm" : "Give LTX-2.5's own Gemma 4 with --llm");
+    }
     model_.require_fit(text.width == connectors.text_width && std::ssize(text.layers) + 1 == connectors.text_states,
                        "text_encoder and connectors", "they differ in width or in the number of hidden states");
     check_vocabulary(ids, text.vocabulary, model_);

@@ -45,6 +45,7 @@ constexpr auto kOwnLayers = std::to_array<std::string_view>({
     "{video,audio}_connector.transformer_blocks.0.attn1.{to_q,to_k,to_v,to_out.0,to_gate_logits,norm_q,norm_k}",
     "{video,audio}_connector.{transformer_blocks.0.ff.net.0.proj,transformer_blocks.0.ff.net.2,learnable_registers!}",
     "{video,audio}_text_proj_in",
+    "keyframes_abs_pos_embedding!",
 });
 constexpr auto kCommonLayers = std::to_array<std::string_view>({
     "transformer_blocks.0.attn{1,2}.{to_q,to_k,to_v,to_out.0,norm_q,norm_k}",

@@ -12,7 +12,7 @@ namespace {
 // `fallback` is diffusers' default, which is LTX-2.0's.
 void require_new(const Json& flag, bool wanted, bool fallback) {
   if (flag.boolean_or(fallback) != wanted)
-    flag.refuse("says that this is LTX-2.0, which is not supported. Use LTX-2.3");
+    flag.refuse("says that this is LTX-2.0, which is not supported. Use LTX-2.3 or LTX-2.5");
 }
 
 double read_theta(const Json& config) {
@@ -123,7 +123,8 @@ ConnectorsConfig ConnectorsConfig::read(const Json& config) {
   const auto read_stack = [&](const std::string& name) {
     const Stack stack{.heads = read_heads(config, name + "_connector_", 128, (name + "_gated_attn").c_str()),
                       .layers = config[name + "_connector_num_layers"].dimension_or(2),
-                      .registers = config[name + "_connector_num_learnable_registers"].dimension()};
+                      .registers = config[name + "_connector_num_learnable_registers"].dimension(),
+                      .feed_forward_bias = config[name + "_connector_ff_bias"].boolean_or(true)};
     require_size(config[name + "_hidden_dim"], stack.heads.width());
     return stack;
   };

@@ -57,6 +57,7 @@ struct ConnectorsConfig {
     Heads heads;
     int64_t layers;
     int64_t registers;
+    bool feed_forward_bias;
   };
 
   static ConnectorsConfig read(const Json& config);

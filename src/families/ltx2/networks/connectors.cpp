@@ -40,7 +40,8 @@ Connectors::Stack::Stack(const ConnectorsConfig& config, const Scope& root, Moda
                const Scope scope = scope_of(root, modality, "connector.transformer_blocks") / index;
                const Heads& heads = config.stacks[modality].heads;
                return Block{{scope / "attn1", heads.width(), heads},
-                            FeedForward(scope / "ff", heads.width(), 4 * heads.width())};
+                            FeedForward(scope / "ff", heads.width(), 4 * heads.width(),
+                                        config.stacks[modality].feed_forward_bias)};
              },
              {.sensitive = true}) {
   if (config.projection_bias)
