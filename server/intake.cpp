@@ -41,6 +41,11 @@ void check_limit(const std::string& field, std::string_view what, double amount,
       field);
 }
 
+// The model will predict the length from the prompt, so the plan's length is only assumed.
+bool assumes_length(const Report& report) {
+  return std::ranges::count(report.plan.networks, "duration_head", &Plan::Network::name) > 0;
+}
+
 // Only the settings that are set are checked.
 void check_limits(const Request& request, const Limits& limits) {
   const auto given = [](const std::optional<int64_t>& count) { return static_cast<double>(count.value_or(1)); };
@@ -145,6 +150,7 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   trial(usual);
   const Report report = planner->pipeline.plan(request);
   defaults_ = postable_settings(report.settings);
+  if (assumes_length(report)) defaults_.erase("frames");
   summary_ = report.summary;
   if (request.init_image.empty()) return;
   // The size follows the image.
@@ -254,7 +260,11 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
   check_limit("frames", "frames", static_cast<double>(report.frames), config_.limits.frames, "--max-frames");
   check_limit("size", "pixels in a frame", static_cast<double>(report.width * report.height), config_.limits.pixels,
               "--max-pixels");
-  video.settings = postable_settings(report.settings);
+  Request settings = report.settings;
+  // The default shift follows the length, so both stay open until the job runs.
+  if (assumes_length(report))
+    std::tie(settings.frames, settings.flow_shift) = std::tie(request.frames, request.flow_shift);
+  video.settings = postable_settings(settings);
   video.frames = report.frames;
   video.summary = report.summary;
   video.size = concat(report.width, "x", report.height);

@@ -194,8 +194,10 @@ void Store::insert(const Video& video) {
 
 void Store::update(const Video& video) {
   Database::Row row = state_of(video);
-  row.emplace_back(video.id);
-  database_->run(concat("UPDATE videos SET (", kStateColumns, ") = (?,?,?,?,?,?) WHERE id = ?"), row);
+  row.insert(row.end(), {text_of(video.settings), video.frames, video.summary, video.id});
+  database_->run(
+      concat("UPDATE videos SET (", kStateColumns, ", settings, frames, summary) = (?,?,?,?,?,?,?,?,?) WHERE id = ?"),
+      row);
   clear_log();
 }
 

@@ -29,6 +29,18 @@ int percent_of(const Progress& progress) {
   return progress.stage == "decode" ? static_cast<int>(90 + 9 * part) : 0;
 }
 
+// A job that has no length yet gets it once the model has predicted it from the prompt.
+void settle_length(Video& video, const Report& report, const Limits& limits) {
+  if (video.settings.contains("frames")) return;
+  if (report.frames > limits.frames) {
+    throw InputError(message("the model predicts ", report.frames, " frames, but this server takes at most ",
+                             limits.frames, ". Give {frames}"));
+  }
+  video.settings = postable_settings(report.settings);
+  video.frames = report.frames;
+  video.summary = report.summary;
+}
+
 }  // namespace
 
 Worker::Worker(const Config& config, const Request& usual, const std::stop_token& stop)
@@ -95,6 +107,7 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
       // The stored line also has the guesses that filled in the job's settings.
       .on_summary =
           [&video](const std::string& line) { log_line(video.id, " ", video.summary.empty() ? line : video.summary); },
+      .on_plan = [&](const Report& report) { settle_length(video, report, config_.limits); },
       .on_message =
           [&](const Message& message) {
             const std::string note = for_clients(message, config_, folder);

@@ -88,7 +88,7 @@ std::vector<const NetworkFormat*> formats_of(Families families) {
       if (std::ranges::count(formats, format) == 0) formats.push_back(format);
     }
   }
-  constexpr std::array kOrder{"transformer", "connectors", "projection", "vae", "audio_vae", "vocoder", "text_encoder"};
+  constexpr std::array kOrder{"transformer", "text_encoder", "connectors", "projection", "vae", "audio_vae", "vocoder"};
   std::ranges::stable_sort(formats, {},
                            [&](const NetworkFormat* format) { return std::ranges::find(kOrder, format->part); });
   return formats;

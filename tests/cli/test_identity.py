@@ -8,7 +8,7 @@ import forms
 import numpy as np
 import pytest
 from adapters import write_adapter
-from support import FOX, LTX, WAN, edit_json, made, read_tensors, refused, relative_error, report, run, write_tensors
+from support import FOX, LTX, WAN, made, read_tensors, refused, relative_error, report, run, write_tensors
 from test_single_files import comfy_wan, kijai_ltx
 
 TWO = WAN / "two_experts"
@@ -216,30 +216,6 @@ def test_an_ltx_transformer_is_distilled_if_its_own_folder_says_so():
     assert line.endswith("8 steps, cfg 1, euler, 64x64x1; distilled is a guess from a file's name")
     flags = kijai_ltx(LTX / "dev")
     assert "dev is a guess, since" in summary(*LTX_JOB, *flags, LOW, shutil.copy(flags[1], "ltx.safetensors"))
-
-
-def test_ltx_2_5_is_refused_by_its_version_its_tensors_or_its_name():
-    job = [*LTX_JOB, "-m", LTX / "distilled"]
-    tensors = forms.ltx_transformer(LTX / "distilled/transformer")
-    unbiased = {name: values for name, values in tensors.items() if not (".ff." in name and name.endswith("bias"))}
-    gemma = forms.comfy_gemma(LTX / "distilled/text_encoder") | {"model.layers.0.layer_scalar": np.ones(1)}
-    for flags in (
-        [LOW, saved("ltx-2.3", tensors, model_version="2.5.0")],
-        [LOW, saved("unbiased", unbiased)],
-        [LOW, saved("keyframes", tensors | {"keyframes_abs_pos_embedding": np.zeros((1, 32))})],
-        [LOW, saved("ltx-2.5-22b-distilled-transformer", tensors)],
-        ["--vae", saved("vae", forms.ltx_vae(LTX / "distilled/vae"), model_version="2.5.0")],
-        ["--llm", saved("gemma", gemma)],
-    ):
-        assert "a part of LTX-2.5, which is not supported" in refused(*job, *flags)
-    assert "an LTX-2.5 transformer" in run("info", "unbiased.safetensors").stdout
-    assert "LTX-2.3" in summary(*job, LOW, saved("ltx-2.5", tensors, model_version="2.3.0"))
-
-    folder = shutil.copytree(LTX / "distilled", Path("later"))
-    weights = folder / "transformer/diffusion_pytorch_model.safetensors"
-    write_tensors(weights, read_tensors(weights) | {"keyframes_abs_pos_embedding": np.zeros((1, 32))})
-    edit_json(folder / "transformer/config.json", use_keyframes_abs_pos_embedding=True)
-    assert "a part of LTX-2.5" in refused(*LTX_JOB, "-m", folder)
 
 
 def test_the_dev_models_second_stage_needs_the_distilled_lora():

@@ -265,6 +265,11 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
               .vae = folder / "diffusion_decoder"})
         .plan({.prompt = "a fox", .width = 32, .height = 32, .frames = 1});
   });
+  // LTX-2.5 has no length, so that its duration head is planned too.
+  add_folder("cases/ltx25/small", [](const fs::path& folder) {
+    Pipeline({.model = folder, .backend = "reference", .max_memory = 200'000'000})
+        .plan({.prompt = "a fox", .width = 32, .height = 32, .decode = false});
+  });
   add_folder("cases/magi/distill", [&mutator](const fs::path& folder) {
     Pipeline pipeline({.model = folder,
                        .backend = "reference",
@@ -287,10 +292,10 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
                            .plan(short_clip);
                      }});
   // Files with no config, whose sizes are read from their shapes.
-  for (const char* part :
-       {"wan/ti2v/transformer", "wan/ti2v/vae", "wan/ti2v/text_encoder", "ltx2/dev/transformer", "ltx2/dev/connectors",
-        "ltx2/dev/vae", "ltx2/dev/audio_vae", "ltx2/dev/vocoder", "ltx2/dev/text_encoder", "h3/model/transformer",
-        "h3/model/vae", "h3/model/audio_vae", "h3/model/text_encoder"}) {
+  for (const char* part : {"wan/ti2v/transformer", "wan/ti2v/vae", "wan/ti2v/text_encoder", "ltx2/dev/transformer",
+                           "ltx2/dev/connectors", "ltx2/dev/vae", "ltx2/dev/audio_vae", "ltx2/dev/vocoder",
+                           "ltx2/dev/text_encoder", "ltx25/small/text_encoder", "ltx25/small/duration_head",
+                           "h3/model/transformer", "h3/model/vae", "h3/model/audio_vae", "h3/model/text_encoder"}) {
     const fs::path source = fs::path(TESTS_FOLDER "/cases") / part;
     const fs::path path = scratch / concat(targets.size(), ".loose.safetensors");
     fs::copy(open_checkpoint(Folder(source)).files.begin()->first, path);
