@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "deadline.h"
 #include "engine/media.h"
+#include "formats/safetensors.h"
 #include "model_files/lora_labels.h"
 #include "queue.h"
 #include "settings/checks.h"
@@ -63,21 +64,67 @@ void check_limits(const Request& request, const Limits& limits) {
   check_limit("prompt_changes", "changes of prompt", length(request.prompt_changes), kMostPromptChanges);
 }
 
+// The nearest size that the model makes, in whole chunks, can be far more than was asked for. A clip can set the size
+// and the length, and the video has the frames of a clip that it extends.
+void check_planned_limits(const Report& report, const Limits& limits) {
+  const Request& settings = report.settings;
+  const auto frames = static_cast<double>(report.frames);
+  check_limits(settings, limits);
+  check_limit("frames", settings.extend.empty() ? "frames" : "frames with those of extend", frames, limits.frames,
+              "--max-frames");
+  check_limit("size", "pixels in a frame", static_cast<double>(report.width * report.height), limits.pixels,
+              "--max-pixels");
+  // A sound track waits on the disk, however slow the frames are.
+  if (!settings.audio.empty() || !settings.init_video.empty() || !settings.extend.empty())
+    check_limit("fps", "seconds", std::floor(frames / settings.fps.value_or(1)), limits.frames, "--max-frames");
+  // Windows that add next to nothing would multiply the work that the limit on frames stands for.
+  if (settings.window_frames && settings.window_overlap) {
+    check_limit("window_overlap", "frames of overlap", static_cast<double>(*settings.window_overlap),
+                *settings.window_frames * 3 / 4);
+  }
+}
+
 // An upload is refused if it is too large to read, or if the video would pass the size limit with the upload's shape.
-void check_uploads(const Request& request, const Config& config, const std::stop_token& stop) {
+// `reading` follows the setting whose file is being read.
+void check_uploads(const Request& request, const Config& config, const std::stop_token& stop, const Setting*& reading) {
   MediaReader media(Planners::image_bytes(config), true, stop);
   bool follows_image = request.width.has_value() != request.height.has_value();
   for (const Setting& setting : all_settings()) {
-    if (setting.type != SettingType::media_file || !is_set(setting, request)) continue;
+    // The plan reads `extend`, which may be latents.
+    if (setting.type != SettingType::media_file || !is_set(setting, request) || setting.name == "extend") continue;
+    reading = &setting;
     Tensor image;
     for (const std::string& path : setting.paths(request)) image = media.image(path);
     media.check_room();
-    if (setting.is_a_list_of_files() || !std::exchange(follows_image, false)) continue;
+    if (setting.is_a_list_of_files() || setting.name == "mask" || !std::exchange(follows_image, false)) continue;
     const auto [width, height] = std::pair(static_cast<double>(image.size(1)), static_cast<double>(image.size(0)));
     const double scale = request.width ? static_cast<double>(*request.width) / width
                                        : static_cast<double>(request.height.value_or(0)) / height;
     check_limit("size", "pixels in a frame", std::round(width * height * scale * scale), config.limits.pixels,
                 "--max-pixels");
+  }
+}
+
+bool holds_tensors(const std::string& path) try {
+  read_safetensors(File::open(path));
+  return true;
+} catch (const InputError&) {
+  return false;
+}
+
+// A plan only counts a clip's frames. They are decoded here as far as the job goes, so that a damaged or a slow clip is
+// refused at once, and can't hold up the queue.
+void decode_clips(const Report& report, const Config& config, const std::stop_token& stop, const Setting*& reading) {
+  for (const Setting& setting : all_settings()) {
+    const bool is_image = setting.name.ends_with("_image") || setting.name == "ref_images";
+    if (setting.type != SettingType::media_file || is_image) continue;
+    for (const std::string& path : setting.paths(report.settings)) {
+      if (setting.name == "extend" && holds_tensors(path)) continue;
+      reading = &setting;
+      const auto clip = MediaReader(Planners::image_bytes(config), false, stop).open_clip(path, report.settings.fps);
+      const bool takes_the_end = setting.name == "extend" || setting.name == "prefix_video";
+      clip->frame((takes_the_end ? clip->frames() : std::min(clip->frames(), report.frames)) - 1);
+    }
   }
 }
 
@@ -106,10 +153,24 @@ void read_size(const std::string& size, Request& request) {
   request.height = height;
 }
 
-void read_seconds(double seconds, double fps, Request& request) {
+std::optional<double> read_seconds(const ordered_json& values, const Request& request) {
+  if (!values.contains("seconds") || values["seconds"].is_null()) return std::nullopt;
+  double seconds = 0;
+  as_field("seconds", [&] { seconds = number_in("seconds", values["seconds"]); });
   if (request.frames) refuse_field("seconds", "seconds and frames both give the video's length. Give one");
   if (seconds <= 0) refuse_field("seconds", "seconds must be more than 0");
-  request.frames = std::llround(std::clamp(seconds * fps, 1.0, 1e15));
+  return seconds;
+}
+
+// Without `fps`, a clip may set the rate. A plan tells, once it lacks all that needs a certain length.
+std::optional<double> rate_of_clip(Request request, Pipeline& pipeline, const std::stop_token& stop) {
+  if (request.init_video.empty() && request.control_video.empty() && request.extend.empty()) return std::nullopt;
+  request.keyframes.clear();
+  request.prompt_changes.clear();
+  request.mask.clear();
+  if (!request.init_video.empty()) request.control_video.clear();
+  std::erase_if(request.loras, [](const Lora& lora) { return lora.from_frame.has_value(); });
+  return pipeline.plan(request, {.stop = stop}).settings.fps;
 }
 
 }  // namespace
@@ -171,6 +232,7 @@ Request Intake::read_request(const ordered_json& values) const {
   for (const auto& item : values.items()) {
     const std::string& field = item.key();
     if (field == "model" || field == "size" || field == "seconds" || field == "loras") continue;
+    if (field == kKeyframeFrames || field == kKeyframeStrengths) continue;
     const Setting* setting = postable_setting(field);
     if (setting == nullptr) {
       throw Refusal(400, "unknown_parameter",
@@ -183,10 +245,6 @@ Request Intake::read_request(const ordered_json& values) const {
   if (!has("prompt")) throw Refusal(400, "missing_required_parameter", "a prompt is needed", "prompt");
   if (has("model")) check_model(string_in("model", values["model"]));
   if (has("size")) read_size(string_in("size", values["size"]), request);
-  if (has("seconds")) {
-    const double fps = request.fps.value_or(defaults_["fps"].get<double>());
-    as_field("seconds", [&] { read_seconds(number_in("seconds", values["seconds"]), fps, request); });
-  }
   return request;
 }
 
@@ -211,31 +269,40 @@ std::vector<Lora> Intake::read_adapters(const ordered_json& values, Request& req
   return loras;
 }
 
-Report Intake::plan(const Request& request, Video& video) try {
+Report Intake::plan(Request request, std::optional<double> seconds, Video& video) {
+  const bool has_uploads = !video.uploads.empty();
+  const Setting* reading = has_uploads ? setting_of_upload(video.uploads[0]) : nullptr;
   const auto keep_note = [&](const Message& note) {
     video.notes.push_back(for_clients(note, config_, store_.folder_of(video.id)));
   };
-  Observer observer{.stop = stop_, .on_message = keep_note};
-  const auto planner = planners_.take(!video.uploads.empty(), stop_);
-  if (video.uploads.empty()) return planner->pipeline.plan(request, observer);
-
-  const Deadline deadline(std::chrono::seconds(config_.limits.decode_seconds), stop_);
-  observer.stop = deadline.token();
-  check_uploads(request, config_, observer.stop);
-  return planner->pipeline.plan(request, observer);
-} catch (const Cancelled&) {
-  if (stop_.stop_requested())
-    throw Refusal(503, "server_stopping", "the server is stopping. Try again when it is back");
-  throw Refusal(
-      400, "limit_exceeded",
-      concat(
-          "the upload takes more than ", config_.limits.decode_seconds,
-          " seconds to decode. Send a smaller or shorter one, or start the server with a higher --max-decode-seconds"),
-      upload_field_of(*setting_of_upload(video.uploads.at(0))));
+  try {
+    const auto planner = planners_.take(has_uploads, stop_);
+    std::optional<Deadline> deadline;
+    const std::stop_token stop =
+        has_uploads ? deadline.emplace(std::chrono::seconds(config_.limits.decode_seconds), stop_).token() : stop_;
+    check_uploads(request, config_, stop, reading);
+    if (seconds) {
+      const std::optional<double> fps = request.fps ? request.fps : rate_of_clip(request, planner->pipeline, stop);
+      request.frames = std::llround(std::clamp(*seconds * fps.value_or(defaults_.at("fps").get<double>()), 1.0, 1e15));
+      check_limits(request, config_.limits);
+    }
+    Report report = planner->pipeline.plan(request, {.stop = stop, .on_message = keep_note});
+    check_planned_limits(report, config_.limits);
+    decode_clips(report, config_, stop, reading);
+    return report;
+  } catch (const Cancelled&) {
+    if (stop_.stop_requested() || reading == nullptr)
+      throw Refusal(503, "server_stopping", "the server is stopping. Try again when it is back");
+    throw Refusal(400, "limit_exceeded",
+                  concat("the upload takes more than ", config_.limits.decode_seconds, " seconds to decode. Send a ",
+                         "smaller or shorter one, or start the server with a higher --max-decode-seconds"),
+                  upload_field_of(*reading));
+  }
 }
 
 Video Intake::accept(const Fields& fields, const std::string& id) try {
   Request request = read_request(fields.values);
+  const std::optional<double> seconds = read_seconds(fields.values, request);
   check_limits(request, config_.limits);
   refuse_stray_lora_tags(request);
   const std::vector<Lora> loras = read_adapters(fields.values, request);
@@ -254,12 +321,8 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
       video.uploads.push_back(upload);
     }
   }
-  const Report report = plan(request, video);
-  // The nearest size that the model makes, in whole chunks, can be far more than was asked for.
-  check_limits(report.settings, config_.limits);
-  check_limit("frames", "frames", static_cast<double>(report.frames), config_.limits.frames, "--max-frames");
-  check_limit("size", "pixels in a frame", static_cast<double>(report.width * report.height), config_.limits.pixels,
-              "--max-pixels");
+  place_keyframes(request, fields.values);
+  const Report report = plan(request, seconds, video);
   Request settings = report.settings;
   // The default shift follows the length, so both stay open until the job runs.
   if (assumes_length(report))

@@ -34,7 +34,7 @@ class Intake {
   void find_defaults(const std::string& scratch_id, const Trial& trial);
   Request read_request(const ordered_json& values) const;
   std::vector<Lora> read_adapters(const ordered_json& values, Request& request) const;
-  Report plan(const Request& request, Video& video);
+  Report plan(Request request, std::optional<double> seconds, Video& video);
 
   const Config& config_;
   const Store& store_;

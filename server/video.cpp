@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/text.h"
+#include "refusal.h"
 #include "settings/json_settings.h"
 #include "settings/record.h"
 
@@ -96,12 +97,17 @@ ordered_json postable_settings(const Request& request) {
   for (const auto& [name, value] : all.items()) {
     if (postable_setting(name) != nullptr) settings[name] = value;
   }
+  for (const Keyframe& keyframe : request.keyframes) {
+    settings[kKeyframeFrames].push_back(keyframe.frame);
+    settings[kKeyframeStrengths].push_back(keyframe.strength);
+  }
   return settings;
 }
 
 Request request_of(const ordered_json& settings, const std::vector<std::string>& uploads, const std::string& folder) {
   Request request{.output = concat(folder, "/", kVideoFile)};
   for (const auto& [name, value] : settings.items()) {
+    if (name == kKeyframeFrames || name == kKeyframeStrengths) continue;
     const Setting* setting = postable_setting(name);
     if (setting == nullptr) refuse_unknown(name);
     read_setting(request, *setting, value);
@@ -111,7 +117,28 @@ Request request_of(const ordered_json& settings, const std::vector<std::string>&
     if (setting == nullptr) refuse_unknown(name);
     setting->add_path(request, concat(folder, "/", name));
   }
+  place_keyframes(request, settings);
   return request;
+}
+
+void place_keyframes(Request& request, const ordered_json& values) {
+  std::vector<Keyframe>& keyframes = request.keyframes;
+  const auto read = [&](const char* field, bool is_needed, auto member, auto read_number) {
+    const ordered_json value = values.value(field, ordered_json());
+    if (value.is_null() && !is_needed) return;
+    try {
+      const ordered_json list = value.is_null() ? ordered_json::array() : list_in(field, value);
+      if (list.size() != keyframes.size()) {
+        throw InputError(concat(field, " must have one number for each file of keyframes, but it has ", list.size(),
+                                " for ", keyframes.size()));
+      }
+      for (size_t i = 0; i < list.size(); ++i) keyframes[i].*member = read_number(concat("each of ", field), list[i]);
+    } catch (const InputError& error) {
+      refuse_field(field, error.what());
+    }
+  };
+  read(kKeyframeFrames, true, &Keyframe::frame, whole_number_in);
+  read(kKeyframeStrengths, false, &Keyframe::strength, number_in);
 }
 
 void take_operators_settings(Request& request, const Config& config) {

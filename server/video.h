@@ -22,6 +22,10 @@ constexpr const char* kFailed = "failed";
 constexpr const char* kVideoFile = "video.mp4";
 constexpr const char* kThumbnailFile = "thumbnail.png";
 
+// A keyframe's file is an upload, so its frame and its strength are posted and stored in these two lists.
+constexpr const char* kKeyframeFrames = "keyframe_frames";
+constexpr const char* kKeyframeStrengths = "keyframe_strengths";
+
 // A ServedModel identifies the model that a job is for.
 struct ServedModel {
   std::string names;  // This JSON text has the names of the model and its parts.
@@ -60,6 +64,8 @@ ordered_json object_of(const Video& video, std::optional<int64_t> lifetime);
 ordered_json postable_settings(const Request& request);
 // The result's uploads and output are in `folder`.
 Request request_of(const ordered_json& settings, const std::vector<std::string>& uploads, const std::string& folder);
+// The request's keyframes get their frames and strengths from those lists in `values`. A mistake throws a Refusal.
+void place_keyframes(Request& request, const ordered_json& values);
 // The request gets the settings that the server was started with.
 void take_operators_settings(Request& request, const Config& config);
 

@@ -18,8 +18,10 @@
 const PAGE_SIZE = 12;
 const BUSY_POLL_MS = 400;
 const IDLE_POLL_MS = 5000;
+/** These settings say how an upload is used. */
+const UPLOAD_FIELDS = ["strength", "keyframe_frames", "keyframe_strengths", "ref_video_strengths"];
 /** The settings that have a field of their own, whose id is their name. */
-const FIELDS = ["prompt", "negative_prompt", "width", "height", "frames", "steps", "seed"];
+const FIELDS = ["prompt", "negative_prompt", "width", "height", "frames", "steps", "seed", ...UPLOAD_FIELDS];
 
 /**
  * @template {Element} T
@@ -101,6 +103,21 @@ async function call(path, options) {
 
 // The form
 
+/** @param {HTMLInputElement} picker */
+function filesIn(picker) {
+  return Array.from(picker.files ?? []);
+}
+
+/**
+ * @param {HTMLInputElement} picker
+ * @param {File[]} files
+ */
+function setFiles(picker, files) {
+  const transfer = new DataTransfer();
+  for (const file of files) transfer.items.add(file);
+  picker.files = transfer.files;
+}
+
 /** A LoRA's row: whether it is used, and how strongly. */
 class AdapterRow {
   /** @param {string} name */
@@ -131,9 +148,12 @@ class AdapterRow {
 class Form {
   /** @type {AdapterRow[]} in the order that they are applied in */
   adapters = [];
-  /** @type {Map<string, File>} the start images of the videos that were made here, which the server doesn't hand back */
-  images = new Map();
+  /** @type {Map<string, File[][]>} the files in `pickers` for each video that was made here, which no route gives */
+  sent = new Map();
   image = find("#image", HTMLInputElement);
+  /** Each of these has its field's name as its id. */
+  uploads = [...document.querySelectorAll("#uploads [type=file]")].map(({ id }) => find(`#${id}`, HTMLInputElement));
+  pickers = [this.image, ...this.uploads];
   noNegative = find("#no-negative", HTMLInputElement);
   others = find("#others", HTMLTextAreaElement);
   button = find("#generate", HTMLButtonElement);
@@ -157,14 +177,23 @@ class Form {
     });
     this.image.addEventListener("change", () => this.showImage());
     find("#image-remove", HTMLButtonElement).addEventListener("click", () => {
-      this.setImage(undefined);
+      setFiles(this.image, []);
+      this.showImage();
       this.image.focus();
+    });
+    find("#uploads", HTMLElement).addEventListener("change", () => this.showUploads());
+    find("#uploads-remove", HTMLButtonElement).addEventListener("click", () => {
+      for (const picker of this.uploads) setFiles(picker, []);
+      for (const name of UPLOAD_FIELDS) this.field(name).value = "";
+      this.showUploads();
+      find("#uploads summary", HTMLElement).focus();
     });
     this.others.addEventListener("input", () => this.markOthers());
     this.field("negative_prompt").addEventListener("input", () => (this.noNegative.checked = false));
     this.noNegative.addEventListener("change", () => (this.field("negative_prompt").value = ""));
     // A reload may have kept what the fields held.
     this.showImage();
+    this.showUploads();
     this.markOthers();
   }
 
@@ -235,11 +264,13 @@ class Form {
       // As a blob, since a form would put a carriage return before each line break of a string.
       body.set(name, new Blob([typeof value === "string" ? value : JSON.stringify(value)]));
     }
-    const image = this.image.files?.[0];
-    if (image) body.set("input_reference", image);
+    const files = this.pickers.map(filesIn);
+    for (const picker of this.pickers) {
+      for (const file of filesIn(picker)) body.append(picker === this.image ? "input_reference" : picker.id, file);
+    }
     /** @type {Video} */
     const video = await call("videos", { method: "POST", body });
-    if (image) this.images.set(video.id, image);
+    this.sent.set(video.id, files);
     setText("#status", "The video is queued.");
     return video;
   }
@@ -254,18 +285,20 @@ class Form {
     if (!this.showAdapters(video.loras)) others.push(["loras", video.loras]);
     this.others.value = others.length > 0 ? JSON.stringify(Object.fromEntries(others), null, 1) : "";
     this.markOthers();
-    this.setImage(this.images.get(video.id));
+    for (const [index, picker] of this.pickers.entries()) setFiles(picker, this.sent.get(video.id)?.[index] ?? []);
+    this.showImage();
+    this.showUploads();
     setText("#form-error", "");
     setText("#status", "The settings are in the form.");
     this.field("prompt").focus();
   }
 
-  /** @param {File | undefined} file */
-  setImage(file) {
-    const transfer = new DataTransfer();
-    if (file) transfer.items.add(file);
-    this.image.files = transfer.files;
-    this.showImage();
+  /** A picker of several files shows only their count, but their order matters. */
+  showUploads() {
+    const names = this.uploads.flatMap(filesIn).map(({ name }) => name);
+    const isUsed = names.length > 0 || UPLOAD_FIELDS.some((name) => this.field(name).value !== "");
+    setText("#uploads-count", isUsed ? `(${names.join(", ") || "in use"})` : "");
+    find("#uploads-remove", HTMLElement).hidden = !isUsed;
   }
 
   showImage() {

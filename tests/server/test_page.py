@@ -4,7 +4,7 @@ import pytest
 from browser import blank_site, firefox
 from selenium.webdriver import ActionChains, Keys
 from serving import IMAGES, until
-from support import ROOT, WAN
+from support import LTX, ROOT, WAN
 
 CIRCLE = "a red circle moving left"
 QUICK = {"frames": 5, "steps": 2}
@@ -195,6 +195,24 @@ def test_a_start_image_is_uploaded_and_a_refusal_is_shown_by_the_form(page, serv
     assert server.content(page.generate()) == server.content(first)
 
 
+def test_keyframes_are_uploaded_in_order_and_reused(page, serve):
+    server = serve("-m", LTX / "distilled")
+    page.open(server.url)
+    for summary in page.all("summary"):
+        summary.click()
+    page.find("#keyframes").send_keys(f"{IMAGES / 'last.png'}\n{IMAGES / 'first.png'}")
+    first = page.generate(
+        prompt="a boat", width=32, height=32, frames=9, keyframe_frames="8, 0", others='{"sigmas": [1]}'
+    )
+    assert page.text("#uploads-count") == "(last.png, first.png)"
+    assert server.video(first)["settings"]["keyframe_frames"] == [8, 0]
+
+    page.find("#uploads-remove").click()
+    assert page.find("#keyframes").get_property("value") == page.text("#uploads-count") == ""
+    page.find(".reuse").click()
+    assert server.content(page.generate()) == server.content(first)
+
+
 def test_html_is_shown_as_text_and_a_phone_needs_no_sideways_scrolling(page, server):
     prompt = "<img src=x onerror=\"problems.push('ran')\"><script>problems.push('ran')</script>&amp; " + "w" * 200
     page.resize(320, 640)
@@ -203,7 +221,8 @@ def test_html_is_shown_as_text_and_a_phone_needs_no_sideways_scrolling(page, ser
     assert page.text(".prompt") == prompt
     assert page.all(".prompt *") == []
 
-    page.find("summary").click()
+    for summary in page.all("summary"):
+        summary.click()
     page.fill(others='{"<b>bold</b>": 1}')
     page.find("#generate").click()
     assert "<b>bold</b>" in until(lambda: page.text("#form-error"))
