@@ -79,15 +79,19 @@ VideoStream ask_ffprobe(const File& file, const DecodingLimits& limits) try {
   constexpr int64_t kPixelsForDefault = 5'000'000;
   constexpr std::string_view kQuestion =
       "-select_streams V -of json -show_entries format=format_name:stream_disposition=default:stream_tags=alpha_mode:"
-      "stream=index,width,height,pix_fmt,color_space,color_transfer,field_order,codec_name,time_base,r_frame_rate";
+      "stream=index,width,height,pix_fmt,color_space,color_transfer,field_order,codec_name,time_base,r_frame_rate,"
+      "nb_frames";
   const Json answer =
       Json::parse(output_of(ffprobe_command(file, kFormats, limits.pixels, kQuestion), file, limits.stop));
   VideoStream best;
   int64_t best_score = 0;
   for (const Json& stream : answer["streams"].items()) {
     const VideoStream found = video_stream_of(stream, answer["format"]);
-    const int64_t score =
-        found.width * found.height + kPixelsForDefault * stream["disposition"]["default"].integer(0, 1);
+    const int64_t pixels = found.width * found.height;
+    // An animated AVIF has a still image before its animation.
+    const int64_t score = number_in(stream["nb_frames"]) == 1
+                              ? std::min<int64_t>(pixels, 1)
+                              : pixels + kPixelsForDefault * stream["disposition"]["default"].integer(0, 1);
     if (score <= best_score) continue;
     best = found;
     best_score = score;
@@ -95,6 +99,18 @@ VideoStream ask_ffprobe(const File& file, const DecodingLimits& limits) try {
   return best;
 } catch (const RunError&) {
   return {};
+}
+
+// A broadcast may be recorded from between two key frames, and a player shows nothing before the next.
+std::optional<double> first_key_frame_in(const File& file, const DecodingLimits& limits) {
+  constexpr std::string_view kQuestion =
+      "-select_streams V:0 -read_intervals %+#1000 -show_entries packet=pts_time,flags -of json";
+  const Json answer =
+      Json::parse(output_of(ffprobe_command(file, kFormats, limits.pixels, kQuestion), file, limits.stop));
+  for (const Json& packet : answer["packets"].items()) {
+    if (packet["pts_time"] && packet["flags"].string_or("").starts_with('K')) return number_in(packet["pts_time"]);
+  }
+  return std::nullopt;
 }
 
 // ffmpeg says "Picture size 9000x8000 exceeds...". To ask ffprobe would be to decode the frame after all. The result is
@@ -203,12 +219,14 @@ void list_video(const File& file, const VideoStream& stream, std::string_view en
 
 AudioStream probe_audio(const File& file, const DecodingLimits& limits) {
   file.refuse_failed_download();
-  const std::vector<std::string> command = ffprobe_command(
-      file, concat(kFormats, ",", kAudioFormats), limits.pixels,
-      "-show_entries stream=codec_type,channels,sample_rate,start_time:stream_disposition=attached_pic -of json");
+  const std::vector<std::string> command =
+      ffprobe_command(file, concat(kFormats, ",", kAudioFormats), limits.pixels,
+                      "-of json -show_entries format=format_name:stream_disposition=attached_pic:"
+                      "stream=codec_type,channels,sample_rate,start_time");
   try {
     AudioStream audio;
-    for (const Json& stream : Json::parse(output_of(command, file, limits.stop))["streams"].items()) {
+    const Json answer = Json::parse(output_of(command, file, limits.stop));
+    for (const Json& stream : answer["streams"].items()) {
       const std::string type = stream["codec_type"].string_or("");
       if (type == "audio" && audio.channels == 0) {
         audio.channels = stream["channels"].integer(0, INT32_MAX);
@@ -217,6 +235,8 @@ AudioStream probe_audio(const File& file, const DecodingLimits& limits) {
       if (type == "video" && !audio.video_start && stream["disposition"]["attached_pic"].integer(0, 1) == 0)
         audio.video_start = number_in(stream["start_time"]);
     }
+    if (audio.channels > 0 && audio.video_start && answer["format"]["format_name"].string_or("").starts_with("mpeg"))
+      audio.video_start = first_key_frame_in(file, limits).value_or(*audio.video_start);
     return audio;
   } catch (const RunError& error) {
     refuse_as_no_audio(file, error.what());

@@ -41,9 +41,12 @@ void check_field(const Setting& setting, std::optional<std::string>& field) {
 }
 
 void check_field(const Setting& setting, std::vector<Keyframe>& field) {
+  Message frame = message("the frame of ", mention(setting.name));
+  Message strength = message("the strength of ", mention(setting.name));
+  frame.setting = strength.setting = setting.name;
   for (const Keyframe& keyframe : field) {
-    within<int64_t>(message("the frame of ", mention(setting.name)), keyframe.frame, 0, kMostFrames);
-    within(message("the strength of ", mention(setting.name)), keyframe.strength, 0.0, 1.0);
+    within<int64_t>(frame, keyframe.frame, 0, kMostFrames);
+    within(strength, keyframe.strength, 0.0, 1.0);
   }
 }
 

@@ -253,6 +253,18 @@ TEST_F(Clips, SoundStartsAtTheFirstFrame) {
   }
 }
 
+TEST_F(Clips, ABroadcastStartsAtItsFirstKeyFrame) {
+  const std::string whole(File::open(make(kGreys, " -f lavfi -i aevalsrc=sin(3000*t)*gte(t\\,0.7):d=1:s=48000 ",
+                                          "-pix_fmt yuv420p -c:v libx264 -g 5 -bf 0 -sc_threshold 0 a.ts"))
+                              .contents());
+  // Each frame starts in a packet with these bytes, and the first is cut away.
+  constexpr std::string_view kStart("\x47\x41\x00", 3);
+  const std::string path = folder.write("cut.ts", whole.substr(whole.find(kStart, whole.find(kStart) + 188)));
+  EXPECT_EQ(numbers_in(path), (Shape{5, 6, 7, 8, 9}));
+  const std::vector<float> sound = values_of(read_stereo(path, 8000, 8000, {})[0]);
+  EXPECT_NEAR(std::ranges::find_if(sound, [](float value) { return value > 0.3; }) - sound.begin(), 1600, 40);
+}
+
 TEST_F(Clips, ALongTrackIsCutAndKeepsItsChannels) {
   const Tensor track =
       read_track(make("-f lavfi -i aevalsrc=t/32|-t/32:d=20:s=8000 -c:a pcm_f32le a.wav"), 8000, 150'000, "", {});
