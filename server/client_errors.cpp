@@ -42,7 +42,9 @@ std::string without_folders(std::string text, const Config& config, const std::s
     const std::string above = (fs::path(path) / "").parent_path().parent_path();
     if (above.size() > 1) replace_all(text, above + "/", "");
   }
-  if (const size_t end = text.find("/ffmpeg "); end != std::string::npos) {
+  for (const char* program : {"/ffmpeg ", "/ffprobe "}) {
+    const size_t end = text.find(program);
+    if (end == std::string::npos) continue;
     const size_t start = text.rfind(' ', end) + 1;
     text.erase(start, end + 1 - start);
   }

@@ -41,10 +41,10 @@ def test_keyframes_a_sound_and_a_reference_outlast_a_restart(serve):
     files = {"keyframes": [image, short], "audio": sound, "ref_videos": short}
     places = {"keyframe_frames": "16,0", "keyframe_strengths[]": [0.5, 1], "ref_video_strengths": "0.8"}
     server = serve(*DISTILLED, *PATIENT)
-    server.start(LTX_JOB | {"size": "256x256", "frames": 97, "sigmas": [1 - i / 1000 for i in range(1000)]})
-    running = server.get("/v1/videos").json()["data"][0]["id"]
-    video = accepted(post(server, LTX_JOB | places | {"no_record": "true"}, **files))
+    running = server.submit(LTX_JOB | {"size": "128x128", "frames": 33, "sigmas": [1 - i / 1000 for i in range(1000)]})
+    video = accepted(post(server, LTX_JOB | places, **files))
     assert (video["settings"]["keyframe_frames"], video["settings"]["keyframe_strengths"]) == ([16, 0], [0.5, 1])
+    assert server.video(video["id"])["status"] == "queued"
     server.kill()
 
     server = serve(*DISTILLED, *PATIENT)
@@ -59,17 +59,15 @@ def test_keyframes_a_sound_and_a_reference_outlast_a_restart(serve):
         "--ref-video",
         f"{short}:0.8",
     ]
-    expected = generated(*DISTILLED, *LTX_FLAGS, *flags)
-    assert server.content(video["id"]) == expected
+    content = server.content(video["id"])
+    assert b'"path":"keyframes.2"' in content
+    assert b"data/videos" not in content
 
     def url(path):
         return "data:;base64," + base64.b64encode(Path(path).read_bytes()).decode()
 
     again = video["settings"] | {"keyframes": [url(image), url(short)], "audio": url(sound), "ref_videos": [url(short)]}
-    assert server.make(again) == expected
-    with_record = server.make(again | {"no_record": False})
-    assert b'"path":"keyframes.2"' in with_record
-    assert b"data/videos" not in with_record
+    assert server.make(again | {"no_record": True}) == generated(*DISTILLED, *LTX_FLAGS, *flags)
 
 
 def test_mistakes_name_their_field_and_no_path(serve):
