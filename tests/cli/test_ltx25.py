@@ -183,6 +183,12 @@ def test_the_prediction_is_clamped_to_between_1_and_20_seconds(folder, log_secon
     assert result["settings"]["frames"] == frames
 
 
+@needs_ffmpeg
+def test_a_predicted_length_reaches_the_last_keyframe(folder):
+    job = [*OPEN_JOB, "-m", folder, "--sigmas", 1, "--image-crf", 0, "--no-decode", "-o", "out.safetensors"]
+    assert "gets 137 frames to reach its last keyframe" in run(*job, "--keyframe", f"130:{IMAGE}").stderr
+
+
 def test_a_damaged_or_foreign_head_is_named(folder):
     change_weights(folder / "duration_head", lambda tensors: tensors | {"mlp_out.bias": np.full(1, np.nan)})
     done = run(*OPEN_JOB, "-m", folder, "--no-decode", "-o", "out.safetensors", status=1)
