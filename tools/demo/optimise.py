@@ -1,4 +1,4 @@
-"""The training loop that both stages of the demo share."""
+"""The training loop that all of the demo's stages share."""
 
 import time
 from collections.abc import Callable, Iterable

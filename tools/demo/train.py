@@ -2,7 +2,7 @@
 
     python -m tools.demo.train models/demo
 
-A VAE already in the folder is kept, so the second stage can be repeated alone.
+A VAE already in the folder is kept, so the second stage can be repeated alone. train_context.py runs next.
 """
 
 import argparse
@@ -129,16 +129,17 @@ class FoldedPadding(WanAttnProcessor):
 
 
 def text_embedder(
-    tokenizer: Tokenizer, text_encoder: UMT5EncoderModel, transformer: WanTransformer3DModel
+    tokenizer: Tokenizer, text_encoder: UMT5EncoderModel, transformer: WanTransformer3DModel, length: int = 0
 ) -> Callable[[list[str]], torch.Tensor]:
-    """Embeds captions. The transformer's padding is folded to suit the latest batch of them."""
+    """Embeds captions as at least `length` tokens. The transformer's padding is folded to suit the latest batch."""
     folded = FoldedPadding()
     for block in transformer.blocks:
         block.attn2.set_processor(folded)
 
     def embed(captions: list[str]) -> torch.Tensor:
         rows = [torch.tensor(tokenizer.encode(text).ids) for text in captions]
-        ids = torch.nn.functional.pad(torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), (0, 1))
+        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        ids = torch.nn.functional.pad(ids, (0, max(length - ids.shape[1], 0) + 1))
         real = ids != 0
         weight = real.float()
         weight[:, -1] = PADDED_TEXT_LENGTH - real.sum(dim=1)

@@ -2,6 +2,8 @@
 
     python -m tools.demo.train_causal models/demo models/demo-causal
 
+The published weights began from `demo` as train.py leaves it, before train_context.py.
+
 A shape moves one latent cell in each latent frame, so it is always on a grid. That is what stops drift: there are few
 right answers, and the model learns to go to the nearest from a flawed past.
 """
@@ -153,6 +155,8 @@ def main() -> None:
     causal = {"chunk_frames": CHUNK_FRAMES, "kv_window": WINDOW_FRAMES, "kv_sink": 0}
     # Twice the steps of training make the first chunk, which has no past to follow, far more often right.
     index["_defaults"] |= {"frames": 81, "steps": 2 * len(SIGMAS), "cfg_scale": 1, "causal": causal}
+    # This model takes its past from the cache, and has not practised clean context frames.
+    index["_defaults"].pop("clean_context", None)
     write_json(args.output / "model_index.json", index)
 
 
