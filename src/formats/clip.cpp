@@ -85,6 +85,8 @@ class StreamedVideo final : public Clip {
     return shown_colours(rgba_, facts_->stream, width(), height());
   }
 
+  void pause() override { decoder_.reset(); }
+
  private:
   void go_to(int64_t source) {
     // A new ffmpeg drops the frames before its first without converting them, so it makes a long jump sooner.

@@ -28,6 +28,8 @@ class Clip {
 
   // The result is f32 [height, width, 3] in -1..1. Frames are quickest in order, since going back reads the file anew.
   virtual Tensor frame(int64_t index) = 0;
+  // A reader that stops before the end calls this, so that no decoder waits with its memory. It may read on later.
+  virtual void pause() {}
 };
 
 // A ClipSource holds what probing a file has found, so that the file can be opened many times for the cost of once.

@@ -200,7 +200,7 @@ def test_the_hot_path_uses_the_fused_kernels():
         (["-i", "missing.png"], "missing.png"),
         (["--end-img", LTX / "sparse.safetensors"], "is not an image"),
         (["--end-img", TALL, "--video-frames", 1], "--video-frames of 9 or more"),
-        (["--image-crf", 20], "needs -i or --end-img"),
+        (["--image-crf", 20], "needs -i, --end-img or --keyframe"),
         (["-i", WIDE, "--image-crf", 52], "--image-crf is 52"),
     ],
 )

@@ -10,7 +10,7 @@ import forms
 import numpy as np
 import pytest
 from cases import check_case
-from support import LTX, edit_json, made, read_tensors, refused, relative_error, report, run, write_tensors
+from support import BUILD, LTX, edit_json, made, read_tensors, refused, relative_error, report, run, write_tensors
 
 CASES = LTX.parent / "ltx2_conditions"
 CLIP, SOUND, IC_LORA = CASES / "clip.mkv", CASES / "sound.wav", CASES / "in_context.safetensors"
@@ -103,6 +103,7 @@ def test_the_sound_is_held_whatever_the_sampler():
     assert np.array_equal(plain["audio_latents"], other["audio_latents"])
 
 
+@pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="built without Open MPI")
 @pytest.mark.parametrize(
     ("name", "ranks", "sequence"), [("in_context", 3, 3), ("in_context_two_stages", 2, 2), ("sound", 2, 1)]
 )

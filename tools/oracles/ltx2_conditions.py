@@ -193,7 +193,8 @@ def main() -> None:
     write_inputs()
     for name, (about, flags) in CASES.items():
         words = ["-p", "A paper boat drifts.", "-n", "blurry", "--no-decode", *flags.split()]
-        record_case(OUT / name, f"{about}; latents only", words, run(words))
+        # A reference sways the tiny model so little that a wrong filter in its resizing stays within 1e-4.
+        record_case(OUT / name, f"{about}; latents only", words, run(words), 1e-5 if "--ref-video" in words else 1e-4)
     # The program encodes a sound of this length in two pieces.
     pipeline = LTX2ConditionPipeline.from_pretrained(OUT / "../ltx2/distilled", torch_dtype=torch.float32)
     save_file({"audio_latents": sound_latents(pipeline, 300, repeats=25)}, OUT / "long_sound.safetensors")

@@ -20,11 +20,13 @@ def randomised(model: torch.nn.Module) -> torch.nn.Module:
     return model.bfloat16()
 
 
-def record_case(stem: Path, about: str, words: list[str], expected: dict[str, torch.Tensor]) -> None:
+def record_case(
+    stem: Path, about: str, words: list[str], expected: dict[str, torch.Tensor], tolerance: float = 1e-4
+) -> None:
     stem.parent.mkdir(exist_ok=True)
     save_file(expected, f"{stem}.expected.safetensors")
     step = ["generate", *words, "--type", "f32", "-o", "{out}/result.safetensors"]
-    compare = {"file": "result.safetensors", "with": f"{stem.name}.expected.safetensors", "tolerance": 1e-4}
+    compare = {"file": "result.safetensors", "with": f"{stem.name}.expected.safetensors", "tolerance": tolerance}
     Path(f"{stem}.case.json").write_text(json.dumps({"about": about, "steps": [step], "compare": compare}) + "\n")
 
 

@@ -32,12 +32,13 @@ struct Footage {
 
   static Footage of(const std::shared_ptr<Clip>& clip) {
     return {Tensor::placeholder({clip->height(), clip->width(), 3}), clip->frames(),
-            [clip](int64_t index) { return clip->frame(index); }};
+            [clip](int64_t index) { return clip->frame(index); }, clip};
   }
 
-  Tensor like;  // Each frame has this tensor's shape.
+  Tensor like;  // The file's frames have this tensor's shape.
   int64_t count;
   FrameSource frames;
+  std::shared_ptr<Clip> clip;
 };
 
 class SourceReader {
@@ -81,7 +82,9 @@ class SourceReader {
 
   Footage picture(const Tensor& image, const std::string& path) {
     request_.image_crf = request_.image_crf.value_or(trained_crf(settings_.transformer.is_2_5()));
-    return Footage::of(compressed(image, path, *request_.image_crf, context_.media.stop()));
+    Footage footage = Footage::of(compressed(image, path, *request_.image_crf, context_.media.stop()));
+    footage.like = image;  // Compression cuts off an odd row or column.
+    return footage;
   }
 
   void add_keyframe(const Keyframe& keyframe, const Footage& footage) {
@@ -95,7 +98,7 @@ class SourceReader {
     }
   }
 
-  // Each filter is that of the diffusers pipeline that takes such a condition.
+  // Diffusers' condition pipelines resize keyframes with torch. References, and -i alone, go through Pillow.
   void add(Condition condition, const Footage& footage, int64_t frames, Stage& stage) const {
     const Shape latents{settings_.channels, (frames - 1) / time_stride() + 1, stage.grid[1] / condition.downscale,
                         stage.grid[2] / condition.downscale};
@@ -103,14 +106,14 @@ class SourceReader {
     const bool is_keyframe = condition.kind == Condition::Kind::keyframe;
     const int64_t stride = settings_.transformer.strides[1];
     FrameSource sized = [own = footage.frames, width = latents[3] * stride, height = latents[2] * stride, fit = fit_,
-                         covers = is_keyframe && settings_.runs_as_condition_pipeline() && fit_ == Fit::crop,
-                         filter = is_keyframe ? Filter::bilinear : Filter::lanczos](int64_t index) {
-      return covers ? covering(own(index), width, height) : resized(own(index), width, height, filter, fit);
+                         covers = is_keyframe && settings_.runs_as_condition_pipeline() &&
+                                  fit_ == Fit::crop](int64_t index) {
+      return covers ? covering(own(index), width, height) : resized(own(index), width, height, Filter::bilinear, fit);
     };
     // A picture may be much larger than the video, so only the resized one is kept.
     if (footage.count == 1 && is_keyframe) sized = Footage::of(sized(0)).frames;
     stage.sources.push_back(
-        {std::move(condition), std::move(sized),
+        {std::move(condition), std::move(sized), footage.clip,
          std::make_shared<TiledCodec>(make_encoder(context_.model, latents), TiledCodec::Direction::encode)});
   }
 
@@ -160,6 +163,7 @@ Tensor encoded(const Source& source, Networks& networks, const std::string& outp
     copy_elements(latent, latents.select(1, done++));
     drop_pages(latents);
   });
+  if (source.clip) source.clip->pause();
   return latents;
 }
 

@@ -5,6 +5,7 @@
 #include "engine/encoding.h"
 #include "engine/tiled_codec.h"
 #include "families/ltx2/conditions.h"
+#include "formats/clip.h"
 
 // This file takes a request's pictures, clips and sound from their files to the conditions of each stage.
 namespace mutoscope::ltx2 {
@@ -15,6 +16,7 @@ struct Settings;
 struct Source {
   Condition condition;
   FrameSource frames;                   // The frames have the size that the encoder takes.
+  std::shared_ptr<Clip> clip;           // The frames come from this, unless they are a picture.
   std::shared_ptr<TiledCodec> encoder;  // The plan chooses its tiles.
 };
 
