@@ -61,7 +61,8 @@ VideoStream video_stream_of(const Json& stream, const Json& format) {
           .codec = stream["codec_name"].string_or(""),
           .container = format["format_name"].string_or(""),
           .tick = number_in(stream["time_base"]),
-          .stated_fps = number_in(stream["r_frame_rate"])};
+          .stated_fps = number_in(stream["r_frame_rate"]),
+          .stated_frames = std::llround(std::min(number_in(stream["nb_frames"]), 1e15))};
 }
 
 std::vector<std::string> ffprobe_command(const File& file, std::string_view formats, int64_t pixels,
@@ -89,7 +90,7 @@ VideoStream ask_ffprobe(const File& file, const DecodingLimits& limits) try {
     const VideoStream found = video_stream_of(stream, answer["format"]);
     const int64_t pixels = found.width * found.height;
     // An animated AVIF has a still image before its animation.
-    const int64_t score = number_in(stream["nb_frames"]) == 1
+    const int64_t score = found.stated_frames == 1
                               ? std::min<int64_t>(pixels, 1)
                               : pixels + kPixelsForDefault * stream["disposition"]["default"].integer(0, 1);
     if (score <= best_score) continue;

@@ -48,8 +48,9 @@ struct VideoStream {
   Transfer transfer = Transfer::sdr;
   std::string codec;
   std::string container;
-  double tick = 0;        // The stream's clock counts in this many seconds.
-  double stated_fps = 0;  // The frames need not keep to this rate.
+  double tick = 0;            // The stream's clock counts in this many seconds.
+  double stated_fps = 0;      // The frames need not keep to this rate.
+  int64_t stated_frames = 0;  // Only some containers state a count, and it includes the frames that an edit list hides.
 };
 VideoStream probe_video(const File& file, const DecodingLimits& limits);
 

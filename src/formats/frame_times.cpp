@@ -102,6 +102,7 @@ bool keeps_stated_rate(const std::vector<double>& times, const VideoStream& stre
 }  // namespace
 
 FrameTimes::FrameTimes(const File& file, const VideoStream& stream, const DecodingLimits& limits) {
+  refuse_if_long(file.name(), stream.stated_frames, limits);
   std::vector<Listed> frames = listed_packets(file, stream, limits);
   if (frames.empty()) frames = listed_frames(file, stream, limits);
   if (frames.empty()) refuse_as_no_image(file, "holds no image");
