@@ -21,11 +21,13 @@
 #include "engine/sparse_attention.h"
 #include "engine/summary.h"
 #include "families/registry.h"
+#include "formats/paths.h"
 #include "model_files/component.h"
 #include "model_files/default_type.h"
 #include "model_files/downloads.h"
 #include "output/chunk_run.h"
 #include "output/clip_run.h"
+#include "output/composition.h"
 #include "output/preview.h"
 #include "platform/machine.h"
 #include "rewriter/rewriter.h"
@@ -116,8 +118,7 @@ class Pipeline::Implementation {
     const Running running(running_, ops_, observer.stop);
     model_.check_unchanged();
     const LatentSpace space = LatentSpace::of(model_, observer.stop);
-    // A user who names a VAE may know better, so only the family is checked then.
-    const SavedLatents saved = read_latents(path, *recipe_, options_.vae.empty() ? space : LatentSpace{space.family});
+    const SavedLatents saved = read_saved(path, space, request);
     const double fps =
         checked({.fps = request.fps.value_or(saved.fps.value_or(recipe_->default_fps()))}).fps.value_or(0);
     const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(saved.latents);
@@ -162,6 +163,20 @@ class Pipeline::Implementation {
     bindings_.use_transformer(transformer_for_job(model_, request, launch_, observer));
     loras_.use_for_job(request.loras, observer);
     return request;
+  }
+
+  // A user who names a VAE may know better, so only the family is checked then.
+  SavedLatents read_saved(const std::string& path, const LatentSpace& space, const Request& request) const {
+    return read_latents(path, *recipe_, options_.vae.empty() ? space : LatentSpace{space.family},
+                        ranks_.leads() ? request.output : "");
+  }
+
+  std::optional<SavedVideo> latents_to_extend(const Request& request, const Observer& observer) const {
+    if (request.extend.empty() || is_folder(request.extend) || !is_safetensors(File::open(request.extend))) return {};
+    const LatentSpace space =
+        launch_.has_outlines ? LatentSpace{std::string(model_.family().name)} : LatentSpace::of(model_, observer.stop);
+    const SavedLatents saved = read_saved(request.extend, space, request);
+    return SavedVideo{saved.latents, saved.fps};
   }
 
   void check_job(const Request& request, const Observer& observer) {
@@ -280,6 +295,7 @@ class Pipeline::Implementation {
       show(done);
     };
     Hooks hooks = hooks_for(observer, progress, report, !chunked);
+    Journal journal(output);
     if (chunked) {
       if (!keeps_weights_) networks_.release();
       const ChunkResult result =
@@ -289,12 +305,12 @@ class Pipeline::Implementation {
     } else {
       if (observer.on_preview && decoding)
         hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, observer);
-      output.latents = rescue.guard_sampling(job, networks_, hooks, inputs);
+      output.latents = rescue.guard_sampling(job, networks_, hooks, inputs, journal);
       output.record = final_record();
     }
     report.seconds.denoise = denoise_time.seconds() - report.seconds.load - report.seconds.decode;
     if (!chunked && ranks_.leads())
-      rescue.guard_output([&] { write_output(decoding.get(), output, observer, report); });
+      rescue.guard_output([&] { write_output(decoding.get(), output, observer, report); }, journal);
     return finish(std::move(report), observer);
   }
 
@@ -312,7 +328,8 @@ class Pipeline::Implementation {
     if (!model_.qkv_remark().empty()) identity_.guesses.push_back(model_.qkv_remark());
     if (identity_.title.empty()) identity_.title = model_.family().title;
     ops_.use_sparsity(resolve_sparsity(request, ops_, notes_to(observer)));
-    std::unique_ptr<Job> job = recipe_->read_job(request, {model_, only_to_plan, media_, notes_to(observer), loras});
+    std::unique_ptr<Job> job = recipe_->read_job(
+        request, {model_, only_to_plan, media_, notes_to(observer), loras, latents_to_extend(request, observer)});
     note_frames_taken(request, media_, notes_to(observer));
     // Without steps, the settings would be taken for those of a decoding, and lose their seed.
     if (!job->settings().steps) throw std::logic_error("a job's settings must have its steps");
@@ -322,8 +339,8 @@ class Pipeline::Implementation {
       notes_to(observer)(
           message("there is no {upsampler} and so no second stage; the LoRAs for that stage are not used"));
     }
-    if (bindings_.change_by_frame() && !job->placeholders().is_chunked())
-      throw InputError(message("{loras_at} is for a model that runs chunk by chunk. Use {loras}"));
+    if (bindings_.change_by_frame() && job->chunk_starts().empty())
+      throw InputError(message("{loras_at} is for a video that is made chunk by chunk or in windows. Use {loras}"));
     note_unused_changes(job->chunk_starts(), job->settings(), bindings_.current(), notes_to(observer));
     if (bindings_.change()) job->expect_changing_adapters();
     if (!context_.is_alone()) settle_split(*job, only_to_plan && launch_.leaves_split_open());
@@ -342,7 +359,7 @@ class Pipeline::Implementation {
   }
 
   std::unique_ptr<Decoding> decoding_for(const Job& job, const Ranks& rank) const {
-    return job.settings().decode && rank.leads() ? recipe_->decoding_of(job.placeholders()) : nullptr;
+    return job.settings().decode && rank.leads() ? decoding_with_footage(job, *recipe_) : nullptr;
   }
 
   // `job` or `decoding` may be null. A `budget` takes the place of the pipeline's `max_memory`.

@@ -115,7 +115,8 @@ class DenoisingLoop::Runner {
 
   StepPosition position_for(Expert expert) const {
     if (run_.chunk_start) return {.expert = expert, .step = step(), .frame = *run_.chunk_start};
-    return {expert, loop_.steps_done_, run_.is_second_stage ? std::optional(step()) : std::nullopt};
+    return {expert, loop_.steps_done_ - loop_.window_step_.value_or(0),
+            run_.is_second_stage ? std::optional(step()) : std::nullopt, loop_.window_frame_};
   }
 
   void show_progress(double share_of_step) const {
@@ -171,7 +172,7 @@ class DenoisingLoop::Runner {
   void report_step() const {
     hooks_.preview(loop_.steps_done_, run_.as_latents(seen(views_of(clean_, streams_))).video);
     // Only a first stage can be resumed from a given sample.
-    if (run_.is_second_stage || step() == run_.schedule.steps()) return;
+    if (run_.is_second_stage || !run_.can_resume || loop_.window_step_ || step() == run_.schedule.steps()) return;
     const Latents latents = copy_of(run_.as_latents(seen(streams_)));
     hooks_.reach({step(), latents, {run_.schedule.sigmas.begin() + step(), run_.schedule.sigmas.end()}});
   }
@@ -198,6 +199,13 @@ int64_t SamplingRun::host_bytes(const Streams& sample) const {
 
 void DenoisingLoop::load(AnyNetwork& network) {
   if (std::exchange(loaded_, &network) != &network) hooks_.load(network);
+}
+
+void DenoisingLoop::start_window(int64_t frame, uint64_t seed) {
+  window_step_ = steps_done_;
+  window_frame_ = frame;
+  noise_ = Noise(seed + 1);
+  further_noise_ = Noise(seed + 2);
 }
 
 Streams DenoisingLoop::sample(const SamplingRun& run, const Streams& first) {

@@ -40,6 +40,7 @@ struct SamplingRun {
   std::function<Tensor(int64_t step)> noise_after;
 
   bool is_second_stage = false;
+  bool can_resume = true;  // A job with --inputs and --sigmas could go on from the sample between two steps.
   std::optional<int64_t> chunk_start;  // A chunk starts at this frame of the video.
 };
 
@@ -56,6 +57,9 @@ class DenoisingLoop {
   // The network is loaded unless it is the one that was loaded last.
   void load(AnyNetwork& network);
 
+  // The runs from here on make a window, which adds its first frame at `frame` of the video.
+  void start_window(int64_t frame, uint64_t seed);
+
   // `first` is the sample as the transformer sees it, known latents included. The result is the sample at the end of
   // the schedule.
   Streams sample(const SamplingRun& run, const Streams& first);
@@ -66,6 +70,9 @@ class DenoisingLoop {
   const Hooks& hooks_;
   int64_t total_steps_;
   int64_t steps_done_ = 0;
+  // The current window began after this many steps, at this frame.
+  std::optional<int64_t> window_step_;
+  int64_t window_frame_ = 0;
   Noise noise_;  // Samplers add this noise. Its seed is the job's plus 1, as in ComfyUI.
   Noise further_noise_;
   const AnyNetwork* loaded_ = nullptr;

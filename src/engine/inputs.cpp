@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "formats/disk_tensor.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -33,8 +34,12 @@ Tensor checked_tensor(const StoredTensor& stored, const std::string& name, const
   if (!is_compute_type(stored.dtype) && stored.dtype != DType::f64) {
     stored.file.refuse(concat(quote(name), " is ", name_of(stored.dtype), ", but must be f32, f16 or bf16"));
   }
-  if (!all_finite(stored.view())) stored.file.refuse(concat(quote(name), " holds NaN or infinity"));
-  stored.finish_reading();
+  const Tensor flat = stored.view().reshape({element_count(stored.shape)});
+  for (const Span& piece : pieces_of(flat, 0)) {
+    if (!all_finite(flat.slice(0, piece.start, piece.stop())))
+      stored.file.refuse(concat(quote(name), " holds NaN or infinity"));
+    stored.finish_reading();
+  }
   return stored.view();
 }
 

@@ -18,6 +18,12 @@ void add_run(Plan::Network& all, const Plan::Network& run) {
 
 int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DType::f32); }
 
+int64_t resident_bytes(Shape latents) {
+  constexpr int64_t kLongestWindow = 128;  // No model's own window has more latent frames.
+  latents[1] = std::min(latents[1], kLongestWindow);
+  return f32_bytes(latents);
+}
+
 Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budget)
     : budget_(budget),
       ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type(), target.ops().eight_bit()),

@@ -81,5 +81,7 @@ class Planner {
 inline bool is_transformer(const Plan::Network& network) { return network.name.starts_with("transformer"); }
 
 int64_t f32_bytes(const Shape& shape);
+// A video's latents, [channels, frames, height, width], take this much memory. A longer video's wait on disk.
+int64_t resident_bytes(Shape latents);
 
 }  // namespace mutoscope

@@ -18,6 +18,7 @@ namespace mutoscope {
 
 class MediaReader;
 class Planner;
+struct Footage;
 
 // The sink receives the amount of work done, in the stage's own units.
 using ProgressSink = std::function<void(double done)>;
@@ -28,7 +29,8 @@ struct Chunking {
   int64_t later = 0;
 };
 
-// The latents are f32 on the host, as the sampler leaves them. Before sampling they are placeholders.
+// The latents are f32 on the host, as the sampler leaves them. Before sampling they are placeholders. A long video's
+// are views of disk tensors.
 struct Latents {
   Tensor video;  // [channels, frames, height, width]
   Tensor audio;  // [channels, length, bins], if the model makes audio
@@ -44,7 +46,7 @@ struct StepPosition {
   Expert expert;
   int64_t step;
   std::optional<int64_t> second_stage_step;
-  int64_t frame = 0;  // The step's chunk starts at this frame of the video.
+  int64_t frame = 0;  // The step's chunk or window adds its first frame here in the video.
 };
 
 // This is a run's state between two steps, in the form of the flags that would resume it.
@@ -67,6 +69,8 @@ struct Hooks {
   std::function<void(int64_t step, const Tensor& clean)> preview = [](int64_t, const Tensor&) {};
   // `reach` receives the state of such a run between its steps.
   std::function<void(Midway)> reach = [](const Midway&) {};
+  // After each window of a long video, `finish_window` receives views of all the latents so far.
+  std::function<void(const Latents&)> finish_window = [](const Latents&) {};
 };
 
 // A job is a request that has been checked against the model.
@@ -86,7 +90,9 @@ class Job {
   virtual std::optional<int64_t> high_noise_steps() const { return std::nullopt; }
   // The job reads these files, besides the model's files and those that its settings name.
   virtual std::vector<std::string> further_files() const { return {}; }
-  // If the job runs chunk by chunk, its chunks start at these frames of the video.
+  // The output joins the job's video with this footage, if there is any.
+  virtual const Footage* footage() const { return nullptr; }
+  // If the job runs chunk by chunk or in windows, those add their first frames at these places in the video.
   virtual std::vector<int64_t> chunk_starts() const { return {}; }
   // This advice goes into the error message if the job doesn't fit in memory.
   virtual Message ways_to_shrink() const { return message("lower {width}, {height} or {frames}"); }
@@ -118,15 +124,24 @@ class Decoding {
   virtual VideoFormat format(double fps) const = 0;
   // Planning also decides how the work is split to fit in memory.
   virtual void plan(Planner& planner) = 0;
-  // The result is f32 [channels, samples] on the host, if the format has audio.
-  virtual Tensor decode_audio(Networks& /*networks*/, const Latents& /*latents*/, const Hooks& /*hooks*/) const {
+  // The result is f32 [channels, samples] on the host, if the format has audio. It may be a disk tensor.
+  virtual Tensor decode_audio(Networks& /*networks*/, const Latents& /*latents*/, const Hooks& /*hooks*/,
+                              const std::string& /*output*/) const {
     return {};
   }
+  // The sink gets the frames that come before those of the latents, if there are any.
+  virtual void play_lead_in(const FrameSink& /*sink*/) const {}
   // Temporary files go beside `output`. Progress counts frames, for work that has not yet reached the sink.
   virtual void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& output,
                              const FrameSink& sink) const = 0;
   // The returned decoder serves one video. Only a family that can run chunk by chunk has one.
   virtual ChunkDecoder start_chunks(Networks& /*networks*/, const Hooks& /*hooks*/) const { return {}; }
+};
+
+// A job goes on from these latents, which an earlier job has saved.
+struct SavedVideo {
+  Latents latents;
+  std::optional<double> fps;
 };
 
 // A family uses this context while it reads a request.
@@ -137,6 +152,7 @@ struct JobContext {
   MediaReader& media;
   NoteSink note;
   std::span<const LabelledLora> loras;
+  std::optional<SavedVideo> saved;  // This is set if --extend names latents.
 };
 
 // An Identity says what a job's model and LoRAs were identified as.

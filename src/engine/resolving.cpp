@@ -123,9 +123,10 @@ void note_unused_changes(const std::vector<int64_t>& chunk_starts, const Request
   const auto check = [&](const Message& flag, int64_t from, std::optional<int64_t> until) {
     const auto start = std::ranges::lower_bound(chunk_starts, from);
     if (start == chunk_starts.end()) {
-      note(message(flag, " ", from, " is not used, since the last chunk starts at frame ", chunk_starts.back()));
+      note(message(flag, " ", from, " is not used, since the last chunk or window starts at frame ",
+                   chunk_starts.back()));
     } else if (until && *until <= *start) {
-      note(message(flag, " ", from, " is not used, since the next chunk starts at frame ", *start,
+      note(message(flag, " ", from, " is not used, since the next chunk or window starts at frame ", *start,
                    ", after the change at ", *until));
     }
   };

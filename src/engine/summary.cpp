@@ -9,7 +9,8 @@ namespace mutoscope {
 namespace {
 
 std::string steps_of(const Request& settings, std::optional<int64_t> high_noise_steps) {
-  const int64_t first = settings.steps.value_or(0) + settings.high_noise_steps.value_or(0);
+  const int64_t whole = settings.steps.value_or(0) + settings.high_noise_steps.value_or(0);
+  const auto first = static_cast<int64_t>(static_cast<double>(whole) * settings.strength.value_or(1));
   const int64_t second = std::ranges::count_if(settings.stage_two_sigmas, [](double sigma) { return sigma > 0; });
   const std::string total = concat(first + second, first + second == 1 ? " step" : " steps");
   if (high_noise_steps)
@@ -35,6 +36,9 @@ std::string summary_of(const Identity& identity, const Report& report, const Job
   const Request& settings = report.settings;
   std::string line = identity.title;
   if (job != nullptr) line += concat(", ", steps_of(settings, job->high_noise_steps()), guidance_of(settings));
+  if (settings.strength) line += concat(", strength ", *settings.strength);
+  if (job != nullptr && !job->placeholders().is_chunked() && job->chunk_starts().size() > 1)
+    line += concat(", in ", job->chunk_starts().size(), " windows");
   if (settings.flow_shift) line += concat(", shift ", std::setprecision(3), *settings.flow_shift);
   if (settings.sampling_method) line += ", " + *settings.sampling_method;
   if (settings.scheduler) line += " " + *settings.scheduler;

@@ -51,6 +51,19 @@ void copy_in_pieces(const Tensor& from, const Tensor& to, int axis) {
   }
 }
 
+void for_each_piece(const Tensor& tensor, const std::function<void(const Tensor&)>& take) {
+  if (!tensor.is_contiguous() && tensor.rank() == 1) return take(convert(tensor, tensor.dtype()));
+  if (!tensor.is_contiguous()) {
+    for (int64_t i = 0; i < tensor.size(0); ++i) for_each_piece(tensor[i], take);
+    return;
+  }
+  const Tensor flat = tensor.reshape({tensor.count()});
+  for (const Span& piece : pieces_of(flat, 0)) {
+    take(flat.slice(0, piece.start, piece.stop()));
+    drop_pages(flat);
+  }
+}
+
 std::vector<Span> pieces_of(const Tensor& tensor, int axis) {
   constexpr int64_t kPieceBytes = 1 << 20;
   const int64_t size = tensor.size(axis);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <string>
+#include <vector>
 
 #include "core/tensor.h"
 
@@ -17,6 +19,9 @@ void drop_pages(const Tensor& tensor);
 
 // This is `copy_elements` in pieces along `axis`, so that neither tensor is ever in memory whole.
 void copy_in_pieces(const Tensor& from, const Tensor& to, int axis);
+
+// `take` gets all of the tensor's elements in order, as short contiguous tensors of one axis.
+void for_each_piece(const Tensor& tensor, const std::function<void(const Tensor&)>& take);
 
 // The result cuts `axis` into spans that each hold about a megabyte of the tensor, or one index if that is more.
 std::vector<Span> pieces_of(const Tensor& tensor, int axis);

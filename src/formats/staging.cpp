@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/disk_tensor.h"
 #include "formats/paths.h"
 #include "mutoscope/error.h"
 #include "platform/file_names.h"
@@ -221,7 +222,9 @@ void OutputFile::write(std::string_view bytes) {
   if (!descriptor_.write_back_from(std::exchange(sent_, position_))) fail_to_write(destination_);
 }
 
-void OutputFile::write(const Tensor& tensor) { write(bytes_of(tensor)); }
+void OutputFile::write(const Tensor& tensor) {
+  for_each_piece(tensor, [this](const Tensor& piece) { write(bytes_of(piece)); });
+}
 
 void OutputFile::set_permissions(unsigned bits) {
   if (!descriptor_.narrow_permissions(bits)) fail_to_write(destination_);

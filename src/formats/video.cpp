@@ -8,6 +8,7 @@
 #include "core/stop.h"
 #include "core/text.h"
 #include "formats/comment.h"
+#include "formats/disk_tensor.h"
 #include "formats/ffmpeg.h"
 #include "mutoscope/error.h"
 
@@ -38,13 +39,17 @@ std::string output_arguments(const std::string& path, int64_t frames) {
 }
 
 // ffmpeg reads the frames from a pipe and the audio from a file, which is written here.
-std::string stage_audio(const VideoFormat& format, std::span<const float> audio, const Staging& staging) {
+std::string stage_audio(const VideoFormat& format, const Tensor& audio, const Staging& staging) {
   const auto [channels, samples, rate] = format.audio;
   const auto length = std::llround(static_cast<double>(format.frames * rate) / format.fps);
   std::ofstream file(concat(staging.folder(), "/", kStagedAudio), std::ios::binary);
-  for (int64_t i = 0; i < length * channels; ++i) {
-    const float value = i / channels < samples ? audio[i % channels * samples + i / channels] : 0;
-    file.write(reinterpret_cast<const char*>(&value), sizeof value);
+  for (const Span& piece : pieces_of(Tensor::placeholder({length, channels}), 0)) {
+    const Tensor interleaved = Tensor::zeros({piece.count, channels});
+    if (const int64_t stop = std::min(piece.stop(), samples); stop > piece.start) {
+      copy_elements(audio.slice(1, piece.start, stop).permute({1, 0}), interleaved.slice(0, 0, stop - piece.start));
+      drop_pages(audio);
+    }
+    file << bytes_of(interleaved);
   }
   if (!file.flush()) throw RunError(concat(staging.folder(), ": the audio can't be written: ", system_message(errno)));
   return concat("-f f32le -ar ", rate, " -ac ", channels, " -i ", kStagedAudio);
@@ -59,7 +64,7 @@ std::string stage_comment(std::string_view comment, const Staging& staging) {
   return concat("-f ffmetadata -i ", kStagedMetadata, " ");
 }
 
-std::string encoder_arguments(const std::string& path, const VideoFormat& format, std::span<const float> audio,
+std::string encoder_arguments(const std::string& path, const VideoFormat& format, const Tensor& audio,
                               std::string_view comment, const Staging& staging) {
   const bool has_metadata = !is_images(path) && !comment.empty();
   std::string audio_arguments;
@@ -143,8 +148,8 @@ bool VideoWriter::carries_audio(const std::string& path) {
   return extension_of(path) == ".mp4" || extension_of(path) == ".webm";
 }
 
-VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> audio,
-                         std::string comment, const std::stop_token& stop)
+VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, const Tensor& audio, std::string comment,
+                         const std::stop_token& stop)
     : path_(path),
       comment_(std::move(comment)),
       staging_(destination_of(path, 0)),

@@ -38,9 +38,9 @@ class VideoWriter {
   // Only .mp4 and .webm do.
   static bool carries_audio(const std::string& path);
 
-  // `audio` is [channels, samples]. It starts with the first frame, and is cut or filled with silence to end with the
-  // last. A `comment` that is not empty goes into the metadata, of every PNG in a sequence.
-  VideoWriter(const std::string& path, const VideoFormat& format, std::span<const float> audio, std::string comment,
+  // `audio` is f32 [channels, samples], or absent. It starts with the first frame, and is cut or filled with silence to
+  // end with the last. A `comment` that is not empty goes into the metadata, of every PNG in a sequence.
+  VideoWriter(const std::string& path, const VideoFormat& format, const Tensor& audio, std::string comment,
               const std::stop_token& stop);
 
   // [height, width, 3] in 0..1

@@ -1,6 +1,7 @@
 #include "output/chunk_run.h"
 
 #include "core/text.h"
+#include "output/clip_run.h"
 #include "output/preview.h"
 #include "platform/machine.h"
 
@@ -11,14 +12,17 @@ namespace {
 // so they wait in the journal until their number is known.
 class ChunkWriter {
  public:
-  explicit ChunkWriter(const OutputDescription& output) : output_(output), shape_(output.latents.video.shape()) {
+  // `audio` is the whole video's, if it has any.
+  ChunkWriter(const OutputDescription& output, const Tensor& audio)
+      : output_(output), shape_(output.latents.video.shape()) {
     if (output.path.empty()) return;
     if (holds_tensors(output.path)) {
       tensors_.emplace(output.path);
       tensors_->write(header_for(shape_[1], output.video.frames));
+      if (audio) tensors_->write(audio);
     } else {
       // The video writer must outlast a stop, so it gets no stop token.
-      video_.emplace(output.path, output.video, std::span<float>(), output.record, std::stop_token());
+      video_.emplace(output.path, output.video, audio, output.record, std::stop_token());
     }
   }
 
@@ -26,15 +30,14 @@ class ChunkWriter {
   int64_t finished() const { return finished_; }
   int64_t frames() const { return frames_; }
 
-  // `frames` has all of the remaining frames that the latents so far decode to.
-  void finish_chunk(const std::vector<Tensor>& frames) {
-    for (const Tensor& frame : frames) {
-      if (tensors_) tensors_->write(frame);
-      if (video_) video_->write(frame.floats());
-    }
-    frames_ += std::ssize(frames);
-    finished_ = journal_.frames();
+  void write(const Tensor& frame) {
+    if (tensors_) tensors_->write(frame);
+    if (video_) video_->write(frame.floats());
+    ++frames_;
   }
+
+  // All the frames that the latents so far decode to have been written.
+  void finish_chunk() { finished_ = journal_.frames(); }
 
   void replace_record(const std::string& record) {
     output_.record = record;
@@ -60,6 +63,8 @@ class ChunkWriter {
  private:
   std::string header_for(int64_t latent_frames, int64_t frames, int64_t least_bytes = 0) const {
     std::vector<TensorEntry> entries;
+    const AudioFormat& audio = output_.video.audio;
+    if (audio.channels > 0) entries.push_back({"audio", {audio.channels, audio.samples}});
     if (frames > 0) entries.push_back({"video", {frames, output_.video.height, output_.video.width, 3}});
     entries.push_back({"latents", {1, shape_[0], latent_frames, shape_[2], shape_[3]}});
     return safetensors_header(entries, metadata_of(output_), least_bytes);
@@ -80,13 +85,23 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
                        const OutputDescription& output, const Observer& observer, const Rescue& rescue, World& world,
                        const std::function<std::string()>& final_record) {
   const Decoding::ChunkDecoder decode = decoding == nullptr ? nullptr : decoding->start_chunks(networks, hooks);
-  ChunkWriter writer(output);
+  ChunkWriter writer(output, decoding == nullptr ? Tensor() : sound_of(*decoding, networks, hooks, output, observer));
+  const auto show = [&](const Tensor& frame, int64_t index) {
+    if (observer.on_frame) observer.on_frame({index, output.video.width, output.video.height, frame.floats()});
+  };
+  if (decoding != nullptr) {
+    decoding->play_lead_in([&](const Tensor& frame) {
+      settle_frame(frame, writer.frames());
+      writer.write(frame);
+      show(frame, writer.frames() - 1);
+    });
+  }
   Journal& journal = writer.journal();
   ChunkResult result;
   // No frame is written until its whole chunk is decoded, so that a stop never leaves part of a chunk.
   hooks.emit = [&](const Tensor& latents) {
     const Stopwatch stopwatch;
-    journal.add(latents);
+    journal.add({latents});
     const int64_t first = writer.frames();
     std::vector<Tensor> frames;
     if (decode) {
@@ -95,10 +110,9 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
         frames.push_back(frame);
       });
     }
-    writer.finish_chunk(frames);
-    for (int64_t i = 0; observer.on_frame && i < std::ssize(frames); ++i) {
-      observer.on_frame({first + i, output.video.width, output.video.height, frames[i].floats()});
-    }
+    for (const Tensor& frame : frames) writer.write(frame);
+    writer.finish_chunk();
+    for (int64_t index = first; const Tensor& frame : frames) show(frame, index++);
     if (observer.on_preview && !frames.empty()) show_preview(frames.back(), writer.frames() - 1, observer);
     result.seconds += stopwatch.seconds();
   };

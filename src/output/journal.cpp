@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/disk_tensor.h"
 
 namespace mutoscope {
 namespace {
@@ -43,29 +44,34 @@ Journal::~Journal() {
   if (!path_.empty() && !is_kept_) std::remove(path_.c_str());
 }
 
-void Journal::add(const Tensor& chunk) {
+void Journal::add(const Latents& next) {
   if (!path_.empty()) {
-    append(chunk);
+    append(next);
   } else if (!output_.path.empty()) {
     const FreeNames names = tensor_names_beside(output_.path, kMark);
     const Staging staging(names.first());
     create(staging);
-    append(chunk);
+    append(next);
     path_ = staging.publish(kStagedName, names);
   }
-  frames_ += chunk.size(1);
+  frames_ += next.video.size(1);
+  audio_length_ += next.audio ? next.audio.size(1) : 0;
 }
 
-void Journal::add_if_there_is_room(const Tensor& latents) {
+void Journal::catch_up_if_there_is_room(const Latents& so_far) {
+  const auto& [latents, audio, chunking] = so_far;
   const VideoFormat& video = output_.video;
-  const int64_t needed = 2 * latents.bytes() + video.frames * video.height * video.width * 3 * size_of(DType::f32);
+  // A long video's windows are worth more than room for all of its frames in f32, which few outputs need.
+  const bool is_whole = frames_ == 0 && latents.size(1) == output_.latents.video.size(1);
+  const int64_t frame_bytes = is_whole ? video.height * video.width * 3 * size_of(DType::f32) : 0;
+  const int64_t needed = 2 * output_.latents.video.bytes() + video.frames * frame_bytes;
   std::error_code error;
   const fs::space_info space = fs::space(fs::absolute(target_of(output_.path), error).parent_path(), error);
-  if (space.capacity > 0 && std::cmp_less(space.available, needed)) return;
+  if (latents.size(1) == frames_ || (space.capacity > 0 && std::cmp_less(space.available, needed))) return;
   try {
-    add(latents);
+    add({latents.slice(1, frames_, latents.size(1)), audio ? audio.slice(1, audio_length_, audio.size(1)) : Tensor()});
   } catch (const RunError&) {
-    file_ = Descriptor();
+    if (path_.empty()) file_ = Descriptor();
   }
 }
 
@@ -75,26 +81,36 @@ void Journal::create(const Staging& staging) {
   if (!file_) fail_to_write(output_.path);
   file_.try_lock();
   const auto& [video, audio, chunking] = output_.latents;
-  std::vector<TensorEntry> entries{{kFinishedFrames, {1}, DType::i64},
-                                   {kUnfinishedLatents, video.unsqueeze(0).shape()}};
+  std::vector<TensorEntry> entries{{kFinishedFrames, {1}, DType::i64}};
+  if (audio) entries.push_back({kFinishedAudio, {1}, DType::i64});
+  const size_t count_bytes = entries.size() * sizeof(int64_t);
+  entries.push_back({kUnfinishedLatents, video.unsqueeze(0).shape()});
   if (audio) entries.push_back({kAudioLatents, audio.unsqueeze(0).shape()});
   const std::string header = safetensors_header(entries, metadata_of(output_));
   write(0, header);
   count_offset_ = header.size();
-  const size_t end = offset_of(video.size(0), 0);
-  if (!file_.resize(end)) fail_to_write(output_.path);
-  if (audio) write(end, bytes_of(audio));
+  video_offset_ = count_offset_ + count_bytes;
+  if (!file_.resize(video_offset_ + video.bytes() + (audio ? audio.bytes() : 0))) fail_to_write(output_.path);
 }
 
-// The frames reach the disk before the stored count includes them.
-void Journal::append(const Tensor& chunk) const {
-  for (int64_t channel = 0; channel < chunk.size(0); ++channel) {
-    for (int64_t frame = 0; frame < chunk.size(1); ++frame)
-      write(offset_of(channel, frames_ + frame), bytes_of(chunk[channel][frame]));
+// The latents reach the disk before the stored counts include them.
+void Journal::append(const Latents& next) const {
+  const auto& [video, audio, chunking] = next;
+  for (int64_t frame = 0; frame < video.size(1); ++frame) {
+    for (int64_t channel = 0; channel < video.size(0); ++channel)
+      write(offset_of(channel, frames_ + frame), bytes_of(video[channel][frame]));
+    drop_pages(video);
+  }
+  std::vector counts{frames_ + video.size(1)};
+  if (audio) counts.push_back(audio_length_ + audio.size(1));
+  for (int64_t channel = 0; audio && channel < audio.size(0); ++channel) {
+    const int64_t moment = channel * output_.latents.audio.size(1) + audio_length_;
+    size_t offset = offset_of(video.size(0), 0) + moment * audio.size(2) * sizeof(float);
+    for_each_piece(audio[channel],
+                   [&](const Tensor& piece) { write(std::exchange(offset, offset + piece.bytes()), bytes_of(piece)); });
   }
   if (!file_.sync()) fail_to_write(output_.path);
-  const int64_t count = frames_ + chunk.size(1);
-  write(count_offset_, {reinterpret_cast<const char*>(&count), sizeof count});
+  write(count_offset_, {reinterpret_cast<const char*>(counts.data()), counts.size() * sizeof(int64_t)});
 }
 
 void Journal::copy_to(OutputFile& file, int64_t frames) const {
@@ -120,7 +136,7 @@ void Journal::write(size_t offset, std::string_view bytes) const {
 
 size_t Journal::offset_of(int64_t channel, int64_t frame) const {
   const Tensor& all = output_.latents.video;
-  return count_offset_ + sizeof(int64_t) + (channel * all.size(1) + frame) * all.size(2) * all.size(3) * sizeof(float);
+  return video_offset_ + (channel * all.size(1) + frame) * all.size(2) * all.size(3) * sizeof(float);
 }
 
 }  // namespace mutoscope

@@ -18,10 +18,11 @@ class Journal {
   Journal& operator=(const Journal&) = delete;
   ~Journal();
 
-  // `chunk` has the next frames, [channels, frames, height, width]. The audio latents are written with the first chunk.
-  void add(const Tensor& chunk);
-  // This variant is for latents that are also in memory. They never take disk space that the output may need.
-  void add_if_there_is_room(const Tensor& latents);
+  // `next` has the frames, and any audio, that follow those already added.
+  void add(const Latents& next);
+  // `so_far` has all the latents from the video's start, and is held elsewhere too. So they never take disk space that
+  // the output may need.
+  void catch_up_if_there_is_room(const Latents& so_far);
   int64_t frames() const { return frames_; }
   // `copy_to` writes the first `frames` latent frames as one tensor.
   void copy_to(OutputFile& file, int64_t frames) const;
@@ -30,15 +31,17 @@ class Journal {
 
  private:
   void create(const Staging& staging);
-  void append(const Tensor& chunk) const;
+  void append(const Latents& next) const;
   void write(size_t offset, std::string_view bytes) const;
   size_t offset_of(int64_t channel, int64_t frame) const;
 
   const OutputDescription& output_;
   Descriptor file_;  // The file is locked while the run lasts.
   std::string path_;
-  size_t count_offset_ = 0;  // The latents follow the count in the file.
+  size_t count_offset_ = 0;  // The file has the counts of finished frames and audio here, and then the latents.
+  size_t video_offset_ = 0;
   int64_t frames_ = 0;
+  int64_t audio_length_ = 0;
   bool is_kept_ = false;
 };
 

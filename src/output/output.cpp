@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "formats/comment.h"
+#include "formats/disk_tensor.h"
 #include "formats/paths.h"
 #include "formats/safetensors.h"
 #include "mutoscope/error.h"
@@ -33,14 +34,18 @@ std::vector<TensorEntry> entries_of(const OutputDescription& output) {
 bool holds_tensors(const std::string& path) { return ascii_lowercase(path).ends_with(".safetensors"); }
 
 Metadata metadata_of(const OutputDescription& output) {
-  return metadata_of(SavedLatents{output.latents, output.video.fps, output.record, output.space});
+  Metadata metadata = metadata_of(SavedLatents{output.latents, output.video.fps, output.record, output.space});
+  if (output.video.audio.channels > 0) metadata["mutoscope.sample_rate"] = concat(output.video.audio.rate);
+  return metadata;
 }
 
 void settle_frame(const Tensor& frame, int64_t index) {
   settle(frame, 0.5F, 0.5F, 0, concat("the VAE gave NaN or infinity in frame ", index));
 }
 
-void settle_audio(const Tensor& audio) { settle(audio, 1, 0, -1, "the vocoder gave NaN or infinity"); }
+void settle_audio(const Tensor& audio) {
+  for_each_piece(audio, [](const Tensor& piece) { settle(piece, 1, 0, -1, "the vocoder gave NaN or infinity"); });
+}
 
 bool drops_audio(const OutputDescription& output) {
   return output.video.audio.channels > 0 && !output.path.empty() && !holds_tensors(output.path) &&
@@ -72,7 +77,7 @@ OutputWriter::OutputWriter(const OutputDescription& output, const Tensor& audio,
       if (tensor) tensors_->write(tensor);
     }
   } else if (!output.path.empty()) {
-    video_.emplace(output.path, output.video, audio ? audio.floats() : std::span<float>(), output.record, stop);
+    video_.emplace(output.path, output.video, audio, output.record, stop);
   }
 }
 
@@ -90,8 +95,7 @@ std::optional<std::string> read_record(const std::string& path, const std::stop_
   if (is_folder(path)) return std::nullopt;
   const File file = File::open(path);
   if (std::optional<std::string> comment = read_comment(file, stop)) return comment;
-  // A safetensors file starts with the length of its header, in 8 bytes.
-  if (file.contents().substr(0, 9).rfind('{') != 8 || file.contents().starts_with("GGUF")) return std::nullopt;
+  if (!is_safetensors(file)) return std::nullopt;
   return record_in(read_safetensors(file).metadata);
 }
 

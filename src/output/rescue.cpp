@@ -26,21 +26,34 @@ std::string try_to_save(const FreeNames& names, const std::function<void(OutputF
 
 }  // namespace
 
-Latents Rescue::guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs) const {
+Latents Rescue::guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs,
+                               Journal& journal) const {
   std::optional<Midway> reached;
-  if (!output_.path.empty()) hooks.reach = [&reached](Midway midway) { reached = std::move(midway); };
+  if (!output_.path.empty()) {
+    hooks.reach = [&reached](Midway midway) { reached = std::move(midway); };
+    hooks.finish_window = [&journal](const Latents& so_far) { journal.catch_up_if_there_is_room(so_far); };
+  }
+  const auto with_windows = [&](const std::exception& failure) {
+    return message(message_of(failure), ". It got through ", journal.frames(), " of ", output_.latents.video.size(1),
+                   " latent frames",
+                   local_advice(concat(". They are saved; go on from them with --extend ", shell_word(journal.keep()),
+                                       ", or finish with: ", decode_command(journal.keep()))));
+  };
   try {
     return job.denoise(networks, hooks);
-  } catch (const FileChanged& failure) {
-    if (!reached) throw;
-    throw RunError(message(failure.message(), save_sample(*reached, job.settings(), inputs)));
+  } catch (const Cancelled& stop) {
+    if (journal.frames() == 0) throw;
+    throw Cancelled(with_windows(stop));
+  } catch (const std::exception& failure) {
+    if (journal.frames() > 0) throw RunError(with_windows(failure));
+    if (!reached || dynamic_cast<const FileChanged*>(&failure) == nullptr) throw;
+    throw RunError(message(message_of(failure), save_sample(*reached, job.settings(), inputs)));
   }
 }
 
-void Rescue::guard_output(const std::function<void()>& write) const {
+void Rescue::guard_output(const std::function<void()>& write, Journal& journal) const {
   // Decoding takes the most memory, so it is where the system is likeliest to kill a run.
-  Journal journal(output_);
-  if (output_.video.frames > 0) journal.add_if_there_is_room(output_.latents.video);
+  if (output_.video.frames > 0) journal.catch_up_if_there_is_room(output_.latents);
   const auto with_rescue = [&](const std::exception& failure) {
     return message(message_of(failure), output_.path.empty() ? Message() : save_latents(journal));
   };

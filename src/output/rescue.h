@@ -14,12 +14,12 @@ class Rescue {
   Rescue(const OutputDescription& output, const Options& options, bool stays_beside_output)
       : output_(output), options_(options), stays_beside_output_(stays_beside_output) {}
 
-  // `guard_sampling` samples a whole clip. If a file changes meanwhile, the sample is saved along with the job's own
-  // --inputs, if any.
-  Latents guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs) const;
+  // `guard_sampling` samples a whole clip, and keeps a long video's finished windows in the journal. If a file changes
+  // during a video of one window, the sample is saved along with the job's own --inputs, if any.
+  Latents guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs, Journal& journal) const;
   // `guard_output` calls `write` for a whole clip, and saves the latents if that fails. The errors of both guards say
   // what was saved.
-  void guard_output(const std::function<void()>& write) const;
+  void guard_output(const std::function<void()>& write, Journal& journal) const;
 
   // `save_latents` saves the finished latents, and returns the sentence that ends the failure's message.
   Message save_latents(Journal& journal) const;

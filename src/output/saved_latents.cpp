@@ -8,7 +8,9 @@
 #include <numeric>
 
 #include "core/text.h"
+#include "engine/encoded_clip.h"
 #include "engine/inputs.h"
+#include "formats/disk_tensor.h"
 #include "settings/record.h"
 
 namespace mutoscope {
@@ -53,20 +55,37 @@ void check_space(const File& file, const Metadata& metadata, const LatentSpace& 
     file.refuse(concat("holds latents for another VAE than this model's", remedy, ", or choose a VAE with --vae"));
 }
 
-int64_t finished_frames_in(const StoredTensor& stored, int64_t most) {
-  int64_t frames = 0;
-  if (stored.dtype == DType::i64 && stored.bytes() == sizeof frames)
-    std::memcpy(&frames, stored.file.read(stored.offset, sizeof frames).data(), sizeof frames);
-  if (frames < 1 || frames > most) stored.file.refuse(concat("has a damaged ", kFinishedFrames));
-  return frames;
+// The result is the start of `latents`, of the length that the tensor `name` holds.
+Tensor finished_part_of(const Tensor& latents, const Inputs& tensors, const char* name) {
+  const StoredTensor& stored = tensors.at(name);
+  int64_t count = 0;
+  if (stored.dtype == DType::i64 && stored.bytes() == sizeof count)
+    std::memcpy(&count, stored.file.read(stored.offset, sizeof count).data(), sizeof count);
+  if (count < 1 || count > latents.size(1)) stored.file.refuse(concat("has a damaged ", name));
+  return latents.slice(1, 0, count);
+}
+
+// The file may change once it has been read, so its latents are copied.
+Tensor copied_from(const File& file, const Tensor& latents, const std::string& output) {
+  if (pieces_of(latents, 1).size() == 1) return convert(latents, DType::f32);
+  Tensor copy = latents.rank() == 4 ? disk_latents(latents.shape(), output) : disk_tensor(latents.shape(), output);
+  for (int64_t channel = 0; channel < latents.size(0); ++channel) {
+    for (const Span& piece : pieces_of(latents, 1)) {
+      copy_elements(latents[channel].slice(0, piece.start, piece.stop()),
+                    copy[channel].slice(0, piece.start, piece.stop()));
+      drop_pages(copy);
+      file.finish_reading();
+    }
+  }
+  return copy;
 }
 
 Tensor video_latents_in(const File& file, const Inputs& tensors, const Shape& shape) {
   if (tensors.contains("latents")) return given_tensor(tensors.at("latents"), "latents", shape);
   if (!tensors.contains(kUnfinishedLatents) || !tensors.contains(kFinishedFrames))
     file.refuse("has no tensor named 'latents'. Use a .safetensors output of `generate`");
-  const Tensor all = given_tensor(tensors.at(kUnfinishedLatents), kUnfinishedLatents, shape);
-  return all.slice(1, 0, finished_frames_in(tensors.at(kFinishedFrames), all.size(1)));
+  return finished_part_of(given_tensor(tensors.at(kUnfinishedLatents), kUnfinishedLatents, shape), tensors,
+                          kFinishedFrames);
 }
 
 }  // namespace
@@ -118,18 +137,26 @@ std::optional<std::string> record_in(const Metadata& metadata) {
   return metadata.contains(kVersionKey) ? std::optional(entry_of(metadata, kRecordKey)) : std::nullopt;
 }
 
-SavedLatents read_latents(const std::string& path, const Recipe& recipe, const LatentSpace& own) {
+// A safetensors file starts with the length of its header in 8 bytes, and the header is JSON.
+bool is_safetensors(const File& file) {
+  return file.contents().substr(0, 9).ends_with(std::string_view("\0\0\0\0{", 5));
+}
+
+SavedLatents read_latents(const std::string& path, const Recipe& recipe, const LatentSpace& own,
+                          const std::string& output) {
   const File file = File::open(path);
   const auto [tensors, metadata] = read_safetensors(file);
   if (metadata.contains(kVersionKey) && metadata.at(kVersionKey) != kVersion) {
     file.refuse("was written by a later version of Mutoscope. Upgrade to read it");
   }
   check_space(file, metadata, own);
-  SavedLatents saved{.latents = {convert(video_latents_in(file, tensors, recipe.video_shape()), DType::f32)},
+  SavedLatents saved{.latents = {copied_from(file, video_latents_in(file, tensors, recipe.video_shape()), output)},
                      .space = space_in(metadata)};
-  if (tensors.contains(kAudioLatents) && !recipe.audio_shape().empty())
-    saved.latents.audio =
-        convert(given_tensor(tensors.at(kAudioLatents), kAudioLatents, recipe.audio_shape()), DType::f32);
+  if (tensors.contains(kAudioLatents) && !recipe.audio_shape().empty()) {
+    Tensor audio = given_tensor(tensors.at(kAudioLatents), kAudioLatents, recipe.audio_shape());
+    if (tensors.contains(kFinishedAudio)) audio = finished_part_of(audio, tensors, kFinishedAudio);
+    saved.latents.audio = copied_from(file, audio, output);
+  }
   file.finish_reading();
   if (double fps = 0; std::istringstream(entry_of(metadata, kFpsKey)) >> fps) saved.fps = fps;
   if (metadata.contains(kChunksKey)) {

@@ -13,6 +13,8 @@ constexpr const char* kAudioLatents = "audio_latents";
 // An unfinished run's file has these two tensors in place of `latents`.
 constexpr const char* kUnfinishedLatents = "unfinished_latents";
 constexpr const char* kFinishedFrames = "finished_frames";
+// If it has audio latents, this many of their moments are finished. Without this tensor, all are.
+constexpr const char* kFinishedAudio = "finished_audio";
 
 // A LatentSpace identifies the VAE that latents were made for, since only that VAE turns them into the right video.
 // Any field may be empty.
@@ -43,7 +45,10 @@ Metadata metadata_of(const SavedLatents& saved);
 LatentSpace space_in(const Metadata& metadata);
 // The result is empty if the metadata have no record, and nullopt if another program wrote them.
 std::optional<std::string> record_in(const Metadata& metadata);
-// `read_latents` refuses latents whose space differs from `own`.
-SavedLatents read_latents(const std::string& path, const Recipe& recipe, const LatentSpace& own);
+// The result depends on the file's contents, and not on its name.
+bool is_safetensors(const File& file);
+// `read_latents` refuses latents whose space differs from `own`. Long ones are copied to disk tensors beside `output`.
+SavedLatents read_latents(const std::string& path, const Recipe& recipe, const LatentSpace& own,
+                          const std::string& output);
 
 }  // namespace mutoscope

@@ -1,5 +1,6 @@
 #include "families/h3/decoding.h"
 
+#include "engine/long_audio.h"
 #include "engine/planner.h"
 #include "families/h3/networks/audio_vae.h"
 #include "families/h3/networks/tiles.h"
@@ -35,12 +36,13 @@ class H3Decoding final : public Decoding {
 
   // All rows of tiles cost the same, so only one is traced.
   void plan(Planner& planner) override {
-    const int64_t held = f32_bytes(video_) + f32_bytes({audio_.channels, audio_.samples});
+    int64_t held = resident_bytes(video_);
     if (audio_.channels > 0) {
       auto& audio_vae = planner.networks().get<AudioDecoder>("audio_vae");
       audio_vae.weights.load(Planner::ignore);
-      audio_vae.model.decode(Tensor::placeholder(audio_latents_));
-      planner.record(audio_vae, planner.take_work(), held);
+      const int64_t length = audio_latents_[1];
+      held += audio_vae.model.decode(Tensor::placeholder({audio_latents_[0], longest_audio_piece(length), 2})).bytes();
+      planner.record(audio_vae, planner.take_work() * audio_pieces_in(length), held);
     }
     auto& vae = planner.networks().get<VaeDecoder>("vae");
     vae.weights.load(Planner::ignore);
@@ -53,11 +55,14 @@ class H3Decoding final : public Decoding {
                    held + 2 * std::ssize(row) * row[0].bytes() + frames_bytes);
   }
 
-  Tensor decode_audio(Networks& networks, const Latents& latents, const Hooks& hooks) const override {
+  Tensor decode_audio(Networks& networks, const Latents& latents, const Hooks& hooks,
+                      const std::string& output) const override {
     if (audio_.channels == 0) return {};
     auto& audio_vae = networks.get<AudioDecoder>("audio_vae");
     hooks.load(audio_vae);
-    return audio_vae.model.decode(latents.audio);
+    return decode_in_pieces(
+        latents.audio, {2, audio_.samples}, audio_.samples / audio_latents_[1],
+        [&](const Tensor& piece) { return audio_vae.model.decode(piece); }, output);
   }
 
   void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& /*output*/,

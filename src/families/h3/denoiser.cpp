@@ -24,7 +24,8 @@ Sequence sequence_of(const Settings& settings, const Context& context) {
   for (const auto& [kind, video_latents, audio_latents] : context.conditions) {
     const Shape grid = video_latents ? grid_of(video_latents) : settings.grid;
     const int64_t length = audio_latents ? audio_latents.size(1) : 0;
-    const double last_frames_time = static_cast<double>((*settings.request.frames - 1) * kAudioLatentsPerSecond) / kFps;
+    const double last_frames_time =
+        static_cast<double>((settings.timeline.window_frames() - 1) * kAudioLatentsPerSecond) / kFps;
     if (audio_latents) sequence.add_audio(length, grid, kConditionAudioRow);
     if (video_latents) sequence.add_video(grid, kConditionVideoRow, kind == last_frame ? last_frames_time : 0);
     // Given frames lie within the video's own time, and each reference takes time before it.

@@ -7,6 +7,8 @@
 #include "families/h3/networks/audio_vae.h"
 #include "families/h3/networks/tiles.h"
 #include "families/h3/networks/vae_encoder.h"
+#include "families/h3/parts.h"
+#include "formats/disk_tensor.h"
 
 namespace mutoscope::h3 {
 namespace {
@@ -52,15 +54,32 @@ Tensor sample_of(const Tensor& moments) {
   return sample;
 }
 
+// The result is [frames, height, width, 2 * channels], in latents.
+Tensor moments_of(const std::vector<Tensor>& chunk, const VaeEncoder& encoder) {
+  const auto [height, width] = std::pair(chunk[0].size(0) / kSpaceStride, chunk[0].size(1) / kSpaceStride);
+  return stitched(height, width, 1, [&](Span rows) {
+    std::vector<Tensor> tiles;
+    for (const Span& columns : tiles_along(width)) tiles.push_back(encoder.encode_tile(chunk, rows, columns));
+    return tiles;
+  });
+}
+
+// All of a clip's tiles cost the same, so only one is traced. The result is the work of one chunk, and its channels.
+std::pair<Work, int64_t> trace_chunk(Planner& planner, int64_t frames, int64_t height, int64_t width) {
+  const Tensor frame = Tensor::placeholder({height * kSpaceStride, width * kSpaceStride, 3}, DType::u8);
+  const std::vector<Span> rows = tiles_along(height);
+  const std::vector<Span> columns = tiles_along(width);
+  auto& encoder = video_encoder_of(planner.networks());
+  encoder.weights.load(Planner::ignore);
+  const int64_t channels = encoder.model.encode_tile(std::vector(frames, frame), rows[0], columns[0]).size(3) / 2;
+  return {planner.take_work() * static_cast<double>(rows.size() * columns.size()), channels};
+}
+
 Tensor encode_frames(const std::vector<Tensor>& frames, const VaeEncoder& encoder) {
   const Shape grid = latent_grid_of(frames);
   Tensor moments;
   for (int64_t first = 0; const std::vector<Tensor>& chunk : chunks_of(frames)) {
-    const Tensor own = stitched(grid[1], grid[2], 1, [&](Span rows) {
-      std::vector<Tensor> tiles;
-      for (const Span& columns : tiles_along(grid[2])) tiles.push_back(encoder.encode_tile(chunk, rows, columns));
-      return tiles;
-    });
+    const Tensor own = moments_of(chunk, encoder);
     if (!moments) moments = Tensor::empty({grid[0], grid[1], grid[2], own.size(3)});
     const int64_t count = std::min(own.size(0), grid[0] - first);
     copy_elements(own.slice(0, 0, count), moments.slice(0, first, first + count));
@@ -69,9 +88,43 @@ Tensor encode_frames(const std::vector<Tensor>& frames, const VaeEncoder& encode
   return convert(encoder.scale().to_sampler(sample_of(moments)).permute({3, 0, 1, 2}), DType::f32);
 }
 
+// The encoder takes a clip chunk by chunk, and the last frame fills up the tail's chunk.
+class ChunkedEncoding final : public Encoding {
+ public:
+  explicit ChunkedEncoding(Shape latents) : shape_(std::move(latents)) {}
+
+  void plan(Planner& planner, int64_t host_bytes) override {
+    const Work work = trace_chunk(planner, kChunkFrames, shape_[2], shape_[3]).first;
+    const int64_t frame_bytes = shape_[2] * shape_[3] * kSpaceStride * kSpaceStride * 3;
+    planner.record(
+        video_encoder_of(planner.networks()), work * static_cast<double>(ceil_div(shape_[1], kChunkLatents)),
+        host_bytes + kChunkFrames * frame_bytes + 6 * f32_bytes({shape_[0], kChunkLatents, shape_[2], shape_[3]}));
+  }
+
+  void encode(Networks& networks, const FrameSource& frames, const Tensor& latents, const std::string& /*output*/,
+              const ProgressSink& progress) const override {
+    auto& encoder = video_encoder_of(networks);
+    const int64_t last = shape_[1] / kChunkLatents * kChunkFrames + kTailFrames - 1;
+    for (int64_t first = 0; first < shape_[1]; first += kChunkLatents) {
+      std::vector<Tensor> chunk(kChunkFrames);
+      for (int64_t i = 0; i < kChunkFrames; ++i)
+        chunk[i] = levels_of_values(frames(std::min(first / kChunkLatents * kChunkFrames + i, last)));
+      const int64_t count = std::min(kChunkLatents, shape_[1] - first);
+      const Tensor mean = moments_of(chunk, encoder.model).slice(0, 0, count).slice(3, 0, shape_[0]);
+      const Tensor scaled = encoder.model.scale().to_sampler(convert(mean, DType::f32));
+      check_encoded(scaled);
+      copy_in_pieces(scaled.permute({3, 0, 1, 2}), latents.slice(1, first, first + count), 1);
+      progress(static_cast<double>(first + count) / static_cast<double>(shape_[1]));
+    }
+    release_encoder(encoder);
+  }
+
+ private:
+  Shape shape_;
+};
+
 Tensor checked(Tensor latents, std::string_view encoder) {
-  if (!all_finite(latents))
-    throw RunError(concat("the ", encoder, "'s encoder gave NaN or infinity. Its weights may be damaged"));
+  check_encoded(latents, encoder);
   return latents;
 }
 
@@ -94,7 +147,17 @@ std::vector<EncodedCondition> encode(const std::vector<Condition>& conditions, N
   return encoded;
 }
 
-// All of a condition's tiles cost the same, so only one is traced.
+Codecs codecs_of(const ModelFolder& model) {
+  return {.encoder = [](const Shape& latents) { return std::make_unique<ChunkedEncoding>(latents); },
+          .space_stride = kSpaceStride,
+          .sample_rate = [&model] { return config_of<AudioVaeConfig>(model, "audio_vae").sample_rate; },
+          .audio_encoder = audio_encoder_of,
+          .encode_audio =
+              [](Networks& networks, const Tensor& samples) {
+                return audio_encoder_of(networks).model.encode(samples).permute({2, 1, 0});
+              }};
+}
+
 std::vector<EncodedCondition> plan_encoding(const std::vector<Condition>& conditions, Planner& planner,
                                             int64_t host_bytes) {
   Networks& networks = planner.networks();
@@ -106,12 +169,8 @@ std::vector<EncodedCondition> plan_encoding(const std::vector<Condition>& condit
     if (!has_frames(condition)) continue;
     const Shape grid = latent_grid_of(condition.frames);
     const std::vector<std::vector<Tensor>> chunks = chunks_of(condition.frames);
-    const std::vector<Tensor> frames(chunks[0].size(), Tensor::placeholder(condition.frames[0].shape(), DType::u8));
-    const std::vector<Span> rows = tiles_along(grid[1]);
-    const std::vector<Span> columns = tiles_along(grid[2]);
-    video_encoder_of(networks).weights.load(Planner::ignore);
-    const int64_t channels = video_encoder_of(networks).model.encode_tile(frames, rows[0], columns[0]).size(3) / 2;
-    work += planner.take_work() * static_cast<double>(chunks.size() * rows.size() * columns.size());
+    const auto [chunk_work, channels] = trace_chunk(planner, std::ssize(chunks[0]), grid[1], grid[2]);
+    work += chunk_work * static_cast<double>(chunks.size());
     own.video = Tensor::placeholder({channels, grid[0], grid[1], grid[2]});
     moments_bytes += 6 * own.video.bytes();  // These are the moments, the noise and the sample's copies.
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/window_runner.h"
 #include "families/h3/conditions.h"
 
 namespace mutoscope::h3 {
@@ -15,5 +16,8 @@ std::vector<EncodedCondition> encode(const std::vector<Condition>& conditions, N
 // The result has placeholders. The job holds `host_bytes` meanwhile.
 std::vector<EncodedCondition> plan_encoding(const std::vector<Condition>& conditions, Planner& planner,
                                             int64_t host_bytes);
+
+// `model` must outlive the result.
+Codecs codecs_of(const ModelFolder& model);
 
 }  // namespace mutoscope::h3

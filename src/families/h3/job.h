@@ -8,6 +8,7 @@
 namespace mutoscope::h3 {
 
 // `noise` holds any noise from --inputs.
-std::unique_ptr<Job> make_job(Settings settings, std::vector<Condition> conditions, Prompt prompt, Latents noise);
+std::unique_ptr<Job> make_job(Settings settings, std::vector<Condition> conditions, std::vector<Prompt> prompts,
+                              Latents noise, const ModelFolder& model);
 
 }  // namespace mutoscope::h3

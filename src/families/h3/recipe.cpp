@@ -44,19 +44,24 @@ class H3Recipe final : public Recipe {
   std::unique_ptr<Job> read_job(const Request& request, const JobContext& context) const override {
     Settings settings = resolve_settings(request, context);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "audio_noise", "prompt_embeds"});
-    std::vector<Condition> conditions = read_conditions(settings.request, context);
+    // A reference is cut to the length of a window.
+    Request of_one_window = settings.request;
+    of_one_window.frames = settings.timeline.window_frames();
+    std::vector<Condition> conditions = read_conditions(of_one_window, context);
     check_that_parts_fit(settings, conditions);
     const int64_t text_width = settings.transformer.text_width;
     const auto embeddings = inputs.find("prompt_embeds");
     if (embeddings != inputs.end() && !conditions.empty())
       embeddings->second.file.refuse(
           "holds prompt_embeds, but the text encoder must read the prompt together with its images");
-    Prompt prompt =
+    std::vector<Prompt> prompts{
         embeddings == inputs.end()
             ? Prompt(request.prompt, conditions, text_width, context)
-            : Prompt(convert(given_tensor(embeddings->second, "prompt_embeds", {-1, text_width}), DType::f32));
+            : Prompt(convert(given_tensor(embeddings->second, "prompt_embeds", {-1, text_width}), DType::f32))};
+    for (const PromptChange& change : settings.request.prompt_changes)
+      prompts.emplace_back(change.prompt, conditions, text_width, context);
     Latents noise = given_noise(inputs, settings);
-    return make_job(std::move(settings), std::move(conditions), std::move(prompt), std::move(noise));
+    return make_job(std::move(settings), std::move(conditions), std::move(prompts), std::move(noise), model_);
   }
 
   double default_fps() const override { return kFps; }
@@ -78,10 +83,11 @@ class H3Recipe final : public Recipe {
     const auto check = [this](const char* parts, int64_t own, int64_t vaes) {
       model_.require_fit(own == vaes, parts, concat("they have ", own, " and ", vaes, " latent channels"));
     };
-    const bool decodes = settings.request.decode;
-    if (decodes || !conditions.empty())
+    const bool uses_vaes = settings.request.decode || settings.timeline.has_clip();
+    if (uses_vaes || !conditions.empty())
       check("transformer and vae", settings.transformer.video_channels, video_shape()[0]);
-    if (decodes || std::ranges::any_of(conditions, [](const Condition& one) { return static_cast<bool>(one.samples); }))
+    if (uses_vaes ||
+        std::ranges::any_of(conditions, [](const Condition& one) { return static_cast<bool>(one.samples); }))
       check("transformer and audio_vae", settings.transformer.audio_channels, audio_shape()[0]);
   }
 

@@ -27,28 +27,38 @@ double own_shift(const ModelFolder& model, bool of_audio) {
   return value;
 }
 
-void resolve_canvas(Request& request, const JobContext& context) {
+Timeline resolve_canvas(Request& request, const JobContext& context) {
   const Canvas canvas = Canvas::of(context.model);
   const auto [width, height] = canvas.size_for(16, 9, "");
   const Request defaults{.width = width, .height = height, .frames = kDefaultFrames, .fps = kFps};
   constexpr int64_t kUnit = kSpaceStride * kPatchSide;
-  const SizeRule rule{kUnit, kUnit, 256, {kChunkFrames + kTailFrames, kChunkFrames, 128}};
-  if (const std::string& path = request.init_image.empty() ? request.end_image : request.init_image; !path.empty()) {
+  const ClipRule rule{.size = {kUnit, kUnit, 256, {kChunkFrames + kTailFrames, kChunkFrames, 128}},
+                      .time = {kTailFrames, kChunkFrames, kTailLatents, kChunkLatents, kAudioLatentsPerSecond},
+                      .space_stride = kSpaceStride,
+                      .most_pixels = canvas.most_pixels,
+                      .has_fixed_rate = true};
+  Tensor image;
+  if (const std::string& path = request.init_image.empty() ? request.end_image : request.init_image;
+      !path.empty() && request.init_video.empty() && request.extend.empty()) {
     const auto [own_width, own_height] = context.media.size_of(path);
     if (!request.width && !request.height)
       std::tie(request.width, request.height) = canvas.size_for(own_width, own_height, path);
-    follow_image(request, Tensor::placeholder({own_height, own_width, 3}), defaults, rule);
+    image = Tensor::placeholder({own_height, own_width, 3});
   }
   if (request.fps.value_or(kFps) != kFps)
     throw InputError(message("{fps} is ", *request.fps, ", but this model makes ", kFps,
                              " frames a second, in step with its audio. Leave it out"));
-  resolve_size(request, defaults, rule, context.note);
-  if (request.frames < kDefaultFrames || request.frames > kMostTrainedFrames)
+  refuse_start_image_with_past(request);
+  refuse_mask_without_clip(request);
+  Timeline timeline =
+      Timeline::resolve(request, defaults, rule, {kMostTrainedFrames, kChunkFrames + kTailFrames}, context, image);
+  if (timeline.window_frames() < kDefaultFrames || timeline.window_frames() > kMostTrainedFrames)
     context.note(message("the model was trained on 5 to 15 seconds, which is {frames} ", kDefaultFrames, " to ",
                          kMostTrainedFrames));
-  if (has_references(request)) request.fit.reset();
+  if (has_references(request) && request.init_video.empty() && request.extend.empty()) request.fit.reset();
   if (!request.ref_images.empty())
     request.ref_image_size = request.ref_image_size.value_or(canvas.reference_short_side);
+  return timeline;
 }
 
 void resolve_sampling(Settings& settings, const JobContext& context) {
@@ -62,6 +72,7 @@ void resolve_sampling(Settings& settings, const JobContext& context) {
                                        Schedule::stretched, context.note);
   settings.schedule.timesteps.assign(settings.schedule.sigmas.begin(), settings.schedule.sigmas.end() - 1);
   request.steps = settings.schedule.steps();
+  settings.schedule = resolve_strength(request, settings.schedule);
   request.flow_shift = shift;
   request.audio_flow_shift = request.audio_flow_shift.value_or(own_shift(context.model, true));
   settings.shift_ratio = shift / *request.audio_flow_shift;
@@ -78,15 +89,15 @@ Settings resolve_settings(const Request& asked, const JobContext& context) {
   Settings settings{asked, config_of<TransformerConfig>(context.model, transformer_part(context.model, asked))};
   Request& request = settings.request;
   refuse_guidance(request, "MiniMax-H3", context.note);
-  resolve_canvas(request, context);
+  settings.timeline = resolve_canvas(request, context);
   resolve_sampling(settings, context);
-  settings.grid = {*request.frames / kChunkFrames * kChunkLatents + kTailLatents,
-                   *request.height / kSpaceStride / kPatchSide, *request.width / kSpaceStride / kPatchSide};
+  settings.grid = {settings.timeline.window_latents(), *request.height / kSpaceStride / kPatchSide,
+                   *request.width / kSpaceStride / kPatchSide};
   if (element_count(settings.grid) > kMostVideoTokens) {
     throw InputError(message("the video would have ", element_count(settings.grid), " tokens, but can have at most ",
                              kMostVideoTokens, ". Lower {width}, {height} or {frames}"));
   }
-  settings.audio_length = std::llrint(static_cast<double>(*request.frames * kAudioLatentsPerSecond) / kFps);
+  settings.audio_length = settings.timeline.windows[0].audio.count;
   return settings;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/timeline.h"
 #include "families/h3/conditions.h"
 #include "families/h3/networks/config.h"
 #include "sampling/reuse.h"
@@ -17,7 +18,8 @@ struct Settings {
   // `request` holds the resolved values, so running it again repeats these settings.
   Request request;
   TransformerConfig transformer;
-  Shape grid;  // The video's tokens form a grid of [latent frames, rows, columns].
+  Timeline timeline;
+  Shape grid;  // A window's tokens form a grid of [latent frames, rows, columns].
   int64_t audio_length;
   SchedulerConfig scheduler;
   Schedule schedule;   // These are the video's noise levels, which serve as its timesteps too.

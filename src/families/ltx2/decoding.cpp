@@ -1,5 +1,6 @@
 #include "families/ltx2/decoding.h"
 
+#include "engine/long_audio.h"
 #include "engine/tiled_codec.h"
 #include "families/ltx2/networks/audio_vae.h"
 #include "families/ltx2/networks/vocoder.h"
@@ -21,8 +22,9 @@ class LtxDecoding final : public TiledDecoding {
     model.require_fit(bins == vocoder.base.in, "audio_vae and vocoder",
                       concat("they have ", bins, " and ", vocoder.base.in, " bins"));
     const int64_t mel_frames = (audio_latents_[1] - 1) * AudioVaeConfig::kStride + 1;
-    audio_ = {vocoder.base.out, mel_frames * element_count(vocoder.base.factors) * vocoder.rate_factor,
-              vocoder.sample_rate};
+    const int64_t mel_hop = element_count(vocoder.base.factors) * vocoder.rate_factor;
+    audio_ = {vocoder.base.out, mel_frames * mel_hop, vocoder.sample_rate};
+    hop_ = AudioVaeConfig::kStride * mel_hop;
   }
 
   VideoFormat format(double fps) const override {
@@ -36,14 +38,18 @@ class LtxDecoding final : public TiledDecoding {
     TiledDecoding::plan(planner);
   }
 
-  Tensor decode_audio(Networks& networks, const Latents& latents, const Hooks& hooks) const override {
+  Tensor decode_audio(Networks& networks, const Latents& latents, const Hooks& hooks,
+                      const std::string& output) const override {
     if (audio_.channels == 0) return {};
     auto& audio_vae = networks.get<AudioDecoder>("audio_vae");
     auto& vocoder = networks.get<Vocoder>("vocoder");
-    hooks.load(audio_vae);
-    const Tensor spectrogram = audio_vae.model.decode(latents.audio);
-    hooks.load(vocoder);
-    return vocoder.model(spectrogram);
+    const auto decode = [&](const Tensor& piece) {
+      hooks.load(audio_vae);
+      const Tensor spectrogram = audio_vae.model.decode(piece);
+      hooks.load(vocoder);
+      return vocoder.model(spectrogram);
+    };
+    return decode_in_pieces(latents.audio, {audio_.channels, audio_.samples}, hop_, decode, output);
   }
 
  private:
@@ -51,15 +57,18 @@ class LtxDecoding final : public TiledDecoding {
     auto& audio_vae = planner.networks().get<AudioDecoder>("audio_vae");
     auto& vocoder = planner.networks().get<Vocoder>("vocoder");
     audio_vae.weights.load(Planner::ignore);
-    const Shape spectrogram = audio_vae.model.decode(Tensor::placeholder(audio_latents_)).shape();
-    planner.record(audio_vae, planner.take_work(), f32_bytes(video_));
+    const double pieces = audio_pieces_in(audio_latents_[1]);
+    const Shape piece{audio_latents_[0], longest_audio_piece(audio_latents_[1]), audio_latents_[2]};
+    const Shape spectrogram = audio_vae.model.decode(Tensor::placeholder(piece)).shape();
+    planner.record(audio_vae, planner.take_work() * pieces, resident_bytes(video_));
     vocoder.weights.load(Planner::ignore);
     const int64_t audio_bytes = vocoder.model(planner.networks().ops().empty(spectrogram, DType::f32)).bytes();
-    planner.record(vocoder, planner.take_work(), f32_bytes(video_) + audio_bytes);
+    planner.record(vocoder, planner.take_work() * pieces, resident_bytes(video_) + audio_bytes);
   }
 
   Shape video_;
   Shape audio_latents_;
+  int64_t hop_ = 0;  // An audio latent stands for this many samples.
   AudioFormat audio_;
 };
 

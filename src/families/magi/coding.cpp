@@ -3,6 +3,7 @@
 #include "engine/planner.h"
 #include "families/magi/networks/tiles.h"
 #include "families/magi/networks/vae.h"
+#include "formats/disk_tensor.h"
 
 namespace mutoscope::magi {
 namespace {
@@ -31,8 +32,9 @@ class MagiDecoding final : public Decoding {
     const Work work = planner.take_work() * (static_cast<double>(shape_[1]) / static_cast<double>(traced));
     // A row of tiles waits to be blended into the frames. A running job also holds the rest of the chunk.
     const int64_t frames = (2 * traced + (is_running_ ? chunking_.later : traced)) * kTimeStride;
-    planner.record(network, work,
-                   frames * f32_bytes({format(1).height, format(1).width, 3}) + (is_running_ ? 0 : f32_bytes(shape_)));
+    planner.record(
+        network, work,
+        frames * f32_bytes({format(1).height, format(1).width, 3}) + (is_running_ ? 0 : resident_bytes(shape_)));
   }
 
   // Upstream decodes each chunk separately.
@@ -69,6 +71,43 @@ class MagiDecoding final : public Decoding {
   bool is_running_;  // The latents come from a running job, not from a file.
 };
 
+// The encoder's tiles don't overlap in time, so a clip is read one tile's frames at a time.
+class MagiEncoding final : public Encoding {
+ public:
+  MagiEncoding(const Coding& coding, Shape latents) : coding_(coding), shape_(std::move(latents)) {}
+
+  void plan(Planner& planner, int64_t host_bytes) override {
+    const int64_t count = std::min(coding_.tile_frames, shape_[1]);
+    const Tensor frames = Tensor::placeholder(pixels_of(count));
+    encoder_of(planner.networks()).weights.load(Planner::ignore);
+    magi::encode(frames, coding_, planner.networks());
+    const double tiles = static_cast<double>(shape_[1]) / static_cast<double>(count);
+    planner.record(encoder_of(planner.networks()), planner.take_work() * tiles, host_bytes + frames.bytes());
+  }
+
+  void encode(Networks& networks, const FrameSource& frames, const Tensor& latents, const std::string& /*output*/,
+              const ProgressSink& progress) const override {
+    for (int64_t first = 0; first < shape_[1]; first += coding_.tile_frames) {
+      const int64_t count = std::min(coding_.tile_frames, shape_[1] - first);
+      const Tensor pixels = Tensor::empty(pixels_of(count));
+      for (int64_t i = 0; i < pixels.size(0); ++i) copy_elements(frames(first * kTimeStride + i), pixels[i]);
+      const Tensor encoded = magi::encode(pixels, coding_, networks);
+      check_encoded(encoded);
+      copy_in_pieces(encoded, latents.slice(1, first, first + count), 1);
+      progress(static_cast<double>(first + count) / static_cast<double>(shape_[1]));
+    }
+    release_encoder(encoder_of(networks));
+  }
+
+ private:
+  Shape pixels_of(int64_t latent_frames) const {
+    return {latent_frames * kTimeStride, shape_[2] * kSpaceStride, shape_[3] * kSpaceStride, 3};
+  }
+
+  Coding coding_;
+  Shape shape_;
+};
+
 }  // namespace
 
 int64_t latent_frames_of(int64_t frames, const Coding& coding) {
@@ -95,6 +134,10 @@ Tensor encode(const Tensor& frames, const Coding& coding, Networks& networks) {
 }
 
 AnyNetwork& encoder_of(Networks& networks) { return encoder_network(networks); }
+
+std::unique_ptr<Encoding> make_encoding(const Coding& coding, const Shape& latents) {
+  return std::make_unique<MagiEncoding>(coding, latents);
+}
 
 std::unique_ptr<Decoding> make_decoding(const Coding& coding, const Latents& latents) {
   return std::make_unique<MagiDecoding>(coding, latents);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "core/text.h"
+#include "engine/encoded_clip.h"
 #include "engine/images.h"
 #include "engine/inputs.h"
 #include "engine/planner.h"
@@ -18,7 +19,6 @@
 namespace mutoscope::magi {
 namespace {
 
-constexpr int64_t kPrefixFrames = 32;
 // The special tokens come with the upstream code, and not with the weights.
 constexpr std::string_view kSpecialTokensAddress =
     "https://github.com/SandAI-org/MAGI-1/raw/main/example/assets/special_tokens.npz";
@@ -34,6 +34,7 @@ struct Sources {
   Tensor special_tokens;        // optional, [tokens, text width]
   Tensor prefix_frames;         // optional, [frames, height, width, 3]
   Tensor prefix;
+  EncodedClip past;  // With --extend, the prefix is the end of these latents.
   Tensor noise;
 };
 
@@ -44,6 +45,7 @@ class MagiJob final : public Job {
   const Request& settings() const override { return settings_.request; }
   int64_t steps() const override { return settings_.schedule.rounds(); }
   int64_t passes() const override { return settings_.guidance.empty() ? 1 : 3; }
+  const Footage* footage() const override { return settings_.footage.get(); }
   void expect_changing_adapters() override { adapters_change_ = true; }
 
   Message ways_to_shrink() const override {
@@ -61,7 +63,7 @@ class MagiJob final : public Job {
 
   Latents placeholders() const override {
     Shape shape = settings_.chunk;
-    shape[1] = settings_.schedule.chunks * shape[1] - settings_.first_emitted();
+    shape[1] = settings_.past_emitted() + settings_.schedule.chunks * shape[1] - settings_.first_emitted();
     return {.video = Tensor::placeholder(shape), .chunking = settings_.chunking()};
   }
 
@@ -72,6 +74,7 @@ class MagiJob final : public Job {
       encode(Tensor::placeholder(frames.shape()), settings_.coding, planner.networks());
       planner.record(encoder_of(planner.networks()), planner.take_work(), frames.bytes());
     }
+    sources_.past.plan(planner, bytes_of(prompts));
     auto& network = planner.networks().get<Transformer>("transformer");
     network.weights.load(Planner::ignore);
     const Start start{.text_of = [&](int64_t chunk) { return text_of(prompts, chunk, false); }};
@@ -85,18 +88,20 @@ class MagiJob final : public Job {
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
     encode_prompts_with(t5_encoder(), sources_.prompts, networks, progress);
+    sources_.past.encode(networks, networks.ranks().leads() ? settings().output : "", Planner::ignore);
+    if (const Tensor& past = sources_.past.latents())
+      sources_.prefix = part_of(past, {past.size(1) - settings_.prefix_frames, settings_.prefix_frames});
     if (!sources_.prefix_frames) return;
     sources_.prefix = encode(std::exchange(sources_.prefix_frames, {}), settings_.coding, networks);
-    encoder_of(networks).weights.release();
-    networks.ops().backend().trim();
-    if (!all_finite(sources_.prefix))
-      throw RunError("the VAE's encoder gave NaN or infinity. Its weights may be damaged");
+    release_encoder(encoder_of(networks));
+    check_encoded(sources_.prefix);
   }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
     auto& network = networks.get<Transformer>("transformer");
     hooks.bind({Expert::low_noise, 0});
     hooks.load(network);
+    if (settings_.past_emitted() > 0) sources_.past.emit(settings_.chunking(), hooks);
     const Start start{[this](int64_t chunk) { return text_of(sources_.prompts, chunk, true); }, sources_.prefix,
                       sources_.noise};
     ChunkSampler(network, settings_, start, adapters_change_).run(hooks);
@@ -137,17 +142,16 @@ class MagiRecipe final : public Recipe {
   }
 
   std::unique_ptr<Job> read_job(const Request& request, const JobContext& context) const override {
-    Settings settings = resolve_size(request, model_, context.media, context.note);
+    Settings settings = resolve_size(request, context);
     const Inputs inputs = read_inputs(request.inputs, {"noise", "prompt_embeds", "prefix_latents"});
     Sources sources;
-    resolve_sampling(settings, model_, read_prefix(settings, inputs, context.media, context.note, sources),
-                     context.note);
+    resolve_sampling(settings, model_, read_prefix(settings, inputs, context, sources), context.note);
     if (inputs.contains("noise")) {
       Shape whole = settings.chunk;
       whole[1] *= settings.schedule.chunks;
       sources.noise = given_tensor(inputs.at("noise"), "noise", whole);
     }
-    if (request.decode || sources.prefix_frames) {
+    if (request.decode || sources.prefix_frames || sources.past.latents()) {
       model_.require_fit(vae().channels == settings.chunk[0], "transformer and vae",
                          concat("they have ", settings.chunk[0], " and ", vae().channels, " latent channels"));
     }
@@ -171,20 +175,38 @@ class MagiRecipe final : public Recipe {
 
   VaeConfig vae() const { return VaeConfig::read(config_of("vae", "ckpt/vae", "--vae")); }
 
-  // One more frame is read than is used, to detect a longer clip.
-  static Tensor read_clip(const Settings& settings, MediaReader& media, const NoteSink& note) {
+  // The result is the clip's last frames, as f32 [frames, height, width, 3].
+  static Tensor read_clip(const Settings& settings, const JobContext& context) {
     const Request& request = settings.request;
-    const auto [width, height] = media.size_of(request.prefix_video);
-    note_fit(Tensor::placeholder({height, width, 3}), request, fit_of(request), request.prefix_video, note);
-    return media.clip(request.prefix_video, request.width.value_or(0), request.height.value_or(0), fit_of(request),
-                      settings.coding.fps, kPrefixFrames + 1);
+    const std::shared_ptr<Clip> clip = context.media.open_clip(request.prefix_video, settings.coding.fps);
+    note_fit(Tensor::placeholder({clip->height(), clip->width(), 3}), request, fit_of(request), request.prefix_video,
+             context.note);
+    const Shape shape{std::min(clip->frames(), kPrefixFrames), request.height.value_or(0), request.width.value_or(0),
+                      3};
+    if (!context.media.reserve(request.prefix_video, f32_bytes(shape))) return Tensor::placeholder(shape);
+    Tensor frames = Tensor::empty(shape);
+    for (int64_t i = 0; i < shape[0]; ++i) {
+      const Tensor frame = clip->frame(clip->frames() - shape[0] + i);
+      copy_elements(resized(frame, shape[2], shape[1], Filter::bicubic, fit_of(request)), frames[i]);
+    }
+    return frames;
+  }
+
+  // The prefix is whole chunks of the past, so that the new chunks are whole too.
+  static int64_t take_past(const Settings& settings, Sources& sources) {
+    const auto encoder = [&](const Shape& latents) { return make_encoding(settings.coding, latents); };
+    sources.past = EncodedClip::past_of(*settings.footage, encoder, settings.chunk, kSpaceStride);
+    const int64_t past = settings.footage->past_latents;
+    const int64_t chunk = settings.chunk[1];
+    return past < chunk ? past : std::min(past / chunk * chunk, round_up(kPrefixFrames / kTimeStride, chunk));
   }
 
   // The result is the prefix's length in latent frames.
-  static int64_t read_prefix(const Settings& settings, const Inputs& inputs, MediaReader& media, const NoteSink& note,
+  static int64_t read_prefix(const Settings& settings, const Inputs& inputs, const JobContext& context,
                              Sources& sources) {
     const Request& request = settings.request;
-    const std::string& path = request.init_image.empty() ? request.prefix_video : request.init_image;
+    // At most one of the three is given.
+    const std::string path = request.init_image + request.prefix_video + request.extend;
     if (inputs.contains("prefix_latents")) {
       const StoredTensor& stored = inputs.at("prefix_latents");
       if (!path.empty())
@@ -195,15 +217,12 @@ class MagiRecipe final : public Recipe {
       return sources.prefix.size(1);
     }
     if (path.empty()) return 0;
-    Tensor frames = request.init_image.empty()
-                        ? read_clip(settings, media, note)
-                        : fitted(media.image(path), request, path, note, Filter::bicubic).unsqueeze(0);
-    if (frames.size(0) > kPrefixFrames) {
-      note(concat(path, ": the video goes on from its first ", kPrefixFrames, " frames, and the rest are not used"));
-      frames = frames.slice(0, 0, kPrefixFrames);
-    }
-    sources.prefix_frames = frames;
-    return latent_frames_of(frames.size(0), settings.coding);
+    if (settings.footage->has_past()) return take_past(settings, sources);
+    sources.prefix_frames =
+        request.init_image.empty()
+            ? read_clip(settings, context)
+            : fitted(context.media.image(path), request, path, context.note, Filter::bicubic).unsqueeze(0);
+    return latent_frames_of(sources.prefix_frames.size(0), settings.coding);
   }
 
   void read_text(Settings& settings, const Inputs& inputs, const JobContext& context, Sources& sources) const {

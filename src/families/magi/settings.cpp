@@ -138,7 +138,8 @@ int64_t Coding::frames_of(int64_t latent_frames, const Chunking& chunking) const
 }
 
 int64_t Settings::start_of(int64_t index) const {
-  return coding.frames_of(std::max<int64_t>(index * chunk[1] - first_emitted(), 0), chunking());
+  return footage->first_frame() +
+         coding.frames_of(past_emitted() + std::max<int64_t>(index * chunk[1] - first_emitted(), 0), chunking());
 }
 
 std::optional<int64_t> reach_of(const Settings& settings) {
@@ -152,10 +153,11 @@ std::optional<int64_t> reach_of(const Settings& settings) {
   return reach;
 }
 
-Settings resolve_size(const Request& request, const ModelFolder& model, MediaReader& media, const NoteSink& note) {
+Settings resolve_size(const Request& request, const JobContext& context) {
+  refuse_start_image_with_past(request);
   if (!request.init_image.empty() && !request.prefix_video.empty())
     throw InputError(message("{init_image} and {prefix_video} both say how the video starts. Give one"));
-  const Json config = model.config("transformer");
+  const Json config = context.model.config("transformer");
   const Json runtime = config["runtime_config"];
   Settings settings{.request = request, .transformer = TransformerConfig::read(config), .coding = Coding::read(config)};
   const Request defaults{.width = runtime["video_size_w"].dimension_or(720),
@@ -163,13 +165,19 @@ Settings resolve_size(const Request& request, const ModelFolder& model, MediaRea
                          .frames = runtime["num_frames"].dimension_or(96),
                          .fps = settings.coding.fps};
   const int64_t unit = kSpaceStride * settings.transformer.patch;
-  const SizeRule rule{unit, unit, 1024, {1, 1, kMostFrames}};
+  const ClipRule rule{.size = {unit, unit, 1024, {1, 1, kMostFrames}},
+                      .time = {.first_frames = kTimeStride, .unit_frames = kTimeStride},
+                      .space_stride = kSpaceStride,
+                      .most_pixels = int64_t{1280} * 720,
+                      .usual_extension = *defaults.frames,
+                      .context_frames = 2 * kPrefixFrames};
+  Tensor image;
   const std::string& start = request.init_image.empty() ? request.prefix_video : request.init_image;
   if (!start.empty() && !(request.width && request.height)) {
-    const auto [width, height] = media.size_of(start);
-    follow_image(settings.request, Tensor::placeholder({height, width, 3}), defaults, rule);
+    const auto [width, height] = context.media.size_of(start);
+    image = Tensor::placeholder({height, width, 3});
   }
-  mutoscope::resolve_size(settings.request, defaults, rule, note);
+  settings.footage = Footage::resolve(settings.request, defaults, rule, context, image);
   const auto frames =
       within<int64_t>("{chunk_frames}", request.chunk_frames.value_or(runtime["chunk_width"].dimension_or(6)), 1, 1024);
   settings.request.chunk_frames = frames;
@@ -199,7 +207,12 @@ void resolve_sampling(Settings& settings, const ModelFolder& model, int64_t pref
                        .steps = steps,
                        .window = window,
                        .given = prefix_frames / settings.chunk[1]};
-  if (const int64_t made = settings.start_of(settings.schedule.chunks); made != asked)
+  Footage& footage = *settings.footage;
+  // A past has as many frames as its latents give when they are decoded with the rest.
+  if (settings.past_emitted() > 0)
+    footage.past_frames = settings.coding.frames_of(footage.past_latents, settings.chunking());
+  if (const int64_t made = settings.start_of(settings.schedule.chunks) - footage.first_frame() - footage.past_frames;
+      made != asked)
     note(message("{frames} ", asked, " gives ", made, ", since MAGI-1 makes whole chunks",
                  made % kTimeStride != 0 || made < asked - kTimeStride
                      ? ", and a latent frame that is left over in one gives one frame, not four"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include "engine/footage.h"
 #include "engine/media.h"
 #include "engine/recipe.h"
 #include "families/magi/networks/config.h"
@@ -8,6 +9,9 @@
 #include "sampling/reuse.h"
 
 namespace mutoscope::magi {
+
+// Upstream goes on from this many frames of a video.
+constexpr int64_t kPrefixFrames = 32;
 
 // Coding holds the config's settings for the VAE.
 struct Coding {
@@ -32,9 +36,16 @@ struct GuidanceInterval {
 // Settings hold a checked request, with nothing left unset. Time runs from 0 (noise) to 1 (clean).
 struct Settings {
   int64_t chunk_tokens() const { return element_count(chunk) / chunk[0] / (transformer.patch * transformer.patch); }
-  // A prefix is not part of the video, unless it is a lone image.
-  int64_t first_emitted() const { return prefix_frames == 1 && chunk[1] > 1 ? 0 : prefix_frames; }
-  Chunking chunking() const { return {(schedule.given + 1) * chunk[1] - first_emitted(), chunk[1]}; }
+  // A prefix is not among the sampler's chunks, unless it is a lone image or a past that is shorter than a chunk.
+  int64_t first_emitted() const {
+    return prefix_frames < chunk[1] && (prefix_frames == 1 || footage->has_past()) ? 0 : prefix_frames;
+  }
+  // The video starts with this many latent frames of its past, and then has the sampler's chunks.
+  int64_t past_emitted() const { return first_emitted() > 0 ? footage->past_latents : 0; }
+  Chunking chunking() const {
+    const int64_t own_first = (schedule.given + 1) * chunk[1] - first_emitted();
+    return {(past_emitted() + own_first - 1) % chunk[1] + 1, chunk[1]};
+  }
   // Chunk `index` starts at this frame of the video.
   int64_t start_of(int64_t index) const;
 
@@ -42,6 +53,7 @@ struct Settings {
   Request request;
   TransformerConfig transformer;
   Coding coding;
+  std::shared_ptr<Footage> footage;
   Shape chunk;  // [channels, frames, height, width]
   int64_t prefix_frames = 0;
   ChunkSchedule schedule;
@@ -60,7 +72,7 @@ struct Settings {
 };
 
 // `resolve_size` resolves the settings that don't depend on the prefix. The caller then reads the prefix at that size.
-Settings resolve_size(const Request& request, const ModelFolder& model, MediaReader& media, const NoteSink& note);
+Settings resolve_size(const Request& request, const JobContext& context);
 void resolve_sampling(Settings& settings, const ModelFolder& model, int64_t prefix_frames, const NoteSink& note);
 
 // Attention still reaches this many chunks before the window's front. The result is empty if it reaches all of them.
