@@ -60,6 +60,12 @@ struct Footage {
   bool track_is_past = false;
 };
 
+// What a job adds from `frame` on has this seed, so that each extension of a video has noise of its own.
+inline uint64_t seed_at(int64_t frame, uint64_t seed) {
+  constexpr uint64_t kStride = 0x9e3779b1;  // A large odd stride keeps the frames of neighbouring seeds apart.
+  return seed + kStride * static_cast<uint64_t>(frame);
+}
+
 // Both checks are for a model that has no other use for the image or the mask.
 void refuse_start_image_with_past(const Request& request);
 void refuse_mask_without_clip(const Request& request);

@@ -71,8 +71,7 @@ std::vector<Window> windows_of(const std::vector<Span>& spans, const Timeline& t
                   .is_last = &span == &spans.back()};
     window.known = latents - window.latents.start;
     window.known_audio = std::clamp<int64_t>(audio - window.audio.start, 0, window.audio.count);
-    constexpr uint64_t kOddMultiplier = 0x9e3779b1;  // It keeps the windows of neighbouring seeds apart.
-    window.seed = seed + kOddMultiplier * static_cast<uint64_t>(window.first_new_frame);
+    window.seed = seed_at(window.first_new_frame, seed);
     std::tie(latents, frames, audio) =
         std::tuple(window.latents.stop(), time.frames_in(span.stop()), window.audio.stop());
     windows.push_back(window);

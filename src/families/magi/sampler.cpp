@@ -25,7 +25,7 @@ ChunkSampler::ChunkSampler(Network<Transformer>& network, const Settings& settin
       adapters_change_(adapters_change),
       passes_(settings, adapters_change, network.weights.ranks()),
       cache_(ops_, passes_.cache_size()),
-      noise_(settings.request.seed) {
+      noise_(seed_at(settings.start_of(settings.schedule.given), settings.request.seed)) {
   const TransformerConfig& config = settings.transformer;
   const HeadShare& heads = network.model.heads();
   for (int64_t layer = 0; settings.budget && layer < config.layers; ++layer) {

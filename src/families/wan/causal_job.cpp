@@ -6,6 +6,7 @@
 #include "engine/denoising.h"
 #include "engine/planner.h"
 #include "engine/resolving.h"
+#include "families/wan/codecs.h"
 #include "families/wan/jobs.h"
 #include "families/wan/networks/transformer.h"
 #include "sampling/chunks.h"
@@ -18,7 +19,7 @@ namespace {
 // A RollingModel is the transformer with its KV cache of the video so far. Counts are in latent frames.
 class RollingModel {
  public:
-  RollingModel(Network<Transformer>& network, const Window& window, const Shape& latents)
+  RollingModel(Network<Transformer>& network, const KvWindow& window, const Shape& latents)
       : transformer_(network.model),
         window_(window),
         frame_tokens_(latents[2] * latents[3] / element_count(transformer_.config().patch)),
@@ -76,7 +77,7 @@ class RollingModel {
   }
 
   const Transformer& transformer_;
-  Window window_;
+  KvWindow window_;
   int64_t frame_tokens_;
   KvCache cache_;
   Transformer::Text text_;
@@ -109,10 +110,14 @@ class ChunkDenoiser final : public Denoiser {
 
 class CausalJob final : public Job {
  public:
-  CausalJob(Settings settings, std::vector<Prompt> prompts, GivenNoise noise)
+  CausalJob(const Variant& variant, Settings settings, std::vector<Prompt> prompts, GivenNoise noise)
       : settings_(std::move(settings)),
         window_(settings_.window.value()),
-        schedule_{.chunks = settings_.latents[1] / window_.chunk_frames, .steps = settings_.schedule.steps()},
+        footage_(*settings_.timeline.footage),
+        past_(EncodedClip::past_of(footage_, codecs_of(variant.model(), settings_.space_stride).encoder,
+                                   settings_.latents, settings_.space_stride)),
+        schedule_{.chunks = (settings_.latents[1] - footage_.past_latents) / window_.chunk_frames,
+                  .steps = settings_.schedule.steps()},
         chunk_shape_{settings_.latents[0], window_.chunk_frames, settings_.latents[2], settings_.latents[3]},
         prompts_(std::move(prompts)),
         noise_(std::move(noise)) {}
@@ -121,11 +126,12 @@ class CausalJob final : public Job {
   int64_t steps() const override { return schedule_.rounds(); }
   bool splits_sequence() const override { return true; }
   Message ways_to_shrink() const override { return message("lower {width}, {height} or {kv_window}"); }
+  const Footage* footage() const override { return &footage_; }
   void expect_changing_adapters() override { adapters_change_ = true; }
 
   std::vector<int64_t> chunk_starts() const override {
     std::vector<int64_t> starts(schedule_.chunks);
-    for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) starts[chunk] = window_.start_of(chunk);
+    for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) starts[chunk] = start_of(chunk);
     return starts;
   }
 
@@ -135,6 +141,7 @@ class CausalJob final : public Job {
 
   void plan(Planner& planner) const override {
     const std::vector<Prompt> prompts = plan_prompts(t5_encoder(), prompts_, planner);
+    past_.plan(planner, bytes_of(prompts));
     auto& network = planner.networks().get<Transformer>("transformer");
     network.weights.load(Planner::ignore);
     Work work;
@@ -142,6 +149,10 @@ class CausalJob final : public Job {
       RollingModel model(network, window_, settings_.latents);
       model.read_prompt(std::ranges::max(prompts, {}, [](const Prompt& one) { return one.embeddings.size(0); }));
       work = planner.take_work() * static_cast<double>(prompts.size());
+      recall_past(model, [this](Span span) {
+        return Tensor::placeholder({chunk_shape_[0], span.count, chunk_shape_[2], chunk_shape_[3]});
+      });
+      work += planner.take_work();
       // Once the window is full, every chunk costs the same. The last chunk is not committed.
       const int64_t traced = std::min(schedule_.chunks, ceil_div(window_.frames, window_.chunk_frames));
       for (int64_t chunk = 1; chunk <= traced; ++chunk) {
@@ -160,6 +171,7 @@ class CausalJob final : public Job {
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
     encode_prompts_with(t5_encoder(), prompts_, networks, progress);
+    past_.encode(networks, networks.ranks().leads() ? settings().output : "", Planner::ignore);
   }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
@@ -168,18 +180,19 @@ class CausalJob final : public Job {
     DenoisingLoop loop(*this, hooks);
     loop.load(network);
     RollingModel model(network, window_, settings_.latents);
-    Noise noise(settings().seed);
+    past_.emit(placeholders().chunking, hooks);
+    Noise noise(seed_at(start_of(0), settings().seed));
     const Prompt* prompt = nullptr;
     for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) {
       // The cache was computed with the last step's LoRA strengths, so a change at that step makes it stale.
-      const bool new_weights = hooks.bind({.expert = Expert::low_noise,
-                                           .step = chunk == 0 ? 0 : schedule_.steps - 1,
-                                           .frame = window_.start_of(chunk)});
-      const Prompt* wanted = &prompts_[prompt_at(settings(), window_.start_of(chunk))];
+      const bool new_weights = hooks.bind(
+          {.expert = Expert::low_noise, .step = chunk == 0 ? 0 : schedule_.steps - 1, .frame = start_of(chunk)});
+      const Prompt* wanted = &prompts_[prompt_at(settings(), start_of(chunk))];
       if (std::exchange(prompt, wanted) != wanted || new_weights) {
         model.read_prompt(*prompt);
         model.recache();
       }
+      if (chunk == 0) recall_past(model, [this](Span span) { return part_of(past_.latents(), span); });
       model.make_room();
       const Tensor clean = loop.sample(run_for(chunk, *prompt, network, model, noise), {noise_for(chunk, 0, noise)})[0];
       hooks.emit(clean);
@@ -189,6 +202,26 @@ class CausalJob final : public Job {
   }
 
  private:
+  // The result is the output's frame at which `chunk` starts. The first latent frame holds only one frame.
+  int64_t start_of(int64_t chunk) const {
+    const int64_t before = footage_.past_latents + chunk * window_.chunk_frames;
+    return before == 0 ? 0 : footage_.first_frame() + settings_.timeline.time.frames_in(before - 1);
+  }
+
+  // The KV cache gets what it would hold of the past: the sink, and the latest frames. `read` gives a span of them.
+  void recall_past(RollingModel& model, const std::function<Tensor(Span)>& read) const {
+    const int64_t past = footage_.past_latents;
+    const int64_t sink = std::min(window_.sink, past);
+    const int64_t recent = std::max(sink, past - (window_.frames - window_.sink - window_.chunk_frames));
+    for (const auto& [first, stop] : {std::pair<int64_t, int64_t>(0, sink), {recent, past}}) {
+      for (int64_t start = first; start < stop;) {
+        const int64_t count = (stop - start - 1) % window_.chunk_frames + 1;
+        model.commit(read({start, count}), Planner::ignore);
+        start += count;
+      }
+    }
+  }
+
   SamplingRun run_for(int64_t chunk, const Prompt& prompt, Network<Transformer>& network, RollingModel& model,
                       Noise& noise) const {
     const auto make_denoiser = [&] { return std::make_unique<ChunkDenoiser>(network.model, model, prompt); };
@@ -198,7 +231,7 @@ class CausalJob final : public Job {
             // The first chunk has no past to lean on, and decides the scene for all the others.
             .reuse = chunk == 0 ? ReuseRule() : settings_.reuse,
             .noise_after = [this, chunk, &noise](int64_t step) { return noise_for(chunk, step + 1, noise); },
-            .chunk_start = window_.start_of(chunk)};
+            .chunk_start = start_of(chunk)};
   }
 
   // Noise is drawn only when it is needed, so a longer video starts the same as a shorter one.
@@ -211,7 +244,9 @@ class CausalJob final : public Job {
   }
 
   Settings settings_;
-  Window window_;
+  KvWindow window_;
+  const Footage& footage_;
+  EncodedClip past_;
   ChunkSchedule schedule_;
   Shape chunk_shape_;
   std::vector<Prompt> prompts_;
@@ -221,8 +256,9 @@ class CausalJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<Prompt> prompts, GivenNoise noise) {
-  return std::make_unique<CausalJob>(std::move(settings), std::move(prompts), std::move(noise));
+std::unique_ptr<Job> make_causal_job(const Variant& variant, Settings settings, std::vector<Prompt> prompts,
+                                     GivenNoise noise) {
+  return std::make_unique<CausalJob>(variant, std::move(settings), std::move(prompts), std::move(noise));
 }
 
 }  // namespace mutoscope::wan

@@ -90,6 +90,20 @@ std::shared_ptr<const VideoCodec> make_encoder(const VaeEncoderConfig& config, c
   return std::make_shared<EncoderCodec>(config, latents);
 }
 
+Codecs codecs_of(const ModelFolder& model, int64_t space_stride) {
+  return {
+      .encoder =
+          [&model](const Shape& latents) {
+            return std::make_unique<TiledEncoding>(make_encoder(VaeEncoderConfig::read(model.config("vae")), latents));
+          },
+      .decoder =
+          [&model](const Latents& latents) {
+            return std::make_unique<TiledDecoding>(
+                make_decoder(VaeConfig::read(model.config("vae")), latents.video.shape()), latents);
+          },
+      .space_stride = space_stride};
+}
+
 void note_tiles(const TiledEncoding& encoding, const NoteSink& note) {
   if (encoding.tile_count() > 1)
     note(concat("whole frames do not fit in memory, so they are encoded in ", encoding.tile_count(), " tiles"));

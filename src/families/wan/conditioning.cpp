@@ -3,7 +3,6 @@
 #include <algorithm>
 #include "engine/images.h"
 #include "families/wan/codecs.h"
-#include "families/wan/networks/image_encoder.h"
 
 namespace mutoscope::wan {
 namespace {
@@ -65,65 +64,103 @@ int64_t Condition::bytes() const {
 Conditioner::Conditioner(const Variant& variant, Settings& settings, NoteSink note)
     : config_(VaeEncoderConfig::read(variant.model().config("vae"))),
       pins_first_frame_(!variant.is_i2v()),
+      holds_first_frame_(variant.is_5b()),
       encoded_{settings.latents[0], pins_first_frame_ ? 1 : settings.latents[1], settings.latents[2],
                settings.latents[3]},
+      timeline_(settings.timeline),
+      processor_(clip_processor_of(variant)),
+      takes_footage_(settings.request.init_image.empty()),
       vae_(make_encoder(config_, encoded_)),
-      note_(std::move(note)) {
+      note_(std::move(note)),
+      last_window_(Tensor::placeholder(encoded_)),
+      other_windows_(last_window_),
+      has_last_image_(!settings.request.end_image.empty()) {
   variant.model().require_fit(pins_first_frame_ || config_.vae.time_stride() == TransformerConfig::kMaskChannels,
                               "transformer and vae", "they put different numbers of frames in a latent");
 
-  const std::optional<ClipProcessor> processor = clip_processor_of(variant);
   const Request& request = settings.request;
   for (const Tensor& image : std::exchange(settings.images, {})) {
     const std::string& path = path_of(request, frames_.size());
     frames_.push_back(fitted(image, request, path, note_));
-    if (processor) for_clip_.push_back((*processor)(seen_by_clip(image, frames_.back(), fit_of(request)), path));
+    if (processor_) for_clip_.push_back((*processor_)(seen_by_clip(image, frames_.back(), fit_of(request)), path));
   }
+  // The decoder's last frame depends little on latent frames before these.
+  constexpr int64_t kDecodedLatents = 4;
+  if (const Tensor& saved = timeline_.footage->saved.video)
+    decoded_end_.emplace(codecs_of(variant.model(), settings.space_stride).decoder, saved,
+                         std::min(saved.size(1), kDecodedLatents));
 }
 
-Condition Conditioner::plan(Planner& planner) {
-  Tensor features;
+void Conditioner::plan(Planner& planner) {
+  if (decoded_end_) decoded_end_->plan(planner);
   if (!for_clip_.empty()) {
     auto& clip = clip_of(planner.networks());
-    features = clip.model.encode(for_clip_);
-    planner.record(clip, planner.take_work(), features.bytes() + std::ssize(frames_) * frames_[0].bytes());
+    features_ = clip.model.encode(for_clip_);
+    planner.record(clip, planner.take_work(), features_.bytes() + std::ssize(frames_) * frames_[0].bytes());
   }
   // The encoding itself counts two frames, which here are the first image and the grey one.
   vae_.plan(planner, (std::ssize(frames_) - 1) * frames_[0].bytes() + 3 * f32_bytes(encoded_));
-  return condition_of(Tensor::placeholder(encoded_), features);
 }
 
-Condition Conditioner::encode(Networks& networks, const std::string& output, const ProgressSink& progress) const {
+void Conditioner::encode(Networks& networks, const std::string& output, const ProgressSink& progress) {
   progress(0);
-  Tensor features;
+  if (takes_footage_) take_first_frame(networks, output);
   if (!for_clip_.empty()) {
-    features = clip_of(networks).model.encode(for_clip_);
+    features_ = clip_of(networks).model.encode(for_clip_);
     release_encoder(clip_of(networks));
-    check_encoded(features, "CLIP model");
+    check_encoded(features_, "CLIP model");
   }
-  return condition_of(run_vae(networks, output, progress), features);
+  note_tiles(vae_, note_);
+  const bool runs_twice = has_last_image_ && timeline_.count() > 1;
+  last_window_ =
+      run_vae(networks, has_last_image_, output, [&](double done) { progress(runs_twice ? done / 2 : done); });
+  other_windows_ =
+      runs_twice ? run_vae(networks, false, output, [&](double done) { progress((1 + done) / 2); }) : last_window_;
+  frames_.clear();
+  for_clip_.clear();
+}
+
+void Conditioner::take_first_frame(Networks& networks, const std::string& output) {
+  const Footage& footage = *timeline_.footage;
+  const auto [width, height] = std::pair(frames_[0].size(1), frames_[0].size(0));
+  if (decoded_end_) {
+    decoded_end_->decode(networks, output);
+    frames_[0] = decoded_end_->frame(decoded_end_->count() - 1, width, height);
+  } else if (footage.past_clip) {
+    frames_[0] = footage.frames_of(footage.past_clip, width, height)(footage.past_clip->frames() - 1);
+  } else {
+    frames_[0] = footage.frames_of(footage.init, width, height)(0);
+  }
+  if (processor_) for_clip_[0] = (*processor_)(frames_[0], "the clip's frame");
 }
 
 // The mask has one channel for each video frame in a latent frame, and is 1 where that frame is given. All channels of
-// the first latent frame stand for the first image.
-Condition Conditioner::condition_of(const Tensor& encoded, const Tensor& features) const {
-  if (pins_first_frame_) return {.first_frame = encoded};
+// the first latent frame stand for the first image. A past takes that image's place, as latents.
+Condition Conditioner::for_window(const Window& window, const Tensor& past) const {
+  const Tensor& encoded = window.is_last ? last_window_ : other_windows_;
+  // Fun Inpaint 5B takes I2V's channels, and also holds the first frame as TI2V does.
+  const Tensor first_frame = (pins_first_frame_ || holds_first_frame_) && !past ? encoded.slice(1, 0, 1) : Tensor();
+  if (pins_first_frame_) return {.first_frame = first_frame};
   const Shape shape{TransformerConfig::kMaskChannels, encoded_[1], encoded_[2], encoded_[3]};
-  if (encoded.is_placeholder()) return {.channels = joined(Tensor::placeholder(shape), encoded), .features = features};
+  if (encoded.is_placeholder()) return {first_frame, joined(Tensor::placeholder(shape), encoded), features_};
   const Tensor mask = Tensor::zeros(shape);
-  for (int64_t channel = 0; channel < shape[0]; ++channel) std::ranges::fill(mask[channel][0].floats(), 1.0F);
-  if (frames_.size() == 2) std::ranges::fill(mask[shape[0] - 1][shape[1] - 1].floats(), 1.0F);
-  return {.channels = joined(mask, encoded), .features = features};
+  const int64_t given = past ? past.size(1) : 1;
+  for (int64_t channel = 0; channel < shape[0]; ++channel)
+    std::ranges::fill(mask[channel].slice(0, 0, given).floats(), 1.0F);
+  if (has_last_image_ && window.is_last) std::ranges::fill(mask[shape[0] - 1][shape[1] - 1].floats(), 1.0F);
+  const Tensor channels = joined(mask, encoded);
+  if (past) copy_elements(past, channels.slice(0, shape[0], channels.size(0)).slice(1, 0, given));
+  return {first_frame, channels, features_};
 }
 
 // The VAE encodes a clip that has the images at its ends, and is grey elsewhere.
-Tensor Conditioner::run_vae(Networks& networks, const std::string& output, const ProgressSink& progress) const {
-  note_tiles(vae_, note_);
+Tensor Conditioner::run_vae(Networks& networks, bool with_last, const std::string& output,
+                            const ProgressSink& progress) const {
   const int64_t last = (encoded_[1] - 1) * config_.vae.time_stride();
   const Tensor grey = zeros_like(frames_[0]);
   const auto frame_at = [&](int64_t index) {
     if (index == 0) return frames_[0];
-    return frames_.size() == 2 && index == last ? frames_[1] : grey;
+    return with_last && index == last ? frames_[1] : grey;
   };
   Tensor encoded = Tensor::empty(encoded_);
   vae_.encode(networks, frame_at, encoded, output, progress);

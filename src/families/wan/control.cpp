@@ -51,23 +51,35 @@ Tensor channels_first(const Tensor& frames) { return frames.permute({1, 0, 2, 3}
 
 }  // namespace
 
-Tensor Control::for_run(Span span) const {
+Tensor Control::for_window(const Window& window, const Tensor& past) const {
+  const Span span{frames.size(0) == window.latents.count ? 0 : window.latents.start, window.latents.count};
   const int64_t first = references.size(0);
   const Shape shape{frames.size(1), first + span.count, frames.size(2), frames.size(3)};
   if (frames.is_placeholder()) return Tensor::placeholder(shape);
   Tensor control = Tensor::empty(shape);
   for (int64_t i = 0; i < first; ++i) copy_elements(references[i], control.select(1, i));
   copy_in_pieces(channels_first(frames.slice(0, span.start, span.stop())), control.slice(1, first, shape[1]), 1);
+  if (!past) return control;
+  const int64_t channels = past.size(0);
+  const Tensor known = control.slice(1, first, first + past.size(1));
+  // Nothing is made anew in these frames, and if the clip keeps nothing, its kept part has the grey that says so.
+  if (keeps_nothing) copy_elements(known.slice(0, 0, channels), known.slice(0, channels, 2 * channels));
+  copy_elements(past, known.slice(0, 0, channels));
+  const Tensor mask = known.slice(0, 2 * channels, shape[0]);
+  copy_elements(Tensor::zeros(mask.shape()), mask);
   return control;
 }
 
 ControlEncoder::ControlEncoder(const Variant& variant, Settings& settings, NoteSink note)
     : config_(VaeEncoderConfig::read(variant.model().config("vae"))),
       channels_(variant.transformer(Expert::high_noise).control_channels),
-      latents_(settings.latents),
-      pixels_{*settings.request.frames, *settings.request.height, *settings.request.width},
-      fit_(fit_of(settings.request)),
-      files_(std::exchange(settings.control, {})),
+      latents_{settings.latents[0],
+               settings.timeline.footage->control ? settings.timeline.latent_frames() : settings.latents[1],
+               settings.latents[2], settings.latents[3]},
+      pixels_{settings.timeline.time.frames_in(latents_[1] - 1), *settings.request.height, *settings.request.width},
+      footage_(settings.timeline.footage),
+      mask_(footage_->control ? footage_->mask : nullptr),
+      references_(std::exchange(settings.references, {})),
       video_encoding_(make_encoder(config_, latents_)),
       image_encoding_(make_encoder(config_, {latents_[0], 1, latents_[2], latents_[3]})),
       note_(std::move(note)) {
@@ -75,32 +87,27 @@ ControlEncoder::ControlEncoder(const Variant& variant, Settings& settings, NoteS
   const int64_t made = 2 * config_.vae.channels + stride * stride;
   variant.model().require_fit(made == channels_, "transformer and vae",
                               concat("their controls have ", channels_, " and ", made, " channels"));
-  const Request& request = settings.request;
-  for (const auto& [clip, path] :
-       {std::pair(files_.video, request.control_video), std::pair(files_.mask, request.mask)}) {
-    if (clip) note_fit(Tensor::placeholder({clip->height(), clip->width(), 3}), request, fit_, path, note_);
-  }
-  for (Tensor& image : files_.references) image = framed_in_white(image, pixels_[2], pixels_[1], stride);
-  std::ranges::reverse(files_.references);  // The last one that was given comes first.
+  for (Tensor& image : references_) image = framed_in_white(image, pixels_[2], pixels_[1], stride);
+  std::ranges::reverse(references_);  // The last one that was given comes first.
 }
 
 Control ControlEncoder::plan(Planner& planner) {
-  const int64_t references = std::ssize(files_.references);
+  const int64_t references = std::ssize(references_);
   // The host holds a frame of the clip and one of the mask, as they are read and as they are fitted.
   int64_t held = (references + 3) * f32_bytes({pixels_[1], pixels_[2], 3}) + f32_bytes(shape_of(references + 1));
-  for (const std::shared_ptr<Clip>& clip : {files_.video, files_.mask})
+  for (const std::shared_ptr<Clip>& clip : {footage_->control, mask_})
     held += clip ? 2 * f32_bytes({clip->height(), clip->width(), 3}) : 0;
   video_encoding_.plan(planner, held);
   // One frame takes less memory than a clip, so it may need tiles only if the clip does.
   if (references > 0 && video_encoding_.tile_count() > 1) image_encoding_.plan(planner, held);
-  return {Tensor::placeholder(shape_of(latents_[1])), Tensor::placeholder(shape_of(references))};
+  return {Tensor::placeholder(shape_of(latents_[1])), Tensor::placeholder(shape_of(references)), !mask_};
 }
 
 Control ControlEncoder::encode(Networks& networks, const std::string& output, const ProgressSink& progress) const {
   note_tiles(video_encoding_, note_);
-  const int64_t references = std::ssize(files_.references);
-  Control control{disk_tensor(shape_of(latents_[1]), output), Tensor::zeros(shape_of(references))};
-  const auto part_of = [this](const Tensor& frames, int64_t part) {
+  const int64_t references = std::ssize(references_);
+  Control control{disk_tensor(shape_of(latents_[1]), output), Tensor::zeros(shape_of(references)), !mask_};
+  const auto half_of = [this](const Tensor& frames, int64_t part) {
     return channels_first(frames.slice(1, part * latents_[0], (part + 1) * latents_[0]));
   };
   int64_t done = 0;  // This counts latent frames.
@@ -112,30 +119,24 @@ Control ControlEncoder::encode(Networks& networks, const std::string& output, co
     done += latents.size(1);
   };
 
-  const FrameSource video = fitted_frames(files_.video, kGrey);
-  const FrameSource mask = fitted_frames(files_.mask, kWhite);
+  const FrameSource video = fitted_frames(footage_->control, kGrey);
+  const FrameSource mask = fitted_frames(mask_, kWhite);
   for (int64_t part = 0; part < video_passes(); ++part) {
     const FrameSource source = [&](int64_t index) { return masked(video(index), mask(index), part == 1); };
     // Without a mask nothing is kept, so that pass has no need to read the clip.
-    run(video_encoding_, part == 0 && !files_.mask ? fitted_frames(nullptr, kGrey) : source,
-        part_of(control.frames, part));
+    run(video_encoding_, part == 0 && !mask_ ? fitted_frames(nullptr, kGrey) : source, half_of(control.frames, part));
   }
-  if (video_passes() == 1) copy_in_pieces(part_of(control.frames, 0), part_of(control.frames, 1), 1);
+  if (video_passes() == 1) copy_in_pieces(half_of(control.frames, 0), half_of(control.frames, 1), 1);
   write_mask(mask, control.frames.slice(1, 2 * latents_[0], channels_));
   for (int64_t i = 0; i < references; ++i)
-    run(
-        image_encoding_, [&](int64_t) { return files_.references[i]; },
-        part_of(control.references.slice(0, i, i + 1), 0));
+    run(image_encoding_, [&](int64_t) { return references_[i]; }, half_of(control.references.slice(0, i, i + 1), 0));
   return control;
 }
 
 // One image stands for all frames. Without a clip, every pixel is `blank`.
 FrameSource ControlEncoder::fitted_frames(const std::shared_ptr<Clip>& clip, float blank) const {
-  const auto read = [this, clip](int64_t index) {
-    return resized(clip->frame(index), pixels_[2], pixels_[1], Filter::lanczos, fit_);
-  };
-  if (clip && clip->frames() > 1) return read;
-  return [still = clip ? read(0) : filled({pixels_[1], pixels_[2], 3}, blank)](int64_t) { return still; };
+  if (clip) return footage_->frames_of(clip, pixels_[2], pixels_[1]);
+  return [still = filled({pixels_[1], pixels_[2], 3}, blank)](int64_t) { return still; };
 }
 
 // `cells` is [frames, stride * stride, height, width]. Each latent takes its cell of the nearest frame's red, in 0..1.

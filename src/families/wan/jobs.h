@@ -18,6 +18,7 @@ std::unique_ptr<Job> make_job(const Variant& variant, Settings settings, std::ve
 
 // `prompts` has the request's prompt and then its prompt changes. The noise is [frames, channels, height, width], and
 // `noise.later` lists the steps of one chunk after another.
-std::unique_ptr<Job> make_causal_job(Settings settings, std::vector<Prompt> prompts, GivenNoise noise);
+std::unique_ptr<Job> make_causal_job(const Variant& variant, Settings settings, std::vector<Prompt> prompts,
+                                     GivenNoise noise);
 
 }  // namespace mutoscope::wan

@@ -28,8 +28,9 @@ Prompt given_prompt(const StoredTensor& stored, const std::string& name, int64_t
 // A causal run's noise has its frames before its channels, as in its reference implementation.
 GivenNoise noise_in(const Inputs& inputs, const Settings& settings) {
   Shape first = settings.sample();
-  Shape later{settings.schedule.steps() - 1, first[0], first[1], first[2], first[3]};
+  Shape later{settings.schedule.steps() - 1, first[0], settings.latents[1], first[2], first[3]};
   if (settings.window) {
+    first[1] -= settings.timeline.footage->past_latents;
     std::swap(first[0], first[1]);
     const int64_t chunk = settings.window->chunk_frames;
     later = {first[0] / chunk * later[0], chunk, first[1], first[2], first[3]};
@@ -57,7 +58,7 @@ class WanRecipe final : public Recipe {
   }
 
   std::unique_ptr<Job> read_job(const Request& request, const JobContext& context) const override {
-    Settings settings = resolve_settings(request, variant_, context.media, context.note);
+    Settings settings = resolve_settings(request, variant_, context);
     std::vector<std::string> known{"noise", "prompt_embeds", "step_noise"};
     if (!settings.window) known.insert(known.end() - 1, "negative_prompt_embeds");
     const Inputs inputs = read_inputs(request.inputs, known);
@@ -72,7 +73,7 @@ class WanRecipe final : public Recipe {
     check_that_parts_fit(request, prompts);
 
     const GivenNoise noise = noise_in(inputs, settings);
-    if (settings.window) return make_causal_job(std::move(settings), std::move(prompts), noise);
+    if (settings.window) return make_causal_job(variant_, std::move(settings), std::move(prompts), noise);
     return make_job(variant_, std::move(settings), std::move(prompts), noise, context.note);
   }
 
@@ -100,7 +101,8 @@ class WanRecipe final : public Recipe {
                            first.image_width == second.image_width && first.image_positions == second.image_positions &&
                            first.control_channels == second.control_channels,
                        "transformer and transformer_2", "their inputs differ");
-    if (request.decode || !request.init_image.empty() || first.is_vace()) {
+    if (request.decode || !request.init_image.empty() || !request.init_video.empty() || !request.extend.empty() ||
+        first.is_vace()) {
       const int64_t channels = variant_.vae().channels;
       model_.require_fit(channels == first.channels, "transformer and vae",
                          concat("they have ", first.channels, " and ", channels, " latent channels"));

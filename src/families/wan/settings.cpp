@@ -10,7 +10,7 @@ namespace mutoscope::wan {
 namespace {
 
 // The defaults are Self-Forcing's.
-Window resolve_window(Request& request, const Variant& variant, int64_t time_stride) {
+KvWindow resolve_window(Request& request, const Variant& variant) {
   constexpr int64_t kMost = 100'000;
   const Json own = variant.own_defaults()["causal"];
   const auto chosen = [&own](const std::optional<int64_t>& given, const char* key, int64_t usual) {
@@ -27,7 +27,7 @@ Window resolve_window(Request& request, const Variant& variant, int64_t time_str
   const std::string positions = request.kv_positions.value_or("absolute");
   std::tie(request.chunk_frames, request.kv_sink, request.kv_positions) = std::tie(chunk, sink, positions);
   request.kv_window = within<int64_t>("{kv_window}", frames, 1, 2 * kMost);
-  return {chunk, frames, sink, positions == "window", time_stride};
+  return {chunk, frames, sink, positions == "window"};
 }
 
 void check_images(const Request& request, const Variant& variant) {
@@ -40,17 +40,21 @@ void check_images(const Request& request, const Variant& variant) {
     refuse_if(request.causal, message("is a VACE model, and {causal} drives a text-to-video one"));
     refuse_if(ends, message("is a VACE model, and can't end on an image. Leave out {end_image}, or make it the last "
                             "frame of {control_video} and keep that frame with {mask}"));
-    if (!request.mask.empty() && request.control_video.empty())
+    if (!request.mask.empty() && request.control_video.empty() && request.init_video.empty())
       throw InputError(message("{mask} says which parts of a clip to keep. Give that clip with {control_video}"));
     return;
   }
-  refuse_settings({"control_video", "mask", "vace_strength"}, request, "a VACE model", variant.model());
+  refuse_settings({"control_video", "vace_strength"}, request, "a VACE model", variant.model());
+  refuse_mask_without_clip(request);
+  refuse_start_image_with_past(request);
   refuse_settings({"ref_images"}, request, "a VACE model or MiniMax-H3", variant.model());
   if (request.causal) {
     refuse_if(variant.is_i2v(), message("is an image-to-video model, and {causal} drives a text-to-video one"));
     refuse_if(
         starts || ends,
         message("a causal Wan takes no image. Leave out {init_image} and {end_image}, or use an I2V or TI2V model"));
+    refuse_settings({"init_video", "window_frames", "window_overlap"}, request, "a model that makes whole clips",
+                    variant.model());
     return;
   }
   // Wan 2.1 I2V takes the CLIP features of only one image.
@@ -61,82 +65,68 @@ void check_images(const Request& request, const Variant& variant) {
                     "or TI2V model"));
   refuse_if(ends && !can_end,
             message("can't end on an image. Leave out {end_image}, or use Wan 2.1 FLF2V or Wan 2.2 I2V-A14B"));
-  refuse_if(variant.is_flf2v() && !(starts && ends),
+  const bool has_first_frame = starts || !request.init_video.empty() || !request.extend.empty();
+  refuse_if(variant.is_flf2v() && !(has_first_frame && ends),
             message("is an FLF2V model, which goes from one image to another. Give both {init_image} and {end_image}"));
   refuse_if(
-      variant.is_i2v() && !starts,
+      variant.is_i2v() && !has_first_frame,
       message(
           "is an image-to-video model. Give it an image to start from with {init_image}, or use a T2V or TI2V model"));
 }
 
-ControlFiles open_control(const Request& request, MediaReader& media) {
-  ControlFiles files;
-  if (!request.control_video.empty()) files.video = media.open_clip(request.control_video, request.fps);
-  if (!request.mask.empty()) files.mask = media.open_clip(request.mask, request.fps);
-  if (!request.init_image.empty()) files.references.push_back(media.image(request.init_image));
-  for (const std::string& path : request.ref_images) files.references.push_back(media.image(path));
-  return files;
-}
-
-// The clip gives its size, length and rate to a request that has none. A clip larger than `defaults` is scaled down.
-void follow_control(Request& request, const Clip& clip, const Request& defaults, const SizeRule& rule,
-                    const NoteSink& note) {
-  const Request own{.width = clip.width(), .height = clip.height()};
-  const bool is_larger = clip.width() * clip.height() > *defaults.width * *defaults.height;
-  follow_image(request, Tensor::placeholder({clip.height(), clip.width(), 3}), is_larger ? defaults : own, rule);
-  if (!request.fps && clip.own_fps()) request.fps = std::clamp(*clip.own_fps(), 0.01, 1000.0);
-  if (request.frames) return;
-  request.frames = 1 + std::min((clip.frames() - 1) / rule.frames.step, rule.frames.count - 1) * rule.frames.step;
-  if (request.frames < clip.frames())
-    note(concat(request.control_video, " has ", clip.frames(), " frames, of which this model takes the first ",
-                *request.frames));
-}
-
-void check_control_lengths(const ControlFiles& files, const Request& request) {
-  const auto check = [&request](const Clip& clip, const std::string& path, const char* remedy) {
-    if (clip.frames() >= request.frames) return;
-    throw InputError(message(path, ": has ", clip.frames(), " of the video's ", *request.frames,
-                             " frames. Lower {frames}, or give ", remedy));
-  };
-  if (files.video) check(*files.video, request.control_video, "a longer clip");
-  if (files.mask && files.mask->frames() > 1) check(*files.mask, request.mask, "a longer mask or one image");
+void read_images(const Variant& variant, MediaReader& media, Settings& settings) {
+  Request& request = settings.request;
+  std::vector<Tensor>& images = variant.is_vace() ? settings.references : settings.images;
+  for (const std::string& path : {request.init_image, request.end_image}) {
+    if (!path.empty()) images.push_back(media.image(path));
+  }
+  if (!variant.is_vace()) return;
+  const int64_t most = variant.transformer(Expert::high_noise).most_positions - 2;
+  settings.reference_frames = within<int64_t>(message("the number of {ref_images}"),
+                                              std::ssize(request.ref_images) + std::ssize(images), 0, most);
+  for (const std::string& path : request.ref_images) images.push_back(media.image(path));
+  request.vace_strength = request.vace_strength.value_or(1);
 }
 
 // If the model has no VAE, the usual strides are assumed.
-void resolve_latents(const Variant& variant, const Request& defaults, MediaReader& media, const NoteSink& note,
-                     Settings& settings) {
+void resolve_latents(const Variant& variant, const Request& defaults, const JobContext& context, Settings& settings) {
   const TransformerConfig config = variant.transformer(Expert::high_noise);
   const bool has_vae = variant.model().has("vae");
   const int64_t usual_space = variant.is_5b() ? 16 : 8;
-  const int64_t space = has_vae ? variant.vae().space_stride() : usual_space;
+  const int64_t space = settings.space_stride = has_vae ? variant.vae().space_stride() : usual_space;
   const int64_t time = has_vae ? variant.vae().time_stride() : 4;
   Request& request = settings.request;
-  if (config.is_vace()) {
-    settings.reference_frames = within<int64_t>(message("the number of {ref_images}"),
-                                                std::ssize(request.ref_images) + (request.init_image.empty() ? 0 : 1),
-                                                0, config.most_positions - 1);
-    settings.control = open_control(request, media);
-    request.vace_strength = request.vace_strength.value_or(1);
-  }
-  Grid frames{1, time, config.most_positions - settings.reference_frames};
+  read_images(variant, context.media, settings);
+  const Tensor image = settings.images.empty() ? Tensor() : settings.images[0];
+  ClipRule rule{.size = {space * config.patch[2],
+                         space * config.patch[1],
+                         config.most_positions,
+                         {1, time, config.most_positions - settings.reference_frames}},
+                .time = {.unit_frames = time},
+                .space_stride = space,
+                .most_pixels = variant.own_defaults() ? *defaults.width * *defaults.height : int64_t{1280} * 720};
+  int64_t latent_frames = 0;
   if (request.causal) {
-    const int64_t step = settings.window.emplace(resolve_window(request, variant, time)).chunk_frames * time;
-    frames = {step - time + 1, step, kMostFrames / step};
+    const KvWindow& window = settings.window.emplace(resolve_window(request, variant));
+    const int64_t step = window.chunk_frames * time;
+    rule.size.frames = {step - time + 1, step, kMostFrames / step};
+    rule.usual_extension = *defaults.frames;
+    rule.context_frames = rule.time.frames_in(window.frames);
+    settings.timeline = {Footage::resolve(request, defaults, rule, context), rule.time};
+    latent_frames = settings.timeline.footage->past_latents + ceil_div(*request.frames, time);
+  } else {
+    // The overlap is a sixth of the window, with at least two latent frames to show the motion.
+    const WindowRule windows{*defaults.frames, std::max(*defaults.frames / 6, time + 1)};
+    settings.timeline = Timeline::resolve(request, defaults, rule, windows, context, image);
+    latent_frames = settings.timeline.window_latents();
   }
-  const SizeRule rule{space * config.patch[2], space * config.patch[1], config.most_positions, frames};
-  for (const std::string& path : {request.init_image, request.end_image}) {
-    if (!path.empty() && !config.is_vace()) settings.images.push_back(media.image(path));
-  }
-  if (!settings.images.empty()) follow_image(request, settings.images[0], defaults, rule);
-  if (settings.control.video) follow_control(request, *settings.control.video, defaults, rule, note);
-  resolve_size(request, defaults, rule, note);
-  check_control_lengths(settings.control, request);
+  if (variant.is_i2v() && request.init_image.empty())
+    settings.images.insert(settings.images.begin(), Tensor::placeholder({*request.height, *request.width, 3}));
   if (!request.end_image.empty() && request.frames == 1)
     throw InputError(message("{end_image} needs a frame of its own. Raise {frames} to ", time + 1, " or more"));
   if (const int64_t upscale = has_vae ? variant.vae().upscale : 1; upscale > 1 && request.decode)
-    note(concat("this VAE enlarges the video, to ", *request.width * upscale, "x", *request.height * upscale));
-  settings.latents = {config.channels, (*request.frames - 1) / time + 1, *request.height / space,
-                      *request.width / space};
+    context.note(concat("this VAE enlarges the video, to ", *request.width * upscale, "x", *request.height * upscale));
+  settings.latents = {config.channels, latent_frames, *request.height / space, *request.width / space};
 }
 
 void resolve_steps(const Variant& variant, const Request& defaults, const NoteSink& note, Settings& settings) {
@@ -173,11 +163,12 @@ void resolve_causal_steps(int64_t usual_steps, const NoteSink& note, Settings& s
   request.steps = settings.schedule.steps();
 }
 
-Settings causal_settings(const Variant& variant, MediaReader& media, const NoteSink& note, Settings settings) {
+Settings causal_settings(const Variant& variant, const JobContext& context, Settings settings) {
+  const NoteSink& note = context.note;
   Request& request = settings.request;
   if (variant.has_two_experts())
     throw InputError(message(variant.model().folder().path(), ": has two experts, and {causal} drives a model of one"));
-  resolve_latents(variant, defaults_of(variant), media, note, settings);
+  resolve_latents(variant, defaults_of(variant), context, settings);
   const Json own = variant.own_defaults();
   resolve_causal_steps(own["causal"] ? own["steps"].dimension() : 4, note, settings);
   refuse_guidance(request, "a causal Wan", note);
@@ -189,13 +180,16 @@ Settings causal_settings(const Variant& variant, MediaReader& media, const NoteS
   return settings;
 }
 
-void resolve_experts(const Request& defaults, Settings& settings) {
+// The schedule has lost its first `skipped` steps.
+void resolve_experts(const Request& defaults, int64_t skipped, Settings& settings) {
   Request& request = settings.request;
   if (request.high_noise_steps) {
     if (request.moe_boundary)
       throw InputError(message("{high_noise_steps} and {moe_boundary} both say where the experts change. Give one"));
-    settings.high_noise_steps =
-        within<int64_t>("{high_noise_steps}", *request.high_noise_steps, 0, settings.schedule.steps());
+    settings.high_noise_steps = std::max<int64_t>(
+        within<int64_t>("{high_noise_steps}", *request.high_noise_steps, 0, skipped + settings.schedule.steps()) -
+            skipped,
+        0);
   } else {
     const double boundary = within("{moe_boundary}", either(request.moe_boundary, defaults.moe_boundary), 0.0, 1.0);
     request.moe_boundary = boundary;
@@ -227,23 +221,25 @@ std::string Variant::transformer_name(Expert expert) const {
   return has_two_experts() && expert == Expert::low_noise ? "transformer_2" : "transformer";
 }
 
-Settings resolve_settings(const Request& request, const Variant& variant, MediaReader& media, const NoteSink& note) {
+Settings resolve_settings(const Request& request, const Variant& variant, const JobContext& context) {
   Settings settings{.request = request};
   settings.request.causal = request.causal || variant.own_defaults()["causal"];
   check_images(settings.request, variant);
   if (!variant.has_two_experts())
     refuse_settings({"high_noise_steps", "moe_boundary", "high_noise_cfg_scale"}, request, "a model with two experts",
                     variant.model());
-  if (settings.request.causal) return causal_settings(variant, media, note, std::move(settings));
-  refuse_settings({"chunk_frames", "kv_window", "kv_sink", "kv_positions", "prompt_changes"}, request,
+  if (settings.request.causal) return causal_settings(variant, context, std::move(settings));
+  refuse_settings({"chunk_frames", "kv_window", "kv_sink", "kv_positions"}, request,
                   message("a model that runs chunk by chunk, such as a Wan with {causal}"), variant.model());
   const Request defaults = defaults_of(variant);
   settings.reuse = resolve_reuse(settings.request, kWholeClipReuse).value_or(ReuseRule());
-  resolve_latents(variant, defaults, media, note, settings);
-  resolve_steps(variant, defaults, note, settings);
+  resolve_latents(variant, defaults, context, settings);
+  resolve_steps(variant, defaults, context.note, settings);
+  const int64_t steps = settings.schedule.steps();
+  settings.schedule = resolve_strength(settings.request, settings.schedule);
   settings.cfg_scale = within("{cfg_scale}", either(request.cfg_scale, defaults.cfg_scale), 0.0, 1e30);
-  if (variant.has_two_experts()) resolve_experts(defaults, settings);
-  settings.request.steps = settings.schedule.steps() - request.high_noise_steps.value_or(0);
+  if (variant.has_two_experts()) resolve_experts(defaults, steps - settings.schedule.steps(), settings);
+  settings.request.steps = steps - request.high_noise_steps.value_or(0);
   settings.request.cfg_scale = settings.cfg_scale;
   return settings;
 }

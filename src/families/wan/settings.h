@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/recipe.h"
+#include "engine/timeline.h"
 #include "families/wan/networks/config.h"
-#include "formats/clip.h"
 #include "sampling/reuse.h"
 #include "sampling/schedule.h"
 
@@ -41,29 +40,20 @@ class Variant {
   bool is_vace() const { return transformer(Expert::high_noise).is_vace(); }
   // A demo model records the sizes and settings that it was trained for.
   Json own_defaults() const { return model_.index()[model_.has_foreign_config() ? "" : "_defaults"]; }
+  // Such a model has learned to see clean frames, at the timestep 0, among noisy ones.
+  bool takes_clean_frames() const { return is_5b() || own_defaults()["clean_context"].boolean_or(false); }
   double default_fps() const { return is_5b() ? 24 : 16; }
 
  private:
   const ModelFolder& model_;
 };
 
-// A Window describes how a causal run moves through the video. Its sizes are in latent frames.
-struct Window {
-  // The result is the video frame at which `chunk` starts. The first latent frame holds only one video frame.
-  int64_t start_of(int64_t chunk) const { return std::max<int64_t>((chunk * chunk_frames - 1) * time_stride + 1, 0); }
-
+// A KvWindow describes how a causal run moves through the video. Its sizes are in latent frames.
+struct KvWindow {
   int64_t chunk_frames;
   int64_t frames;
   int64_t sink;
   bool numbers_within;  // If true, positions count from the window's start, and not from the video's.
-  int64_t time_stride;
-};
-
-// VACE follows these files, any of which may be absent.
-struct ControlFiles {
-  std::shared_ptr<Clip> video;
-  std::shared_ptr<Clip> mask;      // One frame stands for all.
-  std::vector<Tensor> references;  // The images of -i and then -r are here at their original sizes.
 };
 
 // Settings holds a request that has been checked, with nothing left unset.
@@ -80,19 +70,23 @@ struct Settings {
 
   // `request` holds the resolved values, so running it again repeats these settings.
   Request request;
-  Shape latents;  // [channels, frames, height, width]
+  Timeline timeline;  // A causal run has only its footage and its time.
+  Shape latents;      // These are a window's, or all of a causal run's: [channels, frames, height, width].
+  int64_t space_stride;
   SchedulerConfig scheduler;
   Schedule schedule;
   int64_t high_noise_steps = 0;
   double cfg_scale;
   double high_noise_cfg_scale;
   ReuseRule reuse;
-  std::optional<Window> window;
-  std::vector<Tensor> images;  // The images of -i and then --end-img are here at their original sizes.
-  ControlFiles control;
+  std::optional<KvWindow> window;
+  // The first and then the last image are here at their original sizes. A first image that comes from the footage is a
+  // placeholder.
+  std::vector<Tensor> images;
+  std::vector<Tensor> references;  // VACE's images of -i and then -r are at their original sizes too.
   int64_t reference_frames = 0;
 };
 
-Settings resolve_settings(const Request& request, const Variant& variant, MediaReader& media, const NoteSink& note);
+Settings resolve_settings(const Request& request, const Variant& variant, const JobContext& context);
 
 }  // namespace mutoscope::wan
