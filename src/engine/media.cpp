@@ -28,16 +28,6 @@ Tensor MediaReader::image(const std::string& path) {
                                        : Tensor::placeholder({height, width, 3});
 }
 
-Tensor MediaReader::clip(const std::string& path, int64_t width, int64_t height, Fit fit, double fps,
-                         int64_t most_frames) {
-  if (!admit(path)) return Tensor::placeholder({most_frames, height, width, 3});
-  if (!only_to_plan_) return read_frames(path, width, height, fit, fps, most_frames, limits());
-  // Only decoding tells how many frames there are.
-  constexpr int64_t kSide = 16;
-  const int64_t frames = read_frames(path, kSide, kSide, Fit::stretch, fps, most_frames, limits()).size(0);
-  return Tensor::placeholder({frames, height, width, 3});
-}
-
 std::vector<Tensor> MediaReader::frames(const std::string& path, int64_t width, int64_t height, double fps,
                                         int64_t most_frames) {
   const Tensor placeholder = Tensor::placeholder({height, width, 3}, DType::u8);

@@ -15,10 +15,9 @@ class MediaReader {
   MediaReader(int64_t room, bool only_to_plan, std::stop_token stop)
       : room_(room), only_to_plan_(only_to_plan), stop_(std::move(stop)) {}
 
-  // These three methods wrap `image_size`, `read_image` and `read_frames`. A folder stands for its first frame.
+  // These two methods wrap `image_size` and `read_image`. A folder stands for its first frame.
   std::pair<int64_t, int64_t> size_of(const std::string& path);
   Tensor image(const std::string& path);
-  Tensor clip(const std::string& path, int64_t width, int64_t height, Fit fit, double fps, int64_t most_frames);
   // `path` is a video, or a folder of frames that are taken to be at `fps`. Each frame is stretched to this size by
   // Lanczos's filter, and is u8 [height, width, 3], since a long clip in f32 would take gigabytes.
   std::vector<Tensor> frames(const std::string& path, int64_t width, int64_t height, double fps, int64_t most_frames);

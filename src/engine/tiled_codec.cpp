@@ -184,14 +184,10 @@ VideoFormat TiledDecoding::format(double fps) const {
 void TiledDecoding::plan(Planner& planner) {
   const VideoCodec::Layout& layout = codec_.layout();
   const int64_t frame_bytes = f32_bytes(layout.pixels);
-  const AudioFormat audio = format(1).audio;
-  // A chunk's frames wait for its last. Otherwise the clip's latents wait, and those of a long video wait on disk.
-  constexpr int64_t kMostLatentFramesInMemory = 64;
-  Shape held = layout.latents;
-  held[1] = std::min(held[1], kMostLatentFramesInMemory);
-  const int64_t waiting_bytes = chunk_frames_ > 0 ? chunk_frames_ * layout.time_stride * frame_bytes : f32_bytes(held);
-  codec_.plan(planner, waiting_bytes + 2 * frame_bytes + f32_bytes({audio.channels, audio.samples}),
-              chunk_frames_ == 0);
+  // A chunk's frames wait for its last. Otherwise the clip's latents wait.
+  const int64_t waiting_bytes =
+      chunk_frames_ > 0 ? chunk_frames_ * layout.time_stride * frame_bytes : resident_bytes(layout.latents);
+  codec_.plan(planner, waiting_bytes + 2 * frame_bytes, chunk_frames_ == 0);
 }
 
 void TiledDecoding::decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks,

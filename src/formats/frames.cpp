@@ -1,7 +1,6 @@
 #include "formats/frames.h"
 
 #include <array>
-#include <iomanip>
 
 #include "core/text.h"
 #include "formats/chunks.h"
@@ -28,15 +27,6 @@ std::string shown_size(const File& file, const DecodingLimits& limits) {
   return concat("'min(round(iw*sar),1+trunc(", limits.pixels, "/ih))':ih");
 }
 
-// The filters that scale a video's frames, and cut or pad them. They cut first, so that no frame is ever very large.
-std::string fitting(const File& file, int64_t width, int64_t height, Fit fit, const DecodingLimits& limits) {
-  const auto [own_width, own_height] = fit == Fit::stretch ? std::pair(width, height) : image_size(file.name(), limits);
-  const auto [x, y] = placement_of(own_width, own_height, width, height, fit);
-  const std::string scale = concat("scale=", x.visible, ":", y.visible, ":flags=bicubic", kExactScaling);
-  if (fit == Fit::pad) return concat(scale, ",format=rgb24,pad=", width, ":", height, ":", x.margin, ":", y.margin);
-  return concat("crop=ceil(iw*", x.visible, "/", x.scaled, "):ceil(ih*", y.visible, "/", y.scaled, "),", scale);
-}
-
 std::unique_ptr<HeifImage> checked_heif(const File& file, const DecodingLimits& limits) {
   std::unique_ptr<HeifImage> image = open_heif(file);
   refuse_if_huge(file, image->size().first, image->size().second, limits);
@@ -57,38 +47,6 @@ std::string with_padded_numbers(const std::string& name) {
 }
 
 }  // namespace
-
-Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
-                   int64_t most_frames, const DecodingLimits& limits) {
-  return values_of_levels(read_levels(path, width, height, fit, fps, most_frames, limits));
-}
-
-Tensor read_levels(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
-                   int64_t most_frames, const DecodingLimits& limits) {
-  if (width < 1 || height < 1 || most_frames < 1 || !(fps.value_or(1) > 0))
-    throw std::logic_error("read_frames needs a positive size, rate and count");
-  const File file = File::open(path);
-  if (is_still(file) || is_heif(file.contents()))
-    return levels_of_values(resized(read_image(path, limits), width, height, Filter::bicubic, fit)).unsqueeze(0);
-  const VideoStream stream = stream_of(file, limits);
-  const std::string filters = concat(to_rgba(stream, "iw:ih"), ",", turning_upright(file.contents()), ",",
-                                     fitting(file, width, height, fit, limits));
-  const auto read = [&](const std::string& first_filter, int64_t count) {
-    return decode_frames(file, stream, first_filter + filters, count, "-pix_fmt rgb24 -f rawvideo", limits);
-  };
-  const int64_t frame_bytes = width * height * 3;
-  const auto count_of = [&](const File& frames) { return std::ssize(frames.contents()) / frame_bytes; };
-
-  // Resampling would repeat or drop an image, so two frames are read first, to tell it from a video.
-  File frames = read("", fps ? std::min<int64_t>(most_frames, 2) : most_frames);
-  if (count_of(frames) == 0) refuse_as_no_image(file, "holds no image");
-  if (fps && count_of(frames) > 1) {
-    const File resampled = read(concat("fps=", std::setprecision(10), *fps, ","), most_frames);
-    // A video may be over before one frame at the new rate is.
-    frames = count_of(resampled) > 0 ? resampled : File::in_memory(path, frames.contents().substr(0, frame_bytes));
-  }
-  return {frames.share(0), {count_of(frames), height, width, 3}, DType::u8};
-}
 
 std::vector<std::string> frames_in_folder(const std::string& path) {
   constexpr std::array kEndings{".png",  ".jpg", ".jpeg", ".webp", ".bmp",  ".tif",

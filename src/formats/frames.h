@@ -14,15 +14,6 @@
 
 namespace mutoscope {
 
-// The first frames of an image or a video, upright and fitted to this size, as f32 [frames, height, width, 3] in
-// -1..1. A video is first resampled to `fps`, if that is given. An image is one frame at any rate.
-Tensor read_frames(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
-                   int64_t most_frames, const DecodingLimits& limits);
-
-// The same frames as they come from ffmpeg, as u8 [frames, height, width, 3]. They stay in a temporary file.
-Tensor read_levels(const std::string& path, int64_t width, int64_t height, Fit fit, std::optional<double> fps,
-                   int64_t most_frames, const DecodingLimits& limits);
-
 // The images in a folder, in the order of their names, where frame_2 comes before frame_10.
 std::vector<std::string> frames_in_folder(const std::string& path);
 // The result is a folder's first image, or else `path` itself. A folder with no images is refused.

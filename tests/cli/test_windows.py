@@ -222,7 +222,7 @@ def test_a_stopped_run_keeps_its_windows_and_can_go_on_from_them(model):
     flags = [*model.in_windows(), "--no-decode"]
     message = interrupt(model.sized(20_001, *flags, "-o", "long.safetensors"), lambda _: finished_frames() >= 6)
     assert files() == ["long.unfinished.safetensors"]
-    assert "go on from them with --extend long.unfinished.safetensors" in message
+    assert re.search(r"go on from them with --extend \S*long.unfinished.safetensors", message)
     units = finished_frames() - 1
     run(*shlex.split(re.search("mutoscope (decode .*) -o VIDEO", message)[1]), "-o", "so_far.mp4")
     assert probe("so_far.mp4")["nb_read_frames"] == str(model.frames(units))
