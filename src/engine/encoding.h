@@ -24,6 +24,11 @@ class Encoding {
                       const ProgressSink& progress) const = 0;
 };
 
+// A job's temporary files go beside this path. Other ranks may not see the output's folder, and get an empty one.
+inline std::string output_of(const Request& request, const Networks& networks) {
+  return networks.ranks().leads() ? request.output : "";
+}
+
 // A job calls this when it has done with an encoder, whose weights are released.
 void release_encoder(AnyNetwork& encoder);
 // The check throws a RunError if the encoder has given NaN or infinity.

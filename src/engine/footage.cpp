@@ -174,12 +174,15 @@ void refuse_mask_without_clip(const Request& request) {
 
 // The last frame is kept, since a still image would otherwise be read and resized for every frame of the video.
 FrameSource Footage::frames_of(const std::shared_ptr<Clip>& clip, int64_t width, int64_t height, int64_t first) const {
-  return [clip, width, height, first, fit = fit, held = int64_t{-1}, frame = Tensor()](int64_t index) mutable {
-    const int64_t wanted = std::clamp<int64_t>(first + index, 0, clip->frames() - 1);
-    if (wanted != held) frame = resized(clip->frame(wanted), width, height, Filter::lanczos, fit);
-    held = wanted;
-    return frame;
-  };
+  // A video may not take all of its clip, whose decoder would then wait in memory.
+  const std::shared_ptr<Clip> pausing(clip.get(), [clip](Clip* /*same*/) { clip->pause(); });
+  return
+      [clip = pausing, width, height, first, fit = fit, held = int64_t{-1}, frame = Tensor()](int64_t index) mutable {
+        const int64_t wanted = std::clamp<int64_t>(first + index, 0, clip->frames() - 1);
+        if (wanted != held) frame = resized(clip->frame(wanted), width, height, Filter::lanczos, fit);
+        held = wanted;
+        return frame;
+      };
 }
 
 FrameSource Footage::mask_at(int64_t width, int64_t height) const {

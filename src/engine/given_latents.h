@@ -10,7 +10,8 @@ struct GivenLatents {
   // A transformer that has timesteps for single tokens can take the past as clean latents.
   enum class Past : uint8_t { clean, noised };
 
-  // The past and what the mask keeps become known latents of the run, whose sample has the shapes of `sample`.
+  // The past and what the mask keeps become known latents of the run, whose sample has the shapes of `sample`. That may
+  // hold placeholders.
   void add_to(SamplingRun& run, const Streams& sample, Past form) const;
   // Each stream of `noise` that has a clip to start from becomes that clip, at the run's first noise level.
   void start_from_clip(const SamplingRun& run, const Streams& noise) const;

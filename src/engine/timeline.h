@@ -39,6 +39,7 @@ struct Timeline {
   int64_t window_latents() const { return windows[0].latents.count; }
   int64_t window_frames() const { return time.frames_in(time.units_of_latents(window_latents())); }
   int64_t latent_frames() const { return windows.back().latents.stop(); }
+  int64_t output_frames() const { return windows.back().first_frame + window_frames(); }
   int64_t audio_length() const { return windows.back().audio.stop(); }
   // The result is true if the job makes more of a video than one window holds.
   bool is_long() const { return count() > 1 || footage->has_past(); }

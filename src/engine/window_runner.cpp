@@ -84,7 +84,7 @@ std::vector<GivenLatents> WindowRunner::plan(Planner& planner, int64_t host_byte
 
 void WindowRunner::encode(Networks& networks, const Request& request, const ProgressSink& progress) {
   keeps_result_ = networks.ranks().leads();
-  output_ = keeps_result_ ? request.output : "";
+  output_ = output_of(request, networks);
   if (decoded_end_) decoded_end_->decode(networks, output_);
   for (double done = 0; Stage& stage : stages_) {
     // A job has a past or a clip to change, and never both.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/tensor.h"
+#include "engine/timeline.h"
 
 namespace mutoscope::ltx2 {
 
@@ -26,5 +26,9 @@ struct Conditions {
   std::vector<Condition> video;  // Where two keyframes at frame 0 overlap, the later one counts.
   Tensor audio;                  // If set, the sound starts with these clean latents, [channels, length, bins].
 };
+
+// The result has what falls into the window of a whole video's conditions, with frames that count from the window's
+// start. A latent frame stands for `stride` frames.
+std::vector<Condition> conditions_in(const Window& window, const std::vector<Condition>& all, int64_t stride);
 
 }  // namespace mutoscope::ltx2

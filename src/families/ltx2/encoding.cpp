@@ -1,17 +1,14 @@
 #include "families/ltx2/encoding.h"
 
-#include <algorithm>
-
 #include "engine/tiled_codec.h"
+#include "families/ltx2/decoding.h"
 #include "families/ltx2/networks/audio_vae.h"
 #include "families/ltx2/networks/vae_encoder.h"
-#include "formats/disk_tensor.h"
 #include "layers/mel_spectrogram.h"
 
 namespace mutoscope::ltx2 {
 namespace {
 
-constexpr int64_t kAudioTokensAtOnce = 256;
 constexpr float kQuietestMagnitude = 1e-5F;
 
 // The middle block reaches far and is small, so it runs after the tiles.
@@ -55,24 +52,13 @@ Network<AudioEncoder>& audio_encoder_of(Networks& networks) {
   return networks.get<AudioEncoder>("audio_vae_encoder", "audio_vae");
 }
 
-// The encoder is causal, so a piece that starts early enough gives exactly what the whole track would.
-Tensor encode_in_pieces(const AudioEncoder& encoder, const Tensor& samples) {
+// `samples` is f32 [2, count] at 16 kHz, and the result has a token for each 640 of them.
+Tensor encode_audio(Networks& networks, const Tensor& samples) {
   using Config = AudioEncoderConfig;
-  constexpr int64_t kStride = AudioVaeConfig::kStride;
+  const AudioEncoder& encoder = audio_encoder_of(networks).model;
   const MelSpectrogram mel(Config::kSampleRate, Config::kWindow, Config::kHop, encoder.config().mel_bins);
-  const int64_t length = ceil_div(samples.size(1), Config::kSamplesPerToken);
-  const Shape shape{encoder.config().channels, length, encoder.config().mel_bins / kStride};
-  Tensor latents = samples.is_placeholder() ? Tensor::placeholder(shape) : Tensor::empty(shape);
-  for (int64_t start = 0; start < length; start += kAudioTokensAtOnce) {
-    const int64_t first = std::max<int64_t>(start - encoder.reach(), 0);
-    const int64_t stop = std::min(start + kAudioTokensAtOnce, length);
-    const Tensor piece =
-        encoder.encode(mel.logarithms(samples, {first * kStride, (stop - first) * kStride}, kQuietestMagnitude));
-    if (latents.is_placeholder()) continue;
-    copy_elements(piece.slice(1, start - first, stop - first), latents.slice(1, start, stop));
-    drop_pages(samples);
-  }
-  return latents;
+  const int64_t mel_frames = samples.size(1) / Config::kSamplesPerToken * AudioVaeConfig::kStride;
+  return encoder.encode(mel.logarithms(samples, {0, mel_frames}, kQuietestMagnitude));
 }
 
 }  // namespace
@@ -81,25 +67,14 @@ std::shared_ptr<const VideoCodec> make_encoder(const ModelFolder& model, const S
   return std::make_shared<EncoderCodec>(VaeEncoderConfig::read(model.config("vae")), latents);
 }
 
-std::unique_ptr<Encoding> make_encoding(const ModelFolder& model, const Shape& latents) {
-  return std::make_unique<TiledEncoding>(make_encoder(model, latents));
-}
-
-Tensor encode_audio(Networks& networks, const Tensor& samples) {
-  Network<AudioEncoder>& encoder = audio_encoder_of(networks);
-  Tensor latents = encode_in_pieces(encoder.model, samples);
-  check_encoded(latents, "audio VAE");
-  release_encoder(encoder);
-  return latents;
-}
-
-Tensor plan_audio_encoding(Planner& planner, int64_t count, int64_t host_bytes) {
-  Network<AudioEncoder>& encoder = audio_encoder_of(planner.networks());
-  encoder.weights.load(Planner::ignore);
-  Tensor latents = encode_in_pieces(encoder.model, Tensor::placeholder({2, count}));
-  const int64_t piece = std::min(count, 2 * kAudioTokensAtOnce * AudioEncoderConfig::kSamplesPerToken);
-  planner.record(encoder, planner.take_work(), host_bytes + latents.bytes() + f32_bytes({2, piece}));
-  return latents;
+Codecs codecs_of(const ModelFolder& model, int64_t space_stride) {
+  return {.encoder =
+              [&model](const Shape& latents) { return std::make_unique<TiledEncoding>(make_encoder(model, latents)); },
+          .decoder = [&model](const Latents& latents) { return make_decoding(model, latents); },
+          .space_stride = space_stride,
+          .sample_rate = [] { return AudioEncoderConfig::kSampleRate; },
+          .audio_encoder = audio_encoder_of,
+          .encode_audio = encode_audio};
 }
 
 }  // namespace mutoscope::ltx2

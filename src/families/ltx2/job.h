@@ -12,6 +12,6 @@ namespace mutoscope::ltx2 {
 TextEncoder gemma_encoder();
 
 // `prompts` includes the negative prompt if a pass needs it. `noise` holds any noise from --inputs.
-std::unique_ptr<Job> make_job(Settings settings, std::vector<Prompt> prompts, Latents noise);
+std::unique_ptr<Job> make_job(Settings settings, std::vector<Prompt> prompts, Latents noise, const ModelFolder& model);
 
 }  // namespace mutoscope::ltx2

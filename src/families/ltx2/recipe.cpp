@@ -122,7 +122,7 @@ class LtxRecipe final : public Recipe {
     for (const Prompt& prompt : prompts) {
       if (!prompt.embeddings) check_text_encoder(prompt.ids, connectors);
     }
-    return make_job(std::move(settings), std::move(prompts), given);
+    return make_job(std::move(settings), std::move(prompts), given, model_);
   }
 
   void check_loras(std::span<const LabelledLora> loras, const Request& settings, Identity& identity,

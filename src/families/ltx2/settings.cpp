@@ -24,22 +24,19 @@ Checkpoint open_upsampler(const std::string& path) {
 }
 
 // Without the audio VAE's config, a token is assumed to have the published model's 16 bins, if 16 divides its channels.
-Shape audio_shape_of(const ModelFolder& model, const TransformerConfig& config, const Request& request) {
-  const double tokens_a_second =
-      static_cast<double>(config.sample_rate) / static_cast<double>(config.hop * config.mel_stride);
-  const double length =
-      std::max(std::nearbyint(static_cast<double>(*request.frames) / *request.fps * tokens_a_second), 1.0);
+Shape audio_shape_of(const ModelFolder& model, const Settings& settings) {
+  const int64_t length = settings.timeline.windows[0].audio.count;
   if (length > kLongestAudio)
     throw InputError(message("the video would last for hours. Raise {fps}, or lower {frames}"));
-  const int64_t channels = config.streams[kAudio].channels;
+  const int64_t channels = settings.transformer.streams[kAudio].channels;
   int64_t bins = channels % 16 == 0 ? 16 : 1;
-  if (request.decode || !request.audio.empty() || model.has("audio_vae")) {
+  if (settings.request.decode || settings.follows_sound() || settings.timeline.has_clip() || model.has("audio_vae")) {
     const AudioVaeConfig vae = AudioVaeConfig::read(model.config("audio_vae"));
     bins = vae.mel_bins / AudioVaeConfig::kStride;
     model.require_fit(vae.channels * bins == channels, "transformer and audio_vae",
                       concat("they have ", channels, " and ", vae.channels * bins, " latent channels"));
   }
-  return {channels / bins, static_cast<int64_t>(length), bins};
+  return {channels / bins, length, bins};
 }
 
 Schedule first_schedule(Settings& settings, const Request& defaults, int64_t tokens, const NoteSink& note) {
@@ -60,10 +57,36 @@ Schedule first_schedule(Settings& settings, const Request& defaults, int64_t tok
   Schedule schedule =
       resolve_schedule(request, scheduler, either(request.steps, defaults.steps), Schedule::stretched, note);
   request.steps = schedule.steps();
-  return schedule;
+  return resolve_strength(request, schedule);
 }
 
-void resolve_guidance(Request& request, const Request& defaults, int64_t layers, Stage& stage) {
+// The model has learned clips of up to 20 seconds, and a window sees the second before it.
+Timeline resolve_timeline(Settings& settings, const Request& defaults, int64_t size_unit, const JobContext& context) {
+  constexpr double kTrainedSeconds = 20;
+  Request& request = settings.request;
+  const TransformerConfig& config = settings.transformer;
+  refuse_start_image_with_past(request);
+  refuse_mask_without_clip(request);
+  if (!request.extend.empty() && !request.ref_videos.empty())
+    throw InputError(message("{extend} can't go with {ref_videos}, which guides a video from its start"));
+  const double audio_rate =
+      static_cast<double>(config.sample_rate) / static_cast<double>(config.hop * config.mel_stride);
+  const ClipRule rule{.size = {size_unit, size_unit, kMostUnits, {1, config.strides[0], kMostUnits}},
+                      .time = {.unit_frames = config.strides[0], .audio_rate = audio_rate},
+                      .space_stride = config.strides[1],
+                      .most_pixels = int64_t{1920} * 1088};
+  Tensor image;
+  if (const std::string path = leading_file(request); !path.empty()) {
+    const auto [width, height] = context.media.size_of(path);
+    image = Tensor::placeholder({height, width, 3});
+  }
+  const int64_t longest = std::llround(kTrainedSeconds * std::max(request.fps.value_or(0), kDefaultFps)) + 1;
+  return Timeline::resolve(request, defaults, rule, {longest, std::llround(kDefaultFps) + 1}, context, image);
+}
+
+void resolve_guidance(Settings& settings, const Request& defaults, Stage& stage) {
+  Request& request = settings.request;
+  const int64_t layers = settings.transformer.layers;
   const auto scale = [&](std::optional<double> Request::* field) {
     return *(request.*field = either(request.*field, defaults.*field));
   };
@@ -74,9 +97,9 @@ void resolve_guidance(Request& request, const Request& defaults, int64_t layers,
     request.stg_scale = 0;
   }
   // A given sound takes no guidance, and upstream's passes then change only the video's side of the transformer.
-  const bool spares_audio = !request.audio.empty();
+  const bool spares_audio = settings.follows_sound();
   if (spares_audio && request.audio_cfg_scale > 1)
-    throw InputError(message("{audio_cfg_scale} has nothing to guide, since {audio} gives the sound. Leave it out"));
+    throw InputError(message("{audio_cfg_scale} has nothing to guide, since the sound is given. Leave it out"));
   if (spares_audio) request.audio_cfg_scale = 1;
   const double video = scale(&Request::cfg_scale);
   const double audio = scale(&Request::audio_cfg_scale);
@@ -118,18 +141,12 @@ Settings resolve_settings(const Request& asked, const JobContext& context) {
   const int64_t downscale = reference_downscale(request, context.loras, note);
   // The first stage's references must be whole tokens too.
   const int64_t first_stride = strides[1] * (two_stages ? 2 : 1);
-  const SizeRule rule{first_stride * downscale, first_stride * downscale, kMostUnits, {1, strides[0], kMostUnits}};
-  if (const std::string path = leading_file(request); !path.empty()) {
-    const auto [width, height] = context.media.size_of(path);
-    follow_image(request, Tensor::placeholder({height, width, 3}), defaults, rule);
-  }
-  resolve_size(request, defaults, rule, note);
+  settings.timeline = resolve_timeline(settings, defaults, first_stride * downscale, context);
   settings.reuse = resolve_reuse(request, kWholeClipReuse).value_or(ReuseRule());
   settings.channels = settings.transformer.streams[kVideo].channels;
-  settings.audio = audio_shape_of(model, settings.transformer, request);
+  settings.audio = audio_shape_of(model, settings);
 
-  const Shape grid{(*request.frames - 1) / strides[0] + 1, *request.height / first_stride,
-                   *request.width / first_stride};
+  const Shape grid{settings.timeline.window_latents(), *request.height / first_stride, *request.width / first_stride};
   settings.stages.push_back({.grid = grid});
   // Diffusers' image-to-video pipeline keeps the upsampled first frame. All other pipelines encode their pictures anew.
   const bool only_starts =
@@ -139,9 +156,10 @@ Settings resolve_settings(const Request& asked, const JobContext& context) {
   read_sources(settings, downscale, context);
 
   Stage& first = settings.stages[0];
-  const TokenLayout layout(settings.video_of(first), settings.audio, placeholders_for(settings, 0));
+  const TokenLayout layout(settings.video_of(first), settings.audio,
+                           {conditions_in(settings.timeline.windows[0], placeholders_for(first), strides[0])});
   first.schedule = first_schedule(settings, defaults, layout.tokens().count(), note);
-  resolve_guidance(request, defaults, settings.transformer.layers, first);
+  resolve_guidance(settings, defaults, first);
   if (two_stages) {
     if (request.stage_two_sigmas.empty())
       request.stage_two_sigmas.assign(kDistilledSigmas.end() - 3, kDistilledSigmas.end());

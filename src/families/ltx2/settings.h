@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/recipe.h"
+#include "engine/timeline.h"
 #include "families/ltx2/defaults.h"
 #include "families/ltx2/networks/transformer.h"
 #include "families/ltx2/sources.h"
@@ -15,7 +15,7 @@ namespace mutoscope::ltx2 {
 
 // A Stage is one run of the sampler.
 struct Stage {
-  Shape grid;  // The video's tokens form a grid of [frames, rows, columns].
+  Shape grid;  // A window's tokens form a grid of [frames, rows, columns].
   Schedule schedule;
   std::vector<Pass> passes{{}};  // The first pass is the plain one, and the others serve guidance.
   Guidance guidance;
@@ -27,7 +27,9 @@ struct Stage {
 // Settings holds a request that has been checked, with nothing left unset.
 struct Settings {
   bool has_negative_prompt() const { return stages[0].passes.size() > 1 && stages[0].passes[1].prompt == 1; }
-  bool has_images() const { return !stages[0].sources.empty(); }
+  bool has_images() const { return !stages[0].sources.empty() || timeline.has_clip(); }
+  // The whole sound is given, by --audio or by the clip that is changed.
+  bool follows_sound() const { return !timeline.footage->track.empty() && !timeline.footage->track_is_past; }
   // The job has conditions that diffusers' text-to-video and image-to-video pipelines don't take. Its condition
   // pipelines resize pictures and draw noise in ways of their own.
   bool runs_as_condition_pipeline() const {
@@ -41,8 +43,8 @@ struct Settings {
   TransformerConfig transformer;
   SchedulerConfig scheduler;
   int64_t channels;
-  Shape audio;     // [channels, length, bins]
-  Tensor samples;  // If set, the video follows this sound, f32 [2, count] at 16 kHz.
+  Timeline timeline;
+  Shape audio;  // These are a window's audio latents: [channels, length, bins].
   std::vector<Stage> stages;
   ReuseRule reuse;
   std::optional<Checkpoint> upsampler;  // The upsampler runs between the two stages.

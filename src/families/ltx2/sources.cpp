@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "engine/encoded_clip.h"
 #include "engine/images.h"
-#include "families/ltx2/covering.h"
 #include "families/ltx2/encoding.h"
 #include "families/ltx2/settings.h"
-#include "formats/audio.h"
+#include "formats/bilinear.h"
 #include "formats/disk_tensor.h"
 #include "formats/h264_round_trip.h"
 
@@ -24,13 +24,13 @@ Tensor compressed(const Tensor& image, const std::string& path, int64_t crf, con
   }
 }
 
-// Footage is a picture or a clip at its own size.
-struct Footage {
-  static Footage of(const Tensor& picture) {
+// OwnFrames are those of a picture or a clip at its own size.
+struct OwnFrames {
+  static OwnFrames of(const Tensor& picture) {
     return {picture, 1, [picture](int64_t /*index*/) { return picture; }};
   }
 
-  static Footage of(const std::shared_ptr<Clip>& clip) {
+  static OwnFrames of(const std::shared_ptr<Clip>& clip) {
     return {Tensor::placeholder({clip->height(), clip->width(), 3}), clip->frames(),
             [clip](int64_t index) { return clip->frame(index); }, clip};
   }
@@ -56,14 +56,14 @@ class SourceReader {
   }
 
   void add_keyframe(const Keyframe& keyframe) {
-    const Footage clip = Footage::of(context_.media.open_clip(keyframe.path, request_.fps));
+    const OwnFrames clip = OwnFrames::of(context_.media.open_clip(keyframe.path, request_.fps));
     if (clip.count > 1) return add_keyframe(keyframe, clip);
     add_keyframe(keyframe, picture(context_.only_to_plan ? clip.like : clip.frames(0), keyframe.path));
   }
 
   // Upstream's second stage has no references.
   void add_reference(const std::string& path, double strength, int64_t downscale) {
-    const Footage clip = Footage::of(context_.media.open_clip(path, request_.fps));
+    const OwnFrames clip = OwnFrames::of(context_.media.open_clip(path, request_.fps));
     note_fit(clip.like, request_, fit_, path, context_.note);
     const int64_t frames = frames_to_use(clip, *request_.frames);
     if (frames < *request_.frames && clip.count > 1)
@@ -76,44 +76,45 @@ class SourceReader {
   int64_t time_stride() const { return settings_.transformer.strides[0]; }
 
   // The result is the longest run that the VAE takes whole.
-  int64_t frames_to_use(const Footage& footage, int64_t room) const {
-    return (std::min(footage.count, room) - 1) / time_stride() * time_stride() + 1;
+  int64_t frames_to_use(const OwnFrames& own, int64_t room) const {
+    return (std::min(own.count, room) - 1) / time_stride() * time_stride() + 1;
   }
 
-  Footage picture(const Tensor& image, const std::string& path) {
+  OwnFrames picture(const Tensor& image, const std::string& path) {
     request_.image_crf = request_.image_crf.value_or(trained_crf(settings_.transformer.is_2_5()));
-    Footage footage = Footage::of(compressed(image, path, *request_.image_crf, context_.media.stop()));
-    footage.like = image;  // Compression cuts off an odd row or column.
-    return footage;
+    OwnFrames own = OwnFrames::of(compressed(image, path, *request_.image_crf, context_.media.stop()));
+    own.like = image;  // Compression cuts off an odd row or column.
+    return own;
   }
 
-  void add_keyframe(const Keyframe& keyframe, const Footage& footage) {
-    note_fit(footage.like, request_, fit_, keyframe.path, context_.note);
-    const int64_t frames = frames_to_use(footage, *request_.frames - keyframe.frame);
-    if (frames < footage.count)
-      context_.note(concat(keyframe.path, " is cut to the first ", frames, " of its ", footage.count, " frames"));
+  void add_keyframe(const Keyframe& keyframe, const OwnFrames& own) {
+    note_fit(own.like, request_, fit_, keyframe.path, context_.note);
+    const int64_t frames = frames_to_use(own, settings_.timeline.output_frames() - keyframe.frame);
+    if (frames < own.count)
+      context_.note(concat(keyframe.path, " is cut to the first ", frames, " of its ", own.count, " frames"));
     for (Stage& stage : settings_.stages) {
       if (!stage.keeps_first_frame)
-        add({.frame = keyframe.frame, .strength = static_cast<float>(keyframe.strength)}, footage, frames, stage);
+        add({.frame = keyframe.frame, .strength = static_cast<float>(keyframe.strength)}, own, frames, stage);
     }
   }
 
   // Diffusers' condition pipelines resize keyframes with torch. References, and -i alone, go through Pillow.
-  void add(Condition condition, const Footage& footage, int64_t frames, Stage& stage) const {
+  void add(Condition condition, const OwnFrames& own, int64_t frames, Stage& stage) const {
     const Shape latents{settings_.channels, (frames - 1) / time_stride() + 1, stage.grid[1] / condition.downscale,
                         stage.grid[2] / condition.downscale};
     condition.latents = Tensor::placeholder(latents);
     const bool is_keyframe = condition.kind == Condition::Kind::keyframe;
     const int64_t stride = settings_.transformer.strides[1];
-    FrameSource sized = [own = footage.frames, width = latents[3] * stride, height = latents[2] * stride, fit = fit_,
+    FrameSource sized = [read = own.frames, width = latents[3] * stride, height = latents[2] * stride, fit = fit_,
                          covers = is_keyframe && settings_.runs_as_condition_pipeline() &&
                                   fit_ == Fit::crop](int64_t index) {
-      return covers ? covering(own(index), width, height) : resized(own(index), width, height, Filter::bilinear, fit);
+      return covers ? interpolated_to_cover(read(index), width, height)
+                    : resized(read(index), width, height, Filter::bilinear, fit);
     };
     // A picture may be much larger than the video, so only the resized one is kept.
-    if (footage.count == 1 && is_keyframe) sized = Footage::of(sized(0)).frames;
+    if (own.count == 1 && is_keyframe) sized = OwnFrames::of(sized(0)).frames;
     stage.sources.push_back(
-        {std::move(condition), std::move(sized), footage.clip,
+        {std::move(condition), std::move(sized), own.clip,
          std::make_shared<TiledCodec>(make_encoder(context_.model, latents), TiledCodec::Direction::encode)});
   }
 
@@ -123,12 +124,14 @@ class SourceReader {
   Fit fit_;
 };
 
-void check_keyframes(const Request& request) {
+void check_keyframes(const Request& request, const Timeline& timeline) {
+  const int64_t first = timeline.windows[0].first_new_frame;
   int64_t at_start = request.init_image.empty() ? 0 : 1;
   for (const Keyframe& keyframe : request.keyframes) {
-    if (keyframe.frame >= *request.frames) {
-      throw InputError(message(keyframe.path, ": is at frame ", keyframe.frame, ", but the video's frames are 0 to ",
-                               *request.frames - 1, ". Move it, or raise {frames}"));
+    if (keyframe.frame < first || keyframe.frame >= timeline.output_frames()) {
+      throw InputError(message(keyframe.path, ": is at frame ", keyframe.frame, ", but the video's ",
+                               first > 0 ? "new " : "", "frames are ", first, " to ", timeline.output_frames() - 1,
+                               ". Move it, or raise {frames}"));
     }
     if (keyframe.frame == 0 && ++at_start > 1) {
       throw InputError(
@@ -139,24 +142,10 @@ void check_keyframes(const Request& request) {
   }
 }
 
-Tensor read_sound(const Settings& settings, const JobContext& context) {
-  const std::string& path = settings.request.audio;
-  const int64_t count = settings.audio[1] * AudioEncoderConfig::kSamplesPerToken;
-  Tensor samples;
-  if (!context.only_to_plan) {
-    samples = read_track(path, AudioEncoderConfig::kSampleRate, count, "", context.media.stop());
-  } else if (sample_rate_of(path, context.media.stop()) > 0) {
-    samples = Tensor::placeholder({2, count});
-  }
-  if (!samples)
-    throw InputError(message(path, ": has no sound. Give {audio} a sound file, or a video with a sound track"));
-  return samples;
-}
-
 // A clip's latents wait on disk, since they grow with the video's length.
 Tensor encoded(const Source& source, Networks& networks, const std::string& output) {
   const Shape& shape = source.condition.latents.shape();
-  Tensor latents = shape[1] == 1 ? Tensor::empty(shape) : disk_tensor(shape, output);
+  Tensor latents = shape[1] == 1 ? Tensor::empty(shape) : disk_latents(shape, output);
   int64_t done = 0;
   source.encoder->run(networks, source.frames, output, Planner::ignore, [&](const Tensor& latent) {
     check_encoded(latent);
@@ -185,24 +174,21 @@ void read_sources(Settings& settings, int64_t downscale, const JobContext& conte
     throw InputError(message("{image_crf} needs {init_image}, {end_image} or {keyframes}"));
   if (request.ref_video_strengths.size() > request.ref_videos.size())
     throw InputError(message("{ref_video_strengths} has more entries than {ref_videos}"));
-  check_keyframes(request);
+  check_keyframes(request, settings.timeline);
 
   SourceReader reader(settings, context);
   if (!request.init_image.empty()) reader.add_image(request.init_image, 0);
   for (const Keyframe& keyframe : request.keyframes) reader.add_keyframe(keyframe);
   // The end image stands at the start of the last latent frame.
-  if (!request.end_image.empty()) reader.add_image(request.end_image, *request.frames - stride);
+  if (!request.end_image.empty()) reader.add_image(request.end_image, settings.timeline.output_frames() - stride);
   for (size_t i = 0; i < request.ref_videos.size(); ++i)
     reader.add_reference(request.ref_videos[i],
                          i < request.ref_video_strengths.size() ? request.ref_video_strengths[i] : 1, downscale);
-  if (!request.audio.empty()) settings.samples = read_sound(settings, context);
 }
 
-Conditions placeholders_for(const Settings& settings, size_t stage) {
-  const Stage& own = settings.stages[stage];
-  Conditions conditions;
-  for (const Source& source : own.sources) conditions.video.push_back(source.condition);
-  if (settings.samples) conditions.audio = Tensor::placeholder(settings.audio);
+std::vector<Condition> placeholders_for(const Stage& stage) {
+  std::vector<Condition> conditions(stage.sources.size());
+  std::ranges::transform(stage.sources, conditions.begin(), &Source::condition);
   return conditions;
 }
 
@@ -218,23 +204,20 @@ int64_t plan_sources(const Settings& settings, Planner& planner, int64_t host_by
     for (const Source& source : stage.sources)
       source.encoder->plan(planner, host_bytes + 2 * f32_bytes(source.encoder->layout().pixels));
   }
-  if (settings.samples) host_bytes += plan_audio_encoding(planner, settings.samples.size(1), host_bytes).bytes();
   return host_bytes;
 }
 
-std::vector<Conditions> encode_sources(const Settings& settings, Networks& networks, const Hooks& hooks) {
-  std::vector<Conditions> all(settings.stages.size());
+std::vector<std::vector<Condition>> encode_sources(const Settings& settings, Networks& networks, const Hooks& hooks) {
+  std::vector<std::vector<Condition>> all(settings.stages.size());
   // Every source shares the one network, which is loaded once.
   const std::vector<Source>& first = settings.stages[0].sources;
   if (!first.empty()) hooks.load(first[0].encoder->network(networks));
   for (size_t stage = 0; stage < all.size(); ++stage) {
     for (const Source& source : settings.stages[stage].sources)
-      all[stage].video.emplace_back(source.condition).latents = encoded(source, networks, settings.request.output);
+      all[stage].emplace_back(source.condition).latents =
+          encoded(source, networks, output_of(settings.request, networks));
   }
   if (!first.empty()) release_encoder(first[0].encoder->network(networks));
-  if (!settings.samples) return all;
-  const Tensor audio = encode_audio(networks, settings.samples);
-  for (Conditions& conditions : all) conditions.audio = audio;
   return all;
 }
 

@@ -7,10 +7,11 @@
 #include "families/ltx2/conditions.h"
 #include "formats/clip.h"
 
-// This file takes a request's pictures, clips and sound from their files to the conditions of each stage.
+// This file takes a request's pictures and clips from their files to the conditions of each stage.
 namespace mutoscope::ltx2 {
 
 struct Settings;
+struct Stage;
 
 // A Source is a condition that is still to be encoded. Its latents are a placeholder.
 struct Source {
@@ -23,14 +24,14 @@ struct Source {
 // The video takes its shape from this file, which is the first of the request's pictures and clips, if it has any.
 std::string leading_file(const Request& request);
 
-// Each stage gets the pictures and clips that it encodes, and `settings` gets the sound. The size is already resolved.
+// Each stage gets the pictures and clips that it encodes. The size is already resolved.
 void read_sources(Settings& settings, int64_t downscale, const JobContext& context);
 
 // The result has the shapes of what `encode_sources` gives this stage.
-Conditions placeholders_for(const Settings& settings, size_t stage);
+std::vector<Condition> placeholders_for(const Stage& stage);
 // The caller holds `host_bytes` meanwhile. The result is that and what the sources hold, once they are encoded.
 int64_t plan_sources(const Settings& settings, Planner& planner, int64_t host_bytes);
 // The result has one entry for each stage.
-std::vector<Conditions> encode_sources(const Settings& settings, Networks& networks, const Hooks& hooks);
+std::vector<std::vector<Condition>> encode_sources(const Settings& settings, Networks& networks, const Hooks& hooks);
 
 }  // namespace mutoscope::ltx2

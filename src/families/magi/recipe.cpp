@@ -88,7 +88,7 @@ class MagiJob final : public Job {
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
     encode_prompts_with(t5_encoder(), sources_.prompts, networks, progress);
-    sources_.past.encode(networks, networks.ranks().leads() ? settings().output : "", Planner::ignore);
+    sources_.past.encode(networks, output_of(settings(), networks), Planner::ignore);
     if (const Tensor& past = sources_.past.latents())
       sources_.prefix = part_of(past, {past.size(1) - settings_.prefix_frames, settings_.prefix_frames});
     if (!sources_.prefix_frames) return;

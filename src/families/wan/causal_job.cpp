@@ -171,7 +171,7 @@ class CausalJob final : public Job {
 
   void encode_prompts(Networks& networks, const ProgressSink& progress) override {
     encode_prompts_with(t5_encoder(), prompts_, networks, progress);
-    past_.encode(networks, networks.ranks().leads() ? settings().output : "", Planner::ignore);
+    past_.encode(networks, output_of(settings(), networks), Planner::ignore);
   }
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {

@@ -103,7 +103,7 @@ class WanJob final : public Job {
     const auto show_part = [&](double part) { return [&, part](double done) { progress((part + done) / parts); }; };
     encode_prompts_with(t5_encoder(), prompts_, networks, show_part(0));
     windows_.encode(networks, settings(), show_part(1));
-    const std::string output = networks.ranks().leads() ? settings().output : "";
+    const std::string output = output_of(settings(), networks);
     if (conditioner_) conditioner_->encode(networks, output, show_part(parts - 1));
     if (control_encoder_) control_ = control_encoder_->encode(networks, output, show_part(parts - 1));
     control_encoder_.reset();

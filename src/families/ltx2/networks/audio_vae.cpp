@@ -56,17 +56,6 @@ AudioEncoder::AudioEncoder(const AudioEncoderConfig& config, WeightSet& weights)
   weights.refuse_unclaimed([](std::string_view name) { return name.starts_with("decoder."); });
 }
 
-// Each convolution looks back by two of its own rows.
-int64_t AudioEncoder::reach() const {
-  int64_t frames = 2;
-  int64_t stride = 1;
-  for (const auto& [resnets, downsampler] : levels_) {
-    frames += stride * (4 * std::ssize(resnets) + (downsampler ? 2 : 0));
-    if (downsampler) stride *= 2;
-  }
-  return ceil_div(frames, stride) + 2;
-}
-
 Tensor AudioEncoder::encode(const Tensor& spectrogram) const {
   Tensor x = conv_in_(ops_.upload(spectrogram));
   for (const auto& [resnets, downsampler] : levels_) {

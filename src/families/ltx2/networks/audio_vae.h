@@ -39,8 +39,6 @@ class AudioEncoder {
   AudioEncoder(const AudioEncoderConfig& config, WeightSet& weights);
 
   const AudioVaeConfig& config() const { return config_; }
-  // A token depends on the spectrogram of at most this many tokens before it.
-  int64_t reach() const;
 
   // `spectrogram` is the log-mel spectrogram, f32 [4 * length, bins, 2]. The result is the mean of its latents in the
   // sampler's scale, f32 [channels, length, bins / 4]. Both are on the host.
