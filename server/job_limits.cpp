@@ -7,7 +7,7 @@
 
 #include "core/text.h"
 #include "engine/media.h"
-#include "formats/safetensors.h"
+#include "output/saved_latents.h"
 #include "planners.h"
 #include "refusal.h"
 #include "settings/checks.h"
@@ -18,13 +18,6 @@ namespace {
 constexpr int64_t kMostPromptBytes = 32'000;
 constexpr int64_t kMostRewrittenTokens = 4096;
 constexpr int64_t kMostPromptChanges = 64;
-
-bool holds_tensors(const std::string& path) try {
-  read_safetensors(File::open(path));
-  return true;
-} catch (const InputError&) {
-  return false;
-}
 
 }  // namespace
 
@@ -95,7 +88,7 @@ void decode_clips(const Report& report, const Config& config, const std::stop_to
     const bool is_image = setting.name.ends_with("_image") || setting.name == "ref_images";
     if (setting.type != SettingType::media_file || is_image) continue;
     for (const std::string& path : setting.paths(report.settings)) {
-      if (setting.name == "extend" && holds_tensors(path)) continue;
+      if (setting.name == "extend" && is_safetensors(File::open(path))) continue;
       reading = &setting;
       const auto clip = MediaReader(Planners::image_bytes(config), false, stop).open_clip(path, report.settings.fps);
       const bool takes_the_end = setting.name == "extend" || setting.name == "prefix_video";

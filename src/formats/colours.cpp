@@ -74,7 +74,8 @@ std::string_view deinterlacing(const VideoStream& stream) {
 }
 
 std::string to_rgba(const VideoStream& stream, std::string_view size) {
-  std::string filters = concat("scale=", size, ":flags=bilinear", kExactScaling);
+  // Left alone, ffmpeg rounds down and repeats each sample of colour, where viewers interpolate.
+  std::string filters = concat("scale=", size, ":flags=bilinear+accurate_rnd+full_chroma_int+full_chroma_inp");
   // Where a video doesn't say how its colours are coded, ffmpeg assumes BT.601, but players take anything larger than
   // standard definition for BT.709.
   if (stream.is_yuv && !stream.has_matrix && (is_hdr(stream) || stream.width >= 1280 || stream.height > 576))

@@ -9,9 +9,6 @@
 // These functions turn a file's stored pixels into the colours that a viewer shows.
 namespace mutoscope {
 
-// Left alone, ffmpeg rounds down and repeats each sample of colour, where viewers interpolate.
-constexpr std::string_view kExactScaling = "+accurate_rnd+full_chroma_int+full_chroma_inp";
-
 // This filter of ffmpeg's joins an interlaced frame's fields into one whole frame.
 std::string_view deinterlacing(const VideoStream& stream);
 // These filters convert the frames to RGBA, at a size such as "iw:ih".

@@ -174,7 +174,11 @@ File decode_frames(const File& file, const VideoStream& stream, std::string_view
         [&](const std::string& ffmpeg) { frames = output_of(command_of(ffmpeg, arguments), file, limits.stop); });
     return frames;
   } catch (const RunError& error) {
-    refuse_frames(file, "is not an image or a video that can be read", error, limits);
+    // ffmpeg decodes ahead, so it may meet a video's damage on the way to the first frame.
+    const bool is_video = !is_still(file) && !check_picture_size(file, error.what(), limits) &&
+                          !find_ffprobe().empty() && ask_ffprobe(file, limits).width > 0;
+    refuse_frames(file, is_video ? "is damaged, or can't be decoded" : "is not an image or a video that can be read",
+                  error, limits);
   }
 }
 
