@@ -57,8 +57,11 @@ Latents WindowRunner::placeholders() const {
           audio_.empty() ? Tensor() : Tensor::placeholder(with_length(audio_, timeline_.audio_length()))};
 }
 
-int64_t WindowRunner::audio_hop() const {
-  return std::llround(static_cast<double>(codecs_.sample_rate()) / timeline_.time.audio_rate);
+// A piece is a window's sound. The encoders are causal, except for a few convolutions, and a model has 25 to 40 latents
+// a second.
+AudioPieces WindowRunner::sound_pieces() const {
+  const int64_t hop = std::llround(static_cast<double>(codecs_.sample_rate()) / timeline_.time.audio_rate);
+  return {.length = audio_[1], .before = 32, .after = 8, .hop = hop};
 }
 
 std::vector<GivenLatents> WindowRunner::plan(Planner& planner, int64_t host_bytes) const {
@@ -70,9 +73,10 @@ std::vector<GivenLatents> WindowRunner::plan(Planner& planner, int64_t host_byte
   if (sound_) {
     AnyNetwork& encoder = codecs_.audio_encoder(planner.networks());
     encoder.weights.load(Planner::ignore);
-    const Tensor samples = Tensor::placeholder({2, longest_audio_piece(audio_read_for(sound_.size(1))) * audio_hop()});
+    const AudioPieces pieces = sound_pieces();
+    const Tensor samples = Tensor::placeholder({2, pieces.longest(sound_.size(1) + pieces.after) * pieces.hop});
     codecs_.encode_audio(planner.networks(), samples);
-    planner.record(encoder, planner.take_work() * audio_pieces_in(sound_.size(1)), host_bytes + 2 * samples.bytes());
+    planner.record(encoder, planner.take_work() * pieces.cost(sound_.size(1)), host_bytes + 2 * samples.bytes());
   }
 
   std::vector<Latents> before;
@@ -101,12 +105,12 @@ void WindowRunner::encode_sound(Networks& networks) {
   const Footage& footage = *timeline_.footage;
   const int64_t rate = codecs_.sample_rate();
   const int64_t first = std::llround(static_cast<double>(footage.first_frame() * rate) / timeline_.fps);
-  const int64_t samples = std::max<int64_t>(first, 0) + audio_read_for(sound_.size(1)) * audio_hop();
+  const AudioPieces pieces = sound_pieces();
+  const int64_t samples = std::max<int64_t>(first, 0) + (sound_.size(1) + pieces.after) * pieces.hop;
   const Tensor track =
       footage.track.empty() ? Tensor() : read_track(footage.track, rate, samples, output_, networks.ops().stop());
   sound_ = disk_tensor(sound_.shape(), output_);
-  encode_in_pieces(
-      track, first, audio_hop(), [&](const Tensor& piece) { return codecs_.encode_audio(networks, piece); }, sound_);
+  pieces.encode(track, first, [&](const Tensor& piece) { return codecs_.encode_audio(networks, piece); }, sound_);
   release_encoder(codecs_.audio_encoder(networks));
 }
 

@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "engine/audio_pieces.h"
 #include "engine/encoded_clip.h"
 #include "engine/given_latents.h"
-#include "engine/long_audio.h"
 #include "engine/timeline.h"
 
 namespace mutoscope {
@@ -49,7 +49,7 @@ class WindowRunner {
     Tensor kept;  // This is [1, frames, height, width], on disk.
   };
 
-  int64_t audio_hop() const;
+  AudioPieces sound_pieces() const;
   void encode_sound(Networks& networks);
   Tensor kept_latents(const Shape& latents, const Ops& ops) const;
   // `before` has what each stage has made so far, or at least as much of its end as the window knows.

@@ -74,8 +74,10 @@ std::string_view deinterlacing(const VideoStream& stream) {
 }
 
 std::string to_rgba(const VideoStream& stream, std::string_view size) {
-  // Left alone, ffmpeg rounds down and repeats each sample of colour, where viewers interpolate.
-  std::string filters = concat("scale=", size, ":flags=bilinear+accurate_rnd+full_chroma_int+full_chroma_inp");
+  // Left alone, ffmpeg rounds down and repeats each sample of colour, where viewers interpolate. An image, which is not
+  // probed, gets Pillow's filter. A video gets a sharper one, or its colours would blur each time that it is extended.
+  std::string filters = concat("scale=", size, ":flags=", stream.width > 0 ? "lanczos" : "bilinear",
+                               "+accurate_rnd+full_chroma_int+full_chroma_inp");
   // Where a video doesn't say how its colours are coded, ffmpeg assumes BT.601, but players take anything larger than
   // standard definition for BT.709.
   if (stream.is_yuv && !stream.has_matrix && (is_hdr(stream) || stream.width >= 1280 || stream.height > 576))

@@ -24,8 +24,9 @@ std::string extension_of(const std::string& path) { return ascii_lowercase(std::
 // ffmpeg runs in the staging folder and writes fixed names, so it never interprets a name that the user chose.
 std::string output_arguments(const std::string& path, int64_t frames) {
   // Left alone, ffmpeg converts by BT.601 and tags nothing, while players assume BT.709, and the colours shift.
+  // The sharp filter keeps the edges of colours through many rounds of editing.
   constexpr std::string_view kBt709 =
-      "-vf scale=out_color_matrix=bt709:out_range=tv:flags=accurate_rnd,format=yuv420p,"
+      "-vf scale=out_color_matrix=bt709:out_range=tv:flags=lanczos+full_chroma_inp+accurate_rnd,format=yuv420p,"
       "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv";
   const std::string extension = extension_of(path);
   if (extension == ".mp4") return concat(kBt709, " -c:v libx264 -crf 17 -movflags +faststart -f mp4 ", kStagedVideo);

@@ -42,6 +42,21 @@ void BigVganConfig::read_resnets(const Json& kernel_sizes, const Json& dilations
   if (resnets.empty()) kernel_sizes.refuse("must not be empty");
 }
 
+int64_t BigVganConfig::reach() const {
+  const int64_t of_snake = ceil_div(antialias_kernel, antialias_factor);
+  int64_t of_resnets = 0;
+  for (const auto& [kernel, dilations] : resnets) {
+    int64_t own = 0;
+    for (const int64_t dilation : dilations) own += kernel / 2 * (dilation + 1) + 2 * of_snake;
+    of_resnets = std::max(of_resnets, own);
+  }
+  // The reach is carried back from the last level to the first.
+  int64_t samples = kEndKernel / 2 + of_snake;
+  for (size_t level = factors.size(); level-- > 0;)
+    samples = ceil_div(samples + of_resnets + kernels[level] / 2, factors[level]);
+  return samples + kEndKernel / 2;
+}
+
 Tensor snake(Ops& ops, const Tensor& x, const Tensor& alpha, const Tensor& inverse_beta) {
   const Tensor rows = in_long_rows(x);
   const auto repeated = [&](const Tensor& by_channel) {

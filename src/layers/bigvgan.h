@@ -14,6 +14,8 @@ struct BigVganConfig {
   // The check blames `kernel_sizes` unless `factors`, `kernels` and `width` suit each other.
   void check_upsamplers(const Json& kernel_sizes) const;
   void read_resnets(const Json& kernel_sizes, const Json& dilations);
+  // A sample depends on at most this many frames of features on either side of its own.
+  int64_t reach() const;
 
   int64_t in;
   int64_t width;  // Each upsampler halves the width.

@@ -1,9 +1,12 @@
 """The embedded model, judged from its pixels."""
 
 import itertools
+import statistics
+import subprocess
 
 import numpy as np
 import pytest
+from footage import needs_ffmpeg, write_clip
 from support import ROOT, made, read_tensors, run
 
 COLOURS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "yellow": (1, 1, 0)}
@@ -36,13 +39,19 @@ def test_the_48_prompts_give_their_colour_shape_and_direction():
     assert len(wrong) <= 4, wrong
 
 
+def centres_of(video):
+    """Each frame's row and column, as angles in the complex plane, since the shape wraps round the edges."""
+    lit = video.max(axis=-1) > 0.5
+    turns = np.exp(2j * np.pi * np.arange(64) / 64)
+    return np.stack([lit.sum(axis=2) @ turns, lit.sum(axis=1) @ turns], axis=1)
+
+
 def describe_wrapped(video):
     """Each frame's colour, shape, and direction since the frame before, for a shape that wraps round the edges."""
     lit = video.max(axis=-1) > 0.5
     colours = (video * lit[..., None]).sum(axis=(1, 2)) / lit.sum(axis=(1, 2))[:, None]
     fills = lit.sum(axis=(1, 2)) / lit.any(axis=1).sum(axis=1) / lit.any(axis=2).sum(axis=1)
-    turns = np.exp(2j * np.pi * np.arange(64) / 64)
-    centres = np.stack([lit.sum(axis=2) @ turns, lit.sum(axis=1) @ turns], axis=1)
+    centres = centres_of(video)
     moves = np.angle(centres[1:] / centres[:-1]) * 64 / (2 * np.pi)
     # It moves two pixels a frame.
     return [
@@ -76,3 +85,77 @@ def test_it_is_an_ordinary_folder():
     for name, model in {"embedded": "demo", "folder": ROOT / "models/demo"}.items():
         run("generate", "-m", model, "-p", "a green triangle moving up", "-o", f"{name}.safetensors")
     assert np.array_equal(read_tensors("embedded.safetensors")["video"], read_tensors("folder.safetensors")["video"])
+
+
+EDITED = list(itertools.product(COLOURS, SHAPES, list(DIRECTIONS)[:4]))[::7]
+
+
+def prompt_for(words):
+    return ["generate", "-t", 1, "-p", "a {} {} moving {}".format(*words)]
+
+
+def distance(centres, others):
+    return np.linalg.norm(np.angle(centres / others), axis=1) * 64 / (2 * np.pi)
+
+
+def frames_of(path):
+    command = ["ffmpeg", "-v", "error", "-i", path, "-sws_flags", "accurate_rnd+full_chroma_int", "-pix_fmt", "rgb24"]
+    raw = subprocess.check_output([*command, "-f", "rawvideo", "-"])
+    return np.frombuffer(raw, np.uint8).reshape(-1, 64, 64, 3) / 255
+
+
+@needs_ffmpeg
+def test_a_low_strength_changes_the_colour_and_keeps_the_motion():
+    drifts = []
+    for seed, words in enumerate(EDITED):
+        run(*prompt_for(words), "-s", seed, "-o", "clip.mp4")
+        wanted = ("red" if words[0] == "green" else "green", *words[1:])
+        video = made(*prompt_for(wanted), "--init-video", "clip.mp4", "--strength", 0.3)["video"]
+        assert describe(video) == wanted
+        drifts.append(distance(centres_of(video), centres_of(frames_of("clip.mp4"))).mean())
+    print(f"the shape is {max(drifts):.2f} pixels from its path at worst")
+    assert max(drifts) < 1.75  # It moves that far in a frame.
+
+
+@needs_ffmpeg
+def test_a_mask_leaves_the_rest_within_40_db():
+    mask = np.zeros((1, 64, 64, 3), np.uint8)
+    mask[:, :32] = 255
+    write_clip("mask.mkv", mask)
+    ratios = []
+    for seed, words in enumerate(EDITED):
+        run(*prompt_for(words), "-s", seed, "-o", "clip.mp4")
+        other = ("red" if words[0] == "green" else "green", *words[1:])
+        run(*prompt_for(other), "--init-video", "clip.mp4", "--mask", "mask.mkv", "-o", "changed.mp4")
+        error = (frames_of("changed.mp4") - frames_of("clip.mp4")) ** 2
+        ratios.append(-10 * np.log10(error[:, 32:].mean()))
+        assert error[:, :32].mean() > 10 * error[:, 32:].mean()
+    print(f"the rest has {min(ratios):.1f} dB at worst")
+    assert min(ratios) > 40
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("kind", ["safetensors", "mp4"])
+def test_a_clip_extended_five_times_stays_itself_and_does_not_jump(kind):
+    right, joins = [], []
+    for seed, words in enumerate(EDITED):
+        command = [*prompt_for(words), "-s", seed]
+        run(*command, "-o", f"0.{kind}")
+        for count in range(4):
+            run(*command, "--extend", f"{count}.{kind}", "-o", f"{count + 1}.{kind}")
+        video = made(*command, "--extend", f"4.{kind}")["video"]
+        assert len(video) == 17 + 5 * 12
+        right.append(np.mean(np.equal(describe_wrapped(video), words), axis=0))
+        centres = centres_of(video)
+        joins += list(distance(centres[17::12], centres[16:-1:12]))
+    print(f"colour, shape, direction: {np.mean(right, axis=0)}; joins: {min(joins):.2f} to {max(joins):.2f} pixels")
+    # The VAE alone now and then rounds a square's corners enough to make it a circle here.
+    assert np.all(np.min(right, axis=0) >= [1, 0.75, 0.9])
+    assert np.abs(np.subtract(joins, 1.75)).max() < 1
+
+
+def test_a_long_video_turns_when_its_prompt_changes():
+    command = [*prompt_for(("blue", "circle", "up")), "--video-frames", 101]
+    described = describe_wrapped(made(*command, "--prompt-at", "53:a yellow circle moving right")["video"])
+    assert statistics.mode(described[:52]) == ("blue", "circle", "up")
+    assert statistics.mode(described[56:]) == ("yellow", "circle", "right")

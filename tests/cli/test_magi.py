@@ -138,9 +138,7 @@ def test_a_clip_gives_its_shape_and_an_end_image_is_refused():
     draw("tall.mp4", "50x200", 4)
     settings = report("generate", "-m", MAGI / "distill", *T5, "--prefix-video", "tall.mp4", "--dry-run")["settings"]
     assert (settings["width"], settings["height"]) == (16, 64)
-    assert "--end-img is for Wan, LTX or MiniMax-H3" in refused(
-        *DISTILLED, "--end-img", "tall.mp4", "-o", "end.mp4"
-    )
+    assert "--end-img is for Wan, LTX or MiniMax-H3" in refused(*DISTILLED, "--end-img", "tall.mp4", "-o", "end.mp4")
 
 
 def test_a_video_is_continued_and_its_own_frames_are_left_out():

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,8 +82,7 @@ def test_it_goes_on_from_the_end_of_a_long_clip(model):
     def added(changed):
         write_clip("clip.mkv", np.where(np.arange(130)[:, None, None, None] == changed, 0, frames).astype(np.uint8))
         run(*extension(model, "clip.mkv", 1), "-o", "frame_%d.png")
-        with open(f"frame_{129 + model.unit}.png", "rb") as file:
-            return file.read()
+        return Path(f"frame_{129 + model.unit}.png").read_bytes()
 
     assert added(0) == added(-1) != added(129)
 
@@ -208,13 +208,13 @@ def test_long_audio_is_decoded_in_pieces_that_join_exactly(model):
     run(*model.sized(1, "--no-decode", "-o", "short.safetensors"))
     tensors = read_tensors("short.safetensors")
     shape = tensors["audio_latents"].shape
-    latents = np.random.default_rng(0).normal(size=(1, shape[1], 400, shape[3]))
+    latents = np.random.default_rng(0).normal(size=(1, shape[1], 150, shape[3]))
     sounds = []
-    for length in (256, 400):  # The first is decoded whole.
-        write_tensors("in.safetensors", tensors | {"audio_latents": latents[:, :, :length]})
+    for first in (0, 7):  # The second run has its joins elsewhere.
+        write_tensors("in.safetensors", tensors | {"audio_latents": latents[:, :, first:]})
         sounds.append(made("decode", *model.flags[:2], "in.safetensors", "--type", "f32")["audio"])
-    count = sounds[0].shape[1] * 200 // 256
-    assert relative_error(sounds[1][:, :count], sounds[0][:, :count]) < 1e-4
+    count = sounds[0].shape[1] // 2
+    assert relative_error(sounds[1][:, -count:], sounds[0][:, -count:]) < 1e-4
 
 
 @each("t2v", "ltx")
@@ -237,6 +237,14 @@ def test_on_two_ranks(model, split):
     write_clip("clip.mkv", pattern(model.frames(1)), sound=tone(1))
     job = extension(model, "clip.mkv", 4)
     assert relative_error(made(*job, *split, ranks=2)["video"], made(*job)["video"]) < 1e-4
+
+
+@each("ti2v", "ltx", "h3")
+def test_on_each_back_end(model, backend):
+    write_clip("clip.mkv", pattern(model.frames(1)), sound=tone(0.1))
+    job = [*extension(model, "clip.mkv", 1), "--no-decode"]
+    expected, own = made(*job), made(*job, "--backend", backend.name, **backend.options)
+    assert max(relative_error(own[name], expected[name]) for name in expected) < 1e-4
 
 
 def test_a_prefix_is_the_last_32_frames_of_its_video():

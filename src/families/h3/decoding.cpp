@@ -1,6 +1,6 @@
 #include "families/h3/decoding.h"
 
-#include "engine/long_audio.h"
+#include "engine/audio_pieces.h"
 #include "engine/planner.h"
 #include "families/h3/networks/audio_vae.h"
 #include "families/h3/networks/tiles.h"
@@ -14,6 +14,7 @@ namespace {
 // The decoder takes a chunk together with the start of the next, whose frames then fade into that chunk's own.
 constexpr int64_t kWindowLatents = kChunkLatents + kTailLatents;
 constexpr int64_t kWindowFrames = kChunkFrames + kTailFrames;
+constexpr int64_t kPieceLatents = 48;  // A piece of audio is about as long as its margins together.
 
 class H3Decoding final : public Decoding {
  public:
@@ -26,6 +27,7 @@ class H3Decoding final : public Decoding {
     const auto config = config_of<AudioVaeConfig>(model, "audio_vae");
     audio_latents_ = latents.audio.shape();
     audio_ = {2, audio_latents_[1] * config.hop(), config.sample_rate};
+    pieces_ = {kPieceLatents, config.decoder.reach(), config.decoder.reach(), config.hop()};
   }
 
   VideoFormat format(double fps) const override {
@@ -41,8 +43,8 @@ class H3Decoding final : public Decoding {
       auto& audio_vae = planner.networks().get<AudioDecoder>("audio_vae");
       audio_vae.weights.load(Planner::ignore);
       const int64_t length = audio_latents_[1];
-      held += audio_vae.model.decode(Tensor::placeholder({audio_latents_[0], longest_audio_piece(length), 2})).bytes();
-      planner.record(audio_vae, planner.take_work() * audio_pieces_in(length), held);
+      held += audio_vae.model.decode(Tensor::placeholder({audio_latents_[0], pieces_.longest(length), 2})).bytes();
+      planner.record(audio_vae, planner.take_work() * pieces_.cost(length), held);
     }
     auto& vae = planner.networks().get<VaeDecoder>("vae");
     vae.weights.load(Planner::ignore);
@@ -60,9 +62,8 @@ class H3Decoding final : public Decoding {
     if (audio_.channels == 0) return {};
     auto& audio_vae = networks.get<AudioDecoder>("audio_vae");
     hooks.load(audio_vae);
-    return decode_in_pieces(
-        latents.audio, {2, audio_.samples}, audio_.samples / audio_latents_[1],
-        [&](const Tensor& piece) { return audio_vae.model.decode(piece); }, output);
+    return pieces_.decode(
+        latents.audio, {2, audio_.samples}, [&](const Tensor& piece) { return audio_vae.model.decode(piece); }, output);
   }
 
   void decode_frames(Networks& networks, const Latents& latents, const Hooks& hooks, const std::string& /*output*/,
@@ -90,6 +91,7 @@ class H3Decoding final : public Decoding {
   int64_t chunks_;
   Shape audio_latents_;
   AudioFormat audio_;
+  AudioPieces pieces_{};
 };
 
 }  // namespace

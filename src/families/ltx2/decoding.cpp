@@ -1,6 +1,6 @@
 #include "families/ltx2/decoding.h"
 
-#include "engine/long_audio.h"
+#include "engine/audio_pieces.h"
 #include "engine/tiled_codec.h"
 #include "families/ltx2/networks/audio_vae.h"
 #include "families/ltx2/networks/vocoder.h"
@@ -8,6 +8,24 @@
 
 namespace mutoscope::ltx2 {
 namespace {
+
+// A piece is about as long as its margins together.
+constexpr int64_t kPieceTokens = 32;
+
+// The decoder is causal. Each convolution looks back by two rows of its own level, and the levels double in rate.
+// A piece needs one more token, since its first gives only one frame.
+AudioPieces pieces_for(const AudioVaeConfig& config) {
+  constexpr int64_t kOuterConvolutions = 6;
+  const int64_t of_a_level = 2 * config.resnets_per_level + 2;
+  return {kPieceTokens, 2 * (kOuterConvolutions + 2 * of_a_level), 1, AudioVaeConfig::kStride};
+}
+
+// The second generator reads a spectrogram of the first one's signal.
+AudioPieces pieces_for(const VocoderConfig& config) {
+  const int64_t base_hop = element_count(config.base.factors);
+  const int64_t reach = config.base.reach() + ceil_div(config.extension.reach() * config.hop + config.window, base_hop);
+  return {kPieceTokens * AudioVaeConfig::kStride, reach, reach, base_hop * config.rate_factor};
+}
 
 class LtxDecoding final : public TiledDecoding {
  public:
@@ -21,10 +39,10 @@ class LtxDecoding final : public TiledDecoding {
     const int64_t bins = audio_vae.output_channels * audio_vae.mel_bins;
     model.require_fit(bins == vocoder.base.in, "audio_vae and vocoder",
                       concat("they have ", bins, " and ", vocoder.base.in, " bins"));
-    const int64_t mel_frames = (audio_latents_[1] - 1) * AudioVaeConfig::kStride + 1;
-    const int64_t mel_hop = element_count(vocoder.base.factors) * vocoder.rate_factor;
-    audio_ = {vocoder.base.out, mel_frames * mel_hop, vocoder.sample_rate};
-    hop_ = AudioVaeConfig::kStride * mel_hop;
+    token_pieces_ = pieces_for(audio_vae);
+    mel_pieces_ = pieces_for(vocoder);
+    spectrogram_ = {bins, (audio_latents_[1] - 1) * AudioVaeConfig::kStride + 1};
+    audio_ = {vocoder.base.out, spectrogram_[1] * mel_pieces_.hop, vocoder.sample_rate};
   }
 
   VideoFormat format(double fps) const override {
@@ -43,13 +61,17 @@ class LtxDecoding final : public TiledDecoding {
     if (audio_.channels == 0) return {};
     auto& audio_vae = networks.get<AudioDecoder>("audio_vae");
     auto& vocoder = networks.get<Vocoder>("vocoder");
-    const auto decode = [&](const Tensor& piece) {
-      hooks.load(audio_vae);
-      const Tensor spectrogram = audio_vae.model.decode(piece);
-      hooks.load(vocoder);
-      return vocoder.model(spectrogram);
+    Ops& ops = networks.ops();
+    hooks.load(audio_vae);
+    const auto to_mel = [&](const Tensor& piece) {
+      return ops.download(audio_vae.model.decode(piece)).permute({1, 0});
     };
-    return decode_in_pieces(latents.audio, {audio_.channels, audio_.samples}, hop_, decode, output);
+    const Tensor spectrogram = token_pieces_.decode(latents.audio, spectrogram_, to_mel, output);
+    hooks.load(vocoder);
+    const auto to_samples = [&](const Tensor& piece) {
+      return vocoder.model(ops.upload(convert(piece.permute({1, 0}), DType::f32)));
+    };
+    return mel_pieces_.decode(spectrogram, {audio_.channels, audio_.samples}, to_samples, output);
   }
 
  private:
@@ -57,18 +79,21 @@ class LtxDecoding final : public TiledDecoding {
     auto& audio_vae = planner.networks().get<AudioDecoder>("audio_vae");
     auto& vocoder = planner.networks().get<Vocoder>("vocoder");
     audio_vae.weights.load(Planner::ignore);
-    const double pieces = audio_pieces_in(audio_latents_[1]);
-    const Shape piece{audio_latents_[0], longest_audio_piece(audio_latents_[1]), audio_latents_[2]};
-    const Shape spectrogram = audio_vae.model.decode(Tensor::placeholder(piece)).shape();
-    planner.record(audio_vae, planner.take_work() * pieces, resident_bytes(video_));
+    audio_vae.model.decode(
+        Tensor::placeholder({audio_latents_[0], token_pieces_.longest(audio_latents_[1]), audio_latents_[2]}));
+    planner.record(audio_vae, planner.take_work() * token_pieces_.cost(audio_latents_[1]), resident_bytes(video_));
     vocoder.weights.load(Planner::ignore);
-    const int64_t audio_bytes = vocoder.model(planner.networks().ops().empty(spectrogram, DType::f32)).bytes();
-    planner.record(vocoder, planner.take_work() * pieces, resident_bytes(video_) + audio_bytes);
+    const Shape piece{mel_pieces_.longest(spectrogram_[1]), spectrogram_[0]};
+    const int64_t audio_bytes = vocoder.model(planner.networks().ops().empty(piece, DType::f32)).bytes();
+    planner.record(vocoder, planner.take_work() * mel_pieces_.cost(spectrogram_[1]),
+                   resident_bytes(video_) + audio_bytes);
   }
 
   Shape video_;
   Shape audio_latents_;
-  int64_t hop_ = 0;  // An audio latent stands for this many samples.
+  Shape spectrogram_;  // [bins, frames]
+  AudioPieces token_pieces_{};
+  AudioPieces mel_pieces_{};
   AudioFormat audio_;
 };
 
