@@ -64,6 +64,8 @@ void add_decode_flags(Flags flags, Arguments& arguments) {
   flags.path("latents", arguments.latents, "a .safetensors output of generate")->required();
   flags.rows({"model"}, arguments.options);
   flags.rows({"output", "no_record", "fps"}, arguments.request);
+  flags.heading("What the run joined with its latents");
+  flags.rows({"extend", "init_video", "mask", "audio", "fit"}, arguments.request);
   flags.group(SettingGroup::parts, nullptr, arguments.options);
   flags.group(SettingGroup::running, nullptr, arguments.options);
   add_running_flags(flags, arguments);

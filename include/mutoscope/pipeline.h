@@ -218,7 +218,8 @@ class Pipeline {
   void check(const Request& request, const Observer& observer = {});
   Report generate(const Request& request, const Observer& observer = {});
   /// `decode` makes the video from `latents`, which is the path of a safetensors file. It uses only the request's
-  /// `output`, `overwrite`, `no_record` and `fps`.
+  /// `output`, `overwrite`, `no_record` and `fps`, and what `generate` joins with the latents: `extend`, `init_video`,
+  /// `mask`, `audio` and `fit`.
   Report decode(const std::string& latents, const Request& request, const Observer& observer = {});
 
   /// `add_adapter` reads and checks a LoRA's file or a PEFT folder, and keeps a copy of its factors. A file that would

@@ -29,6 +29,7 @@
 #include "output/clip_run.h"
 #include "output/composition.h"
 #include "output/preview.h"
+#include "output/saved_video.h"
 #include "platform/machine.h"
 #include "rewriter/rewriter.h"
 #include "settings/record.h"
@@ -121,15 +122,33 @@ class Pipeline::Implementation {
     const SavedLatents saved = read_saved(path, space, request);
     const double fps =
         checked({.fps = request.fps.value_or(saved.fps.value_or(recipe_->default_fps()))}).fps.value_or(0);
-    const std::unique_ptr<Decoding> decoding = recipe_->decoding_of(saved.latents);
+    const Request joined = checked({.fps = fps,
+                                    .fit = request.fit,
+                                    .output = request.output,
+                                    .init_video = request.init_video,
+                                    .mask = request.mask,
+                                    .audio = request.audio,
+                                    .extend = request.extend});
+    start_reading_media(false, observer);
+    const auto footage =
+        Footage::reopen(joined, saved.past_frames.value_or(0), context_for(joined, false, {}, observer));
+    const std::unique_ptr<Decoding> decoding = decoding_with(footage.get(), *recipe_, saved.latents, fps);
     OutputDescription output = output_for(request, saved.latents, decoding->format(fps));
+    describe_footage(footage.get(), joined, output);
+    if (saved.past_frames && !output.past_frames) {
+      notes_to(observer)(
+          message("these latents were joined with a clip or a sound, which they don't hold. To join them again, ",
+                  "give the run's {extend}, {init_video}, {mask} and {audio}"));
+    }
     const VideoFormat& video = output.video;
     Report report = report_of(
         {.width = video.width, .height = video.height, .frames = video.frames, .fps = fps, .output = output.path},
         plan_for(ranks_, nullptr, decoding.get()), decoding.get());
     check_memory(report.plan, "",
                  [&](const Ranks& rank, int64_t budget) { return plan_for(rank, nullptr, decoding.get(), budget); });
-    check_feasible(report.plan, output, {path}, observer);
+    std::vector<std::string> inputs = files_named_by(joined);
+    inputs.push_back(path);
+    check_feasible(report.plan, output, inputs, observer);
     output.space = space;
     if (!request.no_record)
       output.record = saved.record.empty() ? record_of(options_, report, {}, stamp()) : saved.record;
@@ -168,15 +187,26 @@ class Pipeline::Implementation {
   // A user who names a VAE may know better, so only the family is checked then.
   SavedLatents read_saved(const std::string& path, const LatentSpace& space, const Request& request) const {
     return read_latents(path, *recipe_, options_.vae.empty() ? space : LatentSpace{space.family},
-                        ranks_.leads() ? request.output : "");
+                        output_of(request, networks_));
   }
 
   std::optional<SavedVideo> latents_to_extend(const Request& request, const Observer& observer) const {
     if (request.extend.empty() || is_folder(request.extend) || !is_safetensors(File::open(request.extend))) return {};
     const LatentSpace space =
         launch_.has_outlines ? LatentSpace{std::string(model_.family().name)} : LatentSpace::of(model_, observer.stop);
-    const SavedLatents saved = read_saved(request.extend, space, request);
-    return SavedVideo{saved.latents, saved.fps};
+    return video_saved_in(request.extend, read_saved(request.extend, space, request), output_of(request, networks_));
+  }
+
+  void start_reading_media(bool only_to_plan, const Observer& observer) {
+    const int64_t host_bytes = ops_.backend().place() == Place::host
+                                   ? options_.max_memory.value_or(context_.free_bytes() + networks_.loaded_bytes())
+                                   : available_memory();
+    media_ = {launch_.image_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
+  }
+
+  JobContext context_for(const Request& request, bool only_to_plan, std::span<const LabelledLora> loras,
+                         const Observer& observer) {
+    return {model_, only_to_plan, media_, notes_to(observer), loras, latents_to_extend(request, observer)};
   }
 
   void check_job(const Request& request, const Observer& observer) {
@@ -254,6 +284,7 @@ class Pipeline::Implementation {
     const double fps = *report.settings.fps;
     OutputDescription output = output_for(job.settings(), job.placeholders(),
                                           decoding != nullptr ? decoding->format(fps) : VideoFormat{.fps = fps});
+    describe_footage(job.footage(), job.settings(), output);
     check_memory(report.plan, job.ways_to_shrink(), [&](const Ranks& rank, int64_t budget) {
       return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
     });
@@ -281,7 +312,7 @@ class Pipeline::Implementation {
       return has_record && report.attention ? with_attention(output.record, *report.attention) : output.record;
     };
     const Rescue rescue = rescue_for(output);
-    rescue.note_unfinished_runs(notes_to(observer));
+    rescue.note_unfinished_runs(notes_to(observer), job.settings().extend);
 
     const Stopwatch text_time;
     encode_prompts(job, observer);
@@ -319,17 +350,13 @@ class Pipeline::Implementation {
       model_.check_unchanged();
       bindings_.check_unchanged();
     }
-    const int64_t host_bytes = ops_.backend().place() == Place::host
-                                   ? options_.max_memory.value_or(context_.free_bytes() + networks_.loaded_bytes())
-                                   : available_memory();
-    media_ = {launch_.image_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
+    start_reading_media(only_to_plan, observer);
     const std::vector<LabelledLora> loras = loras_.labelled();
     identity_ = recipe_->identify(loras, request, notes_to(observer));
     if (!model_.qkv_remark().empty()) identity_.guesses.push_back(model_.qkv_remark());
     if (identity_.title.empty()) identity_.title = model_.family().title;
     ops_.use_sparsity(resolve_sparsity(request, ops_, notes_to(observer)));
-    std::unique_ptr<Job> job = recipe_->read_job(
-        request, {model_, only_to_plan, media_, notes_to(observer), loras, latents_to_extend(request, observer)});
+    std::unique_ptr<Job> job = recipe_->read_job(request, context_for(request, only_to_plan, loras, observer));
     note_frames_taken(request, media_, notes_to(observer));
     // Without steps, the settings would be taken for those of a decoding, and lose their seed.
     if (!job->settings().steps) throw std::logic_error("a job's settings must have its steps");
@@ -359,7 +386,8 @@ class Pipeline::Implementation {
   }
 
   std::unique_ptr<Decoding> decoding_for(const Job& job, const Ranks& rank) const {
-    return job.settings().decode && rank.leads() ? decoding_with_footage(job, *recipe_) : nullptr;
+    if (!job.settings().decode || !rank.leads()) return nullptr;
+    return decoding_with(job.footage(), *recipe_, job.placeholders(), *job.settings().fps);
   }
 
   // `job` or `decoding` may be null. A `budget` takes the place of the pipeline's `max_memory`.

@@ -18,7 +18,7 @@ Tensor part_of(const Tensor& latents, Span span) {
 
 EncodedClip EncodedClip::past_of(const Footage& footage, const EncodingMaker& encoder, Shape frame,
                                  int64_t space_stride) {
-  if (!footage.past_clip) return EncodedClip(footage.saved.video);
+  if (footage.saved.video || !footage.past_clip) return EncodedClip(footage.saved.video);
   frame[1] = footage.past_latents;
   return {
       encoder, frame,

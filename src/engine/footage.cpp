@@ -54,15 +54,38 @@ void follow_length(Request& request, const Clip& clip, const std::string& path, 
   }
 }
 
+// A ParallelClip shows the frames with the numbers of those that another clip shows.
+class ParallelClip final : public Clip {
+ public:
+  ParallelClip(std::shared_ptr<Clip> own, std::shared_ptr<Clip> leading)
+      : own_(std::move(own)), leading_(std::move(leading)) {}
+
+  int64_t width() const override { return own_->width(); }
+  int64_t height() const override { return own_->height(); }
+  int64_t frames() const override { return leading_->frames(); }
+  std::optional<double> own_fps() const override { return own_->own_fps(); }
+  Tensor frame(int64_t index) override { return own_->frame(leading_->source_of(index)); }
+  void pause() override { own_->pause(); }
+
+ private:
+  std::shared_ptr<Clip> own_;
+  std::shared_ptr<Clip> leading_;
+};
+
+// The result is empty if no clip leads the video.
+std::string leading_clip(const Request& request, const JobContext& context) {
+  if (!request.init_video.empty()) return request.init_video;
+  return request.control_video.empty() && !context.saved ? request.extend : request.control_video;
+}
+
 // A clip that is as long as the leading one was made from it frame for frame, whatever rate it was saved at.
-std::shared_ptr<Clip> open_beside(const std::string& path, const std::string& leading, const Request& request,
-                                  const std::optional<double>& resampled_to, MediaReader& media) {
+std::shared_ptr<Clip> open_beside(const std::string& path, const std::shared_ptr<Clip>& leading, const Request& request,
+                                  const JobContext& context) {
+  MediaReader& media = context.media;
   const std::shared_ptr<Clip> own = media.open_clip(path, {});
-  const bool is_parallel = !leading.empty() && own->frames() == media.open_clip(leading, {})->frames();
-  if (!is_parallel) return media.open_clip(path, request.fps);
-  const std::optional<double> leading_fps = media.open_clip(leading, {})->own_fps();
-  if (!resampled_to || !leading_fps) return own;
-  return media.open_clip(path, *resampled_to * own->own_fps().value_or(*leading_fps) / *leading_fps);
+  if (leading && own->frames() == media.open_clip(leading_clip(request, context), {})->frames())
+    return std::make_shared<ParallelClip>(own, leading);
+  return media.open_clip(path, request.fps);
 }
 
 void take_saved_latents(Footage& footage, Request& request, const ClipRule& rule, const JobContext& context) {
@@ -83,12 +106,22 @@ void take_saved_latents(Footage& footage, Request& request, const ClipRule& rule
   }
   std::tie(request.width, request.height) = std::tie(width, height);
   const std::optional<double> fps = context.saved->fps;
+  if (rule.has_fixed_rate && fps && fps != request.fps) {
+    throw InputError(concat(path, ": was saved at ", *fps, " frames a second, but this model makes ",
+                            request.fps.value_or(0), ". Decode it again without --fps"));
+  }
   if (rule.time.audio_rate > 0 && !footage.saved.audio) throw InputError(path + ": has no audio latents to go on from");
   if (rule.time.audio_rate > 0 && fps && std::abs(request.fps.value_or(*fps) / *fps - 1) > 1e-6)
     throw InputError(message(path, ": has audio that was made for ", *fps, " frames a second. Leave out {fps}"));
   if (!request.fps && fps) request.fps = checked({.fps = fps}).fps;
   footage.past_latents = video.size(1);
   footage.past_frames = rule.time.frames_in(units);
+  footage.past_clip = context.saved->frames;
+  if (context.saved->lacks_footage) {
+    context.note(path +
+                 " has only latents, without the clip or the sound that its video was joined with. To keep those, "
+                 "decode it first, and extend that video");
+  }
 }
 
 // An output that holds latents must stand for the whole video, since it can be decoded and extended in its turn.
@@ -100,11 +133,16 @@ void take_past_clip(Footage& footage, const Request& request, const ClipRule& ru
   footage.past_frames = rule.time.frames_in(units);
 }
 
-void choose_track(Footage& footage, const Request& request, const std::stop_token& stop) {
+void choose_track(Footage& footage, const Request& request, const JobContext& context) {
   footage.track_is_past = request.audio.empty() && footage.past_clip;
   footage.track = !request.audio.empty() ? request.audio : request.init_video;
   if (footage.track_is_past) footage.track = request.extend;
-  if (!footage.track.empty()) footage.track_rate = sample_rate_of(footage.track, stop);
+  if (footage.track_is_past && context.saved) {
+    footage.saved_sound = context.saved->sound;
+    footage.track_rate = context.saved->sample_rate;
+  } else if (!footage.track.empty()) {
+    footage.track_rate = sample_rate_of(footage.track, context.media.stop());
+  }
   if (footage.track_rate > 0) return;
   if (!request.audio.empty())
     throw InputError(request.audio +
@@ -125,16 +163,14 @@ std::shared_ptr<Footage> Footage::resolve(Request& request, Request defaults, co
     defaults.frames = round_up(rule.usual_extension, size.frames.step);
   }
 
-  const bool has_saved = !request.extend.empty() && context.saved;
-  std::string leading = request.init_video.empty() ? request.control_video : request.init_video;
-  if (leading.empty() && !has_saved) leading = request.extend;
-  const std::optional<double> resampled_to = rule.has_fixed_rate ? defaults.fps : request.fps;
+  const std::string leading = leading_clip(request, context);
+  if (rule.has_fixed_rate) request.fps = defaults.fps;
   std::shared_ptr<Clip> clip;
-  if (has_saved) {
+  if (context.saved) {
     take_saved_latents(*footage, request, rule, context);
   } else if (!leading.empty()) {
-    clip = context.media.open_clip(leading, resampled_to);
-    if (!resampled_to && clip->own_fps()) request.fps = checked({.fps = clip->own_fps()}).fps;
+    clip = context.media.open_clip(leading, request.fps);
+    if (!request.fps && clip->own_fps()) request.fps = checked({.fps = clip->own_fps()}).fps;
     follow_size(request, *clip, leading, rule, context.note);
     if (request.extend.empty()) follow_length(request, *clip, leading, size.frames, context.note);
   } else if (image) {
@@ -144,8 +180,7 @@ std::shared_ptr<Footage> Footage::resolve(Request& request, Request defaults, co
 
   const auto open = [&](const std::string& path, bool may_be_still) {
     if (path.empty()) return std::shared_ptr<Clip>();
-    std::shared_ptr<Clip> own =
-        path == leading ? clip : open_beside(path, leading, request, resampled_to, context.media);
+    std::shared_ptr<Clip> own = path == leading ? clip : open_beside(path, clip, request, context);
     if (path != leading && own->frames() < request.frames && !(may_be_still && own->frames() == 1)) {
       throw InputError(message(path, ": has only ", own->frames(), " of the video's ", request.frames.value_or(0),
                                " frames. Lower {frames}", may_be_still ? ", or give one image for all of them" : ""));
@@ -156,10 +191,35 @@ std::shared_ptr<Footage> Footage::resolve(Request& request, Request defaults, co
   footage->init = open(request.init_video, false);
   footage->control = open(request.control_video, false);
   footage->mask = open(request.mask, true);
-  if (!has_saved) footage->past_clip = open(request.extend, false);
-  if (footage->past_clip) take_past_clip(*footage, request, rule);
-  choose_track(*footage, request, context.media.stop());
+  if (!request.extend.empty() && !context.saved) {
+    footage->past_clip = open(request.extend, false);
+    take_past_clip(*footage, request, rule);
+  }
+  choose_track(*footage, request, context);
   return footage;
+}
+
+std::shared_ptr<Footage> Footage::reopen(const Request& request, int64_t past_frames, const JobContext& context) {
+  check_combination(request);
+  refuse_mask_without_clip(request);
+  auto footage = std::make_shared<Footage>();
+  footage->fit = fit_of(request);
+  if (!request.init_video.empty()) footage->init = context.media.open_clip(request.init_video, request.fps);
+  if (!request.mask.empty()) footage->mask = open_beside(request.mask, footage->init, request, context);
+  if (!request.extend.empty())
+    footage->past_clip = context.saved ? context.saved->frames : context.media.open_clip(request.extend, request.fps);
+  if (footage->past_clip && past_frames == 0)
+    throw InputError(message("these latents don't go on from a clip. Leave out {extend}"));
+  footage->past_frames = past_frames;
+  choose_track(*footage, request, context);
+  return footage;
+}
+
+std::optional<double> Footage::rate_of(const Request& request, const JobContext& context) {
+  if (request.fps) return request.fps;
+  if (context.saved) return checked({.fps = context.saved->fps}).fps;
+  const std::string leading = leading_clip(request, context);
+  return leading.empty() ? std::nullopt : checked({.fps = context.media.open_clip(leading, {})->own_fps()}).fps;
 }
 
 void refuse_start_image_with_past(const Request& request) {

@@ -33,12 +33,20 @@ struct Footage {
   static std::shared_ptr<Footage> resolve(Request& request, Request defaults, const ClipRule& rule,
                                           const JobContext& context, const Tensor& image = {});
 
+  // The result is the footage that `decode` joins with a job's latents. The request has their rate, and the first
+  // `past_frames` of their frames are the end of any clip that it extends.
+  static std::shared_ptr<Footage> reopen(const Request& request, int64_t past_frames, const JobContext& context);
+  // The result is the rate that `resolve` will give the request, if the request or its footage has one.
+  static std::optional<double> rate_of(const Request& request, const JobContext& context);
+
   // The source starts at the clip's frame `first`, and repeats the frames at the clip's ends beyond them.
   FrameSource frames_of(const std::shared_ptr<Clip>& clip, int64_t width, int64_t height, int64_t first = 0) const;
   // This source gives [height, width], which is 1 where the video is made anew and 0 where it is kept.
   FrameSource mask_at(int64_t width, int64_t height) const;
 
   bool has_past() const { return past_latents > 0; }
+  bool has_clip_to_encode() const { return init || (past_clip && !saved.video); }
+  bool replaces_sound() const { return !track.empty() && !track_is_past; }
   // The latents' first frame is this frame of the output. A past clip's earlier frames are not encoded.
   int64_t first_frame() const { return past_clip ? past_clip->frames() - past_frames : 0; }
 
@@ -49,7 +57,7 @@ struct Footage {
   std::shared_ptr<Clip> past_clip;
   Fit fit = Fit::crop;
 
-  Latents saved;  // The past may be these latents, in place of a clip.
+  Latents saved;  // The past may have these latents, which then need no encoding.
   // The job's latents start with this many latent frames of the past, which stand for this many frames.
   int64_t past_latents = 0;
   int64_t past_frames = 0;
@@ -58,6 +66,7 @@ struct Footage {
   std::string track;
   int64_t track_rate = 0;
   bool track_is_past = false;
+  Tensor saved_sound;  // A file of latents has its track as samples.
 };
 
 // What a job adds from `frame` on has this seed, so that each extension of a video has noise of its own.

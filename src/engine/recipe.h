@@ -16,6 +16,7 @@
 // These interfaces say how a family makes a video. Pipeline does the work that all families share.
 namespace mutoscope {
 
+class Clip;
 class MediaReader;
 class Planner;
 struct Footage;
@@ -142,6 +143,11 @@ class Decoding {
 struct SavedVideo {
   Latents latents;
   std::optional<double> fps;
+  // A video that was joined with footage has more than its latents hold. Its file may have those frames and that sound.
+  std::shared_ptr<Clip> frames;
+  Tensor sound;  // [2, samples]
+  int64_t sample_rate = 0;
+  bool lacks_footage = false;
 };
 
 // A family uses this context while it reads a request.

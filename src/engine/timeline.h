@@ -43,7 +43,7 @@ struct Timeline {
   int64_t audio_length() const { return windows.back().audio.stop(); }
   // The result is true if the job makes more of a video than one window holds.
   bool is_long() const { return count() > 1 || footage->has_past(); }
-  bool has_clip() const { return footage->init || footage->past_clip; }
+  bool has_clip() const { return footage->has_clip_to_encode(); }
   Message ways_to_shrink() const {
     return is_long() ? message("lower {width}, {height} or {window_frames}")
                      : message("lower {width}, {height} or {frames}");

@@ -45,9 +45,9 @@ WindowRunner::WindowRunner(Timeline timeline, std::vector<Shape> stages, Shape a
 
   if (audio_.empty()) return;
   const Window& first = timeline_.windows[0];
-  if (footage.init || (!footage.track.empty() && !footage.track_is_past)) {
+  if (footage.init || footage.replaces_sound()) {
     sound_ = Tensor::placeholder(with_length(audio_, timeline_.audio_length()));
-  } else if (footage.past_clip && first.known_audio > 0) {
+  } else if (footage.has_clip_to_encode() && first.known_audio > 0) {
     sound_ = Tensor::placeholder(with_length(audio_, first.audio.start + first.known_audio));
   }
 }
@@ -155,7 +155,7 @@ std::vector<GivenLatents> WindowRunner::given_to(const Window& window, const std
     if (!sound_) continue;
     // A clip without sound starts from silence, which the model may change as much as it does the frames.
     if (footage.init) given.clip.audio = part_of(sound_, window.audio);
-    if (!footage.track.empty() && !footage.track_is_past) given.past.audio = part_of(sound_, window.audio);
+    if (footage.replaces_sound()) given.past.audio = part_of(sound_, window.audio);
   }
   return all;
 }

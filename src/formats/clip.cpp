@@ -85,6 +85,7 @@ class StreamedVideo final : public Clip {
     return shown_colours(rgba_, facts_->stream, width(), height());
   }
 
+  int64_t source_of(int64_t index) const override { return times_.source_of(index, fps_); }
   void pause() override { decoder_.reset(); }
 
  private:

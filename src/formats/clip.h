@@ -28,6 +28,8 @@ class Clip {
 
   // The result is f32 [height, width, 3] in -1..1. Frames are quickest in order, since going back reads the file anew.
   virtual Tensor frame(int64_t index) = 0;
+  // The result is the number that frame `index` has in the file.
+  virtual int64_t source_of(int64_t index) const { return index; }
   // A reader that stops before the end calls this, so that no decoder waits with its memory. It may read on later.
   virtual void pause() {}
 };

@@ -152,6 +152,7 @@ bool VideoWriter::carries_audio(const std::string& path) {
 VideoWriter::VideoWriter(const std::string& path, const VideoFormat& format, const Tensor& audio, std::string comment,
                          const std::stop_token& stop)
     : path_(path),
+      format_(format),
       comment_(std::move(comment)),
       staging_(destination_of(path, 0)),
       encoder_(command_of(ffmpeg_for(path, format, stop), encoder_arguments(path, format, audio, comment_, staging_)),
@@ -177,6 +178,12 @@ std::string VideoWriter::publish(const FreeNames& names) {
 }
 
 void VideoWriter::finish() {
+  // ffmpeg reads the audio in step with the frames, so the file can still be cut to a video that has ended early.
+  if (std::error_code absent; written_ < format_.frames) {
+    const auto samples = std::llround(static_cast<double>(written_ * format_.audio.rate) / format_.fps);
+    std::filesystem::resize_file(concat(staging_.folder(), "/", kStagedAudio),
+                                 samples * format_.audio.channels * sizeof(float), absent);
+  }
   encoder_.finish();
   if (!is_images(path_) && comment_ != encoded_comment_)
     overwrite_comment(concat(staging_.folder(), "/", kStagedVideo), encoded_comment_, comment_);

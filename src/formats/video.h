@@ -57,6 +57,7 @@ class VideoWriter {
   std::vector<Staging::Move> moves_to(const std::string& path) const;
 
   std::string path_;
+  VideoFormat format_;
   std::string comment_;
   std::string encoded_comment_ = comment_;  // The encoder was started with this one.
   int64_t written_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/text.h"
 #include "formats/audio.h"
 #include "formats/disk_tensor.h"
 
@@ -34,10 +35,7 @@ class Composition final : public Decoding {
     const AudioFormat audio = format(fps_).audio;
     const Tensor made = decoding_->decode_audio(networks, latents, hooks, output);
     if (audio.channels == 0 || (!footage_.past_clip && footage_.track.empty())) return made;
-    Tensor track = footage_.track.empty()
-                       ? disk_tensor({2, audio.samples}, output)
-                       : read_track(footage_.track, audio.rate, audio.samples, output, networks.ops().stop());
-    if (!track) throw RunError(footage_.track + ": has lost its audio since the job began");
+    Tensor track = track_at(audio, output, networks.ops().stop());
     if (footage_.track_is_past) go_on_with(made, track, audio.rate);
     return track;
   }
@@ -63,6 +61,24 @@ class Composition final : public Decoding {
   }
 
  private:
+  // A saved sound at another rate than the model's is left out, since the audio latents hold that sound too.
+  bool has_track_at(int64_t rate) const {
+    return !footage_.track.empty() && (!footage_.saved_sound || footage_.track_rate == rate);
+  }
+
+  Tensor track_at(const AudioFormat& audio, const std::string& output, const std::stop_token& stop) const {
+    if (has_track_at(audio.rate) && !footage_.saved_sound) {
+      Tensor track = read_track(footage_.track, audio.rate, audio.samples, output, stop);
+      if (!track) throw RunError(footage_.track + ": has lost its audio since the job began");
+      return track;
+    }
+    Tensor track = disk_tensor({2, audio.samples}, output);
+    if (!has_track_at(audio.rate)) return track;
+    const int64_t count = std::min(audio.samples, footage_.saved_sound.size(1));
+    copy_in_pieces(footage_.saved_sound.slice(1, 0, count), track.slice(1, 0, count), 1);
+    return track;
+  }
+
   // The result takes one video's decoded frames in turn, and passes on those that the output shows.
   std::function<void(const Tensor&, const FrameSink&)> start_composing() const {
     const bool is_masked = footage_.init && footage_.mask;
@@ -88,7 +104,7 @@ class Composition final : public Decoding {
   void go_on_with(const Tensor& made, const Tensor& track, int64_t rate) const {
     const auto sample_at = [&](int64_t frame) { return std::llround(static_cast<double>(frame * rate) / fps_); };
     const int64_t offset = sample_at(footage_.first_frame());
-    const int64_t join = sample_at(footage_.past_clip->frames());
+    const int64_t join = footage_.saved_sound && !has_track_at(rate) ? offset : sample_at(footage_.past_clip->frames());
     const int64_t fade =
         std::clamp<int64_t>(std::llround(kFadeSeconds * static_cast<double>(rate)), 1, std::max<int64_t>(join, 1));
     const int64_t first = std::max<int64_t>(join - fade, 0);
@@ -115,12 +131,25 @@ class Composition final : public Decoding {
 
 }  // namespace
 
-std::unique_ptr<Decoding> decoding_with_footage(const Job& job, const Recipe& recipe) {
-  Latents latents = job.placeholders();
-  const Footage* footage = job.footage();
+std::unique_ptr<Decoding> decoding_with(const Footage* footage, const Recipe& recipe, Latents latents, double fps) {
   if (footage == nullptr) return recipe.decoding_of(latents);
-  if (!footage->track.empty() && !footage->track_is_past) latents.audio = {};
-  return std::make_unique<Composition>(recipe.decoding_of(latents), *footage, job.settings().fps.value_or(1));
+  if (footage->replaces_sound()) latents.audio = {};
+  return std::make_unique<Composition>(recipe.decoding_of(latents), *footage, fps);
+}
+
+void describe_footage(const Footage* footage, const Request& request, OutputDescription& output) {
+  if (footage == nullptr) return;
+  const auto add = [&](bool is_needed, const char* flag, const std::string& value) {
+    if (is_needed) output.footage_flags += concat(" ", flag, " ", shell_word(value));
+  };
+  const bool is_masked = footage->init && footage->mask;
+  add(footage->past_clip != nullptr, "--extend", request.extend);
+  add(is_masked || (footage->init && footage->track == request.init_video), "--init-video", request.init_video);
+  add(is_masked, "--mask", request.mask);
+  add(!request.audio.empty(), "--audio", request.audio);
+  if (output.footage_flags.empty()) return;
+  add(footage->fit != Fit::crop, "--fit", request.fit.value_or(""));
+  output.past_frames = footage->past_clip ? footage->past_frames : 0;
 }
 
 }  // namespace mutoscope

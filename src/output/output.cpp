@@ -34,9 +34,8 @@ std::vector<TensorEntry> entries_of(const OutputDescription& output) {
 bool holds_tensors(const std::string& path) { return ascii_lowercase(path).ends_with(".safetensors"); }
 
 Metadata metadata_of(const OutputDescription& output) {
-  Metadata metadata = metadata_of(SavedLatents{output.latents, output.video.fps, output.record, output.space});
-  if (output.video.audio.channels > 0) metadata["mutoscope.sample_rate"] = concat(output.video.audio.rate);
-  return metadata;
+  return metadata_of(SavedLatents{output.latents, output.video.fps, output.record, output.space, output.past_frames,
+                                  output.video.audio.rate});
 }
 
 void settle_frame(const Tensor& frame, int64_t index) {

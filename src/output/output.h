@@ -22,6 +22,9 @@ struct OutputDescription {
   LatentSpace space;
   // If `names` is set, the output replaces no file, and `path` is only the name that it is likely to get.
   std::optional<FreeNames> names;
+  // These two are set if the video is joined with footage. With the flags, `decode` would join the latents likewise.
+  std::optional<int64_t> past_frames;
+  std::string footage_flags;
 };
 
 bool holds_tensors(const std::string& path);

@@ -34,10 +34,11 @@ Latents Rescue::guard_sampling(const Job& job, Networks& networks, Hooks hooks, 
     hooks.finish_window = [&journal](const Latents& so_far) { journal.catch_up_if_there_is_room(so_far); };
   }
   const auto with_windows = [&](const std::exception& failure) {
+    const Request& settings = job.settings();
+    const bool follows_clips = output_.past_frames || !settings.control_video.empty() || !settings.ref_videos.empty();
     return message(message_of(failure), ". It got through ", journal.frames(), " of ", output_.latents.video.size(1),
-                   " latent frames",
-                   local_advice(concat(". They are saved; go on from them with --extend ", shell_word(journal.keep()),
-                                       ", or finish with: ", decode_command(journal.keep()))));
+                   " latent frames", follows_clips ? Message() : local_advice(", which --extend can go on from"),
+                   keep(journal));
   };
   try {
     return job.denoise(networks, hooks);
@@ -78,11 +79,16 @@ Message Rescue::save_latents(Journal& journal) const {
     if (audio) file.write(audio);
   };
   std::string path = save_beside(write);
-  if (path.empty()) path = journal.frames() > 0 ? journal.keep() : save_elsewhere(write);
-  return local_advice(path.empty() ? kLost : kSaved + decode_command(path));
+  if (path.empty()) path = journal.frames() == frames ? journal.keep() : save_elsewhere(write);
+  if (!path.empty()) return local_advice(kSaved + decode_command(path, output_.footage_flags));
+  if (journal.frames() == 0) return local_advice(kLost);
+  return message(local_advice(concat(". There was room for only ", journal.frames(), " of ", frames, " latent frames")),
+                 keep(journal));
 }
 
-Message Rescue::keep(Journal& journal) const { return local_advice(kSaved + decode_command(journal.keep())); }
+Message Rescue::keep(Journal& journal) const {
+  return local_advice(kSaved + decode_command(journal.keep(), output_.footage_flags));
+}
 
 Message Rescue::save_sample(const Midway& midway, const Request& settings, const File& inputs) const {
   const Writer write = [&](OutputFile& file) {
@@ -127,7 +133,7 @@ void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decod
       continue;  // The file only has a journal's name.
     }
     note(concat(path, " holds the latents of a run that did not finish. Delete it, or make its video with: ",
-                decode_command(path, space.has_family_of(output_.space) && space.has_vae_of(output_.space))));
+                decode_command(path, "", space.has_family_of(output_.space) && space.has_vae_of(output_.space))));
   }
 }
 
@@ -151,7 +157,7 @@ std::string Rescue::save_elsewhere(const Writer& write) const {
   return "";
 }
 
-std::string Rescue::decode_command(const std::string& path, bool is_this_models) const {
+std::string Rescue::decode_command(const std::string& path, const std::string& flags, bool is_this_models) const {
   std::string model = shell_word(options_.model);
   for (const auto& [flag, part] : {std::pair("--diffusion-model", options_.diffusion_model),
                                    {"--config", options_.config},
@@ -159,7 +165,7 @@ std::string Rescue::decode_command(const std::string& path, bool is_this_models)
                                    {"--audio-vae", options_.audio_vae}}) {
     if (!part.empty()) model += concat(" ", flag, " ", shell_word(part));
   }
-  return concat("mutoscope decode -m ", is_this_models ? model : "MODEL", " ", shell_word(path), " -o VIDEO");
+  return concat("mutoscope decode -m ", is_this_models ? model : "MODEL", " ", shell_word(path), flags, " -o VIDEO");
 }
 
 }  // namespace mutoscope

@@ -37,7 +37,7 @@ class Rescue {
   // Both functions return the file's path, which is empty if the file could not be written.
   std::string save_beside(const Writer& write) const;
   std::string save_elsewhere(const Writer& write) const;
-  std::string decode_command(const std::string& path, bool is_this_models = true) const;
+  std::string decode_command(const std::string& path, const std::string& flags, bool is_this_models = true) const;
 
   const OutputDescription& output_;
   const Options& options_;

@@ -16,10 +16,14 @@
 namespace mutoscope {
 namespace {
 
+constexpr int64_t kHighestSampleRate = 1'000'000;
+
 constexpr const char* kVersionKey = "mutoscope.version";
 constexpr const char* kVersion = "1";
 constexpr const char* kFpsKey = "mutoscope.fps";
 constexpr const char* kChunksKey = "mutoscope.chunks";
+constexpr const char* kPastKey = "mutoscope.past_frames";
+constexpr const char* kSampleRateKey = "mutoscope.sample_rate";
 constexpr const char* kRecordKey = "mutoscope.record";
 constexpr const char* kFamilyKey = "mutoscope.family";
 constexpr const char* kVaeKey = "mutoscope.vae";
@@ -27,6 +31,14 @@ constexpr const char* kStatisticsKey = "mutoscope.statistics";
 
 std::string entry_of(const Metadata& metadata, const char* key) {
   return metadata.contains(key) ? metadata.at(key) : "";
+}
+
+std::optional<int64_t> count_in(const File& file, const Metadata& metadata, const char* key, int64_t most) {
+  if (!metadata.contains(key)) return std::nullopt;
+  int64_t count = 0;
+  if (!(std::istringstream(metadata.at(key)) >> count) || count < 0 || count > most)
+    file.refuse(concat("has a damaged ", key, " in its metadata"));
+  return count;
 }
 
 std::string signs_of(const StoredTensor& matrix, const std::stop_token& stop) {
@@ -63,21 +75,6 @@ Tensor finished_part_of(const Tensor& latents, const Inputs& tensors, const char
     std::memcpy(&count, stored.file.read(stored.offset, sizeof count).data(), sizeof count);
   if (count < 1 || count > latents.size(1)) stored.file.refuse(concat("has a damaged ", name));
   return latents.slice(1, 0, count);
-}
-
-// The file may change once it has been read, so its latents are copied.
-Tensor copied_from(const File& file, const Tensor& latents, const std::string& output) {
-  if (pieces_of(latents, 1).size() == 1) return convert(latents, DType::f32);
-  Tensor copy = latents.rank() == 4 ? disk_latents(latents.shape(), output) : disk_tensor(latents.shape(), output);
-  for (int64_t channel = 0; channel < latents.size(0); ++channel) {
-    for (const Span& piece : pieces_of(latents, 1)) {
-      copy_elements(latents[channel].slice(0, piece.start, piece.stop()),
-                    copy[channel].slice(0, piece.start, piece.stop()));
-      drop_pages(copy);
-      file.finish_reading();
-    }
-  }
-  return copy;
 }
 
 Tensor video_latents_in(const File& file, const Inputs& tensors, const Shape& shape) {
@@ -124,6 +121,8 @@ Metadata metadata_of(const SavedLatents& saved) {
                     {kStatisticsKey, saved.space.statistics}};
   std::erase_if(metadata, [](const auto& entry) { return entry.second.empty(); });
   if (saved.fps) metadata[kFpsKey] = concat(std::setprecision(10), *saved.fps);
+  if (saved.past_frames) metadata[kPastKey] = concat(*saved.past_frames);
+  if (saved.sample_rate > 0) metadata[kSampleRateKey] = concat(saved.sample_rate);
   const auto [first, later] = saved.latents.chunking;
   if (saved.latents.is_chunked()) metadata[kChunksKey] = concat(first, " ", later);
   return metadata;
@@ -135,6 +134,20 @@ LatentSpace space_in(const Metadata& metadata) {
 
 std::optional<std::string> record_in(const Metadata& metadata) {
   return metadata.contains(kVersionKey) ? std::optional(entry_of(metadata, kRecordKey)) : std::nullopt;
+}
+
+Tensor copied_from(const File& file, const Tensor& tensor, const std::string& output) {
+  if (pieces_of(tensor, 1).size() == 1) return convert(tensor, DType::f32);
+  Tensor copy = tensor.rank() == 4 ? disk_latents(tensor.shape(), output) : disk_tensor(tensor.shape(), output);
+  for (int64_t channel = 0; channel < tensor.size(0); ++channel) {
+    for (const Span& piece : pieces_of(tensor, 1)) {
+      copy_elements(tensor[channel].slice(0, piece.start, piece.stop()),
+                    copy[channel].slice(0, piece.start, piece.stop()));
+      drop_pages(copy);
+      file.finish_reading();
+    }
+  }
+  return copy;
 }
 
 // A safetensors file starts with the length of its header in 8 bytes, and the header is JSON.
@@ -159,6 +172,8 @@ SavedLatents read_latents(const std::string& path, const Recipe& recipe, const L
   }
   file.finish_reading();
   if (double fps = 0; std::istringstream(entry_of(metadata, kFpsKey)) >> fps) saved.fps = fps;
+  saved.past_frames = count_in(file, metadata, kPastKey, INT32_MAX);
+  saved.sample_rate = count_in(file, metadata, kSampleRateKey, kHighestSampleRate).value_or(0);
   if (metadata.contains(kChunksKey)) {
     auto& [first, later] = saved.latents.chunking;
     if (!(std::istringstream(metadata.at(kChunksKey)) >> first >> later) || first < 1 || first > later ||

@@ -39,12 +39,18 @@ struct SavedLatents {
   std::optional<double> fps;
   std::string record;  // The record is empty if the file has none.
   LatentSpace space;
+  // This is set if the video was joined with footage. So many of the latents' frames are the end of a clip.
+  std::optional<int64_t> past_frames;
+  int64_t sample_rate = 0;  // The file's audio has this rate, if it has any.
 };
 
 Metadata metadata_of(const SavedLatents& saved);
 LatentSpace space_in(const Metadata& metadata);
 // The result is empty if the metadata have no record, and nullopt if another program wrote them.
 std::optional<std::string> record_in(const Metadata& metadata);
+// The file may change once it has been read, so the result is a copy of `tensor`, whose time is its axis 1. A long one
+// is a disk tensor beside `output`.
+Tensor copied_from(const File& file, const Tensor& tensor, const std::string& output);
 // The result depends on the file's contents, and not on its name.
 bool is_safetensors(const File& file);
 // `read_latents` refuses latents whose space differs from `own`. Long ones are copied to disk tensors beside `output`.

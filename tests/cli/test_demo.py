@@ -99,7 +99,17 @@ def distance(centres, others):
 
 
 def frames_of(path):
-    command = ["ffmpeg", "-v", "error", "-i", path, "-sws_flags", "accurate_rnd+full_chroma_int", "-pix_fmt", "rgb24"]
+    command = [
+        "ffmpeg",
+        "-v",
+        "error",
+        "-i",
+        path,
+        "-sws_flags",
+        "lanczos+accurate_rnd+full_chroma_int",
+        "-pix_fmt",
+        "rgb24",
+    ]
     raw = subprocess.check_output([*command, "-f", "rawvideo", "-"])
     return np.frombuffer(raw, np.uint8).reshape(-1, 64, 64, 3) / 255
 
@@ -122,16 +132,21 @@ def test_a_mask_leaves_the_rest_within_40_db():
     mask = np.zeros((1, 64, 64, 3), np.uint8)
     mask[:, :32] = 255
     write_clip("mask.mkv", mask)
-    ratios = []
+    ratios = {"all": [], "beyond 4 pixels": []}
     for seed, words in enumerate(EDITED):
         run(*prompt_for(words), "-s", seed, "-o", "clip.mp4")
+        clip = frames_of("clip.mp4")
         other = ("red" if words[0] == "green" else "green", *words[1:])
-        run(*prompt_for(other), "--init-video", "clip.mp4", "--mask", "mask.mkv", "-o", "changed.mp4")
-        error = (frames_of("changed.mp4") - frames_of("clip.mp4")) ** 2
-        ratios.append(-10 * np.log10(error[:, 32:].mean()))
-        assert error[:, :32].mean() > 10 * error[:, 32:].mean()
-    print(f"the rest has {min(ratios):.1f} dB at worst")
-    assert min(ratios) > 40
+        job = [*prompt_for(other), "--init-video", "clip.mp4", "--mask", "mask.mkv"]
+        error = (made(*job)["video"] - clip) ** 2
+        assert error[:, 32:].mean() < 1e-4 < error[:, :32].mean() / 10
+        # H.264 halves the resolution of the colours, so the new ones bleed over the mask's edge.
+        run(*job, "-o", "changed.mp4")
+        error = (frames_of("changed.mp4") - clip) ** 2
+        for name, first in (("all", 32), ("beyond 4 pixels", 36)):
+            ratios[name].append(-10 * np.log10(error[:, first:].mean()))
+    print("the least dB of the rest in an .mp4:", {name: min(values).round(1) for name, values in ratios.items()})
+    assert min(ratios["beyond 4 pixels"]) > 40
 
 
 @needs_ffmpeg

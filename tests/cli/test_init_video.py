@@ -1,5 +1,8 @@
 """--init-video, --strength, --mask and --audio. tests/cases/editing holds Wan's against diffusers."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 from footage import MODELS, WHOLE, each, levels, needs_ffmpeg, pattern, tone, write_clip
@@ -72,13 +75,16 @@ def test_the_clip_sets_the_size_the_length_and_the_rate():
     assert stream["r_frame_rate"] == "30000/1001"
 
 
-def test_a_clip_and_its_mask_are_resampled_to_a_given_rate():
+@pytest.mark.parametrize("name", ["mask.mkv", "mask"])
+def test_a_clip_and_its_mask_are_resampled_to_a_given_rate(name):
     frames = pattern(18)
     write_clip("clip.mkv", frames, fps=32)
     mask = np.zeros_like(frames)
     mask[8:] = 255
     write_clip("mask.mkv", mask, fps=25)  # It is as long as the clip, so it goes with it frame for frame.
-    video = levels(made(*T2V.job("--init-video", "clip.mkv", "--mask", "mask.mkv", "--fps", 16))["video"])
+    Path("mask").mkdir()
+    subprocess.run(["ffmpeg", "-v", "error", "-i", "mask.mkv", "mask/%d.png"], check=True)
+    video = levels(made(*T2V.job("--init-video", "clip.mkv", "--mask", name, "--fps", 16))["video"])
     assert [any(np.array_equal(frame, own) for own in frames[2 * i :][:2]) for i, frame in enumerate(video)] == [
         i < 4 for i in range(9)
     ]

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from footage import (
     tone,
     write_clip,
 )
-from outputs import files, finished_frames, interrupt, probe
+from outputs import fake_ffmpeg, files, finished_frames, interrupt, probe
 from support import WAN, made, read_header, read_tensors, refused, relative_error, report, run, write_tensors
 
 pytestmark = needs_ffmpeg
@@ -177,6 +178,9 @@ def test_the_default_window_is_what_the_model_was_trained_for():
         long = report(*job, longest + model.unit)
         assert long["settings"]["window_frames"] == longest
         assert "in 2 windows" in long["summary"]
+    clip = write_clip("clip.mkv", pattern(9), fps=50)
+    settings = report(*LTX.job("--extend", clip, "--dry-run"))["settings"]
+    assert (settings["window_frames"], settings["window_overlap"]) == (1001, 49)
 
 
 @each("t2v", "ltx", "h3")
@@ -222,13 +226,60 @@ def test_a_stopped_run_keeps_its_windows_and_can_go_on_from_them(model):
     flags = [*model.in_windows(), "--no-decode"]
     message = interrupt(model.sized(20_001, *flags, "-o", "long.safetensors"), lambda _: finished_frames() >= 6)
     assert files() == ["long.unfinished.safetensors"]
-    assert re.search(r"go on from them with --extend \S*long.unfinished.safetensors", message)
+    assert "which --extend can go on from" in message
     units = finished_frames() - 1
     run(*shlex.split(re.search("mutoscope (decode .*) -o VIDEO", message)[1]), "-o", "so_far.mp4")
     assert probe("so_far.mp4")["nb_read_frames"] == str(model.frames(units))
     joined = made(*extension(model, "long.unfinished.safetensors"), "--no-decode")
     whole = made(*model.sized(units + 2, *flags))
     assert all(np.array_equal(whole[name], joined[name]) for name in whole)
+
+
+@pytest.mark.parametrize(
+    "flags", [["--extend", "clip.mkv", "--video-frames", 8], ["--init-video", "clip.mkv", "--mask", "clip.mkv"]]
+)
+@each("t2v", "ltx")
+def test_the_advice_after_a_failure_gives_the_video_with_its_footage(model, flags, tmp_path):
+    write_clip("clip.mkv", pattern(41), sound=tone(2))
+    job = model.job(*flags, *model.in_windows(2))
+    run(*job, "-o", "whole.mp4", "--no-record")
+    real = shutil.which("ffmpeg")
+    failing = fake_ffmpeg(tmp_path, f'case "$*" in *libx264*) exit 1;; esac; exec {real} "$@"')
+    message = run(*job, "-o", "lost.mp4", env=failing, status=1).stderr
+    command = shlex.split(re.search("mutoscope (decode .*) -o VIDEO", message)[1])
+    run(*command, "--type", "f32", "-t", 1, "--no-record", "-o", "found.mp4")
+    assert Path("found.mp4").read_bytes() == Path("whole.mp4").read_bytes()
+    assert "which they don't hold" in run(*command[:4], "-o", "bare.mp4").stderr
+
+
+@each("t2v", "ltx", "magi")
+def test_a_file_of_latents_keeps_the_clip_and_the_sound_that_it_was_joined_with(model):
+    write_clip("clip.mkv", pattern(model.frames(1) + 2), sound=tone(1))
+    run(*extension(model, "clip.mkv", 1), "-o", "once.safetensors")
+    once, twice = read_tensors("once.safetensors"), made(*extension(model, "once.safetensors", 1))
+    assert len(twice["video"]) == len(once["video"]) + model.unit
+    assert np.array_equal(levels(twice["video"][: -model.unit]), levels(once["video"]))
+    assert np.array_equal(twice["latents"][:, :, : once["latents"].shape[2]], once["latents"])
+    before_the_fade = once["audio"].shape[1] - 480
+    assert np.array_equal(twice["audio"][:, :before_the_fade], once["audio"][:, :before_the_fade])
+
+
+def test_magi_goes_on_in_the_chunks_of_its_saved_latents():
+    model = MODELS["magi"]
+    run(*model.sized(1, "-o", "old.safetensors"))
+    job = extension(model, "old.safetensors", 1)
+    usual = [word for word in job if word not in ("--chunk-frames", 3)]
+    assert np.array_equal(made(*usual)["video"], made(*job)["video"])
+    assert "was made in chunks of 3" in refused(*usual, "--chunk-frames", 4)
+
+
+def test_the_sound_of_a_partial_video_ends_with_it():
+    write_clip("song.mkv", pattern(1), sound=tone(1, 8000), rate=8000)
+    job = MODELS["causal"].sized(2000, "--audio", "song.mkv", "-o", "long.mp4")
+    interrupt(job, lambda _: finished_frames() >= 30)
+    command = ["ffprobe", "-v", "error", "-show_entries", "stream=duration", "-of", "csv=p=0", "long.partial.mp4"]
+    video, audio = map(float, subprocess.check_output(command).split())
+    assert video - 0.2 < audio < video + 10
 
 
 @each("t2v", "ltx", "h3", "causal")

@@ -80,8 +80,10 @@ Timeline resolve_timeline(Settings& settings, const Request& defaults, int64_t s
     const auto [width, height] = context.media.size_of(path);
     image = Tensor::placeholder({height, width, 3});
   }
-  const int64_t longest = std::llround(kTrainedSeconds * std::max(request.fps.value_or(0), kDefaultFps)) + 1;
-  return Timeline::resolve(request, defaults, rule, {longest, std::llround(kDefaultFps) + 1}, context, image);
+  const double fps = Footage::rate_of(request, context).value_or(kDefaultFps);
+  const WindowRule windows{std::max<int64_t>(std::llround(kTrainedSeconds * fps) + 1, *defaults.frames),
+                           std::max<int64_t>(std::llround(fps), config.strides[0]) + 1};
+  return Timeline::resolve(request, defaults, rule, windows, context, image);
 }
 
 void resolve_guidance(Settings& settings, const Request& defaults, Stage& stage) {

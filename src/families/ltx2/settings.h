@@ -29,7 +29,7 @@ struct Settings {
   bool has_negative_prompt() const { return stages[0].passes.size() > 1 && stages[0].passes[1].prompt == 1; }
   bool has_images() const { return !stages[0].sources.empty() || timeline.has_clip(); }
   // The whole sound is given, by --audio or by the clip that is changed.
-  bool follows_sound() const { return !timeline.footage->track.empty() && !timeline.footage->track_is_past; }
+  bool follows_sound() const { return timeline.footage->replaces_sound(); }
   // The job has conditions that diffusers' text-to-video and image-to-video pipelines don't take. Its condition
   // pipelines resize pictures and draw noise in ways of their own.
   bool runs_as_condition_pipeline() const {

@@ -178,8 +178,14 @@ Settings resolve_size(const Request& request, const JobContext& context) {
     image = Tensor::placeholder({height, width, 3});
   }
   settings.footage = Footage::resolve(settings.request, defaults, rule, context, image);
-  const auto frames =
-      within<int64_t>("{chunk_frames}", request.chunk_frames.value_or(runtime["chunk_width"].dimension_or(6)), 1, 1024);
+  // Each chunk is decoded apart, so saved latents would give another video in other chunks.
+  const int64_t saved = settings.footage->saved.chunking.later;
+  if (saved > 0 && request.chunk_frames.value_or(saved) != saved)
+    throw InputError(
+        message(request.extend, ": was made in chunks of ", saved, " latent frames. Leave out {chunk_frames}"));
+  const auto frames = within<int64_t>(
+      "{chunk_frames}", request.chunk_frames.value_or(saved > 0 ? saved : runtime["chunk_width"].dimension_or(6)), 1,
+      1024);
   settings.request.chunk_frames = frames;
   settings.chunk = {settings.transformer.channels, frames, *settings.request.height / kSpaceStride,
                     *settings.request.width / kSpaceStride};
