@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "engine/media.h"
+#include "formats/audio.h"
 #include "output/saved_latents.h"
 #include "planners.h"
 #include "refusal.h"
@@ -86,10 +87,14 @@ void check_uploads(const Request& request, const Config& config, const std::stop
 void decode_clips(const Report& report, const Config& config, const std::stop_token& stop, const Setting*& reading) {
   for (const Setting& setting : all_settings()) {
     const bool is_image = setting.name.ends_with("_image") || setting.name == "ref_images";
-    if (setting.type != SettingType::media_file || is_image) continue;
+    const bool is_sound = setting.type == SettingType::input_file;
+    if (!setting.is_uploaded() || is_image) continue;
     for (const std::string& path : setting.paths(report.settings)) {
       if (setting.name == "extend" && is_safetensors(File::open(path))) continue;
       reading = &setting;
+      if (is_sound || setting.name == "init_video" || setting.name == "extend")
+        check_track(path, static_cast<double>(report.frames) / report.settings.fps.value_or(1), stop);
+      if (is_sound) continue;
       const auto clip = MediaReader(Planners::image_bytes(config), false, stop).open_clip(path, report.settings.fps);
       const bool takes_the_end = setting.name == "extend" || setting.name == "prefix_video";
       clip->frame((takes_the_end ? clip->frames() : std::min(clip->frames(), report.frames)) - 1);

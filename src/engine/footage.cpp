@@ -181,7 +181,8 @@ std::shared_ptr<Footage> Footage::resolve(Request& request, Request defaults, co
   const auto open = [&](const std::string& path, bool may_be_still) {
     if (path.empty()) return std::shared_ptr<Clip>();
     std::shared_ptr<Clip> own = path == leading ? clip : open_beside(path, clip, request, context);
-    if (path != leading && own->frames() < request.frames && !(may_be_still && own->frames() == 1)) {
+    const bool is_still = may_be_still && own->frames() == 1;
+    if (path != leading && !is_still && own->frames() < request.frames) {
       throw InputError(message(path, ": has only ", own->frames(), " of the video's ", request.frames.value_or(0),
                                " frames. Lower {frames}", may_be_still ? ", or give one image for all of them" : ""));
     }
@@ -196,6 +197,11 @@ std::shared_ptr<Footage> Footage::resolve(Request& request, Request defaults, co
     take_past_clip(*footage, request, rule);
   }
   choose_track(*footage, request, context);
+  // A track may otherwise be first read after all the sampling.
+  if (!context.only_to_plan && !footage->track.empty() && !footage->saved_sound) {
+    const int64_t frames = footage->first_frame() + footage->past_frames + request.frames.value_or(0);
+    check_track(footage->track, static_cast<double>(frames) / request.fps.value_or(1), context.media.stop());
+  }
   return footage;
 }
 

@@ -1,6 +1,7 @@
 #include "formats/audio.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iomanip>
 
 #include "core/text.h"
@@ -89,6 +90,13 @@ Tensor read_track(const std::string& path, int64_t rate, int64_t samples, const 
   Tensor track = disk_tensor({2, samples}, output);
   stream_samples(path, audio, rate, track, stop);
   return track;
+}
+
+void check_track(const std::string& path, double seconds, const std::stop_token& stop) {
+  const AudioStream audio = audio_in(path, stop);
+  if (audio.channels == 0) return;
+  const int64_t samples = std::max<int64_t>(std::llround(seconds * static_cast<double>(audio.rate)), 1);
+  stream_samples(path, audio, audio.rate, Tensor::empty({2, 1}).broadcast({2, samples}), stop);
 }
 
 int64_t sample_rate_of(const std::string& path, const std::stop_token& stop) { return audio_in(path, stop).rate; }

@@ -17,6 +17,9 @@ Tensor read_stereo(const std::string& path, int64_t rate, int64_t most_samples, 
 Tensor read_track(const std::string& path, int64_t rate, int64_t samples, const std::string& output,
                   const std::stop_token& stop);
 
+// The check decodes this much of the file's sound, if it has any, and refuses it if it is damaged.
+void check_track(const std::string& path, double seconds, const std::stop_token& stop);
+
 // The result is the sound's own rate, or 0 if there is no sound.
 int64_t sample_rate_of(const std::string& path, const std::stop_token& stop);
 

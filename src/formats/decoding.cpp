@@ -152,8 +152,9 @@ std::string arguments_for_frames(const File& file, const VideoStream& stream, st
   std::string input = format_options(file);
   // Which of these formats ffmpeg would turn upright, and by which orientations, differs with its version.
   if (is_jpeg(bytes) || is_png(bytes) || is_webp(bytes)) input += " -noautorotate";
-  // The TIFF decoder counts every tag that it doesn't know as damage.
-  if (!bytes.starts_with("II*") && !bytes.starts_with(std::string_view("MM\0*", 4))) input += " -err_detect explode";
+  // The decoders of videos and of TIFF would count harmless things as damage, such as a cut in an open group of
+  // pictures.
+  if (is_still(file)) input += " -err_detect explode";
   if (stream.has_alpha_beside && stream.codec == "vp8") input += " -c:v libvpx";
   if (stream.has_alpha_beside && stream.codec == "vp9") input += " -c:v libvpx-vp9";
   // Frames are renumbered to one a second so that none is repeated or dropped on the way out, which versions of ffmpeg
@@ -185,6 +186,10 @@ File decode_frames(const File& file, const VideoStream& stream, std::string_view
 void refuse_frames(const File& file, std::string_view cause, const RunError& error, const DecodingLimits& limits) {
   const std::string complaint = error.what();
   if (!check_picture_size(file, complaint, limits) && !is_still(file)) refuse_if_only_sound(file, limits);
+  if (complaint.find("not on whitelist") != std::string::npos)
+    refuse_as_no_image(file, concat(cause,
+                                    ": its container is not among those that are read. If it is a video, `ffmpeg -i "
+                                    "CLIP -c copy clip.mkv` repacks it"));
   refuse_as_no_image(file, concat(cause, ": ", complaint));
 }
 

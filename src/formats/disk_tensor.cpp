@@ -23,7 +23,8 @@ struct FilePages {
 
 Tensor disk_tensor(const Shape& shape, const std::string& output) {
   const size_t bytes = element_count(shape) * sizeof(float);
-  if (bytes == 0) return Tensor::empty(shape);
+  constexpr size_t kFewBytes = 256 << 10;
+  if (bytes <= kFewBytes) return Tensor::zeros(shape);
   std::error_code error;
   const Staging staging(output.empty() ? std::string(std::filesystem::temp_directory_path(error) / "video") : output);
   const Descriptor file =

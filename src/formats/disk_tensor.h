@@ -10,7 +10,7 @@
 namespace mutoscope {
 
 // The result is an f32 tensor of zeros that lies in a nameless file beside `output`, or in the temporary folder if that
-// is empty. A full disk throws a RunError here, and never later.
+// is empty. A small one stays in memory. A full disk throws a RunError here, and never later.
 Tensor disk_tensor(const Shape& shape, const std::string& output);
 
 // The part of a disk tensor that has been touched counts as memory until this call. The values stay as they are. Any

@@ -33,7 +33,7 @@ class Composition final : public Decoding {
   Tensor decode_audio(Networks& networks, const Latents& latents, const Hooks& hooks,
                       const std::string& output) const override {
     const AudioFormat audio = format(fps_).audio;
-    const Tensor made = decoding_->decode_audio(networks, latents, hooks, output);
+    Tensor made = decoding_->decode_audio(networks, latents, hooks, output);
     if (audio.channels == 0 || (!footage_.past_clip && footage_.track.empty())) return made;
     Tensor track = track_at(audio, output, networks.ops().stop());
     if (footage_.track_is_past) go_on_with(made, track, audio.rate);

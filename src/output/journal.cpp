@@ -61,10 +61,12 @@ void Journal::add(const Latents& next) {
 void Journal::catch_up_if_there_is_room(const Latents& so_far) {
   const auto& [latents, audio, chunking] = so_far;
   const VideoFormat& video = output_.video;
-  // A long video's windows are worth more than room for all of its frames in f32, which few outputs need.
+  // Room for frames in f32 covers any output and its tiles. A long video's windows are worth more than that margin, so
+  // they leave only a bit a pixel, which is ample for a video codec.
   const bool is_whole = frames_ == 0 && latents.size(1) == output_.latents.video.size(1);
-  const int64_t frame_bytes = is_whole ? video.height * video.width * 3 * size_of(DType::f32) : 0;
-  const int64_t needed = 2 * output_.latents.video.bytes() + video.frames * frame_bytes;
+  const int64_t pixels = video.frames * video.height * video.width;
+  const int64_t frames_bytes = is_whole || holds_tensors(output_.path) ? pixels * 3 * size_of(DType::f32) : pixels / 8;
+  const int64_t needed = 2 * output_.latents.video.bytes() + frames_bytes;
   std::error_code error;
   const fs::space_info space = fs::space(fs::absolute(target_of(output_.path), error).parent_path(), error);
   if (latents.size(1) == frames_ || (space.capacity > 0 && std::cmp_less(space.available, needed))) return;

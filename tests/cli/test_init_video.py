@@ -147,3 +147,17 @@ def test_refusals(command, words):
     write_clip("clip.mkv", pattern(9))
     write_clip("short.mkv", pattern(3))
     assert words in refused(*command)
+
+
+def test_a_damaged_sound_is_refused_before_any_work():
+    write_clip("song.mkv", pattern(1), sound=np.full((1, 4800), np.nan, np.float32))
+    assert "song.mkv: has samples that are NaN" in refused(*T2V.sized(1, "--audio", "song.mkv"))
+
+
+def test_a_clip_that_was_cut_in_an_open_group_of_pictures_is_read():
+    ffmpeg = ["ffmpeg", "-v", "quiet"]
+    source = ["-f", "lavfi", "-i", "testsrc=32x32:rate=24:duration=3", "-pix_fmt", "yuv420p"]
+    subprocess.run([*ffmpeg, *source, "-x264-params", "keyint=15:open-gop=1:bframes=3:b-adapt=0", "a.mp4"], check=True)
+    subprocess.run([*ffmpeg, "-ss", "1.3", "-i", "a.mp4", "-c", "copy", "cut.mp4"], check=True)
+    video = made(*T2V.job("--extend", "cut.mp4", "--video-frames", 4))["video"]
+    assert len(video) == int(probe("cut.mp4")["nb_read_frames"]) + 4

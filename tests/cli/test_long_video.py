@@ -148,7 +148,7 @@ def test_the_command_that_finishes_a_failed_run_has_its_parts(tmp_path_factory):
         (DISTILLED, "-i a.png --prefix-video b.mp4", "Give one"),
         (DISTILLED, "-i missing.png", "no such file"),
         (["generate", "-p", "rain"], "--kv-window 9", "with --causal"),
-        (["generate", "-p", "rain"], "--prompt-at 4:snow", "with --causal"),
+        (["generate", "-p", "rain"], "--prompt-at 4:snow", "this video is one window"),
         (["generate", "-p", "rain", "-m", WAN / "two_experts"], "--causal", "two experts"),
     ],
 )

@@ -145,8 +145,8 @@ def test_notes_say_what_is_missing_or_cut():
         (["--keyframe", "3:missing.png"], "missing.png"),
         (["--keyframe", f"3:{SOUND}"], "sound.wav"),
         (["--audio", SOUND, "--image-crf", 20], "--image-crf needs"),
-        (["--audio", CLIP], "has no sound"),
-        (["--audio", CLIP, "--dry-run"], "has no sound"),
+        (["--audio", CLIP], "has no audio"),
+        (["--audio", CLIP, "--dry-run"], "has no audio"),
         (["--audio", SOUND, "--audio-cfg-scale", 7], "nothing to guide"),
     ],
 )

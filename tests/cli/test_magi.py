@@ -144,7 +144,7 @@ def test_a_clip_gives_its_shape_and_an_end_image_is_refused():
 def test_a_video_is_continued_and_its_own_frames_are_left_out():
     draw("start.mp4", "64x64", 40)
     done = run(*DISTILLED, "--prefix-video", "start.mp4", "-o", "more.safetensors")
-    assert "first 32 frames" in done.stderr
+    assert "last 32 frames" in done.stderr
     assert "37 frames" in done.stdout
     # Eight latent frames are given. The four that finish their chunk make 13 frames, and the next chunk 24.
     more = read_tensors("more.safetensors")

@@ -50,7 +50,7 @@ def subcommands_of(*command):
 
 
 def flags_of(*command):
-    return set(FLAG.findall(" ".join(re.findall(r"^ {2,10}((?:-\w, +)?--\S+)", help_of(*command), re.MULTILINE))))
+    return set(FLAG.findall(" ".join(re.findall(r"^ {2,10}((?:-\S+, +)*--\S+)", help_of(*command), re.MULTILINE))))
 
 
 def all_flags(*command):

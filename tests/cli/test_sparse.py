@@ -37,6 +37,7 @@ JOBS = {
 }
 # The demo is trained, and this has 6,400 tokens.
 TRAINED = ["generate", "-p", "a red circle moving left", "-W", 256, "-H", 256, "--video-frames", 97, "--steps", 2]
+TRAINED += ["--window-frames", 97]
 TRAINED += ["--type", "f32", "--no-decode"]
 needs_mpi = pytest.mark.skipif(not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="built without Open MPI")
 

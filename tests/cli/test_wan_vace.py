@@ -106,7 +106,7 @@ def test_the_clip_sets_the_size_and_the_length():
     assert relative_error(read_tensors("a.safetensors")["latents"], EXPECTED["clip"]) < 1e-4
     vace.write_png(Path("large.png"), np.zeros((1920, 1080, 3)))
     settings = report(*UNSIZED, "--control-video", "large.png", "--dry-run")["settings"]
-    assert [settings[key] for key in ("width", "height", "frames")] == [480, 848, 1]
+    assert [settings[key] for key in ("width", "height", "frames")] == [720, 1280, 1]
 
 
 def test_a_video_is_taken_frame_for_frame_unless_fps_is_given():
@@ -180,7 +180,7 @@ def test_a_lora_equals_its_change_to_the_weights(layers):
         assert relative_error(latents(*JOB, "--lora", file, "--lora-apply-mode", mode), expected) < 1e-4
 
 
-@pytest.mark.parametrize("flags", [CLIP, ["--mask", "mask"], ["-r", "wide.png"], ["--vace-strength", 1]])
+@pytest.mark.parametrize("flags", [CLIP, ["-r", "wide.png"], ["--vace-strength", 1]])
 def test_other_models_refuse_the_flags(flags):
     words = refused(*JOB, "-m", WAN / "t2v", *flags)
     assert flags[0] in words
@@ -189,9 +189,9 @@ def test_other_models_refuse_the_flags(flags):
 
 def test_what_vace_refuses():
     assert "Give that clip with --control-video" in refused(*JOB, "--mask", "mask")
-    assert "control: has 9 of the video's 13 frames" in refused(*JOB, *CLIP, "--video-frames", 13)
+    assert "control: has only 9 of the video's 13 frames" in refused(*JOB, *CLIP, "--video-frames", 13)
     Path("mask/8.png").unlink()
-    assert "mask: has 8 of the video's 9 frames" in refused(*JOB, *CLIP, "--mask", "mask")
+    assert "mask: has only 8 of the video's 9 frames" in refused(*JOB, *CLIP, "--mask", "mask")
     assert "Leave out --end-img" in refused(*JOB, "--end-img", "wide.png")
     assert "--causal" in refused(*JOB, "--causal")
     config = Path("model/transformer/config.json")

@@ -82,6 +82,7 @@ def test_mistakes_name_their_field_and_no_path(serve):
         ({"keyframe_frames": "0,8"}, {"keyframes": [image, "text"]}, "keyframes"),
         ({"keyframes[][path]": str(image), "keyframes[][frame]": 0}, {"audio": "text"}, "keyframes"),
         ({}, {"audio": "text"}, "audio"),
+        ({}, {"audio": recorded("nan.wav", "sine=d=1", "-af", "aeval=0/0", "-c:a", "pcm_f32le")}, "audio"),
         ({}, {"ref_videos": "text"}, "ref_videos"),
     ]:
         error = error_in(post(server, LTX_JOB | job, **files), 400)

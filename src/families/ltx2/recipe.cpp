@@ -84,6 +84,18 @@ Tensor given_noise(const Inputs& inputs, const std::string& name, const Shape& s
   return given_tensor(stored, name, {element_count(grid), shape[0]}).unflatten(0, grid).permute({3, 0, 1, 2});
 }
 
+// Google's Gemma 4 has the same tensors as the one that Lightricks have trained further, so only its labels can tell.
+void note_stock_gemma(const ModelFolder& model, const NoteSink& note) {
+  if (!model.is_replaced("text_encoder")) return;
+  const Checkpoint weights = model.checkpoint("text_encoder");
+  const auto names_ltx = [](const auto& file) {
+    return file.second.contains("gemma_config") && mentions(file.second.at("gemma_config"), "ltx");
+  };
+  if (mentions(weights.name, "ltx") || std::ranges::any_of(weights.files, names_ltx)) return;
+  note(weights.name +
+       " does not say that it is LTX-2.5's own Gemma 4. With Google's, the video will not follow the prompt");
+}
+
 class LtxRecipe final : public Recipe {
  public:
   explicit LtxRecipe(const ModelFolder& model) : model_(model) {}
@@ -122,6 +134,7 @@ class LtxRecipe final : public Recipe {
     for (const Prompt& prompt : prompts) {
       if (!prompt.embeddings) check_text_encoder(prompt.ids, connectors);
     }
+    if (settings.transformer.is_2_5() && !prompts[0].embeddings) note_stock_gemma(model_, context.note);
     return make_job(std::move(settings), std::move(prompts), given, model_);
   }
 

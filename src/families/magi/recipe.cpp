@@ -10,6 +10,7 @@
 #include "engine/resolving.h"
 #include "families/magi/caption.h"
 #include "families/magi/coding.h"
+#include "families/magi/networks/tiles.h"
 #include "families/magi/recipe.h"
 #include "families/magi/sampler.h"
 #include "formats/npz.h"
@@ -181,6 +182,8 @@ class MagiRecipe final : public Recipe {
     const std::shared_ptr<Clip> clip = context.media.open_clip(request.prefix_video, settings.coding.fps);
     note_fit(Tensor::placeholder({clip->height(), clip->width(), 3}), request, fit_of(request), request.prefix_video,
              context.note);
+    if (clip->frames() > kPrefixFrames)
+      context.note(concat(request.prefix_video, ": the video goes on from its last ", kPrefixFrames, " frames"));
     const Shape shape{std::min(clip->frames(), kPrefixFrames), request.height.value_or(0), request.width.value_or(0),
                       3};
     if (!context.media.reserve(request.prefix_video, f32_bytes(shape))) return Tensor::placeholder(shape);

@@ -98,7 +98,7 @@ Config translate_transformer(const Config& given) {
 // Unless a config lists them, VACE's blocks are spread evenly from the first layer, as in all published models.
 Config vace_layers_of(const Checkpoint& weights, const Config& stated) {
   const int64_t count = count_of(weights, "vace_blocks");
-  const Config listed = stated.value("vace_layers", Config());
+  Config listed = stated.value("vace_layers", Config());
   if (listed.is_array() && std::cmp_equal(listed.size(), count)) return listed;
   const int64_t layers = count_of(weights, "blocks");
   const int64_t step = ceil_div(layers, std::max<int64_t>(count, 1));
