@@ -372,6 +372,16 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   Pipeline(tiny).generate(save, {.on_frame = copy_journal});
   for (const fs::path& path : {fs::path(save.output), journal})
     targets.push_back({path, [=] { Pipeline(tiny).decode(path, {}); }});
+
+  // These latents were joined with an image and a sound, so their file's frames and samples are read too.
+  Request joined = small;
+  joined.extend = TESTS_FOLDER "/cases/wan_images/first.png";
+  joined.audio = TESTS_FOLDER "/cases/h3/voice.wav";
+  joined.output = scratch / "joined.safetensors";
+  Pipeline(tiny).generate(joined);
+  Request longer = small;
+  longer.extend = joined.output;
+  targets.push_back({joined.output, [=] { Pipeline(tiny).generate(longer); }});
   return targets;
 }
 
