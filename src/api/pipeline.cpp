@@ -387,7 +387,9 @@ class Pipeline::Implementation {
 
   std::unique_ptr<Decoding> decoding_for(const Job& job, const Ranks& rank) const {
     if (!job.settings().decode || !rank.leads()) return nullptr;
-    return decoding_with(job.footage(), *recipe_, job.placeholders(), *job.settings().fps);
+    auto decoding = decoding_with(job.footage(), *recipe_, job.placeholders(), *job.settings().fps);
+    if (!job.chunk_starts().empty()) decoding->expect_windows();
+    return decoding;
   }
 
   // `job` or `decoding` may be null. A `budget` takes the place of the pipeline's `max_memory`.

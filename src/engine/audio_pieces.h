@@ -15,7 +15,7 @@ struct AudioPieces {
   using Coder = std::function<Tensor(const Tensor& piece)>;
 
   // No piece of audio this long is longer than the result, margins included.
-  int64_t longest(int64_t total) const { return std::min(total, before + length + after); }
+  int64_t longest(int64_t total) const { return total <= whole ? total : std::min(total, before + length + after); }
   // Coding all the pieces costs about this many times what the longest does.
   double cost(int64_t total) const {
     return longest(total) == total ? 1 : static_cast<double>(total) / static_cast<double>(length);
@@ -30,6 +30,7 @@ struct AudioPieces {
   int64_t before;
   int64_t after;
   int64_t hop;
+  int64_t whole = 0;  // Audio up to this length is one piece, which saves the work on margins.
 };
 
 }  // namespace mutoscope

@@ -123,6 +123,8 @@ class Decoding {
   virtual ~Decoding() = default;
 
   virtual VideoFormat format(double fps) const = 0;
+  // Pipeline calls this before `plan` for a video in windows, whose memory must not depend on its length.
+  virtual void expect_windows() {}
   // Planning also decides how the work is split to fit in memory.
   virtual void plan(Planner& planner) = 0;
   // The result is f32 [channels, samples] on the host, if the format has audio. It may be a disk tensor.

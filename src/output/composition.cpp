@@ -28,6 +28,7 @@ class Composition final : public Decoding {
     return video;
   }
 
+  void expect_windows() override { decoding_->expect_windows(); }
   void plan(Planner& planner) override { decoding_->plan(planner); }
 
   Tensor decode_audio(Networks& networks, const Latents& latents, const Hooks& hooks,

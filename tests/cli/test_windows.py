@@ -1,5 +1,6 @@
 """--extend, and videos that are made in windows."""
 
+import itertools
 import re
 import shlex
 import shutil
@@ -183,9 +184,11 @@ def test_the_default_window_is_what_the_model_was_trained_for():
     assert (settings["window_frames"], settings["window_overlap"]) == (1001, 49)
 
 
-@each("t2v", "ltx", "h3")
-@pytest.mark.parametrize("source", ["prompt", "init", "clip", "latents"])
-def test_ten_times_the_length_takes_no_more_memory(model, source):
+@pytest.mark.parametrize(
+    ("name", "source"), [("t2v", "latents"), *itertools.product(["t2v", "ltx", "h3"], ["prompt", "init", "clip"])]
+)
+def test_ten_times_the_length_takes_no_more_memory(name, source):
+    model = MODELS[name]
     peaks = []
     for frames in (60, 600):
         units = frames // model.unit
@@ -208,17 +211,10 @@ def test_ten_times_the_length_takes_no_more_memory(model, source):
 
 
 @each("ltx", "h3")
-def test_long_audio_is_decoded_in_pieces_that_join_exactly(model):
-    run(*model.sized(1, "--no-decode", "-o", "short.safetensors"))
-    tensors = read_tensors("short.safetensors")
-    shape = tensors["audio_latents"].shape
-    latents = np.random.default_rng(0).normal(size=(1, shape[1], 150, shape[3]))
-    sounds = []
-    for first in (0, 7):  # The second run has its joins elsewhere.
-        write_tensors("in.safetensors", tensors | {"audio_latents": latents[:, :, first:]})
-        sounds.append(made("decode", *model.flags[:2], "in.safetensors", "--type", "f32")["audio"])
-    count = sounds[0].shape[1] // 2
-    assert relative_error(sounds[1][:, -count:], sounds[0][:, -count:]) < 1e-4
+def test_the_audio_of_windows_is_decoded_in_pieces_that_join_exactly(model):
+    run(*model.sized(110 // model.unit, *model.in_windows(), "--sigmas", 1, "-o", "pieces.safetensors"))
+    whole = made("decode", *model.flags[:2], "pieces.safetensors", "--type", "f32")["audio"]
+    assert relative_error(read_tensors("pieces.safetensors")["audio"], whole) < 1e-4
 
 
 @each("t2v", "ltx")

@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kWindowLatents = kChunkLatents + kTailLatents;
 constexpr int64_t kWindowFrames = kChunkFrames + kTailFrames;
 constexpr int64_t kPieceLatents = 48;  // A piece of audio is about as long as its margins together.
+constexpr int64_t kLongestAudio = 16 * kAudioLatentsPerSecond;  // The model makes no longer clip at once.
 
 class H3Decoding final : public Decoding {
  public:
@@ -27,7 +28,7 @@ class H3Decoding final : public Decoding {
     const auto config = config_of<AudioVaeConfig>(model, "audio_vae");
     audio_latents_ = latents.audio.shape();
     audio_ = {2, audio_latents_[1] * config.hop(), config.sample_rate};
-    pieces_ = {kPieceLatents, config.decoder.reach(), config.decoder.reach(), config.hop()};
+    pieces_ = {kPieceLatents, config.decoder.reach(), config.decoder.reach(), config.hop(), kLongestAudio};
   }
 
   VideoFormat format(double fps) const override {
@@ -35,6 +36,8 @@ class H3Decoding final : public Decoding {
     video.audio = audio_;
     return video;
   }
+
+  void expect_windows() override { pieces_.whole = 0; }
 
   // All rows of tiles cost the same, so only one is traced.
   void plan(Planner& planner) override {

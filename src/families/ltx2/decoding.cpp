@@ -9,22 +9,24 @@
 namespace mutoscope::ltx2 {
 namespace {
 
-// A piece is about as long as its margins together.
-constexpr int64_t kPieceTokens = 32;
+// With its margins a piece lasts about two seconds, so that even short windows take the most memory that audio will.
+constexpr int64_t kPieceTokens = 20;
+constexpr int64_t kLongestClipTokens = 512;  // The model makes no more than 20 seconds at once.
 
 // The decoder is causal. Each convolution looks back by two rows of its own level, and the levels double in rate.
 // A piece needs one more token, since its first gives only one frame.
 AudioPieces pieces_for(const AudioVaeConfig& config) {
   constexpr int64_t kOuterConvolutions = 6;
   const int64_t of_a_level = 2 * config.resnets_per_level + 2;
-  return {kPieceTokens, 2 * (kOuterConvolutions + 2 * of_a_level), 1, AudioVaeConfig::kStride};
+  return {kPieceTokens, 2 * (kOuterConvolutions + 2 * of_a_level), 1, AudioVaeConfig::kStride, kLongestClipTokens};
 }
 
 // The second generator reads a spectrogram of the first one's signal.
 AudioPieces pieces_for(const VocoderConfig& config) {
   const int64_t base_hop = element_count(config.base.factors);
   const int64_t reach = config.base.reach() + ceil_div(config.extension.reach() * config.hop + config.window, base_hop);
-  return {kPieceTokens * AudioVaeConfig::kStride, reach, reach, base_hop * config.rate_factor};
+  return {kPieceTokens * AudioVaeConfig::kStride, reach, reach, base_hop * config.rate_factor,
+          kLongestClipTokens * AudioVaeConfig::kStride};
 }
 
 class LtxDecoding final : public TiledDecoding {
@@ -50,6 +52,8 @@ class LtxDecoding final : public TiledDecoding {
     video.audio = audio_;
     return video;
   }
+
+  void expect_windows() override { token_pieces_.whole = mel_pieces_.whole = 0; }
 
   void plan(Planner& planner) override {
     if (audio_.channels > 0) plan_audio(planner);
