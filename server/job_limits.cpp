@@ -87,8 +87,8 @@ void check_uploads(const Request& request, const Config& config, const std::stop
 void decode_clips(const Report& report, const Config& config, const std::stop_token& stop, const Setting*& reading) {
   for (const Setting& setting : all_settings()) {
     const bool is_image = setting.name.ends_with("_image") || setting.name == "ref_images";
-    const bool is_sound = setting.type == SettingType::input_file;
-    if (!setting.is_uploaded() || is_image) continue;
+    const bool is_sound = setting.name == "audio" || setting.name.ends_with("_audios");
+    if ((setting.type != SettingType::media_file && !is_sound) || is_image) continue;
     for (const std::string& path : setting.paths(report.settings)) {
       if (setting.name == "extend" && is_safetensors(File::open(path))) continue;
       reading = &setting;
