@@ -160,7 +160,9 @@ class DenoisingLoop::Runner {
   // One flat draw fills the video and then the audio, in the layout of the VAE's latents, not the family's own layout.
   // Tokens that are no part of the video, such as a keyframe's, get their noise from a generator of their own.
   Tensor draw_noise() const {
-    Tensor noise = loop_.further_noise_.normal(x_.shape());
+    const Latents own = run_.as_latents(streams_);
+    const bool has_further_tokens = own.video.count() + (own.audio ? own.audio.count() : 0) < x_.count();
+    Tensor noise = has_further_tokens ? loop_.further_noise_.normal(x_.shape()) : Tensor::empty(x_.shape());
     const Latents latents = run_.as_latents(views_of(noise, streams_));
     const Streams places = latents.audio ? Streams{latents.video, latents.audio} : Streams{latents.video};
     copy_streams(run_.noise_after ? Streams{run_.noise_after(step())}
