@@ -8,6 +8,7 @@
 #include "backends/ops.h"
 #include "mutoscope/pipeline.h"
 #include "rewriter/rewriter.h"
+#include "settings/job_form.h"
 #include "settings/loras.h"
 
 namespace mutoscope::cli {
@@ -31,6 +32,7 @@ struct Arguments {
 
   Options options{.lora_model_dir = "."};
   Request request;
+  RowNames typed;  // The user has given these rows of the two above.
   Launch launch;
   bool raw = false;  // Only `rewrite` uses this.
   bool has_prompt = false;

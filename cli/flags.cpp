@@ -112,9 +112,16 @@ template <typename Owner>
 void Flags::row(const Row<Owner>& row, Owner& owner) {
   if (row.flags.empty()) return;
   const std::string names(row.flags);
-  if (const auto* field = std::get_if<bool Owner::*>(&row.field))
-    return flag(names, owner.**field, help_of(row), !(Owner().**field));
-  const auto read = [&row, &owner](const std::string& flag, const std::string& text) {
+  if (const auto* field = std::get_if<bool Owner::*>(&row.field)) {
+    const auto flip = [&row, &owner, field, &typed = typed_] {
+      typed.emplace(row.name);
+      owner.** field = !(Owner().**field);
+    };
+    command_.add_flag_callback(names, flip, help_of(row));
+    return;
+  }
+  const auto read = [&row, &owner, &typed = typed_](const std::string& flag, const std::string& text) {
+    typed.emplace(row.name);
     if constexpr (std::is_same_v<Owner, Request>) {
       if (row.name == "ref_videos") return add_reference_video(owner, flag, text);
     }

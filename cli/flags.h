@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include "settings/job_form.h"
 #include "settings/table.h"
 #include "values.h"
 
@@ -12,7 +13,8 @@ namespace mutoscope::cli {
 // Flags adds one command's flags, under headings.
 class Flags {
  public:
-  explicit Flags(CLI::App& command) : command_(command) {
+  // The name of each row that the user types goes into `typed`.
+  Flags(CLI::App& command, RowNames& typed) : command_(command), typed_(typed) {
     // A script may repeat a flag to override it.
     command.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
@@ -46,8 +48,8 @@ class Flags {
                [&target](const std::string& flag, const std::string& text) { target = number_in<Number>(flag, text); });
   }
 
-  void flag(const std::string& names, bool& target, const std::string& help, bool value = true) {
-    command_.add_flag_callback(names, [&target, value] { target = value; }, help);
+  void flag(const std::string& names, bool& target, const std::string& help) {
+    command_.add_flag_callback(names, [&target] { target = true; }, help);
   }
 
   // `rows` adds the flags of the named rows of the settings table, under the current heading.
@@ -72,6 +74,7 @@ class Flags {
   void row(const Row<Owner>& row, Owner& owner);
 
   CLI::App& command_;
+  RowNames& typed_;
 };
 
 }  // namespace mutoscope::cli

@@ -203,9 +203,10 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   app.set_version_flag("--version", "mutoscope " MUTOSCOPE_VERSION);
   app.require_subcommand(0, 1);
   std::optional<Command> chosen;
-  const auto commands_of = [&chosen](CLI::App& parent) -> AddCommand {
+  const auto commands_of = [&](CLI::App& parent) -> AddCommand {
     return [&](const char* name, const char* help, Command command) {
-      return Flags(*parent.add_subcommand(name, help)->footer("")->callback([&chosen, command] { chosen = command; }));
+      return Flags(*parent.add_subcommand(name, help)->footer("")->callback([&chosen, command] { chosen = command; }),
+                   arguments.typed);
     };
   };
   const AddCommand add_command = commands_of(app);

@@ -36,10 +36,11 @@ std::vector<Plan> ranks_of(const Plan& plan) {
 
 ordered_json settings_of(const Arguments& arguments, const Report& report) {
   ordered_json settings = mutoscope::settings_of(arguments.options, report.settings);
-  for (const auto& [path, strengths, experts, stages, from_frame, name] : report.settings.loras) {
-    settings["loras"].push_back({{"path", path}, {"strengths", strengths}, {"experts", name_of(experts)}});
-    if (stages == Stages::second) settings["loras"].back()["stage"] = 2;
-    if (from_frame) settings["loras"].back()["from_frame"] = *from_frame;
+  for (const Lora& lora : report.settings.loras) {
+    ordered_json& object = settings["loras"].emplace_back();
+    object = {{"path", lora.path}, {"strengths", lora.strengths}, {"experts", name_of(lora.experts)}};
+    if (lora.stages == Stages::second) object["stage"] = 2;
+    if (lora.from_frame) object["from_frame"] = *lora.from_frame;
   }
   if (is_to_be_rewritten(arguments.request)) settings["rewriter"] = arguments.request.rewriter;
   const Launch& launch = arguments.launch;

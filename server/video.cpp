@@ -10,49 +10,6 @@
 namespace mutoscope::server {
 namespace {
 
-std::vector<double> strengths_in(const ordered_json& value) {
-  constexpr const char* kName = "a strength in loras";
-  if (value.is_number()) return {value.get<double>()};
-  std::vector<double> strengths;
-  for (const ordered_json& one :
-       list_in(kName, value.is_string() || value.is_array() ? value : ordered_json::array({value})))
-    strengths.push_back(number_in(kName, one));
-  if (strengths.empty()) throw InputError("a list of strengths in loras is empty. Give one for each step");
-  return strengths;
-}
-
-Experts experts_in(const ordered_json& value) {
-  for (const Experts experts : {Experts::both, Experts::high_noise, Experts::low_noise}) {
-    if (value == name_of(experts)) return experts;
-  }
-  throw InputError("experts in loras must be both, high_noise or low_noise");
-}
-
-Lora read_lora(const ordered_json& object) {
-  if (!object.contains("name") || !object["name"].is_string())
-    throw InputError(R"(each of loras needs a name, as in {"name": "ink", "strength": 0.8})");
-  if (object.contains("strength") && object.contains("strengths"))
-    throw InputError("one of loras has both strength and strengths. Give one");
-  Lora lora{.path = object["name"].get<std::string>()};
-  for (const auto& [key, value] : object.items()) {
-    if (key == "name" || value.is_null()) continue;
-    if (key == "strength" || key == "strengths") {
-      lora.strengths = strengths_in(value);
-    } else if (key == "experts") {
-      lora.experts = experts_in(value);
-    } else if (key == "from_frame") {
-      lora.from_frame = whole_number_in("from_frame in loras", value);
-    } else if (key == "stage") {
-      const int64_t stage = whole_number_in("stage in loras", value);
-      if (stage != 1 && stage != 2) throw InputError("stage in loras must be 1 or 2");
-      lora.stages = stage == 1 ? Stages::first : Stages::second;
-    } else {
-      throw InputError(concat(quote(key), " in loras is unknown. Use name, strength, experts, stage or from_frame"));
-    }
-  }
-  return lora;
-}
-
 [[noreturn]] void refuse_unknown(const std::string& setting) {
   throw InputError(concat("the job has a setting ", quote(setting), " that this version doesn't know. Upgrade"));
 }
@@ -161,25 +118,6 @@ const Setting* setting_of_upload(std::string_view upload) {
 // OpenAI's API has its own name for the image to start from.
 std::string upload_field_of(const Setting& setting) {
   return std::string(setting.name == "init_image" ? "input_reference" : setting.name);
-}
-
-std::vector<Lora> read_loras(const ordered_json& list) {
-  std::vector<Lora> loras;
-  for (const ordered_json& object : list_in("loras", list)) loras.push_back(read_lora(object));
-  return loras;
-}
-
-ordered_json written_loras(const std::vector<Lora>& loras) {
-  ordered_json list = ordered_json::array();
-  for (const auto& [name, strengths, experts, stages, from_frame, unused] : loras) {
-    ordered_json object{{"name", name}, {"strength", strengths}};
-    if (strengths.size() == 1) object["strength"] = strengths[0];
-    if (experts != Experts::both) object["experts"] = name_of(experts);
-    if (stages != Stages::both) object["stage"] = stages == Stages::first ? 1 : 2;
-    if (from_frame) object["from_frame"] = *from_frame;
-    list.push_back(std::move(object));
-  }
-  return list;
 }
 
 std::string text_of(const ordered_json& value) {

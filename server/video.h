@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "serve.h"
+#include "settings/job_form.h"
 #include "settings/loras.h"
 #include "settings/table.h"
 
@@ -75,10 +76,6 @@ const Setting* postable_setting(std::string_view name);
 const Setting* setting_of_upload(std::string_view upload);
 // The result names the field in which a client uploads this setting's file.
 std::string upload_field_of(const Setting& setting);
-
-// In the server a LoRA's `path` is its name in the folder.
-std::vector<Lora> read_loras(const ordered_json& list);
-ordered_json written_loras(const std::vector<Lora>& loras);
 
 // Bytes that are not valid UTF-8 are replaced.
 std::string text_of(const ordered_json& value);

@@ -23,6 +23,10 @@ struct Adapter {
   double strength = 1;
   std::vector<std::string> weights;  ///< The LoRA changes these tensors of the checkpoint.
   std::vector<std::string> skipped;  ///< These layers and keys of the LoRA change nothing.
+  /// The video's record has these two, so that the LoRA can be found again: its file's name without the folders, or its
+  /// name on Hugging Face, and a fingerprint of its contents.
+  std::string file;
+  std::string fingerprint;
 };
 
 /// Experts selects among a model's two transformers. A model that has only one counts it as the low-noise expert.
@@ -43,6 +47,10 @@ struct Binding {
   /// `until_frame`, which are frames of the video. Steps then count within each chunk.
   int64_t from_frame = 0;
   std::optional<int64_t> until_frame;
+  /// If a list is not empty, the LoRA changes only these blocks of the transformer, which count from 0, and only the
+  /// layers whose names hold one of these words.
+  std::vector<int64_t> blocks;
+  std::vector<std::string> layers;
 };
 
 /// A Lora is a LoRA that a request names. Its fields mean the same as in a Binding.
@@ -54,6 +62,10 @@ struct Lora {
   /// If `from_frame` is set, any earlier use of the same file ends at that frame.
   std::optional<int64_t> from_frame;
   std::string name;  ///< The video's record calls the LoRA by this name. The default is the file's stem.
+  std::vector<int64_t> blocks;
+  std::vector<std::string> layers;
+  /// A record sets this. A file with another fingerprint is not the LoRA that the record means.
+  std::string fingerprint;
 };
 
 }  // namespace mutoscope

@@ -59,6 +59,10 @@ struct Options {
   std::string qkv_order = "auto";
 
   std::string duration_head;  ///< This part predicts a video's length from its prompt.
+
+  /// This folder is laid out as ComfyUI's `models`. A part or a LoRA that is given by a bare name is looked for there,
+  /// and so is a file on Hugging Face, before it is downloaded.
+  std::string models_dir;
 };
 
 struct Frame {
@@ -80,6 +84,8 @@ struct Progress {
   std::string stage;
   double done;    ///< `done` runs from 0 to `total`.
   int64_t total;  ///< `total` counts bytes, steps or frames. It is 1 in the stages "text" and "load".
+  /// The whole job has about this many seconds to go. It is unset until there is a fair guess.
+  std::optional<double> seconds_left;
 };
 
 struct Report;
@@ -188,6 +194,13 @@ struct Report {
   /// On several ranks, this many teams share the guidance passes, and each team splits the tokens this many ways.
   int64_t guidance_ranks = 1;
   int64_t sequence_ranks = 1;
+
+  /// Only a plan has the next three fields. The job would download this many bytes first.
+  int64_t download_bytes = 0;
+  /// The job would take about this long on this machine. It is unset in a plan for a device that is not here.
+  std::optional<Seconds> estimate;
+  /// If the job doesn't fit in memory, `generate` would refuse it with this message.
+  std::optional<Message> refusal;
 };
 
 struct Launch;

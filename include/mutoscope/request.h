@@ -162,6 +162,12 @@ struct Request {
   /// the video so far. The default window is the longest video that the model was trained for.
   std::optional<int64_t> window_frames;
   std::optional<int64_t> window_overlap;
+
+  /// The run saves its state beside the output after this many seconds of work, and when it is stopped. 0 saves after
+  /// every step or chunk.
+  std::optional<double> save_every;
+  /// If true, the job must go on from the state that it saved, and is refused if that is missing, damaged or foreign.
+  bool resume = false;
 };
 
 }  // namespace mutoscope

@@ -11,6 +11,7 @@ Lora: TypeAlias = StrPath | tuple[StrPath, float | Sequence[float]]
 class Options(TypedDict, total=False):
     """Where a model runs, and files that replace its parts."""
 
+    models_dir: StrPath | None
     diffusion_model: StrPath | None
     config: StrPath | None
     vae: StrPath | None
@@ -113,6 +114,8 @@ class Settings(TypedDict, total=False):
     no_record: bool
     output: StrPath | None
     overwrite: bool
+    save_every: float | None
+    resume: bool
     decode: bool
 
 

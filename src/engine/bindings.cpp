@@ -220,7 +220,7 @@ bool Bindings::apply(const StepPosition& position) {
   rest_all_but(kind);
   if (!banks_.contains(kind)) return false;
   std::vector<AdapterBank::Bound> bound;
-  for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame] : current_) {
+  for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame, blocks, layers] : current_) {
     if (position.frame < from_frame || (until_frame && position.frame >= *until_frame)) continue;
     if (!is_aimed_at(aim_of(aim), kind) || stages == (position.second_stage_step ? Stages::first : Stages::second))
       continue;

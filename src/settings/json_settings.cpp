@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <utility>
 #include "core/text.h"
 #include "hub/name.h"
 
@@ -32,9 +33,9 @@ ordered_json written(const std::vector<Value>& field) {
 ordered_json written(const std::string& field) { return field.empty() ? ordered_json() : ordered_json(field); }
 ordered_json written(bool field) { return field ? ordered_json(true) : ordered_json(); }
 ordered_json written(uint64_t field) { return field; }
-// Records list the LoRAs that were bound, and no request has an int.
+// Records list the LoRAs that were bound.
 ordered_json written(const std::vector<Lora>& /*field*/) { return {}; }
-ordered_json written(int /*field*/) { return {}; }
+ordered_json written(int field) { return field; }
 
 ordered_json written(const std::vector<PromptChange>& field) {
   ordered_json list;
@@ -89,7 +90,12 @@ void read(std::string_view name, const ordered_json& value, uint64_t& field) {
   field = seed.is_number_unsigned() || seed.get<int64_t>() >= 0 ? seed.get<uint64_t>() : std::random_device()();
 }
 
-void read(std::string_view name, const ordered_json& /*value*/, int& /*field*/) { require(false, name, "left out"); }
+void read(std::string_view name, const ordered_json& value, int& field) {
+  const int64_t number = whole_number_in(name, value);
+  require(std::in_range<int>(number), name, "smaller");
+  field = static_cast<int>(number);
+}
+
 void read(std::string_view name, const ordered_json& /*value*/, Lora& /*field*/) { require(false, name, "left out"); }
 
 void read(std::string_view name, const ordered_json& value, PromptChange& field) {
@@ -118,6 +124,19 @@ void read(std::string_view name, const ordered_json& value, std::vector<Value>& 
   for (const ordered_json& item : list_in(name, value)) read(name, item, field.emplace_back());
 }
 
+template <typename Owner>
+void add_changed_rows(std::span<const Row<Owner>> rows, const Owner& owner, ordered_json& form) {
+  const auto value_of = [](const auto& field) {
+    if constexpr (std::is_same_v<decltype(field), const bool&>) return ordered_json(field);
+    return written(field);
+  };
+  const Owner usual;
+  for (const Row<Owner>& row : rows) {
+    if (ordered_json value = row.visit(owner, value_of); value != row.visit(usual, value_of))
+      form[row.name] = std::move(value);
+  }
+}
+
 }  // namespace
 
 double number_in(std::string_view name, const ordered_json& value) {
@@ -141,6 +160,17 @@ ordered_json list_in(std::string_view name, const ordered_json& value) {
 
 void read_setting(Request& request, const Setting& setting, const ordered_json& value) {
   setting.visit(request, [&](auto& field) { read(setting.name, value, field); });
+}
+
+void read_option(Options& options, const Option& option, const ordered_json& value) {
+  option.visit(options, [&](auto& field) { read(option.name, value, field); });
+}
+
+ordered_json changed_rows_of(const Options& options, const Request& request) {
+  ordered_json form = ordered_json::object();
+  add_changed_rows(all_options(), options, form);
+  add_changed_rows(all_settings(), request, form);
+  return form;
 }
 
 ordered_json settings_of(const Options& options, const Request& request) {

@@ -12,8 +12,12 @@ nlohmann::ordered_json settings_of(const Options& options, const Request& reques
 // The result is that of `settings_of`, with the folders removed from its paths.
 nlohmann::ordered_json public_settings_of(const Options& options, const Request& request);
 
-// These four functions also take text that spells the value. A bad value throws an InputError that names the setting.
+// The result holds every row that differs from its default, except the LoRAs.
+nlohmann::ordered_json changed_rows_of(const Options& options, const Request& request);
+
+// These functions also take text that spells the value. A bad value throws an InputError that names the setting.
 void read_setting(Request& request, const Setting& setting, const nlohmann::ordered_json& value);
+void read_option(Options& options, const Option& option, const nlohmann::ordered_json& value);
 double number_in(std::string_view name, const nlohmann::ordered_json& value);
 int64_t whole_number_in(std::string_view name, const nlohmann::ordered_json& value);
 nlohmann::ordered_json list_in(std::string_view name, const nlohmann::ordered_json& value);

@@ -154,15 +154,16 @@ std::vector<Binding> bindings_of(std::vector<Lora> loras, const std::function<Ad
   std::ranges::stable_sort(loras, {}, &Lora::from_frame);
   std::vector<Binding> bindings;
   for (const Lora& lora : loras) {
-    const auto& [path, strengths, experts, stages, from_frame, name] = lora;
+    const std::optional<int64_t>& from_frame = lora.from_frame;
     std::optional<Adapter> adapter;
     for (size_t i = 0; from_frame && i < bindings.size(); ++i) {
-      if (std::error_code error; !std::filesystem::equivalent(loras[i].path, path, error)) continue;
+      if (std::error_code error; !std::filesystem::equivalent(loras[i].path, lora.path, error)) continue;
       adapter = bindings[i].adapter;
       bindings[i].until_frame = bindings[i].until_frame.value_or(*from_frame);
     }
     if (!adapter) adapter = add(lora);
-    bindings.push_back({*adapter, strengths, experts, stages, from_frame.value_or(0)});
+    bindings.push_back(
+        {*adapter, lora.strengths, lora.experts, lora.stages, from_frame.value_or(0), {}, lora.blocks, lora.layers});
   }
   return bindings;
 }

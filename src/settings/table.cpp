@@ -212,6 +212,10 @@ std::vector<Setting> make_settings() {
            ".mp4, .webm, .gif, frame_%04d.png or .safetensors; by default output.mp4, or the next free name")
           .for_every_model(),
       Make(delivery, &R::overwrite, "overwrite", "", video, "whether a file may be replaced").for_every_model(),
+      Make(delivery, &R::save_every, "save_every", "--save-every", running,
+           "how often the run saves its state for `resume`; 0 is after every step")
+          .from(0, kHuge).shown_as("SECONDS").for_every_model(),
+      Make(delivery, &R::resume, "resume", "", running, "whether the job must go on from its state").for_every_model(),
       Make(delivery, &R::decode, "decode", "--no-decode", running, "stop at the latents").for_every_model(),
   };
 }
@@ -224,6 +228,8 @@ std::vector<Option> make_options() {
       Make(model_file, &O::model, "model", "-m,--model", video,
            "a folder, owner/name on Hugging Face, demo (the default) or demo-causal").shown_as("MODEL"),
 
+      Make(local_file, &O::models_dir, "models_dir", "--models-dir", parts,
+           "ComfyUI's models folder, where files are looked for before any download").shown_as("FOLDER"),
       Make(model_file, &O::diffusion_model, "diffusion_model", "--diffusion-model", parts,
            "the transformer, or the low-noise expert").replaces("transformer"),
       Make(model_file, &O::config, "config", "--config", parts,
@@ -304,6 +310,7 @@ std::span<const Option> part_options() {
 }
 
 const Setting* find_setting(std::string_view name) { return find_row(all_settings(), name); }
+const Option* find_option(std::string_view name) { return find_row(all_options(), name); }
 const Setting& setting_named(std::string_view name) { return row_named(all_settings(), name); }
 const Option& option_named(std::string_view name) { return row_named(all_options(), name); }
 

@@ -132,6 +132,7 @@ std::span<const Option> part_options();
 
 // The result is null for an unknown name.
 const Setting* find_setting(std::string_view name);
+const Option* find_option(std::string_view name);
 // The name must be known.
 const Setting& setting_named(std::string_view name);
 const Option& option_named(std::string_view name);
