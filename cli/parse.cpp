@@ -3,7 +3,9 @@
 #include "commands.h"
 #include "core/text.h"
 #include "flags.h"
+#include "lora_flags.h"
 #include "settings/checks.h"
+#include "usage_errors.h"
 #include "values.h"
 
 namespace mutoscope::cli {
@@ -69,63 +71,6 @@ void add_decode_flags(Flags flags, Arguments& arguments) {
   flags.group(SettingGroup::parts, nullptr, arguments.options);
   flags.group(SettingGroup::running, nullptr, arguments.options);
   add_running_flags(flags, arguments);
-}
-
-using AddCommand = std::function<Flags(const char* name, const char* help, Command command)>;
-
-void add_lora_commands(const AddCommand& add_command, Arguments& arguments) {
-  ToolArguments& tool = arguments.tool;
-  constexpr const char* kModelHelp = "a file of weights, a folder of shards, a diffusers folder, or demo";
-  const auto add_one_file = [&tool](Flags& flags) {
-    flags
-        .add("file", "FILE", "a LoRA, or a PEFT folder",
-             [&tool](const std::string&, const std::string& text) { tool.files = {text}; })
-        ->required();
-  };
-  const auto add_writing_command = [&](const char* name, const char* help, Command command) {
-    Flags flags = add_command(name, help, command);
-    flags.path("-o,--output", arguments.request.output, "what to write")->required();
-    flags.rows({"allow_unmatched"}, arguments.options);
-    add_device_flags(flags, arguments);
-    return flags;
-  };
-
-  Flags inspect = add_command("inspect", "Say what LoRAs hold", lora_inspect);
-  inspect.files(tool.files, "LoRAs, or PEFT folders")->required();
-  inspect.flag("--json", arguments.json, "print one JSON object");
-  inspect.flag("-v,--verbose", arguments.verbose, "list every layer");
-
-  Flags check = add_command("check", "Say whether a LoRA fits a model", lora_check);
-  add_one_file(check);
-  check.path("-m,--model", tool.model, kModelHelp)->required();
-  check.flag("--json", arguments.json, "print one JSON object");
-  check.rows({"allow_unmatched"}, arguments.options);
-
-  Flags merge = add_writing_command("merge", "Add LoRAs up into one, exactly", lora_merge);
-  merge.files(tool.files, "LoRAs, each as FILE[:STRENGTH]");
-  merge.text("--loras", "JSON", tool.lora_list, R"(or as [{"path": "a.safetensors", "strength": 0.8}])");
-  merge.number("--rank", tool.rank, "keep the best approximation of at most this rank");
-  merge.text("--save_dtype", "TYPE", tool.save_dtype, "fp32, fp16 or bf16 (the default)");
-  merge.path("-m,--model", tool.model, "the base model, which DoRA needs and which reconciles names");
-  merge.rows({"qkv_order"}, arguments.options);
-  merge.text("--device", "NAME", tool.device, "accepted for ai-toolkit, and echoed");
-
-  Flags bake = add_writing_command("bake", "Write a checkpoint with LoRAs in its weights", lora_bake);
-  bake.path("-m,--model", tool.model, kModelHelp)->required();
-  bake.rows({"qkv_order"}, arguments.options);
-  bake.rows({"loras", "high_noise_loras", "low_noise_loras"}, arguments.request);
-
-  Flags convert = add_writing_command("convert", "Write a LoRA in another tool's dialect", lora_convert);
-  add_one_file(convert);
-  convert.text("--to", "DIALECT", tool.dialect, "comfy, kohya, diffusers or peft")->required();
-  convert.path("-m,--model", tool.model, "the base model, by which names are translated");
-  convert.rows({"qkv_order"}, arguments.options);
-
-  Flags extract = add_writing_command("extract", "Make a LoRA from the difference of two checkpoints", lora_extract);
-  extract.path("--base", tool.model, kModelHelp)->required();
-  extract.path("--tuned", tool.tuned, "the same, fine-tuned")->required();
-  extract.rows({"qkv_order"}, arguments.options);
-  extract.number("--rank", tool.rank, "of each changed matrix")->required();
 }
 
 // stable-diffusion.cpp's commands have these flags. Each accepts only the value that applies here anyway.
@@ -237,17 +182,9 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
     if (arguments.leads()) app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    std::string command;
-    for (const CLI::App* level = &app; !level->get_subcommands().empty(); level = level->get_subcommands()[0]) {
-      command += level->get_subcommands()[0]->get_name() + " ";
-    }
-    std::string_view cause = error.what();
-    if (cause.starts_with("mutoscope: ")) cause.remove_prefix(cause.find(' ') + 1);
-    throw InputError(concat(cause, ". See `mutoscope ", command, "--help`"));
+    throw InputError(explain(error, app));
   }
-  if (!chosen)
-    throw InputError(
-        "a command is needed: generate, decode, rewrite, serve, lora, info, selftest or bench. See `mutoscope --help`");
+  if (!chosen) throw InputError(ask_for_a_command(app));
   return chosen;
 }
 
