@@ -28,6 +28,7 @@ LAYERS = [
     "families",
     "rewriter",
     "api",
+    "batch",
 ]
 # Headers that only one place may include.
 CONFINED = {"oneapi/": "src/backends/cpu/", "hwy/": "src/backends/cpu/", "omp.h": "src/backends/cpu/"}

@@ -1,0 +1,108 @@
+#include "batch/takes.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <iomanip>
+#include <set>
+
+#include "batch/axes.h"
+#include "core/text.h"
+#include "settings/job_form.h"
+
+namespace mutoscope {
+namespace {
+
+int64_t count_takes(const Batch& batch) {
+  if (batch.batch_count < 1)
+    throw InputError(concat("the batch count is ", batch.batch_count, ", but must be from 1 to ", kMostTakes));
+  const auto at_least_one = [](const auto& list) { return static_cast<double>(std::max<size_t>(list.size(), 1)); };
+  double count = static_cast<double>(batch.batch_count) * at_least_one(batch.prompts);
+  for (const Sweep& sweep : batch.sweeps) count *= at_least_one(sweep.values);
+  if (count > kMostTakes) {
+    throw InputError(concat("the batch has ", std::setprecision(12), count, " takes, and the most is ", kMostTakes,
+                            ". Use fewer seeds, prompts or values"));
+  }
+  return static_cast<int64_t>(count);
+}
+
+// `index` counts the combinations of the axes' values, and the last axis changes fastest.
+std::vector<const Axis::Value*> values_at(const std::vector<Axis>& axes, size_t index) {
+  std::vector<const Axis::Value*> values(axes.size());
+  for (size_t i = axes.size(); i-- > 0; index /= axes[i].values.size())
+    values[i] = &axes[i].values[index % axes[i].values.size()];
+  return values;
+}
+
+Setup with_values(const Setup& base, const std::vector<Axis>& axes, const std::vector<const Axis::Value*>& values) {
+  nlohmann::ordered_json form = nlohmann::ordered_json::object();
+  for (const Axis::Value* value : values) form.update(value->form);
+  Changes changes = read_form(form);
+  for (const Axis::Value* value : values)
+    std::ranges::copy(value->added, std::back_inserter(changes.values.request.loras));
+  Setup setup = changed(base, changes);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (axes[i].lora) set_strengths(setup.request, *axes[i].lora, values[i]->strengths);
+  }
+  return setup;
+}
+
+std::string take_label(const std::vector<Axis>& axes, const std::vector<const Axis::Value*>& values, bool seeds_differ,
+                       uint64_t seed) {
+  std::string label;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (axes[i].name == "seed") {
+      seeds_differ = true;
+    } else {
+      label += concat(label.empty() ? "" : ", ", values[i]->label);
+    }
+  }
+  return seeds_differ || label.empty() ? concat(label, label.empty() ? "" : ", ", "seed=", seed) : label;
+}
+
+// Numbers have one width, so that a folder lists the takes in order.
+void name_outputs(std::vector<Take>& takes) {
+  std::set<std::filesystem::path> names;
+  for (Take& take : takes) {
+    Request& request = take.setup.request;
+    request.output = filled_in(request.output, request.seed, take.number);
+    names.insert(std::filesystem::path(request.output).lexically_normal());
+  }
+  if (names.size() == takes.size()) return;
+  const auto width = static_cast<int>(std::to_string(takes.size()).size());
+  for (Take& take : takes) {
+    std::string& output = take.setup.request.output;
+    if (output.empty()) continue;
+    output.insert(output.size() - std::filesystem::path(output).extension().string().size(),
+                  concat("_", std::setfill('0'), std::setw(width), take.number));
+  }
+}
+
+}  // namespace
+
+bool is_empty(const Batch& batch) {
+  return batch.batch_count == 1 && batch.prompts.empty() && batch.sweeps.empty() && batch.grid.empty();
+}
+
+std::string filled_in(std::string output, uint64_t seed, int64_t number) {
+  for (const auto& [field, text] : {std::pair("{seed}", concat(seed)), std::pair("{n}", concat(number))}) {
+    for (size_t at = output.find(field); at != std::string::npos; at = output.find(field, at))
+      output.replace(at, std::string_view(field).size(), text);
+  }
+  return output;
+}
+
+std::vector<Take> takes_of(const Setup& setup, const Batch& batch) {
+  const int64_t count = count_takes(batch);
+  const std::vector<Axis> axes = axes_of(setup, batch);
+  std::vector<Take> takes;
+  for (int64_t i = 0; i < count; ++i) {
+    const std::vector<const Axis::Value*> values = values_at(axes, i / batch.batch_count);
+    Take& take = takes.emplace_back(Take{with_values(setup, axes, values), i + 1});
+    take.setup.request.seed += i % batch.batch_count;
+    take.label = take_label(axes, values, batch.batch_count > 1, take.setup.request.seed);
+  }
+  name_outputs(takes);
+  return takes;
+}
+
+}  // namespace mutoscope

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "mutoscope/batch.h"
+
+namespace mutoscope {
+
+// A batch that is empty has one take, which is just its setup.
+bool is_empty(const Batch& batch);
+
+// In the result, {seed} and {n} have become these numbers.
+std::string filled_in(std::string output, uint64_t seed, int64_t number);
+
+}  // namespace mutoscope
