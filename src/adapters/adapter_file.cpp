@@ -49,6 +49,10 @@ void name_high_noise_expert(std::vector<Change>& changes) {
 
 }  // namespace
 
+std::string fingerprint_of_adapter(const std::string& path) {
+  return fingerprint_of(std::vector{File::open(weights_path_of(path))});
+}
+
 AdapterFile read_adapter(const std::string& path, const AdapterReading& reading) {
   File file = File::open(weights_path_of(path));
   if (is_compressed(file)) file.refuse("is compressed, which only a model's weights may be. Unpack it with `zstd -d`");

@@ -52,5 +52,7 @@ struct AdapterReading {
 
 // `path` is a safetensors file, a torch pickle or a PEFT folder.
 AdapterFile read_adapter(const std::string& path, const AdapterReading& reading = {});
+// The fingerprint is that of the file with its tensors, which need not be read as a LoRA for it.
+std::string fingerprint_of_adapter(const std::string& path);
 
 }  // namespace mutoscope

@@ -1,6 +1,7 @@
 #include "api/job_loras.h"
 
 #include <algorithm>
+#include "formats/integrity.h"
 #include "hub/name.h"
 #include "model_files/downloads.h"
 #include "platform/descriptor.h"
@@ -30,6 +31,8 @@ Adapter PipelineLoras::add(const std::string& name, AdapterOptions options, cons
                                observer.stop};
   const AdapterFile file = read_or_identify(path, reading, model_.families());
   Adapter adapter = bindings_.add(file, options, reading, notes_to(observer));
+  adapter.file = path;
+  adapter.fingerprint = fingerprint_of({&file.source, 1});
   labels_.add(adapter, file);
   return adapter;
 }

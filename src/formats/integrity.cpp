@@ -72,12 +72,14 @@ void refuse_gaps(const Matrices& all, bool may_skip_layers) {
 
 }  // namespace
 
-std::string fingerprint_of(const Checkpoint& weights) {
+std::string fingerprint_of(const Checkpoint& weights) { return fingerprint_of(weights.sources); }
+
+std::string fingerprint_of(std::span<const File> files) {
   constexpr size_t kSamples = 256;
   std::string sampled;
-  for (const File& file : weights.sources) {
+  for (const File& file : files) {
     const size_t size = file.contents().size();
-    const size_t step = std::max(size / std::max<size_t>(kSamples / weights.sources.size(), 8), kSampleBytes);
+    const size_t step = std::max(size / std::max<size_t>(kSamples / files.size(), 8), kSampleBytes);
     sampled += std::to_string(size);
     for (size_t at = 0; at < size; at += step) sampled += file.read(at, kSampleBytes);
   }

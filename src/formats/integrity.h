@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "formats/checkpoint.h"
 
 // Whether weights are whole, and which ones they are. None of these reads more than a sample.
@@ -7,6 +9,7 @@ namespace mutoscope {
 
 // Tells one model's files from another's, wherever they lie and whatever they are called. docs/formats.md defines it.
 std::string fingerprint_of(const Checkpoint& weights);
+std::string fingerprint_of(std::span<const File> files);
 // Throws FileChanged if any of its files has changed since it was opened.
 void check_unchanged(const Checkpoint& weights);
 // Unpacks those of its files that are compressed.

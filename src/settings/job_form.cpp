@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <tuple>
+#include <utility>
 
 #include "core/text.h"
+#include "formats/paths.h"
+#include "formats/torch_file.h"
 #include "settings/json_settings.h"
 #include "settings/record.h"
 
@@ -81,14 +85,20 @@ Lora read_lora(const ordered_json& object) {
   return lora;
 }
 
-// The first setting of a pair unsets the others, unless they are changed too.
-std::vector<std::string_view> displaced_by(std::string_view name) {
+// A change to `name`, whose value is in `request`, would contradict these settings.
+std::vector<std::string_view> displaced_by(std::string_view name, const Request& request) {
   if (name == "sigmas") return {"steps", "scheduler", "flow_shift"};
   if (name == "steps" || name == "scheduler" || name == "flow_shift") return {"sigmas"};
+  if (name == "sampling_method" && !request.sampling_method.value_or("").starts_with("euler_a")) return {"eta"};
   if (name == "high_noise_steps") return {"moe_boundary"};
   if (name == "moe_boundary") return {"high_noise_steps"};
-  if (name == "attention_error") return {"attention_density"};
-  if (name == "attention_density") return {"attention_error"};
+  if (name == "attention" && request.attention == "dense")
+    return {"attention_error", "attention_density", "attention_blocks"};
+  if (name == "attention_error") return {"attention", "attention_density"};
+  if (name == "attention_density") return {"attention", "attention_error"};
+  if (name == "cache_mode" && request.cache_mode == "none")
+    return {"cache_threshold", "cache_warmup", "kv_budget", "kv_queries"};
+  if (name == "ref_videos") return {"ref_video_strengths"};
   return {};
 }
 
@@ -97,17 +107,62 @@ void copy_field(const Row<Owner>& row, const Owner& from, Owner& to) {
   std::visit([&](auto field) { to.*field = from.*field; }, row.field);
 }
 
-bool is_same_use(const Lora& one, const Lora& other) {
-  const auto stem = [](const Lora& lora) { return std::filesystem::path(lora.path).stem(); };
-  return stem(one) == stem(other) && one.from_frame == other.from_frame;
+// A LoRA goes by its file's name, with or without the ending.
+std::string short_name_of(const std::string& path) {
+  const std::filesystem::path file = (std::filesystem::path(path) / "").parent_path().filename();
+  const std::string ending = file.extension();
+  return ending == ".safetensors" || std::ranges::count(kTorchEndings, ending) > 0 ? file.stem() : file;
 }
 
-void change_loras(std::vector<Lora>& loras, const std::vector<Lora>& given) {
+bool is_on_disk(const std::string& path) { return is_file(path) || is_folder(path); }
+
+// Many trainers give every LoRA the same name, so two files on the disk must be one file.
+bool is_same_lora(const Lora& given, const Lora& known) {
+  std::error_code error;
+  if (known.path.find('/') != std::string::npos && is_on_disk(known.path) && is_on_disk(given.path))
+    return std::filesystem::equivalent(given.path, known.path, error);
+  return short_name_of(given.path) == short_name_of(known.path);
+}
+
+// A LoRA that is given for no particular expert or stage changes each use of its file.
+bool changes_use(const Lora& given, const Lora& known) {
+  return is_same_lora(given, known) && given.from_frame == known.from_frame &&
+         (given.experts == Experts::both || known.experts == Experts::both || given.experts == known.experts) &&
+         (given.stages == Stages::both || known.stages == Stages::both || given.stages == known.stages);
+}
+
+Lora changed_use(Lora given, const Lora& known) {
+  if (given.experts == Experts::both) given.experts = known.experts;
+  if (given.stages == Stages::both) given.stages = known.stages;
+  if (given.path.find('/') == std::string::npos && !is_on_disk(given.path))
+    std::tie(given.path, given.name, given.fingerprint) = std::tie(known.path, known.name, known.fingerprint);
+  return given;
+}
+
+void change_loras(std::vector<Lora>& loras, const std::vector<Lora>& all_given) {
   const std::vector<Lora> base = loras;
-  for (const Lora& lora : given) {
-    const auto known = std::ranges::find_if(base, [&](const Lora& other) { return is_same_use(lora, other); });
-    (known == base.end() ? loras.emplace_back() : loras[known - base.begin()]) = lora;
+  std::vector<bool> is_changed(base.size());
+  for (const Lora& given : all_given) {
+    bool is_new = true;
+    for (size_t i = 0; i < base.size(); ++i) {
+      if (is_changed[i] || !changes_use(given, base[i])) continue;
+      loras[i] = changed_use(given, base[i]);
+      is_changed[i] = true;
+      is_new = false;
+    }
+    if (is_new) loras.push_back(given);
   }
+}
+
+// The tag will add its LoRA, which would otherwise count twice.
+bool is_tagged_in(const std::string& prompt, const Lora& lora) {
+  const std::string name = short_name_of(lora.path);
+  for (const char* opening : {"<lora:", "<lora:|high_noise|"}) {
+    for (const char* closing : {":", ">", ".safetensors"}) {
+      if (prompt.find(concat(opening, name, closing)) != std::string::npos) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -141,13 +196,16 @@ ordered_json form_of(const Setup& setup) {
 Setup changed(Setup base, const Changes& changes) {
   const auto& [options, request] = changes.values;
   for (const std::string& name : changes.names) {
-    for (const std::string_view other : displaced_by(name)) copy_field(setting_named(other), Request(), base.request);
+    for (const std::string_view other : displaced_by(name, request))
+      copy_field(setting_named(other), Request(), base.request);
   }
   for (const std::string& name : changes.names) {
     const Setting* setting = find_setting(name);
     if (setting == nullptr) copy_field(option_named(name), options, base.options);
     if (setting != nullptr && setting->type != SettingType::lora) copy_field(*setting, request, base.request);
   }
+  if (changes.names.contains("prompt"))
+    std::erase_if(base.request.loras, [&](const Lora& lora) { return is_tagged_in(base.request.prompt, lora); });
   change_loras(base.request.loras, request.loras);
   return base;
 }

@@ -14,13 +14,6 @@ namespace {
 
 using nlohmann::ordered_json;
 
-// Videos get shared, and a path would reveal the user's folders.
-std::string public_name_of(const std::string& path) {
-  if (std::string name = hub::name_of_cached(path); !name.empty()) return name;
-  std::error_code error;
-  return (std::filesystem::absolute(path, error) / "").lexically_normal().parent_path().filename();
-}
-
 // The `written` overloads return null for a field that is not set.
 template <typename Value>
 ordered_json written(const std::optional<Value>& field) {
@@ -189,6 +182,12 @@ ordered_json settings_of(const Options& options, const Request& request) {
   }
   if (!request.steps) settings.erase("seed");
   return settings;
+}
+
+std::string public_name_of(const std::string& path) {
+  if (std::string name = hub::name_of_cached(path); !name.empty()) return name;
+  std::error_code error;
+  return (std::filesystem::absolute(path, error) / "").lexically_normal().parent_path().filename();
 }
 
 ordered_json public_settings_of(const Options& options, const Request& request) {

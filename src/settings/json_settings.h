@@ -9,6 +9,9 @@ namespace mutoscope {
 
 // The result holds the model and the request, under the names that reports and the server's jobs use.
 nlohmann::ordered_json settings_of(const Options& options, const Request& request);
+// Videos get shared, and a path would reveal the user's folders. The result is the file's own name, or its name on
+// Hugging Face.
+std::string public_name_of(const std::string& path);
 // The result is that of `settings_of`, with the folders removed from its paths.
 nlohmann::ordered_json public_settings_of(const Options& options, const Request& request);
 

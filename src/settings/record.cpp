@@ -8,7 +8,10 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
+#include "formats/frames.h"
+#include "formats/integrity.h"
 #include "formats/json.h"
+#include "formats/paths.h"
 #include "settings/json_settings.h"
 
 namespace mutoscope {
@@ -30,7 +33,49 @@ ordered_json adapter_of(const Binding& binding) {
   if (binding.stages != Stages::both) object["stage"] = binding.stages == Stages::first ? 1 : 2;
   if (binding.from_frame > 0) object["from_frame"] = binding.from_frame;
   if (binding.until_frame) object["until_frame"] = *binding.until_frame;
+  if (!binding.blocks.empty()) object["blocks"] = binding.blocks;
+  if (!binding.layers.empty()) object["layers"] = binding.layers;
+  object["path"] = public_name_of(adapter.file);
+  object["fingerprint"] = adapter.fingerprint;
   return object;
+}
+
+ordered_json input_fingerprints_of(const Request& request) {
+  ordered_json fingerprints;
+  for (const Setting& setting : all_settings()) {
+    if (!setting.names_a_file()) continue;
+    for (const std::string& path : setting.paths(request))
+      fingerprints[setting.name].push_back(fingerprint_of_input(path));
+  }
+  return fingerprints;
+}
+
+// A record lists what was bound. A job says the same in other words: a LoRA's use ends where its next one starts.
+ordered_json loras_of(const ordered_json& adapters, bool has_second_stage) {
+  ordered_json loras = ordered_json::array();
+  for (ordered_json lora : list_in("adapters", adapters)) {
+    if (!lora.is_object()) throw InputError("each of adapters must be an object");
+    if (lora.value("stage", ordered_json()) == 2 && !has_second_stage) continue;
+    const ordered_json end = lora["until_frame"];
+    lora.erase("until_frame");
+    loras.push_back(lora);
+    const auto takes_over = [&](const ordered_json& next) {
+      return next.contains("from_frame") && next["from_frame"] == end && next.value("name", end) == lora["name"];
+    };
+    if (end.is_null() || std::any_of(adapters.begin(), adapters.end(), takes_over)) continue;
+    lora.update({{"strengths", {0}}, {"from_frame", end}});
+    loras.push_back(lora);
+  }
+  return loras;
+}
+
+// A run fills these in from other settings. Once they are left out again, they follow a change to those.
+void drop_implied_settings(ordered_json& form) {
+  const auto value = [&form](const char* name) { return form.value(name, ordered_json()); };
+  if (value("high_noise_cfg_scale") == value("cfg_scale")) form.erase("high_noise_cfg_scale");
+  const auto guides = [&](const char* name) { return value(name).is_number() && value(name) > 1; };
+  const bool is_guided = guides("cfg_scale") || guides("high_noise_cfg_scale") || guides("audio_cfg_scale");
+  if (!is_guided && value("negative_prompt") == "") form.erase("negative_prompt");
 }
 
 }  // namespace
@@ -46,10 +91,13 @@ std::string record_of(const Options& options, const Report& report, std::span<co
   record["adapters"] = ordered_json::array();
   for (const Binding& binding : bindings) record["adapters"].push_back(adapter_of(binding));
   if (!bindings.empty()) record["adapter_mode"] = options.adapter_mode;
+  if (!bindings.empty() && options.allow_unmatched) record["allow_unmatched"] = true;
   record["backend"] = report.backend;
   record["type"] = report.type;
   record["family"] = model.family;
   record["fingerprints"] = model.fingerprints;
+  if (ordered_json inputs = input_fingerprints_of(report.settings); !inputs.is_null())
+    record["input_fingerprints"] = std::move(inputs);
   std::string text = record.dump(-1, ' ', true, ordered_json::error_handler_t::replace);
   if (report.settings.attention != "sparse") return text;
   text.pop_back();
@@ -77,6 +125,24 @@ ordered_json parse_record(const std::string& text) {
     return nullptr;
   }
   return ordered_json::parse(text);
+}
+
+ordered_json form_of_record(const ordered_json& record) {
+  ordered_json form = record;
+  for (const char* key :
+       {kRecordVersionKey, "adapters", "backend", "family", "fingerprints", "input_fingerprints", "attention_reached"})
+    form.erase(key);
+  if (record.contains("adapters")) form["loras"] = loras_of(record["adapters"], record.contains("upsampler"));
+  drop_implied_settings(form);
+  return form;
+}
+
+std::string fingerprint_of_input(const std::string& path) {
+  if (is_file(path)) return fingerprint_of(std::vector{File::open(path)});
+  const std::vector<std::string> frames = is_folder(path) ? frames_in_folder(path) : std::vector<std::string>();
+  if (frames.empty()) return "";
+  return digest(
+      concat(frames.size(), " ", fingerprint_of(std::vector{File::open(frames[0]), File::open(frames.back())})));
 }
 
 }  // namespace mutoscope

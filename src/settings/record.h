@@ -27,6 +27,12 @@ std::string with_attention(std::string record, const Report::Attention& reached)
 // The result is null if the text is not a record. A record of a later version is accepted.
 nlohmann::ordered_json parse_record(const std::string& text);
 
+// The result is the job that a record describes, in the form that `read_form` reads. Its files have only their names.
+nlohmann::ordered_json form_of_record(const nlohmann::ordered_json& record);
+
+// The input is a file, or a folder of frames. The result is empty for anything else, such as a network's folder.
+std::string fingerprint_of_input(const std::string& path);
+
 constexpr const char* kRecordVersionKey = "mutoscope";
 constexpr int kRecordVersion = 1;
 
