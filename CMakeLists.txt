@@ -64,6 +64,7 @@ set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/core/e
   src/adapters/patching.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 include(cmake/embed.cmake)
+embed_folder(mutoscope preset_files api/preset_files.h "${PROJECT_SOURCE_DIR}/presets")
 add_library(mutoscope-demos SHARED src/model_files/demos/module.cpp)
 target_include_directories(mutoscope-demos PRIVATE include src)
 embed_folder(mutoscope-demos demo_files model_files/demos/files.h "${PROJECT_SOURCE_DIR}/models/demo")

@@ -33,6 +33,7 @@ struct Arguments {
   Options options{.lora_model_dir = "."};
   Request request;
   RowNames typed;  // The user has given these rows of the two above.
+  std::string preset;
   Launch launch;
   bool raw = false;  // Only `rewrite` uses this.
   bool has_prompt = false;

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "base_setup.h"
 #include "commands.h"
 #include "interruption.h"
 #include "mpirun_output.h"
@@ -33,6 +34,7 @@ int run(int argc, char** argv, mutoscope::World& world, const std::stop_token& s
   namespace cli = mutoscope::cli;
   cli::Arguments arguments{.launch = {&world}};
   const auto command = cli::parse(argc, argv, arguments);
+  if (command) cli::apply_base_setup(*command, arguments, signalled);
   const bool is_shared = command == cli::generate || command == cli::rewrite || command == cli::serve;
   const bool saves = command == cli::generate && !arguments.dry_run && arguments.leads();
   const std::stop_callback on_signal(saves ? signalled : std::stop_token(), cli::announce_saving);

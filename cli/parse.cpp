@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include "base_setup.h"
 #include "commands.h"
 #include "core/text.h"
 #include "flags.h"
@@ -65,6 +66,7 @@ void add_rewrite_flags(Flags flags, Arguments& arguments) {
 void add_decode_flags(Flags flags, Arguments& arguments) {
   flags.path("latents", arguments.latents, "a .safetensors output of generate")->required();
   flags.rows({"model"}, arguments.options);
+  add_preset_flag(flags, arguments);
   flags.rows({"output", "no_record", "fps"}, arguments.request);
   flags.heading("What the run joined with its latents");
   flags.rows({"extend", "init_video", "mask", "audio", "fit"}, arguments.request);
@@ -90,6 +92,7 @@ void add_hidden_flags(Flags& flags, Request& request) {
 }
 
 void add_generate_flags(Flags flags, Arguments& arguments) {
+  add_preset_flag(flags, arguments);
   for (int group = 0; group <= static_cast<int>(SettingGroup::running); ++group) {
     flags.group(static_cast<SettingGroup>(group), &arguments.request, arguments.options);
     if (group == 0) add_prompt_file_flag(flags, arguments);
@@ -109,6 +112,7 @@ void add_serve_flags(Flags flags, Arguments& arguments) {
               });
   };
   flags.rows({"model"}, arguments.options);
+  add_preset_flag(flags, arguments);
   flags.path("--listen-ip", config.ip, "127.0.0.1 by default, which is this machine alone")->type_name("ADDRESS");
   count("--listen-port", config.port, 0, 65535, "0 takes any that is free");
   flags.path("--data-dir", config.data_folder, "for jobs and videos; ~/.local/share/mutoscope by default")

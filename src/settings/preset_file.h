@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "mutoscope/presets.h"
+
+// A preset's file is a JSON object in the form of job_form.h, with a few more keys. docs/presets.md describes it.
+namespace mutoscope {
+
+constexpr size_t kLongestPreset = size_t{1} << 20;
+
+// The function gives the preset that a file names as its "base".
+using BaseFinder = std::function<Preset(const std::string& name_or_file)>;
+
+// Relative paths in the text start from the folder of `path`, which may be empty. Without `find_base`, a text that has
+// a base is refused. Each mistake throws an InputError that names the file, or else `name`.
+Preset read_preset(std::string_view text, const std::string& name, const std::string& path = "",
+                   const BaseFinder& find_base = {});
+
+bool names_a_preset_file(std::string_view name_or_file);
+
+// The result has the settings of which an item of Preset::needs asks for one.
+std::vector<std::string> alternatives_in(const std::string& need);
+
+}  // namespace mutoscope
