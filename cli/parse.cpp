@@ -130,11 +130,12 @@ void add_serve_flags(Flags flags, Arguments& arguments) {
   count("--max-frames", config.limits.frames, 1, INT32_MAX, "in one video");
   count("--max-steps", config.limits.steps, 1, INT32_MAX, "in one job");
   count("--max-decode-seconds", config.limits.decode_seconds, 1, 86'400, "to read a job's uploads");
+  count("--max-upload-mib", config.limits.upload_mib, 1, 65'536, "a job's files together, in MiB");
   flags.heading("LoRAs");
   flags.path("--lora-model-dir", config.lora_folder, "holds those that jobs may name")->type_name("FOLDER");
   flags.rows({"adapter_mode", "allow_unmatched"}, arguments.options);
   flags.heading("For every job");
-  flags.rows({"no_record"}, arguments.request);
+  flags.rows({"no_record", "save_every"}, arguments.request);
   for (const Setting& setting : all_settings()) {
     if (setting.type == SettingType::model_file) flags.rows({setting.name}, arguments.request);
   }

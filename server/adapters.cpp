@@ -7,6 +7,7 @@
 #include "adapters/peft_config.h"
 #include "core/text.h"
 #include "formats/torch_file.h"
+#include "platform/descriptor.h"
 
 namespace mutoscope::server {
 namespace {
@@ -34,7 +35,19 @@ bool has_an_adapters_ending(const fs::path& path) {
 
 }  // namespace
 
-AdapterList::AdapterList(const std::string& folder) {
+AdapterList::AdapterList(const Config& config) {
+  add_folder(config.lora_folder);
+  for (const Lora& lora : config.for_every_job.loras) {
+    if (!name_at(lora.path).empty()) continue;
+    const fs::path path = (fs::path(lora.path) / "").parent_path();
+    const std::string stem = has_an_adapters_ending(path) ? path.stem() : path.filename();
+    std::string name = stem;
+    for (int number = 2; paths_.contains(name); ++number) name = concat(stem, "-", number);
+    paths_[name] = lora.path;
+  }
+}
+
+void AdapterList::add_folder(const std::string& folder) {
   std::error_code error;
   const fs::path top = fs::canonical(folder, error);
   for (fs::recursive_directory_iterator entry(top, fs::directory_options::skip_permission_denied, error);
@@ -70,8 +83,25 @@ const std::string& AdapterList::path_of(const std::string& name) const {
   return paths_.at(listed);
 }
 
-std::vector<Lora> with_paths(std::vector<Lora> loras, const std::string& folder) {
-  const AdapterList list(loras.empty() ? "" : folder);
+std::string AdapterList::version_of(const std::string& name) const {
+  std::string version;
+  for (const fs::path& file : files_of(path_of(name))) {
+    const FileStatus status = FileStatus::of(file).value_or(FileStatus());
+    version += concat(file.string(), " ", status.inode, " ", status.size, " ", status.changed_at, " ");
+  }
+  return version;
+}
+
+std::string AdapterList::name_at(const std::string& path) const {
+  for (const auto& [name, listed] : paths_) {
+    if (std::error_code error; fs::equivalent(listed, path, error)) return name;
+  }
+  return "";
+}
+
+std::vector<Lora> with_paths(std::vector<Lora> loras, const Config& config) {
+  if (loras.empty()) return loras;
+  const AdapterList list(config);
   for (Lora& lora : loras) lora.name = std::exchange(lora.path, list.path_of(lora.path));
   return loras;
 }

@@ -28,15 +28,18 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
 }
 
 std::string without_folders(std::string text, const Config& config, const std::string& job_folder) {
-  for (const Setting& setting : all_settings()) {
-    if (setting.is_uploaded()) replace_all(text, concat(job_folder, "/", setting.name), upload_field_of(setting));
+  if (!job_folder.empty()) {
+    for (const Setting& setting : all_settings()) {
+      if (setting.is_uploaded()) replace_all(text, concat(job_folder, "/", setting.name), upload_field_of(setting));
+    }
+    replace_all(text, job_folder + "/", "");
   }
-  replace_all(text, job_folder + "/", "");
   std::error_code error;
   if (!config.lora_folder.empty()) replace_all(text, (fs::canonical(config.lora_folder, error) / "").string(), "");
 
   std::vector<std::string> paths = files_named_by(config.for_every_job);
   paths.push_back(config.options.model);
+  for (const Lora& lora : config.for_every_job.loras) paths.push_back(lora.path);
   for (const Option& option : part_options()) paths.push_back(option.path(config.options));
   for (const std::string& path : paths) {
     const std::string above = (fs::path(path) / "").parent_path().parent_path();

@@ -21,13 +21,13 @@ const Setting* setting_for_upload(std::string_view field) {
   return nullptr;
 }
 
-void add_upload(Fields& fields, const Setting& setting, std::string bytes) {
+void add_upload(Fields& fields, const Setting& setting, std::string_view bytes) {
   const std::string field = upload_field_of(setting);
-  std::vector<std::string>& files = fields.uploads[std::string(setting.name)];
+  std::vector<std::string_view>& files = fields.uploads[std::string(setting.name)];
   if (!files.empty() && !setting.is_a_list_of_files()) refuse_field(field, field + " is given twice. Give it once");
   if (files.size() == kMostFilesInAList)
     refuse_field(field, concat(field, " has more than ", kMostFilesInAList, " files. Send fewer"));
-  files.push_back(std::move(bytes));
+  files.push_back(bytes);
 }
 
 ordered_json parse_object(std::string_view body) {
@@ -86,7 +86,9 @@ Fields read_form(const std::vector<FormPart>& form) {
   for (const auto& [name, content, is_file] : form) {
     const std::string field(name);
     if (const Setting* setting = setting_for_upload(name); setting != nullptr && is_file) {
-      add_upload(fields, *setting, std::string(content));
+      add_upload(fields, *setting, content);
+    } else if (std::ssize(content) > kMostTextInABody) {
+      refuse_field(field, concat(quote(field), " takes no file of this size. Check the field's name"));
     } else if (!is_utf8(content)) {
       refuse_field(field, concat(quote(field), " is not UTF-8 text",
                                  setting == nullptr ? "" : ". Upload it as a file, with a file's name"));
@@ -127,9 +129,10 @@ Fields read_fields(const HttpRequest& request) {
     const auto value = fields.values.find(field);
     if (value == fields.values.end()) continue;
     if (setting.is_a_list_of_files() && value->is_array()) {
-      for (const ordered_json& item : *value) add_upload(fields, setting, bytes_in(field, item));
+      for (const ordered_json& item : *value)
+        add_upload(fields, setting, fields.decoded.emplace_back(bytes_in(field, item)));
     } else if (!value->is_null()) {
-      add_upload(fields, setting, bytes_in(field, *value));
+      add_upload(fields, setting, fields.decoded.emplace_back(bytes_in(field, *value)));
     }
     fields.values.erase(value);
   }

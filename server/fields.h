@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 
 #include "http.h"
@@ -10,7 +11,9 @@ namespace mutoscope::server {
 // Fields holds what a client has posted, as JSON or as a form.
 struct Fields {
   ordered_json values = ordered_json::object();
-  std::map<std::string, std::vector<std::string>> uploads;  // Each setting that names files maps to their bytes.
+  // Each setting that names files maps to their bytes, which lie in the request or in `decoded`.
+  std::map<std::string, std::vector<std::string_view>> uploads;
+  std::list<std::string> decoded;
 };
 
 // `read_fields` throws a Refusal for a body that is neither JSON nor a form.

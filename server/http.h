@@ -12,7 +12,8 @@
 // This header has all that the server needs of HTTP. It hides cpp-httplib, whose header is slow to compile.
 namespace mutoscope::server {
 
-constexpr int64_t kMostBodyBytes = int64_t{20} << 20;
+// This limit holds for JSON, and for a form's text. A form's files have a limit of their own.
+constexpr int64_t kMostTextInABody = int64_t{20} << 20;
 
 struct FormPart {
   std::string_view name;
@@ -54,8 +55,8 @@ struct HttpHandlers {
 
 class Listener {
  public:
-  // The listener binds `port`, or any free port if that is 0.
-  Listener(const std::string& ip, int port);
+  // The listener binds `port`, or any free port if that is 0. A form's files may have `most_file_bytes` together.
+  Listener(const std::string& ip, int port, int64_t most_file_bytes);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
@@ -70,6 +71,7 @@ class Listener {
   std::unique_ptr<Server> server_;
   std::string ip_;
   int port_;
+  int64_t most_file_bytes_;
 };
 
 }  // namespace mutoscope::server

@@ -8,6 +8,7 @@
 #include "client_errors.h"
 #include "core/text.h"
 #include "deadline.h"
+#include "form_rows.h"
 #include "job_limits.h"
 #include "model_files/lora_labels.h"
 #include "queue.h"
@@ -17,8 +18,6 @@
 
 namespace mutoscope::server {
 namespace {
-
-constexpr int64_t kMostAdapters = 16;
 
 ServedModel served_model(const Config& config) {
   // With the keys in order, equal models have equal texts.
@@ -117,10 +116,10 @@ void Intake::find_defaults(const std::string& scratch_id, const Trial& trial) {
   defaults_ = postable_settings(report.settings);
   if (assumes_length(report)) defaults_.erase("frames");
   summary_ = report.summary;
-  if (request.init_image.empty()) return;
   // The size follows the image.
-  defaults_.erase("width");
-  defaults_.erase("height");
+  if (!request.init_image.empty() && !request.width) defaults_.erase("width");
+  if (!request.init_image.empty() && !request.height) defaults_.erase("height");
+  form_ = describe_form(config_, usual, defaults_);
 }
 
 // Programs that were written for OpenAI send OpenAI's model names.
@@ -154,7 +153,7 @@ Request Intake::read_request(const ordered_json& values) const {
 
 // The result has the LoRAs of the field `loras`, and then those of the prompt, whose tags are removed.
 std::vector<Lora> Intake::read_adapters(const ordered_json& values, Request& request) const {
-  const AdapterList list(config_.lora_folder);
+  const AdapterList list(config_);
   std::vector<Lora> loras;
   as_field("loras", [&] {
     if (values.contains("loras") && !values["loras"].is_null()) loras = read_loras(values["loras"]);
@@ -169,7 +168,7 @@ std::vector<Lora> Intake::read_adapters(const ordered_json& values, Request& req
     const auto find = [&list](std::string_view name) { return list.find(name); };
     std::ranges::move(take_lora_tags(request.prompt, find, AdapterList::kUnknown), std::back_inserter(loras));
   });
-  check_limit("loras", "adapters", static_cast<double>(loras.size()), kMostAdapters);
+  check_limit("loras", "adapters", static_cast<double>(loras.size()), kMostLorasInAJob);
   return loras;
 }
 
@@ -215,10 +214,10 @@ Video Intake::accept(const Fields& fields, const std::string& id) try {
   // A plan takes an empty prompt for one that is not known yet.
   if (is_to_be_rewritten(request) && request.prompt.empty())
     refuse_field("prompt", "the prompt is empty, so there is nothing to rewrite");
-  request.loras = with_paths(loras, config_.lora_folder);
+  request.loras = with_paths(loras, config_);
   for (const auto& [name, files] : fields.uploads) {
     const Setting& setting = setting_named(name);
-    for (int number = 1; const std::string& bytes : files) {
+    for (int number = 1; const std::string_view bytes : files) {
       const std::string upload = setting.is_a_list_of_files() ? concat(name, ".", number++) : name;
       store_.write_file(id, upload, bytes);
       setting.add_path(request, concat(store_.folder_of(id), "/", upload));

@@ -23,6 +23,8 @@ class Intake {
   const ordered_json& defaults() const { return defaults_; }
   // The result is Report::summary for a job with the default settings.
   const std::string& summary() const { return summary_; }
+  // The result is the reply to GET /v1/settings.
+  const ordered_json& form() const { return form_; }
   // `check_model` throws a Refusal unless a client may mean the served model by this name.
   void check_model(const std::string& name) const;
 
@@ -42,6 +44,7 @@ class Intake {
   Planners planners_;
   ServedModel model_;
   ordered_json defaults_;
+  ordered_json form_;
   std::string summary_;
 };
 

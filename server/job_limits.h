@@ -10,6 +10,8 @@
 // These checks bound what one job may cost the server. A job that passes a limit gets a Refusal.
 namespace mutoscope::server {
 
+constexpr int64_t kMostLorasInAJob = 16;
+
 // `flag` raises the limit, if any does.
 void check_limit(const std::string& field, std::string_view what, double amount, int64_t most,
                  std::string_view flag = "");

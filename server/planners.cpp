@@ -9,7 +9,8 @@ namespace {
 
 constexpr int64_t kSpareAdapterBytes = int64_t{32} << 20;
 
-// Planning takes no GPU. The free memory depends on what is loaded, so memory is checked only when a job runs.
+}  // namespace
+
 Options for_planning(Options options) {
   options.backend = "reference";
   options.type = "f32";
@@ -17,8 +18,6 @@ Options for_planning(Options options) {
   options.adapter_mode = "immediately";
   return options;
 }
-
-}  // namespace
 
 Planners::Planner::Planner(const Config& config)
     : pipeline(for_planning(config.options), Launch{.model = config.launch.model,

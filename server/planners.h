@@ -9,6 +9,9 @@
 
 namespace mutoscope::server {
 
+// Planning takes no GPU. The free memory depends on what is loaded, so memory is checked only when a job runs.
+Options for_planning(Options options);
+
 // Planners is a pool of pipelines that only plan, and never load a weight. Each serves one request at a time. An upload
 // can take long to decode, so only some pipelines take jobs with uploads, and one is always left for the other jobs.
 class Planners {

@@ -1,5 +1,7 @@
 #include "queue.h"
 
+#include <cmath>
+
 #include "log.h"
 #include "refusal.h"
 
@@ -64,20 +66,29 @@ void Queue::check_for_room() {
   refuse_if_full();
 }
 
-void Queue::add(const Video& video) {
+void Queue::add(Video& video) {
   const Lock lock(mutex_);
   refuse_if_full();
   store_.insert(video);
+  video = as_of_now(std::move(video));
   added_.notify_all();
 }
 
 Video Queue::as_of_now(Video video) const {
-  if (is_running(video.id)) video.progress = running_->progress;
+  if (is_running(video.id)) {
+    video.progress = running_->progress;
+    if (const auto end = running_->expected_end)
+      video.seconds_left = std::max((*end - std::chrono::steady_clock::now()) / 1.0s, 0.0L);
+  }
   const auto& [names, fingerprint] = video.model;
   const bool has_other_weights = !fingerprint.empty() && fingerprint != model_.fingerprint;
   if (video.status == kQueued && (names != model_.names || has_other_weights)) {
     video.notes.push_back(concat("it waits for a server with the model that it was sent to, ", names,
                                  names == model_.names ? ". This one has the same name, but other weights" : ""));
+  } else if (video.status == kQueued) {
+    Database::Row values = waiting_here();
+    values.emplace_back(video.id);
+    video.position = store_.count(concat(kWaitingHere, " AND id <= ?"), values);
   }
   return video;
 }
@@ -152,8 +163,12 @@ std::optional<Queue::Turn> Queue::take(const std::stop_token& stop) {
   return turn;
 }
 
-void Queue::show_progress(int percent) {
+void Queue::show_progress(int percent, std::optional<double> seconds_left) {
   const Lock lock(mutex_);
+  // A step can take minutes, so the time left counts down between two reports.
+  if (seconds_left)
+    running_->expected_end =
+        std::chrono::steady_clock::now() + std::chrono::milliseconds(std::llround(std::min(*seconds_left, 1e9) * 1000));
   running_->progress = std::max(running_->progress, percent);
 }
 

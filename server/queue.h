@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -19,7 +20,7 @@ class Queue {
   std::string new_id();
   // Both functions throw a Refusal if the queue is full.
   void check_for_room();
-  void add(const Video& video);
+  void add(Video& video);
 
   std::optional<Video> find(const std::string& id);
   std::vector<Video> list(const std::string& after, int64_t most, bool oldest_first);
@@ -35,7 +36,7 @@ class Queue {
   };
   // `take` waits for a job, and returns nullopt after a stop.
   std::optional<Turn> take(const std::stop_token& stop);
-  void show_progress(int percent);
+  void show_progress(int percent, std::optional<double> seconds_left);
   void show_preview(std::string image);
   // `video` is the job in its new state. If the disk is full, `end_turn` waits for room or for a stop.
   void end_turn(const Video& video, const std::stop_token& stop);
@@ -46,6 +47,7 @@ class Queue {
     std::stop_source cancel;
     bool is_deleted = false;
     int progress = 0;
+    std::optional<std::chrono::steady_clock::time_point> expected_end;
     std::string preview;
   };
   using Lock = std::unique_lock<std::mutex>;

@@ -127,7 +127,8 @@ HttpReply Routes::route(const HttpRequest& request) const {
     intake.check_model(path.substr(kModel.size()));
     return json_reply(model());
   }
-  if (path == "/v1/loras") return loras();
+  if (path == "/v1/settings") return json_reply(intake.form());
+  if (path == "/v1/loras") return json_reply({{"object", "list"}, {"data", loras.entries()}});
   return path == "/metrics" ? measurements() : page_file(path);
 }
 
@@ -191,12 +192,6 @@ HttpReply Routes::content(const HttpRequest& request, const std::string& id) con
   HttpReply reply = file_reply("video/mp4", concat(store.folder_of(video.id), "/", kVideoFile));
   reply.headers["Content-Disposition"] = concat("inline; filename=", video.id, ".mp4");
   return reply;
-}
-
-HttpReply Routes::loras() const {
-  ordered_json data = ordered_json::array();
-  for (const std::string& name : AdapterList(config.lora_folder).names()) data.push_back({{"name", name}});
-  return json_reply({{"object", "list"}, {"data", data}});
 }
 
 HttpReply Routes::measurements() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "intake.h"
+#include "lora_catalog.h"
 #include "metrics.h"
 #include "queue.h"
 
@@ -15,6 +16,7 @@ struct Routes {
   const Store& store;
   Queue& queue;
   Intake& intake;
+  LoraCatalog& loras;
   Metrics& metrics;
   int64_t started_at = unix_time();
 
@@ -24,7 +26,6 @@ struct Routes {
   HttpReply list(const HttpRequest& request) const;
   HttpReply about_video(const HttpRequest& request, const std::string& id) const;
   HttpReply content(const HttpRequest& request, const std::string& id) const;
-  HttpReply loras() const;
   HttpReply measurements() const;
   ordered_json model() const;
   Video find(const std::string& id) const;

@@ -32,7 +32,7 @@ void lead(Config& config, const Observer& observer) {
   if (config.api_key.empty()) config.api_key = environment_variable("MUTOSCOPE_API_KEY");
   if (std::error_code error; !config.lora_folder.empty() && !std::filesystem::is_directory(config.lora_folder, error))
     throw InputError(config.lora_folder + ": is no folder. Give --lora-model-dir the one that holds your LoRAs");
-  Listener listener(config.ip, static_cast<int>(config.port));
+  Listener listener(config.ip, static_cast<int>(config.port), config.limits.upload_mib << 20);
   Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
   download(config, observer);
   config.launch.model = std::make_shared<ModelFolder>(config.options, all_families());
@@ -41,7 +41,8 @@ void lead(Config& config, const Observer& observer) {
                 [&](const Request& usual) { worker.emplace(config, usual, observer.stop).log_notes(usual); });
   Queue queue(store, intake.model(), config);
   Metrics metrics;
-  const Routes routes{config, store, queue, intake, metrics};
+  LoraCatalog loras(config);
+  const Routes routes{config, store, queue, intake, loras, metrics};
 
   log_line(intake.summary());
   if (config.api_key.empty() && !is_loopback(config.ip))

@@ -14,12 +14,14 @@ struct Limits {
   int64_t frames = 1000;
   int64_t steps = 200;
   int64_t decode_seconds = 20;
+  int64_t upload_mib = 256;
 };
 
 struct Config {
   Options options;
   Launch launch;
-  Request for_every_job;    // This request has the operator's settings: no_record, and those that name networks.
+  // Every job has this request's no_record and networks. Its other settings and its LoRAs are a job's defaults.
+  Request for_every_job;
   std::string lora_folder;  // If the folder is "", there are no LoRAs.
   std::string ip = "127.0.0.1";
   int64_t port = 1234;

@@ -41,7 +41,12 @@ ordered_json object_of(const Video& video, std::optional<int64_t> lifetime) {
                       {"summary", video.summary},
                       {"settings", settings},
                       {"loras", video.loras},
-                      {"notes", video.notes}};
+                      {"notes", video.notes},
+                      {"seconds_left", nullptr},
+                      {"position", nullptr},
+                      {"batch", nullptr}};
+  if (video.seconds_left) object["seconds_left"] = std::round(*video.seconds_left * 10) / 10;
+  if (video.position) object["position"] = *video.position;
   if (video.completed_at) object["completed_at"] = *video.completed_at;
   if (video.completed_at && lifetime) object["expires_at"] = *video.completed_at + *lifetime;
   if (video.status == kFailed) object["error"] = {{"code", video.error_code}, {"message", video.error_message}};

@@ -55,6 +55,9 @@ struct Video {
   std::string summary;
   std::string size;  // This is the video's size, which a VAE may make larger than the settings say.
   int progress = 0;  // Progress is in per cent, and is not stored.
+  // These two are not stored. The job that runs next has position 1.
+  std::optional<double> seconds_left;
+  std::optional<int64_t> position;
 };
 
 // Clients know the model by this name.

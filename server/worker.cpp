@@ -101,7 +101,8 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
           [&](const Frame& frame) {
             if (frame.index == 0 || frame.index == video.frames / 2) thumbnail = thumbnail_of(frame);
           },
-      .on_progress = [&queue](const Progress& progress) { queue.show_progress(percent_of(progress)); },
+      .on_progress =
+          [&queue](const Progress& progress) { queue.show_progress(percent_of(progress), progress.seconds_left); },
       .stop = cancel,
       .on_preview = [&queue](const Frame& frame) { queue.show_preview(thumbnail_of(frame)); },
       // The stored line also has the guesses that filled in the job's settings.
@@ -131,7 +132,7 @@ Report Worker::run_together(const std::string& job, Observer observer) {
     Request request = request_of(shared["settings"], shared["uploads"].get<std::vector<std::string>>(),
                                  shared["folder"].get<std::string>());
     take_operators_settings(request, config_);
-    request.loras = with_paths(read_loras(shared["loras"]), config_.lora_folder);
+    request.loras = with_paths(read_loras(shared["loras"]), config_);
     report = pipeline_.generate(request, observer);
   };
   world_.run_job(work, cancel);

@@ -38,7 +38,8 @@ def test_the_official_client_creates_polls_downloads_and_deletes(serve):
     assert video.created_at <= video.completed_at
     assert video.expires_at is None
     assert video.notes[0].startswith("frames 16 is adjusted to 17")
-    assert set(video.to_dict()) - {"summary", "settings", "loras", "notes"} == set(openai.types.Video.model_fields)
+    ours = {"summary", "settings", "loras", "notes", "seconds_left", "position", "batch"}
+    assert set(video.to_dict()) - ours == set(openai.types.Video.model_fields)
 
     content = client.videos.download_content(video.id).read()
     assert content == generated("-p", prompt)

@@ -84,7 +84,7 @@ def test_limits_hold_for_what_the_model_would_make(serve):
 
 
 def test_bad_requests(serve):
-    server = serve(*TINY)
+    server = serve(*TINY, "--max-upload-mib", 20)
     post = server.http.post
     for body in (b"", b"[]", b'{"prompt": "\xff"}', b'{"prompt":', b"[" * 100_000, b'{"a":[' + b"0," * 10**5 + b"0]}"):
         assert error_in(post("/v1/videos", content=body, headers=JSON), 400)["code"] == "invalid_json"

@@ -1,0 +1,55 @@
+#include "lora_catalog.h"
+
+#include "adapters.h"
+#include "adapters/known_family.h"
+#include "api/job_transformer.h"
+#include "client_errors.h"
+#include "model_files/expert_names.h"
+#include "planners.h"
+
+namespace mutoscope::server {
+
+LoraCatalog::LoraCatalog(const Config& config)
+    : config_(config),
+      model_(*config.launch.model),
+      recipe_(model_.family().recipe(model_)),
+      context_(for_planning(config.options), {}),
+      networks_(model_, context_.ops(), context_.ranks()),
+      bindings_(model_, *recipe_, networks_, "immediately") {
+  bindings_.use_transformer(first_transformer(model_));
+}
+
+ordered_json LoraCatalog::entries() {
+  const AdapterList list(config_);
+  const std::scoped_lock lock(mutex_);
+  std::map<std::string, ordered_json> present;
+  ordered_json entries = ordered_json::array();
+  for (const std::string& name : list.names()) {
+    const std::string version = list.version_of(name);
+    const auto known = known_.find(version);
+    present[version] = known != known_.end() ? known->second : examine(list.path_of(name));
+    entries.push_back({{"name", name}});
+    entries.back().update(present[version]);
+  }
+  known_ = std::move(present);
+  return entries;
+}
+
+ordered_json LoraCatalog::examine(const std::string& path) {
+  ordered_json entry{{"fits", true}, {"reason", nullptr}, {"for", nullptr}, {"experts", nullptr}};
+  const AdapterReading reading{.headers_only = true};
+  try {
+    const AdapterFile file = read_or_identify(path, reading, model_.families());
+    if (const TensorNames* family = family_of(file, tensor_names_of(model_.families()))) entry["for"] = family->name;
+    if (const auto expert = expert_in(Label::of(file.name, file.metadata), model_.families()))
+      entry["experts"] = expert->value == Expert::high_noise ? "high_noise" : "low_noise";
+    bindings_.remove(
+        bindings_.add(file, {.allow_unmatched = config_.options.allow_unmatched}, reading, [](const Message&) {}));
+  } catch (const Error& error) {
+    entry["fits"] = false;
+    entry["reason"] = for_clients(error.message(), config_, "");
+  }
+  return entry;
+}
+
+}  // namespace mutoscope::server
