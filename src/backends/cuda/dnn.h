@@ -12,7 +12,7 @@
 
 namespace mutoscope::cuda {
 
-// Runs cuDNN's graphs, and keeps a plan for each shape. docs/gpu.md says why one plan does not serve all lengths.
+// Runs cuDNN's graphs, and keeps a plan for each shape. docs/gpu-internals.md says why one plan won't serve all.
 class Dnn {
  public:
   Dnn(Device& device, const Limits& limits, Paths& paths) : device_(device), limits_(limits), paths_(paths) {}
