@@ -50,6 +50,30 @@ struct TakeResult {
   Take take;
   std::optional<Report> report;
   std::optional<Message> error;
+  /// If true, a run of this batch that was stopped has made the take. Its report has only the settings and the size.
+  bool was_made_before = false;
 };
+
+struct BatchReport {
+  std::vector<TakeResult> takes;
+  /// This says why the grid could not be written, if it could not.
+  std::optional<Message> grid_error;
+};
+
+/// Both callbacks are optional, and are called on the caller's thread.
+struct BatchObserver {
+  /// `on_start` is called before a take runs. The batch has `count` takes.
+  std::function<void(const Take& take, int64_t count)> on_start;
+  /// `on_finish` is called once for each take. Those that fail their checks come first, before any take runs.
+  std::function<void(const TakeResult&)> on_finish;
+};
+
+/// `generate_batch` downloads what the takes need, checks them all, and makes each as `generate_once` would. The model
+/// stays loaded if memory allows. A take that fails does not stop the others, but if none passes its checks, the call
+/// throws an InputError. After a stop it throws Cancelled, and the same call then skips the takes that were finished.
+BatchReport generate_batch(const Setup& setup, const Batch& batch, const Observer& observer = {},
+                           const BatchObserver& batch_observer = {});
+/// `plan_batch` gives each take's plan. It computes nothing, and downloads no weights.
+BatchReport plan_batch(const Setup& setup, const Batch& batch, const Observer& observer = {});
 
 }  // namespace mutoscope

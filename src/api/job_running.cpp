@@ -109,7 +109,8 @@ Report Pipeline::Implementation::run(Job& job, const File& inputs, const Observe
 
 void Pipeline::Implementation::encode_prompts(Job& job, const Observer& observer) {
   if (!keeps_weights_) networks_.release();
-  bindings_.apply_to_text(notes_to(observer));
+  if (bindings_.apply_to_text(notes_to(observer))) networks_.prompt_cache().clear();
+  if (launch_.reuses_prompts) networks_.prompt_cache().allow(keeps_weights_ ? spare_bytes_ : 0);
   job.encode_prompts(networks_, progress_to(observer, "text"));
 }
 

@@ -10,9 +10,7 @@
 #include "model_files/lora_labels.h"
 
 namespace mutoscope {
-namespace {
 
-// The job runs the text encoder unless its inputs hold all of the embeddings that it needs.
 bool reads_text(const Options& options, const Request& request, const std::stop_token& stop) {
   if (request.inputs.empty() || !request.prompt_changes.empty()) return true;
   const Safetensors given = read_safetensors(File::open(request.inputs));
@@ -37,6 +35,8 @@ bool reads_text(const Options& options, const Request& request, const std::stop_
     return true;
   }
 }
+
+namespace {
 
 // The job is checked while its weights are still outlines. An outline's factors are all zero, so the check leaves out
 // the LoRAs that are still to be downloaded.

@@ -14,6 +14,9 @@ struct OneJob {
   bool only_to_plan = false;
 };
 
+// A job runs the text encoder unless its inputs hold all of the embeddings that it needs.
+bool reads_text(const Options& options, const Request& request, const std::stop_token& stop);
+
 // These two functions implement generate_once, plan_once and decode_once.
 Report run_once(const OneJob& job, const Request& typed, const Observer& observer);
 Report decode_job_once(const OneJob& job, const std::string& latents, const Request& request, const Observer& observer);

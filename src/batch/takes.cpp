@@ -83,6 +83,15 @@ bool is_empty(const Batch& batch) {
   return batch.batch_count == 1 && batch.prompts.empty() && batch.sweeps.empty() && batch.grid.empty();
 }
 
+int64_t fastest_count(const Setup& setup, const Batch& batch) {
+  if (batch.batch_count > 1) return batch.batch_count;
+  int64_t count = 1;
+  for (const Axis& axis : axes_of(setup, batch)) {
+    if (axis.values.size() > 1) count = std::ssize(axis.values);
+  }
+  return count;
+}
+
 std::string filled_in(std::string output, uint64_t seed, int64_t number) {
   for (const auto& [field, text] : {std::pair("{seed}", concat(seed)), std::pair("{n}", concat(number))}) {
     for (size_t at = output.find(field); at != std::string::npos; at = output.find(field, at))

@@ -9,6 +9,9 @@ namespace mutoscope {
 // A batch that is empty has one take, which is just its setup.
 bool is_empty(const Batch& batch);
 
+// Whatever changes fastest from take to take has this many values.
+int64_t fastest_count(const Setup& setup, const Batch& batch);
+
 // In the result, {seed} and {n} have become these numbers.
 std::string filled_in(std::string output, uint64_t seed, int64_t number);
 

@@ -232,9 +232,10 @@ bool Bindings::apply(const StepPosition& position) {
   return banks_.at(kind).bind(std::move(bound));
 }
 
-void Bindings::apply_to_text(const NoteSink& note) {
+bool Bindings::apply_to_text(const NoteSink& note) {
   rest_all_but(NetworkKind::text_encoder);
   const std::vector<const Binding*> bindings = text_bindings(note);
+  bool has_changed = false;
   for (auto& [kind, bank] : banks_) {
     if (is_a_transformer(kind)) continue;
     std::vector<AdapterBank::Bound> bound;
@@ -242,8 +243,9 @@ void Bindings::apply_to_text(const NoteSink& note) {
       const auto& entries = registered_.at(binding->adapter.id).entries;
       if (entries.contains(kind)) bound.push_back({entries.at(kind), static_cast<float>(binding->strengths[0])});
     }
-    bank.bind(std::move(bound));
+    if (bank.bind(std::move(bound))) has_changed = true;
   }
+  return has_changed;
 }
 
 void Bindings::apply_to_all() {

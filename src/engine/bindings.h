@@ -45,8 +45,8 @@ class Bindings {
   void choose(std::vector<Binding> bindings);
   // `apply` sets the weights for this step, and returns true if they changed. Other networks' side branches are freed.
   bool apply(const StepPosition& position);
-  // The prompt is read once, with the LoRAs of the first step.
-  void apply_to_text(const NoteSink& note);
+  // The prompt is read once, with the LoRAs of the first step. The result is true if a text network has changed.
+  bool apply_to_text(const NoteSink& note);
   void apply_to_all();
 
  private:

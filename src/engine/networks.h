@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "engine/prompt_cache.h"
 #include "model_files/model_folder.h"
 #include "weights/weights.h"
 
@@ -37,6 +38,7 @@ class Networks {
   const NetworkSource& source() const { return source_; }
   const Ranks& ranks() const { return ranks_; }
   Ops& ops() const { return ops_; }
+  PromptCache& prompt_cache() { return prompt_cache_; }
 
   // A job's transformer is in this part of the model.
   const std::string& transformer() const { return transformer_; }
@@ -71,6 +73,7 @@ class Networks {
   std::map<std::string, std::unique_ptr<AnyNetwork>> opened_;
   std::set<std::string> parts_;
   std::string transformer_ = "transformer";
+  PromptCache prompt_cache_;
 };
 
 }  // namespace mutoscope

@@ -76,7 +76,8 @@ void encode_prompts_with(const TextEncoder& encoder, std::vector<Prompt>& prompt
   }
   if (texts.empty()) return;
   progress(0);
-  const std::vector<Tensor> embeddings = encoder.encode(networks, texts, progress);
+  const std::vector<Tensor> embeddings = networks.prompt_cache().get(
+      texts, networks.ranks().everyone(), [&] { return encoder.encode(networks, texts, progress); });
   for (auto next = embeddings.begin(); Prompt& prompt : prompts) {
     if (!prompt.embeddings) prompt.embeddings = *next++;
   }

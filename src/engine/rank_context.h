@@ -37,6 +37,8 @@ struct Launch {
   bool has_rewriter = false;
   // The user has typed no prompt, so a job is refused unless --inputs has its embeddings.
   bool lacks_prompt = false;
+  // A job that has the same prompts as the one before takes over their embeddings.
+  bool reuses_prompts = false;
 };
 
 // A RankContext holds one rank's device, its share of the machine, and its links to the other ranks.

@@ -48,4 +48,11 @@ SavedVideo video_saved_in(const std::string& path, const SavedLatents& saved, co
   return video;
 }
 
+std::unique_ptr<Clip> frames_saved_in(const std::string& path) {
+  const File file = File::open(path);
+  const Inputs tensors = read_safetensors(file).tensors;
+  if (!tensors.contains("video")) file.refuse("holds no frames");
+  return std::make_unique<StoredFrames>(tensors.at("video"));
+}
+
 }  // namespace mutoscope

@@ -8,4 +8,7 @@ namespace mutoscope {
 // is copied to a disk tensor beside `output`.
 SavedVideo video_saved_in(const std::string& path, const SavedLatents& saved, const std::string& output);
 
+// `path` is a safetensors output that holds a decoded video.
+std::unique_ptr<Clip> frames_saved_in(const std::string& path);
+
 }  // namespace mutoscope

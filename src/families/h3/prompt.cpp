@@ -164,14 +164,16 @@ Prompt::Prompt(const std::string& text, const std::vector<Condition>& conditions
 Tensor Prompt::encode(Networks& networks, const ProgressSink& progress) const {
   if (states_) return states_;
   progress(0);
-  const double tower_share = pairs_.empty() ? 0 : 0.2;
-  std::vector<Tensor> features;
-  if (!pairs_.empty()) {
-    features = vision_tower(networks).model.encode(pairs_, [&](double done) { progress(tower_share * done); });
-    vision_tower(networks).weights.release();
-    networks.ops().backend().trim();
+  if (pairs_.empty()) {
+    const auto read_text = [&] { return std::vector{read(networks, {}, progress)}; };
+    return networks.prompt_cache().get({ids_}, networks.ranks().everyone(), read_text)[0];
   }
-  return read(networks, features, [&](double done) { progress(std::lerp(tower_share, 1.0, done)); });
+  constexpr double kTowerShare = 0.2;
+  const std::vector<Tensor> features =
+      vision_tower(networks).model.encode(pairs_, [&](double done) { progress(kTowerShare * done); });
+  vision_tower(networks).weights.release();
+  networks.ops().backend().trim();
+  return read(networks, features, [&](double done) { progress(std::lerp(kTowerShare, 1.0, done)); });
 }
 
 Tensor Prompt::plan(Planner& planner, int64_t host_bytes) const {

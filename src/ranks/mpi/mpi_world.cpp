@@ -131,8 +131,8 @@ class MpiWorld final : public World {
       job_has_started_ = false;
     }
     channel_.watch(stop());
-    if (std::exchange(has_run_a_job_, true)) return;
-    for (const auto& group : groups_) group->prepare_to_catch_up();
+    // A pipeline that has been opened since the last job has added groups.
+    for (; prepared_groups_ < groups_.size(); ++prepared_groups_) groups_[prepared_groups_]->prepare_to_catch_up();
   }
 
   // Returns once no exchange of the job is left open, with another rank's failure if there was one.
@@ -248,7 +248,7 @@ class MpiWorld final : public World {
   std::optional<bool> was_interrupted_;
   Outcome::Status verdict_ = Outcome::failure;
   std::vector<std::shared_ptr<MpiGroup>> groups_{everyone_};  // that a job may use
-  bool has_run_a_job_ = false;
+  size_t prepared_groups_ = 0;
   bool job_has_started_ = false;
   std::map<int, Outcome> job_ends_;  // by rank
   std::stop_source give_up_;         // only the thread that runs jobs replaces it
