@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
 
 #include "../server/serve.h"
 #include "backends/ops.h"
+#include "mutoscope/batch.h"
 #include "mutoscope/pipeline.h"
 #include "rewriter/rewriter.h"
 #include "settings/job_form.h"
@@ -38,6 +40,11 @@ struct Arguments {
   bool raw = false;  // Only `rewrite` uses this.
   bool has_prompt = false;
   std::string prompt_file;
+  Batch batch;  // Its prompts are still in `prompts_file`.
+  std::string prompts_file;
+  bool draws_seed = false;
+  // If this is set, it gives the setup as if the user had typed these changes too. A preset adapts to them.
+  std::function<Setup(const Changes&)> retyped;
   std::string latents;  // Only `decode` uses this.
   std::string file;     // Only `info` uses this.
   std::string filter;   // Only `bench` uses this.

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base_setup.h"
+#include "batch_flags.h"
 #include "commands.h"
 #include "core/text.h"
 #include "flags.h"
@@ -96,6 +97,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   for (int group = 0; group <= static_cast<int>(SettingGroup::running); ++group) {
     flags.group(static_cast<SettingGroup>(group), &arguments.request, arguments.options);
     if (group == 0) add_prompt_file_flag(flags, arguments);
+    if (group == static_cast<int>(SettingGroup::sampling)) add_batch_flags(flags, arguments);
   }
   add_running_flags(flags, arguments);
   add_dry_run_flags(flags, arguments);

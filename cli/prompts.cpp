@@ -22,32 +22,37 @@ std::string with_unix_line_ends(std::string_view text) {
   return lines;
 }
 
-// The file is read as a stream, so that it may be a pipe. Reading stops once the prompt is certain to be too long.
+}  // namespace
+
+// The file is read as a stream, so that it may be a pipe.
 std::string read_prompt_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(size_t{3} << 20, '\0');
   if (file) file.read(text.data(), std::ssize(text));
   if (!file.is_open() || file.bad()) throw InputError(concat(path, ": can't be read: ", system_message(errno)));
+  const bool is_cut = file.gcount() == std::ssize(text);
   text.resize(file.gcount());
   if (text.find('\0') != std::string::npos || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     throw InputError(path + ": is UTF-16 or not text. Save it as UTF-8");
   }
+  if (is_cut) throw InputError(path + ": is over a megabyte long. Shorten it");
   if (without_byte_order_mark(text).find_first_not_of(" \t\r\n") == std::string::npos) {
     throw InputError(path + ": is empty. Write the prompt in it, or pass -p \"\" if you mean none");
   }
   return with_unix_line_ends(without_byte_order_mark(text));
 }
 
-}  // namespace
+void check_not_the_prompt_file(const Arguments& arguments, const std::string& output) {
+  if (std::error_code error; std::filesystem::equivalent(arguments.prompt_file, output, error))
+    throw InputError(output + ": can't be written: it is one of the inputs. Choose another output");
+}
 
 // A launcher gives its standard input to rank 0 alone, and each rank would draw a seed of its own.
 Request with_prompt_and_seed(const Arguments& arguments) {
   if (arguments.launch.planned_ranks && !arguments.dry_run)
     throw InputError("--ranks is for --dry-run. To run on several ranks, start `mpirun -n N mutoscope ...`");
   Request request = arguments.request;
-  std::error_code error;
-  if (std::filesystem::equivalent(arguments.prompt_file, request.output, error))
-    throw InputError(request.output + ": can't be written: it is one of the inputs. Choose another output");
+  check_not_the_prompt_file(arguments, request.output);
   const std::shared_ptr<Group> everyone = arguments.launch.world->everyone();
   if (!arguments.prompt_file.empty())
     request.prompt = first_ranks_text(*everyone, arguments.leads() ? read_prompt_file(arguments.prompt_file) : "");

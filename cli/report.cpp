@@ -119,7 +119,7 @@ ordered_json costs_of(const Report& report) {
   return object;
 }
 
-void print_report_as_json(const Arguments& arguments, const Report& report) {
+ordered_json report_as_json(const Arguments& arguments, const Report& report) {
   ordered_json object{{"summary", report.summary}, {"settings", settings_of(arguments, report)}};
   object.update(costs_of(report));
   if (report.frames > 0) object["frames"] = report.frames;
@@ -132,7 +132,7 @@ void print_report_as_json(const Arguments& arguments, const Report& report) {
   }
   if (report.attention) object["attention"] = json_of(*report.attention);
   if (!arguments.dry_run) object["output"] = report.settings.output;
-  print_json(object);
+  return object;
 }
 
 void print_plan(std::ostream& out, const Arguments& arguments, const Report& report) {

@@ -35,7 +35,8 @@ class BatchRun {
         observer_(with_each_note_once(observer)),
         batch_observer_(batch_observer) {
     if (job_.launch.world == nullptr) job_.launch.world = &alone_;
-    for (Take& take : takes_of({job_.options, job.request}, job.batch)) report_.takes.push_back({std::move(take)});
+    for (Take& take : takes_of({job_.options, job.request}, job.batch, job.revised))
+      report_.takes.push_back({std::move(take)});
     columns_ = fastest_count({job_.options, job.request}, job.batch);
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/one_job.h"
+#include "batch/takes.h"
 #include "mutoscope/batch.h"
 
 namespace mutoscope {
@@ -11,6 +12,7 @@ struct BatchJob {
   Request request;
   Batch batch;
   std::vector<std::string> further_inputs;  // No take may replace these files, such as the one with the prompts.
+  Reviser revised;
 };
 
 // This function implements generate_batch and plan_batch. Only rank 0 has the takes' outputs and writes the grid.

@@ -33,13 +33,14 @@ std::vector<const Axis::Value*> values_at(const std::vector<Axis>& axes, size_t 
   return values;
 }
 
-Setup with_values(const Setup& base, const std::vector<Axis>& axes, const std::vector<const Axis::Value*>& values) {
+Setup with_values(const Reviser& revised, const std::vector<Axis>& axes,
+                  const std::vector<const Axis::Value*>& values) {
   nlohmann::ordered_json form = nlohmann::ordered_json::object();
   for (const Axis::Value* value : values) form.update(value->form);
   Changes changes = read_form(form);
   for (const Axis::Value* value : values)
     std::ranges::copy(value->added, std::back_inserter(changes.values.request.loras));
-  Setup setup = changed(base, changes);
+  Setup setup = revised(changes);
   for (size_t i = 0; i < axes.size(); ++i) {
     if (axes[i].lora) set_strengths(setup.request, *axes[i].lora, values[i]->strengths);
   }
@@ -100,13 +101,16 @@ std::string filled_in(std::string output, uint64_t seed, int64_t number) {
   return output;
 }
 
-std::vector<Take> takes_of(const Setup& setup, const Batch& batch) {
+std::vector<Take> takes_of(const Setup& setup, const Batch& batch) { return takes_of(setup, batch, {}); }
+
+std::vector<Take> takes_of(const Setup& setup, const Batch& batch, const Reviser& revised) {
+  const Reviser usual = [&setup](const Changes& changes) { return changed(setup, changes); };
   const int64_t count = count_takes(batch);
   const std::vector<Axis> axes = axes_of(setup, batch);
   std::vector<Take> takes;
   for (int64_t i = 0; i < count; ++i) {
     const std::vector<const Axis::Value*> values = values_at(axes, i / batch.batch_count);
-    Take& take = takes.emplace_back(Take{with_values(setup, axes, values), i + 1});
+    Take& take = takes.emplace_back(Take{with_values(revised ? revised : usual, axes, values), i + 1});
     take.setup.request.seed += i % batch.batch_count;
     take.label = take_label(axes, values, batch.batch_count > 1, take.setup.request.seed);
   }

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "mutoscope/batch.h"
+#include "settings/job_form.h"
 
 namespace mutoscope {
+
+// A Reviser gives a batch's setup with one take's changes, in place of `changed`.
+using Reviser = std::function<Setup(const Changes&)>;
+// `revised` may be empty.
+std::vector<Take> takes_of(const Setup& setup, const Batch& batch, const Reviser& revised);
 
 // A batch that is empty has one take, which is just its setup.
 bool is_empty(const Batch& batch);
