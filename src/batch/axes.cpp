@@ -38,11 +38,24 @@ std::string without_folders(const std::string& text) {
   return names.empty() ? "none" : names;
 }
 
+// Long prompts often differ only near their ends. The result is how many bytes of whole words all start with.
+size_t shared_opening(const std::vector<std::string>& texts) {
+  constexpr size_t kWorthShowing = 40;
+  std::string_view shared = texts[0];
+  for (const std::string& text : texts)
+    shared = shared.substr(0, std::ranges::mismatch(shared, text).in1 - shared.begin());
+  const size_t words = shared.rfind(' ') + 1;
+  return texts.size() > 1 && words > kWorthShowing ? words : 0;
+}
+
 // Labels that would be alike, or that must not show their text, get their numbers.
 void label_values(Axis& axis, const std::vector<std::string>& texts, bool are_files, bool are_private) {
   std::vector<std::string> shown;
   shown.reserve(texts.size());
-  for (const std::string& text : texts) shown.push_back(one_short_line(are_files ? without_folders(text) : text));
+  const size_t skipped = shared_opening(texts);
+  for (const std::string& text : texts)
+    shown.push_back(
+        one_short_line(are_files ? without_folders(text) : (skipped > 0 ? "..." : "") + text.substr(skipped)));
   const bool are_alike = std::set(shown.begin(), shown.end()).size() < std::set(texts.begin(), texts.end()).size();
   for (size_t i = 0; i < texts.size(); ++i) {
     const std::string name = are_alike || are_private ? concat(axis.name, " ", i + 1) : axis.name;

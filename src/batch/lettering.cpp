@@ -89,12 +89,12 @@ char letter_for(char32_t code) {
   return unicode::is_space(code) ? ' ' : kMissingLetter;
 }
 
-// Lines break at spaces, unless that would leave half of one empty.
+// Lines break at spaces, unless that would leave most of one empty.
 std::vector<std::string> lines_of(std::string_view text, size_t width) {
   std::vector<std::string> lines;
   while (!text.empty()) {
     const size_t space = text.size() > width ? text.rfind(' ', width) : std::string_view::npos;
-    const bool breaks_at_space = space != std::string_view::npos && space >= width / 2;
+    const bool breaks_at_space = space != std::string_view::npos && space >= width / 4;
     lines.emplace_back(text.substr(0, breaks_at_space ? space : width));
     text.remove_prefix(lines.back().size() + (breaks_at_space ? 1 : 0));
   }
