@@ -36,6 +36,7 @@ struct Arguments {
   Request request;
   RowNames typed;  // The user has given these rows of the two above.
   std::string preset;
+  std::string from;
   Launch launch;
   bool raw = false;  // Only `rewrite` uses this.
   bool has_prompt = false;

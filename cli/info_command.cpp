@@ -58,14 +58,7 @@ int info(const Arguments& arguments, const std::stop_token& stop) {
     if (!arguments.json) std::cout << description;
     return 0;
   }
-  const ordered_json record = parse_record(*text);
-  if (record.is_null()) {
-    throw InputError(arguments.file +
-                     ": has no record of how it was made. It was made with --no-record, or another program wrote it or "
-                     "dropped its metadata");
-  }
-  if (record[kRecordVersionKey] != kRecordVersion)
-    throw InputError(arguments.file + ": was written by a later version of Mutoscope. Upgrade to read it");
+  const ordered_json record = required_record(*text, arguments.file);
   arguments.json ? print_json(record) : print_record(record);
   return 0;
 }

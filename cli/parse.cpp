@@ -94,6 +94,7 @@ void add_hidden_flags(Flags& flags, Request& request) {
 
 void add_generate_flags(Flags flags, Arguments& arguments) {
   add_preset_flag(flags, arguments);
+  add_from_flag(flags, arguments);
   for (int group = 0; group <= static_cast<int>(SettingGroup::running); ++group) {
     flags.group(static_cast<SettingGroup>(group), &arguments.request, arguments.options);
     if (group == 0) add_prompt_file_flag(flags, arguments);

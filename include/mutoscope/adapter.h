@@ -23,8 +23,7 @@ struct Adapter {
   double strength = 1;
   std::vector<std::string> weights;  ///< The LoRA changes these tensors of the checkpoint.
   std::vector<std::string> skipped;  ///< These layers and keys of the LoRA change nothing.
-  /// The video's record has these two, so that the LoRA can be found again: its file's name without the folders, or its
-  /// name on Hugging Face, and a fingerprint of its contents.
+  /// The LoRA was read from `file`. A video's record has that file's name and its fingerprint, to find it again.
   std::string file;
   std::string fingerprint;
 };

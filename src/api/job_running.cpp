@@ -2,6 +2,7 @@
 #include <boost/scope/scope_exit.hpp>
 
 #include "api/pipeline_implementation.h"
+#include "api/places.h"
 #include "api/requests.h"
 #include "api/running.h"
 #include "engine/plan_notes.h"
@@ -69,6 +70,8 @@ Report Pipeline::Implementation::run(Job& job, const File& inputs, const Observe
   if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
   const bool has_record = !output.path.empty() && !job.settings().no_record;
   if (has_record) output.record = record_of(options_, report, bindings_.current(), stamp());
+  if (has_record && !launch_.stays_beside_output)
+    remember_places(options_, report.settings, bindings_.current(), stamp());
   const auto final_record = [&] {
     report.attention = attention_reached(report.settings, ops_, ranks_);
     return has_record && report.attention ? with_attention(output.record, *report.attention) : output.record;

@@ -11,6 +11,7 @@
 #include "platform/machine.h"
 #include "settings/checks.h"
 #include "settings/job_form.h"
+#include "settings/record.h"
 
 namespace mutoscope {
 namespace {
@@ -77,6 +78,7 @@ void start_rows_from(const std::filesystem::path& folder, std::span<const Row<Ow
 // A null in `form` takes that setting out of the base.
 Setup setup_in(nlohmann::ordered_json form, const Setup& base, const std::filesystem::path& folder) {
   for (const char* key : kDescribingKeys) form.erase(key);
+  if (form.contains(kRecordVersionKey)) form = form_of_record(form);
   nlohmann::ordered_json inherited = form_of(base);
   for (const auto& [key, value] : form.items()) {
     if (value.is_null()) inherited.erase(key);

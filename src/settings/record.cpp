@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <iomanip>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
+#include "formats/folder.h"
 #include "formats/frames.h"
 #include "formats/integrity.h"
 #include "formats/json.h"
@@ -127,6 +129,18 @@ ordered_json parse_record(const std::string& text) {
   return ordered_json::parse(text);
 }
 
+ordered_json required_record(const std::string& text, const std::string& path) {
+  ordered_json record = parse_record(text);
+  if (record.is_null()) {
+    throw InputError(path +
+                     ": has no record of how it was made. It was made with --no-record, or another program wrote it or "
+                     "dropped its metadata");
+  }
+  if (record[kRecordVersionKey] != kRecordVersion)
+    throw InputError(path + ": was written by a later version of Mutoscope. Upgrade to read it");
+  return record;
+}
+
 ordered_json form_of_record(const ordered_json& record) {
   ordered_json form = record;
   for (const char* key :
@@ -139,10 +153,14 @@ ordered_json form_of_record(const ordered_json& record) {
 
 std::string fingerprint_of_input(const std::string& path) {
   if (is_file(path)) return fingerprint_of(std::vector{File::open(path)});
-  const std::vector<std::string> frames = is_folder(path) ? frames_in_folder(path) : std::vector<std::string>();
-  if (frames.empty()) return "";
-  return digest(
-      concat(frames.size(), " ", fingerprint_of(std::vector{File::open(frames[0]), File::open(frames.back())})));
+  if (!is_folder(path)) return "";
+  std::vector<std::string> files = frames_in_folder(path);
+  for (const std::string& name : Folder(path).list()) {
+    if (name.ends_with(".safetensors") && !name.starts_with('.')) files.push_back((Folder(path) / name).path());
+  }
+  std::erase_if(files, std::not_fn(is_file));
+  if (files.empty()) return "";
+  return digest(concat(files.size(), " ", fingerprint_of(std::vector{File::open(files[0]), File::open(files.back())})));
 }
 
 }  // namespace mutoscope

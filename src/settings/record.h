@@ -26,11 +26,13 @@ std::string record_of(const Options& options, const Report& report, std::span<co
 std::string with_attention(std::string record, const Report::Attention& reached);
 // The result is null if the text is not a record. A record of a later version is accepted.
 nlohmann::ordered_json parse_record(const std::string& text);
+// A text that is no record, or one of a later version, throws an InputError that names the file at `path`.
+nlohmann::ordered_json required_record(const std::string& text, const std::string& path);
 
 // The result is the job that a record describes, in the form that `read_form` reads. Its files have only their names.
 nlohmann::ordered_json form_of_record(const nlohmann::ordered_json& record);
 
-// The input is a file, or a folder of frames. The result is empty for anything else, such as a network's folder.
+// The input is a file, or a folder of frames or of weights. The result is empty for anything else.
 std::string fingerprint_of_input(const std::string& path);
 
 constexpr const char* kRecordVersionKey = "mutoscope";

@@ -91,6 +91,17 @@ struct Row {
       path(owner) = std::move(file);
     }
   }
+  // Each of the row's paths becomes what `change` returns for it.
+  template <typename Change>
+  void change_paths(Owner& owner, const Change& change) const {
+    if (const auto* keyframes = std::get_if<std::vector<Keyframe> Owner::*>(&field)) {
+      for (Keyframe& keyframe : owner.**keyframes) keyframe.path = change(keyframe.path);
+    } else if (const auto* list = std::get_if<std::vector<std::string> Owner::*>(&field)) {
+      for (std::string& file : owner.**list) file = change(file);
+    } else if (!path(owner).empty()) {
+      path(owner) = change(path(owner));
+    }
+  }
 
   bool is_a_list_of_files() const {
     return std::holds_alternative<std::vector<std::string> Owner::*>(field) ||

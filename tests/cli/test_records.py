@@ -28,7 +28,8 @@ def test_every_output_records_its_run(output):
     settings = report(*TINY, *flags, "-o", output)["settings"]
     del settings["loras"]
     record = report("info", last_file_of(output))
-    adapters = {"adapters": [{"name": "first", "strengths": [1, -0.25]}], "adapter_mode": "auto"}
+    assert len(record["adapters"][0].pop("fingerprint")) == 16
+    adapters = {"adapters": [{"name": "first", "strengths": [1, -0.25], "path": LORA.name}], "adapter_mode": "auto"}
     assert record.pop("fingerprints").keys() == {"text_encoder", "transformer", "vae"}
     assert record == settings | adapters | {"mutoscope": 1, "model": "t2v_odd_heads", "family": "Wan"}
     assert (record["prompt"], record["negative_prompt"], record["seed"]) == (prompt, HOSTILE, 2**64 - 1)
@@ -72,7 +73,8 @@ def test_info_prints_a_line_for_each_setting_and_no_control_character():
     shutil.copytree(WAN / "t2v_odd_heads/vae", "private/my-vae")
     run(*TINY, "-p", HOSTILE, "-s", 7, "--lora", f"{LORA}:0.8", "--vae", "private/my-vae/", "-o", "-a b.mp4")
     lines = dict(line.split(maxsplit=1) for line in run("info", "./-a b.mp4").stdout.split("\n") if " " in line.strip())
-    assert (lines["seed"], lines["vae"], lines["adapter"]) == ("7", "my-vae", '{"name":"first","strengths":[0.8]}')
+    assert (lines["seed"], lines["vae"]) == ("7", "my-vae")
+    assert lines["adapter"].startswith('{"name":"first","strengths":[0.8],"path":"first.safetensors",')
     assert "狐 🦊 \\u001b[2J\\u009b" in lines["prompt"]
     assert lines["prompt"].isprintable()
 
@@ -83,6 +85,8 @@ def test_a_chunk_by_chunk_run_records_its_changes(output):
     run(*TINY, "-p", "a fox", "--causal", "--video-frames", 21, *changes, "-o", output)
     record = report("info", last_file_of(output))
     assert record["prompt_changes"] == [{"frame": 9, "prompt": "it sleeps"}]
+    for adapter in record["adapters"]:
+        del adapter["path"], adapter["fingerprint"]
     assert record["adapters"] == [
         {"name": "first", "strengths": [1], "until_frame": 9},
         {"name": "first", "strengths": [0.5], "from_frame": 9},
