@@ -4,9 +4,11 @@
 #include <filesystem>
 #include <ranges>
 
+#include "adapters/adapter_file.h"
 #include "adapters/peft_config.h"
 #include "core/text.h"
 #include "formats/torch_file.h"
+#include "hub/name.h"
 #include "platform/descriptor.h"
 
 namespace mutoscope::server {
@@ -31,6 +33,12 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
 
 bool has_an_adapters_ending(const fs::path& path) {
   return path.extension() == ".safetensors" || std::ranges::count(kTorchEndings, path.extension().string()) > 0;
+}
+
+bool has_fingerprint(const std::string& path, const std::string& fingerprint) try {
+  return fingerprint_of_adapter(path) == fingerprint;
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace
@@ -99,11 +107,49 @@ std::string AdapterList::name_at(const std::string& path) const {
   return "";
 }
 
-std::vector<Lora> with_paths(std::vector<Lora> loras, const Config& config) {
-  if (loras.empty()) return loras;
-  const AdapterList list(config);
-  for (Lora& lora : loras) lora.name = std::exchange(lora.path, list.path_of(lora.path));
+// Records and presets have a file's name without its folders. The result is empty unless just one LoRA has that name.
+std::string AdapterList::find_file(const std::string& file) const {
+  const auto is_called_so = [&](const auto& entry) { return fs::path(entry.second).filename() == file; };
+  return std::ranges::count_if(paths_, is_called_so) == 1 ? std::ranges::find_if(paths_, is_called_so)->first : "";
+}
+
+std::string AdapterList::find_fingerprint(const Lora& lora) const {
+  std::vector<std::string> candidates{find(lora.name), find(lora.path), find_file(fs::path(lora.path).filename())};
+  std::ranges::copy(std::views::keys(paths_), std::back_inserter(candidates));
+  for (const std::string& name : candidates) {
+    if (!name.empty() && has_fingerprint(paths_.at(name), lora.fingerprint)) return name;
+  }
+  throw InputError(concat("none of the server's LoRAs has the fingerprint of ", quote(lora.path),
+                          ". Add that file to its folder, or leave out the fingerprint to go by the name"));
+}
+
+Lora AdapterList::listed(Lora lora) const {
+  std::string name = lora.fingerprint.empty() ? find(lora.path) : find_fingerprint(lora);
+  if (name.empty() && has_an_adapters_ending(lora.path)) {
+    const std::optional<hub::Name> on_hub = hub::name_in(lora.path);
+    name = find_file(on_hub ? fs::path(on_hub->path).filename().string() : lora.path);
+  }
+  lora.path = path_of(name.empty() ? lora.path : name);
+  lora.name = name;
+  lora.fingerprint.clear();
+  return lora;
+}
+
+Lora AdapterList::listed_like(Lora lora) const {
+  if (const std::string name = name_at(lora.path); !name.empty()) lora.path = name;
+  return listed(std::move(lora));
+}
+
+std::vector<Lora> by_name(std::vector<Lora> loras) {
+  for (Lora& lora : loras) lora.path = std::exchange(lora.name, "");
   return loras;
+}
+
+Request default_job(const Config& config, const AdapterList& list) {
+  Request request = config.for_every_job;
+  request.save_every.reset();  // A job that gives none follows the server that runs it.
+  for (Lora& lora : request.loras) lora = list.listed_like(std::move(lora));
+  return request;
 }
 
 }  // namespace mutoscope::server

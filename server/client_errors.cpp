@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "refusal.h"
 #include "settings/checks.h"
 #include "settings/record.h"
 #include "video.h"
@@ -15,7 +16,7 @@ namespace fs = std::filesystem;
 // A client gives all of its LoRAs in one list. A setting that only the operator can give is spelled as its flag.
 std::string spelling_of(const Setting& setting) {
   if (setting.is_uploaded()) return upload_field_of(setting);
-  if (setting.type == SettingType::value) return std::string(setting.name);
+  if (postable_setting(setting.name) != nullptr) return std::string(setting.name);
   if (setting.type != SettingType::lora) return setting.flag();
   if (setting.lora.experts != Experts::both) return concat("experts ", name_of(setting.lora.experts), " in loras");
   if (setting.lora.stages == Stages::second) return "stage 2 in loras";
@@ -54,6 +55,19 @@ std::string without_folders(std::string text, const Config& config, const std::s
   return text;
 }
 
+// The result is the field that the message blames, or empty if there is none.
+std::string field_at_fault(const Message& message, const std::string& job_folder) {
+  for (const Setting& setting : all_settings()) {
+    // A message about a file starts with its path.
+    const bool is_blamed = message.setting == setting.name;
+    if (setting.is_uploaded() && (is_blamed || message.text().starts_with(concat(job_folder, "/", setting.name))))
+      return upload_field_of(setting);
+    if (is_blamed && setting.type == SettingType::lora) return "loras";
+    if (is_blamed && postable_setting(setting.name) != nullptr) return message.setting;
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string for_clients(const Message& message, const Config& config, const std::string& job_folder) {
@@ -66,16 +80,10 @@ std::string for_clients(const Message& message, const Config& config, const std:
   return text;
 }
 
-std::string field_at_fault(const Message& message, const std::string& job_folder) {
-  for (const Setting& setting : all_settings()) {
-    // A message about a file starts with its path.
-    const bool is_blamed = message.setting == setting.name;
-    if (setting.is_uploaded() && (is_blamed || message.text().starts_with(concat(job_folder, "/", setting.name))))
-      return upload_field_of(setting);
-    if (is_blamed && setting.type == SettingType::lora) return "loras";
-    if (is_blamed && setting.type == SettingType::value) return message.setting;
-  }
-  return "";
+void as_client_error(const Config& config, const std::string& job_folder, const std::function<void()>& work) try {
+  work();
+} catch (const InputError& error) {
+  refuse_field(field_at_fault(error.message(), job_folder), for_clients(error.message(), config, job_folder));
 }
 
 }  // namespace mutoscope::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "serve.h"
@@ -10,7 +11,7 @@ namespace mutoscope::server {
 // `job_folder` is empty for a message that is about no job.
 std::string for_clients(const Message& message, const Config& config, const std::string& job_folder);
 
-// The result is the field that the message blames, or empty if there is none.
-std::string field_at_fault(const Message& message, const std::string& job_folder);
+// An InputError from `work` becomes a Refusal in the words of `for_clients`, which names the field at fault.
+void as_client_error(const Config& config, const std::string& job_folder, const std::function<void()>& work);
 
 }  // namespace mutoscope::server

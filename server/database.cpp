@@ -48,6 +48,18 @@ std::vector<Database::Row> Database::run(const std::string& sql, const Row& valu
   return rows;
 }
 
+void Database::transact(const std::function<void()>& change) {
+  run("BEGIN");
+  try {
+    change();
+    run("COMMIT");
+  } catch (...) {
+    // The rollback may fail, since SQLite makes its own after some errors.
+    sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+    throw;
+  }
+}
+
 bool Database::empty_log() {
   sqlite3_busy_timeout(connection_.get(), 0);
   const int status =

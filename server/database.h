@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <variant>
@@ -31,6 +32,8 @@ class Database {
   int64_t number(const std::string& sql, const Row& values = {}) {
     return std::get<int64_t>(run(sql, values).at(0).at(0));
   }
+  // The statements that `change` runs all take effect, or none does if it throws.
+  void transact(const std::function<void()>& change);
   // `empty_log` moves the write-ahead log into the file, and returns true if that worked. It never waits.
   bool empty_log();
 

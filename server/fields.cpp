@@ -1,6 +1,7 @@
 #include "fields.h"
 
 #include "core/text.h"
+#include "settings/record.h"
 #include "text/base64.h"
 
 namespace mutoscope::server {
@@ -31,21 +32,9 @@ void add_upload(Fields& fields, const Setting& setting, std::string_view bytes) 
 }
 
 ordered_json parse_object(std::string_view body) {
-  int values = 0;
-  const auto bound = [&values](int depth, ordered_json::parse_event_t, ordered_json&) {
-    if (depth > kDeepest || ++values > kMostValues)
-      throw Refusal(400, "invalid_json", "the body has too many values, or nests them too deeply");
-    return true;
-  };
-  ordered_json object = ordered_json::parse(body, bound, false);
+  ordered_json object = shallow_json_in(body);
   if (object.is_object()) return object;
   throw Refusal(400, "invalid_json", R"(the body must be a JSON object in UTF-8, such as {"prompt": "a red fox"})");
-}
-
-bool is_utf8(std::string_view text) try {
-  return !ordered_json(text).dump().empty();
-} catch (const ordered_json::type_error&) {
-  return false;
 }
 
 // OpenAI's clients send a list of objects by columns: every `loras[][name]`, and then every `loras[][strength]`. If a
@@ -115,7 +104,26 @@ std::string bytes_in(const std::string& field, const ordered_json& value) {
       field + " must be an uploaded file or a data: URL in base64. The server opens no path and fetches no address");
 }
 
+// In a record, a file's field has the file's name, unless the client has put the file there.
+bool only_names_files(const ordered_json& value) { return text_of(value).find(";base64,") == std::string::npos; }
+
 }  // namespace
+
+ordered_json shallow_json_in(std::string_view text) {
+  int values = 0;
+  const auto bound = [&values](int depth, ordered_json::parse_event_t, ordered_json&) {
+    if (depth > kDeepest || ++values > kMostValues)
+      throw Refusal(400, "invalid_json", "the body has too many values, or nests them too deeply");
+    return true;
+  };
+  return ordered_json::parse(text, bound, false);
+}
+
+bool is_utf8(std::string_view text) try {
+  return !ordered_json(text).dump().empty();
+} catch (const ordered_json::type_error&) {
+  return false;
+}
 
 Fields read_fields(const HttpRequest& request) {
   const std::string type = ascii_lowercase(request.header("content-type"));
@@ -127,7 +135,8 @@ Fields read_fields(const HttpRequest& request) {
     if (!setting.is_uploaded()) continue;
     const std::string field = upload_field_of(setting);
     const auto value = fields.values.find(field);
-    if (value == fields.values.end()) continue;
+    if (value == fields.values.end() || (fields.values.contains(kRecordVersionKey) && only_names_files(*value)))
+      continue;
     if (setting.is_a_list_of_files() && value->is_array()) {
       for (const ordered_json& item : *value)
         add_upload(fields, setting, fields.decoded.emplace_back(bytes_in(field, item)));
@@ -138,6 +147,20 @@ Fields read_fields(const HttpRequest& request) {
   }
   for (const auto& [field, value] : fields.values.items()) {
     if (text_of(value).size() > kMostTextBytes) refuse_field(field, concat(quote(field), " is too long. Shorten it"));
+  }
+  return fields;
+}
+
+Fields read_fields_of_extension(HttpRequest request) {
+  for (FormPart& part : request.form) {
+    if (part.name == "video" && part.is_file) part.name = "extend";
+  }
+  Fields fields = read_fields(request);
+  const ordered_json video = take_field(fields.values, "video");
+  if (video.contains("id")) {
+    fields.values["extend_video"] = video["id"];
+  } else if (!video.is_null() || !fields.uploads.contains("extend")) {
+    refuse_field("video", R"(video must be an uploaded file, or name a completed video, as in {"id": "video_..."})");
   }
   return fields;
 }

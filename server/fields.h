@@ -18,5 +18,11 @@ struct Fields {
 
 // `read_fields` throws a Refusal for a body that is neither JSON nor a form.
 Fields read_fields(const HttpRequest& request);
+// OpenAI's POST /v1/videos/extensions has the video to extend in `video`, as a file or as an object with its id.
+Fields read_fields_of_extension(HttpRequest request);
+
+// The result is discarded if `text` is not JSON. Too many values, or too deep a nesting, throw a Refusal.
+ordered_json shallow_json_in(std::string_view text);
+bool is_utf8(std::string_view text);
 
 }  // namespace mutoscope::server

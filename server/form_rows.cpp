@@ -4,6 +4,7 @@
 #include <cctype>
 #include <map>
 
+#include "adapters.h"
 #include "core/text.h"
 #include "job_limits.h"
 #include "model_files/labels.h"
@@ -114,6 +115,7 @@ ordered_json describe_form(const Config& config, const Request& usual, const ord
           {"data", rows},
           {"experts", expert_count(config)},
           {"stages", config.for_every_job.upsampler.empty() ? 1 : 2},
+          {"loras", written_loras(by_name(default_job(config, AdapterList(config)).loras))},
           {"limits",
            {{"queue", limits.queue},
             {"pixels", limits.pixels},

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <functional>
-#include "fields.h"
+#include <map>
+#include <set>
+
 #include "planners.h"
 #include "store.h"
 
 namespace mutoscope::server {
 
-// Intake turns what a client has posted into a checked job with every default filled in. It plans on pipelines of its
+// Intake turns a request into a checked job with every default filled in. It plans on pipelines of its
 // own, so it need not wait for the job that is running.
 class Intake {
  public:
@@ -19,6 +21,7 @@ class Intake {
          const Trial& trial);
 
   const ServedModel& model() const { return model_; }
+  const std::map<std::string, std::string>& fingerprints() const { return fingerprints_; }
   // A job that gives no settings gets these.
   const ordered_json& defaults() const { return defaults_; }
   // The result is Report::summary for a job with the default settings.
@@ -28,20 +31,34 @@ class Intake {
   // `check_model` throws a Refusal unless a client may mean the served model by this name.
   void check_model(const std::string& name) const;
 
-  // Any thread may call `accept`. The uploads are on the disk when it returns. If it throws a Refusal, it may leave
-  // files behind.
-  Video accept(const Fields& fields, const std::string& id);
+  // An Order is what the takes of one request share.
+  struct Order {
+    const std::vector<std::string>& uploads;
+    std::string folder;  // The uploads lie here.
+    std::optional<double> seconds;
+    const AdapterList& list;
+    std::set<std::string> decoded;  // The uploads have been read for takes of these sizes and lengths.
+  };
+
+  // Any thread may call these two functions. The request's LoRAs go by their listed names, and the result has no id
+  // yet. A mistake throws a Refusal.
+  Video accept(Request request, Order& order);
+  // `read` may open the uploads. It takes its turn with other such work, and its stop token keeps the time limit.
+  void read_uploads(const std::vector<std::string>& uploads, const std::function<void(const std::stop_token&)>& read);
 
  private:
+  using Planning = std::function<void(Pipeline& pipeline, const std::stop_token& stop)>;
+
   void find_defaults(const std::string& scratch_id, const Trial& trial);
-  Request read_request(const ordered_json& values) const;
-  std::vector<Lora> read_adapters(const ordered_json& values, Request& request) const;
-  Report plan(Request request, std::optional<double> seconds, Video& video);
+  // `reading` follows the setting whose upload is being read, and is null for a job that has none.
+  void with_planner(const Setting* const& reading, const Planning& work);
+  Report plan(Request request, Order& order, Video& video);
 
   const Config& config_;
   const Store& store_;
   std::stop_token stop_;
   Planners planners_;
+  std::map<std::string, std::string> fingerprints_;
   ServedModel model_;
   ordered_json defaults_;
   ordered_json form_;

@@ -22,6 +22,8 @@ constexpr int64_t kMostPromptChanges = 64;
 
 }  // namespace
 
+int64_t frames_in_seconds(double seconds, double fps) { return std::llround(std::clamp(seconds * fps, 1.0, 1e15)); }
+
 void check_limit(const std::string& field, std::string_view what, double amount, int64_t most, std::string_view flag) {
   if (amount <= static_cast<double>(most)) return;
   throw Refusal(

@@ -12,6 +12,9 @@ namespace mutoscope::server {
 
 constexpr int64_t kMostLorasInAJob = 16;
 
+// The result is bounded, so that any number of seconds can be checked against the limit on frames.
+int64_t frames_in_seconds(double seconds, double fps);
+
 // `flag` raises the limit, if any does.
 void check_limit(const std::string& field, std::string_view what, double amount, int64_t most,
                  std::string_view flag = "");

@@ -55,22 +55,26 @@ std::string Queue::new_id() {
   return store_.new_id();
 }
 
-void Queue::refuse_if_full() {
-  if (store_.count(kWaitingHere, waiting_here()) < most_waiting_) return;
+void Queue::refuse_if_full(int64_t count) {
+  const int64_t room = most_waiting_ - store_.count(kWaitingHere, waiting_here());
+  if (count <= room) return;
   throw Refusal(429, "queue_full",
-                concat("the queue is full, at its limit of ", most_waiting_, ". Try again when a job is done"));
+                room > 0
+                    ? concat("the batch has ", count, " takes, but the queue has room for ", room,
+                             ". Ask for fewer, or try again when some jobs are done")
+                    : concat("the queue is full, at its limit of ", most_waiting_, ". Try again when a job is done"));
 }
 
-void Queue::check_for_room() {
+void Queue::check_for_room(int64_t count) {
   const Lock lock(mutex_);
-  refuse_if_full();
+  refuse_if_full(count);
 }
 
-void Queue::add(Video& video) {
+void Queue::add(std::vector<Video>& videos) {
   const Lock lock(mutex_);
-  refuse_if_full();
-  store_.insert(video);
-  video = as_of_now(std::move(video));
+  refuse_if_full(std::ssize(videos));
+  store_.insert(videos);
+  for (Video& video : videos) video = as_of_now(std::move(video));
   added_.notify_all();
 }
 
@@ -99,12 +103,12 @@ std::optional<Video> Queue::find(const std::string& id) {
   return found.empty() ? std::nullopt : std::optional(as_of_now(std::move(found[0])));
 }
 
-std::vector<Video> Queue::list(const std::string& after, int64_t most, bool oldest_first) {
+std::vector<Video> Queue::list(const std::string& batch, const std::string& after, int64_t most, bool oldest_first) {
   const Lock lock(mutex_);
   const std::string beyond_all = "~";
-  std::vector<Video> videos =
-      oldest_first ? store_.select("id > ? ORDER BY id LIMIT ?", {after, most})
-                   : store_.select("id < ? ORDER BY id DESC LIMIT ?", {after.empty() ? beyond_all : after, most});
+  std::vector<Video> videos = store_.select(
+      concat("? IN ('', batch) AND ", oldest_first ? "id > ? ORDER BY id" : "id < ? ORDER BY id DESC", " LIMIT ?"),
+      {batch, after.empty() && !oldest_first ? beyond_all : after, most});
   for (Video& video : videos) video = as_of_now(std::move(video));
   return videos;
 }

@@ -18,12 +18,13 @@ class Queue {
   Queue(Store& store, ServedModel model, const Config& config);
 
   std::string new_id();
-  // Both functions throw a Refusal if the queue is full.
-  void check_for_room();
-  void add(Video& video);
+  // Both functions throw a Refusal if the queue has no room for that many jobs. `add` gives each its position.
+  void check_for_room(int64_t count);
+  void add(std::vector<Video>& videos);
 
   std::optional<Video> find(const std::string& id);
-  std::vector<Video> list(const std::string& after, int64_t most, bool oldest_first);
+  // If `batch` is not empty, only the takes of that batch are listed.
+  std::vector<Video> list(const std::string& batch, const std::string& after, int64_t most, bool oldest_first);
   // The result is the latest preview of a running job, or empty before its first.
   std::string preview(const std::string& id);
   // `remove` also cancels a running job. It returns false if there was no such job.
@@ -53,7 +54,7 @@ class Queue {
   using Lock = std::unique_lock<std::mutex>;
 
   void recover();
-  void refuse_if_full();
+  void refuse_if_full(int64_t count);
   // The result has the values for a query of the jobs that wait for this model.
   Database::Row waiting_here() const { return {kQueued, model_.names, model_.fingerprint}; }
   bool is_running(const std::string& id) const { return running_ && running_->id == id; }

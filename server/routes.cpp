@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "admission.h"
+#include "client_errors.h"
 #include "guard.h"
 #include "log.h"
 #include "page_files.h"
@@ -10,6 +12,7 @@ namespace mutoscope::server {
 namespace {
 
 constexpr std::string_view kVideos = "/v1/videos";
+constexpr std::string_view kExtensions = "/v1/videos/extensions";
 constexpr int64_t kUsualPage = 20;
 constexpr int64_t kLargestPage = 100;
 
@@ -26,6 +29,8 @@ HttpReply reply_of(std::string type, std::string body = "") {
 }
 
 HttpReply json_reply(const ordered_json& value) { return reply_of("application/json", text_of(value)); }
+
+HttpReply list_reply(const ordered_json& data) { return json_reply({{"object", "list"}, {"data", data}}); }
 
 HttpReply file_reply(std::string type, std::string path) {
   HttpReply reply = reply_of(std::move(type));
@@ -87,7 +92,8 @@ HttpHandlers Routes::handlers() const {
             try {
               if (request.path == "/health" && request.method == "GET") return json_reply({{"status", "ok"}});
               check_access(request, config.api_key, config.ip);
-              if (request.path == kVideos && request.method == "POST") queue.check_for_room();
+              if ((request.path == kVideos || request.path == kExtensions) && request.method == "POST")
+                queue.check_for_room(1);
               return std::nullopt;
             } catch (const std::exception&) {
               return reply_to_failure();
@@ -112,38 +118,39 @@ HttpHandlers Routes::handlers() const {
 HttpReply Routes::route(const HttpRequest& request) const {
   constexpr std::string_view kContent = "/content";
   constexpr std::string_view kModel = "/v1/models/";
+  constexpr std::string_view kPreset = "/v1/presets/";
   const std::string& path = request.path;
   if (path == kVideos) {
     if (request.method != "GET" && request.method != "POST") refuse_method(request, "GET or POST");
-    return request.method == "GET" ? list(request) : create(request);
+    return request.method == "GET" ? list(request) : create(read_fields(request));
   }
+  if (path == kExtensions) {
+    if (request.method != "POST") refuse_method(request, "POST");
+    return create(read_fields_of_extension(request));
+  }
+  if (path.starts_with(kPreset)) return about_preset(request, path.substr(kPreset.size()));
   const std::string rest = path.starts_with(concat(kVideos, "/")) ? path.substr(kVideos.size() + 1) : "";
   if (!rest.empty() && rest.find('/') == std::string::npos) return about_video(request, rest);
   if (request.method != "GET")
     throw Refusal(404, "not_found", concat("nothing at ", quote(path), " takes a ", request.method));
   if (rest.ends_with(kContent)) return content(request, rest.substr(0, rest.size() - kContent.size()));
-  if (path == "/v1/models") return json_reply({{"object", "list"}, {"data", ordered_json::array({model()})}});
+  if (path == "/v1/models") return list_reply(ordered_json::array({model()}));
   if (path.starts_with(kModel)) {
     intake.check_model(path.substr(kModel.size()));
     return json_reply(model());
   }
   if (path == "/v1/settings") return json_reply(intake.form());
-  if (path == "/v1/loras") return json_reply({{"object", "list"}, {"data", loras.entries()}});
+  if (path == "/v1/loras") return list_reply(loras.entries());
+  if (path == "/v1/presets") return list_reply(presets.entries(AdapterList(config)));
   return path == "/metrics" ? measurements() : page_file(path);
 }
 
-HttpReply Routes::create(const HttpRequest& request) const {
-  const Fields fields = read_fields(request);
-  const std::string id = queue.new_id();
-  Video video;
-  try {
-    video = intake.accept(fields, id);
-    queue.add(video);
-  } catch (const std::exception&) {
-    store.remove_files(id);
-    throw;
-  }
-  return json_reply(object_of(video, config.lifetime));
+HttpReply Routes::create(Fields fields) const {
+  const auto [takes, is_batch] = Admission{config, store, queue, intake, presets}.admit(std::move(fields));
+  ordered_json reply = object_of(takes[0], config.lifetime);
+  if (!is_batch) return json_reply(reply);
+  for (const Video& take : takes) reply["takes"].push_back(object_of(take, config.lifetime));
+  return json_reply(reply);
 }
 
 HttpReply Routes::list(const HttpRequest& request) const {
@@ -157,7 +164,7 @@ HttpReply Routes::list(const HttpRequest& request) const {
   const std::string after = query_or(request, "after", "");
   if (!after.empty() && !after.starts_with("video_")) refuse_field("after", "after must be a video's id");
 
-  std::vector<Video> videos = queue.list(after, limit + 1, order == "asc");
+  std::vector<Video> videos = queue.list(query_or(request, "batch", ""), after, limit + 1, order == "asc");
   const bool has_more = std::ssize(videos) > limit;
   if (has_more) videos.pop_back();
   ordered_json data = ordered_json::array();
@@ -192,6 +199,25 @@ HttpReply Routes::content(const HttpRequest& request, const std::string& id) con
   HttpReply reply = file_reply("video/mp4", concat(store.folder_of(video.id), "/", kVideoFile));
   reply.headers["Content-Disposition"] = concat("inline; filename=", video.id, ".mp4");
   return reply;
+}
+
+HttpReply Routes::about_preset(const HttpRequest& request, const std::string& name) const {
+  if (request.method == "DELETE") {
+    presets.remove(name);
+    return json_reply({{"name", name}, {"object", "preset.deleted"}, {"deleted", true}});
+  }
+  if (request.method != "PUT") refuse_method(request, "PUT or DELETE");
+  Fields fields = read_fields(request);
+  if (!fields.uploads.empty()) {
+    const std::string field = upload_field_of(setting_named(fields.uploads.begin()->first));
+    refuse_field(field, concat("a preset holds no file. Leave out ", field, ", and upload it with each job"));
+  }
+  ordered_json entry;
+  as_client_error(config, "", [&] {
+    entry =
+        presets.save(name, std::move(fields.values), intake.defaults().at("fps").get<double>(), AdapterList(config));
+  });
+  return json_reply(entry);
 }
 
 HttpReply Routes::measurements() const {

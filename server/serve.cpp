@@ -4,11 +4,13 @@
 #include <iostream>
 
 #include "families/registry.h"
+#include "formats/paths.h"
 #include "guard.h"
 #include "log.h"
 #include "model_files/downloads.h"
 #include "platform/machine.h"
 #include "routes.h"
+#include "settings/checks.h"
 #include "worker.h"
 
 namespace mutoscope::server {
@@ -27,11 +29,21 @@ void follow(Config& config, const Observer& observer) {
   Worker(config, {}, observer.stop).follow(observer.stop);
 }
 
+// A job keeps its own files, so a file that the operator's preset names would be lost on it.
+void refuse_default_inputs(const Request& defaults) {
+  for (const Setting& setting : all_settings()) {
+    if (!setting.names_a_file() || setting.type == SettingType::model_file || !is_set(setting, defaults)) continue;
+    throw InputError(concat("the preset has ", setting.name,
+                            ", but a server's jobs bring their own files. Take it out of the preset"));
+  }
+}
+
 // Checks that can fail at once come before the download.
 void lead(Config& config, const Observer& observer) {
   if (config.api_key.empty()) config.api_key = environment_variable("MUTOSCOPE_API_KEY");
   if (std::error_code error; !config.lora_folder.empty() && !std::filesystem::is_directory(config.lora_folder, error))
     throw InputError(config.lora_folder + ": is no folder. Give --lora-model-dir the one that holds your LoRAs");
+  refuse_default_inputs(config.for_every_job);
   Listener listener(config.ip, static_cast<int>(config.port), config.limits.upload_mib << 20);
   Store store(config.data_folder.empty() ? default_data_folder() : config.data_folder);
   download(config, observer);
@@ -42,7 +54,8 @@ void lead(Config& config, const Observer& observer) {
   Queue queue(store, intake.model(), config);
   Metrics metrics;
   LoraCatalog loras(config);
-  const Routes routes{config, store, queue, intake, loras, metrics};
+  PresetShelf presets(config, store);
+  const Routes routes{config, store, queue, intake, loras, presets, metrics};
 
   log_line(intake.summary());
   if (config.api_key.empty() && !is_loopback(config.ip))
@@ -59,6 +72,10 @@ void lead(Config& config, const Observer& observer) {
 extern "C" void mutoscope_serve(const Config& given, const Observer& observer) {
   Config config = given;
   config.options.keep_loaded = true;
+  config.for_every_job.decode = true;  // A preset may stop at the latents, but a server makes videos.
+  if (const std::string usual = config.options.models_dir + "/loras";
+      config.lora_folder.empty() && !config.options.models_dir.empty() && is_folder(usual))
+    config.lora_folder = usual;
   config.options.lora_model_dir.clear();  // A client's name is only ever looked up in the list of LoRAs.
   config.launch.stays_beside_output = true;
   config.launch.has_rewriter = !config.for_every_job.rewriter.empty();

@@ -33,10 +33,10 @@ constexpr const char* kSchema = R"(CREATE TABLE videos (
   error_message TEXT NOT NULL,
   frames INTEGER NOT NULL
 ) STRICT)";
-// Version 2 adds these columns. A store of version 1 may have the first two already.
-constexpr std::array kAddedColumns{"summary", "size", "fingerprint"};
+// Version 2 adds these columns. A store of either version may have only some of them.
+constexpr std::array kAddedColumns{"summary", "size", "fingerprint", "batch", "take"};
 constexpr std::string_view kJobColumns =
-    "id, model, created_at, settings, loras, uploads, frames, summary, size, fingerprint";
+    "id, model, created_at, settings, loras, uploads, frames, summary, size, fingerprint, batch, take";
 constexpr std::string_view kStateColumns = "status, completed_at, starts, notes, error_code, error_message";
 
 // Every request waits for a rebuild, so a database of more bytes than this is rebuilt only when the server starts.
@@ -54,6 +54,11 @@ constexpr int kTimeDigits = 14;
 void sync_path(const std::string& path) {
   const Descriptor file = Descriptor::open(path, Descriptor::Mode::read);
   if (!file || !file.sync()) fail_to_write(path);
+}
+
+void write_and_sync(const std::string& path, std::string_view contents) {
+  const Descriptor file = Descriptor::open(path, Descriptor::Mode::truncate);
+  if (!file || !file.write_at(0, contents) || !file.sync()) fail_to_write(path);
 }
 
 void make_folder(const std::string& path) {
@@ -80,22 +85,28 @@ Database::Row state_of(const Video& video) {
 
 Video video_of(const Database::Row& row) {
   const auto text = [&row](size_t column) { return std::get<std::string>(row[column]); };
-  const auto* completed_at = std::get_if<int64_t>(&row[11]);
+  const auto* completed_at = std::get_if<int64_t>(&row[13]);
   return {.id = text(0),
-          .status = text(10),
+          .status = text(12),
           .model = {text(1), text(9)},
           .created_at = std::get<int64_t>(row[2]),
           .completed_at = completed_at != nullptr ? std::optional(*completed_at) : std::nullopt,
-          .starts = std::get<int64_t>(row[12]),
+          .starts = std::get<int64_t>(row[14]),
           .settings = ordered_json::parse(text(3)),
           .loras = ordered_json::parse(text(4)),
           .frames = std::get<int64_t>(row[6]),
           .uploads = ordered_json::parse(text(5)).get<std::vector<std::string>>(),
-          .notes = ordered_json::parse(text(13)).get<std::vector<std::string>>(),
-          .error_code = text(14),
-          .error_message = text(15),
+          .notes = ordered_json::parse(text(15)).get<std::vector<std::string>>(),
+          .error_code = text(16),
+          .error_message = text(17),
           .summary = text(7),
-          .size = text(8)};
+          .size = text(8),
+          .batch = text(10),
+          .take = text(10).empty() ? ordered_json() : ordered_json::parse(text(11))};
+}
+
+bool has_column(Database& database, const char* column) {
+  return database.number("SELECT count(*) FROM pragma_table_info('videos') WHERE name = ?", {column}) > 0;
 }
 
 // A migration happens whole or not at all. A new store starts from the schema of version 1.
@@ -108,7 +119,7 @@ void migrate(Database& database, bool is_new) {
     database.run(concat("PRAGMA application_id = ", kApplicationId));
   }
   for (const char* column : kAddedColumns) {
-    if (database.number("SELECT count(*) FROM pragma_table_info('videos') WHERE name = ?", {column}) == 0)
+    if (!has_column(database, column))
       database.run(concat("ALTER TABLE videos ADD COLUMN ", column, " TEXT NOT NULL DEFAULT ''"));
   }
   database.run(concat("PRAGMA user_version = ", kSchemaVersion));
@@ -151,7 +162,7 @@ void Store::open_schema() {
   database.run("PRAGMA synchronous = FULL");
   database.run("PRAGMA secure_delete = ON");
   database.run("PRAGMA temp_store = MEMORY");  // SQLite's temporary files would lie outside the folder.
-  if (version < kSchemaVersion) migrate(database, is_new);
+  if (version < kSchemaVersion || !has_column(database, kAddedColumns.back())) migrate(database, is_new);
   if (!is_new) rebuild();
   clear_log();
   make_folder(folder_of(""));
@@ -174,7 +185,14 @@ std::string Store::new_id() {
                 std::setw(8), random());
 }
 
-void Store::insert(const Video& video) {
+void Store::insert(const std::vector<Video>& videos) {
+  database_->transact([&] {
+    for (const Video& video : videos) insert_row(video);
+  });
+  clear_log();
+}
+
+void Store::insert_row(const Video& video) {
   Database::Row row{video.id,
                     video.model.names,
                     video.created_at,
@@ -184,12 +202,13 @@ void Store::insert(const Video& video) {
                     video.frames,
                     video.summary,
                     video.size,
-                    video.model.fingerprint};
+                    video.model.fingerprint,
+                    video.batch,
+                    video.batch.empty() ? "" : text_of(video.take)};
   std::ranges::copy(state_of(video), std::back_inserter(row));
-  database_->run(
-      concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns, ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
-      row);
-  clear_log();
+  database_->run(concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns,
+                        ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
+                 row);
 }
 
 void Store::update(const Video& video) {
@@ -235,11 +254,33 @@ int64_t Store::count(const std::string& condition, const Database::Row& values) 
 
 void Store::write_file(const std::string& id, const std::string& name, std::string_view contents) const {
   make_folder(folder_of(id));
-  const std::string path = concat(folder_of(id), "/", name);
-  const Descriptor file = Descriptor::open(path, Descriptor::Mode::truncate);
-  if (!file) fail_to_write(path);
-  if (!file.write_at(0, contents) || !file.sync()) fail_to_write(path);
+  write_and_sync(concat(folder_of(id), "/", name), contents);
   for (const std::string& folder : {folder_of(id), folder_of("")}) sync_path(folder);
+}
+
+bool Store::share_file(const std::string& from, const std::string& name, const std::string& to,
+                       const std::string& new_name) const {
+  make_folder(folder_of(to));
+  const std::string source = concat(folder_of(from), "/", name);
+  const std::string path = concat(folder_of(to), "/", new_name);
+  std::error_code error;
+  fs::create_hard_link(source, path, error);
+  if (error) fs::copy_file(source, path, error);  // Some file systems have no links.
+  if (error == std::errc::no_such_file_or_directory) return false;
+  if (error) fail_to_write(path, error.value());
+  for (const std::string& synced : {path, folder_of(to), folder_of("")}) sync_path(synced);
+  return true;
+}
+
+void Store::write_preset(const std::string& file, std::string_view contents) const {
+  make_folder(presets_folder());
+  const std::string unfinished = presets_folder() + "/.unfinished";
+  const std::string path = concat(presets_folder(), "/", file);
+  write_and_sync(unfinished, contents);
+  std::error_code error;
+  fs::rename(unfinished, path, error);
+  if (error) fail_to_write(path, error.value());
+  for (const std::string& folder : {presets_folder(), folder_}) sync_path(folder);
 }
 
 void Store::keep_only(const std::string& id, const std::vector<std::string>& names) const {

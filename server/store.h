@@ -16,7 +16,8 @@ class Store {
 
   // Ids sort in the order of their creation, so a listing can go on after an id that has been deleted.
   std::string new_id();
-  void insert(const Video& video);
+  // Either all of the videos are added, or none is.
+  void insert(const std::vector<Video>& videos);
   // `update` writes only the job's state. The columns that describe the job itself never change.
   void update(const Video& video);
   void erase(const std::vector<std::string>& ids);
@@ -26,11 +27,20 @@ class Store {
 
   std::string folder_of(const std::string& id) const { return folder_ + "/videos/" + id; }
   void write_file(const std::string& id, const std::string& name, std::string_view contents) const;
+  // Job `to` gets a link to a file of job `from`, or else a copy, so either job can be deleted. The result is false if
+  // the file is gone.
+  bool share_file(const std::string& from, const std::string& name, const std::string& to,
+                  const std::string& new_name) const;
   // `keep_only` creates the job's folder if it is missing, and removes all files in it except `names`.
   void keep_only(const std::string& id, const std::vector<std::string>& names) const;
   void remove_files(const std::string& id) const;
 
+  std::string presets_folder() const { return folder_ + "/presets"; }
+  // The file is replaced whole or not at all. Only one thread at a time may call this.
+  void write_preset(const std::string& file, std::string_view contents) const;
+
  private:
+  void insert_row(const Video& video);
   void open_schema();
   void remove_orphans();
   void rebuild();

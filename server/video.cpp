@@ -46,6 +46,10 @@ ordered_json object_of(const Video& video, std::optional<int64_t> lifetime) {
                       {"position", nullptr},
                       {"batch", nullptr}};
   if (video.seconds_left) object["seconds_left"] = std::round(*video.seconds_left * 10) / 10;
+  if (!video.batch.empty()) {
+    object["batch"] = {{"id", video.batch}};
+    object["batch"].update(video.take);
+  }
   if (video.position) object["position"] = *video.position;
   if (video.completed_at) object["completed_at"] = *video.completed_at;
   if (video.completed_at && lifetime) object["expires_at"] = *video.completed_at + *lifetime;
@@ -104,7 +108,9 @@ void place_keyframes(Request& request, const ordered_json& values) {
 }
 
 void take_operators_settings(Request& request, const Config& config) {
+  request.decode = true;
   request.no_record |= config.for_every_job.no_record;
+  if (!request.save_every) request.save_every = config.for_every_job.save_every;
   for (const Setting& setting : all_settings()) {
     if (setting.type == SettingType::model_file) setting.path(request) = setting.path(config.for_every_job);
   }
@@ -112,7 +118,7 @@ void take_operators_settings(Request& request, const Config& config) {
 
 const Setting* postable_setting(std::string_view name) {
   const Setting* setting = find_setting(name);
-  return setting != nullptr && setting->type == SettingType::value ? setting : nullptr;
+  return setting != nullptr && (setting->type == SettingType::value || name == "save_every") ? setting : nullptr;
 }
 
 const Setting* setting_of_upload(std::string_view upload) {
@@ -123,6 +129,12 @@ const Setting* setting_of_upload(std::string_view upload) {
 // OpenAI's API has its own name for the image to start from.
 std::string upload_field_of(const Setting& setting) {
   return std::string(setting.name == "init_image" ? "input_reference" : setting.name);
+}
+
+ordered_json take_field(ordered_json& values, const char* field) {
+  ordered_json value = values.value(field, ordered_json());
+  values.erase(field);
+  return value;
 }
 
 std::string text_of(const ordered_json& value) {

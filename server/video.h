@@ -54,6 +54,9 @@ struct Video {
   // `summary` and `size` are empty for a job that an earlier version stored.
   std::string summary;
   std::string size;  // This is the video's size, which a VAE may make larger than the settings say.
+  // A take of a batch has the batch's id, and an object with its own number and label and the batch's count.
+  std::string batch;
+  ordered_json take;
   int progress = 0;  // Progress is in per cent, and is not stored.
   // These two are not stored. The job that runs next has position 1.
   std::optional<double> seconds_left;
@@ -79,6 +82,9 @@ const Setting* postable_setting(std::string_view name);
 const Setting* setting_of_upload(std::string_view upload);
 // The result names the field in which a client uploads this setting's file.
 std::string upload_field_of(const Setting& setting);
+
+// The field is removed from `values`. The result is null if it was absent.
+ordered_json take_field(ordered_json& values, const char* field);
 
 // Bytes that are not valid UTF-8 are replaced.
 std::string text_of(const ordered_json& value);

@@ -36,7 +36,7 @@ void settle_length(Video& video, const Report& report, const Limits& limits) {
     throw InputError(message("the model predicts ", report.frames, " frames, but this server takes at most ",
                              limits.frames, ". Give {frames}"));
   }
-  video.settings = postable_settings(report.settings);
+  video.settings.update(postable_settings(report.settings));
   video.frames = report.frames;
   video.summary = report.summary;
 }
@@ -132,7 +132,11 @@ Report Worker::run_together(const std::string& job, Observer observer) {
     Request request = request_of(shared["settings"], shared["uploads"].get<std::vector<std::string>>(),
                                  shared["folder"].get<std::string>());
     take_operators_settings(request, config_);
-    request.loras = with_paths(read_loras(shared["loras"]), config_);
+    request.loras = read_loras(shared["loras"]);
+    if (!request.loras.empty()) {
+      const AdapterList list(config_);
+      for (Lora& lora : request.loras) lora = list.listed(std::move(lora));
+    }
     report = pipeline_.generate(request, observer);
   };
   world_.run_job(work, cancel);

@@ -16,9 +16,6 @@
 namespace mutoscope {
 namespace {
 
-constexpr std::array kDescribingKeys{"title", "notes",          "licence",      "templates",         "needs",
-                                     "base",  "download_bytes", "memory_bytes", "least_memory_bytes"};
-
 // The text is shown in terminals, where someone else's control characters could do harm.
 std::string printable_text_in(const Json& value, std::string fallback) {
   std::string text = value.string_or(std::move(fallback));

@@ -15,6 +15,7 @@ def serve(tmp_path, monkeypatch):
         pytest.skip("built without cpp-httplib and SQLite")
     monkeypatch.delenv("MUTOSCOPE_API_KEY", raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     with contextlib.ExitStack() as servers:
         yield lambda *arguments, **options: servers.enter_context(Server(*arguments, **options))
 

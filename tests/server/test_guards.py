@@ -33,7 +33,7 @@ BAD_FIELDS = [
     ("stpes", 2, "no field"),
     ("loras", {"name": "first"}, "a list"),
     ("loras", ["first"], "needs a name"),
-    ("loras", [{"name": "first", "path": "x"}], "'path' in loras is unknown"),
+    ("loras", [{"name": "first", "path": "x"}], "'x' is not among"),
     ("loras", [{"name": "first", "strength": "much"}], "strength"),
     ("loras", [{"name": "first", "strength": []}], "empty"),
     ("loras", [{"name": "first", "strength": 1e300}], "finite"),
