@@ -4,6 +4,7 @@
 #include "batch_flags.h"
 #include "commands.h"
 #include "core/text.h"
+#include "examples.h"
 #include "flags.h"
 #include "lora_flags.h"
 #include "settings/checks.h"
@@ -152,7 +153,8 @@ void add_serve_flags(Flags flags, Arguments& arguments) {
 
 std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   CLI::App app("Makes video with diffusion transformers.", "mutoscope");
-  app.footer("Try: mutoscope generate -p \"a red circle moving left\" -o clip.mp4");
+  app.footer("Each command has its own --help.");
+  show_examples(app);
   app.set_version_flag("--version", "mutoscope " MUTOSCOPE_VERSION);
   app.require_subcommand(0, 1);
   std::optional<Command> chosen;
@@ -184,6 +186,7 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   add_json_flag(bench_flags, arguments);
   bench_flags.text("--only", "NAME", arguments.filter, "time those whose name contains this");
 
+  check_words(app, std::span(argv, argc).subspan(std::min(argc, 1)));
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -193,6 +196,9 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
     throw InputError(explain(error, app));
   }
   if (!chosen) throw InputError(ask_for_a_command(app));
+  if (const CLI::Option* budget = app.get_subcommands()[0]->get_option_no_throw("--max-memory");
+      budget != nullptr && !budget->empty())
+    arguments.launch.size_unit = unit_in("--max-memory", budget->results().back());
   return chosen;
 }
 

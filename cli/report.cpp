@@ -41,6 +41,8 @@ ordered_json settings_of(const Arguments& arguments, const Report& report) {
     object = {{"path", lora.path}, {"strengths", lora.strengths}, {"experts", name_of(lora.experts)}};
     if (lora.stages == Stages::second) object["stage"] = 2;
     if (lora.from_frame) object["from_frame"] = *lora.from_frame;
+    if (!lora.blocks.empty()) object["blocks"] = lora.blocks;
+    if (!lora.layers.empty()) object["layers"] = lora.layers;
   }
   if (is_to_be_rewritten(arguments.request)) settings["rewriter"] = arguments.request.rewriter;
   const Launch& launch = arguments.launch;

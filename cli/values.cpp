@@ -2,25 +2,22 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <filesystem>
 #include <random>
 
 namespace mutoscope::cli {
 
-int64_t bytes_in(const std::string& flag, const std::string& text) {
+SizeUnit unit_in(const std::string& flag, const std::string& text) {
   const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-  std::string unit = ascii_lowercase(text.substr(digits));
-  std::erase(unit, ' ');
-  const size_t power = unit.empty() || unit == "b" ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
-  const std::string ending = power == 0 ? unit : unit.substr(1);
-  const bool known_unit = ending.empty() || ending == "b" || (ending == "ib" && power > 0);
-  if (digits == 0 || !known_unit) {
+  const std::optional<SizeUnit> unit = SizeUnit::named(text.substr(digits));
+  if (digits == 0 || !unit)
     throw InputError(concat(flag, " ", quote(text), " is not a size such as 12G, 12GB or 500MiB"));
-  }
-  const double bytes =
-      number_in<double>(flag, text.substr(0, digits)) * std::pow(ending == "b" ? 1000.0 : 1024.0, power);
-  return static_cast<int64_t>(std::min(bytes, 0x1p62));
+  return *unit;
+}
+
+int64_t bytes_in(const std::string& flag, const std::string& text) {
+  const SizeUnit unit = unit_in(flag, text);
+  return unit.bytes(number_in<double>(flag, text.substr(0, text.find_first_not_of("0123456789."))));
 }
 
 int64_t seconds_in(const std::string& flag, const std::string& text) {

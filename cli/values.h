@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/size_unit.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -40,6 +41,7 @@ std::vector<Number> numbers_in(const std::string& flag, std::string text) {
 
 // "12G" and "12GiB" are powers of two, and "12GB" is a power of ten.
 int64_t bytes_in(const std::string& flag, const std::string& text);
+SizeUnit unit_in(const std::string& flag, const std::string& text);
 // `text` is a time such as "90s", "30m", "12h" or "7d".
 int64_t seconds_in(const std::string& flag, const std::string& text);
 // A negative seed is replaced with a random one.

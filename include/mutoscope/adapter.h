@@ -46,8 +46,10 @@ struct Binding {
   /// `until_frame`, which are frames of the video. Steps then count within each chunk.
   int64_t from_frame = 0;
   std::optional<int64_t> until_frame;
-  /// If a list is not empty, the LoRA changes only these blocks of the transformer, which count from 0, and only the
-  /// layers whose names hold one of these words.
+  /// These two limit the LoRA, as if its file had no other tensors. If `blocks` is not empty, it changes only those
+  /// blocks of the transformer, which count from 0. If `layers` is not empty, it changes only the layers that one of
+  /// the words names, such as "attn", "cross_attn" or "ffn". A limited LoRA changes the "text_encoder" or the
+  /// "connectors" only if `layers` has that word.
   std::vector<int64_t> blocks;
   std::vector<std::string> layers;
 };

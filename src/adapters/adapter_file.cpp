@@ -18,13 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string weights_path_of(const std::string& path) {
-  std::error_code error;
   if (!is_folder(path)) return path;
-  // PEFT's name, and diffusers'.
-  for (const char* name :
-       {kPeftWeights, "pytorch_lora_weights.safetensors", kOldPeftWeights, "pytorch_lora_weights.bin"}) {
-    if (fs::exists(fs::path(path) / name, error)) return fs::path(path) / name;
-  }
+  if (std::string weights = weights_in_folder(path); !weights.empty()) return weights;
   throw InputError(concat(path, ": is a folder with no ", kPeftWeights, ". Name a LoRA's file, or a PEFT folder"));
 }
 
@@ -51,6 +46,16 @@ void name_high_noise_expert(std::vector<Change>& changes) {
 
 std::string fingerprint_of_adapter(const std::string& path) {
   return fingerprint_of(std::vector{File::open(weights_path_of(path))});
+}
+
+std::string weights_in_folder(const std::string& folder) {
+  std::error_code error;
+  // PEFT's name, and diffusers'.
+  for (const char* name :
+       {kPeftWeights, "pytorch_lora_weights.safetensors", kOldPeftWeights, "pytorch_lora_weights.bin"}) {
+    if (fs::exists(fs::path(folder) / name, error)) return fs::path(folder) / name;
+  }
+  return "";
 }
 
 AdapterFile read_adapter(const std::string& path, const AdapterReading& reading) {

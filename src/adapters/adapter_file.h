@@ -50,6 +50,8 @@ struct AdapterReading {
   std::stop_token stop;
 };
 
+// The result is the path of the LoRA that PEFT or diffusers has saved in this folder, or else an empty string.
+std::string weights_in_folder(const std::string& folder);
 // `path` is a safetensors file, a torch pickle or a PEFT folder.
 AdapterFile read_adapter(const std::string& path, const AdapterReading& reading = {});
 // The fingerprint is that of the file with its tensors, which need not be read as a LoRA for it.

@@ -14,10 +14,14 @@ namespace {
 namespace fs = std::filesystem;
 
 // The experts share the text networks, so a file that is given for each of them changes those once.
-bool repeats_text_layers(const WeightedAdapter& one, const std::vector<WeightedAdapter>& adapters) {
-  return one.aim == NetworkKind::low_noise && std::ranges::any_of(adapters, [&one](const WeightedAdapter& other) {
-           return other.aim == NetworkKind::high_noise && other.adapter.files == one.adapter.files;
-         });
+bool repeats_text_layers(const WeightedAdapter& one, NetworkKind kind, const std::vector<WeightedAdapter>& adapters,
+                         const std::vector<ModelMatch>& matches) {
+  for (size_t i = 0; i < adapters.size() && one.aim == NetworkKind::low_noise; ++i) {
+    if (adapters[i].aim == NetworkKind::high_noise && adapters[i].adapter.files == one.adapter.files &&
+        matches[i].networks.contains(kind))
+      return true;
+  }
+  return false;
 }
 
 // The patches on each source that has any.
@@ -26,7 +30,8 @@ std::map<size_t, Baker::Patches> patches_of(const BaseModel& model, const std::v
   std::map<size_t, Baker::Patches> all;
   for (size_t i = 0; i < adapters.size(); ++i) {
     for (const auto& [kind, match] : matches[i].networks) {
-      if (adapters[i].strength == 0 || (!is_a_transformer(kind) && repeats_text_layers(adapters[i], adapters)))
+      if (adapters[i].strength == 0 ||
+          (!is_a_transformer(kind) && repeats_text_layers(adapters[i], kind, adapters, matches)))
         continue;
       const BaseModel::Network& network = *model.find(kind);
       for (const auto& [tensor, patches] : match.patches) {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "adapters/peft_config.h"
+#include "core/nearest.h"
 #include "core/text.h"
 #include "formats/paths.h"
 #include "formats/staging.h"
@@ -263,7 +264,9 @@ Dialect Dialect::named(std::string_view name) {
       {"peft", "base_model.model.", ".lora_A.weight", ".lora_B.weight", Spelling::diffusers, false, false, true}};
   const auto dialect = std::ranges::find(dialects, name, &Dialect::name);
   if (dialect == dialects.end())
-    throw InputError(concat("--to ", quote(name), " is unknown. Use comfy, kohya, diffusers or peft"));
+    throw InputError(concat("--to ", quote(name), " is unknown",
+                            did_you_mean(name, {"comfy", "kohya", "diffusers", "peft"}),
+                            "Use comfy, kohya, diffusers or peft"));
   return *dialect;
 }
 

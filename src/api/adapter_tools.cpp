@@ -1,13 +1,18 @@
 #include "api/adapter_tools.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "adapters/known_family.h"
+#include "adapters/layer_limit.h"
 #include "adapters/writer.h"
+#include "core/nearest.h"
 #include "core/text.h"
 #include "families/registry.h"
+#include "model_files/lora_labels.h"
+#include "model_files/lora_target.h"
 #include "model_files/tool_model.h"
 #include "mutoscope/error.h"
 
@@ -36,9 +41,29 @@ DType save_dtype_named(const std::string& name) {
   const std::map<std::string, DType> types{{"float32", DType::f32}, {"fp32", DType::f32},      {"float16", DType::f16},
                                            {"fp16", DType::f16},    {"bfloat16", DType::bf16}, {"bf16", DType::bf16}};
   if (const auto type = types.find(ascii_lowercase(name)); type != types.end()) return type->second;
-  throw InputError(
-      concat("--save_dtype ", quote(name), " is unknown. Use float32, fp32, float16, fp16, bfloat16 or bf16"));
+  throw InputError(concat("--save_dtype ", quote(name), " is unknown", did_you_mean(name, {"fp32", "fp16", "bf16"}),
+                          "Use float32, fp32, float16, fp16, bfloat16 or bf16"));
 }
+
+std::vector<WeightedAdapter> read_weighted(const std::vector<Lora>& loras, const std::optional<BaseModel>& model,
+                                           const std::stop_token& stop) {
+  if (loras.empty()) throw InputError("no LoRA is given. Name at least one file");
+  const Checkpoint* transformer = model ? &model->networks.at(0).checkpoint : nullptr;
+  std::vector<WeightedAdapter> adapters;
+  for (const Lora& lora : loras) {
+    if (lora.strengths.size() > 1)
+      throw InputError(lora.path + ": a strength for each step means something only to `generate`. Give one");
+    const double strength = lora.strengths.at(0);
+    if (!(std::abs(strength) <= 1e30))
+      throw InputError(concat(lora.path, ": the strength ", strength, " is not a finite number"));
+    adapters.push_back(
+        {limited(read_adapter(lora.path, {.stop = stop}), {lora.blocks, lora.layers}, known_names(), transformer),
+         static_cast<float>(strength), aim_of(lora.experts)});
+  }
+  return adapters;
+}
+
+std::string target_of(const AdapterFile& adapter) { return LoraTarget::of(adapter, all_families()).text(); }
 
 ordered_json describe_adapter(const AdapterFile& adapter) {
   std::map<std::string, int64_t> kinds;
@@ -60,9 +85,12 @@ ordered_json describe_adapter(const AdapterFile& adapter) {
                       {"rank", rank},
                       {"scale", delta.scale}});
   }
+  const TensorNames* family = family_of(adapter, known_names());
   return {{"file", adapter.name},
           {"dialect", Dialect::of(adapter).name},
-          {"family", name_or_nothing(family_of(adapter, known_names()))},
+          {"family", name_or_nothing(family)},
+          {"model", target_of(adapter)},
+          {"blocks", blocks_changed_by(adapter, family)},
           {"bytes", adapter.source.contents().size()},
           {"kinds", kinds},
           {"ranks", ranks},
@@ -85,6 +113,7 @@ ordered_json describe_match(const AdapterFile& adapter, const ModelMatcher& matc
   return {{"ok", match.unmatched.empty() || allow_unmatched},
           {"file", adapter.name},
           {"family", name_or_nothing(matcher.family())},
+          {"model", target_of(adapter)},
           {"networks", networks},
           {"weights", weights},
           {"unmatched", match.unmatched},

@@ -19,6 +19,13 @@ std::optional<BaseModel> open_base_model(const std::string& path, std::string_vi
 int64_t checked_rank(std::optional<int64_t> rank);
 DType save_dtype_named(const std::string& name);
 
+// The tools take each LoRA with its one strength, and without the layers that its limits leave out.
+std::vector<WeightedAdapter> read_weighted(const std::vector<Lora>& loras, const std::optional<BaseModel>& model,
+                                           const std::stop_token& stop);
+
+// The result names the model that the LoRA is for.
+std::string target_of(const AdapterFile& adapter);
+
 // These functions build the objects that `lora inspect --json` and `lora check --json` print.
 nlohmann::ordered_json describe_adapter(const AdapterFile& adapter);
 nlohmann::ordered_json describe_match(const AdapterFile& adapter, const ModelMatcher& matcher, const ModelMatch& match,

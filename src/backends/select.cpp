@@ -1,8 +1,10 @@
 #include "backends/select.h"
 
 #include "backends/reference/reference.h"
+#include "core/nearest.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
+#include "platform/graphics_cards.h"
 #include "platform/machine.h"
 #include "platform/module.h"
 
@@ -28,12 +30,21 @@ std::unique_ptr<Backend> load_cuda(int gpu) {
   return load_module("cuda", 1, gpu);
 }
 
+// A machine that has no GPU is not at fault, so the loader's and CUDA's words for that would only alarm.
+bool means_no_gpu(std::string_view cause) {
+  constexpr std::string_view kNvidia = "0x10de";
+  const auto says = [cause](std::string_view words) { return cause.find(words) != std::string_view::npos; };
+  return (says("libcuda.so.1: cannot open shared object file: No such file") || says("no CUDA-capable device")) &&
+         !has_graphics_card(kNvidia);
+}
+
 std::unique_ptr<Backend> load_fastest(int threads, int gpu) {
   try {
     return load_cuda(gpu);
   } catch (const InputError& cause) {
     std::unique_ptr<Backend> cpu = load_cpu(threads);
-    cpu->note(concat("running on the CPU, since ", cause.what()));
+    cpu->note(
+        concat("running on the CPU, since ", means_no_gpu(cause.what()) ? "there is no NVIDIA GPU" : cause.what()));
     return cpu;
   }
 }
@@ -58,7 +69,9 @@ std::unique_ptr<Backend> create_backend(std::string_view name, int threads, int 
   } catch (const InputError& cause) {
     throw InputError(concat("--backend ", name, " can't run: ", cause.what(), ". Choose another --backend"));
   }
-  throw InputError(concat("--backend ", quote(name), " is unknown. Use auto, cpu, cuda or reference"));
+  throw InputError(concat("--backend ", quote(name), " is unknown",
+                          did_you_mean(name == "gpu" ? "cuda" : name, {"auto", "cpu", "cuda", "reference"}),
+                          "Use auto, cpu, cuda or reference"));
 }
 
 Ops create_ops(std::string_view backend, std::string_view type, int threads, int gpu, std::optional<DType> usual) {
@@ -73,7 +86,8 @@ Ops create_ops(std::unique_ptr<Backend> backend, std::string_view type, std::opt
     return {std::move(backend), wide, format};
   }
   if (type != "int8" && type != "fp8")
-    throw InputError(concat("--type ", quote(type), " is not supported. Use f32, bf16, int8 or fp8"));
+    throw InputError(concat("--type ", quote(type), " is not supported",
+                            did_you_mean(type, {"auto", "f32", "bf16", "int8", "fp8"}), "Use f32, bf16, int8 or fp8"));
   const DType format = type == "int8" ? DType::i8 : DType::f8_e4m3;
   if (!backend->multiplies(format)) {
     throw InputError(concat("--type ", type, " can't run on ", backend->device(),

@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "model_files/component.h"
 #include "mutoscope/error.h"
+#include "settings/checks.h"
 #include "settings/loras.h"
 
 namespace mutoscope {
@@ -19,7 +20,7 @@ AdapterBank::Mode mode_named(const std::string& name, const Ops& ops) {
   // A small change is lost in the noise of rounding the weights to 8 bits.
   if (name == "at_runtime" || (name == "auto" && ops.eight_bit())) return AdapterBank::Mode::side_branch;
   if (name == "auto" || name == "immediately") return AdapterBank::Mode::fused;
-  throw InputError(concat("--lora-apply-mode ", quote(name), " is unknown. Use auto, immediately or at_runtime"));
+  throw InputError(concat("--lora-apply-mode ", unknown_choice(name, option_named("adapter_mode").choices)));
 }
 
 void check_strength(const std::string& adapter, double strength) {
@@ -51,6 +52,8 @@ AdapterFile for_one_transformer(AdapterFile file, NetworkKind own_keys) {
   return file;
 }
 
+LayerLimit limit_of(const Binding& binding) { return {binding.blocks, binding.layers}; }
+
 std::string stem_of(const std::string& path) {
   const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
   return normal.has_filename() ? normal.stem() : normal.parent_path().filename();
@@ -81,7 +84,7 @@ Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, co
   check_strength(path, options.strength);
   Registered registered{file.files, file.source, reading.most_copied,    fusing_bytes_of(file), networks_named_by(file),
                         {},         file,        options.allow_unmatched};
-  const ModelMatch match = prepare(registered);
+  const ModelMatch match = prepare(registered, {});
   std::set<std::string> weights;
   for (const auto& [kind, own] : match.networks) {
     for (const auto& [tensor, patches] : own.patches) weights.insert(tensor);
@@ -97,22 +100,39 @@ Adapter Bindings::add(const AdapterFile& file, const AdapterOptions& options, co
           .skipped = {skipped.begin(), skipped.end()}};
 }
 
-ModelMatch Bindings::prepare(Registered& registered) {
-  const AdapterFile file = for_one_transformer(registered.file, own_keys_);
+ModelMatch Bindings::prepare(Registered& registered, const LayerLimit& limit) {
+  const KnownNames known = tensor_names_of(model_.families());
+  const Checkpoint* transformer =
+      limit.is_none() ? nullptr : &recipe_.transformer(networks_, Expert::low_noise).weights.checkpoint();
+  const AdapterFile file = for_one_transformer(limited(registered.file, limit, known, transformer), own_keys_);
   const std::map<NetworkKind, WeightSet*> networks = networks_for(file);
-  ModelMatcher matcher(model_.folder().path(), tensor_names_of(model_.families()));
+  ModelMatcher matcher(model_.folder().path(), known);
   for (const auto& [kind, network] : networks) matcher.add(kind, network->checkpoint());
   ModelMatch match = matcher.match(file);
   match.leave_out_text_tables(file, registered.allow_unmatched);
   if (!registered.allow_unmatched) match.refuse_unmatched(file);
+  Entries entries;
   for (const auto& [kind, own] : match.networks) {
     // A text network is loaded anew for every prompt, so a side branch would save nothing but 8-bit rounding.
     const bool keeps_mode = is_a_transformer(kind) || networks_.ops().eight_bit();
     const AdapterBank& bank =
         banks_.try_emplace(kind, *networks.at(kind), keeps_mode ? mode_ : AdapterBank::Mode::fused).first->second;
-    registered.entries[kind] = bank.prepare(file, own);
+    entries[kind] = bank.prepare(file, own);
   }
+  registered.parts[limit] = std::move(entries);
   return match;
+}
+
+const Bindings::Entries& Bindings::entries_of(const Binding& binding) const {
+  return registered_.at(binding.adapter.id).parts.at(limit_of(binding));
+}
+
+void Bindings::drop_unbound_parts() {
+  std::set<std::pair<uint64_t, LayerLimit>> bound;
+  for (const Binding& binding : current_) bound.emplace(binding.adapter.id, limit_of(binding));
+  for (auto& [id, registered] : registered_)
+    std::erase_if(registered.parts,
+                  [&](const auto& part) { return !part.first.is_none() && !bound.contains({id, part.first}); });
 }
 
 void Bindings::use_transformer(const std::string& subfolder) {
@@ -120,11 +140,15 @@ void Bindings::use_transformer(const std::string& subfolder) {
   subfolder_.clear();
   networks_.release();
   if (auto bank = banks_.extract(NetworkKind::transformer)) bank.mapped().bind({});
-  for (auto& [id, registered] : registered_) registered.entries.erase(NetworkKind::transformer);
+  for (auto& [id, registered] : registered_) {
+    for (auto& [limit, entries] : registered.parts) entries.erase(NetworkKind::transformer);
+  }
   networks_.use_transformer(model_.is_replaced("transformer") ? "transformer" : subfolder);
   own_keys_ =
       subfolder == name_of(NetworkKind::transformer_ref) ? NetworkKind::transformer_ref : NetworkKind::transformer;
-  for (auto& [id, registered] : registered_) prepare(registered);
+  for (auto& [id, registered] : registered_) {
+    for (const LayerLimit& limit : std::views::keys(registered.parts)) prepare(registered, limit);
+  }
   subfolder_ = subfolder;
 }
 
@@ -178,13 +202,14 @@ int64_t Bindings::bytes(std::optional<int64_t> most_copied) const {
 int64_t Bindings::running_bytes(NetworkKind kind, std::optional<int64_t> most_copied) const {
   int64_t total = 0;
   int64_t passing = 0;
-  for (const auto& [id, registered] : registered_) {
-    const auto runs = [&](const Binding& binding) {
-      return binding.adapter.id == id && (!is_a_transformer(kind) || is_aimed_at(aim_of(binding.experts), kind));
-    };
-    if (!registered.entries.contains(kind) || std::ranges::none_of(current_, runs)) continue;
+  std::set<const AdapterBank::Entry*> counted;
+  for (const Binding& binding : current_) {
+    const Entries& entries = entries_of(binding);
+    if (is_a_transformer(kind) && !is_aimed_at(aim_of(binding.experts), kind)) continue;
+    if (!entries.contains(kind) || !counted.insert(entries.at(kind).get()).second) continue;
+    const Registered& registered = registered_.at(binding.adapter.id);
     const AdapterBank::Cost cost =
-        banks_.at(kind).cost_of(*registered.entries.at(kind), copied_bytes(registered, most_copied) > 0);
+        banks_.at(kind).cost_of(*entries.at(kind), copied_bytes(registered, most_copied) > 0);
     total += cost.resident + registered.fusing_bytes;
     passing = std::max(passing, cost.passing);
   }
@@ -211,8 +236,11 @@ void Bindings::choose(std::vector<Binding> bindings) {
                        ": its frames must start at 0 or later, and end no earlier than they start");
     check_aim(binding.adapter.name, registered_.at(binding.adapter.id).named, aim_of(binding.experts),
               model_.folder().path(), recipe_.experts().size() > 1);
+    Registered& registered = registered_.at(binding.adapter.id);
+    if (!registered.parts.contains(limit_of(binding))) prepare(registered, limit_of(binding));
   }
   current_ = std::move(bindings);
+  drop_unbound_parts();
 }
 
 bool Bindings::apply(const StepPosition& position) {
@@ -220,14 +248,16 @@ bool Bindings::apply(const StepPosition& position) {
   rest_all_but(kind);
   if (!banks_.contains(kind)) return false;
   std::vector<AdapterBank::Bound> bound;
-  for (const auto& [adapter, strengths, aim, stages, from_frame, until_frame, blocks, layers] : current_) {
+  for (const Binding& binding : current_) {
+    const auto& [adapter, strengths, aim, stages, from_frame, until_frame, blocks, layers] = binding;
     if (position.frame < from_frame || (until_frame && position.frame >= *until_frame)) continue;
     if (!is_aimed_at(aim_of(aim), kind) || stages == (position.second_stage_step ? Stages::first : Stages::second))
       continue;
-    if (!registered_.at(adapter.id).entries.contains(kind)) continue;
+    const Entries& entries = entries_of(binding);
+    if (!entries.contains(kind)) continue;
     const int64_t step = stages == Stages::second ? *position.second_stage_step : position.step;
     const double strength = strengths[std::min(step, std::ssize(strengths) - 1)];
-    bound.push_back({registered_.at(adapter.id).entries.at(kind), static_cast<float>(strength)});
+    bound.push_back({entries.at(kind), static_cast<float>(strength)});
   }
   return banks_.at(kind).bind(std::move(bound));
 }
@@ -240,7 +270,13 @@ bool Bindings::apply_to_text(const NoteSink& note) {
     if (is_a_transformer(kind)) continue;
     std::vector<AdapterBank::Bound> bound;
     for (const Binding* binding : bindings) {
-      const auto& entries = registered_.at(binding->adapter.id).entries;
+      // The experts share the prompt, so a file that is given for both is applied to a text network only once.
+      const auto is_for_high_noise = [&](const Binding& other) {
+        return other.experts == Experts::high_noise && entries_of(other).contains(kind) &&
+               registered_.at(other.adapter.id).files == registered_.at(binding->adapter.id).files;
+      };
+      if (binding->experts == Experts::low_noise && std::ranges::any_of(current_, is_for_high_noise)) continue;
+      const Entries& entries = entries_of(*binding);
       if (entries.contains(kind)) bound.push_back({entries.at(kind), static_cast<float>(binding->strengths[0])});
     }
     if (bank.bind(std::move(bound))) has_changed = true;
@@ -284,19 +320,13 @@ std::map<NetworkKind, WeightSet*> Bindings::networks_for(const AdapterFile& adap
 std::vector<const Binding*> Bindings::text_bindings(const NoteSink& note) const {
   std::vector<const Binding*> bindings;
   for (const Binding& binding : current_) {
-    const Registered& registered = registered_.at(binding.adapter.id);
-    if (std::ranges::all_of(std::views::keys(registered.entries), is_a_transformer)) continue;
+    if (std::ranges::all_of(std::views::keys(entries_of(binding)), is_a_transformer)) continue;
     if (binding.stages == Stages::second || binding.from_frame > 0) {
       note(concat(binding.adapter.name, ": its text layers are not used",
                   binding.from_frame > 0 ? concat(" for frame ", binding.from_frame) : "",
                   ", since the prompt is read before the ", binding.from_frame > 0 ? "first step" : "second stage"));
       continue;
     }
-    // The experts share the prompt, so a file that is given for both experts is applied to the text networks only once.
-    const auto is_for_high_noise = [&](const Binding& other) {
-      return other.experts == Experts::high_noise && registered_.at(other.adapter.id).files == registered.files;
-    };
-    if (binding.experts == Experts::low_noise && std::ranges::any_of(current_, is_for_high_noise)) continue;
     if (binding.until_frame != 0) bindings.push_back(&binding);
   }
   return bindings;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "adapters/bank.h"
+#include "adapters/layer_limit.h"
 #include "adapters/model_match.h"
 #include "engine/recipe.h"
 #include "model_files/family.h"
@@ -50,19 +51,23 @@ class Bindings {
   void apply_to_all();
 
  private:
+  using Entries = std::map<NetworkKind, std::shared_ptr<const AdapterBank::Entry>>;
+
   struct Registered {
     std::vector<std::string> files;
     File source;
-    int64_t most_copied;          // The file was read under this limit.
-    int64_t fusing_bytes;         // This much is held while one weight is rebuilt.
-    std::set<NetworkKind> named;  // The LoRA's keys name these networks.
-    std::map<NetworkKind, std::shared_ptr<const AdapterBank::Entry>> entries;
+    int64_t most_copied;                  // The file was read under this limit.
+    int64_t fusing_bytes;                 // This much is held while one weight is rebuilt.
+    std::set<NetworkKind> named;          // The LoRA's keys name these networks.
+    std::map<LayerLimit, Entries> parts;  // This has the whole LoRA, and each part of it that is bound.
     AdapterFile file;
     bool allow_unmatched;
   };
 
-  // The LoRA gets its entries for the networks in use.
-  ModelMatch prepare(Registered& registered);
+  // This part of the LoRA gets its entries for the networks in use.
+  ModelMatch prepare(Registered& registered, const LayerLimit& limit);
+  const Entries& entries_of(const Binding& binding) const;
+  void drop_unbound_parts();
 
   // Both methods count the back end's memory.
   int64_t copied_bytes(const Registered& registered, std::optional<int64_t> most_copied) const;

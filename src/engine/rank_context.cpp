@@ -13,14 +13,11 @@ namespace mutoscope {
 namespace {
 
 constexpr int64_t kMostRanks = 1024;
-constexpr int64_t kMegabyte = 1'000'000;
 
-std::string size_text(int64_t bytes) { return format_bytes(static_cast<double>(bytes)); }
-
-void check_host_memory(const Plan& plan, const Message& ways_to_shrink) {
+void check_host_memory(const Plan& plan, const Message& ways_to_shrink, const SizeUnit& unit) {
   if (plan.host_peak_bytes <= plan.host_available_bytes) return;
-  throw InputError(message("beside the GPU's memory, this job needs ", size_text(plan.host_peak_bytes),
-                           " of the machine's, which has free only ", size_text(plan.host_available_bytes),
+  throw InputError(message("beside the GPU's memory, this job needs ", unit.shown(plan.host_peak_bytes),
+                           " of the machine's, which has free only ", unit.shown(plan.host_available_bytes),
                            ". Close other programs", ways_to_shrink.text().empty() ? "" : ", or ", ways_to_shrink));
 }
 
@@ -139,7 +136,7 @@ void RankContext::check_split(const AnyNetwork& network, int64_t passes, bool sp
 int64_t RankContext::budget_that_works(const Plan& refused, const Replanner& replan) const {
   int64_t budget = 0;
   for (int64_t needed = refused.peak_bytes; needed > budget;) {
-    budget = round_up(needed, kMegabyte);
+    budget = launch_.size_unit.rounded_up(needed);
     if (!replan) break;
     if (!ranks_.leads()) {
       needed = replan(ranks_, budget).peak_bytes;
@@ -153,19 +150,20 @@ int64_t RankContext::budget_that_works(const Plan& refused, const Replanner& rep
 }
 
 void RankContext::check_memory(const Plan& plan, const Message& ways_to_shrink, const Replanner& replan) const {
-  if (plan.peak_bytes <= plan.available_bytes) return check_host_memory(plan, ways_to_shrink);
+  const SizeUnit& unit = launch_.size_unit;
+  if (plan.peak_bytes <= plan.available_bytes) return check_host_memory(plan, ways_to_shrink, unit);
   const Plan::Network& largest = *std::ranges::max_element(plan.networks, {}, &Plan::Network::peak_bytes);
   const bool on_gpu = ops_.backend().place() == Place::device;
   std::string holder = on_gpu ? "the GPU has free only " : "this machine has free only ";
   if (neighbours_ > 1) holder = concat("each of this machine's ", neighbours_, " ranks can have only ");
-  Message remedies = has_budget_ ? concat("Raise --max-memory to ", budget_that_works(plan, replan) / kMegabyte, "MB")
+  Message remedies = has_budget_ ? concat("Raise --max-memory to ", unit.typed(budget_that_works(plan, replan)))
                                  : "Close other programs";
   if (!ways_to_shrink.text().empty()) remedies = message(remedies, ", or ", ways_to_shrink);
   if (ops_.type_name() == "f32") remedies = message(remedies, ", or use --type bf16");
   if (on_gpu) remedies = message(remedies, ", or use --backend cpu");
-  throw InputError(message("this job needs ", size_text(plan.peak_bytes), " of memory for the ", largest.name, ", but ",
-                           has_budget_ ? "--max-memory is " : holder, size_text(plan.available_bytes), " (",
-                           size_text(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
+  throw InputError(message("this job needs ", unit.shown(plan.peak_bytes), " of memory for the ", largest.name,
+                           ", but ", has_budget_ ? "--max-memory is " : holder, unit.shown(plan.available_bytes), " (",
+                           unit.shown(plan.peak_bytes - plan.available_bytes), " too little). ", remedies));
 }
 
 void RankContext::check_same_job(const std::string& description, const AnyNetwork& network) const {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/size_unit.h"
 #include "engine/planner.h"
 #include "mutoscope/pipeline.h"
 
@@ -23,6 +24,7 @@ struct Launch {
   // The program ends after one job, or after only planning it.
   enum class Use : uint8_t { many_jobs, one_job, one_plan };
   Use use = Use::many_jobs;
+  SizeUnit size_unit;  // The memory budget was typed in this unit.
   // `model` is set if other pipelines have the same model open.
   std::shared_ptr<const ModelFolder> model;
   // If `image_bytes` is set, it replaces the budget as the memory limit for reading a job's images.

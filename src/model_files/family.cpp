@@ -30,7 +30,7 @@ std::string Family::transformer_for(const Request& request) const {
 std::string settle_qkv_order(Checkpoint& transformer, std::string_view chosen, Families families) {
   const std::vector<Choice>& choices = option_named("qkv_order").choices;
   if (std::ranges::count(choices, chosen, &Choice::name) == 0)
-    throw InputError(concat("--qkv-order ", quote(chosen), " is unknown. Use ", names_of(choices)));
+    throw InputError(concat("--qkv-order ", unknown_choice(chosen, choices)));
   for (const Family* family : families) {
     if (family->settle_qkv_order == nullptr) continue;
     if (std::string remark = family->settle_qkv_order(transformer, chosen); !remark.empty()) return remark;

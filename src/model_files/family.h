@@ -62,6 +62,14 @@ struct Family {
     std::string_view layers;  // The network's numbered layers lie under this path.
   };
 
+  // A Size is a published transformer, as far as a LoRA's shapes and names can tell it from the others.
+  struct Size {
+    int64_t width;
+    std::string_view title;
+    std::string_view layer;  // If `layer` is set, the LoRA must have a layer with this in its name.
+    bool may_be_an_expert = false;
+  };
+
   bool has(const parts::NetworkFormat& format) const;
   // The result is null if the family doesn't take `option`.
   const Part* part_for(std::string_view option) const;
@@ -105,6 +113,8 @@ struct Family {
   std::string (*settle_qkv_order)(Checkpoint& transformer, std::string_view chosen) = nullptr;
   // This hook runs once the given networks are in place, and supplies what a diffusers folder would have stated.
   void (*complete)(Assembly& assembly) = nullptr;
+
+  std::vector<Size> sizes;  // A LoRA is said to be for the first of these that fits.
 };
 
 // The result is null if no family has this pipeline class.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/nearest.h"
 #include "formats/frames.h"
 #include "formats/paths.h"
 
@@ -37,7 +38,7 @@ void check_field(const Setting& setting, std::optional<std::string>& field) {
     field = name;
     return;
   }
-  throw InputError(message(mention(setting.name), " ", quote(*field), " is unknown. Use ", names_of(setting.choices)));
+  throw InputError(message(mention(setting.name), " ", unknown_choice(*field, setting.choices)));
 }
 
 void check_field(const Setting& setting, std::vector<Keyframe>& field) {
@@ -96,6 +97,15 @@ std::string listed_with_or(const std::vector<std::string_view>& names) {
     text += names[i];
   }
   return text;
+}
+
+std::string unknown_choice(std::string_view typed, const std::vector<Choice>& choices) {
+  std::vector<std::string> names;
+  for (const auto& [name, alias] : choices) {
+    names.emplace_back(name);
+    if (!alias.empty()) names.emplace_back(alias);
+  }
+  return concat(quote(typed), " is unknown", did_you_mean(typed, names), "Use ", names_of(choices));
 }
 
 std::string names_of(const std::vector<Choice>& choices) {

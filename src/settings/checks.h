@@ -34,5 +34,7 @@ std::vector<std::string> files_named_by(const Request& request);
 // The result reads like "crop, pad or stretch".
 std::string listed_with_or(const std::vector<std::string_view>& names);
 std::string names_of(const std::vector<Choice>& choices);
+// The result reads like "'eular' is unknown. Did you mean euler? Use euler or unipc".
+std::string unknown_choice(std::string_view typed, const std::vector<Choice>& choices);
 
 }  // namespace mutoscope

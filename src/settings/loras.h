@@ -10,9 +10,9 @@
 
 namespace mutoscope {
 
-// `text` has the form FILE[:STRENGTH[/STRENGTH...]]. A path that exists as typed is never split. The result's other
-// fields come from `lora`.
-Lora parse_lora(const std::string& text, Lora lora = {});
+// `typed` has the form FILE[:STRENGTH[/STRENGTH...]][:blocks=0-9,20][:layers=attn,ffn]. A path that exists as typed is
+// never split. The result's other fields come from `lora`.
+Lora parse_lora(const std::string& typed, Lora lora = {});
 // `json` is ai-toolkit's list, [{"path": ..., "strength": ...}, ...].
 std::vector<Lora> parse_lora_list(const std::string& json);
 // Each <lora:name:0.8> is removed from the prompt, and its file is looked up in `folder`. If `folder` is an empty

@@ -181,7 +181,9 @@ std::vector<Setting> make_settings() {
            "by default the first with an error, and the second with a density")
           .one_of({{"regrouped"}, {"consecutive"}}).for_every_model(),
 
-      Make(lora, &R::loras, "loras", "--lora", loras, "repeatable; a strength of 1/0.8/0.5 varies by step").adds({}),
+      Make(lora, &R::loras, "loras", "--lora", loras,
+           "repeatable; a strength of 1/0.8/0.5 varies by step, and :blocks=0-9 or :layers=attn after it uses a part")
+          .adds({}),
       Make(lora, &R::loras, "high_noise_loras", "--high-noise-lora", loras,
            "for one expert only").adds({.experts = Experts::high_noise}),
       Make(lora, &R::loras, "low_noise_loras", "--low-noise-lora", loras,

@@ -59,7 +59,8 @@ const Family& h3_family() {  // NOLINT(misc-use-internal-linkage): the registry 
                   &parts::qwen3_vl_vision()},
       .tensor_names = &h3::tensor_names(),
       .settle_qkv_order = h3::settle_qkv_order,
-      .complete = h3::complete};
+      .complete = h3::complete,
+      .sizes = {{5376, "MiniMax-H3"}}};
   return family;
 }
 

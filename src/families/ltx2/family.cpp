@@ -63,7 +63,11 @@ const Family& ltx2_family() {  // NOLINT(misc-use-internal-linkage): the registr
                          {"patchify_proj.weight", "a transformer of LTX-Video, which came before LTX-2"}},
       .tensor_names = &ltx2::tensor_names(),
       .check_part = [](const parts::Component& given) { ltx2::refuse_later_ltx(given.weights); },
-      .complete = ltx2::complete};
+      .complete = ltx2::complete,
+      .sizes = {{4096, "LTX-2 22B", "to_gate_logits"},
+                {4096, "LTX-2", "audio"},
+                {4096, "LTX-2 or LTX-Video 13B"},
+                {2048, "LTX-2", "audio"}}};
   return family;
 }
 

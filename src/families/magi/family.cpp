@@ -28,9 +28,9 @@ const Family& magi_family() {  // NOLINT(misc-use-internal-linkage): the registr
                           {"../../vae", "vae"}},
       .upstream_weights = magi::upstream_weights,
       .find_upstream_model = magi::find_upstream_model,
-      .check_part = [](const parts::Component& t5) {
-        parts::check_kind_of_t5(t5.weights, false, "T5-XXL 1.1 for MAGI-1");
-      }};
+      .check_part =
+          [](const parts::Component& t5) { parts::check_kind_of_t5(t5.weights, false, "T5-XXL 1.1 for MAGI-1"); },
+      .sizes = {{3072, "MAGI-1 4.5B"}, {6144, "MAGI-1 24B"}}};
   return family;
 }
 

@@ -73,7 +73,14 @@ const Family& wan_family() {  // NOLINT(misc-use-internal-linkage): the registry
           [](const parts::Component& given) {
             if (given.format == &parts::t5()) parts::check_kind_of_t5(given.weights, true, "umT5-XXL for Wan");
           },
-      .complete = wan::complete};
+      .complete = wan::complete,
+      .sizes = {{1536, "Wan 2.1 VACE 1.3B", "vace_blocks"},
+                {1536, "Wan 2.1 1.3B"},
+                {3072, "Wan 2.2 5B"},
+                {5120, "Wan VACE 14B", "vace_blocks", true},
+                {5120, "Wan 2.1 I2V 14B", "k_img", true},
+                {5120, "Wan 2.1 I2V 14B", "add_k_proj", true},
+                {5120, "Wan 14B", "", true}}};
   return family;
 }
 
