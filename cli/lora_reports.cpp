@@ -63,7 +63,8 @@ std::string one_line_about(const ordered_json& description) {
   std::string kinds;
   for (const auto& kind : description["kinds"].items()) kinds += concat(kinds.empty() ? "" : " and ", kind.key());
   const ordered_json& ranks = description["ranks"];
-  if (!ranks.empty()) kinds += concat(", rank ", ranks.front(), ranks.size() > 1 ? concat("-", ranks.back()) : "");
+  if (!ranks.empty())
+    kinds += concat(", rank ", ranks.front().dump(), ranks.size() > 1 ? "-" + ranks.back().dump() : "");
   return concat("for ", description["model"].get<std::string>(), "; ", kinds, ", ", format_bytes(description["bytes"]));
 }
 

@@ -64,6 +64,7 @@ class Vocabulary {
       for (const std::string& name : option->get_lnames()) add(name, "--" + name);
       for (const std::string& name : option->get_snames()) add(name, "-" + name);
     }
+    own_count_ = std::ssize(names_);
     for (const auto& [typed, ours, advice] : other_names_of_flags()) {
       if (flag_named(command, ours) != nullptr) add(typed, advice.empty() ? ours : advice);
     }
@@ -75,7 +76,10 @@ class Vocabulary {
     return found == names_.end() ? "" : meanings_[found - names_.begin()];
   }
   std::string close_to(const std::string& typed) const {
-    const std::optional<std::string> name = nearest(letters_of(typed), names_);
+    const std::string letters = letters_of(typed);
+    // The start of one of our own flags comes before anything that only resembles another tool's.
+    std::optional<std::string> name = nearest(letters, {names_.begin(), names_.begin() + own_count_});
+    if (!name || !name->starts_with(letters)) name = nearest(letters, names_);
     return name ? same_as(*name) : "";
   }
 
@@ -87,6 +91,7 @@ class Vocabulary {
 
   std::vector<std::string> names_;
   std::vector<std::string> meanings_;
+  int64_t own_count_ = 0;  // The command's own flags come first.
 };
 
 [[noreturn]] void refuse_flag(const CLI::App& program, const CLI::App& command, const std::string& flag) {

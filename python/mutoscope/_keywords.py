@@ -2,11 +2,12 @@
 
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from . import _native
 from ._errors import InputError
-from ._types import StrPath
+from ._types import LoraFields, StrPath
 
 OPTIONS = frozenset(name for name, _ in _native.Options.keywords()) - {"model"}
 SETTINGS = frozenset(name for name, _ in _native.Request.keywords()) - {"prompt"}
@@ -19,7 +20,26 @@ def path_text(path: StrPath) -> str:
     return text
 
 
+def limit_list(name: str, limit: Iterable[Any] | None) -> list[Any]:
+    """The library reads an empty list as no limit, which is not what an empty selection means."""
+    if limit is None:
+        return []
+    items = [limit] if isinstance(limit, str) else list(limit)
+    if not items:
+        raise InputError(f"a LoRA's {name} are an empty list. Leave them out to use them all")
+    return items
+
+
+def lora_fields(lora: Mapping[str, Any]) -> tuple[str, Any, list[int], list[str]]:
+    if "path" not in lora or lora.keys() - LoraFields.__annotations__.keys():
+        raise TypeError(f"a LoRA can't be {lora!r}. It has a path, and may have a strength, blocks and layers")
+    blocks, layers = (limit_list(name, lora.get(name)) for name in ("blocks", "layers"))
+    return path_text(lora["path"]), lora.get("strength", 1.0), blocks, layers
+
+
 def with_path_texts(value: object) -> object:
+    if isinstance(value, Mapping):
+        return lora_fields(value)
     if isinstance(value, list | tuple):
         return [with_path_texts(item) for item in value]
     return path_text(value) if isinstance(value, str | os.PathLike) else value

@@ -30,6 +30,8 @@ class Binding:
         stages: int,
         from_frame: int,
         until_frame: int | None,
+        blocks: Sequence[int],
+        layers: Sequence[str],
     ) -> None: ...
 
 class Options:
@@ -100,7 +102,7 @@ class ToolResult:
 def inspect(path: str, observer: Observer) -> str: ...
 def check(path: str, model: str, allow_unmatched: bool, observer: Observer) -> str: ...
 def merge(
-    paths: Sequence[tuple[str, float]],
+    paths: Sequence[tuple[str, float, list[int], list[str]]],
     output: str,
     model: str,
     rank: int | None,
@@ -110,9 +112,9 @@ def merge(
     observer: Observer,
 ) -> ToolResult: ...
 def bake(
-    paths: Sequence[tuple[str, float]],
-    high_noise: Sequence[tuple[str, float]],
-    low_noise: Sequence[tuple[str, float]],
+    paths: Sequence[tuple[str, float, list[int], list[str]]],
+    high_noise: Sequence[tuple[str, float, list[int], list[str]]],
+    low_noise: Sequence[tuple[str, float, list[int], list[str]]],
     output: str,
     model: str,
     allow_unmatched: bool,

@@ -9,7 +9,7 @@ import numpy as np
 from . import _native
 from ._calls import Call, Floats, Gate, OnNote, OnProgress, Run
 from ._errors import InputError
-from ._keywords import OPTIONS, SETTINGS, checked, options_of, path_text, request_of
+from ._keywords import OPTIONS, SETTINGS, checked, limit_list, options_of, path_text, request_of
 from ._types import Options, OptionsAndSettings, Settings, StrPath
 
 # In the order of the enumerations in include/mutoscope/adapter.h.
@@ -55,7 +55,7 @@ class Binding:
     """A LoRA in use. A sequence gives a strength for each step, the last one holding.
 
     `experts` is for a model with two, `stages` for a run with an upsampler, and the range of frames for a video that
-    is made chunk by chunk.
+    is made chunk by chunk. `blocks`, such as `range(10)`, and `layers`, such as `["attn"]`, use only that part of it.
     """
 
     adapter: Adapter
@@ -65,6 +65,8 @@ class Binding:
     stages: Literal["both", "first", "second"] = "both"
     from_frame: int = 0
     until_frame: int | None = None
+    blocks: Sequence[int] | None = None
+    layers: Sequence[str] | None = None
 
 
 class Pipeline:
@@ -216,4 +218,5 @@ def handle_of_binding(binding: Binding) -> _native.Binding:
     if not strengths:
         raise InputError(f"{adapter.name}: its list of strengths is empty")
     experts, stages = EXPERTS.index(binding.experts), STAGES.index(binding.stages)
-    return _native.Binding(adapter, strengths, experts, stages, binding.from_frame, binding.until_frame)
+    blocks, layers = limit_list("blocks", binding.blocks), limit_list("layers", binding.layers)
+    return _native.Binding(adapter, strengths, experts, stages, binding.from_frame, binding.until_frame, blocks, layers)

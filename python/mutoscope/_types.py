@@ -2,10 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, Required, TypeAlias, TypedDict
 
 StrPath: TypeAlias = str | os.PathLike[str]
-Lora: TypeAlias = StrPath | tuple[StrPath, float | Sequence[float]]
+
+
+class LoraFields(TypedDict, total=False):
+    """A LoRA that may be limited to some blocks or layers, as in `Binding`."""
+
+    path: Required[StrPath]
+    strength: float | Sequence[float]
+    blocks: Sequence[int]
+    layers: Sequence[str]
+
+
+Lora: TypeAlias = StrPath | tuple[StrPath, float | Sequence[float]] | LoraFields
 
 
 class Options(TypedDict, total=False):

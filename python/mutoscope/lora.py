@@ -2,18 +2,18 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._calls import OnNote, Run
-from ._keywords import path_text
-from ._types import StrPath
+from ._keywords import lora_fields, path_text
+from ._types import LoraFields, StrPath
 
 __all__ = ["Written", "bake", "check", "convert", "extract", "inspect", "merge"]
 
-_Weighted: TypeAlias = Iterable[StrPath | tuple[StrPath, float]]
+_Weighted: TypeAlias = Iterable[StrPath | tuple[StrPath, float] | LoraFields]
 _QkvOrder: TypeAlias = Literal["auto", "stacked", "heads"]
 
 
@@ -47,7 +47,7 @@ def merge(
     qkv_order: _QkvOrder = "auto",
     on_note: OnNote | None = None,
 ) -> Written:
-    """Adds LoRAs, each a path or a (path, strength), up into one: exactly, unless `rank` limits it."""
+    """Adds LoRAs, each a path, a (path, strength) or a dict, up into one: exactly, unless `rank` limits it."""
     paths = _weighted(adapters), path_text(output), path_text(model or "")
     return _write(
         lambda observer: _native.merge(*paths, rank, save_dtype, allow_unmatched, qkv_order, observer), on_note
@@ -65,7 +65,7 @@ def bake(
     qkv_order: _QkvOrder = "auto",
     on_note: OnNote | None = None,
 ) -> Written:
-    """Writes a checkpoint with LoRAs, each a path or a (path, strength), in its weights.
+    """Writes a checkpoint with LoRAs, each a path, a (path, strength) or a dict, in its weights.
 
     `high_noise` and `low_noise` are further LoRAs, for one of two experts alone.
     """
@@ -102,11 +102,17 @@ def extract(
     return _write(lambda observer: _native.extract(*paths, rank, qkv_order, observer), on_note)
 
 
-def _weighted(adapters: _Weighted) -> list[tuple[str, float]]:
+def _weighted(adapters: _Weighted) -> list[tuple[str, float, list[int], list[str]]]:
     if isinstance(adapters, str | os.PathLike):
         raise TypeError(f"adapters must be a list, as in [{adapters!r}]")
-    pairs = [(one, 1.0) if isinstance(one, str | os.PathLike) else one for one in adapters]
-    return [(path_text(path), strength) for path, strength in pairs]
+    return [lora_fields(_fields_of(one)) for one in adapters]
+
+
+def _fields_of(lora: StrPath | tuple[StrPath, float] | LoraFields) -> Mapping[str, Any]:
+    if isinstance(lora, Mapping):
+        return lora
+    path, strength = (lora, 1.0) if isinstance(lora, str | os.PathLike) else lora
+    return {"path": path, "strength": strength}
 
 
 def _read(tool: Callable[[_native.Observer], str]) -> dict[str, Any]:

@@ -48,22 +48,22 @@ bool read(nb::handle value, std::vector<Keyframe>& field) {
   return true;
 }
 
-// A LoRA is a path or a (path, strengths) pair. For a row that takes a frame, it is a (frame, LoRA) pair.
+// A LoRA is a path, (path, strengths) or (path, strengths, blocks, layers). For a row that takes a frame, it is a
+// (frame, LoRA) pair.
 bool read_lora(nb::handle value, Lora& lora) {
   if (std::pair<int64_t, nb::object> timed; lora.from_frame) {
     if (!nb::try_cast(value, timed)) return false;
+    lora.from_frame.reset();
+    if (!read_lora(timed.second, lora)) return false;
     lora.from_frame = timed.first;
-    Lora rest;
-    if (!read_lora(timed.second, rest)) return false;
-    std::tie(lora.path, lora.strengths) = std::tie(rest.path, rest.strengths);
     return true;
   }
   if (read(value, lora.path)) return true;
-  std::pair<Text, nb::object> weighted;
-  if (!nb::try_cast(value, weighted)) return false;
-  lora.path = weighted.first.bytes;
-  return nb::try_cast(weighted.second, lora.strengths[0]) ||
-         (nb::try_cast(weighted.second, lora.strengths) && !lora.strengths.empty());
+  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) return false;
+  const size_t size = nb::len(value);
+  if ((size != 2 && size != 4) || !read(value[0], lora.path)) return false;
+  if (size == 4 && (!read(value[2], lora.blocks) || !read(value[3], lora.layers))) return false;
+  return read(value[1], lora.strengths[0]) || (read(value[1], lora.strengths) && !lora.strengths.empty());
 }
 
 template <typename Owner>

@@ -82,11 +82,13 @@ void define_adapters(nb::module_& module) {
       .def(
           "__init__",
           [](Binding* self, const Adapter& adapter, std::vector<double> strengths, uint8_t experts, uint8_t stages,
-             int64_t from_frame, std::optional<int64_t> until_frame) {
-            new (self)
-                Binding{adapter, std::move(strengths), Experts{experts}, Stages{stages}, from_frame, until_frame};
+             int64_t from_frame, std::optional<int64_t> until_frame, std::vector<int64_t> blocks,
+             std::vector<std::string> layers) {
+            new (self) Binding{adapter,    std::move(strengths), Experts{experts},  Stages{stages},
+                               from_frame, until_frame,          std::move(blocks), std::move(layers)};
           },
-          "adapter"_a, "strengths"_a, "experts"_a, "stages"_a, "from_frame"_a, "until_frame"_a.none());
+          "adapter"_a, "strengths"_a, "experts"_a, "stages"_a, "from_frame"_a, "until_frame"_a.none(), "blocks"_a,
+          "layers"_a);
 }
 
 }  // namespace

@@ -1,10 +1,9 @@
-#include <cmath>
+#include <nanobind/stl/tuple.h>
 #include <nlohmann/json.hpp>
 
 #include "api/adapter_tools.h"
 #include "api/tool_labels.h"
 #include "backends/select.h"
-#include "core/text.h"
 #include "mutoscope/pipeline.h"
 #include "native.h"
 
@@ -12,7 +11,8 @@ namespace mutoscope::python {
 namespace {
 
 using namespace nb::literals;
-using WeightedPaths = std::vector<std::pair<Text, double>>;
+// Each LoRA has its path, strength, blocks and layers.
+using WeightedPaths = std::vector<std::tuple<Text, double, std::vector<int64_t>, std::vector<std::string>>>;
 
 std::string text_of(const nlohmann::ordered_json& object) {
   return object.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
@@ -23,15 +23,10 @@ BaseModel required_model(const Text& path, const std::string& qkv_order = "auto"
   return *open_base_model(path.bytes, qkv_order);
 }
 
-std::vector<WeightedAdapter> read_all(const WeightedPaths& paths, const Observer& observer) {
-  if (paths.empty()) throw InputError("no LoRA is given. Name at least one file");
-  std::vector<WeightedAdapter> adapters;
-  for (const auto& [path, strength] : paths) {
-    if (!(std::abs(strength) <= 1e30))
-      throw InputError(concat(path.bytes, ": the strength ", strength, " is not a finite number"));
-    adapters.push_back({read_adapter(path.bytes, {.stop = observer.stop}), static_cast<float>(strength)});
-  }
-  return adapters;
+void add_loras(const WeightedPaths& paths, Experts experts, std::vector<Lora>& loras) {
+  for (const auto& [path, strength, blocks, layers] : paths)
+    loras.push_back(
+        {.path = path.bytes, .strengths = {strength}, .experts = experts, .blocks = blocks, .layers = layers});
 }
 
 Ops ops_for(const Observer& observer) {
@@ -65,21 +60,25 @@ std::string check_file(const Text& path, const Text& model, bool allow_unmatched
 ToolResult merge_files(const WeightedPaths& paths, const Text& output, const Text& model, std::optional<int64_t> rank,
                        const std::string& save_dtype, bool allow_unmatched, const std::string& qkv_order,
                        const Observer& observer) {
+  std::vector<Lora> loras;
+  add_loras(paths, Experts::both, loras);
+  const std::optional<BaseModel> base = open_base_model(model.bytes, qkv_order);
   Ops ops = ops_for(observer);
-  return merge(ops, relabelled_for_merging(read_all(paths, observer)), open_base_model(model.bytes, qkv_order),
-               checked_rank(rank), save_dtype_named(save_dtype), options_of(output, allow_unmatched, observer));
+  return merge(ops, relabelled_for_merging(read_weighted(loras, base, observer.stop)), base, checked_rank(rank),
+               save_dtype_named(save_dtype), options_of(output, allow_unmatched, observer));
 }
 
 ToolResult bake_files(const WeightedPaths& paths, const WeightedPaths& high_noise, const WeightedPaths& low_noise,
                       const Text& output, const Text& model, bool allow_unmatched, const std::string& qkv_order,
                       const Observer& observer) {
-  WeightedPaths all = paths;
-  for (const WeightedPaths* aimed : {&high_noise, &low_noise}) all.insert(all.end(), aimed->begin(), aimed->end());
-  std::vector<WeightedAdapter> adapters = read_all(all, observer);
-  for (size_t i = paths.size(); i < all.size(); ++i)
-    adapters[i].aim = i < paths.size() + high_noise.size() ? NetworkKind::high_noise : NetworkKind::low_noise;
+  std::vector<Lora> loras;
+  add_loras(paths, Experts::both, loras);
+  add_loras(high_noise, Experts::high_noise, loras);
+  add_loras(low_noise, Experts::low_noise, loras);
+  const std::optional<BaseModel> base = required_model(model, qkv_order);
   Ops ops = ops_for(observer);
-  return bake_labelled(ops, required_model(model, qkv_order), adapters, options_of(output, allow_unmatched, observer));
+  return bake_labelled(ops, *base, read_weighted(loras, base, observer.stop),
+                       options_of(output, allow_unmatched, observer));
 }
 
 ToolResult convert_file(const Text& path, const Text& output, const Text& model, const std::string& dialect,

@@ -41,7 +41,7 @@ Pipeline::Implementation::Prepared Pipeline::Implementation::prepare(const Job& 
   check_memory(report.plan, job.ways_to_shrink(), [&](const Ranks& rank, int64_t budget) {
     return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
   });
-  media_.check_room();
+  media_.check_room(launch_.size_unit);
   if (const std::string& upsampler = job.settings().upsampler; !upsampler.empty() && !launch_.has_outlines)
     check_weights(parts::Contents::read(upsampler, model_.families()).whole, observer);
   std::vector<std::string> files = files_named_by(job.settings());
@@ -112,7 +112,7 @@ OutputDescription Pipeline::Implementation::output_for(const Request& request, L
 
 void Pipeline::Implementation::check_memory(const Plan& plan, const Message& ways_to_shrink,
                                             const RankContext::Replanner& replan) const {
-  context_.check_memory(plan, remedies_for(plan, ways_to_shrink, bindings_.bytes()), replan);
+  context_.check_memory(plan, remedies_for(plan, ways_to_shrink, bindings_.bytes(), launch_.size_unit), replan);
 }
 
 void Pipeline::Implementation::check_feasible(const Plan& plan, const OutputDescription& output,

@@ -66,7 +66,7 @@ Report Pipeline::Implementation::run(Job& job, const File& inputs, const Observe
   Prepared prepared = prepare(job, decoding.get(), observer);
   auto& [report, output] = prepared;
   announce(report, observer);
-  if (options_.max_memory) notes_to(observer)(needs_of(report.plan));
+  if (options_.max_memory) notes_to(observer)(needs_of(report.plan, launch_.size_unit));
   if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
   const bool has_record = !output.path.empty() && !job.settings().no_record;
   if (has_record) output.record = record_of(options_, report, bindings_.current(), stamp());
@@ -149,7 +149,7 @@ Hooks Pipeline::Implementation::hooks_for(const Observer& observer, const Progre
 void Pipeline::Implementation::load(AnyNetwork& network, const Observer& observer, Report& report) {
   const Stopwatch stopwatch;
   const Plan::Network& planned = *std::ranges::find(report.plan.networks, network.name, &Plan::Network::name);
-  note_squeezing(planned, notes_to(observer));
+  note_squeezing(planned, launch_.size_unit, notes_to(observer));
   network.weights.stream_bytes(planned.streamed_bytes, planned.pinned_bytes);
   network.weights.load(progress_to(observer, "load"));
   ops_.backend().finish();

@@ -39,15 +39,15 @@ int64_t SizeUnit::bytes(double count) const { return static_cast<int64_t>(std::m
 std::string SizeUnit::shown(int64_t bytes) const {
   const auto exact = static_cast<double>(bytes);
   if (power_ == 0) return format_bytes(exact);
+  // A size that was typed keeps its unit and its digits. Any other gets about three digits.
+  const double steps = power_ > kMega ? 1000 : 10;
+  const bool is_round = bytes > 0 && std::abs(std::round(exact / size() * steps) / steps * size() - exact) < 1;
   int power = power_;
-  if (power < kMega || exact < size() / 10) {
+  if (!is_round && (power < kMega || exact < size() / 10)) {
     power = 0;
     while (power < 4 && exact >= std::pow(base_, power + 1)) ++power;
   }
-  const double unit = std::pow(base_, power);
-  const double count = exact / unit;
-  // A size that was typed keeps its digits, and any other gets about three.
-  const bool is_round = power == power_ && std::abs(std::round(count * 1000) / 1000 * unit - exact) <= 1;
+  const double count = exact / std::pow(base_, power);
   const int decimals = is_round ? 3 : std::clamp(2 - static_cast<int>(std::log10(std::max(count, 1.0))), 0, 2);
   const std::string_view prefixes = base_ == 1000 ? "kMGT" : "KMGT";
   if (power == 0) return concat(bytes, " B");

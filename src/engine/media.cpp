@@ -42,7 +42,7 @@ std::vector<Tensor> MediaReader::frames(const std::string& path, int64_t width, 
 
 std::shared_ptr<Clip> MediaReader::open_clip(const std::string& path, std::optional<double> fps) {
   if (!sources_.contains(path)) admit(path);
-  check_room();
+  check_room(launch_.size_unit);
   return source_of(path).open(fps);
 }
 
@@ -60,12 +60,12 @@ bool MediaReader::reserve(const std::string& path, int64_t bytes) {
   return too_large_.empty() && !only_to_plan_;
 }
 
-void MediaReader::check_room() const {
+void MediaReader::check_room(const SizeUnit& unit) const {
   if (too_large_.empty()) return;
   const auto [width, height] = sizes_.at(too_large_);
-  throw InputError(concat(too_large_, ": is ", width, "x", height, ", and reading it takes ",
-                          format_bytes(static_cast<double>(bytes_)), " of memory, but there is room for ",
-                          format_bytes(static_cast<double>(std::max<int64_t>(room_, 0))), ". Scale it down"));
+  throw InputError(concat(too_large_, ": is ", width, "x", height, ", and reading it takes ", unit.shown(bytes_),
+                          " of memory, but there is room for ", unit.shown(std::max<int64_t>(room_, 0)),
+                          ". Scale it down"));
 }
 
 bool MediaReader::admit(const std::string& path) {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "core/size_unit.h"
 #include "formats/clip.h"
 #include "formats/frames.h"
 
@@ -32,7 +33,7 @@ class MediaReader {
   // Reading and resizing the files takes at most this much memory, before any network loads.
   int64_t bytes() const { return bytes_; }
   // The check throws an InputError if any file did not fit.
-  void check_room() const;
+  void check_room(const SizeUnit& unit) const;
 
  private:
   // `admit` adds the file's cost to `bytes_`, and returns true if there is still room.

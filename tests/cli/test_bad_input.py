@@ -29,7 +29,7 @@ PARTS = [
         ("-W 6.4", "not a whole number"),
         ("--video-frames 9223372036854775807", "--video-frames"),
         ("-W 16384 -H 16384 --video-frames 4001", "of memory"),
-        ("--max-memory 10M", "--max-memory is 10.5 MB"),
+        ("--max-memory 10M", "--max-memory is 10 MiB"),
         ("--max-memory lots", "not a size"),
         ("--steps 0", "--steps is 0"),
         ("--steps 10000 --flow-shift 1000", "too close together"),

@@ -62,7 +62,10 @@ def has_driver():
 @pytest.mark.skipif(has_driver(), reason="this machine has an NVIDIA driver")
 def test_without_a_driver_auto_says_that_it_uses_the_cpu_and_cuda_is_refused():
     done = run(*STILL, "--json")
-    assert done.stderr.count("running on the CPU, since there is no NVIDIA driver") == 1
+    devices = [(one / "vendor", one / "class") for one in Path("/sys/bus/pci/devices").glob("*")]
+    has_card = any(vendor.read_text() == "0x10de\n" and kind.read_text()[:4] == "0x03" for vendor, kind in devices)
+    assert done.stderr.count(f"running on the CPU, since there is no NVIDIA {'driver (' if has_card else 'GPU'}") == 1
+    assert has_card or "libcuda" not in done.stderr
     assert json.loads(done.stdout)["settings"]["backend"] == "cpu"
     assert "note" not in run(*STILL, "--backend", "cpu").stderr
     for command in (STILL, ["selftest"], ["bench"]):

@@ -174,7 +174,7 @@ def test_a_longer_clip_takes_no_more_memory_to_decode():
     ids=["wan", "ltx", "causal", "h3"],
 )
 def test_a_refusal_gives_the_smallest_budget_that_works(job):
-    least = int(re.findall(r"--max-memory to (\d+)MB", refused("generate", *job, "--max-memory", "1M"))[0])
+    least = int(re.findall(r"--max-memory to (\d+)MB", refused("generate", *job, "--max-memory", "1MB"))[0])
     assert f"to {least}MB" in refused("generate", *job, "--max-memory", f"{least - 1}MB")
     within(least * 10**6, "generate", *job)
 
@@ -190,7 +190,7 @@ def test_the_advised_budget_works_with_loras_that_it_would_copy(megabytes, mode)
     for size in megabytes:
         write_tensors(f"{size}.safetensors", factors | {"bundle_emb.ballast": np.zeros(int(size * 250_000))})
         job += ["--lora", f"{size}.safetensors:0.01"]
-    for budget in ("1M", "60M", "90M"):
+    for budget in ("1MB", "60MB", "90MB"):
         message = run(*job, "--max-memory", budget, status=2).stderr
         within(int(re.findall(r"--max-memory to (\d+)MB", message)[0]) * 10**6, *job)
 

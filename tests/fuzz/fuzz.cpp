@@ -11,8 +11,11 @@
 #include <iostream>
 #include <random>
 
+#include "adapters/layer_limit.h"
 #include "adapters/tools.h"
 #include "backends/select.h"
+#include "core/nearest.h"
+#include "core/size_unit.h"
 #include "core/text.h"
 #include "families/magi/caption.h"
 #include "families/registry.h"
@@ -23,8 +26,10 @@
 #include "formats/npz.h"
 #include "model_files/component.h"
 #include "model_files/describe.h"
+#include "model_files/lora_target.h"
 #include "mutoscope/pipeline.h"
 #include "rewriter/rewriter.h"
+#include "settings/loras.h"
 #include "text/chat.h"
 #include "text/prompt.h"
 #include "text/tokenizer.h"
@@ -193,6 +198,8 @@ void use_adapter(const std::string& path, const std::string& model, const std::s
   merge(ops, twice, base, 2, DType::f32, options);
   convert_adapter(ops, twice[0].adapter, base, "kohya", options);
   merge(ops, twice, std::nullopt, kAnyRank, DType::bf16, options);
+  LoraTarget::of(twice[0].adapter, all_families()).text();
+  limited(twice[0].adapter, {{0}, {"attn", "q"}}, options.known_names, nullptr);
 }
 
 // Each is quick to read and has many bytes that matter, so it is listed several times.
@@ -214,6 +221,27 @@ void add_archives(const fs::path& scratch, std::vector<Target>& targets) {
   for (const char* name : {"varied.pt", "training.pt", "protocol4.pt"}) add(name, name, read_tensors);
   for (const char* name : {"stored.npz", "deflated.npz"}) add(name, name, read_arrays);
   add("varied.safetensors", "varied.safetensors.zst", read_tensors);
+}
+
+// Each file holds one word of a command line.
+void add_typed_words(const fs::path& scratch, std::vector<Target>& targets) {
+  const auto add = [&](const char* name, const char* text, const std::function<void(const std::string&)>& read) {
+    const fs::path path = scratch / name;
+    std::ofstream(path) << text;
+    targets.push_back({path, [=] { read(std::string(File::open(path).contents())); }});
+  };
+  const std::string grow = TESTS_FOLDER "/../models/loras/grow.safetensors";
+  add("limits.word", "0.8/1:blocks=0-1,2:layers=attn,ffn.0,q", [grow](const std::string& text) {
+    std::string prompt = concat("<lora:", grow, ":", text, ">");
+    const Lora lora = parse_lora(concat(grow, ":", text));
+    take_lora_tags(prompt, "/");
+    limited(read_adapter(grow, {.headers_only = true}), {lora.blocks, lora.layers}, tensor_names_of(all_families()),
+            nullptr);
+  });
+  add("unit.word", "GiB", [](const std::string& text) {
+    const SizeUnit unit = SizeUnit::named(text).value_or(SizeUnit());
+    nearest(unit.shown(unit.bytes(1e30)) + text, {text, unit.typed(unit.rounded_up(12345))});
+  });
 }
 
 // Only the metadata is ours to read. The pixels are ffmpeg's and libheif's.
@@ -363,6 +391,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
 
   add_archives(scratch, targets);
   add_images(scratch, targets);
+  add_typed_words(scratch, targets);
 
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
   Request save = small;
