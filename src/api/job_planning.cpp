@@ -41,7 +41,7 @@ Pipeline::Implementation::Prepared Pipeline::Implementation::prepare(const Job& 
   check_memory(report.plan, job.ways_to_shrink(), [&](const Ranks& rank, int64_t budget) {
     return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
   });
-  media_.check_room(launch_.size_unit);
+  media_.check_room();
   if (const std::string& upsampler = job.settings().upsampler; !upsampler.empty() && !launch_.has_outlines)
     check_weights(parts::Contents::read(upsampler, model_.families()).whole, observer);
   std::vector<std::string> files = files_named_by(job.settings());

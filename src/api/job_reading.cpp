@@ -46,7 +46,7 @@ void Pipeline::Implementation::start_reading_media(bool only_to_plan, const Obse
   const int64_t host_bytes = ops_.backend().place() == Place::host
                                  ? options_.max_memory.value_or(context_.free_bytes() + networks_.loaded_bytes())
                                  : available_memory();
-  media_ = {launch_.image_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop};
+  media_ = {launch_.image_bytes.value_or(host_bytes - kProgramBytes), only_to_plan, observer.stop, launch_.size_unit};
 }
 
 JobContext Pipeline::Implementation::context_for(const Request& request, bool only_to_plan,

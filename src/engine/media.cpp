@@ -42,7 +42,7 @@ std::vector<Tensor> MediaReader::frames(const std::string& path, int64_t width, 
 
 std::shared_ptr<Clip> MediaReader::open_clip(const std::string& path, std::optional<double> fps) {
   if (!sources_.contains(path)) admit(path);
-  check_room(launch_.size_unit);
+  check_room();
   return source_of(path).open(fps);
 }
 
@@ -60,11 +60,11 @@ bool MediaReader::reserve(const std::string& path, int64_t bytes) {
   return too_large_.empty() && !only_to_plan_;
 }
 
-void MediaReader::check_room(const SizeUnit& unit) const {
+void MediaReader::check_room() const {
   if (too_large_.empty()) return;
   const auto [width, height] = sizes_.at(too_large_);
-  throw InputError(concat(too_large_, ": is ", width, "x", height, ", and reading it takes ", unit.shown(bytes_),
-                          " of memory, but there is room for ", unit.shown(std::max<int64_t>(room_, 0)),
+  throw InputError(concat(too_large_, ": is ", width, "x", height, ", and reading it takes ", unit_.shown(bytes_),
+                          " of memory, but there is room for ", unit_.shown(std::max<int64_t>(room_, 0)),
                           ". Scale it down"));
 }
 

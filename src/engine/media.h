@@ -13,8 +13,8 @@ namespace mutoscope {
 class MediaReader {
  public:
   // `room` is in bytes of the host's memory. A job that is only planned gets nothing but placeholders.
-  MediaReader(int64_t room, bool only_to_plan, std::stop_token stop)
-      : room_(room), only_to_plan_(only_to_plan), stop_(std::move(stop)) {}
+  MediaReader(int64_t room, bool only_to_plan, std::stop_token stop, SizeUnit unit = {})
+      : room_(room), only_to_plan_(only_to_plan), stop_(std::move(stop)), unit_(std::move(unit)) {}
 
   // These two methods wrap `image_size` and `read_image`. A folder stands for its first frame.
   std::pair<int64_t, int64_t> size_of(const std::string& path);
@@ -33,7 +33,7 @@ class MediaReader {
   // Reading and resizing the files takes at most this much memory, before any network loads.
   int64_t bytes() const { return bytes_; }
   // The check throws an InputError if any file did not fit.
-  void check_room(const SizeUnit& unit) const;
+  void check_room() const;
 
  private:
   // `admit` adds the file's cost to `bytes_`, and returns true if there is still room.
@@ -45,6 +45,7 @@ class MediaReader {
   int64_t room_;
   bool only_to_plan_;
   std::stop_token stop_;
+  SizeUnit unit_;  // A refusal shows its sizes in this unit.
   std::map<std::string, std::pair<int64_t, int64_t>> sizes_;
   std::map<std::string, ClipSource> sources_;
   int64_t bytes_ = 0;
