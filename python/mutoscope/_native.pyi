@@ -102,7 +102,7 @@ class ToolResult:
 def inspect(path: str, observer: Observer) -> str: ...
 def check(path: str, model: str, allow_unmatched: bool, observer: Observer) -> str: ...
 def merge(
-    paths: Sequence[tuple[str, float, list[int], list[str]]],
+    paths: Sequence[tuple[str, float, Sequence[int], Sequence[str]]],
     output: str,
     model: str,
     rank: int | None,
@@ -112,9 +112,9 @@ def merge(
     observer: Observer,
 ) -> ToolResult: ...
 def bake(
-    paths: Sequence[tuple[str, float, list[int], list[str]]],
-    high_noise: Sequence[tuple[str, float, list[int], list[str]]],
-    low_noise: Sequence[tuple[str, float, list[int], list[str]]],
+    paths: Sequence[tuple[str, float, Sequence[int], Sequence[str]]],
+    high_noise: Sequence[tuple[str, float, Sequence[int], Sequence[str]]],
+    low_noise: Sequence[tuple[str, float, Sequence[int], Sequence[str]]],
     output: str,
     model: str,
     allow_unmatched: bool,

@@ -34,7 +34,8 @@ def same(job, limited, without, **options):
 
 
 @pytest.mark.parametrize(
-    "flags", [[], ["--lora-apply-mode", "at_runtime"], ["--type", "int8"], ["--backend", "reference", "-W", 16, "-H", 16]]
+    "flags",
+    [[], ["--lora-apply-mode", "at_runtime"], ["--type", "int8"], ["--backend", "reference", "-W", 16, "-H", 16]],
 )
 def test_every_mode_honours_the_limit(flags):
     part = cut(GROW, r"blocks\.[01]\.attn")
@@ -75,7 +76,11 @@ def test_every_family_and_kind_honours_the_limit(name, kind, limit, pattern):
 @pytest.mark.parametrize("dialect", ["comfy", "kohya", "diffusers", "peft"])
 def test_words_mean_the_same_in_every_dialect(dialect):
     run("lora", "convert", GROW, "--to", dialect, "-o", "other")
-    for words, pattern in {"attn1,ff": "attn1|ffn", "cross_attn.k,to_out": "attn2.to_k|to_out", "qkv": "to_[qkv]"}.items():
+    for words, pattern in {
+        "attn1,ff": "attn1|ffn",
+        "cross_attn.k,to_out": "attn2.to_k|to_out",
+        "qkv": "to_[qkv]",
+    }.items():
         run("lora", "merge", f"other:layers={words}:blocks=1", "-o", "part.safetensors")
         found = report("lora", "check", "part.safetensors", "-m", "demo")["weights"]
         every = report("lora", "check", GROW, "-m", "demo")["weights"]

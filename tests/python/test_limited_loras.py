@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from mutoscope import Binding, InputError, Pipeline, lora
 from support import ROOT, read_tensors, write_tensors
+
+from mutoscope import Binding, InputError, Pipeline, lora
 
 GROW = ROOT / "models/loras/grow.safetensors"
 
@@ -24,7 +25,11 @@ def test_bindings_and_keywords_take_limits(part, mode):
     grow = pipeline.add_adapter(GROW)
     pipeline.bind(Binding(grow, 0.5, blocks=range(1), layers=["attn"]))
     assert np.array_equal(frames(), expected)
-    for limit, words in (({"blocks": [99]}, "blocks are 0-"), ({"layers": ["nothing"]}, "no layers"), ({"blocks": []}, "empty")):
+    for limit, words in (
+        ({"blocks": [99]}, "blocks are 0-"),
+        ({"layers": ["nothing"]}, "no layers"),
+        ({"blocks": []}, "empty"),
+    ):
         with pytest.raises(InputError, match=words):
             pipeline.bind(Binding(grow, **limit))
     assert np.array_equal(frames(), expected)
