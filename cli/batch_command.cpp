@@ -168,7 +168,8 @@ int generate_takes(const Arguments& arguments, const Request& request, const std
                             ". To go on with the rest, run the same command again",
                             arguments.draws_seed ? concat(", with -s ", request.seed) : ""));
   }
-  if (arguments.leads()) print_batch(arguments, batch);
+  if (!arguments.leads()) return 0;  // A failure here would stop rank 0, whose status the others take.
+  print_batch(arguments, batch);
   return failures_in(batch) > 0 || batch.grid_error ? 1 : 0;
 }
 

@@ -14,6 +14,9 @@
 #include "adapters/layer_limit.h"
 #include "adapters/tools.h"
 #include "backends/select.h"
+#include "batch/finished_takes.h"
+#include "batch/lettering.h"
+#include "batch/sweep_text.h"
 #include "core/nearest.h"
 #include "core/size_unit.h"
 #include "core/text.h"
@@ -258,6 +261,22 @@ void add_images(const fs::path& scratch, std::vector<Target>& targets) {
   }
 }
 
+// Each line is read as a sweep, and as a prompt.
+void add_batches(const fs::path& scratch, std::vector<Target>& targets) {
+  const fs::path sweeps = scratch / "sweeps.txt";
+  std::ofstream(sweeps) << "sigmas=[1,0.5],'1,0.7'\nlora:ink=0,1/0.5\nkeyframe=[0:a.png:0.5,8:b.png]\ncausal=on,off\n"
+                           "prompt=\"café, <lora:|high_noise|ink:1>\",<lora:ink>\nhigh-noise-lora=a/b.pt:2,none\n";
+  targets.push_back({sweeps, [sweeps] {
+                       Batch batch;
+                       for (const std::string& line : prompts_in(File::open(sweeps).copy().contents()))
+                         batch.sweeps.push_back(parse_sweep(line));
+                       for (const Take& take : takes_of({}, batch)) wrapped(drawable(take.label), 31, 4);
+                     }});
+  const std::string output = scratch / "take.mp4";
+  FinishedTakes(output).add("key", {.settings = {.fps = 16, .output = output}, .frames = 5, .width = 8, .height = 8});
+  targets.push_back({output + ".batch", [output] { FinishedTakes(output).find("key", {}); }});
+}
+
 std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   std::vector<Target> targets;
   const auto add_folder = [&](const std::string& source, const std::function<void(const fs::path&)>& read) {
@@ -392,6 +411,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   add_archives(scratch, targets);
   add_images(scratch, targets);
   add_typed_words(scratch, targets);
+  add_batches(scratch, targets);
 
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
   Request save = small;
