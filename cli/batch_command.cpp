@@ -121,17 +121,26 @@ void print_batch(const Arguments& arguments, const BatchReport& batch) {
                       " failed: ", failures_in(batch) == 1 ? "take " : "takes ", failed, "\n");
 }
 
+// A preset reads a swept image for its shape. One that can't be read is for its own take's check to report.
+Setup setup_with(const Arguments& arguments, const Changes& swept) try {
+  return arguments.retyped(swept);
+} catch (const InputError&) {
+  const auto is_swept = [&swept](const Setting& row) { return row.is_uploaded() && swept.names.contains(row.name); };
+  if (std::ranges::none_of(all_settings(), is_swept)) throw;
+  return changed({arguments.options, arguments.request}, swept);
+}
+
 BatchJob batch_job_of(const Arguments& arguments, const Request& request, const Observer& downloads) {
   BatchJob job{{arguments.options, arguments.launch, downloads, arguments.dry_run},
                request,
                batch_of(arguments),
-               {arguments.prompt_file, arguments.prompts_file, arguments.preset}};
+               {arguments.prompt_file, arguments.prompts_file, arguments.preset, arguments.from}};
   const auto is_of_prompts = [](const Sweep& sweep) { return swept_row(sweep.name).setting == find_setting("prompt"); };
   if (!job.batch.prompts.empty() || std::ranges::any_of(job.batch.sweeps, is_of_prompts))
     job.job.launch.lacks_prompt = false;
   if (!arguments.retyped) return job;
   job.revised = [&arguments, &request](const Changes& swept) {
-    Setup setup = arguments.retyped(swept);
+    Setup setup = setup_with(arguments, swept);
     if (!swept.names.contains("prompt")) setup.request.prompt = request.prompt;
     if (!swept.names.contains("seed")) setup.request.seed = request.seed;
     setup.request.output = request.output;

@@ -58,11 +58,7 @@ class BatchRun {
 
   // A pipeline keeps a take from replacing its own inputs, but knows nothing of the other takes'.
   void check_outputs() {
-    std::set<std::string> inputs(protected_.begin(), protected_.end());
-    for (const TakeResult& take : report_.takes) {
-      for (std::string& file : files_read_by(take.take.setup)) inputs.insert(std::move(file));
-    }
-    protected_.assign(inputs.begin(), inputs.end());
+    for (const TakeResult& take : report_.takes) protect(files_read_by(take.take.setup));
     if (!grid_.empty() && leads()) check_grid(grid_, report_.takes, protected_, job_.only_to_plan, observer_.stop);
     if (job_.only_to_plan) return;
     for (TakeResult& take : report_.takes) {
@@ -98,6 +94,12 @@ class BatchRun {
   }
 
   void make_all() {
+    // A bare name has by now been found in its folder.
+    for (const TakeGroup& group : groups_) {
+      for (const TakeResult& take : group.takes()) {
+        if (!take.error) protect(files_read_by(group.local_setup(take)));
+      }
+    }
     FinishedTakes finished(leads() ? report_.takes[0].take.setup.request.output : "");
     for (TakeGroup& group : groups_) {
       for (TakeResult& take : group.takes()) {
@@ -119,7 +121,7 @@ class BatchRun {
       group.make(take, guarding_outputs());
       if (take.report) finished.add(key, *take.report);
     }
-    if (take.report && leads()) protect(*take.report);
+    if (take.report && leads()) protect(files_written_by(*take.report));
     announce(take);
   }
 
@@ -131,7 +133,11 @@ class BatchRun {
     return files;
   }
 
-  void protect(const Report& report) { std::ranges::move(files_written_by(report), std::back_inserter(protected_)); }
+  void protect(const std::vector<std::string>& files) {
+    for (const std::string& file : files) {
+      if (known_.insert(file).second) protected_.push_back(file);
+    }
+  }
 
   // Two names can lead to one file, through a link or a PNG's counter. The plan says how many frames there are.
   Observer guarding_outputs() const {
@@ -160,6 +166,7 @@ class BatchRun {
   std::string grid_;
   int64_t columns_ = 1;
   std::vector<std::string> protected_;  // These are the batch's inputs, and the outputs that it has written.
+  std::set<std::string> known_;         // This keeps a file from being listed for every take.
   Observer observer_;
   const BatchObserver& batch_observer_;
   BatchReport report_;

@@ -108,11 +108,11 @@ std::vector<Take> takes_of(const Setup& setup, const Batch& batch, const Reviser
   const int64_t count = count_takes(batch);
   const std::vector<Axis> axes = axes_of(setup, batch);
   std::vector<Take> takes;
-  for (int64_t i = 0; i < count; ++i) {
-    const std::vector<const Axis::Value*> values = values_at(axes, i / batch.batch_count);
-    Take& take = takes.emplace_back(Take{with_values(revised ? revised : usual, axes, values), i + 1});
-    take.setup.request.seed += i % batch.batch_count;
-    take.label = take_label(axes, values, batch.batch_count > 1, take.setup.request.seed);
+  for (int64_t index = 0; index < count / batch.batch_count; ++index) {
+    const std::vector<const Axis::Value*> values = values_at(axes, index);
+    Setup own = with_values(revised ? revised : usual, axes, values);
+    for (int64_t i = 0; i < batch.batch_count; ++i, ++own.request.seed)
+      takes.push_back({own, std::ssize(takes) + 1, take_label(axes, values, batch.batch_count > 1, own.request.seed)});
   }
   name_outputs(takes);
   return takes;

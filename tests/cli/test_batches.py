@@ -15,6 +15,7 @@ from quantized import write_gguf
 from support import BUILD, QWEN, WAN, read_tensors, refused, report, run
 
 T2V = MODELS["t2v"].sized(1)
+MANY_TOKENS = MODELS["t2v"].sized(3, "-W", 304, "-H", 240, "--cfg-scale", 1, "--no-decode")
 TAKES = ["-o", "{n}.safetensors"]
 needs_mpi = pytest.mark.skipif(
     not shutil.which("mpirun") or not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="there is no Open MPI"
@@ -74,8 +75,8 @@ def test_a_text_encoders_lora_changes_the_embeddings():
 @pytest.mark.parametrize(
     ("job", "name", "values"),
     [
-        (MODELS["t2v"].sized(8, "-W", 128, "-H", 128, "--no-decode"), "attention-density", ["0.3", "1"]),
-        (MODELS["t2v"].sized(8, "-W", 128, "-H", 128, "--no-decode"), "attention-error", ["0.9", "0", "0.5"]),
+        (MANY_TOKENS, "attention-density", ["0.3", "1"]),
+        (MANY_TOKENS, "attention-error", ["0.9", "0.05"]),
         (MODELS["magi"].sized(1, "--cache-mode", "flowcache", "--cache-warmup", 1), "cache-threshold", ["100", "0"]),
         (MODELS["t2v"].sized(1, "--rewriter", QWEN / "moe", "--max-tokens", 4), "seed", ["1", "2"]),
         (MODELS["ti2v"].sized(1), "init-img", [IMAGES / "first.png", IMAGES / "last.png"]),
@@ -282,9 +283,19 @@ def test_only_what_the_takes_need_is_downloaded(hub):
     assert not any("vae" in path for path in fetched)
 
 
+def test_a_batch_of_remakes_keeps_the_original():
+    run(*T2V, "-o", "2.safetensors")
+    original = Path("2.safetensors").read_bytes()
+    job = ["generate", "--from", "2.safetensors", *T2V[1:]]
+    assert "one of the inputs" in run(*job, "--sweep", "seed=42,43", *TAKES, status=1).stderr
+    assert Path("1.safetensors").read_bytes() == Path("2.safetensors").read_bytes() == original
+
+
 def test_a_sweep_gives_a_preset_the_image_that_it_needs():
     preset = {"settings": {"model": str(WAN / "ti2v"), "width": 64, "height": 64, "frames": 1, "steps": 1}}
     Path("mine.json").write_text(json.dumps(preset["settings"] | {"needs": ["init_image"]}))
     images = [IMAGES / "first.png", IMAGES / "last.png"]
     sweep = ["--sweep", f"i={images[0]},{images[1]}"]
     assert_as_alone(["generate", "--preset", "mine.json", "-p", "a fox"], sweep, [["-i", path] for path in images])
+    run("generate", "--preset", "mine.json", "-p", "a fox", "--sweep", f"i=typo.png,{images[0]}", status=1)
+    assert Path("output_2.mp4").exists()
