@@ -165,6 +165,8 @@ Report Pipeline::Implementation::finish(Report report, const Observer& observer)
   report.operations = operations_of(ops_);
   report.peak_bytes = peak_resident_bytes();
   if (!keeps_weights_) networks_.release();
+  // A batch's next take must find as much memory free as it would alone.
+  if (keeps_weights_ && launch_.use == Launch::Use::one_job) ops_.backend().trim();
   return report;
 }
 
