@@ -12,10 +12,12 @@ from footage import IMAGES, MODELS, each, start_of
 from forms import weights_of
 from outputs import files, running
 from quantized import write_gguf
-from support import BUILD, QWEN, WAN, read_tensors, refused, report, run
+from support import BUILD, CIRCLE, QWEN, WAN, read_tensors, refused, report, run
 
 T2V = MODELS["t2v"].sized(1)
 MANY_TOKENS = MODELS["t2v"].sized(3, "-W", 304, "-H", 240, "--cfg-scale", 1, "--no-decode")
+LONG_DEMO = [*CIRCLE, "-W", 256, "-H", 256, "--video-frames", 97, "--window-frames", 97, "--no-decode"]
+LONG_DEMO += ["--steps", 1, "--cfg-scale", 1, "-t", 1]
 TAKES = ["-o", "{n}.safetensors"]
 needs_mpi = pytest.mark.skipif(
     not shutil.which("mpirun") or not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="there is no Open MPI"
@@ -76,7 +78,7 @@ def test_a_text_encoders_lora_changes_the_embeddings():
     ("job", "name", "values"),
     [
         (MANY_TOKENS, "attention-density", ["0.3", "1"]),
-        (MANY_TOKENS, "attention-error", ["0.9", "0.05"]),
+        (LONG_DEMO, "attention-error", ["0.3", "0.1"]),
         (MODELS["magi"].sized(1, "--cache-mode", "flowcache", "--cache-warmup", 1), "cache-threshold", ["100", "0"]),
         (MODELS["t2v"].sized(1, "--rewriter", QWEN / "moe", "--max-tokens", 4), "seed", ["1", "2"]),
         (MODELS["ti2v"].sized(1), "init-img", [IMAGES / "first.png", IMAGES / "last.png"]),
