@@ -22,6 +22,28 @@ struct LoraUse {
   size_t end = 0;
 };
 
+// The range of the prompt is a tag's name, and then any strength and limits, each after a colon.
+LoraUse tag_use(std::string_view prompt, size_t start, size_t end) {
+  const auto stripped = [&](size_t from, size_t to) {
+    return std::string(unicode::strip(prompt.substr(from, to - from), true, true));
+  };
+  LoraUse use{.start = end, .end = end};
+  size_t name_end = end;
+  while (true) {
+    const size_t colon = prompt.rfind(':', name_end - 1);
+    if (colon < start) break;
+    const std::string part = stripped(colon + 1, name_end);
+    if (use.start == end && strengths_spelled(part)) {
+      use = {.start = colon, .end = name_end};
+    } else if (part.find('=') == std::string::npos) {
+      break;
+    }
+    name_end = colon;
+  }
+  use.lora.path = stripped(start, name_end);
+  return use;
+}
+
 std::vector<LoraUse> lora_uses_in(const Request& request) {
   constexpr std::string_view kOpening = "<lora:";
   constexpr std::string_view kHighNoise = "|high_noise|";
@@ -34,11 +56,8 @@ std::vector<LoraUse> lora_uses_in(const Request& request) {
     if (is_high) start += kHighNoise.size();
     const size_t end = prompt.find('>', start);
     if (end == std::string::npos) break;
-    const std::string_view tag = prompt.substr(start, end - start);
-    const std::string_view name = tag.substr(0, tag.rfind(':'));
-    const Lora lora{.path = std::string(unicode::strip(name, true, true)),
-                    .experts = is_high ? Experts::high_noise : Experts::low_noise};
-    uses.push_back({lora, std::nullopt, start + name.size(), end});
+    LoraUse& use = uses.emplace_back(tag_use(prompt, start, end));
+    use.lora.experts = is_high ? Experts::high_noise : Experts::low_noise;
     start = end;
   }
   return uses;

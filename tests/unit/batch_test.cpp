@@ -16,8 +16,8 @@ int64_t calls_in(const Report& report) {
   return calls;
 }
 
-TEST_CASE("a batch loads its model once, and encodes each prompt once") {
-  const Setup setup{{.threads = 1}, {.width = 16, .height = 16, .frames = 1, .steps = 1}};
+TEST(Batches, LoadTheModelOnceAndEncodeEachPromptOnce) {
+  const mutoscope::Setup setup{{.threads = 1}, {.width = 16, .height = 16, .frames = 1, .steps = 1}};
   std::vector<int> loads;
   std::vector<int64_t> finished;
   const auto count_loads = [&loads](const Progress& progress) { loads.back() += progress.stage == "load" ? 1 : 0; };
@@ -25,26 +25,35 @@ TEST_CASE("a batch loads its model once, and encodes each prompt once") {
                                            {.on_progress = count_loads},
                                            {[&](const Take&, int64_t) { loads.push_back(0); },
                                             [&](const TakeResult& result) { finished.push_back(result.take.number); }});
-  CHECK(finished == std::vector<int64_t>{1, 2, 3, 4});
-  CHECK(loads[0] > 0);
-  CHECK(std::ranges::count(loads, 0) == 3);
-  CHECK(calls_in(*batch.takes[1].report) < calls_in(*batch.takes[2].report));
-  CHECK(calls_in(*batch.takes[1].report) == calls_in(*batch.takes[3].report));
+  EXPECT_EQ(finished, (std::vector<int64_t>{1, 2, 3, 4}));
+  EXPECT_GT(loads[0], 0);
+  EXPECT_EQ(std::ranges::count(loads, 0), 3);
+  EXPECT_LT(calls_in(*batch.takes[1].report), calls_in(*batch.takes[2].report));
+  EXPECT_EQ(calls_in(*batch.takes[1].report), calls_in(*batch.takes[3].report));
 }
 
-TEST_CASE("a sweep's values may hold commas") {
+TEST(Batches, TakeValuesThatHoldCommas) {
   using Values = std::vector<std::string>;
-  CHECK(parse_sweep(" sigmas = [1,0.5], \"1,0.7\" ,").values == Values{"[1,0.5]", "1,0.7"});
-  CHECK(parse_sweep("prompt='the cat's hat, red',a=b,''").values == Values{"the cat's hat, red", "a=b", ""});
+  EXPECT_EQ(parse_sweep(" sigmas = [1,0.5], \"1,0.7\" ,").values, (Values{"[1,0.5]", "1,0.7"}));
+  EXPECT_EQ(parse_sweep("prompt='the cat's hat, red',a=b,''").values, (Values{"the cat's hat, red", "a=b", ""}));
 }
 
-TEST_CASE("a long label keeps both of its ends") {
+TEST(Batches, ChangeOnlyATagsStrength) {
+  const auto swept = [](const std::string& prompt) {
+    return takes_of({.request = {.prompt = prompt}}, {.sweeps = {{"ink", {"2"}}}})[0].setup.request.prompt;
+  };
+  EXPECT_EQ(swept("a <lora:ink> b <lora:oil:1>"), "a <lora:ink:2> b <lora:oil:1>");
+  EXPECT_EQ(swept("<lora:|high_noise|ink: 1/0.5:blocks=0-3>"), "<lora:|high_noise|ink:2:blocks=0-3>");
+  EXPECT_EQ(swept("<lora:ink:layers=attn>"), "<lora:ink:layers=attn:2>");
+}
+
+TEST(Batches, KeepBothEndsOfALongLabel) {
   const std::vector<std::string> lines = wrapped("1: " + std::string(500, 'x') + ", seed=43", 30, 4);
-  CHECK(lines.size() == 4);
-  CHECK(lines.front().starts_with("1: x"));
-  CHECK(lines.back().ends_with("seed=43"));
-  CHECK(drawable("café “ﬁne”") == "cafe \"fine\"");
-  CHECK(!is_drawable("猫\xff"));
+  EXPECT_EQ(std::ssize(lines), 4);
+  EXPECT_TRUE(lines.front().starts_with("1: x"));
+  EXPECT_TRUE(lines.back().ends_with("seed=43"));
+  EXPECT_EQ(drawable("café “ﬁne”"), "cafe \"fine\"");
+  EXPECT_FALSE(is_drawable("猫\xff"));
 }
 
 }  // namespace
