@@ -51,6 +51,8 @@ struct Arguments {
   std::string filter;   // Only `bench` uses this.
   ToolArguments tool;
   server::Config server;
+  std::optional<bool> previews;  // If this is unset, the other preview flags imply it.
+  std::string preview_path;
   bool dry_run = false;
   bool json = false;
   bool profile = false;

@@ -7,6 +7,7 @@
 #include "examples.h"
 #include "flags.h"
 #include "lora_flags.h"
+#include "previews.h"
 #include "settings/checks.h"
 #include "usage_errors.h"
 #include "values.h"
@@ -45,7 +46,7 @@ void add_prompt_file_flag(Flags& flags, Arguments& arguments) {
 }
 
 void add_dry_run_flags(Flags& flags, Arguments& arguments) {
-  flags.flag("--dry-run", arguments.dry_run, "check the model and print the plan, from the headers alone");
+  flags.flag("--dry-run", arguments.dry_run, "say what to download, whether it fits and how long it takes");
   flags.number("--ranks", arguments.launch.planned_ranks, "plan for this many ranks");
 }
 
@@ -103,6 +104,7 @@ void add_generate_flags(Flags flags, Arguments& arguments) {
   }
   add_running_flags(flags, arguments);
   add_dry_run_flags(flags, arguments);
+  add_preview_flags(flags, arguments);
   add_split_flags(flags, arguments.launch);
   add_hidden_flags(flags, arguments.request);
 }

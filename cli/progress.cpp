@@ -1,5 +1,6 @@
 #include "progress.h"
 
+#include <algorithm>
 #include <cmath>
 #include <iomanip>
 #include <iostream>
@@ -17,6 +18,19 @@ std::string format_duration(double seconds) {
   return concat(whole / 3600, " h ", whole % 3600 / 60, " min");
 }
 
+std::string format_roughly(double seconds) {
+  constexpr double kMinute = 60;
+  constexpr double kHour = 60 * kMinute;
+  constexpr double kDay = 24 * kHour;
+  const auto counted = [](double count, const char* unit) {
+    const double rounded = count < 10 ? std::round(2 * count) / 2 : std::round(count);
+    return concat(rounded, " ", unit, rounded == 1 ? "" : "s");
+  };
+  if (seconds < 1.5 * kMinute) return counted(std::max(std::round(seconds), 1.0), "second");
+  if (seconds < 2 * kHour) return counted(seconds / kMinute, "minute");
+  return seconds < 2 * kDay ? counted(seconds / kHour, "hour") : counted(seconds / kDay, "day");
+}
+
 ProgressBar::ProgressBar(bool shows)
     : shows_(shows), on_terminal_(stderr_is_a_terminal() && environment_variable("TERM") != "dumb") {}
 
@@ -30,9 +44,13 @@ Observer ProgressBar::observer(const std::stop_token& stop) {
 
 void ProgressBar::update(const Progress& progress) {
   const double now = clock_.seconds();
-  if (progress.stage != stage_) seconds_.erase("load");  // Each load is timed on its own.
-  double& spent = seconds_[progress.stage];
-  if (progress.stage == stage_) spent += now - last_update_;
+  if (progress.stage != stage_) paces_.erase("load");  // Each load is timed on its own.
+  Pace& pace = paces_[progress.stage];
+  if (progress.stage == stage_) {
+    pace.seconds += now - last_update_;
+    pace.done += std::max(progress.done - last_done_, 0.0);
+  }
+  last_done_ = progress.done;
   stage_ = progress.stage;
   last_update_ = now;
 
@@ -51,9 +69,12 @@ void ProgressBar::update(const Progress& progress) {
                   : concat(std::lround(fraction * 100), "%");
   if (progress.stage == "download") line += " of " + format_bytes(static_cast<double>(progress.total));
   if (fraction >= 1) {
-    line += "  took " + format_duration(spent);
-  } else if (fraction > 0 && spent > 0) {
-    line += concat("  ", format_duration(spent / fraction - spent), " left");
+    line += "  took " + format_duration(pace.seconds);
+  } else if (progress.seconds_left) {
+    line += concat("  ", format_duration(*progress.seconds_left), " left in all");
+  } else if (!counted && pace.done > 0) {
+    const double to_do = static_cast<double>(progress.total) - progress.done;
+    line += concat("  ", format_duration(pace.seconds * to_do / pace.done), " left");
   }
   clear();
   drawn_ = on_terminal_ && !stays;
@@ -63,6 +84,9 @@ void ProgressBar::update(const Progress& progress) {
 void ProgressBar::summary(const std::string& text) {
   clear();
   std::cerr << text << '\n';
+  // A summary opens each job of a batch.
+  paces_.clear();
+  stage_.clear();
   release_notes();
 }
 

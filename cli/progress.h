@@ -11,6 +11,8 @@ namespace mutoscope::cli {
 
 // The result looks like "4.2 s", "3 min 20 s" or "2 h 5 min".
 std::string format_duration(double seconds);
+// The result suits a guess, and looks like "40 seconds", "3.5 minutes" or "12 hours".
+std::string format_roughly(double seconds);
 
 // Progress goes to stderr, as a bar that redraws on a terminal, and as an occasional plain line anywhere else.
 class ProgressBar {
@@ -31,6 +33,12 @@ class ProgressBar {
   void clear();
 
  private:
+  // A resumed download or run starts above 0, so only the progress that has been seen counts.
+  struct Pace {
+    double seconds = 0;
+    double done = 0;
+  };
+
   void update(const Progress& progress);
   void note(const std::string& text);
   void summary(const std::string& text);
@@ -44,9 +52,10 @@ class ProgressBar {
   Stopwatch clock_;
   double last_update_ = 0;
   double last_shown_ = 0;
+  double last_done_ = 0;
   std::string stage_;
   // Time is kept by stage, since loading the second expert interrupts denoising.
-  std::map<std::string, double> seconds_;
+  std::map<std::string, Pace> paces_;
 };
 
 }  // namespace mutoscope::cli

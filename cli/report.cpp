@@ -6,6 +6,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "answers.h"
 #include "api/requests.h"
 #include "backends/peaks.h"
 #include "backends/select.h"
@@ -108,14 +109,15 @@ void print_json(const ordered_json& object) {
   std::cout << object.dump(-1, ' ', false, ordered_json::error_handler_t::replace) << '\n';
 }
 
+ordered_json stages_of(const Report::Seconds& seconds) {
+  return {{"load", seconds.load}, {"text", seconds.text}, {"denoise", seconds.denoise}, {"decode", seconds.decode}};
+}
+
 ordered_json costs_of(const Report& report) {
-  const Report::Seconds& seconds = report.seconds;
-  ordered_json object{
-      {"device", report.device},
-      {"plan", plan_of(report.plan)},
-      {"seconds",
-       {{"load", seconds.load}, {"text", seconds.text}, {"denoise", seconds.denoise}, {"decode", seconds.decode}}},
-      {"peak_bytes", report.peak_bytes}};
+  ordered_json object{{"device", report.device},
+                      {"plan", plan_of(report.plan)},
+                      {"seconds", stages_of(report.seconds)},
+                      {"peak_bytes", report.peak_bytes}};
   if (report.plan.other_ranks.empty()) return object;
   for (const Plan& rank : ranks_of(report.plan)) object["plan"]["ranks"].push_back(plan_of(rank));
   return object;
@@ -123,6 +125,7 @@ ordered_json costs_of(const Report& report) {
 
 ordered_json report_as_json(const Arguments& arguments, const Report& report) {
   ordered_json object{{"summary", report.summary}, {"settings", settings_of(arguments, report)}};
+  if (arguments.dry_run) object.update(answers_of(report));
   object.update(costs_of(report));
   if (report.frames > 0) object["frames"] = report.frames;
   if (const Report::Cache& cache = report.cache; report.settings.cache_mode == "flowcache" && !arguments.dry_run) {
@@ -138,6 +141,7 @@ ordered_json report_as_json(const Arguments& arguments, const Report& report) {
 }
 
 void print_plan(std::ostream& out, const Arguments& arguments, const Report& report) {
+  if (arguments.dry_run) print_answers(out, report);
   const ordered_json settings = settings_of(arguments, report);
   for (const auto& setting : settings.items()) {
     const ordered_json& value = setting.value();

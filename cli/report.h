@@ -10,6 +10,7 @@ namespace mutoscope::cli {
 // The object is printed as one line on stdout.
 void print_json(const nlohmann::ordered_json& object);
 
+nlohmann::ordered_json stages_of(const Report::Seconds& seconds);
 // The result has the device, the plan, the times and the memory.
 nlohmann::ordered_json costs_of(const Report& report);
 nlohmann::ordered_json report_as_json(const Arguments& arguments, const Report& report);

@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "engine/footage.h"
 #include "engine/summary.h"
+#include "engine/time_left.h"
 #include "output/clip_run.h"
 #include "output/composition.h"
 #include "platform/machine.h"
@@ -52,7 +53,7 @@ Report Pipeline::Implementation::decode(const std::string& path, const Request& 
   if (saved.latents.audio && saved.fps.value_or(fps) != fps) {
     notes_to(observer)(concat("the audio was made for ", *saved.fps, " frames a second, so it will be out of step"));
   }
-  write_video(*decoding, output, observer, report);
+  write_video(*decoding, output, with_time_left(observer, work_, false, ops_.backend()), report);
   return finish(std::move(report), observer);
 }
 

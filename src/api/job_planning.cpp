@@ -4,9 +4,11 @@
 #include "api/preflight.h"
 #include "api/requests.h"
 #include "api/running.h"
+#include "engine/estimate.h"
 #include "engine/plan_notes.h"
 #include "engine/planner.h"
 #include "engine/summary.h"
+#include "formats/paths.h"
 #include "model_files/component.h"
 #include "output/composition.h"
 #include "platform/machine.h"
@@ -28,7 +30,34 @@ Report Pipeline::Implementation::plan(const Request& typed, const Observer& obse
   Report report = report_of(*job, plan, decoding_for(*job, {}).get());
   report.settings.prompt = request.prompt;
   if (is_to_be_rewritten(request)) report.rewriter_plan = plan_rewriter(request, observer);
+  if (!launch_.answers_user || !ranks_.leads()) return report;
+  report.estimate = estimate_for(plan, observer);
+  report.refusal = refusal_of(*job, plan);
+  report.peak_bytes = peak_resident_bytes();
   return report;
+}
+
+std::optional<Report::Seconds> Pipeline::Implementation::estimate_for(const Plan& plan, const Observer& observer) try {
+  if (!ops_.backend().computes()) return {};
+  std::vector<std::string> files = model_.files();
+  std::erase_if(files, [](const std::string& path) { return !is_file(path); });
+  return estimate_seconds(plan, work_, ops_.backend(), files);
+} catch (const RunError& failure) {
+  notes_to(observer)(concat("the device could not be timed: ", failure.what()));
+  return {};
+}
+
+// These are the checks of memory that `prepare` makes, on each rank.
+std::optional<Message> Pipeline::Implementation::refusal_of(const Job& job, const Plan& plan) try {
+  const auto replan = [&](const Ranks& rank, int64_t budget) {
+    return plan_for(rank, &job, decoding_for(job, rank).get(), budget);
+  };
+  check_memory(plan, job.ways_to_shrink(), replan);
+  for (const Plan& rank : plan.other_ranks) check_memory(rank, job.ways_to_shrink(), replan);
+  media_.check_room();
+  return {};
+} catch (const InputError& refusal) {
+  return message_of(refusal);
 }
 
 Pipeline::Implementation::Prepared Pipeline::Implementation::prepare(const Job& job, Decoding* decoding,
@@ -66,18 +95,24 @@ Plan Pipeline::Implementation::plan_for(const Ranks& rank, const Job* job, Decod
   const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
   // Input images can take more memory than a small model does.
   if (job != nullptr && media_.bytes() > 0) planner.add_host_work("images", media_.bytes());
+  const auto plan_decoding = [&] {
+    const VideoFormat video = decoding->format(1);
+    planner.add_decoding(static_cast<double>(video.width * video.height) * static_cast<double>(video.frames),
+                         [&] { decoding->plan(planner); });
+  };
   if (together) {
-    decoding->plan(planner);
+    plan_decoding();
     planner.hold_last();
   }
   if (job != nullptr) job->plan(planner);
-  if (decoding != nullptr && !together) decoding->plan(planner);
+  if (decoding != nullptr && !together) plan_decoding();
   int64_t left_by_other_jobs = networks_.loaded_bytes();
   for (const Plan::Network& network : planner.plan().networks)
     left_by_other_jobs -= networks_.loaded_bytes(network.name);
   keeps_weights_ = options_.keep_loaded && left_by_other_jobs <= planner.spare_bytes();
   spare_bytes_ = keeps_weights_ ? planner.spare_bytes() - left_by_other_jobs : planner.spare_bytes_beside_transformer();
   planned_parts_ = planner.networks().parts();
+  if (rank.leads()) work_ = planner.work();
   return planner.plan();
 }
 

@@ -7,6 +7,7 @@
 #include "api/running.h"
 #include "engine/plan_notes.h"
 #include "engine/sparse_attention.h"
+#include "engine/time_left.h"
 #include "output/chunk_run.h"
 #include "output/preview.h"
 #include "platform/machine.h"
@@ -61,10 +62,11 @@ Report Pipeline::Implementation::generate(const Request& typed, const Observer& 
   }
 }
 
-Report Pipeline::Implementation::run(Job& job, const File& inputs, const Observer& observer) {
+Report Pipeline::Implementation::run(Job& job, const File& inputs, const Observer& given) {
   const std::unique_ptr<Decoding> decoding = decoding_for(job, ranks_);
-  Prepared prepared = prepare(job, decoding.get(), observer);
+  Prepared prepared = prepare(job, decoding.get(), given);
   auto& [report, output] = prepared;
+  const Observer observer = with_time_left(given, work_, output.latents.is_chunked(), ops_.backend());
   announce(report, observer);
   if (options_.max_memory) notes_to(observer)(needs_of(report.plan, launch_.size_unit));
   if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);
@@ -100,7 +102,7 @@ Report Pipeline::Implementation::run(Job& job, const File& inputs, const Observe
     if (ranks_.leads()) report.settings.output = result.path;
   } else {
     if (observer.on_preview && decoding)
-      hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, observer);
+      hooks.preview = Previewer(*recipe_, networks_, job, report, spare_bytes_, launch_.preview_interval, observer);
     output.latents = rescue.guard_sampling(job, networks_, hooks, inputs, journal);
     output.record = final_record();
   }

@@ -64,6 +64,7 @@ Report run_once(const OneJob& job, const Request& typed, const Observer& observe
   Options options = for_one_job(job.options);
   Launch launch = job.launch;
   launch.use = job.only_to_plan ? Launch::Use::one_plan : Launch::Use::one_job;
+  launch.answers_user = job.only_to_plan;
   Request request = typed.no_rewrite ? without_rewriter(typed) : typed;
 
   // The names in `options` and `request` become paths, which are valid as long as `downloads` lives.

@@ -28,7 +28,7 @@ void Pipeline::Implementation::check(const Request& typed, const Observer& obser
 
 Pipeline::Pipeline(const Options& options) : Pipeline(options, Observer()) {}
 Pipeline::Pipeline(const Options& options, const Observer& observer)
-    : Pipeline(downloaded(options, all_families(), observer), Launch()) {}
+    : Pipeline(downloaded(options, all_families(), observer), Launch{.answers_user = true}) {}
 Pipeline::Pipeline(const Options& options, const Launch& launch)
     : implementation_(std::make_unique<Implementation>(options, launch)) {}
 Pipeline::Pipeline(Pipeline&&) noexcept = default;

@@ -53,6 +53,9 @@ class Pipeline::Implementation {
 
   // The methods in job_planning.cpp plan a job, and check that it can be done.
 
+  // These two finish a plan for the user.
+  std::optional<Report::Seconds> estimate_for(const Plan& plan, const Observer& observer);
+  std::optional<Message> refusal_of(const Job& job, const Plan& plan);
   // `prepare` plans the job, and makes the checks that need the plan.
   Prepared prepare(const Job& job, Decoding* decoding, const Observer& observer);
   std::unique_ptr<Decoding> decoding_for(const Job& job, const Ranks& rank) const;
@@ -97,8 +100,9 @@ class Pipeline::Implementation {
   Networks networks_{model_, ops_, ranks_};
   PipelineLoras loras_{model_, *recipe_, networks_, options_, launch_};
   Bindings& bindings_ = loras_.bindings();
-  // These three members belong to the current job.
+  // These members belong to the current job.
   Identity identity_;
+  JobWork work_;  // This is rank 0's.
   MediaReader media_{0, true, {}};
   std::set<std::string> planned_parts_;
   bool running_ = false;

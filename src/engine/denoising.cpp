@@ -226,7 +226,9 @@ Work plan_phase(Planner& planner, const Phase& phase, const Streams& sample) {
     return planner.take_work();
   };
   const Work first = trace_step();
-  return first + trace_step() * static_cast<double>(phase.steps - 1);
+  const Work later = trace_step();
+  planner.add_steps(phase.steps, later);
+  return first + later * static_cast<double>(phase.steps - 1);
 }
 
 }  // namespace mutoscope

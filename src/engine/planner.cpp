@@ -14,7 +14,34 @@ void add_run(Plan::Network& all, const Plan::Network& run) {
     all.*most = std::max(all.*most, run.*most);
 }
 
+// The blocks that stream are loaded for each of their turns, or once if they are pinned.
+void count_streaming(Planner::Usage& usage, const WeightSet& weights, double turn_bytes) {
+  int64_t block_bytes = 0;
+  for (int64_t block = 0; block < weights.block_count(); ++block) block_bytes += weights.block_bytes(block);
+  const double turns = turn_bytes / static_cast<double>(block_bytes);
+  const Plan::Network& network = usage.network;
+  const double share =
+      static_cast<double>(network.streamed_bytes - network.pinned_bytes) / static_cast<double>(network.weight_bytes);
+  usage.running.add(usage.loading, share * turns);
+  usage.loading.add(Workload(usage.loading), -share);
+  usage.fetching.add_bytes(Task::Kind::fetch, static_cast<double>(network.pinned_bytes) * turns);
+}
+
 }  // namespace
+
+Work Work::operator*(double times) const {
+  Work product{.flops = flops * times, .traffic = traffic * times, .turn_bytes = turn_bytes * times};
+  product.tasks.add(tasks, times);
+  return product;
+}
+
+Work& Work::operator+=(const Work& other) {
+  flops += other.flops;
+  traffic += other.traffic;
+  tasks.add(other.tasks);
+  turn_bytes += other.turn_bytes;
+  return *this;
+}
 
 int64_t f32_bytes(const Shape& shape) { return element_count(shape) * size_of(DType::f32); }
 
@@ -25,7 +52,8 @@ int64_t resident_bytes(Shape latents) {
 }
 
 Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budget)
-    : budget_(budget),
+    : target_(target),
+      budget_(budget),
       ops_(std::make_unique<PlanningBackend>(target.ops().backend()), target.ops().type(), target.ops().eight_bit()),
       networks_(target.source(), ops_, {ranks.rank(), ranks.count(), ranks.split()}) {
   plan_.available_bytes = budget.available;
@@ -37,7 +65,7 @@ Planner::Planner(const Networks& target, const Ranks& ranks, const Budget& budge
 }
 
 Work Planner::take_work() {
-  Work work;
+  Work work{.tasks = backend().take_work(), .turn_bytes = backend().take_turn_bytes()};
   for (const auto& [name, tally] : ops_.take_tallies()) work += {tally.flops, tally.traffic};
   return work;
 }
@@ -86,21 +114,52 @@ Planner::Usage Planner::measure(AnyNetwork& network, const Work& work, int64_t h
     const int64_t pinnable = budget_.host_available / 4 * 3 - kProgramBytes - budget_.host_held - beside_gpu;
     if (is_on_gpu()) pinned = std::clamp<int64_t>(pinnable, 0, streamed);
   }
-  return {{.name = network.name,
-           .tensors_used = weights.claimed_count(),
-           .tensors_spare = std::ssize(weights.checkpoint().tensors) - weights.claimed_count(),
-           .weight_bytes = std::max(loaded, weights.bytes()),
-           .peak_bytes = work.flops == 0 ? 0 : peak,
-           .flops = work.flops,
-           .streamed_bytes = streamed,
-           .traffic_bytes = work.traffic,
-           .host_bytes = work.flops == 0 ? 0 : beside_gpu + pinned,
-           .pinned_bytes = pinned},
-          loaded};
+  Usage usage{{.name = network.name,
+               .tensors_used = weights.claimed_count(),
+               .tensors_spare = std::ssize(weights.checkpoint().tensors) - weights.claimed_count(),
+               .weight_bytes = std::max(loaded, weights.bytes()),
+               .peak_bytes = work.flops == 0 ? 0 : peak,
+               .flops = work.flops,
+               .streamed_bytes = streamed,
+               .traffic_bytes = work.traffic,
+               .host_bytes = work.flops == 0 ? 0 : beside_gpu + pinned,
+               .pinned_bytes = pinned},
+              loaded,
+              work.flops == 0 ? 0 : peak - staging * 3 / 4,
+              backend().take_loading(),
+              work.tasks};
+  if (streamed > weights.streamed_bytes()) count_streaming(usage, weights, work.turn_bytes);
+  return usage;
+}
+
+// Networks that run before the transformer are loaded as they run, and so count as text.
+void Planner::add_work(const Usage& usage) {
+  const std::string& name = usage.network.name;
+  const bool is_loaded_first = is_decoding_ || is_transformer(usage.network);
+  Workload& sampling_or_text = is_transformer(usage.network) || name == "upsampler" ? work_.denoise : work_.text;
+  Workload& stage = is_decoding_ ? work_.decode : sampling_or_text;
+  stage.add(usage.running);
+  work_.fetch.add(usage.fetching);
+  if (target_.loaded_bytes(name) > 0) return;
+  Workload& loading = is_loaded_first ? work_.load : stage;
+  loading.add(usage.loading);
+  // A network takes over the memory of those before it.
+  loading.add_bytes(Task::Kind::touch_memory,
+                    static_cast<double>(std::max<int64_t>(usage.touched_bytes - touched_bytes_, 0)));
+  touched_bytes_ = std::max(touched_bytes_, usage.touched_bytes);
+}
+
+void Planner::add_decoding(double pixels, const std::function<void()>& add_networks) {
+  is_decoding_ = true;
+  add_networks();
+  is_decoding_ = false;
+  work_.decode.add_bytes(Task::Kind::write_frames, 3 * pixels);
 }
 
 void Planner::add(const Usage& usage) {
-  const auto& [network, loaded] = usage;
+  add_work(usage);
+  const Plan::Network& network = usage.network;
+  const int64_t loaded = usage.loaded_bytes;
   const int64_t whole = kProgramBytes + budget_.held + network.peak_bytes;
   // An encoder may run on several clips in turn, and has one entry for them all.
   const bool runs_again = !plan_.networks.empty() && plan_.networks.back().name == network.name;

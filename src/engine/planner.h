@@ -12,10 +12,27 @@ constexpr int64_t kProgramBytes = 96'000'000;
 struct Work {
   double flops = 0;
   double traffic = 0;  // This many bytes are sent to other ranks.
+  Workload tasks;
+  double turn_bytes = 0;  // The blocks that have run hold this many bytes, counted anew for each turn.
 
-  Work operator+(const Work& other) const { return {flops + other.flops, traffic + other.traffic}; }
-  Work operator*(double times) const { return {flops * times, traffic * times}; }
-  Work& operator+=(const Work& other) { return *this = *this + other; }
+  Work operator+(const Work& other) const { return Work(*this) += other; }
+  Work operator*(double times) const;
+  Work& operator+=(const Work& other);
+};
+
+// JobWork has a job's work in the stages of Report::Seconds.
+struct JobWork {
+  struct Steps {
+    int64_t count;
+    Workload each;
+  };
+
+  Workload load;
+  Workload text;
+  Workload denoise;
+  Workload decode;
+  Workload fetch;            // Streamed blocks return to a GPU beside the denoising.
+  std::vector<Steps> steps;  // These are one window's steps, in order, if the denoising loop takes them.
 };
 
 // The Planner works out what a job needs by running the job's real networks on a back end that only counts. It also
@@ -36,6 +53,10 @@ class Planner {
   struct Usage {
     Plan::Network network;
     int64_t loaded_bytes;
+    int64_t touched_bytes;  // The peak has room for a file's pages too, and this does not.
+    Workload loading;
+    Workload running;
+    Workload fetching;
   };
 
   // The plan uses the model, back end and type of `target`. `ranks` is one rank of the same launch or of another.
@@ -56,7 +77,11 @@ class Planner {
   void hold_last();
   // The job holds this much of the host's memory at some time, with no network.
   void add_host_work(const std::string& name, int64_t bytes);
+  void add_steps(int64_t count, const Work& each) { work_.steps.push_back({count, each.tasks}); }
+  // The networks that `add_networks` adds decode the output, which has this many pixels.
+  void add_decoding(double pixels, const std::function<void()>& add_networks);
 
+  const JobWork& work() const { return work_; }
   const Plan& plan() const { return plan_; }
   // This much memory is left if no network is ever released. The result may be negative.
   int64_t spare_bytes() const { return budget_.available - peak_without_weights_ - kept_weight_bytes_; }
@@ -70,10 +95,16 @@ class Planner {
   int64_t room_bytes() const;
   int64_t target_bytes() const;
 
+  void add_work(const Usage& usage);
+
+  const Networks& target_;
   Budget budget_;
   Ops ops_;
   Networks networks_;
   Plan plan_;
+  JobWork work_;
+  bool is_decoding_ = false;
+  int64_t touched_bytes_ = 0;
   int64_t peak_without_weights_ = 0;
   int64_t kept_weight_bytes_ = 0;
 };

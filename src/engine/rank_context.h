@@ -41,6 +41,10 @@ struct Launch {
   bool lacks_prompt = false;
   // A job that has the same prompts as the one before takes over their embeddings.
   bool reuses_prompts = false;
+  // A user reads the plans, so they get an estimate of the time and any refusal. Those take a second or two.
+  bool answers_user = false;
+  // This many steps lie between previews. By default they are spaced by their cost.
+  std::optional<int64_t> preview_interval;
 };
 
 // A RankContext holds one rank's device, its share of the machine, and its links to the other ranks.

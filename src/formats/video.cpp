@@ -10,6 +10,7 @@
 #include "formats/comment.h"
 #include "formats/disk_tensor.h"
 #include "formats/ffmpeg.h"
+#include "formats/frame_names.h"
 #include "mutoscope/error.h"
 
 namespace mutoscope {
@@ -77,19 +78,6 @@ std::string encoder_arguments(const std::string& path, const VideoFormat& format
                 format.height, " -framerate ", std::setprecision(10), format.fps, " -i pipe:0 ",
                 has_metadata ? stage_comment(comment, staging) : "", audio_arguments,
                 has_metadata ? "-map_metadata 1 " : "", output_arguments(path, format.frames));
-}
-
-// The file that a frame goes to. It is `path` itself unless that has a PNG's counter.
-std::string destination_of(const std::string& path, int64_t frame) {
-  if (extension_of(path) != ".png") return path;
-  const size_t percent = path.rfind('%');
-  const size_t letter = percent == std::string::npos ? percent : path.find_first_not_of("0123456789", percent + 1);
-  if (letter == std::string::npos || path[letter] != 'd' || letter - percent > 3 ||
-      path.find('/', percent) != std::string::npos) {
-    return path;
-  }
-  const int digits = std::stoi("0" + path.substr(percent + 1, letter - percent - 1));
-  return concat(path.substr(0, percent), std::setfill('0'), std::setw(digits), frame, path.substr(letter + 1));
 }
 
 void check_destinations(const std::string& path, int64_t frames, std::span<const std::string> inputs,

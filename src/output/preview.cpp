@@ -46,7 +46,7 @@ void show_preview(const Tensor& frame, int64_t index, const Observer& observer) 
 }
 
 Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, const Report& report,
-                     int64_t spare_bytes, const Observer& observer)
+                     int64_t spare_bytes, std::optional<int64_t> interval, const Observer& observer)
     : recipe_(recipe), networks_(networks), observer_(observer), steps_(job.steps()), middle_frame_(report.frames / 2) {
   // With no memory limit, the frame is planned whole. Tiles would have to wait on disk.
   Planner planner(networks, networks.ranks(), {.available = INT64_MAX, .held = 0, .chosen = true});
@@ -60,8 +60,8 @@ Previewer::Previewer(const Recipe& recipe, Networks& networks, const Job& job, c
   for (const Plan::Network& network : report.plan.networks) {
     if (is_transformer(network)) step_flops += network.flops / static_cast<double>(steps_);
   }
-  interval_ =
-      std::llround(std::clamp(std::ceil(vae.flops / (kShareOfWork * step_flops)), 1.0, static_cast<double>(steps_)));
+  interval_ = interval.value_or(
+      std::llround(std::clamp(std::ceil(vae.flops / (kShareOfWork * step_flops)), 1.0, static_cast<double>(steps_))));
 }
 
 void Previewer::operator()(int64_t step, const Tensor& clean_video) const {

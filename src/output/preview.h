@@ -13,9 +13,10 @@ void show_preview(const Tensor& frame, int64_t index, const Observer& observer);
 // constants for each VAE, and a map fitted on noise gets the colours wrong.
 class Previewer {
  public:
-  // If the VAE needs more than `spare_bytes`, there are no previews, and a note says so.
+  // If the VAE needs more than `spare_bytes`, there are no previews, and a note says so. Unless `interval`
+  // gives the steps between previews, they are spaced by their cost.
   Previewer(const Recipe& recipe, Networks& networks, const Job& job, const Report& report, int64_t spare_bytes,
-            const Observer& observer);
+            std::optional<int64_t> interval, const Observer& observer);
 
   void operator()(int64_t step, const Tensor& clean_video) const;
 

@@ -1,6 +1,7 @@
 // This is the part of WeightSet that streams its blocks.
 #include <algorithm>
 
+#include "backends/planning.h"
 #include "weights/weights.h"
 
 namespace mutoscope {
@@ -8,6 +9,7 @@ namespace mutoscope {
 WeightSet::Turn::Turn(WeightSet& weights, int64_t block) : weights_(weights), block_(block) {
   // For less than this, a thread costs more than it saves.
   constexpr int64_t kLeastBytes = int64_t{8} << 20;
+  if (auto* planning = PlanningBackend::of(weights.ops_.backend())) planning->count_turn(weights.block_bytes(block));
   if (weights.streamed_ == 0 || !weights.ops_.backend().computes()) return;
   int64_t next = (block + 1) % weights.block_count();
   const bool is_soon = weights.streams(next);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/eight_bit.h"
+#include "backends/planning.h"
 #include "core/text.h"
 #include "mutoscope/error.h"
 
@@ -30,6 +31,19 @@ Tensor decode_rows_of(const StoredTensor& stored, Piece& piece) {
   piece.shape = rows.shape();
   piece.rows = {{0, rows.size(0)}};
   return rows;
+}
+
+// The host copies a weight that is not one aligned run of its file, unless a GPU takes its pieces one by one.
+void count_reading(const Layout& layout, const Checkpoint& checkpoint, PlanningBackend& planning) {
+  for (const Piece& piece : layout) {
+    const StoredTensor& stored = checkpoint.tensors.at(piece.name);
+    const double bytes = static_cast<double>(stored.bytes()) * static_cast<double>(piece.row_count()) /
+                         static_cast<double>(std::max<int64_t>(piece.shape[0], 1));
+    planning.count_bytes(Task::Kind::read_file, bytes);
+    const bool is_cut = piece.rows.size() > 1 || (layout.size() > 1 && planning.place() == Place::host);
+    if (!stored.is_quantized() && (is_cut || stored.offset % size_of(stored.dtype) != 0))
+      planning.count_bytes(Task::Kind::join, bytes);
+  }
 }
 
 }  // namespace
@@ -135,6 +149,7 @@ void Weight::load() {
   }
   Backend& backend = set_.ops().backend();
   const DType dtype = declaration_.dtype;
+  const PlanningBackend::Loading counted(backend, set_.checkpoint().tensors.at(declaration_.layout.at(0).name).dtype);
   set_.prepare(declaration_.layout);
   switch (declaration_.form) {
     case Declaration::Form::plain: held_.tensor = set_.ops().upload(host_values(), dtype); break;
@@ -281,6 +296,7 @@ Tensor WeightSet::upload_rows(Piece table, std::span<const int64_t> rows) const 
 }
 
 void WeightSet::prepare(const Layout& layout) const {
+  if (PlanningBackend* planning = PlanningBackend::of(ops_.backend())) count_reading(layout, checkpoint_, *planning);
   if (!ops_.backend().computes()) return;
   for (const Piece& piece : layout) checkpoint_.tensors.at(piece.name).file.prepare(ops_.stop());
 }

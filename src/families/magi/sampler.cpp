@@ -203,7 +203,8 @@ Work ChunkSampler::trace(Planner& planner) {
     return planner.take_work();
   };
   // An entry's cost is that of running alone with its text length, plus its attention to the other chunks.
-  std::map<int64_t, Work> alone;
+  std::map<int64_t, std::pair<Work, double>> alone;  // Each has the number of such entries.
+  double attention_flops = 0;
   const auto tokens = static_cast<double>(settings_.chunk_tokens());
   const double per_key = 4 * tokens *
                          static_cast<double>(network_.model.heads().queries.count * settings_.transformer.head_dim *
@@ -213,9 +214,9 @@ Work ChunkSampler::trace(Planner& planner) {
   const auto count = [&](const Pass& pass) {
     for (const Entry& entry : pass) {
       const auto [known, is_new] = alone.try_emplace(entry.prompted ? start_.text_of(entry.chunk).size(0) : -1);
-      if (is_new) known->second = run_pass({{entry.chunk, entry.step, entry.prompted, entry.conditional}});
-      work += known->second;
-      if (entry.access) work.flops += per_key * (static_cast<double>(entry.access->seen.count) - tokens);
+      if (is_new) known->second.first = run_pass({{entry.chunk, entry.step, entry.prompted, entry.conditional}});
+      known->second.second += 1;
+      if (entry.access) attention_flops += per_key * (static_cast<double>(entry.access->seen.count) - tokens);
     }
     if (pass.size() > longest.size()) longest = pass;
   };
@@ -227,6 +228,9 @@ Work ChunkSampler::trace(Planner& planner) {
         ops_, std::vector(schedule_.visits(round).size(), Tensor::placeholder(settings_.chunk)));
     work += planner.take_work();
   }
+  for (const auto& [text_length, entries] : alone) work += entries.first * entries.second;
+  work.flops += attention_flops;
+  work.tasks.add_attention(attention_flops);
   run_pass(longest);
   if (!settings_.budget) return work;
   compress_before(schedule_.chunks - 1);
