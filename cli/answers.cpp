@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iomanip>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "core/text.h"
 #include "engine/estimate.h"
@@ -29,14 +30,15 @@ std::string memory_answer(const Report& report) {
   return text;
 }
 
-std::string time_answer(const Report& report) {
-  if (!report.estimate) return "There is no estimate, since the device is not here to be timed.";
+std::vector<std::string> time_answer(const Report& report) {
+  if (!report.estimate) return {"There is no estimate, since the device is not here to be timed."};
   const auto& [load, text, denoise, decode] = *report.estimate;
   const std::string total = format_roughly(sum_of(*report.estimate));
-  if (is_too_small_to_time(report.plan)) return concat("Perhaps ", total, ". So small a model is not timed.");
-  return concat("About ", total, " on this machine: ", format_roughly(text), " for the prompt and inputs, ",
-                format_roughly(load), " to load, ", format_roughly(denoise), " to sample",
-                report.settings.decode ? concat(", ", format_roughly(decode), " to decode.") : ".");
+  if (is_too_small_to_time(report.plan)) return {concat("Perhaps ", total, ". So small a model is not timed.")};
+  return {concat("About ", total, " on this machine."),
+          concat("That is ", format_roughly(text), " for the prompt and inputs, ", format_roughly(load), " to load, ",
+                 format_roughly(denoise), " to sample",
+                 report.settings.decode ? concat(", ", format_roughly(decode), " to decode.") : ".")};
 }
 
 std::vector<std::string> assumptions_of(const Report& report) {
@@ -64,7 +66,8 @@ void print_answers(std::ostream& out, const Report& report) {
   };
   answer("Download", report.download_bytes > 0 ? size_in_words(report.download_bytes) + "." : "Nothing.");
   answer("Memory", memory_answer(report));
-  answer("Time", time_answer(report));
+  for (const char* question = "Time"; const std::string& line : time_answer(report))
+    answer(std::exchange(question, ""), line);
   for (const std::string& assumption : assumptions_of(report)) answer("", assumption);
   out << '\n';
 }

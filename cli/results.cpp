@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "mpirun_output.h"
+#include "previews.h"
 #include "report.h"
 
 namespace mutoscope::cli {
@@ -38,6 +39,7 @@ std::ostream& stream_for_rewriter(const Arguments& arguments) { return arguments
 
 Observer observer_of(const Arguments& arguments, ProgressBar& bar, const std::stop_token& stop) {
   Observer observer = bar.observer(stop);
+  write_previews(arguments, observer);
   observer.on_prompt = [&](const std::string& prompt) {
     bar.clear();
     if (arguments.leads()) stream_for_rewriter(arguments) << prompt << '\n' << std::flush;

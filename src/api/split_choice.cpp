@@ -49,6 +49,7 @@ Split planned_split(Launch launch, int neighbours, const Options& options, const
   launch.planned_neighbours = neighbours;
   launch.use = Launch::Use::one_plan;
   launch.has_rewriter = false;
+  launch.answers_user = false;
   const Report report = Pipeline(options, launch).plan(without_rewriter(request), {.stop = stop});
   return {static_cast<int>(report.guidance_ranks), static_cast<int>(report.sequence_ranks)};
 } catch (const InputError&) {

@@ -55,6 +55,7 @@ TakeGroup::TakeGroup(OneJob job, std::span<TakeResult> takes, std::stop_token st
     : job_(std::move(job)), takes_(takes), stop_(std::move(stop)), downloads_(job_.downloads) {
   Launch& launch = job_.launch;
   launch.use = job_.only_to_plan ? Launch::Use::one_plan : Launch::Use::one_job;
+  launch.answers_user = job_.only_to_plan;
   launch.reuses_prompts = takes.size() > 1;
   launch.has_rewriter = !is_alone() && std::ranges::any_of(takes, [](const TakeResult& take) {
     return is_to_be_rewritten(take.take.setup.request);

@@ -6,6 +6,20 @@
 #include "platform/machine.h"
 
 namespace mutoscope {
+namespace {
+
+// Each stage's time is shown, so a short stage is weighted until its main tasks get trials too.
+Workload work_to_time(const JobWork& work, const Rates& rates) {
+  constexpr double kLeastShareOfStage = 0.02;
+  const double least = kLeastShareOfStage * rates.seconds(work.denoise);
+  Workload all;
+  for (const Workload* stage : {&work.load, &work.text, &work.denoise, &work.fetch, &work.decode}) {
+    if (const double seconds = rates.seconds(*stage); seconds > 0) all.add(*stage, std::max(least / seconds, 1.0));
+  }
+  return all;
+}
+
+}  // namespace
 
 bool is_too_small_to_time(const Plan& plan) {
   constexpr int64_t kLeastWeightBytes = 50'000'000;
@@ -17,10 +31,8 @@ Report::Seconds estimate_seconds(const Plan& plan, const JobWork& work, Backend&
                                  std::span<const std::string> files) {
   Rates rates(backend, std::min(plan.available_bytes, backend.available_bytes()) / 4);
   if (!is_too_small_to_time(plan)) {
-    Workload all;
-    for (const Workload* stage : {&work.load, &work.text, &work.denoise, &work.fetch, &work.decode}) all.add(*stage);
     rates.measure_first_use(files);
-    rates.measure(all, cache_folder());
+    rates.measure(work_to_time(work, rates), cache_folder());
   }
   return {.load = rates.seconds(work.load),
           .text = rates.seconds(work.text),

@@ -5,7 +5,7 @@ import pytest
 from footage import MODELS
 from support import FOX, WAN, made, refused, run
 
-JOB = ["generate", "-m", WAN / "t2v", *FOX]
+JOB = ["generate", "-m", WAN / "t2v", *FOX, "--backend", "cpu"]
 
 
 def pictures():
@@ -51,7 +51,7 @@ def test_a_preview_never_replaces_an_input_or_a_result():
     for name in pictures():
         Path("clip", name).write_bytes(Path(name).read_bytes())
     Path("link.png").symlink_to("clip/frame1.png")
-    assert "an input or the output" in refused(*JOB, "--init-video", "clip", "--preview", "link.png")
+    assert "an input or the output" in refused(*JOB, "--init-video", "clip", "--fps", 16, "--preview", "link.png")
     assert "an input or the output" in refused(*JOB, "-o", "new%d.png", "--preview", "./new3.png")
     assert "an earlier run" in refused(*JOB, "--preview", "frame0.png")
 
