@@ -17,14 +17,14 @@ std::string size_in_words(int64_t bytes) { return format_bytes(static_cast<doubl
 
 double sum_of(const Report::Seconds& seconds) { return seconds.load + seconds.text + seconds.denoise + seconds.decode; }
 
-std::string memory_answer(const Report& report) {
+std::string memory_answer(const Report& report, const SizeUnit& unit) {
   if (report.refusal) return concat("It does not fit: ", report.refusal->text(), ".");
   const Plan& plan = report.plan;
   int64_t peak = plan.peak_bytes;
   for (const Plan& rank : plan.other_ranks) peak = std::max(peak, rank.peak_bytes);
   std::string text =
-      concat("It fits. ", plan.other_ranks.empty() ? "It" : "A rank", " needs ", size_in_words(peak), " of the ",
-             size_in_words(plan.available_bytes), " available", plan.host_peak_bytes > 0 ? " on the GPU." : ".");
+      concat("It fits. ", plan.other_ranks.empty() ? "It" : "A rank", " needs ", unit.shown(peak), " of the ",
+             unit.shown(plan.available_bytes), " available", plan.host_peak_bytes > 0 ? " on the GPU." : ".");
   const auto streams = [](const Plan::Network& one) { return is_transformer(one) && one.streamed_bytes > 0; };
   if (std::ranges::any_of(plan.networks, streams)) text += " To fit, it loads some weights again at every step.";
   return text;
@@ -60,12 +60,12 @@ std::vector<std::string> assumptions_of(const Report& report) {
 
 }  // namespace
 
-void print_answers(std::ostream& out, const Report& report) {
+void print_answers(std::ostream& out, const Report& report, const SizeUnit& unit) {
   const auto answer = [&out](const char* question, const std::string& text) {
     out << std::left << std::setw(10) << question << text << '\n';
   };
   answer("Download", report.download_bytes > 0 ? size_in_words(report.download_bytes) + "." : "Nothing.");
-  answer("Memory", memory_answer(report));
+  answer("Memory", memory_answer(report, unit));
   for (const char* question = "Time"; const std::string& line : time_answer(report))
     answer(std::exchange(question, ""), line);
   for (const std::string& assumption : assumptions_of(report)) answer("", assumption);

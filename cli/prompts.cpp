@@ -70,7 +70,7 @@ int rewrite(const Arguments& arguments, const std::stop_token& stop) {
   bar.clear();
   if (!arguments.leads()) return 0;
   const Report& report = result.report;
-  if (arguments.verbose && !arguments.dry_run) print_needs(std::cerr, report);
+  if (arguments.verbose && !arguments.dry_run) print_needs(std::cerr, report, arguments.launch.size_unit);
   if (arguments.profile && !arguments.dry_run) print_profile(std::cerr, arguments, report);
   if (arguments.json) {
     nlohmann::ordered_json object = costs_of(report);
@@ -88,7 +88,7 @@ int rewrite(const Arguments& arguments, const std::stop_token& stop) {
       object.update({{"text", result.text}, {"prompt_tokens", result.prompt_tokens}, {"tokens", result.tokens}});
     print_json(object);
   } else if (arguments.dry_run) {
-    print_needs(std::cout, report);
+    print_needs(std::cout, report, arguments.launch.size_unit);
   } else {
     std::cout << result.text << '\n';
   }

@@ -19,8 +19,6 @@ namespace {
 
 using nlohmann::ordered_json;
 
-std::string bytes(int64_t count) { return format_bytes(static_cast<double>(count)); }
-
 template <typename Number>
 Number total(const Plan& plan, Number Plan::Network::* field) {
   Number sum = 0;
@@ -81,8 +79,8 @@ ordered_json plan_of(const Plan& plan) {
   return whole;
 }
 
-std::string pieces_of(const Plan::Network& network) {
-  if (network.streamed_bytes > 0) return bytes(network.streamed_bytes);
+std::string pieces_of(const Plan::Network& network, const SizeUnit& unit) {
+  if (network.streamed_bytes > 0) return unit.shown(network.streamed_bytes);
   return network.tiles > 1 ? concat(network.tiles, " tiles") : "";
 }
 
@@ -93,13 +91,14 @@ void print_row(std::ostream& out, const std::vector<std::string>& cells) {
   out << '\n';
 }
 
-void print_ranks(std::ostream& out, const Plan& plan) {
+void print_ranks(std::ostream& out, const Plan& plan, const SizeUnit& unit) {
   out << '\n';
   print_row(out, {"rank", "weights", "peak memory", "work", "streamed", "traffic"});
   for (int rank = 0; const Plan& one : ranks_of(plan)) {
-    print_row(out, {std::to_string(rank++), bytes(total(one, &Plan::Network::weight_bytes)), bytes(one.peak_bytes),
-                    format_flops(total(one, &Plan::Network::flops)), bytes(total(one, &Plan::Network::streamed_bytes)),
-                    format_bytes(total(one, &Plan::Network::traffic_bytes))});
+    print_row(out,
+              {std::to_string(rank++), unit.shown(total(one, &Plan::Network::weight_bytes)), unit.shown(one.peak_bytes),
+               format_flops(total(one, &Plan::Network::flops)), unit.shown(total(one, &Plan::Network::streamed_bytes)),
+               unit.shown(static_cast<int64_t>(total(one, &Plan::Network::traffic_bytes)))});
   }
 }
 
@@ -141,17 +140,17 @@ ordered_json report_as_json(const Arguments& arguments, const Report& report) {
 }
 
 void print_plan(std::ostream& out, const Arguments& arguments, const Report& report) {
-  if (arguments.dry_run) print_answers(out, report);
+  if (arguments.dry_run) print_answers(out, report, arguments.launch.size_unit);
   const ordered_json settings = settings_of(arguments, report);
   for (const auto& setting : settings.items()) {
     const ordered_json& value = setting.value();
     out << std::left << std::setw(22) << setting.key() + ' '
         << (value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
   }
-  print_needs(out, report);
+  print_needs(out, report, arguments.launch.size_unit);
 }
 
-void print_needs(std::ostream& out, const Report& report) {
+void print_needs(std::ostream& out, const Report& report, const SizeUnit& unit) {
   out << std::left << std::setw(22) << "device" << report.device << "\n\n";
 
   const Plan& plan = report.plan;
@@ -166,15 +165,15 @@ void print_needs(std::ostream& out, const Report& report) {
                  on_gpu ? "GPU memory" : "peak memory", "work", "streamed"},
                 "host memory", "of it pinned");
   for (const Plan::Network& network : plan.networks) {
-    print_network(
-        {network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
-         bytes(network.weight_bytes), bytes(network.peak_bytes), format_flops(network.flops), pieces_of(network)},
-        bytes(network.host_bytes), network.pinned_bytes > 0 ? bytes(network.pinned_bytes) : "");
+    print_network({network.name, std::to_string(network.tensors_used), std::to_string(network.tensors_spare),
+                   unit.shown(network.weight_bytes), unit.shown(network.peak_bytes), format_flops(network.flops),
+                   pieces_of(network, unit)},
+                  unit.shown(network.host_bytes), network.pinned_bytes > 0 ? unit.shown(network.pinned_bytes) : "");
     // An encoder shares its file with the decoder.
     const bool counted = network.name.ends_with("vae_encoder") && report.settings.decode;
     if (!counted) tensors += network.tensors_used + network.tensors_spare;
   }
-  if (several) print_ranks(out, plan);
+  if (several) print_ranks(out, plan, unit);
   double flops = 0;
   int64_t peak = 0;
   for (const Plan& rank : ranks_of(plan)) {
@@ -182,13 +181,13 @@ void print_needs(std::ostream& out, const Report& report) {
     peak = std::max(peak, rank.peak_bytes);
   }
   out << "\nAll " << tensors << " tensors are accounted for. The job is " << format_flops(flops) << ", and "
-      << (several ? "a rank needs up to " : "needs ") << bytes(peak)
+      << (several ? "a rank needs up to " : "needs ") << unit.shown(peak)
       << (on_gpu ? " of the GPU's memory: it " : " of memory: it ")
-      << (peak <= plan.available_bytes ? "fits" : "does not fit") << " in the " << bytes(plan.available_bytes)
+      << (peak <= plan.available_bytes ? "fits" : "does not fit") << " in the " << unit.shown(plan.available_bytes)
       << " available" << (several ? " to each" : "") << ".\n";
   if (!on_gpu) return;
-  out << "It needs " << bytes(plan.host_peak_bytes) << " of the host's memory, and this machine has "
-      << bytes(plan.host_available_bytes) << " free.\n";
+  out << "It needs " << unit.shown(plan.host_peak_bytes) << " of the host's memory, and this machine has "
+      << unit.shown(plan.host_available_bytes) << " free.\n";
 }
 
 void print_profile(std::ostream& out, const Arguments& arguments, const Report& report) {

@@ -58,7 +58,8 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
   const Report report = with_bars(
       arguments, stop, [&](const OneJob& job, const Observer& observer) { return run_once(job, request, observer); });
   if (report.rewriter_plan && arguments.leads()) {
-    print_needs(stream_for_rewriter(arguments), {.device = report.device, .plan = *report.rewriter_plan});
+    print_needs(stream_for_rewriter(arguments), {.device = report.device, .plan = *report.rewriter_plan},
+                arguments.launch.size_unit);
     stream_for_rewriter(arguments) << '\n';
   }
   return print_results(arguments, report);

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from adapters import write_adapter
+from comfy_formats import int8_convrot, write_comfy
 from footage import MODELS
-from support import CIRCLE, H3, LTX, ROOT, WAN, made, read_tensors, refused, report, run, write_tensors
+from support import CIRCLE, FOX, H3, LTX, ROOT, WAN, edit_json, made, read_tensors, refused, report, run, write_tensors
+from test_memory import deepened
 
 GROW = ROOT / "models/loras/grow.safetensors"
 DEMO = [*CIRCLE, "--steps", 2, "-t", 1, "--video-frames", 5, "--no-decode"]
@@ -41,6 +43,27 @@ def test_every_mode_honours_the_limit(flags):
     part = cut(GROW, r"blocks\.[01]\.attn")
     assert same([*DEMO, *flags], ["--lora", f"{GROW}:0.8:blocks=0-1:layers=attn"], ["--lora", f"{part}:0.8"])
     assert not same([*DEMO, *flags], ["--lora", f"{GROW}:0.8"], ["--lora", f"{part}:0.8"])
+
+
+def test_quantised_weights_honour_the_limit():
+    model = shutil.copytree(WAN / "t2v", Path("model"))
+    write_adapter("whole", "lora", weights_in(model / "transformer", "blocks"))
+    (path,) = model.glob("transformer/*.safetensors")
+    write_comfy(path, read_tensors(path), int8_convrot, lambda name: name.startswith("blocks."))
+    job = MODELS["t2v"].sized(1, "--no-decode", "-m", model)
+    assert same(job, ["--lora", "whole:blocks=1:layers=v,ffn"], ["--lora", cut("whole", r"blocks\.1.*(to_v|ffn)")])
+    assert not same(job, ["--lora", "whole:blocks=1:layers=v,ffn"], ["--lora", "whole"])
+
+
+def test_blocks_that_stream_honour_the_limit():
+    model = deepened(WAN / "two_experts", Path("deep"), "blocks", 8, {72: 30000}, ffn_dim=30000)
+    edit_json(model / "model_index.json", transformer_2=[None, None], boundary_ratio=None)
+    write_adapter("whole", "lora", weights_in(model / "transformer", "attn"))
+    job = ["generate", "-m", model, *FOX, "--no-decode", "--type", "f32", "-t", 1]
+    budget = report(*job, "--dry-run")["plan"]["peak_bytes"] - 25_000_000
+    limited = ["--lora", "whole:blocks=2-5", "--max-memory", budget]
+    assert report(*job, *limited, "--dry-run")["plan"]["networks"]["transformer"]["streamed_bytes"] > 0
+    assert same(job, limited, ["--lora", cut("whole", r"blocks\.[2-5]")])
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
