@@ -7,6 +7,7 @@
 #include "examples.h"
 #include "flags.h"
 #include "lora_flags.h"
+#include "preset_commands.h"
 #include "previews.h"
 #include "settings/checks.h"
 #include "usage_errors.h"
@@ -177,6 +178,7 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
                                      ->footer("")
                                      ->require_subcommand(1)),
                     arguments);
+  add_preset_commands(add_command, arguments);
   Flags info_flags = add_command("info", "Say how a video was made, or what a model file is", info);
   info_flags.path("file", arguments.file, "an output of generate or decode, or a model file")->required();
   info_flags.flag("--json", arguments.json, "print one JSON object");

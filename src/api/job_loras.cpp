@@ -25,7 +25,7 @@ PipelineLoras::PipelineLoras(const ModelFolder& model, const Recipe& recipe, Net
       labels_(model.families()) {}
 
 Adapter PipelineLoras::add(const std::string& name, AdapterOptions options, const Observer& observer) {
-  const std::string path = downloaded(name, "adapter", observer);
+  const std::string path = downloaded(name, "adapter", observer, options_.models_dir);
   if (options.name.empty()) options.name = hub::name_of_cached(path);
   const AdapterReading reading{most_copied_under(options_.max_memory), launch_.use == Launch::Use::one_plan,
                                observer.stop};
@@ -80,7 +80,7 @@ int64_t PipelineLoras::most_copied_under(std::optional<int64_t> budget) const {
 }
 
 const PipelineLoras::Cached& PipelineLoras::cached(const Lora& lora, const Observer& observer) {
-  const std::string path = downloaded(lora.path, "adapter", observer);
+  const std::string path = downloaded(lora.path, "adapter", observer, options_.models_dir);
   std::vector<std::string> files{path};
   for (const std::string& name : Folder(path).list()) files.push_back((Folder(path) / name).path());
   Cached entry{.version = concat(lora.name, " ", path), .bytes = 0};

@@ -21,8 +21,8 @@ Request Pipeline::Implementation::take_in(const Request& typed, const Observer& 
   if (launch_.lacks_prompt && !has_prompt_embeddings(typed))
     throw InputError("a prompt is needed, as in -p \"a red circle moving left\"");
   Request request = accepted(typed, options_, model_);
-  request.upsampler = downloaded(request.upsampler, "upsampler", observer);
-  request.rewriter = downloaded(request.rewriter, "rewriter", observer);
+  request.upsampler = downloaded(request.upsampler, "upsampler", observer, options_.models_dir);
+  request.rewriter = downloaded(request.rewriter, "rewriter", observer, options_.models_dir);
   bindings_.use_transformer(transformer_for_job(model_, request, launch_, observer));
   loras_.use_for_job(request.loras, observer);
   return request;

@@ -78,6 +78,7 @@ Report run_once(const OneJob& job, const Request& typed, const Observer& observe
   // A pipeline that only plans can choose its own split.
   Pipeline pipeline(options, job.only_to_plan ? launch : with_chosen_split(launch, options, request, observer.stop));
   Report report = job.only_to_plan ? pipeline.plan(request, observer) : pipeline.generate(request, observer);
+  if (job.only_to_plan) report.download_bytes = downloads.missing_bytes();
   for (size_t i = 0; i < typed.loras.size(); ++i) report.settings.loras.at(i).path = typed.loras[i].path;
   if (!report.settings.rewriter.empty()) report.settings.rewriter = typed.rewriter;
   return report;

@@ -1,27 +1,21 @@
 #include "api/preset_changes.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "engine/media.h"
+#include "model_files/needed_files.h"
 #include "settings/checks.h"
 #include "settings/preset_file.h"
 
 namespace mutoscope {
 namespace {
 
-bool names_one_file(const std::filesystem::path& model) {
-  return std::ranges::count(std::array{".safetensors", ".gguf", ".zst", ".pt", ".pth", ".bin", ".ckpt"},
-                            model.extension()) > 0;
-}
-
 void drop_replaced_parts(Options& options, const Changes& changes) {
   const bool has_new_model = changes.names.contains("model");
-  const bool is_whole = !names_one_file(changes.values.options.model);
+  const bool is_whole = !holds_weights(changes.values.options.model);
   for (const Option& option : part_options()) {
     const bool is_transformer = option.part == "transformer" || option.part == "high_noise";
     const auto replaces_it = [&](const Option& other) {
@@ -51,6 +45,8 @@ void follow_inputs(Request& request, const Changes& changes, const std::stop_tok
   };
   if (is_typed("init_video") || is_typed("control_video")) leave_to_input("frames", request.frames);
   if (is_typed("init_video") || is_typed("control_video") || is_typed("extend")) leave_to_input("fps", request.fps);
+  const bool has_image = !request.init_image.empty() || !request.end_image.empty() || !request.keyframes.empty();
+  if (!has_image && (is_typed("extend") || is_typed("init_video"))) leave_to_input("image_crf", request.image_crf);
   for (const char* name : {"extend", "init_video", "control_video", "init_image", "end_image"}) {
     const std::string& path = setting_named(name).path(request);
     if (!is_typed(name) || path.empty()) continue;

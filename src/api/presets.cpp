@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <numeric>
 #include <set>
 
 #include "api/preset_files.h"
+#include "core/nearest.h"
 #include "formats/paths.h"
 #include "platform/machine.h"
 #include "settings/checks.h"
@@ -34,30 +34,15 @@ std::set<std::string> preset_names() {
   return names;
 }
 
-size_t edits_between(std::string_view one, std::string_view other) {
-  std::vector<size_t> row(other.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : one) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i)
-      diagonal = std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter != other[i - 1])}));
-  }
-  return row.back();
-}
-
 [[noreturn]] void refuse_unknown_preset(const std::string& name) {
-  const std::string typed = ascii_lowercase(name.substr(0, 100));
-  std::string nearest;
-  size_t fewest = typed.size() / 2 + 1;
+  std::vector<std::string> names;
+  std::string meant = name;
   for (const Preset& preset : presets()) {
-    const bool is_its_template = std::ranges::count(preset.templates, name) > 0;
-    size_t edits = is_its_template ? 0 : edits_between(typed, preset.name);
-    if (typed.size() > 1 && preset.name.starts_with(typed)) edits = std::min<size_t>(edits, 1);
-    if (edits < fewest) std::tie(nearest, fewest) = std::tie(preset.name, edits);
+    names.push_back(preset.name);
+    if (std::ranges::count(preset.templates, name) > 0) meant = preset.name;
   }
-  throw InputError(concat("there is no preset ", quote(name), ". ",
-                          nearest.empty() ? "" : concat("Did you mean ", nearest, "? "),
-                          "`mutoscope presets` lists them"));
+  throw InputError(
+      concat("there is no preset ", quote(name), did_you_mean(meant, names), "`mutoscope presets` lists them"));
 }
 
 // `chain` has the files of the presets that build on this one. A user's preset may build on the one that it hides.

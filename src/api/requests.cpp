@@ -3,17 +3,31 @@
 #include <algorithm>
 #include "engine/resolving.h"
 #include "formats/safetensors.h"
+#include "model_files/models_dir.h"
 #include "settings/checks.h"
 #include "settings/loras.h"
 
 namespace mutoscope {
+namespace {
+
+std::vector<Lora> take_tagged_loras(std::string& prompt, const Options& options) {
+  const ModelsDir models(options.models_dir);
+  if (!models) return take_lora_tags(prompt, options.lora_model_dir);
+  const auto find = [&](std::string_view name) {
+    const std::string path = find_lora_in(options.lora_model_dir, name);
+    return path.empty() ? models.find(name, "adapter").value_or("") : path;
+  };
+  return take_lora_tags(prompt, find, concat("is not in ", models.root(), "/loras. Check its name"));
+}
+
+}  // namespace
 
 Request accepted(const Request& typed, const Options& options, const ModelFolder& model) {
   Request request = checked(typed);
   refuse_foreign_settings(request, model);
 
   refuse_stray_lora_tags(request);
-  std::ranges::move(take_lora_tags(request.prompt, options.lora_model_dir), std::back_inserter(request.loras));
+  std::ranges::move(take_tagged_loras(request.prompt, options), std::back_inserter(request.loras));
   if (request.upsampler.empty() && std::ranges::count(request.loras, Stages::second, &Lora::stages) > 0)
     throw InputError(message("{stage_two_loras} needs {upsampler}. For a run of one stage, use {loras}"));
 

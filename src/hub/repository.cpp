@@ -227,6 +227,12 @@ void Repository::link(const std::string& path) const {
   if (error) fail_to_write(pointer, error.message());
 }
 
+std::optional<fs::path> cached_path_of(const Name& name) {
+  const fs::path folder = fs::path(cache_root()) / cache_name_of(name.repository);
+  const std::string commit = is_commit(name.revision) ? name.revision : first_word_of(folder / "refs" / name.revision);
+  return is_commit(commit) ? std::optional(folder / "snapshots" / commit / name.path) : std::nullopt;
+}
+
 void check_room(int64_t bytes) {
   std::error_code error;
   fs::path existing = fs::absolute(cache_root(), error);

@@ -58,6 +58,8 @@ class Repository {
   Listing listing_;
 };
 
+// The result is where the name leads in the cached commit, if there is one. No file need be there.
+std::optional<std::filesystem::path> cached_path_of(const Name& name);
 // Throws an InputError unless the cache has room for so many more.
 void check_room(int64_t bytes);
 

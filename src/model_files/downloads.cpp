@@ -4,9 +4,11 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/paths.h"
 #include "hub/environment.h"
 #include "hub/outline.h"
 #include "model_files/component.h"
+#include "model_files/demo.h"
 #include "model_files/labels.h"
 #include "settings/message.h"
 
@@ -71,14 +73,28 @@ bool is_of(const Family& family, hub::Repository& repository, const NeededFiles&
   return formats && !formats->empty() && family.has(*formats->front()) && formats->front()->part != "text_encoder";
 }
 
+// A file or a tokenizer that has been downloaded is whole, so the hub need not be asked about it.
+std::optional<std::string> cached_copy_of(const hub::Name& name, std::string_view kind) {
+  const std::optional<fs::path> path = hub::cached_path_of(name);
+  if (path && has_telling_name(name.path) && is_file(*path)) return path;
+  if (!path || kind != "tokenizer") return std::nullopt;
+  for (const fs::path& folder : {*path / "tokenizer", *path}) {
+    if (is_file(folder / "tokenizer.json") && is_file(folder / "tokenizer_config.json")) return folder;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-Downloads::Downloads(const Observer& observer) : observer_(observer) {
+Downloads::Downloads(const Observer& observer, const std::string& models_dir)
+    : observer_(observer), models_dir_(models_dir) {
   observer_.on_note = notes_to(observer);
   if (!observer.on_progress) observer_.on_progress = [](const Progress&) {};
 }
 
 void Downloads::add_model(Options& options, const PartNames& needed, Families families) {
+  models_dir_ = ModelsDir(options.models_dir);
+  if (!is_built_in(options.model)) find_locally(options.model, "model");
   if (const std::optional<hub::Name> name = hub::name_in(options.model)) {
     hub::Repository& repository = repository_of(*name);
     items_.push_back(
@@ -94,11 +110,50 @@ void Downloads::add_model(Options& options, const PartNames& needed, Families fa
         part == "text_encoder" || part == "tokenizer" || part == "special_tokens" || part == "image_encoder";
     const bool is_idle = !needed.contains(part) && hub::name_in(path);
     if (is_idle && can_go) path.clear();
-    if (!hub::name_in(path)) continue;
-    add_network(path, part);
-    items_.back().families = families;
+    if (find_locally(path, part) || !hub::name_in(path)) continue;
+    hub::Repository& repository = repository_of(*hub::name_in(path));
+    items_.push_back({path, repository, files_of_network(repository, hub::name_in(path)->path, part), families});
     if (is_idle && !can_go) spare_unless_needed(items_.back(), needed, families);
   }
+}
+
+void Downloads::add_named(Options& options, Families families) {
+  models_dir_ = ModelsDir(options.models_dir);
+  for (const char* kind : {"model", "adapter", "vae", "text_encoder", "image_encoder", "upsampler"}) {
+    if (find_locally(options.model, kind)) return;
+  }
+  const hub::Name name = hub::name_in(options.model).value();
+  const auto has = [&](const char* file) { return repository_of(name).has(fs::path(name.path) / file); };
+  if (!has(kIndexNames[0]) && (has("adapter_config.json") || (has("config.json") && has("tokenizer.json")))) {
+    add_network(options.model, "rewriter");
+  } else {
+    add_model(options, all_parts(), families);
+  }
+}
+
+bool Downloads::find_locally(std::string& name, std::string_view kind) {
+  std::error_code error;
+  if (!models_dir_ || name.empty() || name.starts_with('/') || name.starts_with('.') || fs::exists(name, error))
+    return false;
+  const std::optional<hub::Name> on_hub = hub::name_in(name);
+  std::optional<std::string> found = models_dir_.find(name, kind);
+  if (!found && !on_hub) models_dir_.refuse_missing(name, kind);
+  if (!found) {
+    found = models_dir_.find_copy_of(on_hub->path, kind, notes_to(observer_));
+    if (found) copies_.push_back(fs::path(*found).lexically_relative(models_dir_.root()));
+  }
+  if (!found) found = cached_copy_of(*on_hub, kind);
+  if (found) name = *found;
+  return found.has_value();
+}
+
+// Only the hub could tell that a file of the right name has other contents, so the user gets to see what is taken.
+void Downloads::note_copies() {
+  std::string names;
+  for (const std::string& name : std::exchange(copies_, {})) names += concat("\n  ", name);
+  if (names.empty()) return;
+  notes_to(observer_)(local_advice(
+      concat("these files in ", models_dir_.root(), " are taken, by their names, in place of downloads:", names)));
 }
 
 void Downloads::spare_unless_needed(Item& item, const PartNames& needed, Families families) {
@@ -107,6 +162,7 @@ void Downloads::spare_unless_needed(Item& item, const PartNames& needed, Familie
 }
 
 void Downloads::add_network(std::string& name, std::string_view part) {
+  if (find_locally(name, part)) return;
   const std::optional<hub::Name> found = hub::name_in(name);
   if (!found) return;
   hub::Repository& repository = repository_of(*found);
@@ -120,8 +176,11 @@ void Downloads::add_networks_of(Request& request) {
   for (Lora& lora : request.loras) add_network(lora.path, "adapter");
 }
 
+int64_t Downloads::missing_bytes() const { return missing_bytes_of(wanted(false)); }
+
 void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
-  const int64_t bytes = missing_bytes_of(wanted(false));
+  const int64_t bytes = missing_bytes();
+  note_copies();
   note_licences(false);
   if (bytes > 0) hub::check_room(bytes);
   if (check && all_agree(ranks, bytes > kLargeDownload && missing_bytes_of(wanted(true)) <= kLargeDownload)) {
@@ -135,6 +194,7 @@ void Downloads::fetch(const std::function<void()>& check, Group* ranks) {
 }
 
 void Downloads::fetch_outlines() {
+  note_copies();
   note_licences(true);
   const Wanted whole = wanted(true);
   for (const auto& [repository, path] : whole) {
@@ -230,8 +290,9 @@ Options downloaded(Options options, Families families, const Observer& observer)
   return options;
 }
 
-std::string downloaded(std::string name, std::string_view part, const Observer& observer) {
-  Downloads downloads(observer);
+std::string downloaded(std::string name, std::string_view part, const Observer& observer,
+                       const std::string& models_dir) {
+  Downloads downloads(observer, models_dir);
   downloads.add_network(name, part);
   downloads.fetch();
   return name;

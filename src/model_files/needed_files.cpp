@@ -48,11 +48,6 @@ std::string model_folder_of(const std::filesystem::path& named, std::span<const 
   return std::ranges::any_of(places, is_named) ? named.parent_path() : named;
 }
 
-bool holds_weights(std::string_view name) {
-  return name.ends_with(".safetensors") || name.ends_with(".safetensors.zst") || name.ends_with(".gguf") ||
-         std::ranges::any_of(kTorchEndings, [name](std::string_view ending) { return name.ends_with(ending); });
-}
-
 // The result is the single file or shard index that open_checkpoint would take. It prefers safetensors, and then the
 // plain variant, which has the shortest name.
 std::string main_weights_among(const std::set<std::string>& names) {
@@ -260,6 +255,11 @@ class Chooser {
 };
 
 }  // namespace
+
+bool holds_weights(std::string_view name) {
+  return name.ends_with(".safetensors") || name.ends_with(".safetensors.zst") || name.ends_with(".gguf") ||
+         std::ranges::any_of(kTorchEndings, [name](std::string_view ending) { return name.ends_with(ending); });
+}
 
 PartNames all_parts() {
   PartNames parts = parts_to_generate({}, true);

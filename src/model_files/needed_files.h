@@ -13,6 +13,9 @@ namespace mutoscope {
 // The names are those that the options table uses for parts.
 using PartNames = std::set<std::string, std::less<>>;
 
+// The name's ending decides.
+bool holds_weights(std::string_view name);
+
 // A model's transformer for references is as large as its usual one, so it waits for a job that needs it.
 PartNames all_parts();
 PartNames parts_to_decode();

@@ -122,17 +122,6 @@ std::string limit_text_of(const Json& limit) {
   return text;
 }
 
-std::string find_in(const std::string& folder, std::string_view name) {
-  std::string path = std::filesystem::path(folder) / name;
-  if (name.empty() || folder.empty()) return "";
-  if (exists(path + ".safetensors")) return path + ".safetensors";
-  if (exists(path)) return path;
-  for (const std::string_view ending : kTorchEndings) {
-    if (exists(concat(path, ending))) return concat(path, ending);
-  }
-  return "";
-}
-
 // `tag` is the text between "<lora:" and ">".
 Lora resolve_tag(std::string_view tag, const LoraFinder& find, std::string_view unknown) {
   constexpr std::string_view kHighNoise = "|high_noise|";
@@ -183,9 +172,20 @@ std::vector<Lora> parse_lora_list(const std::string& json) {
   return loras;
 }
 
+std::string find_lora_in(const std::string& folder, std::string_view name) {
+  std::string path = std::filesystem::path(folder) / name;
+  if (name.empty() || folder.empty()) return "";
+  if (exists(path + ".safetensors")) return path + ".safetensors";
+  if (exists(path)) return path;
+  for (const std::string_view ending : kTorchEndings) {
+    if (exists(concat(path, ending))) return concat(path, ending);
+  }
+  return "";
+}
+
 std::vector<Lora> take_lora_tags(std::string& prompt, const std::string& folder) {
   return take_lora_tags(
-      prompt, [&folder](std::string_view name) { return find_in(folder, name); },
+      prompt, [&folder](std::string_view name) { return find_lora_in(folder, name); },
       folder.empty() ? "can't be looked for. Name the folder of LoRAs in lora_model_dir"
                      : concat("is not in ", folder, ". Give its folder with --lora-model-dir"));
 }

@@ -15,6 +15,8 @@ namespace mutoscope {
 Lora parse_lora(const std::string& typed, Lora lora = {});
 // `json` is ai-toolkit's list, [{"path": ..., "strength": ...}, ...].
 std::vector<Lora> parse_lora_list(const std::string& json);
+// The result is the path of the file that a tag calls `name`, or an empty string.
+std::string find_lora_in(const std::string& folder, std::string_view name);
 // Each <lora:name:0.8> is removed from the prompt, and its file is looked up in `folder`. If `folder` is an empty
 // string, no file is found.
 std::vector<Lora> take_lora_tags(std::string& prompt, const std::string& folder);

@@ -17,6 +17,9 @@ def config_of(folder):
 
 
 def weights_of(folder):
+    """The tensors themselves may stand for their folder."""
+    if isinstance(folder, dict):
+        return folder
     return {name: values for path in folder.glob("*.safetensors") for name, values in read_tensors(path).items()}
 
 
