@@ -6,6 +6,8 @@
 #include "batch_command.h"
 #include "batch_flags.h"
 #include "commands.h"
+#include "formats/paths.h"
+#include "model_files/models_dir.h"
 #include "platform/module.h"
 #include "progress.h"
 #include "prompts.h"
@@ -79,6 +81,9 @@ int serve(const Arguments& arguments, const std::stop_token& stop) {
   config.options = arguments.options;
   config.launch = arguments.launch;
   config.for_every_job = arguments.request;
+  if (const ModelsDir models(config.options.models_dir);
+      models && config.lora_folder.empty() && is_folder(models.root() + "/loras"))
+    config.lora_folder = models.root() + "/loras";
   config.verbose = arguments.verbose;
   load_function<server::Entry>("server", "mutoscope_serve")(config, ProgressBar(arguments.leads()).observer(stop));
   return 0;

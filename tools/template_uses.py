@@ -51,7 +51,9 @@ def templates_of(name: str) -> list[str]:
 
 def verdict(template: str, preset: str | None) -> str:
     if preset is None:
-        return "no: " + next((why for pattern, why in REASONS.items() if re.search(pattern, template)), "not yet looked at")
+        return "no: " + next(
+            (why for pattern, why in REASONS.items() if re.search(pattern, template)), "not yet looked at"
+        )
     if template in LEFT_TO_THE_USER:
         return f"`{preset}`, if you make {LEFT_TO_THE_USER[template]}"
     return f"`{preset}`{REMARKS.get(template, '')}"
@@ -80,7 +82,9 @@ def main(wheel: str) -> None:
         whole = sum(counted.values())
         covered = sum(counted[template] for template in presets)
         unaided = covered - sum(counted[template] for template in LEFT_TO_THE_USER)
-        print(f"{categories}: {len(counted)} templates, {whole} uses, {unaided / whole:.1%} ({covered / whole:.1%} in all)")
+        print(
+            f"{categories}: {len(counted)} templates, {whole} uses, {unaided / whole:.1%} ({covered / whole:.1%} in all)"
+        )
 
 
 if __name__ == "__main__":

@@ -81,6 +81,7 @@ Report run_once(const OneJob& job, const Request& typed, const Observer& observe
   if (job.only_to_plan) report.download_bytes = downloads.missing_bytes();
   for (size_t i = 0; i < typed.loras.size(); ++i) report.settings.loras.at(i).path = typed.loras[i].path;
   if (!report.settings.rewriter.empty()) report.settings.rewriter = typed.rewriter;
+  if (job.only_to_plan) report.settings.upsampler = typed.upsampler;  // Its outline is about to be removed.
   return report;
 }
 

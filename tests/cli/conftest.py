@@ -19,6 +19,7 @@ class Backend(NamedTuple):
 def in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that `auto` is the CPU on every machine
     # No test gets to Hugging Face, or to the user's own cache and token, unless it asks to.
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -47,7 +47,10 @@ def test_names_are_found_without_the_hub(folder, names, hub):
 
 
 def test_a_copy_is_named_in_a_note():
-    assert "unet/wan/tuned.safetensors" in run(*JOB, "--dry-run", "--models-dir", "ComfyUI", "--diffusion-model", ON_HUB).stderr
+    assert (
+        "unet/wan/tuned.safetensors"
+        in run(*JOB, "--dry-run", "--models-dir", "ComfyUI", "--diffusion-model", ON_HUB).stderr
+    )
 
 
 @pytest.mark.parametrize("damage", ["cut", "zeros", "page", "aria2"])
@@ -55,7 +58,9 @@ def test_an_unfinished_copy_gives_way_to_the_hubs_file(damage, hub):
     whole = TUNED.read_bytes()
     hub.put("acme/files", "split/tuned.safetensors", whole)
     half = whole[: len(whole) // 2]
-    TUNED.write_bytes({"cut": half, "zeros": half.ljust(len(whole), b"\0"), "page": b"<!DOCTYPE html>"}.get(damage, whole))
+    TUNED.write_bytes(
+        {"cut": half, "zeros": half.ljust(len(whole), b"\0"), "page": b"<!DOCTYPE html>"}.get(damage, whole)
+    )
     if damage == "aria2":
         Path(f"{TUNED}.aria2").touch()
     done = run(*JOB, "--models-dir", "ComfyUI", "--diffusion-model", ON_HUB, "-o", "a.safetensors")

@@ -55,7 +55,8 @@ def test_flags_go_on_top_wherever_they_stand():
 
 @needs_ffmpeg
 @pytest.mark.parametrize(
-    ("flags", "size"), [([], (256, 64)), (["-W", 128], (128, 32)), (["-H", 96], (384, 96)), (["-W", 64, "-H", 64], (64, 64))]
+    ("flags", "size"),
+    [([], (256, 64)), (["-W", 128], (128, 32)), (["-H", 96], (384, 96)), (["-W", 64, "-H", 64], (64, 64))],
 )
 def test_an_image_gives_its_shape_to_the_presets_area(flags, size):
     Path("wide.ppm").write_bytes(b"P6\n40 10\n255\n" + bytes(1200))

@@ -90,7 +90,9 @@ def test_a_preset_downloads_its_files_and_no_others(name, hub):
     paths = [*fetched.pop("loras", []), *(path for key, path in fetched.items() if key != "tokenizer")]
     assert sorted(Path(path).read_text() for path in paths) == sorted(files_of(preset))
     assert all(path.startswith(os.environ["HF_HOME"]) for path in paths)
-    assert hub.fetched() == {place_of(file)[1] for file in files_of(preset)} | (TOKENIZER if "tokenizer" in preset else set())
+    assert hub.fetched() == {place_of(file)[1] for file in files_of(preset)} | (
+        TOKENIZER if "tokenizer" in preset else set()
+    )
     assert "here already" in run("download", name).stdout
 
 

@@ -31,6 +31,7 @@
 #include "model_files/describe.h"
 #include "model_files/lora_target.h"
 #include "mutoscope/pipeline.h"
+#include "mutoscope/presets.h"
 #include "rewriter/rewriter.h"
 #include "settings/loras.h"
 #include "text/chat.h"
@@ -412,6 +413,10 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   add_images(scratch, targets);
   add_typed_words(scratch, targets);
   add_batches(scratch, targets);
+  for (const char* name : {"ltx2.3-t2v.json", "wan2.2-i2v-turbo.json", "h3-ref.json"}) {
+    fs::copy(fs::path(TESTS_FOLDER "/../presets") / name, scratch / name);
+    targets.push_back({scratch / name, [path = scratch / name] { setup_of(find_preset(path), {}); }});
+  }
 
   const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
   Request save = small;
