@@ -82,9 +82,8 @@ def main(wheel: str) -> None:
         whole = sum(counted.values())
         covered = sum(counted[template] for template in presets)
         unaided = covered - sum(counted[template] for template in LEFT_TO_THE_USER)
-        print(
-            f"{categories}: {len(counted)} templates, {whole} uses, {unaided / whole:.1%} ({covered / whole:.1%} in all)"
-        )
+        shares = f"{unaided / whole:.1%} covered, or {covered / whole:.1%} with inputs that the user makes"
+        print(f"{' and '.join(categories)}: {len(counted)} templates, {whole} uses, {shares}")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ namespace mutoscope {
 constexpr size_t kLongestPreset = size_t{1} << 20;
 
 // These keys of a preset's file are not settings.
-constexpr std::array kDescribingKeys{"title", "notes",          "licence",      "templates",         "needs",
-                                     "base",  "download_bytes", "memory_bytes", "least_memory_bytes"};
+constexpr std::array kDescribingKeys{"name",  "title", "notes",          "licence",      "templates",
+                                     "needs", "base",  "download_bytes", "memory_bytes", "least_memory_bytes"};
 
 // The function gives the preset that a file names as its "base".
 using BaseFinder = std::function<Preset(const std::string& name_or_file)>;

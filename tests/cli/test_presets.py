@@ -138,7 +138,7 @@ def test_download_fetches_a_model_for_use_offline(hub, monkeypatch):
     assert not any(path.endswith(".safetensors") for path in hub.fetched())
     assert run("download", "acme/wan").stdout.startswith("downloaded ")
     assert_cache_is_sound(hub)
-    hub.put_folder("acme/writer", next(QWEN.rglob("tokenizer.json")).parent)
+    hub.put_folder("acme/writer", QWEN / "moe")
     run("download", "acme/writer")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     run("generate", *FOX, "-m", "acme/wan", "--rewriter", "acme/writer", "--dry-run")
