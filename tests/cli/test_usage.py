@@ -120,10 +120,10 @@ def test_every_help_opens_with_examples_that_work():
     Path("prompts.txt").write_text("a red circle\na blue square\n")
     examples = dict.fromkeys(example for command in commands_under() for example in examples_of(*command))
     for example in examples:
-        words = shlex.split(example)
+        words = shlex.split(example.replace("NAME", "demo"))
         # The first mistake is the one that is named, so the words before this one are right.
         assert "'--qqqq' is not a flag" in refused(*words, "--qqqq"), example
-        needs_more = words[0] in ("serve", "selftest", "bench", "resume", "download") or "--preset" in words
+        needs_more = words[0] in ("serve", "selftest", "bench", "resume") or "cat.jpg" in words
         if not needs_more and "/" not in example:
             run(*words, *(["--steps", 1, "-t", 1] if words[0] == "generate" else []))
 
