@@ -40,6 +40,8 @@ void count_reading(const Layout& layout, const Checkpoint& checkpoint, PlanningB
     const double bytes = static_cast<double>(stored.bytes()) * static_cast<double>(piece.row_count()) /
                          static_cast<double>(std::max<int64_t>(piece.shape[0], 1));
     planning.count_bytes(Task::Kind::read_file, bytes);
+    // A trial's source and result are in the processor's cache, and a real weight's are not.
+    planning.count_bytes(Task::Kind::read_memory, 2 * bytes);
     const bool is_cut = piece.rows.size() > 1 || (layout.size() > 1 && planning.place() == Place::host);
     if (!stored.is_quantized() && (is_cut || stored.offset % size_of(stored.dtype) != 0))
       planning.count_bytes(Task::Kind::join, bytes);

@@ -53,6 +53,10 @@ def test_a_job_that_does_not_fit_gets_the_refusals_own_advice():
     assert "refusal" not in enough
 
 
+def test_memory_is_shown_in_the_unit_that_was_typed():
+    assert " of the 6 GiB available." in run("generate", "--dry-run", "--max-memory", "6G").stdout
+
+
 def test_the_estimate_follows_the_work():
     base = sampling("--steps", 10)
     assert sampling("--steps", 20) == pytest.approx(2 * base, rel=0.05)

@@ -73,7 +73,7 @@ JOBS: dict[str, tuple[Callable[[], Path], str]] = {
     "Wan 1.3B, sparse": (wan_small, "-W 832 -H 480 --video-frames 33 --steps 1 --no-decode --attention-density 0.25"),
     "Wan 1.3B, causal": (wan_small, "-W 256 -H 256 --video-frames 33 --causal"),
     "Wan 14B": (wan_large, SHORT),
-    "Wan 14B, streamed": (wan_large, "-W 128 -H 128 --video-frames 5 --steps 6 --no-decode --max-memory 2G"),
+    "Wan 14B, streamed": (wan_large, "-W 128 -H 128 --video-frames 5 --steps 6 --no-decode --max-memory 3G"),
     "Wan 14B, fp8 file": (lambda: wan_large_in("fp8", in_fp8), f"{SHORT} --no-decode"),
     "Wan 14B, int8 file": (lambda: wan_large_in("int8", in_int8), f"{SHORT} --no-decode"),
     "LTX": (ltx, "-W 512 -H 384 --video-frames 25 --steps 3"),

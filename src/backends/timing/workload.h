@@ -29,7 +29,7 @@ struct Task {
     // The other kinds count bytes.
     join,          // The host puts a weight's pieces together.
     fetch,         // A parked weight returns to the device.
-    read_memory,   // A matmul reads its weight, which is in no cache.
+    read_memory,   // A weight is read, and is in no cache.
     touch_memory,  // Memory is used for the first time.
     read_file,
     write_frames,  // The bytes are those of 8-bit RGB.
