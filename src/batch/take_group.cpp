@@ -52,7 +52,7 @@ Report as_typed(Report report, const Request& typed) {
 
 // With `one_job`, LoRAs are held as they are for a job alone, and so the plans are the same.
 TakeGroup::TakeGroup(OneJob job, std::span<TakeResult> takes, std::stop_token stop)
-    : job_(std::move(job)), takes_(takes), stop_(std::move(stop)), downloads_(job_.downloads) {
+    : job_(std::move(job)), takes_(takes), stop_(std::move(stop)), downloads_(job_.downloads, job_.options.models_dir) {
   Launch& launch = job_.launch;
   launch.use = job_.only_to_plan ? Launch::Use::one_plan : Launch::Use::one_job;
   launch.answers_user = job_.only_to_plan;
@@ -94,7 +94,7 @@ void TakeGroup::download() {
       if (const std::string key = networks_key(request); !networks_.contains(key)) {
         // A name that doesn't exist must leave nothing among the group's downloads.
         Request trial = request;
-        if (takes_.size() > 1) Downloads({.stop = stop}).add_networks_of(trial);
+        if (takes_.size() > 1) Downloads({.stop = stop}, job_.options.models_dir).add_networks_of(trial);
         downloads_.add_networks_of(networks_[key] = request);
       }
       parts.merge(parts_to_generate(request, needs_text));
@@ -159,6 +159,7 @@ void TakeGroup::check_each(const NoteSink& note) {
     take->error = failure_of(world(), stop_, [&](const std::stop_token& stop) {
       if (!job_.only_to_plan) return pipeline.check(request, {.stop = stop});
       take->report = as_typed(pipeline.plan(request, {.stop = stop, .on_message = note}), take->take.setup.request);
+      take->report->download_bytes = downloads_.missing_bytes();
     });
     if (take->error) take->report.reset();
   }

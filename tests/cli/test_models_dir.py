@@ -46,6 +46,11 @@ def test_names_are_found_without_the_hub(folder, names, hub):
     assert hub.seen == []
 
 
+def test_a_batch_finds_its_loras_there_too(hub):
+    run(*JOB, "--models-dir", "ComfyUI", "--lora", "acme/files/ink.safetensors", "-b", 2, "-o", "{n}.safetensors")
+    assert (len(list(Path().glob("?.safetensors"))), hub.seen) == (2, [])
+
+
 def test_a_copy_is_named_in_a_note():
     assert (
         "unet/wan/tuned.safetensors"

@@ -71,8 +71,9 @@ def test_a_preset_plans_at_full_size_with_the_sizes_that_it_states(name, hub):
     if "moe_boundary" in preset:
         assert "({0} high-noise, {0} low-noise)".format(preset["steps"] // 2) in planned["summary"]
 
-    # With ComfyUI's copies, and the tokenizer that has just come, the hub is not asked.
+    # With ComfyUI's copies, and the tokenizer that the dry run has fetched, the hub is no longer asked.
     fill_comfy_folder(preset)
+    assert report("download", name, "--models-dir", "ComfyUI")["download_bytes"] == 0
     hub.seen.clear()
     tight = report(*job, "--max-memory", "1G", "--models-dir", "ComfyUI")
     assert (hub.seen, tight["download_bytes"]) == ([], 0)
