@@ -14,6 +14,7 @@
 #include "adapters/layer_limit.h"
 #include "adapters/tools.h"
 #include "backends/select.h"
+#include "backends/timing/rates.h"
 #include "batch/finished_takes.h"
 #include "batch/lettering.h"
 #include "batch/sweep_text.h"
@@ -262,6 +263,20 @@ void add_images(const fs::path& scratch, std::vector<Target>& targets) {
   }
 }
 
+// The cache of rates is written by timing one small matmul.
+void add_rates(const fs::path& scratch, std::vector<Target>& targets) {
+  const auto estimate = [folder = scratch / "rates"] {
+    const std::unique_ptr<Backend> backend = create_backend("reference", 1, 0);
+    Workload work;
+    work.add(Task::of(Task::Kind::matmul, {4, 4, 4}, {}));
+    Rates rates(*backend);
+    rates.measure(work, folder);
+    rates.seconds(work);
+  };
+  estimate();
+  targets.push_back({scratch / "rates/rates-v1.json", estimate});
+}
+
 // Each line is read as a sweep, and as a prompt.
 void add_batches(const fs::path& scratch, std::vector<Target>& targets) {
   const fs::path sweeps = scratch / "sweeps.txt";
@@ -413,6 +428,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   add_images(scratch, targets);
   add_typed_words(scratch, targets);
   add_batches(scratch, targets);
+  add_rates(scratch, targets);
   for (const char* name : {"ltx2.3-t2v.json", "wan2.2-i2v-turbo.json", "h3-ref.json"}) {
     fs::copy(fs::path(TESTS_FOLDER "/../presets") / name, scratch / name);
     targets.push_back({scratch / name, [path = scratch / name] { setup_of(find_preset(path), {}); }});
