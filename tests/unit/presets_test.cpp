@@ -10,7 +10,7 @@ namespace mutoscope {
 namespace {
 
 TEST(Presets, OwnFieldsGoOnTopAndNeedsAreChecked) {
-  const Setup setup = setup_of(find_preset("wan2.2-t2v-turbo"), {.request = {.prompt = "a fox", .steps = 6}});
+  const auto setup = setup_of(find_preset("wan2.2-t2v-turbo"), {.request = {.prompt = "a fox", .steps = 6}});
   EXPECT_EQ(setup.request.steps, 6);
   EXPECT_EQ(setup.request.flow_shift, 5);
   EXPECT_EQ(setup.request.loras.size(), 2);
