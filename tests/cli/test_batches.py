@@ -5,14 +5,15 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from adapters import write_adapter
-from downloads import TINY, weights_fetched
+from downloads import TINY, VAE, cache, failure, weights_fetched
 from footage import IMAGES, MODELS, each, start_of
 from forms import weights_of
 from outputs import files, running
 from quantized import write_gguf
-from support import BUILD, CIRCLE, QWEN, WAN, read_tensors, refused, report, run
+from support import BUILD, CIRCLE, QWEN, WAN, read_tensors, refused, report, run, write_tensors
 
 T2V = MODELS["t2v"].sized(1)
 MANY_TOKENS = MODELS["t2v"].sized(3, "-W", 304, "-H", 240, "--cfg-scale", 1, "--no-decode")
@@ -283,6 +284,17 @@ def test_only_what_the_takes_need_is_downloaded(hub):
     fetched = weights_fetched(hub)
     assert any("transformer" in path for path in fetched)
     assert not any("vae" in path for path in fetched)
+
+
+def test_a_large_download_waits_for_a_take_that_can_be_made(hub):
+    write_tensors("vae", read_tensors(WAN / "t2v" / VAE) | {"encoder.spare.weight": np.zeros(63_000_000, "f4")})
+    hub.put("acme/wan", VAE, Path("vae").read_bytes())
+    Path("vae").unlink()
+    assert "--steps is -1" in failure(*TINY, "--sweep", "steps=-1,-2")
+    assert None not in hub.ranges_of(VAE)
+    run(*TINY, "--sweep", "steps=-1,1", *TAKES, status=1)
+    assert files() == ["2.safetensors"]
+    shutil.rmtree(cache())
 
 
 def test_a_batch_of_remakes_keeps_the_original():
