@@ -69,12 +69,12 @@ void print_batch_plan(const Arguments& arguments, const BatchReport& batch) {
       continue;
     }
     std::cout << take.take.setup.request.output;
-    if (take.report->estimate) std::cout << ", about " << format_duration(seconds_of(*take.report->estimate));
+    if (take.report->estimate) std::cout << ", about " << format_roughly(seconds_of(*take.report->estimate));
     std::cout << '\n';
   }
   std::cout << "\nThe batch has " << counted_takes(std::ssize(batch.takes)) << '.';
   if (const std::optional<double> seconds = estimate_for(batch))
-    std::cout << " It needs about " << format_duration(*seconds) << " in all, or less if the model stays loaded.";
+    std::cout << " It needs about " << format_roughly(*seconds) << " in all, or less if the model stays loaded.";
   std::cout << '\n';
 }
 
@@ -103,14 +103,7 @@ void print_batch_as_json(const Arguments& arguments, const BatchReport& batch) {
   print_json(object);
 }
 
-void print_batch(const Arguments& arguments, const BatchReport& batch) {
-  if (arguments.json) {
-    print_batch_as_json(arguments, batch);
-  } else if (arguments.dry_run) {
-    return print_batch_plan(arguments, batch);
-  } else if (!arguments.batch.grid.empty() && !batch.grid_error) {
-    std::cout << "wrote " << arguments.batch.grid << " (a grid of " << counted_takes(std::ssize(batch.takes)) << ")\n";
-  }
+void print_failures(const BatchReport& batch) {
   if (batch.grid_error) std::cerr << concat("mutoscope: ", batch.grid_error->text(), "\n");
   std::string failed;
   for (const TakeResult& take : batch.takes) {
@@ -119,6 +112,18 @@ void print_batch(const Arguments& arguments, const BatchReport& batch) {
   if (failed.empty()) return;
   std::cerr << concat("mutoscope: ", failures_in(batch), " of ", counted_takes(std::ssize(batch.takes)),
                       " failed: ", failures_in(batch) == 1 ? "take " : "takes ", failed, "\n");
+}
+
+// Standard output comes last, since mpirun can mix a long line of it with what follows on stderr.
+void print_batch(const Arguments& arguments, const BatchReport& batch) {
+  print_failures(batch);
+  if (arguments.json) {
+    print_batch_as_json(arguments, batch);
+  } else if (arguments.dry_run) {
+    print_batch_plan(arguments, batch);
+  } else if (!arguments.batch.grid.empty() && !batch.grid_error) {
+    std::cout << "wrote " << arguments.batch.grid << " (a grid of " << counted_takes(std::ssize(batch.takes)) << ")\n";
+  }
 }
 
 // A preset reads a swept image for its shape. One that can't be read is for its own take's check to report.

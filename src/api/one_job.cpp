@@ -79,9 +79,13 @@ Report run_once(const OneJob& job, const Request& typed, const Observer& observe
   Pipeline pipeline(options, job.only_to_plan ? launch : with_chosen_split(launch, options, request, observer.stop));
   Report report = job.only_to_plan ? pipeline.plan(request, observer) : pipeline.generate(request, observer);
   if (job.only_to_plan) report.download_bytes = downloads.missing_bytes();
+  return as_typed(std::move(report), typed, job.only_to_plan);
+}
+
+Report as_typed(Report report, const Request& typed, bool is_a_plan) {
   for (size_t i = 0; i < typed.loras.size(); ++i) report.settings.loras.at(i).path = typed.loras[i].path;
   if (!report.settings.rewriter.empty()) report.settings.rewriter = typed.rewriter;
-  if (job.only_to_plan) report.settings.upsampler = typed.upsampler;  // Its outline is about to be removed.
+  if (is_a_plan) report.settings.upsampler = typed.upsampler;  // Its outline is about to be removed.
   return report;
 }
 

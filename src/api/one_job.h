@@ -21,6 +21,9 @@ bool reads_text(const Options& options, const Request& request, const std::stop_
 Report run_once(const OneJob& job, const Request& typed, const Observer& observer);
 Report decode_job_once(const OneJob& job, const std::string& latents, const Request& request, const Observer& observer);
 
+// The result has the names that the user gave for networks, in place of the paths that they were downloaded to.
+Report as_typed(Report report, const Request& typed, bool is_a_plan);
+
 // `rewrite_once` runs only the request's rewriter.
 Rewritten rewrite_once(const OneJob& job, Request request, RewriteMode mode, const Observer& observer);
 

@@ -6,9 +6,9 @@
 
 #include "batch/take_files.h"
 #include "core/text.h"
+#include "formats/frame_names.h"
 #include "formats/json.h"
 #include "formats/staging.h"
-#include "formats/video.h"
 #include "settings/job_form.h"
 #include "settings/table.h"
 
@@ -28,9 +28,9 @@ std::string stamp_of_file(const std::string& path) {
 }
 
 std::string stamp_of_output(const std::string& path, int64_t frames) {
-  std::string stamp = stamp_of_file(VideoWriter::file_of_frame(path, 0));
-  for (int64_t frame = 1; frame < frames && VideoWriter::file_of_frame(path, frame) != path; ++frame)
-    stamp = digest(stamp + stamp_of_file(VideoWriter::file_of_frame(path, frame)));
+  std::string stamp = stamp_of_file(destination_of(path, 0));
+  for (int64_t frame = 1; frame < frames && destination_of(path, frame) != path; ++frame)
+    stamp = digest(stamp + stamp_of_file(destination_of(path, frame)));
   return digest(stamp);
 }
 

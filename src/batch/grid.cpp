@@ -8,6 +8,7 @@
 #include "batch/grid_cells.h"
 #include "batch/lettering.h"
 #include "core/stop.h"
+#include "formats/frame_names.h"
 #include "formats/video.h"
 
 #include "settings/message.h"
@@ -88,9 +89,7 @@ Tensor labelled_canvas(const GridLayout& layout, std::span<const TakeResult> tak
 }
 
 bool has_ending(const std::string& path, std::string_view ending) { return ascii_lowercase(path).ends_with(ending); }
-bool is_one_image(const std::string& path) {
-  return has_ending(path, ".png") && VideoWriter::file_of_frame(path, 0) == path;
-}
+bool is_one_image(const std::string& path) { return has_ending(path, ".png") && destination_of(path, 0) == path; }
 
 // The grid has the highest rate of any take, and lasts as long as the longest.
 VideoFormat grid_format_of(const std::string& path, const GridLayout& layout, std::span<const TakeResult> takes) {
@@ -111,7 +110,7 @@ bool is_same_place(const std::string& one, const std::string& other) {
   namespace fs = std::filesystem;
   std::error_code error;
   const auto place_of = [&error](const std::string& path) {
-    return fs::weakly_canonical(fs::absolute(target_of(VideoWriter::file_of_frame(path, 0)), error), error);
+    return fs::weakly_canonical(fs::absolute(target_of(destination_of(path, 0)), error), error);
   };
   return !place_of(one).empty() && place_of(one) == place_of(other);
 }

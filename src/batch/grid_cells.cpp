@@ -4,8 +4,8 @@
 
 #include "core/stop.h"
 #include "formats/clip.h"
+#include "formats/frame_names.h"
 #include "formats/frames.h"
-#include "formats/video.h"
 #include "output/output.h"
 #include "output/saved_video.h"
 
@@ -20,14 +20,14 @@ GridCells::GridCells(const std::string& grid, int64_t width, int64_t height)
 
 void GridCells::add(int64_t cell, const Report& take, bool only_the_middle, const std::stop_token& stop) {
   const std::string& path = take.settings.output;
-  const bool is_numbered = VideoWriter::file_of_frame(path, 0) != path;
+  const bool is_numbered = destination_of(path, 0) != path;
   std::unique_ptr<Clip> clip;
   if (!is_numbered) clip = holds_tensors(path) ? frames_saved_in(path) : Clip::open(path, std::nullopt, {stop});
   const int64_t length = clip ? clip->frames() : take.frames;
   const Span kept = only_the_middle ? Span{length / 2, 1} : Span{0, length};
   for (int64_t index = kept.start; index < kept.stop(); ++index) {
     throw_if_stopped(stop);
-    const Tensor frame = clip ? clip->frame(index) : read_image(VideoWriter::file_of_frame(path, index), {stop});
+    const Tensor frame = clip ? clip->frame(index) : read_image(destination_of(path, index), {stop});
     const Tensor levels = levels_of_values(resized(frame, width_, height_, Filter::bicubic, Fit::pad));
     if (!(file_ << bytes_of(levels) << std::flush)) fail_to_write(grid_);
   }

@@ -11,7 +11,7 @@
 #include "batch/take_files.h"
 #include "batch/take_group.h"
 #include "batch/takes.h"
-#include "formats/video.h"
+#include "formats/frame_names.h"
 #include "settings/job_form.h"
 
 namespace mutoscope {
@@ -127,9 +127,9 @@ class BatchRun {
 
   static std::vector<std::string> files_written_by(const Report& report) {
     const std::string& output = report.settings.output;
-    std::vector files{VideoWriter::file_of_frame(output, 0)};
+    std::vector files{destination_of(output, 0)};
     for (int64_t frame = 1; frame < report.frames && files[0] != output; ++frame)
-      files.push_back(VideoWriter::file_of_frame(output, frame));
+      files.push_back(destination_of(output, frame));
     return files;
   }
 

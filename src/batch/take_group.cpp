@@ -42,12 +42,6 @@ std::string plan_key(Request request) {
   return form_of({.request = std::move(request)}).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-Report as_typed(Report report, const Request& typed) {
-  for (size_t i = 0; i < typed.loras.size(); ++i) report.settings.loras.at(i).path = typed.loras[i].path;
-  if (!report.settings.rewriter.empty()) report.settings.rewriter = typed.rewriter;
-  return report;
-}
-
 }  // namespace
 
 // With `one_job`, LoRAs are held as they are for a job alone, and so the plans are the same.
@@ -158,7 +152,8 @@ void TakeGroup::check_each(const NoteSink& note) {
     Pipeline& pipeline = pipeline_for(launches_[number]);
     take->error = failure_of(world(), stop_, [&](const std::stop_token& stop) {
       if (!job_.only_to_plan) return pipeline.check(request, {.stop = stop});
-      take->report = as_typed(pipeline.plan(request, {.stop = stop, .on_message = note}), take->take.setup.request);
+      take->report =
+          as_typed(pipeline.plan(request, {.stop = stop, .on_message = note}), take->take.setup.request, true);
       take->report->download_bytes = downloads_.missing_bytes();
     });
     if (take->error) take->report.reset();
@@ -186,7 +181,7 @@ void TakeGroup::make(TakeResult& take, const Observer& observer) {
   take.error = failure_of(world(), stop_, [&](const std::stop_token& stop) {
     Observer own = observer;
     own.stop = stop;
-    take.report = as_typed(pipeline_for(launch).generate(local_request(take), own), take.take.setup.request);
+    take.report = as_typed(pipeline_for(launch).generate(local_request(take), own), take.take.setup.request, false);
   });
   if (take.error) take.report.reset();
 }

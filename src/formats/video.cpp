@@ -133,8 +133,6 @@ std::string VideoWriter::note_on_stale_frames(const std::string& path, int64_t f
   return next + " and the frames after it are an earlier clip's, and are left as they are";
 }
 
-std::string VideoWriter::file_of_frame(const std::string& path, int64_t frame) { return destination_of(path, frame); }
-
 bool VideoWriter::carries_audio(const std::string& path) {
   return extension_of(path) == ".mp4" || extension_of(path) == ".webm";
 }

@@ -35,9 +35,6 @@ class VideoWriter {
   // What to say if an earlier, longer sequence of PNGs goes on after the last of these. Empty otherwise.
   static std::string note_on_stale_frames(const std::string& path, int64_t frames);
 
-  // The frame goes to this file, which is `path` itself unless that has a PNG's counter.
-  static std::string file_of_frame(const std::string& path, int64_t frame);
-
   // Only .mp4 and .webm do.
   static bool carries_audio(const std::string& path);
 

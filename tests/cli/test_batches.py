@@ -279,6 +279,9 @@ def test_only_what_the_takes_need_is_downloaded(hub):
     write_lora()
     hub.put("acme/loras", "ink.safetensors", Path("ink.safetensors").read_bytes())
     sweep = ["--sweep", "lora=acme/loras/ink.safetensors,acme/loras/typo.safetensors"]
+    plan = report(*TINY, "--no-decode", *sweep, "--dry-run", status=1)
+    assert plan["takes"][0]["download_bytes"] > Path("ink.safetensors").stat().st_size
+    assert plan["estimate"]["total"] == plan["takes"][0]["estimate"]["total"]
     run(*TINY, "--no-decode", *sweep, "-b", 2, *TAKES, status=1)
     assert files() == ["1.safetensors", "2.safetensors", "ink.safetensors"]
     fetched = weights_fetched(hub)
@@ -295,6 +298,13 @@ def test_a_large_download_waits_for_a_take_that_can_be_made(hub):
     run(*TINY, "--sweep", "steps=-1,1", *TAKES, status=1)
     assert files() == ["2.safetensors"]
     shutil.rmtree(cache())
+
+
+def test_swept_names_are_found_in_the_models_folder():
+    Path("models/loras").mkdir(parents=True)
+    write_lora("models/loras/ink.safetensors")
+    job = [*T2V, "--models-dir", "models"]
+    assert_as_alone(job, ["--sweep", "lora=ink.safetensors,none"], [["--lora", "ink.safetensors"], []])
 
 
 def test_a_batch_of_remakes_keeps_the_original():
