@@ -58,6 +58,7 @@ target_include_directories(mutoscope SYSTEM PRIVATE "${MUTOSCOPE_BOOST_FOLDER}")
 set_source_files_properties(src/platform/child.cpp PROPERTIES COMPILE_DEFINITIONS
   "BOOST_PROCESS_USE_STD_FS;BOOST_POSIX_HAS_VFORK=1")
 target_compile_options(mutoscope PRIVATE -fno-semantic-interposition)
+set_source_files_properties(src/api/job_facts.cpp PROPERTIES COMPILE_DEFINITIONS MUTOSCOPE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/adapters/svd.cpp PROPERTIES COMPILE_DEFINITIONS EIGEN_NO_DEBUG)
 # Plain loops over elements, which -O2 leaves scalar.
 set_source_files_properties(src/core/dtype.cpp src/core/quantized.cpp src/core/encoded.cpp src/adapters/delta.cpp

@@ -9,6 +9,7 @@
 #include "platform/machine.h"
 #include "platform/signals.h"
 #include "platform/standard_streams.h"
+#include "resume_command.h"
 
 namespace {
 
@@ -35,8 +36,9 @@ int run(int argc, char** argv, mutoscope::World& world, const std::stop_token& s
   cli::Arguments arguments{.launch = {&world}};
   const auto command = cli::parse(argc, argv, arguments);
   if (command) cli::apply_base_setup(*command, arguments, signalled);
-  const bool is_shared = command == cli::generate || command == cli::rewrite || command == cli::serve;
-  const bool saves = command == cli::generate && !arguments.dry_run && arguments.leads();
+  const bool generates = command == cli::generate || command == cli::resume;
+  const bool is_shared = generates || command == cli::rewrite || command == cli::serve;
+  const bool saves = generates && !arguments.dry_run && arguments.leads();
   const std::stop_callback on_signal(saves ? signalled : std::stop_token(), cli::announce_saving);
   return command && (is_shared || arguments.leads()) ? (*command)(arguments, world.stop()) : 0;
 }

@@ -9,6 +9,7 @@
 #include "lora_flags.h"
 #include "preset_commands.h"
 #include "previews.h"
+#include "resume_command.h"
 #include "settings/checks.h"
 #include "usage_errors.h"
 #include "values.h"
@@ -170,6 +171,10 @@ std::optional<Command> parse(int argc, char** argv, Arguments& arguments) {
   const AddCommand add_command = commands_of(app);
 
   add_generate_flags(add_command("generate", "Make a video from a prompt", generate), arguments);
+  Flags resume_flags = add_command("resume", "Finish a run that was stopped or killed", resume);
+  add_resume_flags(resume_flags, arguments);
+  add_running_flags(resume_flags, arguments);
+  add_split_flags(resume_flags, arguments.launch);
   add_decode_flags(add_command("decode", "Make a video from saved latents", decode), arguments);
   add_rewrite_flags(add_command("rewrite", "Expand a short prompt with a language model", rewrite), arguments);
   add_serve_flags(add_command("serve", "Keep a model loaded, behind a web page and OpenAI's video API", serve),

@@ -134,6 +134,9 @@ ordered_json report_as_json(const Arguments& arguments, const Report& report) {
                        {"dropped_tokens", cache.dropped_tokens},
                        {"compression_seconds", cache.compression_seconds}};
   }
+  for (const Report::Operation& operation : report.operations) {
+    if (operation.name == "save_state") object["saves"] = {{"count", operation.calls}, {"seconds", operation.seconds}};
+  }
   if (report.attention) object["attention"] = json_of(*report.attention);
   if (!arguments.dry_run) object["output"] = report.settings.output;
   return object;

@@ -62,7 +62,12 @@ std::optional<Message> Pipeline::Implementation::refusal_of(const Job& job, cons
 
 Pipeline::Implementation::Prepared Pipeline::Implementation::prepare(const Job& job, Decoding* decoding,
                                                                      const Observer& observer) {
-  Report report = report_of(job, plan_for(ranks_, &job, decoding), decoding);
+  Plan plan = plan_for(ranks_, &job, decoding);
+  if (!pinned_sides_.empty() && plan.peak_bytes > plan.available_bytes) {
+    pinned_sides_.clear();
+    plan = plan_for(ranks_, &job, decoding);
+  }
+  Report report = report_of(job, plan, decoding);
   const double fps = *report.settings.fps;
   OutputDescription output = output_for(job.settings(), job.placeholders(),
                                         decoding != nullptr ? decoding->format(fps) : VideoFormat{.fps = fps});
@@ -92,6 +97,7 @@ Plan Pipeline::Implementation::plan_for(const Ranks& rank, const Job* job, Decod
   const int64_t held = bindings_.bytes(budget ? std::optional(loras_.most_copied_under(budget)) : std::nullopt);
   if (!budget) budget = options_.max_memory;
   Planner planner(networks_, rank, context_.budget(budget, networks_.loaded_bytes(), held, model_.tokenizer_bytes()));
+  planner.pin(pinned_sides_);
   const bool together = job != nullptr && decoding != nullptr && job->placeholders().is_chunked();
   // Input images can take more memory than a small model does.
   if (job != nullptr && media_.bytes() > 0) planner.add_host_work("images", media_.bytes());
@@ -111,6 +117,7 @@ Plan Pipeline::Implementation::plan_for(const Ranks& rank, const Job* job, Decod
     left_by_other_jobs -= networks_.loaded_bytes(network.name);
   keeps_weights_ = options_.keep_loaded && left_by_other_jobs <= planner.spare_bytes();
   spare_bytes_ = keeps_weights_ ? planner.spare_bytes() - left_by_other_jobs : planner.spare_bytes_beside_transformer();
+  tile_sides_ = planner.tile_sides();
   planned_parts_ = planner.networks().parts();
   if (rank.leads()) work_ = planner.work();
   return planner.plan();

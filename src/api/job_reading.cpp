@@ -107,10 +107,11 @@ void Pipeline::Implementation::note_assumed_length(const Job& job, const Observe
 }
 
 std::unique_ptr<Job> Pipeline::Implementation::with_predicted_length(std::unique_ptr<Job> first, Request request,
-                                                                     const Observer& observer) {
+                                                                     RunState& state, const Observer& observer) {
   prepare(*first, decoding_for(*first, ranks_).get(), observer);  // A mistake should not wait for the text encoder.
+  state.begin();
   encode_prompts(*first, observer);
-  request.frames = first->predict_frames(networks_, notes_to(observer));
+  request.frames = state.header().predicted_frames = first->predict_frames(networks_, notes_to(observer));
   std::unique_ptr<Job> job = read_job(std::move(request), false, observer);
   job->take_prompts_from(*first);
   return job;
@@ -126,15 +127,20 @@ Plan Pipeline::Implementation::plan_rewriter(const Request& request, const Obser
   return run_rewriter(request, {.only_to_plan = true}, {.stop = observer.stop}).report.plan;
 }
 
-Request Pipeline::Implementation::rewritten(Request request, const Observer& observer) {
-  check_job(request, {.stop = observer.stop});  // A mistake should not wait for the rewriter's long work.
-  // The weights of earlier jobs stay only if the rewriter fits beside them.
-  if (options_.keep_loaded) {
-    const Plan needs = plan_rewriter(request, observer);
-    if (needs.peak_bytes + (options_.max_memory ? networks_.loaded_bytes() : 0) > needs.available_bytes)
-      networks_.release();
+Request Pipeline::Implementation::rewritten(Request request, RunState& state, const Observer& observer) {
+  std::optional<std::string>& text = state.header().rewritten_prompt;
+  if (!text) {
+    check_job(request, {.stop = observer.stop});  // A mistake should not wait for the rewriter's long work.
+    // The weights of earlier jobs stay only if the rewriter fits beside them.
+    if (options_.keep_loaded) {
+      const Plan needs = plan_rewriter(request, observer);
+      if (needs.peak_bytes + (options_.max_memory ? networks_.loaded_bytes() : 0) > needs.available_bytes)
+        networks_.release();
+    }
+    state.begin();
+    text = run_rewriter(request, {}, observer).text;
   }
-  request.prompt = run_rewriter(request, {}, observer).text;
+  request.prompt = *text;
   if (observer.on_prompt) {
     observer.on_prompt(request.prompt);
   } else {

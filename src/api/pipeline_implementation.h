@@ -7,6 +7,7 @@
 #include "engine/rank_context.h"
 #include "mutoscope/pipeline.h"
 #include "output/rescue.h"
+#include "output/run_state.h"
 #include "rewriter/rewriter.h"
 #include "settings/record.h"
 
@@ -46,10 +47,11 @@ class Pipeline::Implementation {
   void settle_split(const Job& job, bool chooses);
   void check_job(const Request& request, const Observer& observer);
   static void note_assumed_length(const Job& job, const Observer& observer);
-  std::unique_ptr<Job> with_predicted_length(std::unique_ptr<Job> first, Request request, const Observer& observer);
+  std::unique_ptr<Job> with_predicted_length(std::unique_ptr<Job> first, Request request, RunState& state,
+                                             const Observer& observer);
   Rewritten run_rewriter(const Request& request, const RewriteMode& mode, const Observer& observer) const;
   Plan plan_rewriter(const Request& request, const Observer& observer) const;
-  Request rewritten(Request request, const Observer& observer);
+  Request rewritten(Request request, RunState& state, const Observer& observer);
 
   // The methods in job_planning.cpp plan a job, and check that it can be done.
 
@@ -71,7 +73,8 @@ class Pipeline::Implementation {
 
   // The methods in job_running.cpp run a job.
 
-  Report run(Job& job, const File& inputs, const Observer& observer);
+  Report read_and_run(Request request, const File& inputs, RunState& state, const Observer& observer);
+  Report run(Job& job, const File& inputs, RunState& state, const Observer& observer);
   void encode_prompts(Job& job, const Observer& observer);
   static void announce(const Report& report, const Observer& observer);
   ModelStamp stamp() const;
@@ -105,6 +108,8 @@ class Pipeline::Implementation {
   JobWork work_;  // This is rank 0's.
   MediaReader media_{0, true, {}};
   std::set<std::string> planned_parts_;
+  TileSides tile_sides_;
+  TileSides pinned_sides_;  // A resumed job keeps its tiles, if they fit.
   bool running_ = false;
   bool keeps_weights_ = false;  // This applies to the current job.
   int64_t spare_bytes_ = 0;     // This much memory is spare while the current job denoises.

@@ -1,7 +1,10 @@
 #include "core/noise.h"
 
 #include <cmath>
+#include <iomanip>
+#include <locale>
 #include <numbers>
+#include <sstream>
 #include <utility>
 
 namespace mutoscope {
@@ -34,6 +37,24 @@ Tensor Noise::normal(Shape shape) {
     for (float& value : values.last(kGroup)) value = uniform_float();
     box_muller(values.last(kGroup));
   }
+  return noise;
+}
+
+std::string Noise::state() const {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  text << engine_ << ' ' << spare_.has_value() << ' ' << std::setprecision(17) << spare_.value_or(0);
+  return text.str();
+}
+
+std::optional<Noise> Noise::with_state(const std::string& state) {
+  std::istringstream text(state);
+  text.imbue(std::locale::classic());
+  Noise noise(0);
+  bool has_spare = false;
+  double spare = 0;
+  if (!(text >> noise.engine_ >> has_spare >> spare)) return std::nullopt;
+  if (has_spare) noise.spare_ = spare;
   return noise;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <random>
+#include <string>
 
 #include "core/tensor.h"
 
@@ -19,6 +20,11 @@ class Noise {
   Tensor normal(Shape shape);
   // The generator moves on as if `normal` had drawn this many values. The count is a multiple of 16.
   void skip(int64_t count) { engine_.discard(count); }
+
+  // `with_state` gives a generator that goes on as the one whose `state` this was. The result is nullopt for other
+  // text.
+  std::string state() const;
+  static std::optional<Noise> with_state(const std::string& state);
 
  private:
   float uniform_float();

@@ -1,6 +1,7 @@
 #include "engine/denoising.h"
 
 #include <algorithm>
+#include "core/text.h"
 #include "sampling/samplers.h"
 
 namespace mutoscope {
@@ -75,21 +76,29 @@ class DenoisingLoop::Runner {
 
   // The result is the sample, once the last step has been taken.
   const Streams& finish() const {
-    settle(streams_);
+    const std::string name = concat("stage.", loop_.runs_done_++);
+    if (loop_.steps_to_skip() == 0) {
+      settle(streams_);
+    } else if (run_.chunk_start) {
+      const Tensor video = run_.as_latents(streams_).video;
+      copy_elements(hooks_.snapshots->recall_chunk(video.shape()), video);
+    } else {
+      copy_elements(loop_.saved()->tensor(name, x_.shape()), x_);
+    }
+    if (hooks_.snapshots != nullptr && !run_.chunk_start && loop_.steps_done_ < loop_.total_steps_)
+      loop_.carried_[name] = copy_of(x_);
     return streams_;
   }
 
   void run_phase(const Phase& phase) {
     std::unique_ptr<Denoiser> denoiser;
     Reuse reuse(phase.network.weights, run_.reuse, [&denoiser](const Tensor& rows) { return denoiser->embed(rows); });
-    for (int64_t i = 0; i < phase.steps; ++i, ++loop_.steps_done_) {
-      const bool has_new_weights = hooks_.bind(position_for(phase.expert));
-      loop_.load(phase.network);
-      show_progress(0);
-      if (!denoiser) denoiser = phase.make_denoiser();
-      if (has_new_weights) denoiser->on_new_weights();
-      phase.network.weights.ops().begin_step(step());
+    const int64_t skipped = std::min(phase.steps, loop_.steps_to_skip());
+    if (skipped > 0) skip(phase, skipped, denoiser);
+    if (skipped > 0 && loop_.steps_to_skip() == 0) restore(*loop_.saved(), reuse);
 
+    for (int64_t i = skipped; i < phase.steps; ++i) {
+      const bool has_new_weights = begin_step(phase, denoiser);
       const bool skips =
           reuse.skips([&] { return denoiser->input_rows(seen(streams_)); }, step(), has_new_weights || is_last_step());
       count_step(hooks_.cache, skips);
@@ -101,11 +110,63 @@ class DenoisingLoop::Runner {
           .advance({x_, run_.schedule, run_.scheduler, denoise, [this] { return draw_noise(); }}, state_);
       hold_known_latents();
       check_latents(x_, loop_.steps_done_, loop_.total_steps_);
-      if (!run_.chunk_start) report_step();
+      const int64_t finished = loop_.steps_done_++;
+      if (hooks_.snapshots != nullptr) hooks_.snapshots->reach(snapshot(reuse));
+      if (!run_.chunk_start) hooks_.preview(finished, run_.as_latents(seen(views_of(clean_, streams_))).video);
     }
   }
 
  private:
+  // The result is true if the weights have changed.
+  bool begin_step(const Phase& phase, std::unique_ptr<Denoiser>& denoiser) const {
+    const bool has_new_weights = hooks_.bind(position_for(phase.expert));
+    loop_.load(phase.network);
+    show_progress(0);
+    if (!denoiser) denoiser = phase.make_denoiser();
+    if (has_new_weights) denoiser->on_new_weights();
+    phase.network.weights.ops().begin_step(step());
+    return has_new_weights;
+  }
+
+  // If the transformer has more to do, the denoiser and the LoRAs end up as the skipped steps would have left them.
+  void skip(const Phase& phase, int64_t steps, std::unique_ptr<Denoiser>& denoiser) {
+    const bool goes_on = steps < phase.steps || run_.chunk_start;
+    for (const int64_t count : {steps - 1, int64_t{1}}) {
+      if (goes_on) begin_step(phase, denoiser);
+      loop_.steps_done_ += count;
+      state_.step += count;
+    }
+  }
+
+  // A skipped step repeats one of the last two predictions.
+  const Tensor& repeated() const { return run_.reuse.repeats_clean_sample ? clean_ : velocity_; }
+  static Tensor copy_of(const Tensor& flat) { return Tensor::from(flat.floats(), flat.shape()); }
+
+  Snapshot snapshot(const Reuse& reuse) const {
+    Snapshot all{.step = loop_.steps_done_, .tensors = loop_.carried_};
+    all.tensors["sample"] = copy_of(x_);
+    for (size_t i = 0; i < state_.clean.size(); ++i) all.tensors[concat("sampler.clean.", i)] = state_.clean[i];
+    if (state_.previous_x) all.tensors["sampler.previous"] = state_.previous_x;
+    if (run_.reuse.threshold > 0) all.tensors["reuse.output"] = copy_of(repeated());
+    all.set_reuse("reuse", reuse);
+    all.set_noise("noise", loop_.noise_);
+    all.set_noise("further_noise", loop_.further_noise_);
+    return all;
+  }
+
+  void restore(const Snapshot& saved, Reuse& reuse) {
+    const auto like_x = [&](const std::string& name) { return saved.tensor(name, x_.shape()); };
+    copy_elements(like_x("sample"), x_);
+    for (size_t i = 0; saved.tensors.contains(concat("sampler.clean.", i)); ++i)
+      state_.clean.push_back(like_x(concat("sampler.clean.", i)));
+    if (saved.tensors.contains("sampler.previous")) state_.previous_x = like_x("sampler.previous");
+    if (run_.reuse.threshold > 0) copy_elements(like_x("reuse.output"), repeated());
+    saved.restore_reuse("reuse", reuse);
+    loop_.noise_ = saved.noise("noise");
+    loop_.further_noise_ = saved.noise("further_noise");
+    hooks_.snapshots->arrive();
+  }
+
   int64_t step() const { return static_cast<int64_t>(state_.step); }
 
   // Chunks count as one run here, since each ends where the next begins.
@@ -120,7 +181,7 @@ class DenoisingLoop::Runner {
   }
 
   void show_progress(double share_of_step) const {
-    hooks_.progress(static_cast<double>(loop_.steps_done_) + share_of_step);
+    hooks_.progress(static_cast<double>(std::max(loop_.steps_done_, loop_.saved_steps_)) + share_of_step);
   }
 
   void hold_known_latents() const {
@@ -171,14 +232,6 @@ class DenoisingLoop::Runner {
     return noise;
   }
 
-  void report_step() const {
-    hooks_.preview(loop_.steps_done_, run_.as_latents(seen(views_of(clean_, streams_))).video);
-    // Only a first stage can be resumed from a given sample.
-    if (run_.is_second_stage || !run_.can_resume || loop_.window_step_ || step() == run_.schedule.steps()) return;
-    const Latents latents = copy_of(run_.as_latents(seen(streams_)));
-    hooks_.reach({step(), latents, {run_.schedule.sigmas.begin() + step(), run_.schedule.sigmas.end()}});
-  }
-
   DenoisingLoop& loop_;
   const Hooks& hooks_;
   const SamplingRun& run_;
@@ -203,11 +256,20 @@ void DenoisingLoop::load(AnyNetwork& network) {
   if (std::exchange(loaded_, &network) != &network) hooks_.load(network);
 }
 
-void DenoisingLoop::start_window(int64_t frame, uint64_t seed) {
+void DenoisingLoop::start_window(int64_t frame, uint64_t seed, std::map<std::string, Tensor> past) {
+  carried_ = std::move(past);
+  runs_done_ = 0;
   window_step_ = steps_done_;
   window_frame_ = frame;
   noise_ = Noise(seed + 1);
   further_noise_ = Noise(seed + 2);
+}
+
+int64_t DenoisingLoop::skip_finished_windows(int64_t count) {
+  const int64_t steps = total_steps_ / count;
+  const int64_t finished = saved_steps_ == 0 ? 0 : (saved_steps_ - 1) / steps;
+  steps_done_ = finished * steps;
+  return finished;
 }
 
 Streams DenoisingLoop::sample(const SamplingRun& run, const Streams& first) {

@@ -11,7 +11,6 @@ Tensor stream_of(const Latents& latents, size_t stream) { return stream == 0 ? l
 
 void GivenLatents::add_to(SamplingRun& run, const Streams& sample, Past form) const {
   if (!past.video && !past.audio && !clip.video) return;
-  run.can_resume = false;
   while (run.known.size() < sample.size()) run.known.emplace_back(sample[run.known.size()].shape());
   for (size_t stream = 0; stream < sample.size(); ++stream) {
     const auto start_like = [&](const Tensor& values) {

@@ -177,6 +177,16 @@ void Planner::add(const Usage& usage) {
   if (!runs_again) kept_weight_bytes_ += loaded;
 }
 
+std::string Planner::numbered(std::string codec) const {
+  while (tile_sides_.contains(codec)) codec += '+';
+  return codec;
+}
+
+std::optional<int64_t> Planner::pinned_side(const std::string& codec) const {
+  const auto found = pinned_sides_.find(numbered(codec));
+  return found == pinned_sides_.end() ? std::nullopt : std::optional(found->second);
+}
+
 void Planner::hold_last() {
   budget_.held += plan_.networks.back().peak_bytes;
   budget_.host_held += plan_.networks.back().host_bytes;

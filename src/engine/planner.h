@@ -1,5 +1,9 @@
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
+
 #include "backends/planning.h"
 #include "engine/networks.h"
 #include "mutoscope/pipeline.h"
@@ -34,6 +38,9 @@ struct JobWork {
   Workload fetch;            // Streamed blocks return to a GPU beside the denoising.
   std::vector<Steps> steps;  // These are one window's steps, in order, if the denoising loop takes them.
 };
+
+// Each run of a VAE has the longest side of its tiles here, since tiles change the rounding.
+using TileSides = std::map<std::string, int64_t>;
 
 // The Planner works out what a job needs by running the job's real networks on a back end that only counts. It also
 // checks every tensor that the job would load.
@@ -82,6 +89,12 @@ class Planner {
   void add_decoding(double pixels, const std::function<void()>& add_networks);
 
   const JobWork& work() const { return work_; }
+  // A codec takes its pinned side, if it has one, and notes the side that it has taken.
+  void pin(TileSides sides) { pinned_sides_ = std::move(sides); }
+  std::optional<int64_t> pinned_side(const std::string& codec) const;
+  void note_side(const std::string& codec, int64_t side) { tile_sides_[numbered(codec)] = side; }
+  const TileSides& tile_sides() const { return tile_sides_; }
+
   const Plan& plan() const { return plan_; }
   // This much memory is left if no network is ever released. The result may be negative.
   int64_t spare_bytes() const { return budget_.available - peak_without_weights_ - kept_weight_bytes_; }
@@ -94,6 +107,8 @@ class Planner {
   // One network can have `room_bytes`, and aims for `target_bytes` once its work must be split.
   int64_t room_bytes() const;
   int64_t target_bytes() const;
+  // A job may run one codec on several clips of one shape.
+  std::string numbered(std::string codec) const;
 
   void add_work(const Usage& usage);
 
@@ -102,6 +117,8 @@ class Planner {
   Ops ops_;
   Networks networks_;
   Plan plan_;
+  TileSides pinned_sides_;
+  TileSides tile_sides_;
   JobWork work_;
   bool is_decoding_ = false;
   int64_t touched_bytes_ = 0;

@@ -18,7 +18,7 @@ Latents copy_of(const Latents& latents) {
 
 void check_latents(const Tensor& latents, int64_t step, int64_t steps) {
   if (all_finite(latents)) return;
-  throw RunError(message("the latents hold NaN or infinity after step ", step + 1, " of ", steps,
+  throw Diverged(message("the latents hold NaN or infinity after step ", step + 1, " of ", steps,
                          ". The weights may be damaged, or {cfg_scale} or a LoRA's strength far too high"));
 }
 

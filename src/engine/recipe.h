@@ -19,6 +19,7 @@ namespace mutoscope {
 class Clip;
 class MediaReader;
 class Planner;
+class Snapshots;
 struct Footage;
 
 // The sink receives the amount of work done, in the stage's own units.
@@ -50,13 +51,6 @@ struct StepPosition {
   int64_t frame = 0;  // The step's chunk or window adds its first frame here in the video.
 };
 
-// This is a run's state between two steps, in the form of the flags that would resume it.
-struct Midway {
-  int64_t steps_done;
-  Latents sample;  // The sample is a copy, not a view.
-  std::vector<float> sigmas;
-};
-
 struct Hooks {
   // A job calls `bind` before each step. The result is true if the expert's weights have changed.
   std::function<bool(const StepPosition&)> bind;
@@ -68,10 +62,10 @@ struct Hooks {
   Report::Cache& cache;
   // Unless a run is chunk by chunk, `preview` receives a view of the predicted clean video after each step.
   std::function<void(int64_t step, const Tensor& clean)> preview = [](int64_t, const Tensor&) {};
-  // `reach` receives the state of such a run between its steps.
-  std::function<void(Midway)> reach = [](const Midway&) {};
   // After each window of a long video, `finish_window` receives views of all the latents so far.
   std::function<void(const Latents&)> finish_window = [](const Latents&) {};
+  // This is null unless the run saves its state.
+  Snapshots* snapshots = nullptr;
 };
 
 // A job is a request that has been checked against the model.
@@ -209,7 +203,12 @@ inline void count_step(Report::Cache& cache, bool reused) {
   cache.reused_steps += reused ? 1 : 0;
 }
 
-// The check throws a RunError if the sampler has diverged. `step` counts from 0.
+class Diverged : public RunError {
+ public:
+  using RunError::RunError;
+};
+
+// The check throws Diverged if the latents are not finite. `step` counts from 0.
 void check_latents(const Tensor& latents, int64_t step, int64_t steps);
 
 }  // namespace mutoscope

@@ -29,25 +29,24 @@ Sparsity resolve_sparsity(Request& request, const Ops& ops, const NoteSink& note
   return {request.attention_error, request.attention_density.value_or(1), request.attention_blocks == "regrouped"};
 }
 
-std::optional<Report::Attention> attention_reached(const Request& settings, Ops& ops, const Ranks& ranks) {
-  if (settings.attention != "sparse") return {};
+SparseTally take_tally_of_all(Ops& ops, const Ranks& ranks) {
   // Each rank fills its own row, so that one sum gives them all.
   const SparseTally own = ops.take_sparse_tally();
   const Tensor rows = Tensor::zeros({ranks.count(), 4});
   std::ranges::transform(std::array{own.heads, own.densities, own.squared_errors, own.worst_error},
                          rows[ranks.rank()].floats().begin(), [](double value) { return static_cast<float>(value); });
-  try {
-    ranks.everyone().sum(rows);
-  } catch (const Cancelled&) {
-    return {};  // The finished latents must still be saved, and the next operation sees the stop too.
-  }
+  ranks.everyone().sum(rows);
   SparseTally all;
   for (int rank = 0; rank < ranks.count(); ++rank) {
     const std::span<const float> row = rows[rank].floats();
     all += {row[0], row[1], row[2], row[3]};
   }
-  if (all.heads == 0) return Report::Attention();
-  return Report::Attention{all.densities / all.heads, std::sqrt(all.squared_errors / all.heads), all.worst_error};
+  return all;
+}
+
+Report::Attention attention_reached(const SparseTally& all) {
+  if (all.heads == 0) return {};
+  return {all.densities / all.heads, std::sqrt(all.squared_errors / all.heads), all.worst_error};
 }
 
 }  // namespace mutoscope

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include "core/text.h"
 #include "formats/disk_frame_buffer.h"
 #include "formats/disk_tensor.h"
 
@@ -43,13 +44,18 @@ std::vector<Tile> TiledCodec::tiles() const {
 }
 
 void TiledCodec::plan(Planner& planner, int64_t host_bytes, bool may_cut) {
-  side_ = std::max(layout_.latents[2], layout_.latents[3]);
+  const std::string name = concat(decodes_ ? "decode " : "encode ", to_string(layout_.latents));
+  const int64_t whole = std::max(layout_.latents[2], layout_.latents[3]);
+  const std::optional<int64_t> pinned = may_cut ? planner.pinned_side(name) : std::nullopt;
+  side_ = std::min(std::max(pinned.value_or(whole), layout_.smallest_tile), whole);
+  may_cut = may_cut && !pinned;
   Planner::Usage least = trace(planner, host_bytes);
   for (TiledCodec smaller = *this; may_cut && !planner.fits(least) && smaller.side_ > layout_.smallest_tile;) {
     smaller.side_ = std::max(smaller.side_ - ceil_div(smaller.side_, 4), layout_.smallest_tile);
     const Planner::Usage usage = smaller.trace(planner, host_bytes);
     if (usage.network.peak_bytes < least.network.peak_bytes) std::tie(least, side_) = std::tie(usage, smaller.side_);
   }
+  planner.note_side(name, side_);
   planner.add(least);
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
+#include "core/text.h"
 #include "formats/audio.h"
 #include "formats/disk_tensor.h"
 
@@ -21,6 +23,14 @@ Tensor end_of(const Tensor& latents, int64_t count) {
 // A window's result goes into the whole video's latents, except what it was given of those.
 void append(const Tensor& made, Span place, int64_t known, const Tensor& all) {
   copy_in_pieces(made.slice(1, known, place.count), all.slice(1, place.start + known, place.stop()), 1);
+}
+
+std::map<std::string, Tensor> past_to_save(const std::vector<Latents>& before, const Window& window) {
+  std::map<std::string, Tensor> past;
+  for (size_t i = 0; i < before.size() && window.known > 0; ++i)
+    past[concat("past.video.", i)] = end_of(before[i].video, window.known);
+  if (window.known_audio > 0) past["past.audio"] = end_of(before.back().audio, window.known_audio);
+  return past;
 }
 
 }  // namespace
@@ -160,6 +170,14 @@ std::vector<GivenLatents> WindowRunner::given_to(const Window& window, const std
   return all;
 }
 
+std::vector<Latents> WindowRunner::saved_past(const Snapshot& saved, const Window& window) const {
+  std::vector<Latents> before(stages_.size());
+  for (size_t i = 0; i < before.size() && window.known > 0; ++i)
+    before[i].video = saved.tensor(concat("past.video.", i), with_length(stages_[i].latents, window.known));
+  if (window.known_audio > 0) before.back().audio = saved.tensor("past.audio", with_length(audio_, window.known_audio));
+  return before;
+}
+
 Latents WindowRunner::run(DenoisingLoop& loop, const Hooks& hooks, const Sampler& sample) const {
   std::vector<Latents> before = past();
   if (!timeline_.is_long()) return sample(timeline_.windows[0], given_to(timeline_.windows[0], before)).back();
@@ -171,8 +189,15 @@ Latents WindowRunner::run(DenoisingLoop& loop, const Hooks& hooks, const Sampler
       if (const Tensor& old = before.back().*stream) append(old, {0, old.size(1)}, 0, all.*stream);
     }
   }
-  for (const Window& window : timeline_.windows) {
-    loop.start_window(window.first_new_frame, window.seed);
+  const int64_t finished = loop.skip_finished_windows(timeline_.count());
+  if (finished > 0) {
+    before = saved_past(*loop.saved(), timeline_.windows[finished]);
+    if (keeps_result_) hooks.snapshots->recall_windows(all);
+  }
+  for (const Window& window : std::span(timeline_.windows).subspan(finished)) {
+    const bool is_first = &window == timeline_.windows.data();
+    loop.start_window(window.first_new_frame, window.seed,
+                      is_first ? std::map<std::string, Tensor>() : past_to_save(before, window));
     before = sample(window, given_to(window, before));
     if (!keeps_result_) continue;
     append(before.back().video, window.latents, window.known, all.video);

@@ -55,6 +55,7 @@ class WindowRunner {
   // `before` has what each stage has made so far, or at least as much of its end as the window knows.
   std::vector<GivenLatents> given_to(const Window& window, const std::vector<Latents>& before) const;
   std::vector<Latents> past() const;
+  std::vector<Latents> saved_past(const Snapshot& saved, const Window& window) const;
 
   Timeline timeline_;
   Codecs codecs_;

@@ -13,8 +13,8 @@ namespace {
 class ChunkWriter {
  public:
   // `audio` is the whole video's, if it has any.
-  ChunkWriter(const OutputDescription& output, const Tensor& audio)
-      : output_(output), shape_(output.latents.video.shape()) {
+  ChunkWriter(const OutputDescription& output, const Journal& journal, const Tensor& audio)
+      : output_(output), shape_(output.latents.video.shape()), journal_(journal) {
     if (output.path.empty()) return;
     if (holds_tensors(output.path)) {
       tensors_.emplace(output.path);
@@ -26,7 +26,6 @@ class ChunkWriter {
     }
   }
 
-  Journal& journal() { return journal_; }
   int64_t finished() const { return finished_; }
   int64_t frames() const { return frames_; }
 
@@ -37,7 +36,7 @@ class ChunkWriter {
   }
 
   // All the frames that the latents so far decode to have been written.
-  void finish_chunk() { finished_ = journal_.frames(); }
+  void finish_chunk(int64_t latent_frames) { finished_ += latent_frames; }
 
   void replace_record(const std::string& record) {
     output_.record = record;
@@ -72,7 +71,7 @@ class ChunkWriter {
 
   OutputDescription output_;
   Shape shape_;  // This is the shape of the whole run's latents.
-  Journal journal_{output_};
+  const Journal& journal_;
   std::optional<OutputFile> tensors_;
   std::optional<VideoWriter> video_;
   int64_t finished_ = 0;  // This counts latent frames.
@@ -82,10 +81,12 @@ class ChunkWriter {
 }  // namespace
 
 ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& networks, Hooks hooks,
-                       const OutputDescription& output, const Observer& observer, const Rescue& rescue, World& world,
-                       const std::function<std::string()>& final_record) {
+                       const OutputDescription& output, const Observer& observer, const Rescue& rescue,
+                       StateSaver& saver, World& world, const std::function<std::string()>& final_record) {
   const Decoding::ChunkDecoder decode = decoding == nullptr ? nullptr : decoding->start_chunks(networks, hooks);
-  ChunkWriter writer(output, decoding == nullptr ? Tensor() : sound_of(*decoding, networks, hooks, output, observer));
+  Journal& journal = saver.journal();
+  ChunkWriter writer(output, journal,
+                     decoding == nullptr ? Tensor() : sound_of(*decoding, networks, hooks, output, observer));
   const auto show = [&](const Tensor& frame, int64_t index) {
     if (observer.on_frame) observer.on_frame({index, output.video.width, output.video.height, frame.floats()});
   };
@@ -96,12 +97,10 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
       show(frame, writer.frames() - 1);
     });
   }
-  Journal& journal = writer.journal();
   ChunkResult result;
   // No frame is written until its whole chunk is decoded, so that a stop never leaves part of a chunk.
   hooks.emit = [&](const Tensor& latents) {
     const Stopwatch stopwatch;
-    journal.add({latents});
     const int64_t first = writer.frames();
     std::vector<Tensor> frames;
     if (decode) {
@@ -111,7 +110,7 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
       });
     }
     for (const Tensor& frame : frames) writer.write(frame);
-    writer.finish_chunk();
+    writer.finish_chunk(latents.size(1));
     for (int64_t index = first; const Tensor& frame : frames) show(frame, index++);
     if (observer.on_preview && !frames.empty()) show_preview(frames.back(), writer.frames() - 1, observer);
     result.seconds += stopwatch.seconds();
@@ -126,7 +125,7 @@ ChunkResult run_chunks(const Job& job, const Decoding* decoding, Networks& netwo
   std::optional<std::string> interruption;
   try {
     try {
-      job.denoise(networks, hooks);
+      saver.sample(job, networks, hooks);
       writer.replace_record(final_record());
     } catch (const Cancelled& stop) {
       interruption = stop.what();

@@ -1,8 +1,6 @@
 #include "output/rescue.h"
 
-#include <algorithm>
 #include <filesystem>
-#include <iomanip>
 
 #include "core/text.h"
 #include "platform/machine.h"
@@ -26,29 +24,22 @@ std::string try_to_save(const FreeNames& names, const std::function<void(OutputF
 
 }  // namespace
 
-Latents Rescue::guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs,
+Latents Rescue::guard_sampling(const std::function<Latents()>& sample, const Request& settings,
                                Journal& journal) const {
-  std::optional<Midway> reached;
-  if (!output_.path.empty()) {
-    hooks.reach = [&reached](Midway midway) { reached = std::move(midway); };
-    hooks.finish_window = [&journal](const Latents& so_far) { journal.catch_up_if_there_is_room(so_far); };
-  }
   const auto with_windows = [&](const std::exception& failure) {
-    const Request& settings = job.settings();
     const bool follows_clips = output_.past_frames || !settings.control_video.empty() || !settings.ref_videos.empty();
     return message(message_of(failure), ". It got through ", journal.frames(), " of ", output_.latents.video.size(1),
                    " latent frames", follows_clips ? Message() : local_advice(", which --extend can go on from"),
                    keep(journal));
   };
   try {
-    return job.denoise(networks, hooks);
+    return sample();
   } catch (const Cancelled& stop) {
     if (journal.frames() == 0) throw;
     throw Cancelled(with_windows(stop));
   } catch (const std::exception& failure) {
-    if (journal.frames() > 0) throw RunError(with_windows(failure));
-    if (!reached || dynamic_cast<const FileChanged*>(&failure) == nullptr) throw;
-    throw RunError(message(message_of(failure), save_sample(*reached, job.settings(), inputs)));
+    if (journal.frames() == 0) throw;
+    throw RunError(with_windows(failure));
   }
 }
 
@@ -90,38 +81,6 @@ Message Rescue::keep(Journal& journal) const {
   return local_advice(kSaved + decode_command(journal.keep(), output_.footage_flags));
 }
 
-Message Rescue::save_sample(const Midway& midway, const Request& settings, const File& inputs) const {
-  const Writer write = [&](OutputFile& file) {
-    std::map<std::string, Tensor> tensors{{"noise", midway.sample.video.unsqueeze(0)}};
-    if (midway.sample.audio) tensors.emplace("audio_noise", midway.sample.audio.unsqueeze(0));
-    inputs.check_unchanged();
-    if (inputs.is_mapped()) {
-      for (const auto& [name, stored] : read_safetensors(inputs).tensors) tensors.emplace(name, stored.view());
-    }
-    if (const auto noise = tensors.find("step_noise"); noise != tensors.end()) {
-      noise->second = noise->second.slice(0, midway.steps_done, noise->second.size(0));
-      if (noise->second.count() == 0) tensors.erase(noise);
-    }
-    std::vector<TensorEntry> entries;
-    entries.reserve(tensors.size());
-    for (const auto& [name, tensor] : tensors) entries.push_back({name, tensor.shape(), tensor.dtype()});
-    file.write(safetensors_header(entries, {}));
-    for (const auto& [name, tensor] : tensors) file.write(tensor);
-    inputs.finish_reading();
-  };
-  std::string path = save_beside(write);
-  if (path.empty()) path = save_elsewhere(write);
-  if (path.empty()) return local_advice(kLost);
-  std::string flags = concat("--inputs ", shell_word(path));
-  for (const char* before = " --sigmas "; const float sigma : midway.sigmas)
-    flags += concat(std::exchange(before, ","), std::setprecision(9), sigma);
-  // Without --high-noise-steps, the boundary divides the remaining noise levels between the experts as before.
-  if (settings.high_noise_steps)
-    flags += concat(" --high-noise-steps ", std::max<int64_t>(*settings.high_noise_steps - midway.steps_done, 0));
-  return local_advice(concat(". The latents are saved as they were after step ", midway.steps_done,
-                             "; go on by adding this to the same command: ", flags));
-}
-
 void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decoded) const {
   if (output_.path.empty()) return;
   for (const std::string& path : Journal::left_beside(output_.path)) {
@@ -132,7 +91,8 @@ void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decod
     } catch (const Error&) {
       continue;  // The file only has a journal's name.
     }
-    note(concat(path, " holds the latents of a run that did not finish. Delete it, or make its video with: ",
+    note(concat(path, " holds the latents of a run that did not finish. Resume that run, delete the file, or make its ",
+                "video with: ",
                 decode_command(path, "", space.has_family_of(output_.space) && space.has_vae_of(output_.space))));
   }
 }

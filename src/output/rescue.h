@@ -6,7 +6,7 @@
 
 namespace mutoscope {
 
-// Rescue saves what a run has made when the run can't finish.
+// Rescue leaves a run's finished latents for `decode` when the run can't finish.
 class Rescue {
  public:
   // `output` and `options` must outlive this object. A file that has no room beside the output goes to the temporary or
@@ -14,9 +14,9 @@ class Rescue {
   Rescue(const OutputDescription& output, const Options& options, bool stays_beside_output)
       : output_(output), options_(options), stays_beside_output_(stays_beside_output) {}
 
-  // `guard_sampling` samples a whole clip, and keeps a long video's finished windows in the journal. If a file changes
-  // during a video of one window, the sample is saved along with the job's own --inputs, if any.
-  Latents guard_sampling(const Job& job, Networks& networks, Hooks hooks, const File& inputs, Journal& journal) const;
+  // `guard_sampling` calls `sample` for a whole clip, and leaves a long video's finished windows in the journal if that
+  // fails.
+  Latents guard_sampling(const std::function<Latents()>& sample, const Request& settings, Journal& journal) const;
   // `guard_output` calls `write` for a whole clip, and saves the latents if that fails. The errors of both guards say
   // what was saved.
   void guard_output(const std::function<void()>& write, Journal& journal) const;
@@ -32,8 +32,6 @@ class Rescue {
  private:
   using Writer = std::function<void(OutputFile&)>;
 
-  // The saved file is meant for --inputs, and includes the tensors of the job's own --inputs.
-  Message save_sample(const Midway& midway, const Request& settings, const File& inputs) const;
   // Both functions return the file's path, which is empty if the file could not be written.
   std::string save_beside(const Writer& write) const;
   std::string save_elsewhere(const Writer& write) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace mutoscope {
 
@@ -9,6 +10,8 @@ bool Reuse::skips(const std::function<Tensor()>& input, int64_t step, bool must_
   if (rule_.threshold <= 0) return false;
   const Tensor patches = input();
   if (patches.is_placeholder()) return false;
+  if (const Tensor restored = std::exchange(restored_, {}); restored && restored.shape() == patches.shape())
+    previous_ = network_->ops().upload(restored, patches.dtype());
   const bool may_skip = previous_ && step >= rule_.warmup && !must_compute;
   const Ranks& ranks = network_->ranks();
   if (may_skip && ranks.leads()) sum_ += change_to(patches);

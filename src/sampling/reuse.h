@@ -28,6 +28,14 @@ class Reuse {
   // will overwrite, and is not called while reuse is off.
   bool skips(const std::function<Tensor()>& input, int64_t step, bool must_compute);
 
+  // These two values are all that it carries from step to step. `restore` takes the input as f32 on the host.
+  const Tensor& previous_input() const { return restored_ ? restored_ : previous_; }
+  double change() const { return sum_; }
+  void restore(Tensor previous_input, double change) {
+    restored_ = std::move(previous_input);
+    sum_ = change;
+  }
+
  private:
   double change_to(const Tensor& patches) const;
 
@@ -35,6 +43,7 @@ class Reuse {
   ReuseRule rule_;
   Embedder embed_;
   Tensor previous_;
+  Tensor restored_;  // This becomes `previous_` once the type of the input is known.
   double sum_ = 0;
 };
 

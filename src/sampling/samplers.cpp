@@ -67,13 +67,14 @@ void second_order_step(const SamplerCall& call, SamplerState& state, double (*we
   const std::span<const float> clean = step.prediction.clean;
   const double ratio = double{step.next} / step.sigma;
   const bool has_history = !state.clean.empty();
+  const std::span<const float> previous = has_history ? state.clean[0].floats() : clean;
   const double previous_h = has_history ? std::log(double{call.schedule.sigmas[state.step - 1]} / step.sigma) : 1;
   const double gain = weight(-std::log(ratio), ratio) / previous_h;
   for (size_t i = 0; i < step.x.size(); ++i) {
-    const double change = has_history ? double{clean[i]} - state.clean[0][i] : 0;
+    const double change = has_history ? double{clean[i]} - previous[i] : 0;
     step.x[i] = static_cast<float>(ratio * step.x[i] + (1 - ratio) * clean[i] + gain * change);
   }
-  state.clean.assign(1, {clean.begin(), clean.end()});
+  state.clean.assign(1, Tensor::from(clean, call.x.shape()));
 }
 
 // The weight follows Zhang et al. 2023, arXiv:2308.02157.

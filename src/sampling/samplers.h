@@ -27,11 +27,12 @@ struct SamplerCall {
   std::function<Tensor()> draw_noise;
 };
 
-// SamplerState is all that a sampler carries from one step to the next. It is plain data, so that it can be saved.
+// SamplerState is all that a sampler carries from one step to the next. Its tensors have the sample's shape. A sampler
+// replaces them and never writes to them, so a saved state can share them.
 struct SamplerState {
   size_t step = 0;
-  std::deque<std::vector<float>> clean;  // `clean` holds the latest predictions of the clean sample, newest first.
-  std::vector<float> previous_x;
+  std::deque<Tensor> clean;  // `clean` holds the latest predictions of the clean sample, newest first.
+  Tensor previous_x;
 };
 
 struct Sampler {

@@ -50,25 +50,26 @@ void update(const SamplerCall& call, const SamplerState& state, size_t from, boo
   const size_t base = corrects ? 1 : 0;  // The prediction made at `from` has this index.
 
   std::vector<double> nodes;
-  std::vector<const std::vector<float>*> predictions;
+  std::vector<std::span<const float>> predictions;
   for (size_t back = 1; back < order_at(call, from); ++back) {
     nodes.push_back((log_signal_to_noise(sigmas[from - back]) - start) / h);
-    predictions.push_back(&state.clean[base + back]);
+    predictions.emplace_back(state.clean.at(base + back).floats());
   }
   if (corrects) {
     nodes.push_back(1);
-    predictions.push_back(&state.clean.front());
+    predictions.emplace_back(state.clean.front().floats());
   }
 
   const std::vector<double> weights = unipc_weights(nodes, h);
-  const std::vector<float>& first = state.clean[base];
+  const std::span<const float> first = state.clean.at(base).floats();
+  const std::span<const float> previous_x = state.previous_x.floats();
   const double kept = sigma / sigmas[from];
   const double gained = -(1 - sigma) * std::expm1(-h);
   const std::span<float> x = call.x.floats();
   for (size_t i = 0; i < x.size(); ++i) {
     double clean = first[i];
-    for (size_t j = 0; j < nodes.size(); ++j) clean += weights[j] / nodes[j] * ((*predictions[j])[i] - first[i]);
-    x[i] = static_cast<float>(kept * state.previous_x[i] + gained * clean);
+    for (size_t j = 0; j < nodes.size(); ++j) clean += weights[j] / nodes[j] * (predictions[j][i] - first[i]);
+    x[i] = static_cast<float>(kept * previous_x[i] + gained * clean);
   }
 }
 
@@ -78,10 +79,10 @@ void update(const SamplerCall& call, const SamplerState& state, size_t from, boo
 void unipc_step(const SamplerCall& call, SamplerState& state) {
   const size_t step = state.step;
   const std::span<const float> clean = call.denoise(call.x, call.schedule.level(step)).clean;
-  state.clean.emplace_front(clean.begin(), clean.end());
+  state.clean.push_front(Tensor::from(clean, call.x.shape()));
   if (step > 0 && std::ranges::count(call.config.uncorrected_steps, step - 1) == 0) update(call, state, step - 1, true);
   if (std::ssize(state.clean) > call.config.order) state.clean.pop_back();
-  state.previous_x.assign(call.x.floats().begin(), call.x.floats().end());
+  state.previous_x = Tensor::from(call.x.floats(), call.x.shape());
   update(call, state, step, false);
 }
 

@@ -23,6 +23,7 @@
 #include "core/text.h"
 #include "families/magi/caption.h"
 #include "families/registry.h"
+#include "formats/checksum.h"
 #include "formats/decoding.h"
 #include "formats/exif.h"
 #include "formats/file.h"
@@ -33,6 +34,7 @@
 #include "model_files/lora_target.h"
 #include "mutoscope/pipeline.h"
 #include "mutoscope/presets.h"
+#include "mutoscope/resume.h"
 #include "rewriter/rewriter.h"
 #include "settings/loras.h"
 #include "text/chat.h"
@@ -174,6 +176,41 @@ struct Target {
   fs::path file;
   std::function<void()> read;
 };
+
+// A damaged state rarely gets past its checksum, so one target mends that, and resumes from what is left.
+void add_states(const fs::path& scratch, std::vector<Target>& targets) {
+  const Options tiny{.model = TESTS_FOLDER "/cases/wan/t2v", .backend = "reference"};
+  Request job{.prompt = "a fox", .width = 16, .height = 16, .frames = 9, .steps = 3, .cfg_scale = 1};
+  std::tie(job.window_frames, job.window_overlap, job.cache_mode) = std::tuple(5, 1, "flowcache");
+  job.decode = false;
+  job.output = scratch / "stopped/clip.safetensors";
+  fs::create_directory(scratch / "stopped");
+  std::stop_source stop;
+  try {
+    const auto stop_late = [&](const Progress& at) {
+      if (at.stage == "denoise" && at.done >= 4) stop.request_stop();
+    };
+    Pipeline(tiny).generate(job, {.on_progress = stop_late, .stop = stop.get_token()});
+  } catch (const Cancelled&) {
+    job.output = scratch / "resumed/clip.safetensors";
+    job.resume = true;
+  }
+  const auto resume = [=](bool mends) {
+    fs::remove_all(scratch / "resumed");
+    fs::copy(scratch / "stopped", scratch / "resumed");
+    const std::string state = job.output + ".state";
+    if (const size_t size = fs::file_size(state); mends && size > sizeof(uint32_t)) {
+      const uint32_t sum = checksum_of(File::open(state), size - sizeof sum, {});
+      std::fstream file(state, std::ios::in | std::ios::out | std::ios::binary);
+      file.seekp(-4, std::ios::end).write(reinterpret_cast<const char*>(&sum), sizeof sum);
+    }
+    stopped_job(state);
+    Pipeline(tiny).generate(job);
+  };
+  for (const bool mends : {false, true})
+    targets.push_back({scratch / "stopped/clip.safetensors.state", [=] { resume(mends); }});
+  targets.push_back({scratch / "stopped/clip.unfinished.safetensors", [=] { resume(false); }});
+}
 
 void decode_all(const fs::path& path) {
   for (const auto& [name, tensor] : open_checkpoint(File::open(path)).tensors) convert(tensor.values(), DType::f32);
@@ -429,6 +466,7 @@ std::vector<Target> targets_in(const fs::path& scratch, Mutator& mutator) {
   add_typed_words(scratch, targets);
   add_batches(scratch, targets);
   add_rates(scratch, targets);
+  add_states(scratch, targets);
   for (const char* name : {"ltx2.3-t2v.json", "wan2.2-i2v-turbo.json", "h3-ref.json"}) {
     fs::copy(fs::path(TESTS_FOLDER "/../presets") / name, scratch / name);
     targets.push_back({scratch / name, [path = scratch / name] { setup_of(find_preset(path), {}); }});

@@ -92,12 +92,7 @@ class H3Job final : public Job {
 
   Latents denoise(Networks& networks, const Hooks& hooks) const override {
     const std::vector<EncodedCondition> conditions = encode(conditions_, networks, hooks);
-    Hooks own = hooks;
-    own.reach = [&](Midway midway) {
-      scale_by(midway.sample.audio, 1 / gain_at(midway.sigmas[0]));
-      hooks.reach(std::move(midway));
-    };
-    DenoisingLoop loop(*this, own);
+    DenoisingLoop loop(*this, hooks);
     return windows_.run(loop, hooks, [&](const Window& window, const std::vector<GivenLatents>& given) {
       Context context = prompts_for(window, settings(), texts_)[0];
       context.conditions = conditions_for(window, given[0], conditions);

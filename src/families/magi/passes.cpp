@@ -39,6 +39,11 @@ Pass Passes::for_prefix(int64_t chunk) const {
   return {{chunk, schedule_.steps, false, settings_.guidance.empty(), access_of(chunk, settings_.clean_range, chunk)}};
 }
 
+Pass Passes::for_finished(int64_t chunk, int64_t stage) const {
+  const std::optional<int64_t> range = reach_ ? std::optional(settings_.clean_range) : std::nullopt;
+  return {{chunk, schedule_.steps, false, true, access_of(chunk, range, stage)}};
+}
+
 std::vector<Pass> Passes::for_round(int64_t round) const {
   Pass prompted = window_of(round, true);
   if (settings_.guidance.empty()) {

@@ -30,6 +30,8 @@ class Passes {
   int64_t dropped_by(int64_t stage) const;
 
   Pass for_prefix(int64_t chunk) const;
+  // This pass stores the keys and values of a chunk that has finished in `stage`.
+  Pass for_finished(int64_t chunk, int64_t stage) const;
   // The result has only the passes that this rank runs.
   std::vector<Pass> for_round(int64_t round) const;
 

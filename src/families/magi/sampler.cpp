@@ -36,25 +36,36 @@ ChunkSampler::ChunkSampler(Network<Transformer>& network, const Settings& settin
 
 void ChunkSampler::run(const Hooks& hooks) {
   for (int64_t index = 0; index < schedule_.given; ++index) {
-    make_room(index, hooks.cache);
+    make_room(index, hooks);
     pin_prefix(enter(index));
     forward_with_adapters(passes_.for_prefix(index), 0, hooks, Planner::ignore);
     chunks_.clear();
   }
+  make_room(schedule_.given, hooks);
+
+  const Snapshot* saved = hooks.snapshots != nullptr ? hooks.snapshots->saved() : nullptr;
+  const int64_t saved_rounds = saved != nullptr ? saved->step : 0;
+  const bool rebuilds_cache = saved_rounds > 0 && saved_rounds < schedule_.rounds() &&
+                              !(settings_.flowcache && hooks.snapshots->restore_kv_cache(cache_to_save(saved_rounds)));
   for (int64_t round = 0; round < schedule_.rounds(); ++round) {
-    if (const int64_t stage = schedule_.stage_of(round); schedule_.starts_stage(round)) {
-      make_room(stage, hooks.cache);
-      if (stage < schedule_.chunks) enter(stage);
-    }
-    take_round(round, hooks);
+    const int64_t stage = schedule_.stage_of(round);
+    if (schedule_.starts_stage(round) && stage < schedule_.chunks) enter(stage);
+    const bool is_new = round >= saved_rounds;
+    is_new ? take_round(round, hooks) : replay_round(round, rebuilds_cache, hooks);
 
     const auto [oldest, step] = schedule_.visits(round).front();
     chunks_.erase(oldest - 1);
-    if (step + 1 < schedule_.steps) continue;
-    const int64_t frames = settings_.chunk[1];
-    const int64_t first = std::max<int64_t>(settings_.first_emitted() - oldest * frames, 0);
-    hooks.emit(chunks_.at(oldest).x.slice(1, first, frames));
+    if (round + 1 < schedule_.rounds() && schedule_.starts_stage(round + 1) && (is_new || rebuilds_cache))
+      make_room(stage + 1, hooks);
+    if (round + 1 == saved_rounds) hooks.snapshots->arrive();
+    if (is_new && hooks.snapshots != nullptr) hooks.snapshots->reach(snapshot(round + 1));
+    if (step + 1 == schedule_.steps) hooks.emit(emitted_part(oldest));
   }
+}
+
+Tensor ChunkSampler::emitted_part(int64_t index) const {
+  const int64_t frames = settings_.chunk[1];
+  return chunks_.at(index).x.slice(1, std::max<int64_t>(settings_.first_emitted() - index * frames, 0), frames);
 }
 
 // Noise is drawn a chunk at a time, since the whole video's would grow with its length.
@@ -78,11 +89,13 @@ void ChunkSampler::pin_prefix(Chunk& chunk) const {
   chunk.patches = network_.model.patchify(chunk.x);
 }
 
-void ChunkSampler::make_room(int64_t stage, Report::Cache& tally) {
+void ChunkSampler::make_room(int64_t stage, const Hooks& hooks) {
   if (passes_.dropped_by(stage) == passes_.dropped_by(stage - 1)) return;
+  if (hooks.snapshots != nullptr) hooks.snapshots->forget_kv_cache();
   if (!settings_.budget) return cache_.drop({0, settings_.chunk_tokens()}, passes_.cache_size().lasting);
   const Stopwatch stopwatch;
   compress_before(stage);
+  Report::Cache& tally = hooks.cache;
   tally.compressions += 1;
   tally.dropped_tokens += settings_.chunk_tokens();
   tally.compression_seconds += stopwatch.seconds();

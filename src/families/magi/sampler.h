@@ -7,6 +7,7 @@
 #include "core/noise.h"
 #include "engine/known_latents.h"
 #include "engine/planner.h"
+#include "engine/snapshot.h"
 #include "families/magi/networks/transformer.h"
 #include "families/magi/passes.h"
 
@@ -42,13 +43,21 @@ class ChunkSampler {
 
   Chunk& enter(int64_t index);
   void pin_prefix(Chunk& chunk) const;
-  void make_room(int64_t stage, Report::Cache& tally);
+  void make_room(int64_t stage, const Hooks& hooks);
+  // The result is the part of a finished chunk that belongs to the video.
+  Tensor emitted_part(int64_t index) const;
   std::vector<Tensor> whole_groups_of_queries() const;
   void compress_before(int64_t stage);
   void take_round(int64_t round, const Hooks& hooks);
   std::vector<Tensor> forward_with_adapters(std::span<const Entry> pass, int64_t round, const Hooks& hooks,
                                             const ProgressSink& progress);
   std::vector<Tensor> forward(std::span<const Entry> pass, int64_t round, const ProgressSink& progress);
+
+  // The methods in resuming.cpp save a run's state after `rounds`, and bring a resumed run back there.
+  Snapshot snapshot(int64_t rounds) const;
+  std::vector<Tensor> cache_to_save(int64_t rounds) const;
+  void replay_round(int64_t round, bool rebuilds_cache, const Hooks& hooks);
+  void restore_chunks(const Snapshot& saved, bool with_reuse);
 
   Network<Transformer>& network_;
   Ops& ops_;

@@ -181,7 +181,7 @@ class CausalJob final : public Job {
     loop.load(network);
     RollingModel model(network, window_, settings_.latents);
     past_.emit(placeholders().chunking, hooks);
-    Noise noise(seed_at(start_of(0), settings().seed));
+    Noise& noise = loop.noise() = Noise(seed_at(start_of(0), settings().seed));
     const Prompt* prompt = nullptr;
     for (int64_t chunk = 0; chunk < schedule_.chunks; ++chunk) {
       // The cache was computed with the last step's LoRA strengths, so a change at that step makes it stale.
@@ -194,6 +194,7 @@ class CausalJob final : public Job {
       }
       if (chunk == 0) recall_past(model, [this](Span span) { return part_of(past_.latents(), span); });
       model.make_room();
+      // A resumed run gets its finished chunks back at once, and committing them again rebuilds the KV cache exactly.
       const Tensor clean = loop.sample(run_for(chunk, *prompt, network, model, noise), {noise_for(chunk, 0, noise)})[0];
       hooks.emit(clean);
       if (chunk + 1 < schedule_.chunks) model.commit(clean, Planner::ignore);

@@ -139,8 +139,7 @@ class WanJob final : public Job {
         .scheduler = settings_.scheduler,
         .schedule = settings_.schedule,
         .reuse = settings_.reuse,
-        .as_latents = [references](const Streams& x) { return Latents{x[0].slice(1, references, x[0].size(1))}; },
-        .can_resume = references == 0};
+        .as_latents = [references](const Streams& x) { return Latents{x[0].slice(1, references, x[0].size(1))}; }};
     for (const Expert expert : variant_.experts()) {
       auto& network = networks.get<Transformer>(variant_.transformer_name(expert));
       const auto make_denoiser = [&, this] {
