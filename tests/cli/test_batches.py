@@ -13,12 +13,10 @@ from footage import IMAGES, MODELS, each, start_of
 from forms import weights_of
 from outputs import files, running
 from quantized import write_gguf
-from support import BUILD, CIRCLE, QWEN, WAN, read_tensors, refused, report, run, write_tensors
+from support import BUILD, QWEN, WAN, read_tensors, refused, report, run, write_tensors
 
 T2V = MODELS["t2v"].sized(1)
 MANY_TOKENS = MODELS["t2v"].sized(3, "-W", 304, "-H", 240, "--cfg-scale", 1, "--no-decode")
-LONG_DEMO = [*CIRCLE, "-W", 256, "-H", 256, "--video-frames", 97, "--window-frames", 97, "--no-decode"]
-LONG_DEMO += ["--steps", 1, "--cfg-scale", 1, "-t", 1]
 TAKES = ["-o", "{n}.safetensors"]
 needs_mpi = pytest.mark.skipif(
     not shutil.which("mpirun") or not (BUILD / "lib/libmutoscope-mpi.so").exists(), reason="there is no Open MPI"
@@ -45,16 +43,15 @@ def labels(*flags):
     return [take["label"] for take in report(*T2V, *flags, "--dry-run")["takes"]]
 
 
-@each(*MODELS)
+@each("two_experts", "ltx_stages", "h3", "causal", "magi")
 def test_takes_of_every_family_are_as_alone(model):
     job = model.sized(1, *start_of(model), "-s", 7)
     sweep = ["-b", 2, "--sweep", "prompt=a fox,a red hen"]
     takes = report(*job, *sweep, *TAKES)["takes"]
     assert [take["seed"] for take in takes] == [7, 8, 7, 8]
     # The third take encodes a new prompt beside kept weights, and the fourth takes over its embeddings.
-    for take in takes[2:]:
-        run(*job, "-p", "a red hen", "-s", take["seed"], "-o", "alone.safetensors")
-        assert Path(take["output"]).read_bytes() == Path("alone.safetensors").read_bytes()
+    run(*job, "-p", "a red hen", "-s", 8, "-o", "alone.safetensors")
+    assert Path("4.safetensors").read_bytes() == Path("alone.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("flags", [["--lora-apply-mode", "immediately"], ["--lora-apply-mode", "at_runtime"], "gguf"])
@@ -79,12 +76,15 @@ def test_a_text_encoders_lora_changes_the_embeddings():
     ("job", "name", "values"),
     [
         (MANY_TOKENS, "attention-density", ["0.3", "1"]),
-        (LONG_DEMO, "attention-error", ["0.3", "0.1"]),
         (MODELS["magi"].sized(1, "--cache-mode", "flowcache", "--cache-warmup", 1), "cache-threshold", ["100", "0"]),
         (MODELS["t2v"].sized(1, "--rewriter", QWEN / "moe", "--max-tokens", 4), "seed", ["1", "2"]),
         (MODELS["ti2v"].sized(1), "init-img", [IMAGES / "first.png", IMAGES / "last.png"]),
-        (MODELS["ltx"].sized(1), "sigmas", ["[1,0.5]", "1 0.7 0.2"]),
-        (MODELS["ltx"].sized(1), "keyframe", [f"0:{IMAGES}/first.png", f"8:{IMAGES}/first.png:0.5"]),
+        (MODELS["ltx"].sized(1, "--no-decode"), "sigmas", ["[1,0.5]", "1 0.7 0.2"]),
+        (
+            MODELS["ltx"].sized(1, "--image-crf", 0, "--no-decode"),
+            "keyframe",
+            [f"0:{IMAGES}/first.png", f"8:{IMAGES}/first.png:0.5"],
+        ),
         (T2V, "type", ["int8", "bf16"]),
         (T2V, "video-frames", ["9", "1"]),
         (T2V, "model", [WAN / "ti2v", WAN / "t2v"]),

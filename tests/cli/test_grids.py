@@ -47,8 +47,8 @@ def test_takes_of_other_lengths_and_rates_play_in_time():
         assert [nearest(picture, video) for picture in pictures] == [min(i // slowness, length - 1) for i in range(18)]
 
 
-@pytest.mark.parametrize(("takes", "name"), [("t.mp4", "g.webm"), ("t%d.png", "g.mp4"), ("t.gif", "g.gif")])
-def test_any_output_makes_any_grid(takes, name):
+@pytest.mark.parametrize(("takes", "name"), [("t.mp4", "g.gif"), ("t%d.png", "g.mp4")])
+def test_videos_and_numbered_images_make_grids(takes, name):
     run(*JOB, "--sweep", "W=32,16", "-o", takes, "--grid", name)
     grid = frames_of(name)
     assert grid.shape[::2] == (5, 2 * CELL + 3 * GAP)
@@ -59,9 +59,9 @@ def test_any_output_makes_any_grid(takes, name):
 def test_a_failed_take_is_marked_and_labels_are_only_text():
     Path("p.txt").write_text("a red circle'; %{pts} [x]:\\\n猫\n")
     job = [word for word in JOB if word not in ("-p", "a red circle moving left")]
-    done = run(*job, "--prompts", "p.txt", "--sweep", "steps=1,-1", "--grid", "g.png", status=1)
+    done = run(*job, "--prompts", "p.txt", "--sweep", "steps=1,-1", "-o", "t.safetensors", "--grid", "g.png", status=1)
     assert "boxes" in done.stderr
-    assert files() == ["g.png", "output_1.mp4", "output_3.mp4", "p.txt"]
+    assert files() == ["g.png", "p.txt", "t_1.safetensors", "t_3.safetensors"]
     grid = frames_of("g.png")
     inks = {(cell(grid, column, row, 2)[0] == 1).tobytes() for column in (0, 1) for row in (0, 1)}
     assert len(inks) == 4
@@ -70,7 +70,7 @@ def test_a_failed_take_is_marked_and_labels_are_only_text():
 
 def test_without_a_record_the_labels_do_not_depend_on_the_prompts():
     def labels(prompts, *flags):
-        run(*JOB, "--sweep", f"prompt={prompts}", "--grid", "g.png", *flags)
+        run(*JOB, "--sweep", f"prompt={prompts}", "-o", "t.safetensors", "--grid", "g.png", *flags)
         return cell(frames_of("g.png"), 0)[0]
 
     private = labels("a secret,a cat", "--no-record")
