@@ -179,7 +179,7 @@ int generate_takes(const Arguments& arguments, const Request& request, const std
     if (arguments.dry_run) throw;
     throw Cancelled(message(stopped.message(), ".\nThe batch has ", finished,
                             finished == 1 ? " finished take" : " finished takes",
-                            ". To go on with the rest, run the same command again",
+                            ". To go on with the whole batch, just run the same command again",
                             arguments.draws_seed ? concat(", with -s ", request.seed) : ""));
   }
   if (!arguments.leads()) return 0;  // A failure here would stop rank 0, whose status the others take.
