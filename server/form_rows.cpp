@@ -49,10 +49,12 @@ std::string label_of(std::string_view name) {
   return label;
 }
 
-// The table's help is for the command line, so it mentions flags, and says which of them repeat.
+// The table's help is for the command line, so it mentions flags, which of them repeat, and folders.
 std::string help_of(const Setting& setting) {
-  constexpr std::string_view kRepeatable = "repeatable; ";
-  std::string help(setting.help.substr(setting.help.starts_with(kRepeatable) ? kRepeatable.size() : 0));
+  std::string help(setting.help);
+  for (const std::string_view words : {"repeatable; ", ", or a folder of frames,", " or a folder of frames"}) {
+    if (const size_t at = help.find(words); at != std::string::npos) help.erase(at, words.size());
+  }
   for (size_t at = help.find("--"); at != std::string::npos; at = help.find("--", at)) {
     const size_t length = std::min(help.find_first_not_of("-abcdefghijklmnopqrstuvwxyz", at), help.size()) - at;
     const std::string flag = help.substr(at, length);

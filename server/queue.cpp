@@ -4,13 +4,15 @@
 
 #include "log.h"
 #include "refusal.h"
+#include "saved_work.h"
 
 namespace mutoscope::server {
 namespace {
 
 using namespace std::chrono_literals;
 
-// A job that takes the server down would otherwise do so after every restart.
+// A job that takes the server down would otherwise do so after every restart. A job that keeps getting further is only
+// unlucky, and comes to an end by itself.
 constexpr int64_t kMostStarts = 3;
 
 constexpr const char* kWaitingHere = "status = ? AND model = ? AND fingerprint IN ('', ?)";
@@ -34,15 +36,19 @@ Queue::Queue(Store& store, ServedModel model, const Config& config)
 void Queue::recover() {
   for (Video& video : store_.select("status = ?", {kInProgress})) {
     video.status = kQueued;
+    keep_saved_work(store_, video);
+    const int64_t saved_steps = saved_steps_of(store_, video);
+    if (saved_steps > video.saved_steps) video.starts = 0;
+    video.saved_steps = saved_steps;
     if (video.starts >= kMostStarts) {
       video.status = kFailed;
       video.completed_at = unix_time();
       video.error_code = "server_died";
       video.error_message = concat("the server died ", video.starts,
-                                   " times while it ran this job, perhaps for want of memory. Make a smaller video");
+                                   " times in a row before this job got any further, perhaps for want of memory. ",
+                                   "Make a smaller video");
       log_line(video.id, " failed: ", video.error_message);
     }
-    store_.keep_only(video.id, video.uploads);
     store_.update(video);
   }
   if (const int64_t others = store_.count("status = ?", {kQueued}) - store_.count(kWaitingHere, waiting_here());
@@ -79,8 +85,10 @@ void Queue::add(std::vector<Video>& videos) {
 }
 
 Video Queue::as_of_now(Video video) const {
+  if (video.saved_steps > 0 && video.steps >= video.saved_steps)
+    video.progress = percent_of({"denoise", static_cast<double>(video.saved_steps), video.steps});
   if (is_running(video.id)) {
-    video.progress = running_->progress;
+    video.progress = std::max(video.progress, running_->progress);
     if (const auto end = running_->expected_end)
       video.seconds_left = std::max((*end - std::chrono::steady_clock::now()) / 1.0s, 0.0L);
   }
@@ -165,6 +173,13 @@ std::optional<Queue::Turn> Queue::take(const std::stop_token& stop) {
     return turn.has_value();
   });
   return turn;
+}
+
+void Queue::keep_steps(int64_t steps) try {
+  const Lock lock(mutex_);
+  store_.set_steps(running_->id, steps);
+} catch (const RunError& error) {
+  log_line("note: ", error.what());  // The job can do without.
 }
 
 void Queue::show_progress(int percent, std::optional<double> seconds_left) {

@@ -14,7 +14,8 @@ namespace mutoscope::server {
 // in turn. The store's rows are the queue, so nothing is lost when the process ends.
 class Queue {
  public:
-  // Only the jobs for `model` run. Those that were running when the last server ended wait again.
+  // Only the jobs for `model` run. Those that were running when the last server ended wait again, and keep their saved
+  // state.
   Queue(Store& store, ServedModel model, const Config& config);
 
   std::string new_id();
@@ -37,6 +38,8 @@ class Queue {
   };
   // `take` waits for a job, and returns nullopt after a stop.
   std::optional<Turn> take(const std::stop_token& stop);
+  // The next server needs the running job's count of steps, to show how far its saved state has come.
+  void keep_steps(int64_t steps);
   void show_progress(int percent, std::optional<double> seconds_left);
   void show_preview(std::string image);
   // `video` is the job in its new state. If the disk is full, `end_turn` waits for room or for a stop.

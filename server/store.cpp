@@ -34,10 +34,12 @@ constexpr const char* kSchema = R"(CREATE TABLE videos (
   frames INTEGER NOT NULL
 ) STRICT)";
 // Version 2 adds these columns. A store of either version may have only some of them.
-constexpr std::array kAddedColumns{"summary", "size", "fingerprint", "batch", "take"};
+constexpr std::array kAddedTexts{"summary", "size", "fingerprint", "batch", "take"};
+constexpr std::array kAddedIntegers{"steps", "saved_steps"};
 constexpr std::string_view kJobColumns =
     "id, model, created_at, settings, loras, uploads, frames, summary, size, fingerprint, batch, take";
-constexpr std::string_view kStateColumns = "status, completed_at, starts, notes, error_code, error_message";
+constexpr std::string_view kStateColumns =
+    "status, completed_at, starts, notes, error_code, error_message, steps, saved_steps";
 
 // Every request waits for a rebuild, so a database of more bytes than this is rebuilt only when the server starts.
 constexpr int64_t kMostRebuiltAtOnce = 16'000'000;
@@ -80,7 +82,8 @@ Descriptor locked(const std::string& folder) {
 Database::Row state_of(const Video& video) {
   return {video.status,     video.completed_at ? Database::Value(*video.completed_at) : Database::Value(),
           video.starts,     text_of(video.notes),
-          video.error_code, video.error_message};
+          video.error_code, video.error_message,
+          video.steps,      video.saved_steps};
 }
 
 Video video_of(const Database::Row& row) {
@@ -92,6 +95,8 @@ Video video_of(const Database::Row& row) {
           .created_at = std::get<int64_t>(row[2]),
           .completed_at = completed_at != nullptr ? std::optional(*completed_at) : std::nullopt,
           .starts = std::get<int64_t>(row[14]),
+          .steps = std::get<int64_t>(row[18]),
+          .saved_steps = std::get<int64_t>(row[19]),
           .settings = ordered_json::parse(text(3)),
           .loras = ordered_json::parse(text(4)),
           .frames = std::get<int64_t>(row[6]),
@@ -105,8 +110,16 @@ Video video_of(const Database::Row& row) {
           .take = text(10).empty() ? ordered_json() : ordered_json::parse(text(11))};
 }
 
-bool has_column(Database& database, const char* column) {
-  return database.number("SELECT count(*) FROM pragma_table_info('videos') WHERE name = ?", {column}) > 0;
+// The result has the definition of each column that the table lacks.
+std::vector<std::string> missing_columns(Database& database) {
+  std::vector<std::string> missing;
+  const auto look_for = [&](const char* column, const char* type) {
+    if (database.number("SELECT count(*) FROM pragma_table_info('videos') WHERE name = ?", {column}) == 0)
+      missing.push_back(concat(column, " ", type));
+  };
+  for (const char* column : kAddedTexts) look_for(column, "TEXT NOT NULL DEFAULT ''");
+  for (const char* column : kAddedIntegers) look_for(column, "INTEGER NOT NULL DEFAULT 0");
+  return missing;
 }
 
 // A migration happens whole or not at all. A new store starts from the schema of version 1.
@@ -118,10 +131,7 @@ void migrate(Database& database, bool is_new) {
     database.run("CREATE INDEX videos_by_completion ON videos (completed_at)");
     database.run(concat("PRAGMA application_id = ", kApplicationId));
   }
-  for (const char* column : kAddedColumns) {
-    if (!has_column(database, column))
-      database.run(concat("ALTER TABLE videos ADD COLUMN ", column, " TEXT NOT NULL DEFAULT ''"));
-  }
+  for (const std::string& column : missing_columns(database)) database.run("ALTER TABLE videos ADD COLUMN " + column);
   database.run(concat("PRAGMA user_version = ", kSchemaVersion));
   database.run("COMMIT");
 }
@@ -162,7 +172,7 @@ void Store::open_schema() {
   database.run("PRAGMA synchronous = FULL");
   database.run("PRAGMA secure_delete = ON");
   database.run("PRAGMA temp_store = MEMORY");  // SQLite's temporary files would lie outside the folder.
-  if (version < kSchemaVersion || !has_column(database, kAddedColumns.back())) migrate(database, is_new);
+  if (version < kSchemaVersion || !missing_columns(database).empty()) migrate(database, is_new);
   if (!is_new) rebuild();
   clear_log();
   make_folder(folder_of(""));
@@ -207,17 +217,21 @@ void Store::insert_row(const Video& video) {
                     video.batch.empty() ? "" : text_of(video.take)};
   std::ranges::copy(state_of(video), std::back_inserter(row));
   database_->run(concat("INSERT INTO videos (", kJobColumns, ", ", kStateColumns,
-                        ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
+                        ") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)"),
                  row);
 }
 
 void Store::update(const Video& video) {
   Database::Row row = state_of(video);
   row.insert(row.end(), {text_of(video.settings), video.frames, video.summary, video.id});
-  database_->run(
-      concat("UPDATE videos SET (", kStateColumns, ", settings, frames, summary) = (?,?,?,?,?,?,?,?,?) WHERE id = ?"),
-      row);
+  database_->run(concat("UPDATE videos SET (", kStateColumns,
+                        ", settings, frames, summary) = (?,?,?,?,?,?,?,?,?,?,?) WHERE id = ?"),
+                 row);
   clear_log();
+}
+
+void Store::set_steps(const std::string& id, int64_t steps) {
+  database_->run("UPDATE videos SET steps = ? WHERE id = ?", {steps, id});
 }
 
 void Store::erase(const std::vector<std::string>& ids) {

@@ -20,6 +20,7 @@ class Store {
   void insert(const std::vector<Video>& videos);
   // `update` writes only the job's state. The columns that describe the job itself never change.
   void update(const Video& video);
+  void set_steps(const std::string& id, int64_t steps);
   void erase(const std::vector<std::string>& ids);
   // `clauses` follow WHERE.
   std::vector<Video> select(const std::string& clauses, const Database::Row& values = {});

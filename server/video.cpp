@@ -1,5 +1,6 @@
 #include "video.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/text.h"
@@ -19,6 +20,13 @@ namespace {
 std::string model_id(const ServedModel& model) {
   const ordered_json names = ordered_json::parse(model.names);
   return names.value("diffusion_model", names.value("model", ""));
+}
+
+int percent_of(const Progress& progress) {
+  const double part = progress.done / static_cast<double>(std::max<int64_t>(progress.total, 1));
+  if (progress.stage == "text") return static_cast<int>(5 * part);
+  if (progress.stage == "denoise") return static_cast<int>(5 + 85 * part);
+  return progress.stage == "decode" ? static_cast<int>(90 + 9 * part) : 0;
 }
 
 ordered_json object_of(const Video& video, std::optional<int64_t> lifetime) {

@@ -41,7 +41,11 @@ struct Video {
   ServedModel model;
   int64_t created_at = 0;
   std::optional<int64_t> completed_at;
-  int64_t starts = 0;
+  int64_t starts = 0;  // This counts the runs since the job's saved state last got further.
+  // The job samples for `steps` steps, which are 0 until it has begun to. Its state had `saved_steps` at the last
+  // start.
+  int64_t steps = 0;
+  int64_t saved_steps = 0;
   ordered_json settings;
   ordered_json loras;
   // The video has this many frames. Rounding up to whole chunks may make that more than the settings ask for.
@@ -65,6 +69,8 @@ struct Video {
 
 // Clients know the model by this name.
 std::string model_id(const ServedModel& model);
+// The stages' shares are rough. Any other stage returns 0, which leaves the job's progress where it is.
+int percent_of(const Progress& progress);
 // The result is OpenAI's video object, with our additions.
 ordered_json object_of(const Video& video, std::optional<int64_t> lifetime);
 // The result has the settings that a client may post, which are those that name no file.

@@ -6,6 +6,7 @@
 #include "client_errors.h"
 #include "log.h"
 #include "platform/machine.h"
+#include "saved_work.h"
 #include "settings/message.h"
 #include "thumbnail.h"
 
@@ -19,14 +20,6 @@ Launch launch_for(const Config& config, Request usual, const std::stop_token& st
   launch.may_form_teams = false;  // A later job may have only one guidance pass.
   usual.upsampler.clear();        // A second stage may need a LoRA that only a real job brings.
   return with_chosen_split(launch, config.options, usual, stop);
-}
-
-// The stages' shares are rough. Any other stage returns 0, which leaves the job's progress where it is.
-int percent_of(const Progress& progress) {
-  const double part = progress.done / static_cast<double>(std::max<int64_t>(progress.total, 1));
-  if (progress.stage == "text") return static_cast<int>(5 * part);
-  if (progress.stage == "denoise") return static_cast<int>(5 + 85 * part);
-  return progress.stage == "decode" ? static_cast<int>(90 + 9 * part) : 0;
 }
 
 // A job that has no length yet gets it once the model has predicted it from the prompt.
@@ -56,6 +49,7 @@ void Worker::lead(Queue& queue, const Store& store, Metrics& metrics, const std:
   while (std::optional<Queue::Turn> turn = queue.take(stop)) {
     Video& video = turn->video;
     const std::stop_callback on_stop(stop, [&turn] { turn->cancel.request_stop(); });
+    const Video as_posted = video;
     const Stopwatch stopwatch;
     Report report;
     const auto fail = [&](const char* code, const Message& message) {
@@ -69,7 +63,7 @@ void Worker::lead(Queue& queue, const Store& store, Metrics& metrics, const std:
       video.status = kCompleted;
       log_line(video.id, " completed in ", std::fixed, std::setprecision(1), stopwatch.seconds(), " s");
     } catch (const Cancelled&) {
-      log_line(video.id, stop.stop_requested() ? " will run again at the next start" : " was cancelled");
+      log_line(video.id, stop.stop_requested() ? " will go on at the next start" : " was cancelled");
     } catch (const InputError& error) {
       fail("invalid_job", error.message());
     } catch (const std::bad_alloc&) {
@@ -78,7 +72,13 @@ void Worker::lead(Queue& queue, const Store& store, Metrics& metrics, const std:
       fail("generation_failed", message_of(error));
     }
     const bool has_ended = video.status != kInProgress;
-    if (has_ended) video.completed_at = unix_time();
+    if (has_ended) {
+      video.completed_at = unix_time();
+    } else {
+      // A saved state is for the job as it was posted, without the length that the model has since predicted.
+      std::tie(video.settings, video.frames, video.summary) =
+          std::tie(as_posted.settings, as_posted.frames, as_posted.summary);
+    }
     // A stop by the user does not count as one of the job's starts. The loss of a rank does, as the job may be its
     // cause.
     if (!has_ended && stop.stop_requested() && world_.was_interrupted()) video.starts -= 1;
@@ -93,7 +93,7 @@ void Worker::follow(const std::stop_token& stop) {
 }
 
 Report Worker::make(Video& video, Queue& queue, const Store& store, const std::stop_token& cancel) {
-  store.keep_only(video.id, video.uploads);
+  keep_saved_work(store, video);
   const std::string folder = store.folder_of(video.id);
   std::string thumbnail;
   const Observer observer{
@@ -102,7 +102,11 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
             if (frame.index == 0 || frame.index == video.frames / 2) thumbnail = thumbnail_of(frame);
           },
       .on_progress =
-          [&queue](const Progress& progress) { queue.show_progress(percent_of(progress), progress.seconds_left); },
+          [&](const Progress& progress) {
+            if (progress.stage == "denoise" && std::exchange(video.steps, progress.total) != progress.total)
+              queue.keep_steps(progress.total);
+            queue.show_progress(percent_of(progress), progress.seconds_left);
+          },
       .stop = cancel,
       .on_preview = [&queue](const Frame& frame) { queue.show_preview(thumbnail_of(frame)); },
       // The stored line also has the guesses that filled in the job's settings.
@@ -120,6 +124,9 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
       {"settings", video.settings}, {"loras", video.loras}, {"uploads", video.uploads}, {"folder", folder}};
   Report report = run_together(text_of(job), observer);
   store.write_file(video.id, kThumbnailFile, thumbnail);
+  std::vector<std::string> kept = video.uploads;
+  kept.insert(kept.end(), {kVideoFile, kThumbnailFile});
+  store.keep_only(video.id, kept);  // A state that the run could not use would stay otherwise.
   return report;
 }
 

@@ -68,7 +68,8 @@ def test_a_store_from_before_batches_still_opens(serve):
     old = server.wait(server.submit(FOX))
     server.stop()
     with contextlib.closing(sqlite3.connect("data/jobs.sqlite")) as database:
-        database.executescript("ALTER TABLE videos DROP COLUMN batch; ALTER TABLE videos DROP COLUMN take")
+        for column in ("batch", "take", "steps", "saved_steps"):
+            database.execute(f"ALTER TABLE videos DROP COLUMN {column}")
     server = serve(*TINY)
     assert server.video(old["id"]) == old
     first = server.post(FOX | {"batch_count": 2}).json()
