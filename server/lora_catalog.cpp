@@ -1,10 +1,9 @@
 #include "lora_catalog.h"
 
 #include "adapters.h"
-#include "adapters/known_family.h"
 #include "api/job_transformer.h"
 #include "client_errors.h"
-#include "model_files/expert_names.h"
+#include "model_files/lora_target.h"
 #include "planners.h"
 
 namespace mutoscope::server {
@@ -40,9 +39,9 @@ ordered_json LoraCatalog::examine(const std::string& path) {
   const AdapterReading reading{.headers_only = true};
   try {
     const AdapterFile file = read_or_identify(path, reading, model_.families());
-    if (const TensorNames* family = family_of(file, tensor_names_of(model_.families()))) entry["for"] = family->name;
-    if (const auto expert = expert_in(Label::of(file.name, file.metadata), model_.families()))
-      entry["experts"] = expert->value == Expert::high_noise ? "high_noise" : "low_noise";
+    const LoraTarget target = LoraTarget::of(file, model_.families());
+    entry["for"] = target.title;
+    if (target.expert) entry["experts"] = target.expert->value == Expert::high_noise ? "high_noise" : "low_noise";
     bindings_.remove(
         bindings_.add(file, {.allow_unmatched = config_.options.allow_unmatched}, reading, [](const Message&) {}));
   } catch (const Error& error) {
