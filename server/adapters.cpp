@@ -102,7 +102,7 @@ std::string AdapterList::version_of(const std::string& name) const {
 
 std::string AdapterList::name_at(const std::string& path) const {
   for (const auto& [name, listed] : paths_) {
-    if (std::error_code error; fs::equivalent(listed, path, error)) return name;
+    if (std::error_code error; listed == path || fs::equivalent(listed, path, error)) return name;
   }
   return "";
 }

@@ -114,8 +114,7 @@ void Intake::with_planner(const Setting* const& reading, const Planning& work) t
   work(planner->pipeline,
        has_uploads ? deadline.emplace(std::chrono::seconds(config_.limits.decode_seconds), stop_).token() : stop_);
 } catch (const Cancelled&) {
-  if (stop_.stop_requested() || reading == nullptr)
-    throw Refusal(503, "server_stopping", "the server is stopping. Try again when it is back");
+  if (stop_.stop_requested() || reading == nullptr) refuse_while_stopping();
   throw Refusal(400, "limit_exceeded",
                 concat("the upload takes more than ", config_.limits.decode_seconds, " seconds to decode. Send a ",
                        "smaller or shorter one, or start the server with a higher --max-decode-seconds"),

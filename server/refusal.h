@@ -22,4 +22,8 @@ class Refusal : public Error {
   throw Refusal(400, "invalid_value", message, field);
 }
 
+[[noreturn]] inline void refuse_while_stopping() {
+  throw Refusal(503, "server_stopping", "the server is stopping. Try again when it is back");
+}
+
 }  // namespace mutoscope::server

@@ -53,7 +53,7 @@ void lead(Config& config, const Observer& observer) {
                 [&](const Request& usual) { worker.emplace(config, usual, observer.stop).log_notes(usual); });
   Queue queue(store, intake.model(), config);
   Metrics metrics;
-  LoraCatalog loras(config);
+  LoraCatalog loras(config, observer.stop);
   PresetShelf presets(config, store);
   const Routes routes{config, store, queue, intake, loras, presets, metrics};
 

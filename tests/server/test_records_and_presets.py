@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from serving import FOX, IMAGES, TI2V, TINY, error_in, generated
+from serving import FOX, IMAGES, PATIENT, TI2V, TINY, error_in, generated
 from support import FOX as FOX_FLAGS
 from support import LTX, QWEN, run
 
@@ -131,3 +131,21 @@ def test_clients_save_presets(serve, loras):
     assert server.get("/v1/presets").json()["data"] == [entry]
     assert server.http.delete("/v1/presets/水墨 look").json()["deleted"]
     error_in(server.http.delete("/v1/presets/水墨 look"), 404)
+
+
+def test_no_value_of_any_type_fails_the_server(serve, loras):
+    generated(*TINY, *FOX_FLAGS, "--lora", "loras/first.safetensors")
+    record = record_of()
+    server = serve(*TINY, *PATIENT, "--lora-model-dir", loras, "--max-queue", 1000)
+    server.start()
+    values = [None, True, -1, 1e308, "", "[", [], [None], [[]], [{}], {}, {"id": []}, {"lora:": [[{}]]}, [{"path": 1}]]
+    fields = ["record", "preset", "base", "batch_count", "prompts", "sweep", "extend_video", "save_every", "title"]
+    keys = ["mutoscope", "family", "fingerprints", "adapters", "keyframes", "init_image", "vae", "upsampler"]
+    for value in values:
+        jobs = [FOX | {field: value} for field in fields] + [record | {key: value} for key in keys]
+        lora = record["adapters"][0]
+        jobs += [record | {"adapters": [lora | {key: value}]} for key in ("path", "fingerprint", "until_frame")]
+        for job in jobs:
+            assert server.post(job).status_code in (200, 400), job
+        for field in ("title", "seed", "seconds", "loras", "causal"):
+            assert server.http.put("/v1/presets/odd", json={field: value}).status_code in (200, 400), (field, value)
