@@ -141,7 +141,17 @@ Report Intake::plan(Request request, Order& order, Video& video) {
   return report;
 }
 
+// A large model takes about a second to plan, and a seed changes no plan.
 Video Intake::accept(Request request, Order& order) {
+  const uint64_t seed = std::exchange(request.seed, 0);
+  const std::string form = text_of(form_of({{}, request}));
+  if (!order.checked.contains(form)) order.checked.emplace(form, check(std::move(request), order));
+  Video video = order.checked.at(form);
+  video.settings["seed"] = seed;
+  return video;
+}
+
+Video Intake::check(Request request, Order& order) {
   Video video{.model = model_, .created_at = unix_time(), .uploads = order.uploads};
   as_client_error(config_, order.folder, [&] {
     check_limits(request, config_.limits);

@@ -37,7 +37,8 @@ class Intake {
     std::string folder;  // The uploads lie here.
     std::optional<double> seconds;
     const AdapterList& list;
-    std::set<std::string> decoded;  // The uploads have been read for takes of these sizes and lengths.
+    std::set<std::string> decoded;         // The uploads have been read for takes of these sizes and lengths.
+    std::map<std::string, Video> checked;  // Each key is the form of a take, without its seed.
   };
 
   // Any thread may call these two functions. The request's LoRAs go by their listed names, and the result has no id
@@ -52,6 +53,7 @@ class Intake {
   void find_defaults(const std::string& scratch_id, const Trial& trial);
   // `reading` follows the setting whose upload is being read, and is null for a job that has none.
   void with_planner(const Setting* const& reading, const Planning& work);
+  Video check(Request request, Order& order);
   Report plan(Request request, Order& order, Video& video);
 
   const Config& config_;
