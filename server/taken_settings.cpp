@@ -33,9 +33,8 @@ std::vector<Probe> all_probes() {
           {"init_video", kNoFile, {"strength", "mask"}},
           {"control_video", kNoFile, {"vace_strength"}},
           {"window_overlap", 1, {"window_frames"}},
-          {"ref_images", no_files, {"ref_image_size"}},
+          {"ref_images", no_files, {"ref_image_size", "ref_audios"}},
           {"ref_videos", no_files, {"ref_video_strengths", "ref_video_audios"}},
-          {"ref_audios", no_files},
           {"cache_mode", "flowcache", {"cache_threshold", "cache_warmup", "kv_budget", "kv_queries"}}};
 }
 
@@ -44,9 +43,19 @@ bool lacks_transformer_for(const ModelFolder& model, const Request& request) {
   return subfolder != "transformer" && !model.is_replaced("transformer") && !model.checkpoint_if_readable(subfolder);
 }
 
-bool refuses(const ModelFolder& model, const Recipe& recipe, Request request, const Probe& probe) {
+// A transformer's label may say that it was trained for other inputs.
+bool suits_label(const Recipe& recipe, Request request) try {
+  recipe.identify({}, request, [](const Message&) {});
+  return true;
+} catch (const InputError&) {
+  return false;
+}
+
+bool refuses(const ModelFolder& model, const Recipe& recipe, const Request& plain, const Probe& probe) {
+  Request request = plain;
   read_setting(request, setting_named(probe.setting), probe.value);
-  if (lacks_transformer_for(model, request)) return true;
+  if (lacks_transformer_for(model, request) || (suits_label(recipe, plain) && !suits_label(recipe, request)))
+    return true;
   MediaReader media(0, true, {});
   try {
     recipe.read_job(request, {model, true, media, [](const Message&) {}});

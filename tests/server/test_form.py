@@ -43,6 +43,13 @@ def test_the_form_has_what_the_model_takes(serve, model, present, absent):
     assert (rows["seed"]["kind"], rows["extend"]["kind"], rows["fit"]["choices"][0]) == ("integer", "file", "crop")
 
 
+@pytest.mark.parametrize(("task", "field"), [("fl2va", "input_reference"), ("ref2va", "ref_images")])
+def test_a_transformer_for_one_task_offers_only_its_inputs(serve, task, field):
+    transformer = shutil.copytree(H3 / "model/transformer", f"h3_{task}")
+    rows = serve("-m", H3 / "model", "--diffusion-model", transformer).get("/v1/settings").json()["data"]
+    assert {row["name"] for row in rows} & {"input_reference", "ref_images"} == {field}
+
+
 def test_loras_say_whether_they_fit(serve, loras, tmp_path):
     (loras / "broken.safetensors").write_bytes(b"junk" * 10)
     shutil.copy(loras / "first.safetensors", loras / "ink_high_noise.safetensors")
