@@ -1,0 +1,99 @@
+// SettingsPanel lays out the rows that the model takes: the common ones in front, and the rest in folded groups.
+
+/** @import { Row, Settings } from "./api.js" */
+/** @import { Field } from "./fields.js" */
+/** @import { Upload } from "./uploads.js" */
+import { find, make, setText } from "./dom.js";
+import { fieldFor } from "./fields.js";
+import { textOf } from "./typed.js";
+import { isUploaded, UploadField } from "./uploads.js";
+
+const COMMON = [
+  "prompt",
+  "negative_prompt",
+  "input_reference",
+  "width",
+  "height",
+  "frames",
+  "steps",
+  "cfg_scale",
+  "seed",
+];
+
+/** @param {Field | UploadField} field */
+function isChanged(field) {
+  if (field instanceof UploadField) return field.attachments.length > 0;
+  return field.typed() !== undefined && textOf(field.typed()) !== textOf(field.row.default);
+}
+
+export class SettingsPanel {
+  /** @param {Row[]} rows */
+  constructor(rows) {
+    // The page draws a blank seed at random, where the server would take its default.
+    const shown = rows.map((row) => (row.name === "seed" ? { ...row, default: "random" } : row));
+    this.fields = shown.filter((row) => !isUploaded(row)).map(fieldFor);
+    this.uploads = shown.filter(isUploaded).map((row) => new UploadField(row));
+    const all = [...this.fields, ...this.uploads];
+    this.byName = new Map(all.map((field) => [field.row.name, field]));
+
+    find("#common", HTMLElement).append(...COMMON.flatMap((name) => this.byName.get(name)?.element ?? []));
+    const others = rows.filter(({ name }) => !COMMON.includes(name));
+    this.groups = [...new Set(others.map(({ group }) => group))].map((title) => {
+      const fields = others.flatMap(({ name, group }) => (group === title && this.byName.get(name)) || []);
+      const summary = make("summary", {}, `${title} `, make("span", { className: "badge" }));
+      return { fields, element: make("details", {}, summary, ...fields.map(({ element }) => element)) };
+    });
+    find("#groups", HTMLElement).append(...this.groups.map(({ element }) => element));
+  }
+
+  /** A folded group says how many of its settings differ from their defaults. */
+  countChanges() {
+    for (const { fields, element } of this.groups) {
+      const count = fields.filter(isChanged).length;
+      setText(".badge", count > 0 ? `${count} set` : "", element);
+    }
+  }
+
+  /**
+   * @param {Settings} settings
+   * @param {Record<string, Upload[]>} uploads
+   */
+  show(settings, uploads) {
+    for (const field of this.fields) field.show(settings[field.row.name]);
+    for (const field of this.uploads) field.show(uploads[field.row.name] ?? []);
+  }
+
+  /** @returns {Settings} */
+  typed() {
+    return Object.fromEntries(this.fields.map((field) => [field.row.name, field.typed()]));
+  }
+
+  typedUploads() {
+    return Object.fromEntries(this.uploads.map((field) => [field.row.name, field.typed()]));
+  }
+
+  /** @returns {Settings} */
+  values() {
+    return Object.fromEntries(this.fields.map((field) => [field.row.name, field.value()]));
+  }
+
+  /** @returns {Settings} */
+  uploadSettings() {
+    return Object.assign({}, ...this.uploads.map((field) => field.settings()));
+  }
+
+  /** @returns {[string, File][]} */
+  files() {
+    return this.uploads.flatMap(({ row, attachments }) =>
+      attachments.map(({ file }) => /** @type {[string, File]} */ ([row.name, file])),
+    );
+  }
+
+  /** @param {string} name of a job's field */
+  controlFor(name) {
+    const keyframe = this.uploads.find(({ row }) => row.kind === "keyframes")?.attachments[0];
+    if (name === "keyframe_frames") return keyframe?.frame;
+    if (name === "keyframe_strengths") return keyframe?.strength;
+    return this.byName.get(name === "size" ? "width" : name)?.control;
+  }
+}
