@@ -16,7 +16,7 @@
  * @property {unknown} [default]
  * @property {string} [accept]
  *
- * @typedef {{data: Row[], experts: number, stages: number}} Table
+ * @typedef {{data: Row[], experts: number, stages: number, limits: {upload_bytes: number}}} Table
  *
  * @typedef {object} Lora A LoRA as a job uses it.
  * @property {string} name
@@ -112,7 +112,7 @@ export async function call(path, options) {
 
 /**
  * @param {Settings} job whose undefined fields are left out
- * @param {[string, File][]} files
+ * @param {{name: string, file: File}[]} files
  * @returns {Promise<Video[]>} the takes
  */
 export async function postJob(job, files) {
@@ -121,7 +121,7 @@ export async function postJob(job, files) {
     // Text goes as a blob, since a form would put a carriage return before each line break of a string.
     if (value !== undefined) body.set(name, new Blob([typeof value === "string" ? value : JSON.stringify(value)]));
   }
-  for (const [name, file] of files) body.append(name, file);
+  for (const { name, file } of files) body.append(name, file);
   const video = await call("videos", { method: "POST", body });
   return video.takes ?? [video];
 }

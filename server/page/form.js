@@ -27,7 +27,7 @@ export class Form {
    */
   constructor(table, onAccepted) {
     this.onAccepted = onAccepted;
-    this.settings = new SettingsPanel(table.data);
+    this.settings = new SettingsPanel(table);
     this.loras = new LoraPanel(table);
     this.batch = new BatchPanel(table.data);
     this.presets = new PresetPicker((preset) =>

@@ -1,8 +1,9 @@
 // SettingsPanel lays out the rows that the model takes: the common ones in front, and the rest in folded groups.
 
-/** @import { Row, Settings } from "./api.js" */
+/** @import { Settings, Table } from "./api.js" */
 /** @import { Field } from "./fields.js" */
 /** @import { Upload } from "./uploads.js" */
+import { Refusal } from "./api.js";
 import { find, make, setText } from "./dom.js";
 import { fieldFor } from "./fields.js";
 import { textOf } from "./typed.js";
@@ -27,8 +28,9 @@ function isChanged(field) {
 }
 
 export class SettingsPanel {
-  /** @param {Row[]} rows */
-  constructor(rows) {
+  /** @param {Table} table */
+  constructor({ data: rows, limits }) {
+    this.mostBytes = limits.upload_bytes;
     // The page draws a blank seed at random, where the server would take its default.
     const shown = rows.map((row) => (row.name === "seed" ? { ...row, default: "random" } : row));
     this.fields = shown.filter((row) => !isUploaded(row)).map(fieldFor);
@@ -82,11 +84,15 @@ export class SettingsPanel {
     return Object.assign({}, ...this.uploads.map((field) => field.settings()));
   }
 
-  /** @returns {[string, File][]} */
+  /** Too much is refused here, since a browser reports a refusal in the middle of an upload as a lost connection. */
   files() {
-    return this.uploads.flatMap(({ row, attachments }) =>
-      attachments.map(({ file }) => /** @type {[string, File]} */ ([row.name, file])),
+    const files = this.uploads.flatMap(({ row, attachments }) =>
+      attachments.map(({ file }) => ({ name: row.name, file })),
     );
+    if (files.reduce((bytes, { file }) => bytes + file.size, 0) <= this.mostBytes) return files;
+    const [largest] = files.toSorted((one, other) => other.file.size - one.file.size);
+    const problem = `The uploads are over the server's limit of ${this.mostBytes / 2 ** 20} MiB.`;
+    throw new Refusal(`${problem} Use a smaller file than ${largest.file.name}.`, largest.name);
   }
 
   /** @param {string} name of a job's field */

@@ -1,14 +1,20 @@
 """The page, in a real browser."""
 
+import json
+import re
+import shutil
+
 import pytest
-from browser import blank_site, firefox
-from selenium.webdriver import ActionChains, Keys
-from serving import IMAGES, until
+from browser import Page, blank_site, firefox
+from selenium.webdriver import Keys
+from serving import IMAGES, LORAS, TINY, until
 from support import LTX, ROOT, WAN
 
 CIRCLE = "a red circle moving left"
 QUICK = {"frames": 5, "steps": 2}
+SMALL = {"prompt": "a boat", "width": 32, "height": 32}
 SLOW = {"width": 128, "height": 128, "frames": 161, "steps": 100}
+DESKTOP, PHONE = (1440, 900), (390, 844)
 # Runs before each page's own script.
 WATCH = """() => {
   window.problems = [];
@@ -17,57 +23,6 @@ WATCH = """() => {
   addEventListener("securitypolicyviolation", (event) => problems.push(`blocked ${event.blockedURI}`));
   performance.setResourceTimingBufferSize(1e5);
 }"""
-
-
-class Page:
-    def __init__(self, driver):
-        self.driver = driver
-        self.run = driver.execute_script
-
-    def open(self, url):
-        self.driver.get(url)
-        until(lambda: self.text("#model"))
-
-    def find(self, selector):
-        return self.driver.find_element("css selector", selector)
-
-    def all(self, selector):
-        return self.driver.find_elements("css selector", selector)
-
-    def text(self, selector):
-        return self.find(selector).get_property("textContent")
-
-    def press(self, *keys):
-        ActionChains(self.driver).send_keys(*keys).perform()
-
-    def has_focus(self, selector):
-        return self.run("return document.activeElement.matches(arguments[0])", selector)
-
-    def tab_to(self, selector):
-        for _ in range(60):
-            if self.has_focus(selector):
-                return
-            self.press(Keys.TAB)
-        pytest.fail(f"Tab never gets to {selector}")
-
-    def fill(self, **fields):
-        for name, value in fields.items():
-            self.find(f"#{name}").clear()
-            self.find(f"#{name}").send_keys(str(value))
-
-    def ids(self, status=""):
-        return self.run(f"return [...document.querySelectorAll('.card{status}')].map((card) => card.dataset.id)")
-
-    def generate(self, status=".completed", **fields):
-        """Gives the new video's id."""
-        before = set(self.ids())
-        self.fill(**fields)
-        self.find("#generate").click()
-        return until(lambda: set(self.ids(status)) - before).pop()
-
-    def resize(self, width, height):
-        viewport = {"width": width, "height": height}
-        self.driver.browsing_context.set_viewport(context=self.driver.current_window_handle, viewport=viewport)
 
 
 def made_by(server, **job):
@@ -99,11 +54,12 @@ def driver(home):
 def page(driver):
     """After each test, the page must have thrown nothing and asked no other origin for anything."""
     page = Page(driver)
-    page.resize(1200, 800)
+    page.resize(*DESKTOP)
     yield page
     problems = page.run("return problems")
     origins = page.run("return performance.getEntriesByType('resource').map(({name}) => new URL(name).origin)")
     own = page.run("return location.origin")
+    page.run("sessionStorage.clear()")  # A later server may get the same port.
     driver.get("about:blank")
     assert problems == []
     assert set(origins) == {own}
@@ -114,24 +70,27 @@ def test_the_keyboard_alone_makes_plays_and_downloads_a_clip_with_a_lora(page, s
     assert page.find("#empty").is_displayed()
     page.tab_to("#prompt")
     page.press(CIRCLE)
+    page.tab_to("#steps")
+    page.press("2")
     page.tab_to("#seed")
     page.press("7")
-    page.tab_to("[aria-label='Strength of grow']")
-    page.press(Keys.LEFT * 4)
+    page.tab_to("#lora-search")
+    page.press(Keys.DOWN, Keys.ENTER, ".8")
     page.tab_to("#generate")
     page.press(Keys.ENTER)
     (made,) = until(lambda: page.ids(".completed"))
     assert page.text("#status") == "A video is ready."
     assert page.has_focus("#generate")
 
-    page.tab_to("video")
+    page.tab_to(".play")
     page.press(Keys.SPACE)
     player = page.find("video")
-    until(lambda: player.get_property("currentTime") > 0.3)
+    until(lambda: player.get_property("currentTime") > 0.1)
     assert player.get_property("videoWidth") == 64
 
     # A job from elsewhere appears, and disturbs neither the focus nor the playback.
-    same = made_by(server, prompt=CIRCLE, seed=7, loras=[{"name": "grow", "strength": 0.8}])
+    same = made_by(server, prompt=CIRCLE, seed=7, steps=2, loras=[{"name": "grow", "strength": 0.8}])
+    page.run("document.dispatchEvent(new Event('visibilitychange'))")  # An idle page would ask only in five seconds.
     until(lambda: page.ids() == [same, made])
     assert page.driver.switch_to.active_element == player
     assert not player.get_property("paused")
@@ -141,121 +100,319 @@ def test_the_keyboard_alone_makes_plays_and_downloads_a_clip_with_a_lora(page, s
     saved = home / f"{made}.mp4"
     until(lambda: saved.exists() and saved.read_bytes() == server.content(same))
 
-    controls = [each for each in page.all("input, textarea, button, a, video") if each.is_displayed()]
+    page.reach("#sweep-add").click()
+    controls = page.run("""for (const group of document.querySelectorAll("details")) group.open = true;
+      return [...document.querySelectorAll("input, textarea, select, button, a, video")].filter((e) => e.checkVisibility())""")
     assert [each.get_attribute("outerHTML") for each in controls if not each.accessible_name] == []
 
 
-def test_a_running_job_shows_progress_and_a_preview_and_can_be_cancelled(page, server):
+def test_a_sweep_with_a_lora_is_compared_and_one_take_is_extended(page, server):
     page.open(server.url)
-    page.generate(".in_progress", prompt=CIRCLE, **SLOW)
+    page.add_lora("grow")
+    page.add_sweep("Strength of grow", "0, 0.5 1")
+    assert page.text("#generate") == "Generate 3 takes"
+    takes = page.generate_takes(3, prompt=CIRCLE, steps=2, seed=7)
+    assert [server.video(take)["loras"][0]["strength"] for take in takes] == [0, 0.5, 1]
+    assert len({server.content(take) for take in takes}) == 3
+    labels = [server.video(take)["batch"]["label"] for take in takes]
+    assert page.each(".batch .label", "textContent") == labels
+
+    page.click(".batch .compare")
+    assert page.each("#compared .label", "textContent") == labels
+    until(lambda: min(times := page.each("#compared video", "currentTime")) > 0.3 and max(times) - min(times) < 0.06)
+    assert page.each("#compared video", "videoWidth") == [64] * 3
+    boxes = [player.rect for player in page.all("#compared video")]
+    assert len({box["y"] for box in boxes}) == 1
+    assert boxes[0]["x"] + boxes[0]["width"] <= boxes[1]["x"] < boxes[2]["x"]
+
+    # The slider stops them all on one frame, which shows each take's own picture.
+    page.find("#compare-frame").send_keys(Keys.END, Keys.LEFT)
+    until(lambda: page.text("#compare-position") == "frame 15" and not any(page.each("#compared video", "seeking")))
+    fps = server.video(takes[0])["settings"]["fps"]
+    assert [int(time * fps) for time in page.each("#compared video", "currentTime")] == [15] * 3
+    assert all(page.each("#compared video", "paused"))
+    pictures = """return [...document.querySelectorAll("#compared video")].map((player) => {
+      const canvas = document.createElement("canvas");
+      canvas.getContext("2d").drawImage(player, 0, 0);
+      return canvas.toDataURL();
+    })"""
+    assert len(set(page.run(pictures))) == 3
+
+    page.click("#compared li:nth-child(2) .extend")
+    assert page.has_focus("#prompt") and page.text("#generate") == "Generate"
+    longer = page.generate(frames=8, seed=3)
+    job = {"prompt": CIRCLE, "steps": 2, "frames": 8, "seed": 3, "loras": [{"name": "grow", "strength": 0.5}]}
+    uploaded = server.http.post(
+        "/v1/videos",
+        data=job | {"loras": json.dumps(job["loras"])},
+        files={"extend": server.content(takes[1])},
+    )
+    assert server.content(longer) == server.content(uploaded.json()["id"])
+    assert float(server.video(longer)["seconds"]) > float(server.video(takes[1])["seconds"])
+
+    # Videos that are not of one batch are labelled with what sets them apart.
+    for name in (takes[1], longer):
+        page.click(f"[data-id={name}] .select")
+    page.click("#selection-compare")
+    first, second = page.each("#compared .label", "textContent")
+    assert "seed 7" in first and "seed 3" in second and "steps" not in first + second
+    until(lambda: min(page.each("#compared video", "currentTime")) > 0)
+
+
+def test_a_running_job_shows_the_time_left_and_a_preview_and_can_be_cancelled(page, server):
+    page.open(server.url)
+    page.generate(".in_progress", prompt=CIRCLE, batch_count=2, **SLOW)
+    assert page.text(".queued .state") == "Queued, next"
     preview = page.find(".card img")
     until(preview.is_displayed)
     assert preview.get_property("naturalWidth") == SLOW["width"]
-    until(lambda: page.find("progress").get_property("value") > 5)
+    until(lambda: re.fullmatch(r"\d+% · about \d+ (s|min) left", page.text(".state")))
 
-    page.tab_to(".delete")
     assert page.text(".delete") == "Cancel"
-    page.press(Keys.ENTER)
-    until(lambda: not page.ids())
+    page.click(".queued .delete")
+    until(lambda: len(page.ids()) == 1)
     assert page.has_focus("#gallery-title")
+    page.click(".delete-all")
+    until(lambda: not page.ids())
     assert videos_of(server) == []
 
 
-@pytest.mark.parametrize("strength", [0.33, [1, 0.5]], ids=["on a slider", "by step"])
-def test_reused_settings_give_the_same_video(page, server, strength):
-    loras = [{"name": "grow", "strength": strength}]
-    first = made_by(server, prompt="a blue\nsquare", seed=2**63 - 1, size="48x32", cfg_scale=3, loras=loras, **QUICK)
+def test_reused_settings_give_the_same_video_and_undo_brings_back_the_form(page, server):
+    loras = [{"name": "grow", "strength": 0.33}, {"name": "grow", "strength": [1, 0.5], "blocks": [0, 1]}]
+    job = {"prompt": "a blue\nsquare", "seed": 2**63 - 1, "size": "48x32", "cfg_scale": 3, "sampling_method": "euler_a"}
+    first = made_by(server, loras=loras, **job, **QUICK)
     page.open(server.url)
-    until(page.ids)
-    page.find(".reuse").click()
+    page.fill(prompt="half a thought")
+    page.click(".reuse")
+    page.click("#undo")
+    assert (page.value("#prompt"), page.all(".lora")) == ("half a thought", [])
+
+    page.click(".reuse")
     assert page.has_focus("#prompt")
-    assert page.find(".adapter [type=checkbox]").is_selected() == (strength == 0.33)
-    second = page.generate()
+    page.find("#prompt").send_keys(Keys.CONTROL, Keys.ENTER)
+    until(lambda: len(page.ids(".completed")) == 2)
     again, original = videos_of(server)
     assert (again["settings"], again["loras"]) == (original["settings"], loras)
-    assert server.content(second) == server.content(first)
+    assert server.content(again["id"]) == server.content(first)
 
 
-def test_a_start_image_is_uploaded_and_a_refusal_is_shown_by_the_form(page, serve):
+def test_an_error_marks_unfolds_and_focuses_its_field(page, server):
+    page.open(server.url)
+    assert page.refusal() == "Write a prompt first."
+    page.fill(prompt=CIRCLE, flow_shift=0)
+    page.click("details:has(#flow_shift) summary")
+    assert "flow_shift" in page.refusal()
+    assert page.has_focus("#flow_shift[aria-invalid=true]") and page.is_in_view("#flow_shift")
+    page.fill(flow_shift="")
+    assert (page.text("#form-error"), page.all("[aria-invalid]")) == ("", [])
+
+    # The server would take this for two strengths, 0 and 8.
+    page.add_lora("grow")
+    page.press("0,8")
+    assert "not a number" in page.refusal()
+    assert page.has_focus("[aria-label='Strength of grow'][aria-invalid=true]")
+    page.type(":focus", 1)
+    page.add_sweep("Steps", "2, 9999")
+    assert "steps" in page.refusal()
+    assert page.has_focus(".sweep textarea[aria-invalid=true]")
+    assert videos_of(server) == []
+
+
+def test_a_preset_is_saved_picked_and_deleted(page, server):
+    page.open(server.url)
+    page.fill(prompt=CIRCLE, seed=5, cfg_scale=2.5, **QUICK)
+    page.choose("#sampling_method", "euler_a")
+    page.add_lora("grow")
+    page.click("#preset-save")
+    page.press("rough", Keys.ENTER)
+    until(lambda: page.value("#preset") == "rough")
+    first = page.generate()
+
+    page.click("#clear")
+    page.reload()
+    page.fill(prompt=CIRCLE, seed=5, width=48)
+    page.choose("#preset", "rough")
+    assert server.content(page.generate()) == server.content(first)
+    (saved,) = [preset for preset in server.get("/v1/presets").json()["data"] if preset["own"]]
+    assert not {"prompt", "seed"} & set(saved["settings"])
+
+    page.click("#preset-delete")
+    page.driver.switch_to.alert.accept()
+    until(lambda: "rough" not in page.each("#preset option", "value"))
+    assert saved not in server.get("/v1/presets").json()["data"]
+
+
+def test_among_200_loras_one_is_found_and_generate_and_errors_stay_in_view(page, serve, tmp_path):
+    folder = tmp_path / "many"
+    folder.mkdir()
+    shutil.copy(LORAS / "stranger.safetensors", folder / "alien.safetensors")
+    for number in range(199):
+        shutil.copy(LORAS / "first.safetensors", folder / f"style {number:03}.safetensors")
+    server = serve(*TINY, "--lora-model-dir", folder)
+    page.open(server.url)
+    page.click("#lora-search")
+    assert len(page.all("#lora-list > *")) == 200
+    reason = server.get("/v1/loras").json()["data"][0]["reason"]
+    assert page.each("#lora-list > :last-child .misfit", "textContent") == [f"Doesn't fit: {reason}"]
+    assert len(page.all(".misfit")) == 1
+    page.type("#lora-search", "19 STY")
+    assert len(page.all("#lora-list > *")) == 11
+
+    for words in ("alien", "001", "002", "003", "004", "005", "006"):
+        page.add_lora(words)
+    assert page.all(".lora select") == []
+    for size in (DESKTOP, PHONE):
+        page.resize(*size)
+        assert "alien" in page.refusal(**SMALL, **QUICK)
+        assert page.has_focus("[aria-label='Strength of alien']") and page.is_in_view(":focus")
+        for selector in ("#prompt", "#lora-search"):
+            page.click(selector)
+            assert page.is_in_view("#generate") and page.is_in_view("#form-error")
+        page.press(Keys.UP)
+        assert page.is_in_view("[aria-selected=true]")
+    page.press(Keys.ESCAPE)
+    page.click("[aria-label='Remove alien']")
+    assert len(server.video(page.generate())["loras"]) == 6
+
+
+def test_a_start_image_is_asked_for_uploaded_and_reused(page, serve):
     parts = {"--vae": "vae", "--t5xxl": "text_encoder", "--tokenizer": "tokenizer"}
     server = serve("-m", IMAGES / "i2v", *(f"{flag}={WAN / 't2v' / name}" for flag, name in parts.items()))
     page.open(server.url)
-    page.fill(prompt="a boat", width=32, height=32, **QUICK)
-    page.find("#generate").click()
-    assert "image" in until(lambda: page.text("#form-error"))
+    assert "image" in page.refusal(**SMALL, **QUICK)
 
-    page.find("#image").send_keys(str(IMAGES / "first.png"))
-    until(lambda: page.find("#image-shown").get_property("naturalWidth"))
+    page.upload("input_reference", IMAGES / "first.png")
+    until(lambda: page.find("li.attachment img").get_property("naturalWidth"))
     first = page.generate()
-    assert page.text("#form-error") == ""
-
-    page.find("#image-remove").click()
-    assert page.find("#image").get_property("value") == ""
-    page.find(".reuse").click()
+    page.click("[aria-label='Remove first.png']")
+    assert page.all("li.attachment") == []
+    page.click(".reuse")
     assert server.content(page.generate()) == server.content(first)
 
 
-def test_keyframes_are_uploaded_in_order_and_reused(page, serve):
+def test_a_reload_keeps_the_form_with_its_keyframes(page, serve):
     server = serve("-m", LTX / "distilled")
     page.open(server.url)
-    for summary in page.all("summary"):
-        summary.click()
-    page.find("#keyframes").send_keys(f"{IMAGES / 'last.png'}\n{IMAGES / 'first.png'}")
-    first = page.generate(
-        prompt="a boat", width=32, height=32, frames=9, keyframe_frames="8, 0", others='{"sigmas": [1]}'
+    assert page.all("#stg_scale") and not page.all("#moe_boundary, #control_video, #stage_two_sigmas")
+    page.upload("keyframes", IMAGES / "last.png", IMAGES / "first.png")
+    assert "Frame of last.png" in page.refusal(**SMALL, frames=9, sigmas="1", seed=1)
+    page.press("8", Keys.TAB, "0.5")
+    page.type("[aria-label='Frame of first.png']", 0)
+    first = page.generate()
+    settings = server.video(first)["settings"]
+    assert (settings["keyframe_frames"], settings["keyframe_strengths"]) == ([8, 0], [0.5, 1])
+
+    page.fill(prompts="a kite")
+    page.reload()
+    assert page.each("li.attachment p", "textContent") == ["last.png", "first.png"]
+    boat, kite = page.generate_takes(2)
+    assert server.content(boat) == server.content(first)
+    assert server.video(kite)["prompt"] == "a kite"
+
+
+def test_a_model_with_two_experts_has_their_settings_and_its_own_negative_prompt(page, serve, loras):
+    server = serve("-m", WAN / "two_experts", "--lora-model-dir", loras)
+    page.open(server.url)
+    rows = server.get("/v1/settings").json()["data"]
+    assert sorted(page.each("#common .field > label[for], details:not(#batch) label[for]", "htmlFor")) == sorted(
+        row["name"] for row in rows
     )
-    assert page.text("#uploads-count") == "(last.png, first.png)"
-    assert server.video(first)["settings"]["keyframe_frames"] == [8, 0]
+    assert page.all("#moe_boundary") and not page.all("#stg_scale, #input_reference")
+    assert page.find("#steps").get_property("placeholder") == "40"
+    own = page.find("#negative_prompt").get_property("placeholder")
+    first = page.generate(**SMALL, **QUICK)
+    assert server.video(first)["settings"]["negative_prompt"] == own != ""
+    assert page.text(".summary").startswith("Wan 2.2 T2V-A14B, 2 steps")
 
-    page.find("#uploads-remove").click()
-    assert page.find("#keyframes").get_property("value") == page.text("#uploads-count") == ""
-    page.find(".reuse").click()
-    assert server.content(page.generate()) == server.content(first)
+    page.click("#no-negative")
+    page.add_lora("first")
+    page.choose(".lora select", "High noise")
+    page.click("[aria-label='Limit first']")
+    page.type("[aria-label='Blocks of first']", "0-1")
+    second = server.video(page.generate())
+    assert second["settings"]["negative_prompt"] == ""
+    assert second["loras"] == [{"name": "first", "strength": 1, "experts": "high_noise", "blocks": [0, 1]}]
+    page.click("#clear")
+    page.click(".reuse")
+    assert page.find("#no-negative").is_selected() and page.value(".lora select") == "high_noise"
 
 
-def test_html_is_shown_as_text_and_a_phone_needs_no_sideways_scrolling(page, server):
-    prompt = "<img src=x onerror=\"problems.push('ran')\"><script>problems.push('ran')</script>&amp; " + "w" * 200
+def test_a_causal_model_takes_changes_of_prompt(page, serve):
+    server = serve("-m", "demo-causal")
+    page.open(server.url)
+    page.reach("#prompt_changes").click()
+    page.press("9", Keys.TAB, "a blue square")
+    made = page.generate(prompt=CIRCLE, frames=21)
+    assert server.video(made)["settings"]["prompt_changes"] == [{"frame": 9, "prompt": "a blue square"}]
+    page.click(".extend")
+    assert (page.value("#prompt"), page.all(".prompt-change")) == ("a blue square", [])
+    assert float(server.video(page.generate(frames=12))["seconds"]) > float(server.video(made)["seconds"])
+
+
+def test_html_is_shown_as_text_and_a_phone_needs_no_sideways_scrolling(page, serve, tmp_path):
+    tag = "<img src=x onerror=problems.push(1)>&amp;"
+    hostile = f"{tag}<script>problems.push(2)</script> " + "w" * 100
+    (tmp_path / "odd").mkdir()
+    shutil.copy(LORAS / "first.safetensors", tmp_path / f"odd/{tag}.safetensors")
+    server = serve(*TINY, "--lora-model-dir", tmp_path / "odd")
     page.resize(320, 640)
     page.open(server.url)
-    page.generate(prompt=prompt, **QUICK)
-    assert page.text(".prompt") == prompt
-    assert page.all(".prompt *") == []
+    page.click("#lora-search")
+    assert page.text("#lora-list") == tag
+    page.click("#lora-list > *")
+    page.click("#preset-save")
+    page.press(tag, Keys.ENTER)
+    until(lambda: tag in page.text("#preset") + page.text("#preset-error"))
+    page.press(Keys.ESCAPE)
 
-    for summary in page.all("summary"):
-        summary.click()
-    page.fill(others='{"<b>bold</b>": 1}')
-    page.find("#generate").click()
-    assert "<b>bold</b>" in until(lambda: page.text("#form-error"))
+    page.add_sweep(f"Strength of {tag}", "0 1")
+    page.generate_takes(2, **SMALL | {"prompt": hostile}, **QUICK)
+    assert page.text(".prompt") == page.text(".batch h3") == hostile
+    assert tag in page.text(".facts") and "<img" in page.text(".label")
+    page.click(".compare")
+    assert page.text("#compare-prompt") == hostile
+    page.click("#compared .extend")
+    assert page.text("#extending span") == hostile
+    assert tag in page.refusal(steps=tag)
+    assert page.all("img[src=x], body script") == []
+    page.run("for (const group of document.querySelectorAll('details')) group.open = true")
     assert page.run("return document.documentElement.scrollWidth <= document.documentElement.clientWidth")
 
 
-def test_the_gallery_turns_pages_and_deletes(page, server):
-    oldest, *others = (made_by(server, prompt=f"clip {i}", size="16x16", frames=1, steps=1) for i in range(13))
+def test_the_gallery_turns_pages_keeps_a_batch_whole_and_deletes(page, server):
+    job = {"prompt": CIRCLE, "size": "16x16", "frames": 1, "steps": 1}
+    oldest = server.submit(job)
+    takes = [take["id"] for take in server.post(job | {"batch_count": 4}).json()["takes"]]
+    singles = [server.submit(job) for _ in range(10)]
+    server.wait(singles[-1])
+    first_page = singles[::-1] + takes
     page.open(server.url)
-    until(lambda: page.ids() == others[::-1])
-    page.find("#older").click()
+    assert page.ids() == first_page
+    page.click("#older")
     until(lambda: page.ids() == [oldest])
-    page.find("#newer").click()
-    until(lambda: len(page.ids()) == 12)
-    page.find("#older").click()
+    page.click("#newer")
+    until(lambda: page.ids() == first_page)
+    page.click("#older")
     until(lambda: page.ids() == [oldest])
 
-    page.find(".delete").click()
+    page.click(".delete")
     page.driver.switch_to.alert.dismiss()
-    assert len(videos_of(server)) == 13
-    page.find(".delete").click()
+    assert len(videos_of(server)) == 15
+    page.click(".delete")
     page.driver.switch_to.alert.accept()
-    until(lambda: page.ids() == others[::-1])
-    assert len(videos_of(server)) == 12
+    until(lambda: page.ids() == first_page)
     assert not page.find("#pages").is_displayed()
+    page.click(".delete-all")
+    page.driver.switch_to.alert.accept()
+    until(lambda: page.ids() == singles[::-1])
+    assert len(videos_of(server)) == 10
 
 
 def test_the_key_is_taken_as_a_password(page, serve):
     server = serve("--api-key", "sesame")
     page.open(server.url.replace("//", "//anyone:sesame@"))
     page.generate(prompt=CIRCLE, **QUICK)
-    page.tab_to("video")
-    page.press(Keys.SPACE)
+    page.click(".play")
     until(lambda: page.find("video").get_property("currentTime") > 0)
 
 
@@ -280,18 +437,3 @@ def test_another_sites_page_cannot_submit_a_job(page, server):
             until(lambda count=count: server.metrics().get('mutoscope_http_responses_total{code="403"}') == 4 * count)
     assert videos_of(server) == []
     page.open(server.url)
-
-
-def test_a_blank_negative_prompt_is_the_models_own_and_a_box_turns_it_off(page, serve):
-    server = serve("-m", WAN / "two_experts")
-    page.open(server.url)
-    assert page.find("#steps").get_property("placeholder") == "40"
-    own = page.find("#negative_prompt").get_property("placeholder")
-    first = page.generate(prompt="a boat", width=32, height=32, **QUICK)
-    assert server.video(first)["settings"]["negative_prompt"] == own != ""
-    assert page.text(".summary").startswith("Wan 2.2 T2V-A14B, 2 steps")
-    page.find("#no-negative").click()
-    assert server.video(page.generate())["settings"]["negative_prompt"] == ""
-    page.find("#no-negative").click()
-    page.find(".reuse").click()
-    assert page.find("#no-negative").is_selected()
