@@ -139,7 +139,8 @@ def test_a_sweep_with_a_lora_is_compared_and_one_take_is_extended(page, server):
     assert len(set(page.run(pictures))) == 3
 
     page.click("#compared li:nth-child(2) .extend")
-    assert page.has_focus("#prompt") and page.text("#generate") == "Generate"
+    assert page.has_focus("#prompt")
+    assert page.text("#generate") == "Generate"
     longer = page.generate(frames=8, seed=3)
     job = {"prompt": CIRCLE, "steps": 2, "frames": 8, "seed": 3, "loras": [{"name": "grow", "strength": 0.5}]}
     uploaded = server.http.post(
@@ -155,7 +156,9 @@ def test_a_sweep_with_a_lora_is_compared_and_one_take_is_extended(page, server):
         page.click(f"[data-id={name}] .select")
     page.click("#selection-compare")
     first, second = page.each("#compared .label", "textContent")
-    assert "seed 7" in first and "seed 3" in second and "steps" not in first + second
+    assert "seed 7" in first
+    assert "seed 3" in second
+    assert "steps" not in first + second
     until(lambda: min(page.each("#compared video", "currentTime")) > 0)
 
 
@@ -202,7 +205,8 @@ def test_an_error_marks_unfolds_and_focuses_its_field(page, server):
     page.fill(prompt=CIRCLE, flow_shift=0)
     page.click("details:has(#flow_shift) summary")
     assert "flow_shift" in page.refusal()
-    assert page.has_focus("#flow_shift[aria-invalid=true]") and page.is_in_view("#flow_shift")
+    assert page.has_focus("#flow_shift[aria-invalid=true]")
+    assert page.is_in_view("#flow_shift")
     page.fill(flow_shift="")
     assert (page.text("#form-error"), page.all("[aria-invalid]")) == ("", [])
 
@@ -264,10 +268,12 @@ def test_among_200_loras_one_is_found_and_generate_and_errors_stay_in_view(page,
     for size in (DESKTOP, PHONE):
         page.resize(*size)
         assert "alien" in page.refusal(**SMALL, **QUICK)
-        assert page.has_focus("[aria-label='Strength of alien']") and page.is_in_view(":focus")
+        assert page.has_focus("[aria-label='Strength of alien']")
+        assert page.is_in_view(":focus")
         for selector in ("#prompt", "#lora-search"):
             page.click(selector)
-            assert page.is_in_view("#generate") and page.is_in_view("#form-error")
+            assert page.is_in_view("#generate")
+            assert page.is_in_view("#form-error")
         page.press(Keys.UP)
         assert page.is_in_view("[aria-selected=true]")
     page.press(Keys.ESCAPE)
@@ -293,7 +299,8 @@ def test_a_start_image_is_asked_for_uploaded_and_reused(page, serve):
 def test_a_reload_keeps_the_form_with_its_keyframes(page, serve):
     server = serve("-m", LTX / "distilled")
     page.open(server.url)
-    assert page.all("#stg_scale") and not page.all("#moe_boundary, #control_video, #stage_two_sigmas")
+    assert page.all("#stg_scale")
+    assert not page.all("#moe_boundary, #control_video, #stage_two_sigmas")
     page.upload("keyframes", IMAGES / "last.png", IMAGES / "first.png")
     assert "Frame of last.png" in page.refusal(**SMALL, frames=9, sigmas="1", seed=1)
     page.press("8", Keys.TAB, "0.5")
@@ -317,7 +324,8 @@ def test_a_model_with_two_experts_has_their_settings_and_its_own_negative_prompt
     assert sorted(page.each("#common .field > label[for], details:not(#batch) label[for]", "htmlFor")) == sorted(
         row["name"] for row in rows
     )
-    assert page.all("#moe_boundary") and not page.all("#stg_scale, #input_reference")
+    assert page.all("#moe_boundary")
+    assert not page.all("#stg_scale, #input_reference")
     assert page.find("#steps").get_property("placeholder") == "40"
     own = page.find("#negative_prompt").get_property("placeholder")
     first = page.generate(**SMALL, **QUICK)
@@ -334,7 +342,8 @@ def test_a_model_with_two_experts_has_their_settings_and_its_own_negative_prompt
     assert second["loras"] == [{"name": "first", "strength": 1, "experts": "high_noise", "blocks": [0, 1]}]
     page.click("#clear")
     page.click(".reuse")
-    assert page.find("#no-negative").is_selected() and page.value(".lora select") == "high_noise"
+    assert page.find("#no-negative").is_selected()
+    assert page.value(".lora select") == "high_noise"
 
 
 def test_a_causal_model_takes_changes_of_prompt(page, serve):
@@ -368,7 +377,8 @@ def test_html_is_shown_as_text_and_a_phone_needs_no_sideways_scrolling(page, ser
     page.add_sweep(f"Strength of {tag}", "0 1")
     page.generate_takes(2, **SMALL | {"prompt": hostile}, **QUICK)
     assert page.text(".prompt") == page.text(".batch h3") == hostile
-    assert tag in page.text(".facts") and "<img" in page.text(".label")
+    assert tag in page.text(".facts")
+    assert "<img" in page.text(".label")
     page.click(".compare")
     assert page.text("#compare-prompt") == hostile
     page.click("#compared .extend")
