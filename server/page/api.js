@@ -16,7 +16,12 @@
  * @property {unknown} [default]
  * @property {string} [accept]
  *
- * @typedef {{data: Row[], experts: number, stages: number, limits: {upload_bytes: number}}} Table
+ * @typedef {object} Table
+ * @property {Row[]} data
+ * @property {number} experts
+ * @property {number} stages
+ * @property {Lora[]} loras which every job gets, from the preset that the server was started with
+ * @property {{upload_bytes: number}} limits
  *
  * @typedef {object} Lora A LoRA as a job uses it.
  * @property {string} name

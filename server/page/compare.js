@@ -19,7 +19,7 @@ async function load(player, video, signal) {
   const blob = await (await request(contentUrl(video.id), { signal })).blob();
   signal.throwIfAborted();
   await new Promise((resolve, reject) => {
-    player.onloadeddata = resolve;
+    player.oncanplay = resolve;
     player.onerror = () => reject(new Error("This browser can't play one of the videos."));
     player.src = URL.createObjectURL(blob);
   });
@@ -59,7 +59,13 @@ export class Comparison {
     const [width, height] = videos[0].size.split("x").map(Number);
     this.aspect = width / height;
     this.players = videos.map(({ id }, index) =>
-      make("video", { muted: true, playsInline: true, poster: thumbnailUrl(id), ariaLabel: `Video ${index + 1}` }),
+      make("video", {
+        muted: true,
+        playsInline: true,
+        preload: "auto",
+        poster: thumbnailUrl(id),
+        ariaLabel: `Video ${index + 1}`,
+      }),
     );
     this.list.replaceChildren(...videos.map((video, index) => this.tileFor(video, index, labels[index])));
     this.sound.replaceChildren(new Option("Muted"), ...videos.map((_, index) => new Option(`Sound of ${index + 1}`)));

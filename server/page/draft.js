@@ -1,6 +1,7 @@
 // A draft is all that the form holds. This module makes drafts from videos and presets, and keeps one over a reload.
 
-/** @import { Preset, Settings, Video } from "./api.js" */
+/** @import { Lora, Preset, Settings, Video } from "./api.js" */
+import { isSameUse } from "./loras.js";
 
 /**
  * @typedef {object} Draft
@@ -19,9 +20,12 @@ const NOT_FOR_AN_EXTENSION = [
   ...["strength", "vace_strength", "ref_video_strengths", "ref_image_size", "image_crf", "fit"],
 ];
 
-/** @returns {Draft} */
-export function blankDraft() {
-  return { settings: {}, uploads: {}, loras: [], batch: {}, extending: null, preset: "" };
+/**
+ * @param {Lora[]} loras
+ * @returns {Draft}
+ */
+export function blankDraft(loras) {
+  return { settings: {}, uploads: {}, loras, batch: {}, extending: null, preset: "" };
 }
 
 /**
@@ -33,7 +37,7 @@ export function draftToRemake(video) {
   // A video with no guidance has no negative prompt either, though nobody turned it off.
   const isGuided = Object.entries(settings).some(([name, value]) => name.endsWith("cfg_scale") && Number(value) > 1);
   if (!isGuided && settings.negative_prompt === "") delete settings.negative_prompt;
-  return { ...blankDraft(), settings, loras: video.loras };
+  return { ...blankDraft(video.loras), settings };
 }
 
 /**
@@ -52,12 +56,24 @@ export function draftToExtend(video) {
  * The prompt, the seed, the uploads and the batch stay, unless the preset has its own.
  * @param {Draft} draft
  * @param {Preset | undefined} preset
+ * @param {Lora[]} served the LoRAs that a job has by default
  * @returns {Draft}
  */
-export function withPreset(draft, preset) {
+export function withPreset(draft, preset, served) {
   const { loras = [], ...settings } = preset?.settings ?? {};
   const { prompt, seed } = draft.settings;
-  return { ...draft, settings: { prompt, seed, ...settings }, loras, preset: preset?.name ?? "" };
+  // The fields stay blank for a provided preset, so that the server can fit its size and length to an upload.
+  if (preset && !preset.own) {
+    return { ...draft, settings: { prompt: prompt ?? settings.prompt, seed }, loras, preset: preset.name };
+  }
+  const unchanged = served.filter((lora) => !loras.some((other) => isSameUse(lora, other)));
+  const inUse = loras.filter((lora) => lora.strength !== 0 || !served.some((other) => isSameUse(lora, other)));
+  return {
+    ...draft,
+    settings: { prompt, seed, ...settings },
+    loras: [...unchanged, ...inUse],
+    preset: preset?.name ?? "",
+  };
 }
 
 /**
@@ -74,11 +90,14 @@ export function saveDraft({ uploads, ...rest }) {
   }
 }
 
-/** @returns {Draft} */
-export function savedDraft() {
+/**
+ * @param {Lora[]} served the LoRAs that a new draft has
+ * @returns {Draft}
+ */
+export function savedDraft(served) {
   try {
-    return { ...blankDraft(), ...JSON.parse(sessionStorage.getItem(KEY) ?? "{}"), uploads: history.state ?? {} };
+    return { ...blankDraft(served), ...JSON.parse(sessionStorage.getItem(KEY) ?? "{}"), uploads: history.state ?? {} };
   } catch {
-    return blankDraft();
+    return blankDraft(served);
   }
 }

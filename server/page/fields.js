@@ -9,7 +9,7 @@ import { integerIn, integersIn, numberIn, numbersIn, textOf } from "./typed.js";
  * @property {Row} row
  * @property {HTMLElement} element
  * @property {HTMLElement} control takes the focus, and the mark of an error
- * @property {(value: unknown) => void} show takes a job's value, or what `typed` gave
+ * @property {(value: unknown) => void} show takes a job's value, or what `typed` gave, and shows the row's default anew
  * @property {() => unknown} typed gives what it holds, mistakes included, or undefined if it is blank
  * @property {() => unknown} value gives a job's value, or undefined if it is blank
  */
@@ -25,7 +25,8 @@ export function labelled(row, control, className, body = [control]) {
   control.id = row.name;
   control.setAttribute("aria-describedby", `${row.name}-help`);
   const label = make("label", { htmlFor: row.name, title: row.help }, row.label);
-  const help = make("p", { id: `${row.name}-help`, className: "help" }, row.help);
+  const repeatsLabel = row.help.toLowerCase().replace(/^the /, "") === row.label.toLowerCase();
+  const help = make("p", { id: `${row.name}-help`, className: "help", hidden: repeatsLabel }, row.help);
   return make("div", { className: `field ${className}` }, label, ...body, help);
 }
 
@@ -38,7 +39,6 @@ export class TextField {
   constructor(row, control = make("input", { spellcheck: false })) {
     this.row = row;
     this.control = control;
-    control.placeholder = textOf(row.default);
     // A phone's number pad has no minus sign.
     if (row.kind === "integer") control.inputMode = "numeric";
     if (row.kind === "number" && (row.min ?? -1) >= 0) control.inputMode = "decimal";
@@ -49,6 +49,7 @@ export class TextField {
   /** @param {unknown} value */
   show(value) {
     this.control.value = textOf(value);
+    this.control.placeholder = textOf(this.row.default);
   }
 
   typed() {
@@ -93,7 +94,7 @@ class ChoiceField {
   /** @param {Row} row */
   constructor(row) {
     this.row = row;
-    const usual = new Option(row.default ? `${row.default} (default)` : "default", "");
+    const usual = new Option("", "");
     this.control = make("select", {}, usual, ...(row.choices ?? []).map((choice) => new Option(choice, choice)));
     this.element = labelled(row, this.control, "beside");
   }
@@ -104,6 +105,7 @@ class ChoiceField {
     // A preset may use another name for a choice, which the server knows.
     if (![...this.control.options].some((option) => option.value === text)) this.control.add(new Option(text, text));
     this.control.value = text;
+    this.control.options[0].text = this.row.default ? `${this.row.default} (default)` : "default";
   }
 
   typed() {
@@ -123,7 +125,6 @@ class SwitchField {
   constructor(row) {
     this.row = row;
     this.element = labelled(row, this.control, "beside");
-    this.show(undefined);
   }
 
   /** @param {unknown} value */

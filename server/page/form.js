@@ -27,14 +27,14 @@ export class Form {
    */
   constructor(table, onAccepted) {
     this.onAccepted = onAccepted;
+    this.servedLoras = table.loras;
     this.settings = new SettingsPanel(table);
     this.loras = new LoraPanel(table);
     this.batch = new BatchPanel(table.data);
-    this.presets = new PresetPicker((preset) =>
-      this.replace(withPreset(this.draft(), preset), `The form has the ${preset ? "preset's settings" : "defaults"}.`),
-    );
+    this.presets = new PresetPicker((preset, news) => {
+      this.replace(withPreset(this.draft(), preset, table.loras), news);
+    });
     this.prompt = find("#prompt", HTMLTextAreaElement);
-    this.prompt.placeholder = "Describe the video";
 
     this.element.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -50,15 +50,20 @@ export class Form {
       this.say("");
       this.update();
     });
-    onClick("#clear", () => this.replace(blankDraft(), "The form is cleared."));
+    onClick("#clear", () => this.replace(blankDraft(table.loras), "The form is cleared."));
     onClick("#undo", () => this.undo());
-    onClick("#preset-save", () => this.guarded(async () => this.presets.askToSave(this.values())));
+    onClick("#preset-save", () => this.guarded(async () => this.presets.askToSave(this.asPreset())));
     onClick("#extending-stop", () => {
       this.showExtending(null);
       this.prompt.focus();
       reportEdit(this.element);
     });
-    this.show(savedDraft());
+  }
+
+  /** The draft may name a preset, so it is shown once they are known. */
+  async load() {
+    await this.presets.load().finally(() => this.show(savedDraft(this.servedLoras)));
+    await this.loras.load();
   }
 
   /** @returns {Draft} */
@@ -75,11 +80,11 @@ export class Form {
 
   /** @param {Draft} draft */
   show(draft) {
-    this.settings.show(draft.settings, draft.uploads);
+    this.presets.show(draft.preset);
+    this.settings.show(draft.settings, draft.uploads, this.presets.base?.settings ?? {});
     this.loras.show(draft.loras);
     this.batch.offerLoras(draft.loras.map(({ name }) => name));
     this.batch.show(draft.batch);
-    this.presets.show(draft.preset);
     this.showExtending(draft.extending);
     this.clearError();
     this.update();
@@ -144,14 +149,21 @@ export class Form {
     this.prompt.focus();
   }
 
-  values() {
-    const loras = this.loras.rows.map((row) => row.value());
-    return { ...this.settings.values(), loras: loras.length > 0 ? loras : undefined };
+  /** A saved preset goes on top of the server's defaults, so it has the settings of a provided one too. */
+  asPreset() {
+    return { ...this.presets.base?.settings, ...this.settings.values(), loras: this.loras.values(this.servedLoras) };
   }
 
   job() {
+    const { base } = this.presets;
     /** @type {import("./api.js").Settings} */
-    const job = { ...this.values(), ...this.settings.uploadSettings(), extend_video: this.extending?.id };
+    const job = {
+      preset: base?.name,
+      ...this.settings.values(),
+      ...this.settings.uploadSettings(),
+      loras: this.loras.values(base ? (base.settings.loras ?? []) : this.servedLoras),
+      extend_video: this.extending?.id,
+    };
     Object.assign(job, this.batch.value(job.prompt));
     if (job.prompts) delete job.prompt;
     else if (!job.prompt) throw new Refusal("Write a prompt first.", this.prompt);
@@ -168,6 +180,7 @@ export class Form {
       const { uploads, extending } = this.draft();
       const takes = await postJob(this.job(), this.settings.files());
       for (const { id } of takes) this.sent.set(id, { uploads, extending });
+      this.say(takes.length > 1 ? `${takes.length} takes went to the queue.` : "The job went to the queue.");
       await this.onAccepted(takes);
     });
     this.button.ariaDisabled = "false";

@@ -99,7 +99,7 @@ export class Gallery {
   /** @param {Video[]} takes that were just accepted */
   welcome(takes) {
     for (const take of takes) this.follow(take);
-    setText("#status", takes.length > 1 ? `${takes.length} takes are queued.` : "The video is queued.");
+    setText("#status", "");
     return this.turnTo([]);
   }
 

@@ -5,7 +5,9 @@ import { find, make } from "./dom.js";
 
 /** @param {ListedLora} lora one that doesn't fit */
 export function misfitText(lora) {
-  return `Doesn't fit: ${lora.reason ?? `it is for ${lora.for ?? "another model"}`}`;
+  // A reason starts with the file's name, which is shown already.
+  const reason = (lora.reason ?? "").replace(/^.*?\.(safetensors|pt|pth|bin|ckpt): /, "");
+  return `Doesn't fit: ${reason}`;
 }
 
 export class LoraSearch {

@@ -16,6 +16,14 @@ function selectOf(ariaLabel, ...options) {
   return make("select", { ariaLabel }, ...options.map(([text, value]) => new Option(text, value)));
 }
 
+/**
+ * @param {LoraUse} one
+ * @param {LoraUse} other
+ */
+export function isSameUse(one, other) {
+  return ["name", "experts", "stage", "from_frame"].every((key) => one[key] === other[key]);
+}
+
 class LoraRow {
   warning = make("p", { className: "misfit" });
 
@@ -36,7 +44,7 @@ class LoraRow {
         ["Low noise", "low_noise"],
       ),
       stage: selectOf(`Stage of ${name}`, ["Both stages", ""], ["Stage 1", "1"], ["Stage 2", "2"]),
-      blocks: make("input", { ariaLabel: `Blocks of ${name}`, placeholder: "all, or 0-9, 12" }),
+      blocks: make("input", { ariaLabel: `Blocks of ${name}`, placeholder: "all, or 0-9" }),
       layers: make("input", { ariaLabel: `Layers of ${name}`, placeholder: "all, or attn1", spellcheck: false }),
       from_frame: make("input", { ariaLabel: `First frame of ${name}`, placeholder: "0", inputMode: "numeric" }),
     };
@@ -157,6 +165,16 @@ export class LoraPanel {
     this.list.replaceChildren();
     for (const lora of loras) this.add(lora);
     this.refresh();
+  }
+
+  /**
+   * The server adds a job's LoRAs to those of its preset, so one that was removed here is sent with no strength.
+   * @param {LoraUse[]} implied
+   */
+  values(implied) {
+    const chosen = this.rows.map((row) => row.value());
+    const removed = implied.filter((lora) => !chosen.some((other) => isSameUse(lora, other)));
+    return [...removed.map((lora) => ({ ...lora, strength: 0 })), ...chosen];
   }
 
   /**

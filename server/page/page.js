@@ -23,7 +23,7 @@ async function start() {
   const [{ id, summary }] = models.data;
   setText("#model", id);
   find("#model", HTMLElement).title = summary;
-  await Promise.all([gallery.refresh(), form.loras.load(), form.presets.load()]);
+  await Promise.all([gallery.refresh(), form.load()]);
 }
 
 attempt("#form-error", start).then(() => find("main", HTMLElement).removeAttribute("aria-busy"));

@@ -12,7 +12,6 @@ function pathOf(name) {
 export class PresetPicker {
   /** @type {Preset[]} */
   presets = [];
-  /** This is the name of the preset that was picked last, which the list may not have yet. */
   name = "";
   /** @type {Settings} */
   toSave = {};
@@ -20,11 +19,15 @@ export class PresetPicker {
   dialog = find("#preset-dialog", HTMLDialogElement);
   newName = find("#preset-name", HTMLInputElement);
 
-  /** @param {(preset: Preset | undefined) => void} onPick */
+  /** @param {(preset: Preset | undefined, news: string) => void} onPick */
   constructor(onPick) {
+    this.onPick = onPick;
     // The form must not take a pick for an edit, which would end the offer to undo it.
     this.select.addEventListener("input", (event) => event.stopPropagation());
-    this.select.addEventListener("change", () => onPick(this.named(this.select.value)));
+    this.select.addEventListener("change", () => {
+      const preset = this.named(this.select.value);
+      onPick(preset, `The form has the ${preset ? "preset's settings" : "defaults"}.`);
+    });
     onClick("#preset-delete", () => attempt("#form-error", () => this.delete()));
     onClick("#preset-cancel", () => this.dialog.close());
     this.dialog.addEventListener("submit", (event) => {
@@ -38,6 +41,12 @@ export class PresetPicker {
     return this.presets.find((preset) => preset.name === name);
   }
 
+  /** A provided preset replaces the server's defaults, so the job names it. One that was saved here only fills the form. */
+  get base() {
+    const preset = this.named(this.name);
+    return preset?.own ? undefined : preset;
+  }
+
   async load() {
     this.presets = (await call("presets")).data;
     const groups = [true, false].flatMap((isOwn) => {
@@ -45,7 +54,7 @@ export class PresetPicker {
       const options = members.map(({ name, title }) => new Option(title || name, name));
       return options.length > 0 ? make("optgroup", { label: isOwn ? "Saved here" : "Provided" }, ...options) : [];
     });
-    this.select.replaceChildren(new Option("Model's defaults", ""), ...groups);
+    this.select.replaceChildren(new Option("None", ""), ...groups);
     this.show(this.name);
   }
 
@@ -73,24 +82,17 @@ export class PresetPicker {
     const body = JSON.stringify(isWhole ? this.toSave : { ...this.toSave, prompt: undefined, seed: undefined });
     await call(pathOf(name), { method: "PUT", headers: { "Content-Type": "application/json" }, body });
     this.dialog.close();
-    await this.changedTo(name, "The preset is saved.");
+    await this.load();
+    this.onPick(this.named(name), "The preset is saved.");
   }
 
   async delete() {
     if (!confirm(`Delete the preset “${this.name}” for good?`)) return;
     await call(pathOf(this.name), { method: "DELETE" });
     this.select.focus();
-    await this.changedTo("", "The preset is deleted.");
-  }
-
-  /**
-   * @param {string} name
-   * @param {string} news
-   */
-  async changedTo(name, news) {
-    this.name = name;
+    this.name = "";
     await this.load();
     reportEdit(find("#fields", HTMLElement));
-    setText("#form-status", news);
+    setText("#form-status", "The preset is deleted.");
   }
 }

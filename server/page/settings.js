@@ -21,6 +21,9 @@ const COMMON = [
   "seed",
 ];
 
+/** The page asks for a prompt, and draws a blank seed at random, where the server would take a default. */
+const PAGE_DEFAULTS = { prompt: "Describe the video", seed: "random" };
+
 /** @param {Field | UploadField} field */
 function isChanged(field) {
   if (field instanceof UploadField) return field.attachments.length > 0;
@@ -31,10 +34,9 @@ export class SettingsPanel {
   /** @param {Table} table */
   constructor({ data: rows, limits }) {
     this.mostBytes = limits.upload_bytes;
-    // The page draws a blank seed at random, where the server would take its default.
-    const shown = rows.map((row) => (row.name === "seed" ? { ...row, default: "random" } : row));
-    this.fields = shown.filter((row) => !isUploaded(row)).map(fieldFor);
-    this.uploads = shown.filter(isUploaded).map((row) => new UploadField(row));
+    this.defaults = Object.fromEntries(rows.map((row) => [row.name, row.default]));
+    this.fields = rows.filter((row) => !isUploaded(row)).map((row) => fieldFor({ ...row }));
+    this.uploads = rows.filter(isUploaded).map((row) => new UploadField(row));
     const all = [...this.fields, ...this.uploads];
     this.byName = new Map(all.map((field) => [field.row.name, field]));
 
@@ -59,9 +61,15 @@ export class SettingsPanel {
   /**
    * @param {Settings} settings
    * @param {Record<string, Upload[]>} uploads
+   * @param {Settings} base the settings of a preset, which stand in for the defaults
    */
-  show(settings, uploads) {
-    for (const field of this.fields) field.show(settings[field.row.name]);
+  show(settings, uploads, base) {
+    /** @type {Settings} */
+    const defaults = { ...this.defaults, ...base, ...PAGE_DEFAULTS };
+    for (const field of this.fields) {
+      field.row.default = defaults[field.row.name];
+      field.show(settings[field.row.name]);
+    }
     for (const field of this.uploads) field.show(uploads[field.row.name] ?? []);
   }
 
@@ -76,7 +84,8 @@ export class SettingsPanel {
 
   /** @returns {Settings} */
   values() {
-    return Object.fromEntries(this.fields.map((field) => [field.row.name, field.value()]));
+    const entries = this.fields.map((field) => [field.row.name, field.value()]);
+    return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
   }
 
   /** @returns {Settings} */

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.select import Select
 from serving import until
 
 PREFERENCES = {
@@ -135,15 +134,17 @@ class Page:
 
     def type(self, selector, text):
         """Replaces what the control holds."""
-        self.reach(selector).send_keys(Keys.CONTROL, "a", Keys.NULL, str(text) or Keys.DELETE)
+        control = self.reach(selector)
+        self.run("arguments[0].focus(); arguments[0].select()", control)
+        control.send_keys(str(text) or Keys.DELETE)
 
     def fill(self, **fields):
         for name, value in fields.items():
             self.type(f"#{name}", value)
 
     def choose(self, selector, text):
-        (option,) = [option for option in Select(self.reach(selector)).options if option.text == text]
-        option.click()
+        script = "return [...arguments[0].options].find((option) => option.text === arguments[1])"
+        self.run(script, self.reach(selector), text).click()
 
     def upload(self, name, *paths):
         self.reach(f"#{name}").send_keys("\n".join(map(str, paths)))
@@ -173,7 +174,8 @@ class Page:
         """Says whether an element is within the window, with nothing over its top or its bottom."""
         script = """const element = document.querySelector(arguments[0]);
           const { left, width, top, bottom } = element.getBoundingClientRect();
-          return [top + 2, bottom - 2].every((y) => element.contains(document.elementFromPoint(left + width / 2, y)));"""
+          const isOnTop = (y) => element.contains(document.elementFromPoint(left + width / 2, y));
+          return isOnTop(top + 2) && isOnTop(bottom - 2);"""
         return self.run(script, selector)
 
     def ids(self, status=""):
@@ -186,7 +188,8 @@ class Page:
         self.find("#generate").click()
 
         def new_ids():
-            assert self.text("#form-error") == ""
+            if error := self.text("#form-error"):
+                pytest.fail(error)
             ids = [name for name in self.ids(status) if name not in before]
             return len(ids) == count and ids
 

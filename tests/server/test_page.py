@@ -3,12 +3,14 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 from browser import Page, blank_site, firefox
 from selenium.webdriver import Keys
 from serving import IMAGES, LORAS, TINY, until
-from support import LTX, ROOT, WAN
+from support import LTX, ROOT, WAN, write_tensors
 
 CIRCLE = "a red circle moving left"
 QUICK = {"frames": 5, "steps": 2}
@@ -102,7 +104,8 @@ def test_the_keyboard_alone_makes_plays_and_downloads_a_clip_with_a_lora(page, s
 
     page.reach("#sweep-add").click()
     controls = page.run("""for (const group of document.querySelectorAll("details")) group.open = true;
-      return [...document.querySelectorAll("input, textarea, select, button, a, video")].filter((e) => e.checkVisibility())""")
+      const controls = document.querySelectorAll("input, textarea, select, button, a, video");
+      return [...controls].filter((control) => control.checkVisibility())""")
     assert [each.get_attribute("outerHTML") for each in controls if not each.accessible_name] == []
 
 
@@ -120,6 +123,7 @@ def test_a_sweep_with_a_lora_is_compared_and_one_take_is_extended(page, server):
     page.click(".batch .compare")
     assert page.each("#compared .label", "textContent") == labels
     until(lambda: min(times := page.each("#compared video", "currentTime")) > 0.3 and max(times) - min(times) < 0.06)
+    until(lambda: max(page.each("#compared video", "currentTime")) < 0.3)  # They start again together.
     assert page.each("#compared video", "videoWidth") == [64] * 3
     boxes = [player.rect for player in page.all("#compared video")]
     assert len({box["y"] for box in boxes}) == 1
@@ -246,6 +250,28 @@ def test_a_preset_is_saved_picked_and_deleted(page, server):
     assert saved not in server.get("/v1/presets").json()["data"]
 
 
+def test_a_provided_preset_gives_the_defaults_and_a_job_has_only_the_loras_in_the_form(page, serve, loras):
+    folder = Path("config/mutoscope/presets")
+    folder.mkdir(parents=True)
+    lora = {"name": str(loras / "first.safetensors"), "strength": 0.5}
+    small = {"model": str(TINY[1]), "width": 32, "height": 32, "frames": 5}
+    (folder / "fast.json").write_text(json.dumps(small | {"steps": 2, "loras": [lora]}))
+    (folder / "slow.json").write_text(json.dumps(small | {"steps": 3}))
+    server = serve("--preset", "fast", "--lora-model-dir", loras)
+    page.open(server.url)
+    assert (page.each("#steps", "placeholder"), page.value(".lora .strength [title]")) == (["2"], "0.5")
+    page.click("[aria-label='Remove first']")
+    without = page.generate(prompt="a boat", seed=1, steps=3)
+
+    page.choose("#preset", "slow")
+    page.reload()
+    assert (page.each("#steps", "placeholder"), page.value("#steps"), page.all(".lora")) == (["3"], "", [])
+    assert not page.find("#preset-delete").is_displayed()
+    slow = page.generate()
+    assert (server.video(slow)["settings"], server.video(slow)["loras"]) == (server.video(without)["settings"], [])
+    assert [lora["strength"] for lora in server.video(without)["loras"]] == [0]
+
+
 def test_among_200_loras_one_is_found_and_generate_and_errors_stay_in_view(page, serve, tmp_path):
     folder = tmp_path / "many"
     folder.mkdir()
@@ -256,7 +282,7 @@ def test_among_200_loras_one_is_found_and_generate_and_errors_stay_in_view(page,
     page.open(server.url)
     page.click("#lora-search")
     assert len(page.all("#lora-list > *")) == 200
-    reason = server.get("/v1/loras").json()["data"][0]["reason"]
+    reason = server.get("/v1/loras").json()["data"][0]["reason"].removeprefix("alien.safetensors: ")
     assert page.each("#lora-list > :last-child .misfit", "textContent") == [f"Doesn't fit: {reason}"]
     assert len(page.all(".misfit")) == 1
     page.type("#lora-search", "19 STY")
@@ -317,8 +343,14 @@ def test_a_reload_keeps_the_form_with_its_keyframes(page, serve):
     assert server.video(kite)["prompt"] == "a kite"
 
 
-def test_a_model_with_two_experts_has_their_settings_and_its_own_negative_prompt(page, serve, loras):
-    server = serve("-m", WAN / "two_experts", "--lora-model-dir", loras)
+def test_a_model_with_two_experts_has_their_settings_and_its_own_negative_prompt(page, serve):
+    Path("loras").mkdir()
+    layer = "diffusion_model.blocks.0.self_attn.q"
+    shapes = {f"{layer}.lora_A.weight": (2, 40), f"{layer}.lora_B.weight": (40, 2)}
+    write_tensors(
+        "loras/ink_low_noise.safetensors", {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    )
+    server = serve("-m", WAN / "two_experts", "--lora-model-dir", "loras")
     page.open(server.url)
     rows = server.get("/v1/settings").json()["data"]
     assert sorted(page.each("#common .field > label[for], details:not(#batch) label[for]", "htmlFor")) == sorted(
@@ -333,17 +365,17 @@ def test_a_model_with_two_experts_has_their_settings_and_its_own_negative_prompt
     assert page.text(".summary").startswith("Wan 2.2 T2V-A14B, 2 steps")
 
     page.click("#no-negative")
-    page.add_lora("first")
-    page.choose(".lora select", "High noise")
-    page.click("[aria-label='Limit first']")
-    page.type("[aria-label='Blocks of first']", "0-1")
+    page.add_lora("ink")
+    assert page.each(".lora select", "value") == ["low_noise"]
+    page.click("[aria-label='Limit ink_low_noise']")
+    page.type("[aria-label='Blocks of ink_low_noise']", "0-0")
     second = server.video(page.generate())
     assert second["settings"]["negative_prompt"] == ""
-    assert second["loras"] == [{"name": "first", "strength": 1, "experts": "high_noise", "blocks": [0, 1]}]
+    assert second["loras"] == [{"name": "ink_low_noise", "strength": 1, "experts": "low_noise", "blocks": [0]}]
     page.click("#clear")
     page.click(".reuse")
     assert page.find("#no-negative").is_selected()
-    assert page.value(".lora select") == "high_noise"
+    assert page.value(".lora select") == "low_noise"
 
 
 def test_a_causal_model_takes_changes_of_prompt(page, serve):
