@@ -53,7 +53,7 @@ export function draftToExtend(video) {
 }
 
 /**
- * The prompt, the seed, the uploads and the batch stay, unless the preset has its own.
+ * The prompt, the seed, the uploads, the batch and a wish for no record stay, unless the preset has its own.
  * @param {Draft} draft
  * @param {Preset | undefined} preset
  * @param {Lora[]} served the LoRAs that a job has by default
@@ -61,16 +61,16 @@ export function draftToExtend(video) {
  */
 export function withPreset(draft, preset, served) {
   const { loras = [], ...settings } = preset?.settings ?? {};
-  const { prompt, seed } = draft.settings;
+  const { prompt, seed, no_record } = draft.settings;
   // The fields stay blank for a provided preset, so that the server can fit its size and length to an upload.
   if (preset && !preset.own) {
-    return { ...draft, settings: { prompt: prompt ?? settings.prompt, seed }, loras, preset: preset.name };
+    return { ...draft, settings: { prompt: prompt ?? settings.prompt, seed, no_record }, loras, preset: preset.name };
   }
   const unchanged = served.filter((lora) => !loras.some((other) => isSameUse(lora, other)));
   const inUse = loras.filter((lora) => lora.strength !== 0 || !served.some((other) => isSameUse(lora, other)));
   return {
     ...draft,
-    settings: { prompt, seed, ...settings },
+    settings: { prompt, seed, no_record, ...settings },
     loras: [...unchanged, ...inUse],
     preset: preset?.name ?? "",
   };

@@ -62,7 +62,10 @@ export class Form {
 
   /** The draft may name a preset, so it is shown once they are known. */
   async load() {
-    await this.presets.load().finally(() => this.show(savedDraft(this.servedLoras)));
+    await this.presets.load().finally(() => {
+      this.show(savedDraft(this.servedLoras));
+      find("#fields", HTMLElement).inert = false;
+    });
     await this.loras.load();
   }
 

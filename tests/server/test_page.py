@@ -263,8 +263,11 @@ def test_a_provided_preset_gives_the_defaults_and_a_job_has_only_the_loras_in_th
     page.click("[aria-label='Remove first']")
     without = page.generate(prompt="a boat", seed=1, steps=3)
 
+    page.reach("#no_record").click()
     page.choose("#preset", "slow")
     page.reload()
+    assert page.each("#no_record", "checked") == [True]
+    page.reach("#no_record").click()
     assert (page.each("#steps", "placeholder"), page.value("#steps"), page.all(".lora")) == (["3"], "", [])
     assert not page.find("#preset-delete").is_displayed()
     slow = page.generate()
