@@ -315,6 +315,12 @@ def test_a_start_image_is_asked_for_uploaded_and_reused(page, serve):
     server = serve("-m", IMAGES / "i2v", *(f"{flag}={WAN / 't2v' / name}" for flag, name in parts.items()))
     page.open(server.url)
     assert "image" in page.refusal(**SMALL, **QUICK)
+    huge = Path("huge.raw").resolve()
+    with huge.open("wb") as file:
+        file.truncate(server.get("/v1/settings").json()["limits"]["upload_bytes"] + 1)
+    page.upload("input_reference", huge)
+    assert "over the server's limit" in page.refusal()
+    assert page.has_focus("#input_reference")
 
     page.upload("input_reference", IMAGES / "first.png")
     until(lambda: page.find("li.attachment img").get_property("naturalWidth"))
@@ -406,8 +412,7 @@ def test_html_is_shown_as_text_and_a_phone_needs_no_sideways_scrolling(page, ser
     page.click("#lora-list > *")
     page.click("#preset-save")
     page.press(tag, Keys.ENTER)
-    until(lambda: tag in page.text("#preset") + page.text("#preset-error"))
-    page.press(Keys.ESCAPE)
+    until(lambda: page.each("#preset :checked", "text") == [tag])
 
     page.add_sweep(f"Strength of {tag}", "0 1")
     page.generate_takes(2, **SMALL | {"prompt": hostile}, **QUICK)
