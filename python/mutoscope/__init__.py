@@ -3,7 +3,8 @@
 from . import _native, lora
 from ._calls import Progress
 from ._errors import Error, InputError, RunError
-from ._pipeline import Adapter, Binding, Pipeline, Sound, Video, generate
+from ._jobs import Preset, Take, batch, generate, presets, resume
+from ._pipeline import Adapter, Binding, Pipeline, Sound, Video
 from ._types import Options, Settings
 
 __version__: str = _native.version()
@@ -14,11 +15,16 @@ __all__ = [
     "InputError",
     "Options",
     "Pipeline",
+    "Preset",
     "Progress",
     "RunError",
     "Settings",
     "Sound",
+    "Take",
     "Video",
+    "batch",
     "generate",
     "lora",
+    "presets",
+    "resume",
 ]

@@ -34,11 +34,15 @@ Kind: TypeAlias = Literal["video", "iterator", "adapters"]
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a stage has come: "download", "text", "load", "denoise" or "decode"."""
+    """How far a stage has come: "download", "text", "load", "denoise" or "decode".
+
+    `seconds_left` is for the whole job, and is None until there is a fair guess.
+    """
 
     stage: str
     done: float
     total: int
+    seconds_left: float | None = None
 
 
 OnNote: TypeAlias = Callable[[str], object]
@@ -71,9 +75,9 @@ class Call:
         self.resumptions: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def observer(self) -> _native.Observer:
-        def report(stage: str, done: float, total: int) -> None:
+        def report(stage: str, done: float, total: int, seconds_left: float | None) -> None:
             if self.on_progress:
-                self.pause_for(partial(self.on_progress, Progress(stage, done, total)))
+                self.pause_for(partial(self.on_progress, Progress(stage, done, total, seconds_left)))
 
         def log(summary: str) -> None:
             self.pause_for(partial(logging.getLogger("mutoscope").info, summary))

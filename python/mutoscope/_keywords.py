@@ -54,11 +54,19 @@ def checked(keywords: Mapping[str, object], known: frozenset[str]) -> dict[str, 
     return {name: with_path_texts(value) for name, value in keywords.items() if value is not None}
 
 
-def options_of(model: StrPath, options: Mapping[str, object]) -> _native.Options:
-    return _native.Options(checked(options, OPTIONS) | {"model": path_text(model)})
-
-
-def request_of(prompt: str, settings: Mapping[str, object]) -> _native.Request:
-    if settings.get("decode") is False and not settings.get("output"):
+def changes_of(prompt: str | None, model: StrPath | None, keywords: Mapping[str, object]) -> _native.Changes:
+    """The keywords have been through `checked`. What is left out keeps its default, or a preset's or a record's value."""
+    if keywords.get("decode") is False and not keywords.get("output"):
         raise InputError("decode=False gives no frames, so it needs an output for the latents")
-    return _native.Request(checked(settings, SETTINGS) | {"prompt": prompt})
+    given = dict(keywords)
+    if prompt is not None:
+        given["prompt"] = prompt
+    if model is not None:
+        given["model"] = path_text(model)
+    return _native.Changes(_native.Options(given), _native.Request(given), list(given))
+
+
+def with_preset(preset: _native.Preset, changes: _native.Changes) -> tuple[_native.Options, _native.Request]:
+    options, request = preset.changed(changes)
+    preset.check_needs(request)
+    return options, request

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Literal, Unpack
@@ -9,8 +9,8 @@ import numpy as np
 from . import _native
 from ._calls import Call, Floats, Gate, OnNote, OnProgress, Run
 from ._errors import InputError
-from ._keywords import OPTIONS, SETTINGS, checked, limit_list, options_of, path_text, request_of
-from ._types import Options, OptionsAndSettings, Settings, StrPath
+from ._keywords import OPTIONS, SETTINGS, changes_of, checked, limit_list, path_text, with_preset
+from ._types import Options, Settings, StrPath
 
 # In the order of the enumerations in include/mutoscope/adapter.h.
 EXPERTS = ("both", "high_noise", "low_noise")
@@ -72,19 +72,24 @@ class Binding:
 class Pipeline:
     """A model, ready to make videos: a folder, a single file, a name on Hugging Face, "demo" or "demo-causal".
 
+    With a `preset`, the model and each video's defaults are that preset's. With neither, the model is "demo".
+
     Callbacks run on the caller's thread, and an exception in one stops the work and passes through. Without `on_note`,
     notes are warnings of the logger "mutoscope". Calls from several threads take turns.
     """
 
     def __init__(
         self,
-        model: StrPath = "demo",
+        model: StrPath | None = None,
         *,
+        preset: StrPath | None = None,
         on_progress: OnProgress | None = None,
         on_note: OnNote | None = None,
         **options: Unpack[Options],
     ) -> None:
-        fields = options_of(model, options)
+        changes = changes_of(None, model, checked(options, OPTIONS))
+        self._preset = None if preset is None else _native.find_preset(path_text(preset))
+        fields, _ = changes.values if self._preset is None else self._preset.changed(changes)
         self._gate = Gate()
         self._native = Run(
             lambda call: _native.Pipeline(fields, call.observer()), on_note=on_note, on_progress=on_progress
@@ -99,7 +104,7 @@ class Pipeline:
         **settings: Unpack[Settings],
     ) -> Video:
         """Makes a video in memory, and writes it to `output` too if that is given."""
-        request = request_of(prompt, settings)
+        request = self._request_of(prompt, settings)
         make = partial(self._native.generate, request)
         return Run(partial(collect_video, make), self._gate, "video", on_note, on_progress).result()
 
@@ -116,7 +121,7 @@ class Pipeline:
 
         Work is done only while a frame is waited for. Closing the iterator, or dropping it, stops the run.
         """
-        request = request_of(prompt, settings)
+        request = self._request_of(prompt, settings)
 
         def work(call: Call) -> None:
             def hand_on(samples: Floats, rate: int) -> None:
@@ -162,21 +167,12 @@ class Pipeline:
         handle = handle_of(adapter)
         Run(lambda _: self._native.remove_adapter(handle), self._gate, "adapters").result()
 
-
-def generate(
-    prompt: str,
-    *,
-    model: StrPath = "demo",
-    on_progress: OnProgress | None = None,
-    on_note: OnNote | None = None,
-    **keywords: Unpack[OptionsAndSettings],
-) -> Video:
-    """Makes one video with no `Pipeline`, and so downloads only the parts of the model that this video needs."""
-    given = checked(keywords, OPTIONS | SETTINGS)
-    options = options_of(model, {name: given[name] for name in given.keys() & OPTIONS})
-    request = request_of(prompt, {name: given[name] for name in given.keys() & SETTINGS})
-    make = partial(_native.generate, options, request)
-    return Run(partial(collect_video, make), on_note=on_note, on_progress=on_progress).result()
+    def _request_of(self, prompt: str, settings: Mapping[str, object]) -> _native.Request:
+        if prompt is None:
+            raise TypeError("prompt can't be None")
+        changes = changes_of(prompt, None, checked(settings, SETTINGS))
+        _, request = changes.values if self._preset is None else with_preset(self._preset, changes)
+        return request
 
 
 def collect_video(make: Callable[..., None], call: Call) -> Video:

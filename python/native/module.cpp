@@ -41,5 +41,6 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's names are nanobind's
   module.def("version", [] { return MUTOSCOPE_VERSION; });
   module.def("available_memory", &mutoscope::available_memory);
   define_pipeline(module);
+  define_setups(module);
   define_tools(module);
 }

@@ -27,6 +27,7 @@ Text spelled(const Message& message);
 
 void define_keywords(nb::module_& module);
 void define_pipeline(nb::module_& module);
+void define_setups(nb::module_& module);
 void define_tools(nb::module_& module);
 
 }  // namespace mutoscope::python
