@@ -4,34 +4,15 @@
 #include <filesystem>
 
 #include "adapters/adapter_file.h"
+#include "adapters/peft_config.h"
 #include "api/places.h"
 #include "core/stop.h"
 #include "formats/paths.h"
-#include "formats/torch_file.h"
 #include "hub/name.h"
 #include "model_files/demo.h"
 #include "settings/message.h"
 
 namespace mutoscope {
-namespace {
-
-// The result has the files and folders at any depth. The depth is limited, since links may go round in a circle.
-std::vector<std::string> everything_under(const std::string& folder, const std::stop_token& stop) {
-  namespace fs = std::filesystem;
-  constexpr int kDeepest = 6;
-  constexpr auto kHow = fs::directory_options::follow_directory_symlink | fs::directory_options::skip_permission_denied;
-  std::vector<std::string> paths;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, kHow, error), end; entry != end; entry.increment(error)) {
-    throw_if_stopped(stop);
-    if (entry.depth() == kDeepest) entry.disable_recursion_pending();
-    paths.push_back(entry->path());
-  }
-  std::ranges::sort(paths);
-  return paths;
-}
-
-}  // namespace
 
 bool is_lora_with(const std::string& fingerprint, const std::string& path) try {
   return fingerprint.empty() || fingerprint_of_adapter(path) == fingerprint;
@@ -40,18 +21,17 @@ bool is_lora_with(const std::string& fingerprint, const std::string& path) try {
 }
 
 RecordedFiles::RecordedFiles(std::string video, const Options& options, std::stop_token stop)
-    : video_(std::move(video)), stop_(std::move(stop)) {
-  // The working folder may be a whole home, which is too large to search.
-  for (const std::string& folder : {options.lora_model_dir, options.models_dir}) {
-    if (!folder.empty() && folder != ".") collections_.push_back(folder);
-  }
-}
+    : video_(std::move(video)),
+      lora_folder_(options.lora_model_dir),
+      models_dir_(options.models_dir),
+      stop_(std::move(stop)) {}
 
 std::string RecordedFiles::part(const Option& option, const std::string& name, const ModelStamp& model) const {
   if (const std::optional<std::string> place = place_of_part(option.name, model); place && !hub::name_in(name))
     return *place;
   if (is_built_in(name) || hub::name_in(name)) return name;
-  if (const std::vector<std::string> found = files_called(name); !found.empty()) return found[0];
+  const std::vector<std::string> found = files_called(name, option.part.empty() ? "model" : option.part);
+  if (!found.empty()) return found[0];
   refuse(message(option.flag(), " ", quote(name)), "",
          message("Give its path with ", option.flag(), ", or a folder that holds it with --models-dir"));
 }
@@ -63,7 +43,7 @@ std::string RecordedFiles::input(const Setting& setting, const std::string& name
     return fingerprint.empty() || fingerprint_of_input(path) == fingerprint;
   };
   if (const std::optional<std::string> place = place_of_file(fingerprint); place && is_it(*place)) return *place;
-  const std::vector<std::string> namesakes = files_called(name);
+  const std::vector<std::string> namesakes = files_called(name, setting.type == SettingType::model_file ? setting.name : "");
   if (const auto found = std::ranges::find_if(namesakes, is_it); found != namesakes.end()) return *found;
   refuse(message(mention(setting.name), " ", quote(name)), namesakes.empty() ? "" : namesakes[0],
          message("Give its path with ", mention(setting.name)));
@@ -74,25 +54,24 @@ std::string RecordedFiles::lora(const Lora& lora) const {
   const auto is_it = [&](const std::string& path) { return is_lora_with(lora.fingerprint, path); };
   if (const std::optional<std::string> place = place_of_file(lora.fingerprint); place && is_it(*place)) return *place;
 
-  std::vector<std::string> namesakes = files_called(lora.path);
-  if (lora.fingerprint.empty()) {  // Such a record has the name without its ending.
-    std::ranges::move(files_called(lora.path + ".safetensors"), std::inserter(namesakes, namesakes.begin()));
-    for (const std::string_view ending : kTorchEndings)
-      std::ranges::move(files_called(concat(lora.path, ending)), std::back_inserter(namesakes));
-  }
+  // A record without fingerprints has the name without its ending.
+  std::vector<std::string> namesakes = files_called(lora.path + ".safetensors", "");
+  std::ranges::move(files_called(lora.path, ""), std::back_inserter(namesakes));
   if (const auto found = std::ranges::find_if(namesakes, is_it); found != namesakes.end()) return *found;
 
-  for (const std::string& folder : lora.fingerprint.empty() ? std::vector<std::string>() : collections_) {
-    for (const std::string& path : everything_under(folder, stop_)) {
-      throw_if_stopped(stop_);
-      if ((is_file(path) || is_folder(path)) && is_it(path)) return path;
-    }
+  std::vector<std::string> others;
+  for (const std::filesystem::path path : all_loras())
+    (path.filename() == lora.path || path.stem() == lora.path ? namesakes : others).push_back(path);
+  if (const auto found = std::ranges::find_if(namesakes, is_it); found != namesakes.end()) return *found;
+  for (const std::string& path : others) {
+    throw_if_stopped(stop_);
+    if (!lora.fingerprint.empty() && is_it(path)) return path;
   }
   refuse(concat("the LoRA ", quote(lora.path)), namesakes.empty() ? "" : namesakes[0],
          message("Give a folder that holds it with --lora-model-dir or --models-dir"));
 }
 
-std::vector<std::string> RecordedFiles::files_called(const std::string& name) const {
+std::vector<std::string> RecordedFiles::files_called(const std::string& name, std::string_view kind) const {
   namespace fs = std::filesystem;
   // A record may come from anyone, so it can't point outside these folders.
   if (!hub::is_safe_path(name) || name.find('/') != std::string::npos) return {};
@@ -100,10 +79,21 @@ std::vector<std::string> RecordedFiles::files_called(const std::string& name) co
   for (const fs::path& path : {fs::path(name), fs::path(video_).parent_path() / name}) {
     if (is_file(path) || is_folder(path)) paths.push_back(path);
   }
-  for (const std::string& folder : collections_) {
-    for (const std::string& path : everything_under(folder, stop_)) {
-      if (fs::path(path).filename() == name) paths.push_back(path);
-    }
+  if (kind.empty() || !models_dir_) return paths;
+  if (const fs::path at_the_top = fs::path(models_dir_.root()) / name; is_folder(at_the_top)) paths.push_back(at_the_top);
+  if (std::optional<std::string> found = models_dir_.find(name, kind)) paths.push_back(std::move(*found));
+  return paths;
+}
+
+std::vector<std::string> RecordedFiles::all_loras() const {
+  std::vector<ModelsDir::Entry> files;
+  // The command line's default is the working folder, which may be a whole home.
+  if (!lora_folder_.empty() && lora_folder_ != ".") files = weights_under(lora_folder_);
+  std::ranges::move(models_dir_.files("adapter"), std::back_inserter(files));
+  std::vector<std::string> paths;
+  for (const ModelsDir::Entry& file : files) {
+    const std::filesystem::path path = file.path;
+    paths.push_back(path.filename() == kPeftWeights ? path.parent_path() : path);
   }
   return paths;
 }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "model_files/models_dir.h"
 #include "mutoscope/setup.h"
 #include "settings/record.h"
 #include "settings/table.h"
@@ -15,7 +16,7 @@ bool is_lora_with(const std::string& fingerprint, const std::string& path);
 // RecordedFiles finds the files that a record knows only by name and fingerprint. It looks in this order:
 // 1. where this machine last used the file;
 // 2. in the working folder, and beside the video;
-// 3. anywhere under the options' `lora_model_dir` and `models_dir`.
+// 3. in the options' `lora_model_dir` and `models_dir`.
 // A name on Hugging Face stays as it is. If nothing is found, an InputError says which flag gives the file.
 class RecordedFiles {
  public:
@@ -29,11 +30,14 @@ class RecordedFiles {
   std::string lora(const Lora& lora) const;
 
  private:
-  std::vector<std::string> files_called(const std::string& name) const;
+  // `kind` is as in ModelsDir, and is empty for an input that is no network.
+  std::vector<std::string> files_called(const std::string& name, std::string_view kind) const;
+  std::vector<std::string> all_loras() const;
   [[noreturn]] void refuse(const Message& what, const std::string& namesake, const Message& remedy) const;
 
   std::string video_;
-  std::vector<std::string> collections_;
+  std::string lora_folder_;
+  ModelsDir models_dir_;
   std::stop_token stop_;
 };
 

@@ -128,6 +128,12 @@ void ModelsDir::refuse_missing(const std::string& name, std::string_view kind) c
                           " of ", root_, did_you_mean(name, names), "Check the name, or give the file's path"));
 }
 
+std::vector<ModelsDir::Entry> weights_under(const std::string& folder) {
+  std::vector<ModelsDir::Entry> files;
+  add_files_under(folder, true, files);
+  return files;
+}
+
 bool has_telling_name(const std::string& path) {
   constexpr std::array kCommon{"model.",
                                "model-",

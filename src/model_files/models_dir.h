@@ -38,6 +38,9 @@ class ModelsDir {
   std::string root_;
 };
 
+// The result has the files of weights at any depth of any folder.
+std::vector<ModelsDir::Entry> weights_under(const std::string& folder);
+
 // The result is false for a name such as model.safetensors, which the files of many repositories share.
 bool has_telling_name(const std::string& path);
 
