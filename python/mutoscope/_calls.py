@@ -13,7 +13,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Generic, Literal, TypeAlias, TypeVar
@@ -42,7 +42,7 @@ class Progress:
     stage: str
     done: float
     total: int
-    seconds_left: float | None = None
+    seconds_left: float | None = field(default=None, compare=False)
 
 
 OnNote: TypeAlias = Callable[[str], object]

@@ -55,7 +55,7 @@ def checked(keywords: Mapping[str, object], known: frozenset[str]) -> dict[str, 
 
 
 def changes_of(prompt: str | None, model: StrPath | None, keywords: Mapping[str, object]) -> _native.Changes:
-    """The keywords have been through `checked`. What is left out keeps its default, or a preset's or a record's value."""
+    """The keywords have been through `checked`. What is left out keeps its default, or the base's value."""
     if keywords.get("decode") is False and not keywords.get("output"):
         raise InputError("decode=False gives no frames, so it needs an output for the latents")
     given = dict(keywords)

@@ -24,7 +24,8 @@ struct Summary {
 Observer observer_of(const std::stop_source& stop, std::function<void(Text)> on_note,
                      std::function<void(std::string, double, int64_t, std::optional<double>)> on_progress,
                      std::function<void(Text)> on_summary) {
-  return {.on_progress = [tell = std::move(on_progress)](const Progress& now) { tell(now.stage, now.done, now.total, now.seconds_left); },
+  return {.on_progress = [tell = std::move(on_progress)](
+                             const Progress& now) { tell(now.stage, now.done, now.total, now.seconds_left); },
           .on_note = [tell = on_note](const std::string& note) { tell({note}); },
           .stop = stop.get_token(),
           .on_summary = [tell = std::move(on_summary)](const std::string& line) { tell({line}); },

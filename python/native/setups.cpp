@@ -33,7 +33,8 @@ void define_bases(nb::module_& module) {
       .def_ro("download_bytes", &Preset::download_bytes)
       .def_ro("memory_bytes", &Preset::memory_bytes)
       .def(
-          "changed", [](const Preset& preset, const Changes& changes) { return fields_of(changed_preset(preset, changes)); },
+          "changed",
+          [](const Preset& preset, const Changes& changes) { return fields_of(changed_preset(preset, changes)); },
           "changes"_a, WithoutGil())
       .def("check_needs", &check_needs, "request"_a);
   module.def("presets", &presets, "observer"_a, WithoutGil());
@@ -58,8 +59,8 @@ std::vector<std::string> strings_of(const std::vector<Text>& texts) {
 
 std::vector<TakeResult> run_takes(const Options& options, const Request& request, int64_t batch_count,
                                   const std::vector<Text>& prompts,
-                                  const std::vector<std::pair<std::string, std::vector<Text>>>& sweeps, const Text& grid,
-                                  const Observer& observer) {
+                                  const std::vector<std::pair<std::string, std::vector<Text>>>& sweeps,
+                                  const Text& grid, const Observer& observer) {
   Batch batch{.batch_count = batch_count, .prompts = strings_of(prompts), .grid = grid.bytes};
   for (const auto& [name, values] : sweeps) batch.sweeps.push_back({name, strings_of(values)});
   BatchReport report = generate_batch({options, request}, batch, observer);

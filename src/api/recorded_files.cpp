@@ -43,7 +43,8 @@ std::string RecordedFiles::input(const Setting& setting, const std::string& name
     return fingerprint.empty() || fingerprint_of_input(path) == fingerprint;
   };
   if (const std::optional<std::string> place = place_of_file(fingerprint); place && is_it(*place)) return *place;
-  const std::vector<std::string> namesakes = files_called(name, setting.type == SettingType::model_file ? setting.name : "");
+  const std::vector<std::string> namesakes =
+      files_called(name, setting.type == SettingType::model_file ? setting.name : "");
   if (const auto found = std::ranges::find_if(namesakes, is_it); found != namesakes.end()) return *found;
   refuse(message(mention(setting.name), " ", quote(name)), namesakes.empty() ? "" : namesakes[0],
          message("Give its path with ", mention(setting.name)));
@@ -80,7 +81,8 @@ std::vector<std::string> RecordedFiles::files_called(const std::string& name, st
     if (is_file(path) || is_folder(path)) paths.push_back(path);
   }
   if (kind.empty() || !models_dir_) return paths;
-  if (const fs::path at_the_top = fs::path(models_dir_.root()) / name; is_folder(at_the_top)) paths.push_back(at_the_top);
+  if (const fs::path at_the_top = fs::path(models_dir_.root()) / name; is_folder(at_the_top))
+    paths.push_back(at_the_top);
   if (std::optional<std::string> found = models_dir_.find(name, kind)) paths.push_back(std::move(*found));
   return paths;
 }
