@@ -62,7 +62,8 @@ Admission::Base Admission::take_base(Fields& fields, const AdapterList& list) co
   return {std::move(preset), false, has_prompt};
 }
 
-std::vector<std::string> Admission::store_uploads(Fields& fields, const std::string& id) const {
+std::vector<std::string> Admission::store_uploads(const Fields& fields, const ordered_json& source,
+                                                  const std::string& id) const {
   std::vector<std::string> uploads;
   for (const auto& [name, files] : fields.uploads) {
     for (int number = 1; const std::string_view bytes : files) {
@@ -70,7 +71,6 @@ std::vector<std::string> Admission::store_uploads(Fields& fields, const std::str
       store.write_file(id, uploads.back(), bytes);
     }
   }
-  const ordered_json source = take_field(fields.values, "extend_video");
   if (source.is_null()) return uploads;
   if (fields.uploads.contains("extend"))
     refuse_field("extend_video", "extend_video and extend both give the video to extend. Give one");
@@ -99,11 +99,12 @@ Admission::Admitted Admission::check_takes(Fields& fields, std::vector<std::stri
     intake.check_model(string_in("model", model));
   const ordered_json places{{kKeyframeFrames, take_field(values, kKeyframeFrames)},
                             {kKeyframeStrengths, take_field(values, kKeyframeStrengths)}};
-  const std::vector<std::string> uploads = store_uploads(fields, ids[0]);
+  const ordered_json source = take_field(values, "extend_video");
   Changes changes = read_changes(values, config, list);
   if (!base.has_prompt && !changes.names.contains("prompt") && !varies(batch, "prompt"))
     throw Refusal(400, "missing_required_parameter", "a prompt is needed", "prompt");
   if (seconds) changes.names.insert("frames");
+  const std::vector<std::string> uploads = store_uploads(fields, source, ids[0]);
   const std::string folder = store.folder_of(ids[0]);
   add_uploads(changes, places, uploads, folder);
 

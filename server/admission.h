@@ -30,7 +30,8 @@ struct Admission {
   struct Base;
 
   Base take_base(Fields& fields, const AdapterList& list) const;
-  std::vector<std::string> store_uploads(Fields& fields, const std::string& id) const;
+  // `source` is the id of a video to extend, or null. The result has the names of the job's files.
+  std::vector<std::string> store_uploads(const Fields& fields, const ordered_json& source, const std::string& id) const;
   Admitted check_takes(Fields& fields, std::vector<std::string>& ids) const;
 };
 

@@ -31,7 +31,7 @@ std::vector<Sweep> read_sweeps(const ordered_json& value) {
       refuse_field("sweep", concat(quote(name), " can't be swept. Name a setting that GET /v1/settings lists and that ",
                                    "is no file, or one of the job's LoRAs, as in lora:ink"));
     }
-    if (!values.is_array() || values.empty() || std::count(values.begin(), values.end(), nullptr) > 0)
+    if (!values.is_array() || values.empty() || std::ranges::any_of(values, &ordered_json::is_null))
       refuse_field("sweep", concat("the sweep of ", quote(name), " must be a list of one or more values"));
     Sweep& sweep = sweeps.emplace_back(Sweep{name});
     for (const ordered_json& one : values) sweep.values.push_back(swept_text(one, is_a_strength));

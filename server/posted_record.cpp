@@ -98,7 +98,7 @@ void list_keyframes(const ordered_json& named, ordered_json& values) {
 
 ordered_json take_record(Fields& fields, const Config& config, const std::map<std::string, std::string>& fingerprints) {
   const ordered_json record = record_out_of(fields.values);
-  if (record.is_null()) return record;
+  if (record.is_null()) return nullptr;
   check_model_of(record, config, fingerprints);
   const ordered_json form = form_of_record(record);
   ordered_json job = ordered_json::object();

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from serving import FOX, IMAGES, PATIENT, TI2V, TINY, error_in
@@ -99,13 +100,19 @@ def test_a_finished_video_is_extended_by_its_id(serve):
     assert float(server.video(uploaded)["seconds"]) > 5 / 16
 
 
-def test_a_large_upload_is_held_once(serve):
+def test_only_two_large_uploads_are_held_at_a_time(serve):
     server = serve(*TI2V, "--max-upload-mib", 64)
     image = (IMAGES / "first.png").read_bytes()
     before = server.peak_bytes()
     reply = server.http.post("/v1/videos", data=FOX, files={"input_reference": image + bytes(60 << 20)})
     assert reply.status_code == 200, reply.text
     assert server.peak_bytes() < before + (100 << 20)
+    server.content(reply.json()["id"])
+    before, files = server.peak_bytes(), {"input_reference": bytes(60 << 20)}
+    with ThreadPoolExecutor(5) as pool:
+        for reply in pool.map(lambda _: server.http.post("/v1/videos", data={"stpes": 2}, files=files), range(5)):
+            assert error_in(reply, 400)["param"] == "stpes"
+    assert server.peak_bytes() < before + (130 << 20)
     refusal = server.http.post("/v1/videos", data=FOX, files={"input_reference": bytes(65 << 20)})
     assert "--max-upload-mib" in error_in(refusal, 413)["message"]
     error_in(server.http.post("/v1/videos", files={"prompt": (None, "a" * (21 << 20))}), 413)
