@@ -1,5 +1,6 @@
 #include "output/run_state.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -137,15 +138,23 @@ void RunState::end() {
   is_on_ = false;
 }
 
+// A command that ends a message can be copied as it is, and one for `decode` keeps that place.
+Message RunState::with_advice(const Error& error) const {
+  Message whole = error.message();
+  if (path().empty()) return whole;
+  const bool has_steps = header_.step > 0 && !header_.is_sampled && steps_ > 0;
+  const std::string start = concat(". To go on", has_steps ? concat(" after step ", header_.step, " of ", steps_) : "");
+  const std::string command = resume_command(output_, path(), ranks_.count());
+  const auto place = std::ranges::find_if(whole.parts, [](const Message::Part& part) {
+    return part.is_local && part.text.find("mutoscope decode") != std::string::npos;
+  });
+  const std::string advice =
+      place == whole.parts.end() ? concat(start, ": ", command) : concat(start, ", run `", command, "`");
+  whole.parts.insert(place, {.text = advice, .is_local = true});
+  return whole;
+}
+
 void RunState::rethrow() {
-  const auto with_advice = [this](const Error& error) {
-    if (path().empty()) return error.message();
-    const bool has_steps = header_.step > 0 && !header_.is_sampled && steps_ > 0;
-    return message(
-        error.message(),
-        local_advice(concat(". To go on", has_steps ? concat(" after step ", header_.step, " of ", steps_) : "", ": ",
-                            resume_command(output_, path(), ranks_.count()))));
-  };
   const auto end_if_worthless = [this] {
     if (header_.step == 0 && !resumes_) end();
   };

@@ -45,6 +45,7 @@ class RunState {
 
  private:
   void note_resuming(const TileSides& tiles) const;
+  Message with_advice(const Error& error) const;
 
   std::string output_;
   bool must_resume_;

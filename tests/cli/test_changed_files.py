@@ -1,7 +1,6 @@
 """Weights that move, change or are another model's never give a wrong video."""
 
 import os
-import shlex
 import shutil
 from pathlib import Path
 
@@ -92,33 +91,33 @@ def test_a_vae_that_changes_is_named_and_the_latents_are_saved(experts, undistur
     path = experts / "vae" / WEIGHTS
     message = in_the_middle_of([*SLOW, "-m", experts, "-o", "clip.mp4"], lambda: harm(path))
     assert f"{path}: changed on disk" in message
-    assert files() == ["clip.latents.safetensors"]
+    assert files() == ["clip.latents.safetensors", "clip.mp4.state"]
     finished = made("decode", "-m", WAN / "two_experts", "clip.latents.safetensors", "--type", "f32")
     assert np.array_equal(finished["video"], undisturbed)
 
 
-def flags_to_go_on(message):
-    assert files() == ["clip.latents.safetensors"]
-    return shlex.split(message.split("to the same command: ")[1])
+def resumed(*moved):
+    assert files() == ["clip.safetensors.state"]
+    run("resume", "clip.safetensors", *moved)
+    return read_tensors("clip.safetensors")
 
 
 def test_a_second_expert_that_changes_costs_no_step(experts, undisturbed):
     path = experts / "transformer_2" / WEIGHTS
-    message = in_the_middle_of([*SLOW, "-m", experts, "-o", "clip.mp4"], lambda: truncate(path))
+    message = in_the_middle_of([*SLOW, "-m", experts, "-o", "clip.safetensors"], lambda: truncate(path))
     assert f"{path}: changed on disk" in message
     assert "after step 400" in message
-    finished = made(*SLOW, "-m", WAN / "two_experts", *flags_to_go_on(message))
-    assert relative_error(finished["video"], undisturbed) < 1e-5
+    assert np.array_equal(resumed("-m", WAN / "two_experts")["video"], undisturbed)
 
 
 def test_a_run_that_changes_experts_at_a_boundary_goes_on_too(experts):
     path = experts / "transformer_2" / WEIGHTS
-    message = in_the_middle_of([*SLOW_BY_BOUNDARY, "-m", experts, "-o", "clip.mp4"], lambda: truncate(path))
-    job = [*SLOW_BY_BOUNDARY, "-m", WAN / "two_experts"]
-    assert relative_error(made(*job, *flags_to_go_on(message))["video"], made(*job)["video"]) < 1e-5
+    in_the_middle_of([*SLOW_BY_BOUNDARY, "-m", experts, "-o", "clip.safetensors"], lambda: truncate(path))
+    model = ["-m", WAN / "two_experts"]
+    assert np.array_equal(resumed(*model)["video"], made(*SLOW_BY_BOUNDARY, *model)["video"])
 
 
-def test_an_upsampler_that_changes_costs_one_step(tmp_path_factory):
+def test_an_upsampler_that_changes_costs_no_step(tmp_path_factory):
     source = LTX.parent / "ltx2_options/upsampler"
     upsampler = shutil.copytree(source, tmp_path_factory.mktemp("model") / "upsampler")
     sigmas = ",".join(str(1 - step / 128) for step in range(128))
@@ -127,9 +126,8 @@ def test_an_upsampler_that_changes_costs_one_step(tmp_path_factory):
     command = [*job, "--upsampler", upsampler, "-o", "clip.safetensors"]
     message = in_the_middle_of(command, lambda: truncate(upsampler / WEIGHTS))
     assert f"{upsampler / WEIGHTS}: changed on disk" in message
-    finished, whole = made(*job, "--upsampler", source, *flags_to_go_on(message)), made(*job, "--upsampler", source)
-    assert relative_error(finished["latents"], whole["latents"]) < 1e-5
-    assert relative_error(finished["audio_latents"], whole["audio_latents"]) < 1e-5
+    finished, whole = resumed("--upsampler", source), made(*job, "--upsampler", source)
+    assert all(np.array_equal(finished[name], whole[name]) for name in ("latents", "audio_latents"))
 
 
 @pytest.mark.parametrize("mode", ["immediately", "at_runtime"])
@@ -141,7 +139,7 @@ def test_a_large_lora_that_changes_is_named(mode, harm, tmp_path_factory):
     write_tensors(path, tensors | {"bundle_emb.ballast": np.zeros(17_000_000)})  # too large to be copied
     command = [*SLOW, "-m", WAN / "two_experts", "--low-noise-lora", path, "--lora-apply-mode", mode, "-o", "clip.mp4"]
     assert f"{path}: changed on disk" in in_the_middle_of(command, lambda: harm(path))
-    assert files() == ["clip.latents.safetensors"]
+    assert files() == ["clip.mp4.state"]
 
 
 @pytest.mark.parametrize("part", ["vae", "transformer", "text_encoder"])

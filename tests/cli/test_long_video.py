@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,13 +95,14 @@ def test_an_adapter_changes_at_a_chunk_boundary(command, first, mode):
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.webm", "clip.gif", "clip_%04d.png", "clip.safetensors"])
 def test_ctrl_c_keeps_the_finished_chunks(command, first, name):
     message = interrupt([*command, "--video-frames", "60000", "-o", name], lambda _: finished_frames() >= 12)
+    to_resume = [f"{name}.state", f"{Path(name).stem.replace('%', '')}.unfinished.safetensors"]
     name = name.replace(".", ".partial.")
     frames = int(re.search(rf"finished chunks are kept: {name} has the first (\d+) of", message)[1])
     assert (frames - first) % 12 == 0
     if name.endswith(".png"):
-        assert files() == [name % index for index in range(frames)]
+        assert files() == sorted([name % index for index in range(frames)] + to_resume)
         return
-    assert files() == [name]
+    assert files() == sorted([name, *to_resume])
     if name.endswith(".safetensors"):
         kept = read_tensors(name)["video"]
         assert len(kept) == frames
@@ -114,7 +116,7 @@ def test_a_failed_encoder_leaves_the_latents_so_far(command, first, tmp_path_fac
     environment = fake_ffmpeg(tmp_path_factory.mktemp("bin"), "echo broken >&2; exit 1")
     message = run(*command, *of_chunks(40, first), "-o", "clip.mp4", status=1, env=environment).stderr
     assert "clip.latents.safetensors" in message
-    assert files() == ["clip.latents.safetensors"]
+    assert set(files()) - {"clip.unfinished.safetensors"} == {"clip.latents.safetensors", "clip.mp4.state"}
     saved = read_tensors("clip.latents.safetensors")["latents"]
     whole = made(*command, *of_chunks(40, first), "--no-decode")["latents"]
     assert np.array_equal(saved, whole[:, :, : saved.shape[2]])

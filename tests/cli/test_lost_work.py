@@ -109,7 +109,7 @@ def test_further_signals_do_not_end_the_saving(saving):
     (folder / "go").touch()
     message = process.communicate(timeout=60)[1]
     assert message.index("saving what is finished") < message.index("The finished chunks are kept")
-    assert files() == ["clip.partial.mp4"]
+    assert set(files()) - {"clip.unfinished.safetensors"} == {"clip.mp4.state", "clip.partial.mp4"}
 
 
 def test_a_later_ctrl_c_ends_the_saving_and_leaves_the_latents(saving):
@@ -129,7 +129,7 @@ def test_after_kill_9_the_next_run_points_at_the_finished_chunks():
         assert list(Path.cwd().glob(".mutoscope-partial-*"))
         process.kill()
     note = run(*CAUSAL, "-o", "other.mp4").stderr
-    assert files() == [f"{name}.unfinished.safetensors", "other.mp4"]
+    assert files() == [f"{name}.mp4.state", f"{name}.unfinished.safetensors", "other.mp4"]
 
     command = re.search(r"did not finish.* with: mutoscope (.*) -o VIDEO", note)[1]
     subprocess.run(f"{shlex.quote(str(PROGRAM))} {command} -o kept.safetensors", shell=True, check=True)

@@ -105,13 +105,15 @@ def test_a_failed_encode_keeps_the_latents_and_the_old_output(tmp_path_factory):
         message = run(*CIRCLE, "-o", "output.mp4", status=1, env=environment).stderr
         assert "No space left" in message
         assert saved in message
-    assert files() == ["output-2.latents.safetensors", "output.latents.safetensors", "output.mp4"]
+    assert files() == ["output-2.latents.safetensors", "output.latents.safetensors", "output.mp4", "output.mp4.state"]
     assert Path("output.mp4").read_text() == "old"
     run("decode", "output.latents.safetensors", "-o", "output.mp4")
     assert len(played("output.mp4")) == 17
 
 
-@pytest.mark.parametrize(("limit", "left"), [(100_000, ["clip.latents.safetensors"]), (1000, [])])
+@pytest.mark.parametrize(
+    ("limit", "left"), [(100_000, ["clip.latents.safetensors", "clip.safetensors.state"]), (1000, [])]
+)
 def test_a_failed_write_leaves_no_partial_output(limit, left):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
@@ -124,7 +126,7 @@ def test_a_failed_write_leaves_no_partial_output(limit, left):
     ("part", "name", "words", "left"),
     [
         ("transformer", "blocks.0.attn1.to_q.weight", "after step 1 of 2", []),
-        ("vae", "decoder.conv_in.bias", "in frame 0", ["output.latents.safetensors"]),
+        ("vae", "decoder.conv_in.bias", "in frame 0", ["output.latents.safetensors", "output.mp4.state"]),
     ],
 )
 def test_nan_is_an_error_and_never_a_black_video(part, name, words, left, model):
@@ -139,16 +141,16 @@ def test_nan_is_an_error_and_never_a_black_video(part, name, words, left, model)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_while_sampling_leaves_nothing(number):
+def test_ctrl_c_while_sampling_leaves_only_the_state(number):
     def has_worked_a_while(process):
         return int(Path(f"/proc/{process.pid}/stat").read_text().split()[13]) > 30
 
     assert "interrupted" in interrupt([*CIRCLE, "--steps", "5000", "-W", "512"], has_worked_a_while, number)
-    assert files() == []
+    assert files() == ["output.mp4.state"]
 
 
-def test_ctrl_c_while_encoding_keeps_only_the_latents(tmp_path_factory):
+def test_ctrl_c_while_encoding_keeps_the_latents_and_the_state(tmp_path_factory):
     environment = fake_ffmpeg(tmp_path_factory.mktemp("bin"), "echo half > video; sleep 600")
     message = interrupt(CIRCLE, lambda _: list(Path.cwd().glob(".*/video")), env=environment)
     assert "output.latents.safetensors" in message
-    assert files() == ["output.latents.safetensors"]
+    assert files() == ["output.latents.safetensors", "output.mp4.state"]

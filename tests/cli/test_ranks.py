@@ -314,7 +314,7 @@ def test_when_a_rank_is_killed_all_stop_and_leave_only_the_latents(rank, how):
         said = rank == 0 or re.fullmatch(
             r"mutoscope: a rank was killed.*long\.unfinished\.safetensors.*", "".join(messages)
         )
-        return said and files() == ["long.unfinished.safetensors"]
+        return said and files() == ["long.safetensors.state", "long.unfinished.safetensors"]
 
     # mpirun leaves the others a quarter of a second for that, which a busy machine may not grant them.
     assert any(clears_up() for _ in range(3))

@@ -53,6 +53,9 @@ def test_no_record_covers_what_a_failed_run_saves(tmp_path_factory):
     environment = fake_ffmpeg(tmp_path_factory.mktemp("bin"), "exit 1")
     run(*TINY, "-p", "a private fox", "--no-record", status=1, env=environment)
     run("decode", "output.latents.safetensors", *TINY[1:3])
+    # Resuming needs the prompt, so the state has it, and nobody else can read that.
+    assert Path("output.mp4.state").stat().st_mode & 0o077 == 0
+    Path("output.mp4.state").unlink()
     assert not any(b"private" in path.read_bytes() for path in Path.cwd().iterdir())
 
 

@@ -74,7 +74,7 @@ def contents_of(folder):
 
 
 def kill_and_resume(job, seed, name="clip.safetensors", ranks=1, further_kills=2):
-    """The first kill is sure to land after a step and before the output. The others land anywhere in the resumed runs."""
+    """The first kill is sure to land after a step and before the output. The others land anywhere."""
     chance = random.Random(f"{seed}{os.environ.get('MUTOSCOPE_TEST_SEED', '')}")
     job = [*job, "--save-every", 0, "--json"]
     output, state = f"killed/{name}", Path(f"killed/{name}.state")
@@ -118,7 +118,24 @@ def test_a_killed_run_resumes_to_the_same_bits(name):
 
 def test_vace_resumes():
     vace.write_all(Path.cwd())
-    job = ["generate", "-m", "model", "-p", "a fox", "--steps", 5, "--type", "f32", "-W", vace.WIDTH, "-H", vace.HEIGHT]
+    job = [
+        "generate",
+        "-m",
+        "model",
+        "-p",
+        "a fox",
+        "--steps",
+        5,
+        "--type",
+        "f32",
+        "-t",
+        1,
+        "--no-decode",
+        "-W",
+        vace.WIDTH,
+        "-H",
+        vace.HEIGHT,
+    ]
     kill_and_resume([*job, "--control-video", "control", "--mask", "mask", "-r", "wide.png"], "vace")
 
 
@@ -157,8 +174,6 @@ def test_with_other_ranks_a_kv_cache_is_rebuilt_and_a_note_says_so():
 
 @pytest.mark.parametrize("name", ["reuse_and_lora", "magi_compressed"])
 def test_every_back_end_resumes(backend, name, monkeypatch):
-    if backend.name == "cpu":
-        pytest.skip("the other tests run on it")
     if program := backend.options.get("program"):
         monkeypatch.setattr("stopping.PROGRAM", program)
     job = [*JOBS[name], "--backend", backend.name, "--save-every", 0, "--no-decode", "-W", 16, "-H", 16]

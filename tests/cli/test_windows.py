@@ -83,7 +83,7 @@ def test_it_goes_on_from_the_end_of_a_long_clip(model):
 
     def added(changed):
         write_clip("clip.mkv", np.where(np.arange(130)[:, None, None, None] == changed, 0, frames).astype(np.uint8))
-        run(*extension(model, "clip.mkv", 1), "-o", "frame_%d.png")
+        run(*extension(model, "clip.mkv", 1), "--no-record", "-o", "frame_%d.png")
         return Path(f"frame_{129 + model.unit}.png").read_bytes()
 
     assert added(0) == added(-1) != added(129)
@@ -221,7 +221,7 @@ def test_the_audio_of_windows_is_decoded_in_pieces_that_join_exactly(model):
 def test_a_stopped_run_keeps_its_windows_and_can_go_on_from_them(model):
     flags = [*model.in_windows(), "--no-decode"]
     message = interrupt(model.sized(20_001, *flags, "-o", "long.safetensors"), lambda _: finished_frames() >= 6)
-    assert files() == ["long.unfinished.safetensors"]
+    assert files() == ["long.safetensors.state", "long.unfinished.safetensors"]
     assert "which --extend can go on from" in message
     units = finished_frames() - 1
     run(*shlex.split(re.search("mutoscope (decode .*) -o VIDEO", message)[1]), "-o", "so_far.mp4")

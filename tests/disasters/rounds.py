@@ -120,6 +120,12 @@ class Rounds:
         after = contents_of(".")
         assert after.keys() >= before.keys()
         changed = {path: contents for path, contents in after.items() if contents != before.get(path)}
+        # A later round would go on from a state, and end too soon for its disaster.
+        states = [path for path in changed if path.endswith(".state")]
+        for path in states:
+            assert Path(path).stat().st_mode & 0o077 == 0
+            del changed[path]
+            Path(path).unlink()
         rescued = [path for path in changed if any(mark in path for mark in (".partial.", ".latents.", ".unfinished."))]
         for path in rescued:
             assert path not in before

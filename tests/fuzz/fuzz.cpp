@@ -188,7 +188,7 @@ void add_states(const fs::path& scratch, std::vector<Target>& targets) {
   std::stop_source stop;
   try {
     const auto stop_late = [&](const Progress& at) {
-      if (at.stage == "denoise" && at.done >= 4) stop.request_stop();
+      if (at.stage == "denoise" && at.done >= 5) stop.request_stop();
     };
     Pipeline(tiny).generate(job, {.on_progress = stop_late, .stop = stop.get_token()});
   } catch (const Cancelled&) {
