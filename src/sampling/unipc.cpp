@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "mutoscope/error.h"
+
 namespace mutoscope {
 namespace {
 
@@ -53,7 +55,7 @@ void update(const SamplerCall& call, const SamplerState& state, size_t from, boo
   std::vector<std::span<const float>> predictions;
   for (size_t back = 1; back < order_at(call, from); ++back) {
     nodes.push_back((log_signal_to_noise(sigmas[from - back]) - start) / h);
-    predictions.emplace_back(state.clean.at(base + back).floats());
+    predictions.emplace_back(state.clean[base + back].floats());
   }
   if (corrects) {
     nodes.push_back(1);
@@ -61,7 +63,7 @@ void update(const SamplerCall& call, const SamplerState& state, size_t from, boo
   }
 
   const std::vector<double> weights = unipc_weights(nodes, h);
-  const std::span<const float> first = state.clean.at(base).floats();
+  const std::span<const float> first = state.clean[base].floats();
   const std::span<const float> previous_x = state.previous_x.floats();
   const double kept = sigma / sigmas[from];
   const double gained = -(1 - sigma) * std::expm1(-h);
@@ -78,6 +80,8 @@ void update(const SamplerCall& call, const SamplerState& state, size_t from, boo
 // The new prediction first corrects the step that led here, and then predicts the next.
 void unipc_step(const SamplerCall& call, SamplerState& state) {
   const size_t step = state.step;
+  if (step > 0 && (!state.previous_x || state.clean.size() < std::min<size_t>(step, call.config.order)))
+    throw InputError("the saved state lacks the sampler's history. Delete it, and run the job again");
   const std::span<const float> clean = call.denoise(call.x, call.schedule.level(step)).clean;
   state.clean.push_front(Tensor::from(clean, call.x.shape()));
   if (step > 0 && std::ranges::count(call.config.uncorrected_steps, step - 1) == 0) update(call, state, step - 1, true);
