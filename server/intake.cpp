@@ -12,6 +12,7 @@
 #include "model_names.h"
 #include "posted_settings.h"
 #include "queue.h"
+#include "refusal.h"
 #include "settings/checks.h"
 #include "settings/json_settings.h"
 #include "thumbnail.h"

@@ -208,6 +208,7 @@ struct Launch;
 /// A Pipeline holds a model and makes videos with it, one at a time.
 /// - All input is checked before any long work, and a mistake in it throws InputError.
 /// - An output appears whole or not at all, and only a finished run replaces a file.
+/// - A run with an output saves its state beside it. The same request then goes on from there, with the same bits.
 /// - If decoding or encoding fails, the latents are saved and the error says where.
 /// - A chunk-by-chunk run delivers its frames as each chunk is finished. If the run is stopped, the finished chunks go
 ///   to NAME.partial.EXT.

@@ -5,6 +5,7 @@
 #include "api/pipeline_implementation.h"
 #include "api/requests.h"
 #include "api/split_choice.h"
+#include "engine/encoding.h"
 #include "engine/images.h"
 #include "engine/planner.h"
 #include "engine/resolving.h"

@@ -74,7 +74,7 @@ class Pipeline::Implementation {
   // The methods in job_running.cpp run a job.
 
   Report read_and_run(Request request, const File& inputs, RunState& state, const Observer& observer);
-  Report run(Job& job, const File& inputs, RunState& state, const Observer& observer);
+  Report run(Job& job, const File& inputs, RunState& state, const Observer& given);
   void encode_prompts(Job& job, const Observer& observer);
   static void announce(const Report& report, const Observer& observer);
   ModelStamp stamp() const;

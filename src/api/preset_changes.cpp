@@ -29,8 +29,8 @@ void drop_replaced_parts(Options& options, const Changes& changes) {
 // The engine gives a video with only a width the shape of its image. The preset's own sides show which widths the model
 // can make.
 void keep_area(Request& request, const std::string& image, const std::stop_token& stop) {
-  const int64_t width = within<int64_t>("the preset's width", *request.width, 1, INT32_MAX);
-  const int64_t height = within<int64_t>("the preset's height", *request.height, 1, INT32_MAX);
+  const auto width = within<int64_t>("the preset's width", *request.width, 1, INT32_MAX);
+  const auto height = within<int64_t>("the preset's height", *request.height, 1, INT32_MAX);
   const auto [across, down] = MediaReader(0, true, stop).size_of(image);
   const int64_t unit = std::gcd(std::gcd(width, height), 64);
   const double wanted = std::sqrt(static_cast<double>(width * height) * across / down);

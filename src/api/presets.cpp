@@ -59,8 +59,8 @@ Preset load_preset(const std::string& name_or_file, std::vector<std::string> cha
   const std::string own = concat(users_presets().path(), "/", file);
   const bool is_built_in = built_in_presets().has(file);
   const bool is_asked_by_built_in = !chain.empty() && chain.back().empty();
-  if (is_file(own) && !(is_built_in && (is_asked_by_built_in || std::ranges::count(chain, own) > 0)))
-    return read_file(own);
+  const bool means_built_in = is_built_in && (is_asked_by_built_in || std::ranges::count(chain, own) > 0);
+  if (is_file(own) && !means_built_in) return read_file(own);
   if (is_built_in) {
     chain.emplace_back();
     return read_preset(built_in_presets().open(file).contents(), name_or_file, "", find_base);

@@ -30,7 +30,7 @@ std::string stamp_of_file(const std::string& path) {
 std::string stamp_of_output(const std::string& path, int64_t frames) {
   std::string stamp = stamp_of_file(destination_of(path, 0));
   for (int64_t frame = 1; frame < frames && destination_of(path, frame) != path; ++frame)
-    stamp = digest(stamp + stamp_of_file(destination_of(path, frame)));
+    stamp = digest(concat(stamp, stamp_of_file(destination_of(path, frame))));
   return digest(stamp);
 }
 

@@ -48,6 +48,7 @@ std::vector<LoraUse> lora_uses_in(const Request& request) {
   constexpr std::string_view kOpening = "<lora:";
   constexpr std::string_view kHighNoise = "|high_noise|";
   std::vector<LoraUse> uses;
+  uses.reserve(request.loras.size());
   for (size_t i = 0; i < request.loras.size(); ++i) uses.push_back({request.loras[i], i});
   const std::string_view prompt = request.prompt;
   for (size_t start = prompt.find(kOpening); start != std::string::npos; start = prompt.find(kOpening, start)) {

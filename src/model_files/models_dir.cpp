@@ -97,7 +97,7 @@ std::optional<std::string> ModelsDir::find(std::string_view name, std::string_vi
   for (const std::string_view folder : folders) {
     for (const char* ending : {".safetensors", ""}) {
       const fs::path path = fs::path(root_) / folder / (wanted + ending);
-      if (is_file(path) || is_file(path / "config.json") || is_file(path / kIndexNames[0])) return path;
+      if (is_file(path) || is_file(path / "config.json") || is_file(path / kIndexNames[0])) return path.string();
     }
   }
   std::optional<std::string> found;

@@ -64,7 +64,7 @@ ordered_json loras_of(const ordered_json& adapters, bool has_second_stage) {
     const auto takes_over = [&](const ordered_json& next) {
       return next.contains("from_frame") && next["from_frame"] == end && next.value("name", end) == lora["name"];
     };
-    if (end.is_null() || std::any_of(adapters.begin(), adapters.end(), takes_over)) continue;
+    if (end.is_null() || std::ranges::any_of(adapters, takes_over)) continue;
     lora.update({{"strengths", {0}}, {"from_frame", end}});
     loras.push_back(lora);
   }
@@ -77,7 +77,7 @@ void drop_implied_settings(ordered_json& form) {
   if (value("high_noise_cfg_scale") == value("cfg_scale")) form.erase("high_noise_cfg_scale");
   const auto guides = [&](const char* name) { return value(name).is_number() && value(name) > 1; };
   const bool is_guided = guides("cfg_scale") || guides("high_noise_cfg_scale") || guides("audio_cfg_scale");
-  if (!is_guided && value("negative_prompt") == "") form.erase("negative_prompt");
+  if (!is_guided && value("negative_prompt") == ordered_json("")) form.erase("negative_prompt");
 }
 
 }  // namespace

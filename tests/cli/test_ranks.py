@@ -331,8 +331,10 @@ def test_a_rank_that_fails_in_the_middle_stops_the_others(tmp_path_factory):
     noise = made(*TINY_WAN, "--no-decode")["latents"]
     Path("made.safetensors").unlink()
     inputs = [tmp_path_factory.mktemp("rank") / "inputs.safetensors" for _ in range(2)]
-    write_tensors(inputs[0], {"noise": noise})
-    write_tensors(inputs[1], {"noise": np.full_like(noise, 3e38)})
+    # Ranks compare samples of their inputs, and behind this padding none falls on the noise.
+    padding = {"padding": " " * 8_000_000}
+    write_tensors(inputs[0], {"noise": noise}, padding)
+    write_tensors(inputs[1], {"noise": np.full_like(noise, 3e38)}, padding)
     command = [*TINY_WAN, "--inputs", inputs[0], ":", "-n", 1, PROGRAM, *TINY_WAN, "--inputs", inputs[1]]
     (message,) = messages_in(run(*command, ranks=2, status=1).stderr)
     assert "NaN" in message

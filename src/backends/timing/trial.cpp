@@ -131,7 +131,7 @@ Trial loading_trial(const Task& task, Backend& backend) {
 Trial memory_trial(const Task& task, Backend& backend) {
   const Shape shape{task.shape[0], task.shape[1] / size_of(DType::f32)};
   if (task.kind == Task::Kind::join) return [host = noise_on_host(shape, DType::f32)] { convert(host, DType::f32); };
-  const auto fresh = [&backend, row = noise_on(backend, {shape[1]}, DType::f32).broadcast(shape)] {
+  auto fresh = [&backend, row = noise_on(backend, {shape[1]}, DType::f32).broadcast(shape)] {
     backend.trim();
     Tensor x = backend.allocate(row.shape(), DType::f32);
     backend.copy(row, x);
