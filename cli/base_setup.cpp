@@ -2,8 +2,9 @@
 
 #include "api/preset_changes.h"
 #include "api/remake.h"
-#include "batch_flags.h"
+#include "batch/takes.h"
 #include "progress.h"
+#include "prompts.h"
 
 namespace mutoscope::cli {
 namespace {
@@ -11,8 +12,7 @@ namespace {
 // The result is the setup of the preset or the record, with the typed flags and then `more` on top.
 Setup on_base(const Arguments& typed, const std::optional<Preset>& preset, const Changes& more,
               const Observer& observer) {
-  Changes all{changed({typed.options, typed.request}, more), typed.typed};
-  all.names.insert(more.names.begin(), more.names.end());
+  const Changes all = with_swept({{typed.options, typed.request}, typed.typed}, more);
   Setup setup = preset ? changed_preset(*preset, all, observer.stop) : remake_of(typed.from, all, observer);
   if (setup.options.lora_model_dir.empty()) setup.options.lora_model_dir = typed.options.lora_model_dir;
   return setup;
@@ -32,6 +32,7 @@ void add_from_flag(Flags& flags, Arguments& arguments) {
 
 void apply_base_setup(Command command, Arguments& arguments, const std::stop_token& stop) {
   if (arguments.preset.empty() && arguments.from.empty()) return;
+  take_prompt_file(arguments);  // A new prompt bears on the LoRAs and the prompt changes of the base.
   std::optional<Preset> preset;
   if (!arguments.preset.empty()) preset = find_preset(arguments.preset);
   if (preset && command == decode) preset->setup.request = {};  // The latents say what they are.

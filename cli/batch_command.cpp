@@ -126,15 +126,6 @@ void print_batch(const Arguments& arguments, const BatchReport& batch) {
   }
 }
 
-// A preset reads a swept image for its shape. One that can't be read is for its own take's check to report.
-Setup setup_with(const Arguments& arguments, const Changes& swept) try {
-  return arguments.retyped(swept);
-} catch (const InputError&) {
-  const auto is_swept = [&swept](const Setting& row) { return row.is_uploaded() && swept.names.contains(row.name); };
-  if (std::ranges::none_of(all_settings(), is_swept)) throw;
-  return changed({arguments.options, arguments.request}, swept);
-}
-
 BatchJob batch_job_of(const Arguments& arguments, const Request& request, const Observer& downloads) {
   BatchJob job{{arguments.options, arguments.launch, downloads, arguments.dry_run},
                request,
@@ -145,8 +136,7 @@ BatchJob batch_job_of(const Arguments& arguments, const Request& request, const 
     job.job.launch.lacks_prompt = false;
   if (!arguments.retyped) return job;
   job.revised = [&arguments, &request](const Changes& swept) {
-    Setup setup = setup_with(arguments, swept);
-    if (!swept.names.contains("prompt")) setup.request.prompt = request.prompt;
+    Setup setup = arguments.retyped(swept);
     if (!swept.names.contains("seed")) setup.request.seed = request.seed;
     setup.request.output = request.output;
     setup.request.overwrite = request.overwrite;

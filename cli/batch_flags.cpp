@@ -52,13 +52,4 @@ Batch batch_of(const Arguments& arguments) {
   return batch;
 }
 
-Request with_swept_files(Request request, const Batch& batch) {
-  for (const Sweep& sweep : batch.sweeps) {
-    const Setting* setting = swept_row(sweep.name).setting;
-    if (setting != nullptr && setting->names_a_file() && !sweep.values.empty())
-      setting->add_path(request, sweep.values.back());
-  }
-  return request;
-}
-
 }  // namespace mutoscope::cli

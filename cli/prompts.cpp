@@ -42,21 +42,28 @@ std::string read_prompt_file(const std::string& path) {
   return with_unix_line_ends(without_byte_order_mark(text));
 }
 
-void check_not_the_prompt_file(const Arguments& arguments, const std::string& output) {
-  if (std::error_code error; std::filesystem::equivalent(arguments.prompt_file, output, error))
-    throw InputError(output + ": can't be written: it is one of the inputs. Choose another output");
+// A launcher gives its standard input to rank 0 alone. The file may be a pipe, so it is read only once.
+void take_prompt_file(Arguments& arguments) {
+  if (arguments.prompt_file.empty() || !arguments.typed.insert("prompt").second) return;
+  arguments.request.prompt = first_ranks_text(*arguments.launch.world->everyone(),
+                                              arguments.leads() ? read_prompt_file(arguments.prompt_file) : "");
 }
 
-// A launcher gives its standard input to rank 0 alone, and each rank would draw a seed of its own.
-Request with_prompt_and_seed(const Arguments& arguments) {
+void check_not_a_source(const Arguments& arguments, const std::string& output) {
+  for (const std::string& source : {arguments.prompt_file, arguments.from}) {
+    if (std::error_code error; std::filesystem::equivalent(source, output, error))
+      throw InputError(output + ": can't be written: it is one of the inputs. Choose another output");
+  }
+}
+
+// Each rank would draw a seed of its own.
+Request with_prompt_and_seed(Arguments arguments) {
   if (arguments.launch.planned_ranks && !arguments.dry_run)
     throw InputError("--ranks is for --dry-run. To run on several ranks, start `mpirun -n N mutoscope ...`");
-  Request request = arguments.request;
-  check_not_the_prompt_file(arguments, request.output);
-  const std::shared_ptr<Group> everyone = arguments.launch.world->everyone();
-  if (!arguments.prompt_file.empty())
-    request.prompt = first_ranks_text(*everyone, arguments.leads() ? read_prompt_file(arguments.prompt_file) : "");
-  request.seed = std::stoull(first_ranks_text(*everyone, std::to_string(request.seed)));
+  Request& request = arguments.request;
+  check_not_a_source(arguments, request.output);
+  take_prompt_file(arguments);
+  request.seed = std::stoull(first_ranks_text(*arguments.launch.world->everyone(), std::to_string(request.seed)));
   return request;
 }
 

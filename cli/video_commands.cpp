@@ -6,6 +6,7 @@
 #include "batch_command.h"
 #include "batch_flags.h"
 #include "commands.h"
+#include "formats/frame_names.h"
 #include "formats/paths.h"
 #include "model_files/models_dir.h"
 #include "platform/module.h"
@@ -48,6 +49,17 @@ Report with_bars(const Arguments& arguments, const std::stop_token& stop,
              observer_of(arguments, bar, stop));
 }
 
+// The source may be one of many numbered frames, and only the plan says how many there will be.
+Observer guarding_sources(const Arguments& arguments, Observer observer) {
+  if (arguments.from.empty() || !arguments.leads()) return observer;
+  observer.on_plan = [&arguments, next = observer.on_plan](const Report& plan) {
+    for (int64_t frame = 0; frame < plan.frames; ++frame)
+      check_not_a_source(arguments, destination_of(plan.settings.output, frame));
+    if (next) next(plan);
+  };
+  return observer;
+}
+
 }  // namespace
 
 int generate(const Arguments& typed, const std::stop_token& stop) {
@@ -56,9 +68,10 @@ int generate(const Arguments& typed, const std::stop_token& stop) {
   Request request = with_output(with_prompt_and_seed(arguments));
   if (is_a_batch(arguments)) return generate_takes(arguments, request, stop);
   request.output = filled_in(request.output, request.seed, 1);
-  check_not_the_prompt_file(arguments, request.output);
-  const Report report = with_bars(
-      arguments, stop, [&](const OneJob& job, const Observer& observer) { return run_once(job, request, observer); });
+  check_not_a_source(arguments, request.output);
+  const Report report = with_bars(arguments, stop, [&](const OneJob& job, const Observer& observer) {
+    return run_once(job, request, guarding_sources(arguments, observer));
+  });
   if (report.rewriter_plan && arguments.leads()) {
     print_needs(stream_for_rewriter(arguments), {.device = report.device, .plan = *report.rewriter_plan},
                 arguments.launch.size_unit);

@@ -94,15 +94,23 @@ def batch(
         raise TypeError("batch() needs a prompt")
     if not keywords.get("output"):
         raise InputError('a batch writes files, so it needs an output, such as "take_{n}.mp4"')
-    set_up = setting_up(preset, from_video, texts.pop() if len(texts) == 1 else None, model, keywords)
+    check_one_base(preset, from_video)
+    changes = changes_of(texts.pop() if len(texts) == 1 else None, model, checked(keywords, OPTIONS | SETTINGS))
+    video = "" if from_video is None else path_text(from_video)
     sweeps = [(name, swept_texts(name, values)) for name, values in (sweep or {}).items()]
     grid_path = "" if grid is None else path_text(grid)
 
     def work(call: Call) -> list[_native.Take]:
-        return _native.batch(*set_up(call), batch_count, texts, sweeps, grid_path, call.observer())
+        base = None if preset is None else _native.find_preset(path_text(preset))
+        return _native.batch(changes, base, video, batch_count, texts, sweeps, grid_path, call.observer())
 
     takes = Run(work, on_note=on_note, on_progress=on_progress).result()
     return [Take(one.number, one.label, Path(one.output) if one.output else None, one.error or None) for one in takes]
+
+
+def check_one_base(preset: StrPath | None, video: StrPath | None) -> None:
+    if preset is not None and video is not None:
+        raise InputError("a video starts from a preset or from another video, and not from both")
 
 
 def setting_up(
@@ -113,8 +121,7 @@ def setting_up(
     keywords: Mapping[str, object],
 ) -> Callable[[Call], Setup]:
     """The keywords are checked at once. The result reads files, so it runs as a part of the call."""
-    if preset is not None and video is not None:
-        raise InputError("a video starts from a preset or from another video, and not from both")
+    check_one_base(preset, video)
     changes = changes_of(prompt, model, checked(keywords, OPTIONS | SETTINGS))
     if video is not None:
         return lambda call: _native.remake(path_text(video), changes, call.observer())
@@ -135,6 +142,11 @@ def swept_texts(name: str, values: Iterable[object]) -> list[str]:
     def text_of(value: object) -> str:
         if isinstance(value, str | os.PathLike):
             return path_text(value)
-        return ",".join(map(text_of, value)) if isinstance(value, Iterable) else str(value).lower()
+        if isinstance(value, Iterable):
+            return "[" + ",".join(map(item_of, value)) + "]"
+        return str(value).lower()
+
+    def item_of(value: object) -> str:
+        return f'"{path_text(value)}"' if isinstance(value, str | os.PathLike) else text_of(value)
 
     return [text_of(value) for value in values]

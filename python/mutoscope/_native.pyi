@@ -126,8 +126,9 @@ class Take:
     def error(self) -> str: ...
 
 def batch(
-    options: Options,
-    request: Request,
+    changes: Changes,
+    preset: Preset | None,
+    video: str,
     batch_count: int,
     prompts: Sequence[str],
     sweeps: Sequence[tuple[str, Sequence[str]]],

@@ -2,7 +2,7 @@
 
 #include "api/preset_changes.h"
 #include "api/remake.h"
-#include "mutoscope/batch.h"
+#include "batch/run_batch.h"
 #include "mutoscope/resume.h"
 #include "native.h"
 
@@ -57,13 +57,22 @@ std::vector<std::string> strings_of(const std::vector<Text>& texts) {
   return strings;
 }
 
-std::vector<TakeResult> run_takes(const Options& options, const Request& request, int64_t batch_count,
-                                  const std::vector<Text>& prompts,
+// The batch starts from `preset`, or from the record of `video`, if either is given.
+std::vector<TakeResult> run_takes(const Changes& typed, const std::optional<Preset>& preset, const Text& video,
+                                  int64_t batch_count, const std::vector<Text>& prompts,
                                   const std::vector<std::pair<std::string, std::vector<Text>>>& sweeps,
                                   const Text& grid, const Observer& observer) {
   Batch batch{.batch_count = batch_count, .prompts = strings_of(prompts), .grid = grid.bytes};
   for (const auto& [name, values] : sweeps) batch.sweeps.push_back({name, strings_of(values)});
-  BatchReport report = generate_batch({options, request}, batch, observer);
+  const auto on_base = [&](const Changes& changes, const Observer& listener) {
+    if (preset) return changed_preset(*preset, changes, listener.stop);
+    return video.bytes.empty() ? changes.values : remake_of(video.bytes, changes, listener);
+  };
+  const Setup setup = on_base(typed, observer);
+  if (preset) check_needs(*preset, with_swept_files(setup.request, batch));
+  const auto revised = [&](const Changes& swept) { return on_base(with_swept(typed, swept), {.stop = observer.stop}); };
+  BatchReport report = run_batch(
+      {{.options = setup.options, .downloads = observer}, setup.request, batch, {video.bytes}, revised}, observer, {});
   if (report.grid_error) observer.on_message(*report.grid_error);
   return std::move(report.takes);
 }
@@ -75,8 +84,8 @@ void define_batches(nb::module_& module) {
       .def_prop_ro("output",
                    [](const TakeResult& result) { return Text{result.report ? result.report->settings.output : ""}; })
       .def_prop_ro("error", [](const TakeResult& result) { return result.error ? spelled(*result.error) : Text(); });
-  module.def("batch", &run_takes, "options"_a, "request"_a, "batch_count"_a, "prompts"_a, "sweeps"_a, "grid"_a,
-             "observer"_a, WithoutGil());
+  module.def("batch", &run_takes, "changes"_a, "preset"_a.none(), "video"_a, "batch_count"_a, "prompts"_a, "sweeps"_a,
+             "grid"_a, "observer"_a, WithoutGil());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "model_files/demo.h"
 #include "platform/machine.h"
+#include "settings/json_settings.h"
 #include "settings/table.h"
 
 namespace mutoscope {
@@ -15,8 +16,9 @@ std::filesystem::path folder_of_places() { return std::filesystem::path(cache_fo
 // A record may come from anyone, so its text never becomes part of a path.
 std::filesystem::path link_for(const std::string& key) { return folder_of_places() / digest(key); }
 
-std::string key_of_part(std::string_view option, const ModelStamp& model) {
-  std::string key(option);
+// Only weights have fingerprints, so the name must tell apart two configs or two tokenizers of one model.
+std::string key_of_part(std::string_view option, const std::string& name, const ModelStamp& model) {
+  std::string key = concat(option, " ", name);
   for (const auto& [part, fingerprint] : model.fingerprints) key += concat(" ", part, " ", fingerprint);
   return key;
 }
@@ -39,7 +41,7 @@ void remember_places(const Options& options, const Request& request, std::span<c
   if (cache_folder().empty()) return;
   for (const Option& option : all_options()) {
     if (option.type == SettingType::model_file && !is_built_in(option.path(options)))
-      remember_place(key_of_part(option.name, model), option.path(options));
+      remember_place(key_of_part(option.name, public_name_of(option.path(options)), model), option.path(options));
   }
   for (const Setting& setting : all_settings()) {
     if (!setting.names_a_file()) continue;
@@ -54,8 +56,8 @@ std::optional<std::string> place_of_file(const std::string& fingerprint) {
   return std::filesystem::read_symlink(link_for(fingerprint), error);
 }
 
-std::optional<std::string> place_of_part(std::string_view option, const ModelStamp& model) {
-  return place_of_file(key_of_part(option, model));
+std::optional<std::string> place_of_part(std::string_view option, const std::string& name, const ModelStamp& model) {
+  return place_of_file(key_of_part(option, name, model));
 }
 
 }  // namespace mutoscope

@@ -17,7 +17,7 @@ void remember_places(const Options& options, const Request& request, std::span<c
                      const ModelStamp& model);
 
 std::optional<std::string> place_of_file(const std::string& fingerprint);
-// `option` is the name of the row that gave the model, or one of its parts.
-std::optional<std::string> place_of_part(std::string_view option, const ModelStamp& model);
+// `option` is the name of the row that gave the model, or one of its parts. `name` is its value in the record.
+std::optional<std::string> place_of_part(std::string_view option, const std::string& name, const ModelStamp& model);
 
 }  // namespace mutoscope

@@ -27,7 +27,7 @@ RecordedFiles::RecordedFiles(std::string video, const Options& options, std::sto
       stop_(std::move(stop)) {}
 
 std::string RecordedFiles::part(const Option& option, const std::string& name, const ModelStamp& model) const {
-  if (const std::optional<std::string> place = place_of_part(option.name, model); place && !hub::name_in(name))
+  if (const std::optional<std::string> place = place_of_part(option.name, name, model); place && !hub::name_in(name))
     return *place;
   if (is_built_in(name) || hub::name_in(name)) return name;
   const std::vector<std::string> found = files_called(name, option.part.empty() ? "model" : option.part);

@@ -12,6 +12,7 @@
 #include "model_files/model_folder.h"
 #include "output/output.h"
 #include "settings/json_settings.h"
+#include "settings/lora_changes.h"
 #include "settings/message.h"
 #include "settings/record.h"
 
@@ -102,11 +103,21 @@ void take_places(const Recorded& recorded, Changes& changes, Setup& base) {
 }
 
 // A video that goes on from another has no use for what the first one started from.
-void drop_start_of(Request& request) {
+void drop_start_of(Request& request, const RowNames& given) {
   for (std::string* path : {&request.init_image, &request.end_image, &request.init_video, &request.mask,
                             &request.control_video, &request.prefix_video})
     path->clear();
+  request.keyframes.clear();
   request.strength.reset();
+  // These count from the start of the joined video, so the last of them would hide a new prompt.
+  if (given.contains("prompt")) request.prompt_changes.clear();
+}
+
+void split_loras(const Recorded& recorded, const Request& given, std::vector<Lora>& loras) {
+  const bool has_two_experts =
+      recorded.job.names.contains("high_noise_steps") || recorded.job.names.contains("moe_boundary");
+  for (const Lora& lora : given.loras) split_loras_for(lora, has_two_experts, loras);
+  for (const LoraTag& tag : lora_tags_in(given.prompt)) split_loras_for(tag.lora, has_two_experts, loras);
 }
 
 void find_inputs(const Recorded& recorded, const RowNames& given, const RecordedFiles& files, Request& request) {
@@ -158,7 +169,8 @@ Setup remake_of(const std::string& video, Changes changes, const Observer& obser
   Preset base{.setup = recorded.job.values};
   const RowNames given = changes.names;
   take_places(recorded, changes, base.setup);
-  if (changes.names.contains("extend")) drop_start_of(base.setup.request);
+  if (changes.names.contains("extend")) drop_start_of(base.setup.request, given);
+  split_loras(recorded, changes.values.request, base.setup.request.loras);
   Setup setup = changed_preset(base, changes, observer.stop);
 
   const RecordedFiles files(video, changes.values.options, observer.stop);
@@ -175,7 +187,9 @@ Setup remake_of(const std::string& video, Changes changes, const Observer& obser
     const std::string fact = concat(video, ": was made with other weights in the model's ", network);
     if (is_as_recorded)
       throw InputError(fact + ". To use the ones that are here, name them with -m or the part's flag");
-    notes_to(observer)(fact + ", so this video will differ");
+    notes_to(observer)(fact +
+                       ", so this video will differ. The recorded settings still hold. To drop one, take it out of "
+                       "what `mutoscope info --json` prints, and start from that");
   }
   return setup;
 }

@@ -5,8 +5,10 @@
 #include <set>
 
 #include "batch/swept_rows.h"
+#include "core/nearest.h"
 #include "core/text.h"
 #include "settings/job_form.h"
+#include "settings/lora_changes.h"
 #include "settings/loras.h"
 #include "text/unicode.h"
 
@@ -105,6 +107,18 @@ Axis axis_of_lora_files(const std::string& name, const Lora& kind, const std::ve
   return axis;
 }
 
+std::vector<std::string> names_to_sweep() {
+  std::vector<std::string> names;
+  const auto add = [&names](const auto& row) {
+    if (!row.flags.empty() && row.type != SettingType::delivery)
+      names.emplace_back(row.flags.substr(row.flags.find("--") + 2));
+  };
+  std::ranges::for_each(all_settings(), add);
+  std::ranges::for_each(all_options(), add);
+  for (std::string& name : names) name = name.substr(0, name.find(','));
+  return names;
+}
+
 Axis axis_of(const Setup& setup, const Batch& batch, const Sweep& sweep) {
   if (sweep.values.empty())
     throw InputError(concat("the sweep of ", quote(sweep.name), " has no values. List them, as in steps=10,20"));
@@ -123,7 +137,8 @@ Axis axis_of(const Setup& setup, const Batch& batch, const Sweep& sweep) {
   if (lora.name == sweep.name &&
       (lora.name.empty() || (!has_lora(setup.request, lora) && std::ranges::none_of(batch.prompts, is_tagged)))) {
     throw InputError(concat(quote(sweep.name), " can't be swept, since it is neither a setting nor one of the job's ",
-                            "LoRAs. Use a flag's name, as in cfg-scale=3,5,7"));
+                            "LoRAs", did_you_mean(sweep.name, names_to_sweep()),
+                            "Use a flag's name, as in cfg-scale=3,5,7"));
   }
   const std::string name = lora.name.empty() ? "lora" : one_short_line("lora:" + without_folders(lora.name));
   return axis_of_strengths(name, lora, sweep.values);

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "mutoscope/request.h"
 
@@ -17,8 +15,6 @@ struct SweptLora {
 
 // `name` is "lora:ink" or just "ink".
 SweptLora lora_called(const std::string& name);
-// The result is unset unless `text` has the form 0.8 or 1/0.8/0.5.
-std::optional<std::vector<double>> strengths_spelled(const std::string& text);
 
 bool has_lora(const Request& request, const SweptLora& swept);
 // `text` must spell strengths. A request that lacks the LoRA, or has several that could be meant, is refused.

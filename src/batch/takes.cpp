@@ -6,6 +6,7 @@
 #include <set>
 
 #include "batch/axes.h"
+#include "batch/swept_rows.h"
 #include "core/text.h"
 #include "settings/job_form.h"
 
@@ -33,14 +34,23 @@ std::vector<const Axis::Value*> values_at(const std::vector<Axis>& axes, size_t 
   return values;
 }
 
-Setup with_values(const Reviser& revised, const std::vector<Axis>& axes,
+// A preset reads a swept image for its shape. One that can't be read is for its own take's check to report.
+Setup revised_setup(const Setup& setup, const Reviser& revised, const Changes& swept) try {
+  return revised ? revised(swept) : changed(setup, swept);
+} catch (const InputError&) {
+  const auto is_swept = [&swept](const Setting& row) { return row.is_uploaded() && swept.names.contains(row.name); };
+  if (std::ranges::none_of(all_settings(), is_swept)) throw;
+  return changed(setup, swept);
+}
+
+Setup with_values(const Setup& base, const Reviser& revised, const std::vector<Axis>& axes,
                   const std::vector<const Axis::Value*>& values) {
   nlohmann::ordered_json form = nlohmann::ordered_json::object();
   for (const Axis::Value* value : values) form.update(value->form);
   Changes changes = read_form(form);
   for (const Axis::Value* value : values)
     std::ranges::copy(value->added, std::back_inserter(changes.values.request.loras));
-  Setup setup = revised(changes);
+  Setup setup = revised_setup(base, revised, changes);
   for (size_t i = 0; i < axes.size(); ++i) {
     if (axes[i].lora) set_strengths(setup.request, *axes[i].lora, values[i]->strengths);
   }
@@ -80,6 +90,21 @@ void name_outputs(std::vector<Take>& takes) {
 
 }  // namespace
 
+Changes with_swept(const Changes& typed, const Changes& swept) {
+  Changes all{changed(typed.values, swept), typed.names};
+  all.names.insert(swept.names.begin(), swept.names.end());
+  return all;
+}
+
+Request with_swept_files(Request request, const Batch& batch) {
+  for (const Sweep& sweep : batch.sweeps) {
+    const Setting* setting = swept_row(sweep.name).setting;
+    if (setting != nullptr && setting->names_a_file() && !sweep.values.empty())
+      setting->add_path(request, sweep.values.back());
+  }
+  return request;
+}
+
 bool is_empty(const Batch& batch) {
   return batch.batch_count == 1 && batch.prompts.empty() && batch.sweeps.empty() && batch.grid.empty();
 }
@@ -104,13 +129,12 @@ std::string filled_in(std::string output, uint64_t seed, int64_t number) {
 std::vector<Take> takes_of(const Setup& setup, const Batch& batch) { return takes_of(setup, batch, {}); }
 
 std::vector<Take> takes_of(const Setup& setup, const Batch& batch, const Reviser& revised) {
-  const Reviser usual = [&setup](const Changes& changes) { return changed(setup, changes); };
   const int64_t count = count_takes(batch);
   const std::vector<Axis> axes = axes_of(setup, batch);
   std::vector<Take> takes;
   for (int64_t index = 0; index < count / batch.batch_count; ++index) {
     const std::vector<const Axis::Value*> values = values_at(axes, index);
-    Setup own = with_values(revised ? revised : usual, axes, values);
+    Setup own = with_values(setup, revised, axes, values);
     for (int64_t i = 0; i < batch.batch_count; ++i, ++own.request.seed)
       takes.push_back({own, std::ssize(takes) + 1, take_label(axes, values, batch.batch_count > 1, own.request.seed)});
   }

@@ -12,6 +12,10 @@ namespace mutoscope {
 using Reviser = std::function<Setup(const Changes&)>;
 // `revised` may be empty.
 std::vector<Take> takes_of(const Setup& setup, const Batch& batch, const Reviser& revised);
+// A Reviser puts the result on top of a preset or a record, as if the user had typed the swept values too.
+Changes with_swept(const Changes& typed, const Changes& swept);
+// In the result, each setting whose files are swept has one of them.
+Request with_swept_files(Request request, const Batch& batch);
 
 // A batch that is empty has one take, which is just its setup.
 bool is_empty(const Batch& batch);

@@ -1,15 +1,12 @@
 #include "settings/job_form.h"
 
-#include <algorithm>
-#include <filesystem>
 #include <nlohmann/json.hpp>
-#include <tuple>
 #include <utility>
 
+#include "core/nearest.h"
 #include "core/text.h"
-#include "formats/paths.h"
-#include "formats/torch_file.h"
 #include "settings/json_settings.h"
+#include "settings/lora_changes.h"
 #include "settings/record.h"
 
 namespace mutoscope {
@@ -107,62 +104,12 @@ void copy_field(const Row<Owner>& row, const Owner& from, Owner& to) {
   std::visit([&](auto field) { to.*field = from.*field; }, row.field);
 }
 
-// A LoRA goes by its file's name, with or without the ending.
-std::string short_name_of(const std::string& path) {
-  const std::filesystem::path file = (std::filesystem::path(path) / "").parent_path().filename();
-  const std::string ending = file.extension();
-  return ending == ".safetensors" || std::ranges::count(kTorchEndings, ending) > 0 ? file.stem() : file;
-}
-
-bool is_on_disk(const std::string& path) { return is_file(path) || is_folder(path); }
-
-// Many trainers give every LoRA the same name, so two files on the disk must be one file.
-bool is_same_lora(const Lora& given, const Lora& known) {
-  std::error_code error;
-  if (known.path.find('/') != std::string::npos && is_on_disk(known.path) && is_on_disk(given.path))
-    return std::filesystem::equivalent(given.path, known.path, error);
-  return short_name_of(given.path) == short_name_of(known.path);
-}
-
-// A LoRA that is given for no particular expert or stage changes each use of its file.
-bool changes_use(const Lora& given, const Lora& known) {
-  return is_same_lora(given, known) && given.from_frame == known.from_frame &&
-         (given.experts == Experts::both || known.experts == Experts::both || given.experts == known.experts) &&
-         (given.stages == Stages::both || known.stages == Stages::both || given.stages == known.stages);
-}
-
-Lora changed_use(Lora given, const Lora& known) {
-  if (given.experts == Experts::both) given.experts = known.experts;
-  if (given.stages == Stages::both) given.stages = known.stages;
-  if (given.path.find('/') == std::string::npos && !is_on_disk(given.path))
-    std::tie(given.path, given.name, given.fingerprint) = std::tie(known.path, known.name, known.fingerprint);
-  return given;
-}
-
-void change_loras(std::vector<Lora>& loras, const std::vector<Lora>& all_given) {
-  const std::vector<Lora> base = loras;
-  std::vector<bool> is_changed(base.size());
-  for (const Lora& given : all_given) {
-    bool is_new = true;
-    for (size_t i = 0; i < base.size(); ++i) {
-      if (is_changed[i] || !changes_use(given, base[i])) continue;
-      loras[i] = changed_use(given, base[i]);
-      is_changed[i] = true;
-      is_new = false;
-    }
-    if (is_new) loras.push_back(given);
-  }
-}
-
-// The tag will add its LoRA, which would otherwise count twice.
-bool is_tagged_in(const std::string& prompt, const Lora& lora) {
-  const std::string name = short_name_of(lora.path);
-  for (const char* opening : {"<lora:", "<lora:|high_noise|"}) {
-    for (const char* closing : {":", ">", ".safetensors"}) {
-      if (prompt.find(concat(opening, name, closing)) != std::string::npos) return true;
-    }
-  }
-  return false;
+[[noreturn]] void refuse_unknown_key(const std::string& key) {
+  std::vector<std::string> names;
+  for (const Setting& setting : all_settings()) names.emplace_back(setting.name);
+  for (const Option& option : all_options()) names.emplace_back(option.name);
+  const std::optional<std::string> meant = nearest(key, names);
+  throw InputError(concat(quote(key), " is not a setting", meant ? concat(". Did you mean ", *meant, "?") : ""));
 }
 
 }  // namespace
@@ -180,7 +127,7 @@ Changes read_form(const ordered_json& form) {
     } else if (const Option* option = find_option(key)) {
       read_option(options, *option, value);
     } else {
-      throw InputError(concat(quote(key), " is not a setting"));
+      refuse_unknown_key(key);
     }
     changes.names.insert(key);
   }
@@ -204,8 +151,7 @@ Setup changed(Setup base, const Changes& changes) {
     if (setting == nullptr) copy_field(option_named(name), options, base.options);
     if (setting != nullptr && setting->type != SettingType::lora) copy_field(*setting, request, base.request);
   }
-  if (changes.names.contains("prompt"))
-    std::erase_if(base.request.loras, [&](const Lora& lora) { return is_tagged_in(base.request.prompt, lora); });
+  if (changes.names.contains("prompt")) drop_tagged_loras(base.request.loras, base.request.prompt);
   change_loras(base.request.loras, request.loras);
   return base;
 }

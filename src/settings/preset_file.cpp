@@ -60,14 +60,9 @@ template <typename Owner>
 void start_rows_from(const std::filesystem::path& folder, std::span<const Row<Owner>> rows, Owner& owner) {
   for (const Row<Owner>& row : rows) {
     if (!row.names_a_file() || row.paths(owner) == row.paths(Owner())) continue;
-    row.visit(owner, [&]<typename Field>(Field& field) {
-      if constexpr (std::is_same_v<Field, std::string>) {
-        start_from(folder, field, row.type == SettingType::model_file);
-      } else if constexpr (std::is_same_v<Field, std::vector<std::string>>) {
-        for (std::string& path : field) start_from(folder, path, false);
-      } else if constexpr (std::is_same_v<Field, std::vector<Keyframe>>) {
-        for (Keyframe& keyframe : field) start_from(folder, keyframe.path, false);
-      }
+    row.change_paths(owner, [&](std::string path) {
+      start_from(folder, path, row.type == SettingType::model_file);
+      return path;
     });
   }
 }

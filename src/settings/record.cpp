@@ -75,6 +75,8 @@ ordered_json loras_of(const ordered_json& adapters, bool has_second_stage) {
 void drop_implied_settings(ordered_json& form) {
   const auto value = [&form](const char* name) { return form.value(name, ordered_json()); };
   if (value("high_noise_cfg_scale") == value("cfg_scale")) form.erase("high_noise_cfg_scale");
+  if (value("attention_blocks") == (form.contains("attention_error") ? "regrouped" : "consecutive"))
+    form.erase("attention_blocks");
   const auto guides = [&](const char* name) { return value(name).is_number() && value(name) > 1; };
   const bool is_guided = guides("cfg_scale") || guides("high_noise_cfg_scale") || guides("audio_cfg_scale");
   if (!is_guided && value("negative_prompt") == ordered_json("")) form.erase("negative_prompt");

@@ -63,6 +63,20 @@ def test_a_batch_gives_each_take_its_output_or_its_error():
     assert np.array_equal(read_tensors("2.safetensors")["video"], expected)
 
 
+def test_a_batch_keeps_the_video_that_it_starts_from():
+    frames_of(output="1.safetensors")
+    takes = mutoscope.batch(from_video="1.safetensors", sweep={"steps": [1, 2]}, output="{n}.safetensors")
+    assert "one of the inputs" in takes[0].error
+    assert takes[1].output == Path("2.safetensors")
+
+
+def test_a_sweep_gives_what_a_preset_needs():
+    frames_of(output="clip.safetensors")
+    Path("mine.json").write_text(json.dumps({"steps": 1, "frames": 4, "needs": ["extend"]}))
+    takes = mutoscope.batch(PROMPT, preset="mine.json", sweep={"extend": ["clip.safetensors"]}, output="a.safetensors")
+    assert [take.error for take in takes] == [None]
+
+
 def test_mistakes_in_the_call_are_refused():
     with pytest.raises(TypeError, match="needs a prompt"):
         mutoscope.generate()
