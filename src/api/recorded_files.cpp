@@ -38,10 +38,10 @@ std::string RecordedFiles::part(const Option& option, const std::string& name, c
 
 std::string RecordedFiles::input(const Setting& setting, const std::string& name,
                                  const std::string& fingerprint) const {
-  if (setting.type == SettingType::model_file && hub::name_in(name)) return name;
   const auto is_it = [&](const std::string& path) {
     return fingerprint.empty() || fingerprint_of_input(path) == fingerprint;
   };
+  if (setting.type == SettingType::model_file && hub::name_in(name)) return on_hub(name, setting.name, is_it);
   if (const std::optional<std::string> place = place_of_file(fingerprint); place && is_it(*place)) return *place;
   const std::vector<std::string> namesakes =
       files_called(name, setting.type == SettingType::model_file ? setting.name : "");
@@ -51,8 +51,9 @@ std::string RecordedFiles::input(const Setting& setting, const std::string& name
 }
 
 std::string RecordedFiles::lora(const Lora& lora) const {
-  if (hub::name_in(lora.path)) return lora.path;
   const auto is_it = [&](const std::string& path) { return is_lora_with(lora.fingerprint, path); };
+  // A name on Hugging Face has its commit. Without one, it is a server's name for a LoRA in a subfolder.
+  if (hub::name_in(lora.path) && lora.path.find('@') != std::string::npos) return on_hub(lora.path, "adapter", is_it);
   if (const std::optional<std::string> place = place_of_file(lora.fingerprint); place && is_it(*place)) return *place;
 
   // A record without fingerprints has the name without its ending.
@@ -61,8 +62,10 @@ std::string RecordedFiles::lora(const Lora& lora) const {
   if (const auto found = std::ranges::find_if(namesakes, is_it); found != namesakes.end()) return *found;
 
   std::vector<std::string> others;
-  for (const std::filesystem::path path : all_loras())
-    (path.filename() == lora.path || path.stem() == lora.path ? namesakes : others).push_back(path);
+  const auto has_its_name = [&lora](const std::string& path) { return ("/" + path).ends_with("/" + lora.path); };
+  for (const std::string& path : all_loras())
+    (has_its_name(path) || has_its_name(std::filesystem::path(path).replace_extension()) ? namesakes : others)
+        .push_back(path);
   if (const auto found = std::ranges::find_if(namesakes, is_it); found != namesakes.end()) return *found;
   for (const std::string& path : others) {
     throw_if_stopped(stop_);
@@ -70,6 +73,14 @@ std::string RecordedFiles::lora(const Lora& lora) const {
   }
   refuse(concat("the LoRA ", quote(lora.path)), namesakes.empty() ? "" : namesakes[0],
          message("Give a folder that holds it with --lora-model-dir or --models-dir"));
+}
+
+// The download would take a file of the same name from the models folder.
+std::string RecordedFiles::on_hub(const std::string& name, std::string_view kind,
+                                  const std::function<bool(const std::string&)>& is_it) const {
+  const std::optional<std::string> copy = models_dir_.find_copy_of(hub::name_in(name).value().path, kind, notes_to({}));
+  if (!copy || is_it(*copy)) return name;
+  refuse(quote(name), *copy, message("Leave out --models-dir to download it"));
 }
 
 std::vector<std::string> RecordedFiles::files_called(const std::string& name, std::string_view kind) const {

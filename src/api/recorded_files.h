@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,8 @@ class RecordedFiles {
   std::string lora(const Lora& lora) const;
 
  private:
+  std::string on_hub(const std::string& name, std::string_view kind,
+                     const std::function<bool(const std::string&)>& is_it) const;
   // `kind` is as in ModelsDir, and is empty for an input that is no network.
   std::vector<std::string> files_called(const std::string& name, std::string_view kind) const;
   std::vector<std::string> all_loras() const;

@@ -4,12 +4,10 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "api/changed_network.h"
 #include "api/preset_changes.h"
 #include "api/recorded_files.h"
-#include "families/registry.h"
 #include "formats/json.h"
-#include "model_files/demo.h"
-#include "model_files/model_folder.h"
 #include "output/output.h"
 #include "settings/json_settings.h"
 #include "settings/lora_changes.h"
@@ -143,21 +141,6 @@ bool find_model(const Recorded& recorded, const RowNames& given, const RecordedF
     }
   }
   return is_as_recorded;
-}
-
-// The result names a network that is not the recorded one, or is empty.
-std::string changed_network(const Options& options, const ModelStamp& model) {
-  // A name on Hugging Face has its commit, and its files may not be here yet.
-  const auto is_elsewhere = [&](const Option& option) {
-    if (option.type != SettingType::model_file || option.path(options).empty()) return false;
-    std::error_code error;
-    return !is_built_in(option.path(options)) && !std::filesystem::exists(option.path(options), error);
-  };
-  if (model.fingerprints.empty() || std::ranges::any_of(all_options(), is_elsewhere)) return "";
-  for (const auto& [network, fingerprint] : ModelFolder(options, all_families()).fingerprints()) {
-    if (model.fingerprints.contains(network) && model.fingerprints.at(network) != fingerprint) return network;
-  }
-  return "";
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """--models-dir, with a tiny model in a folder that is laid out as ComfyUI's."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from adapters import write_adapter
 from forms import weights_of
-from support import FOX, WAN, made, refused, run
+from support import FOX, WAN, made, refused, report, run
 
 MODEL = WAN / "t2v"
 JOB = ["generate", *FOX, "-m", MODEL]
@@ -97,3 +98,26 @@ def test_what_is_not_there_is_refused():
     assert "nor in vae or checkpoints of ComfyUI/models" in refused(*job, "--vae", "tuned.safetensors")
     assert "is not in ComfyUI/models/loras" in refused(*job, "-p", "<lora:../unet/wan/tuned:1>")
     assert "Comfy: is no folder" in refused(*JOB, "--models-dir", "Comfy")
+
+
+@pytest.mark.parametrize(("changed", "cause"), [(TUNED, "other weights"), (INK, "other contents")])
+def test_a_remake_refuses_a_copy_with_other_contents(changed, cause, hub):
+    for path in (TUNED, INK):
+        hub.put("acme/files", path.name, path.read_bytes())
+    names = ["-m", "acme/wan", "--diffusion-model", f"acme/files/{TUNED.name}", "--lora", f"acme/files/{INK.name}"]
+    run(*JOB, *names, "--no-decode", "-o", "first.safetensors")
+    again = ["generate", "--from", "first.safetensors", "--no-decode", "--models-dir", "ComfyUI"]
+    run(*again)
+    changed.write_bytes(changed.read_bytes()[:-4] + bytes(4))
+    assert cause in refused(*again)
+
+
+def test_a_remake_finds_a_lora_by_the_name_that_the_first_releases_server_recorded(hub):
+    expected = latents("--lora", INK)
+    run(*JOB, "--no-decode", "-o", "first.safetensors")
+    record = report("info", "first.safetensors") | {"adapters": [{"name": "styles/ink", "strengths": [1]}]}
+    Path("record.json").write_text(json.dumps(record))
+    again = ["generate", "--from", "record.json", "--no-decode"]
+    assert "--lora-model-dir" in refused(*again)
+    assert np.array_equal(made(*again, "--lora-model-dir", INK.parents[1])["latents"], expected)
+    assert hub.seen == []
