@@ -35,6 +35,13 @@ Queue::Queue(Store& store, ServedModel model, const Config& config)
 
 void Queue::recover() {
   for (Video& video : store_.select("status = ?", {kInProgress})) {
+    if (has_its_results(store_, video) && store_.take_outcome(video)) {
+      keep_results(store_, video);
+      video.status = kCompleted;
+      video.completed_at = unix_time();
+      store_.update(video);
+      continue;
+    }
     video.status = kQueued;
     keep_saved_work(store_, video);
     const int64_t saved_steps = saved_steps_of(store_, video);
@@ -178,6 +185,13 @@ std::optional<Queue::Turn> Queue::take(const std::stop_token& stop) {
 void Queue::keep_steps(int64_t steps) try {
   const Lock lock(mutex_);
   store_.set_steps(running_->id, steps);
+} catch (const RunError& error) {
+  log_line("note: ", error.what());  // The job can do without.
+}
+
+void Queue::keep_outcome(const Video& video) try {
+  const Lock lock(mutex_);
+  store_.set_outcome(video);
 } catch (const RunError& error) {
   log_line("note: ", error.what());  // The job can do without.
 }

@@ -40,6 +40,8 @@ class Queue {
   std::optional<Turn> take(const std::stop_token& stop);
   // The next server needs the running job's count of steps, to show how far its saved state has come.
   void keep_steps(int64_t steps);
+  // If this server dies once the running job's video is whole, the next one completes the job from this outcome.
+  void keep_outcome(const Video& video);
   void show_progress(int percent, std::optional<double> seconds_left);
   void show_preview(std::string image);
   // `video` is the job in its new state. If the disk is full, `end_turn` waits for room or for a stop.

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/text.h"
+#include "formats/paths.h"
 #include "output/journal.h"
 #include "output/state_file.h"
 
@@ -24,6 +25,16 @@ void keep_saved_work(const Store& store, const Video& video) {
     for (const std::string& journal : Journal::left_beside(output))
       names.push_back(std::filesystem::path(journal).filename());
   }
+  store.keep_only(video.id, names);
+}
+
+bool has_its_results(const Store& store, const Video& video) {
+  return is_file(output_of_job(store, video)) && is_file(concat(store.folder_of(video.id), "/", kThumbnailFile));
+}
+
+void keep_results(const Store& store, const Video& video) {
+  std::vector<std::string> names = video.uploads;
+  names.insert(names.end(), {kVideoFile, kThumbnailFile});
   store.keep_only(video.id, names);
 }
 

@@ -34,7 +34,7 @@ constexpr const char* kSchema = R"(CREATE TABLE videos (
   frames INTEGER NOT NULL
 ) STRICT)";
 // Version 2 adds these columns. A store of either version may have only some of them.
-constexpr std::array kAddedTexts{"summary", "size", "fingerprint", "batch", "take"};
+constexpr std::array kAddedTexts{"summary", "size", "fingerprint", "batch", "take", "outcome"};
 constexpr std::array kAddedIntegers{"steps", "saved_steps"};
 constexpr std::string_view kJobColumns =
     "id, model, created_at, settings, loras, uploads, frames, summary, size, fingerprint, batch, take";
@@ -225,13 +225,30 @@ void Store::update(const Video& video) {
   Database::Row row = state_of(video);
   row.insert(row.end(), {text_of(video.settings), video.frames, video.summary, video.id});
   database_->run(concat("UPDATE videos SET (", kStateColumns,
-                        ", settings, frames, summary) = (?,?,?,?,?,?,?,?,?,?,?) WHERE id = ?"),
+                        ", settings, frames, summary, outcome) = (?,?,?,?,?,?,?,?,?,?,?,'') WHERE id = ?"),
                  row);
   clear_log();
 }
 
 void Store::set_steps(const std::string& id, int64_t steps) {
   database_->run("UPDATE videos SET steps = ? WHERE id = ?", {steps, id});
+}
+
+void Store::set_outcome(const Video& video) {
+  const ordered_json outcome{
+      {"settings", video.settings}, {"frames", video.frames}, {"summary", video.summary}, {"notes", video.notes}};
+  database_->run("UPDATE videos SET outcome = ? WHERE id = ?", {text_of(outcome), video.id});
+}
+
+bool Store::take_outcome(Video& video) {
+  const auto rows = database_->run("SELECT outcome FROM videos WHERE id = ? AND outcome != ''", {video.id});
+  if (rows.empty()) return false;
+  const ordered_json outcome = ordered_json::parse(std::get<std::string>(rows[0][0]));
+  video.settings = outcome.at("settings");
+  outcome.at("frames").get_to(video.frames);
+  outcome.at("summary").get_to(video.summary);
+  outcome.at("notes").get_to(video.notes);
+  return true;
 }
 
 void Store::erase(const std::vector<std::string>& ids) {

@@ -21,6 +21,10 @@ class Store {
   // `update` writes only the job's state. The columns that describe the job itself never change.
   void update(const Video& video);
   void set_steps(const std::string& id, int64_t steps);
+  // A job's outcome is what it will show once it is completed. It is set aside until the next `update`, since a saved
+  // state is for the job as it was posted. `take_outcome` gives it to `video`, and returns false if there is none.
+  void set_outcome(const Video& video);
+  bool take_outcome(Video& video);
   void erase(const std::vector<std::string>& ids);
   // `clauses` follow WHERE.
   std::vector<Video> select(const std::string& clauses, const Database::Row& values = {});

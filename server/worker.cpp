@@ -96,10 +96,15 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
   keep_saved_work(store, video);
   const std::string folder = store.folder_of(video.id);
   std::string thumbnail;
+  int64_t frames = 0;
   const Observer observer{
       .on_frame =
           [&](const Frame& frame) {
             if (frame.index == 0 || frame.index == video.frames / 2) thumbnail = thumbnail_of(frame);
+            if (frame.index + 1 < frames) return;
+            // The video is published next, and a death after that must not cost the job.
+            store.write_file(video.id, kThumbnailFile, thumbnail);
+            queue.keep_outcome(video);
           },
       .on_progress =
           [&](const Progress& progress) {
@@ -112,7 +117,11 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
       // The stored line also has the guesses that filled in the job's settings.
       .on_summary =
           [&video](const std::string& line) { log_line(video.id, " ", video.summary.empty() ? line : video.summary); },
-      .on_plan = [&](const Report& report) { settle_length(video, report, config_.limits); },
+      .on_plan =
+          [&](const Report& report) {
+            settle_length(video, report, config_.limits);
+            frames = report.frames;
+          },
       .on_message =
           [&](const Message& message) {
             const std::string note = for_clients(message, config_, folder);
@@ -122,11 +131,14 @@ Report Worker::make(Video& video, Queue& queue, const Store& store, const std::s
           }};
   const ordered_json job{
       {"settings", video.settings}, {"loras", video.loras}, {"uploads", video.uploads}, {"folder", folder}};
-  Report report = run_together(text_of(job), observer);
-  store.write_file(video.id, kThumbnailFile, thumbnail);
-  std::vector<std::string> kept = video.uploads;
-  kept.insert(kept.end(), {kVideoFile, kThumbnailFile});
-  store.keep_only(video.id, kept);  // A state that the run could not use would stay otherwise.
+  Report report;
+  try {
+    report = run_together(text_of(job), observer);
+  } catch (const Cancelled&) {
+    // The ranks may be stopped while they wait for each other, when the video is whole and its state is gone.
+    if (!has_its_results(store, video)) throw;
+  }
+  keep_results(store, video);  // A state that the run could not use would stay otherwise.
   return report;
 }
 

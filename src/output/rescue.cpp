@@ -82,7 +82,8 @@ Message Rescue::keep(Journal& journal) const {
 }
 
 void Rescue::note_unfinished_runs(const NoteSink& note, const std::string& decoded) const {
-  if (output_.path.empty()) return;
+  // A server's clients can't reach these files, and the server clears them away.
+  if (output_.path.empty() || stays_beside_output_) return;
   for (const std::string& path : Journal::left_beside(output_.path)) {
     if (std::error_code error; fs::equivalent(path, decoded, error)) continue;
     LatentSpace space;

@@ -69,7 +69,7 @@ def test_a_store_from_before_batches_still_opens(serve):
     old = server.wait(server.submit(FOX))
     server.stop()
     with contextlib.closing(sqlite3.connect("data/jobs.sqlite")) as database:
-        for column in ("batch", "take", "steps", "saved_steps"):
+        for column in ("batch", "take", "steps", "saved_steps", "outcome"):
             database.execute(f"ALTER TABLE videos DROP COLUMN {column}")
     server = serve(*TINY)
     assert server.video(old["id"]) == old

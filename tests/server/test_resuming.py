@@ -71,6 +71,32 @@ def test_a_death_loses_no_saved_work(serve, job, ranks):
     assert note.startswith(RESUMING)
 
 
+@pytest.mark.parametrize("job", [FOX, FOX | {"causal": True, "frames": 21}], ids=["clip", "chunks"])
+def test_a_death_once_the_video_is_whole_does_not_run_the_job_again(serve, job):
+    """The spy's log of an undisturbed job tells which call gives the video its name."""
+    spy = ["env", "XDG_CACHE_HOME=/dev/null", f"LD_PRELOAD={BUILD}/tests/libmutoscope-spy.so"]
+    server = serve(*TINY, launch=[*spy, "SPY_LOG=calls"])
+    whole = server.wait(server.submit(job))
+    server.stop()
+    path = Path("data/videos", whole["id"], "video.mp4")
+    content, renaming = path.read_bytes(), f"rename {path.stat().st_ino}"
+    calls = Path("calls").read_text().splitlines()
+    call = len(calls) - calls[::-1].index(renaming)
+    shutil.rmtree("data")
+
+    server = serve(*TINY, launch=[*spy, "SPY_LOG=/dev/null", f"SPY_SIGNAL={call + 1} 9 0"])
+    with contextlib.suppress(httpx.TransportError):
+        server.submit(job)
+    assert server.process.wait(90) != 0
+    (path,) = Path("data/videos").glob("*/video.mp4")
+    name = path.parent.name
+    server = serve()  # Another model could not run the job.
+    video = server.video(name)
+    assert [video[key] for key in ("status", "settings", "notes")] == ["completed", whole["settings"], whole["notes"]]
+    assert server.content(name) == content
+    assert files_of(name) == ["thumbnail.png", "video.mp4"]
+
+
 def test_a_damaged_state_costs_only_its_work(serve):
     job = FOX | {"steps": 16}
     name = die(serve, TINY, job)
