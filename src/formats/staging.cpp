@@ -20,6 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kStagedName = "output";
 constexpr std::string_view kLockName = "lock";
+constexpr std::string_view kNewLockName = "unlocked";
 constexpr std::string_view kStagingStart = ".mutoscope-partial-";
 
 // Follows links, so that writing through one replaces its target and not the link.
@@ -79,20 +80,30 @@ void Staging::remove_abandoned(const std::string& destination) {
   for (fs::directory_iterator entry(resolved(destination).parent_path(), error); entry != fs::directory_iterator();
        entry.increment(error)) {
     if (!entry->path().filename().native().starts_with(prefix)) continue;
-    const Descriptor lock = Descriptor::open(entry->path() / kLockName, Descriptor::Mode::update);
-    if (std::error_code ignored; lock && lock.try_lock()) fs::remove_all(*entry, ignored);
+    std::error_code ignored;
+    for (const std::string_view name : {kLockName, kNewLockName}) {
+      const Descriptor lock = Descriptor::open(entry->path() / name, Descriptor::Mode::update);
+      if (lock && lock.try_lock()) fs::remove_all(*entry, ignored);
+    }
+    if (entry->is_directory(ignored)) fs::remove(*entry, ignored);  // Only an empty folder goes this way.
   }
 }
 
 bool Staging::is_its_name(std::string_view name) { return name.starts_with(kStagingStart); }
 
-Staging::Staging(const std::string& destination)
-    : folder_(make_unique_folder(resolved(destination).parent_path() / staging_prefix())) {
-  if (folder_.empty()) fail_to_write(destination);
-  // The lock takes its name only once it is held. A folder that has none is never cleared away.
-  const std::string unnamed = folder_ + "/unlocked";
-  lock_ = Descriptor::open(unnamed, Descriptor::Mode::create, Descriptor::kPrivate);
-  if (lock_ && lock_.try_lock()) std::rename(unnamed.c_str(), (fs::path(folder_) / kLockName).c_str());
+// Until its lock is held, a new folder looks like that of a killed run, so another run may clear it away. A file system
+// without locks is no reason to refuse, and its folders are never cleared.
+Staging::Staging(const std::string& destination) {
+  constexpr int kMostTries = 100;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    folder_ = make_unique_folder(resolved(destination).parent_path() / staging_prefix());
+    if (folder_.empty()) break;
+    const std::string unnamed = fs::path(folder_) / kNewLockName;
+    lock_ = Descriptor::open(unnamed, Descriptor::Mode::create, Descriptor::kPrivate);
+    if (lock_ && lock_.try_lock() && std::rename(unnamed.c_str(), (fs::path(folder_) / kLockName).c_str()) == 0) return;
+    if (errno != ENOENT && errno != EWOULDBLOCK) return;
+  }
+  fail_to_write(destination);
 }
 
 Staging::~Staging() {
