@@ -73,6 +73,29 @@ Facts facts_with_files(const Options& options, Request settings) {
   return facts;
 }
 
+// Only the values count, so a config may be written out anew.
+void add_config(Facts& facts, const std::string& key, const ModelFolder& model, const Folder& folder,
+                const std::string& name) try {
+  if (!model.has_file(folder, name)) return;
+  const File& file = model.held_file(folder, name);
+  Json::parse(file);  // This parser bounds the nesting depth.
+  const nlohmann::json values = nlohmann::json::parse(file.contents(), nullptr, false);
+  facts[key] = digest(values.is_discarded() ? std::string(file.contents()) : values.dump());
+} catch (const InputError&) {
+  return;  // If the job needs the config, its own reader says what is wrong.
+}
+
+// A config that is inferred from the weights is covered by their fingerprint.
+Facts configs_of(const ModelFolder& model, const Facts& networks) {
+  Facts facts;
+  for (const auto& [name, fingerprint] : networks)
+    add_config(facts, name + "'s config", model, model.part(name), "config.json");
+  if (const std::filesystem::path apart = model.config_file(); !apart.empty())
+    add_config(facts, "transformer's config", model, Folder(apart.has_parent_path() ? apart.parent_path() : "."),
+               apart.filename());
+  return facts;
+}
+
 // `mutoscope resume` has no pipeline to bind them to, so the stored job names the pipeline's LoRAs too.
 Setup stored_job(Setup job, std::span<const Binding> bound) {
   std::vector<Lora> loras;
@@ -95,8 +118,9 @@ Setup stored_job(Setup job, std::span<const Binding> bound) {
 
 }  // namespace
 
-StateHeader describe_job(const Options& options, const Request& request, std::span<const Binding> bindings,
-                         size_t bound, const ModelFolder& model, const std::stop_token& stop) {
+StateHeader describe_job(const Options& options, const Request& request, const Bindings& loras, size_t bound,
+                         const ModelFolder& model, const std::stop_token& stop) {
+  const std::span<const Binding> bindings = loras.current();
   Request contents = request;
   change_paths(all_settings(), contents, [&](const Setting& setting, std::string& path) {
     path = digest_of_contents(path, setting.type == SettingType::model_file, stop);
@@ -106,7 +130,8 @@ StateHeader describe_job(const Options& options, const Request& request, std::sp
   StateHeader header{.job = dumped(form_of(stored_job({options, request}, bindings.first(bound)))),
                      .settings = facts_with_files(deciding, std::move(contents)),
                      .model = model.fingerprints()};
-  if (!bindings.empty()) header.settings["loras"] = text_of(bindings);
+  if (!bindings.empty()) header.settings["loras"] = text_of(bindings) + loras.digest_of_scales();
+  header.model.merge(configs_of(model, header.model));
   header.model["family"] = model.family().name;
   return header;
 }
@@ -117,9 +142,11 @@ Machine machine_of(const RankContext& context) {
           context.ranks().count(), context.split().teams, context.split().sequence};
 }
 
-Facts facts_of(Request settings) {
+Facts facts_of(Request settings, const ModelFolder& model) {
   change_paths(all_settings(), settings, [](const Setting&, std::string& path) { path = "a file"; });
-  return facts_with_files({}, std::move(settings));
+  Facts facts = facts_with_files({}, std::move(settings));
+  add_config(facts, "scheduler_config.json", model, model.part("scheduler"), "scheduler_config.json");
+  return facts;
 }
 
 std::string text_of(std::span<const Binding> bindings) {

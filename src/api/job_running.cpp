@@ -39,7 +39,7 @@ Report Pipeline::Implementation::generate(const Request& typed, const Observer& 
   const Request request = take_in(typed, observer);
   StateHeader own;
   if (ranks_.leads() && !request.output.empty())
-    own = describe_job(options_, request, bindings_.current(), loras_.bound().size(), model_, observer.stop);
+    own = describe_job(options_, request, bindings_, loras_.bound().size(), model_, observer.stop);
   own.machine = machine_of(context_);
   RunState state(request, std::move(own), ranks_, notes_to(observer), observer.stop);
   pinned_sides_ = state.header().tiles;
@@ -86,7 +86,7 @@ Report Pipeline::Implementation::run(Job& job, const File& inputs, RunState& sta
   auto& [report, output] = prepared;
   const Observer observer = with_time_left(given, work_, output.latents.is_chunked(), ops_.backend());
   const std::string loras = text_of(bindings_.current());
-  state.settle(facts_of(job.settings()), tile_sides_, job.steps());
+  state.settle(facts_of(job.settings(), model_), tile_sides_, job.steps());
   announce(report, observer);
   if (options_.max_memory) notes_to(observer)(needs_of(report.plan, launch_.size_unit));
   if (!output.path.empty()) output.space = LatentSpace::of(model_, observer.stop);

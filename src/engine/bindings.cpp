@@ -173,6 +173,15 @@ std::vector<std::string> Bindings::files() const {
   return paths;
 }
 
+std::string Bindings::digest_of_scales() const {
+  std::string scales;
+  for (const Binding& binding : current_) {
+    for (const Change& change : registered_.at(binding.adapter.id).file.changes)
+      scales += concat(std::hexfloat, change.delta.scale, " ");
+  }
+  return digest(scales);
+}
+
 void Bindings::check_unchanged() const {
   for (const Binding& binding : current_) registered_.at(binding.adapter.id).source.check_unchanged();
 }

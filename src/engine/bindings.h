@@ -32,6 +32,9 @@ class Bindings {
   std::vector<std::string> bindable_weights();
   // The result lists the files of all registered LoRAs.
   std::vector<std::string> files() const;
+  // The digest covers each layer's scale in the bound LoRAs. A file's fingerprint misses a PEFT folder's config, and
+  // may miss a single alpha.
+  std::string digest_of_scales() const;
   // The LoRAs take at most this much of the back end's memory, for their copies and for what the bound ones need while
   // a network runs. If `most_copied` is set, they are counted as if they had been read under that limit.
   int64_t bytes(std::optional<int64_t> most_copied = {}) const;

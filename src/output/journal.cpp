@@ -116,6 +116,11 @@ void Journal::check(const std::string& output, const std::string& run, const Mar
   }
 }
 
+void Journal::remove(const std::string& output, const std::string& run) {
+  const std::map<std::string, StoredTensor> journal = journal_of(output, run);
+  if (!journal.empty()) std::remove(journal.at(kUnfinishedLatents).file.name().c_str());
+}
+
 void Journal::adopt(const Mark& mark) {
   if (output_.path.empty()) return;
   const std::map<std::string, StoredTensor> journal = journal_of(output_.path, run_);

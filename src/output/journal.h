@@ -21,6 +21,8 @@ class Journal {
   // The check throws an InputError unless the journal of `run` has all that its `state` has marked.
   static void check(const std::string& output, const std::string& run, const Mark& mark, const std::string& state,
                     const std::stop_token& stop);
+  // `remove` deletes the journal that `run` has left, if there is one.
+  static void remove(const std::string& output, const std::string& run);
 
   // `output` must outlive the journal. If `output` has no path, the journal only counts frames. The file is known by
   // the name of its `run`.

@@ -138,6 +138,12 @@ void RunState::end() {
   is_on_ = false;
 }
 
+void RunState::finish() {
+  const bool has_made_its_job = is_on_ && ranks_.leads();
+  end();
+  if (has_made_its_job) remove_states_of_job(output_, header_);
+}
+
 // A command that ends a message can be copied as it is, and one for `decode` keeps that place.
 Message RunState::with_advice(const Error& error) const {
   Message whole = error.message();

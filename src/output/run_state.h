@@ -40,6 +40,8 @@ class RunState {
   void note_failure(const std::string& cause);
   // The state is removed, and no other is written.
   void end();
+  // The video is whole, so the state goes, and so do any that earlier runs of this job have left.
+  void finish();
   // A state that is worth resuming stays, and the error then says how to resume. Call this in a catch block.
   [[noreturn]] void rethrow();
 

@@ -221,7 +221,7 @@ void StateSaver::save_sampled() {
 }
 
 void StateSaver::finish() {
-  state_.end();
+  state_.finish();
   journal_.discard();
 }
 

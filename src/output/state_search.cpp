@@ -1,6 +1,8 @@
 #include "output/state_search.h"
 
 #include <filesystem>
+#include <ranges>
+#include <set>
 
 #include "core/text.h"
 #include "formats/paths.h"
@@ -50,6 +52,23 @@ std::optional<Mismatch> mismatch_of(const StoredState& stored, const StateHeader
   return std::nullopt;
 }
 
+std::string states_in_folder_of(const std::string& output) {
+  namespace fs = std::filesystem;
+  constexpr size_t kMostNamed = 5;
+  const fs::path folder = fs::path(output).parent_path();
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (has_name_of_state(entry->path().native()) && is_file(entry->path()))
+      names.insert(folder / entry->path().filename());
+  }
+  std::string list;
+  for (const std::string& name : names | std::views::take(kMostNamed))
+    list += concat(list.empty() ? "" : ", ", quote(name));
+  return names.size() > kMostNamed ? list + " and more" : list;
+}
+
 }  // namespace
 
 std::optional<Message> other_setting(const Facts& saved, const Facts& own) {
@@ -96,10 +115,30 @@ std::optional<StoredState> find_state(const Request& request, const StateHeader&
   throw InputError(message(closest->cause, ". Give the run's own files and settings, or run the job again"));
 }
 
+void remove_states_of_job(const std::string& output, const StateHeader& own) {
+  for (const std::string& path : states_of(output)) {
+    try {
+      const StoredState stored = read_state(path, {});
+      StateFile file(output);
+      if (mismatch_of(stored, own, false) || stored.header.resolved != own.resolved || !file.adopt(stored)) continue;
+      file.remove();
+      Journal::remove(output, stored.header.run);
+    } catch (const Error&) {
+      continue;  // Nothing tells whose a damaged state is.
+    }
+  }
+}
+
 void refuse_for_lack_of_state(const std::string& output) {
-  if (is_file(output)) throw InputError(output + ": is already whole, and no run has left a state to resume");
-  throw InputError(concat(output, ": no run has left a state to resume. Give the output as the run had it, or the ",
-                          ".state file beside it"));
+  const std::string others = states_in_folder_of(output);
+  const std::string hint = others.empty() ? "" : ". Its folder has these, which can be resumed by name: " + others;
+  if (is_file(output))
+    throw InputError(concat(output, ": is already whole, and no run has left a state to resume", hint));
+  if (output.find("{seed}") != std::string::npos || output.find("{n}") != std::string::npos)
+    throw InputError(
+        concat(output, ": names the takes of a batch. To finish them all, run the batch's command again", hint));
+  throw InputError(concat(output, ": no run has left a state to resume",
+                          others.empty() ? ". Give the output as the run had it, or the .state file beside it" : hint));
 }
 
 std::string resume_command(const std::string& output, const std::string& path, int64_t ranks) {

@@ -16,6 +16,10 @@ std::optional<Message> other_setting(const Facts& saved, const Facts& own);
 std::optional<StoredState> find_state(const Request& request, const StateHeader& own, StateFile& file,
                                       const NoteSink& note, const std::stop_token& stop);
 
+// The job `own` has made its video, so any other state that it has left beside `output` goes, with its journal.
+void remove_states_of_job(const std::string& output, const StateHeader& own);
+
+// The message names the states that other outputs have in that folder.
 [[noreturn]] void refuse_for_lack_of_state(const std::string& output);
 
 // The command goes on from the state at `path`, which is one of those of `output`.

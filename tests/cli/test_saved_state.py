@@ -1,5 +1,7 @@
 """What a run's state is checked against, and what never happens to it."""
 
+import json
+import os
 import re
 import resource
 import shlex
@@ -138,6 +140,9 @@ def test_damaged_or_missing_finished_latents_are_refused():
     assert f"{journal}: is damaged" in refused("resume", OUTPUT)
     journal.unlink()
     assert f"{STATE}: needs the finished latents" in refused("resume", OUTPUT)
+    journal.write_bytes(data)
+    run(*MODELS["causal"].sized(3), "-o", OUTPUT)
+    assert os.listdir() == [OUTPUT]
 
 
 def test_other_files_are_refused_and_moved_ones_are_taken():
@@ -170,6 +175,45 @@ def test_a_model_whose_defaults_have_changed_is_refused(model):
     edit_json(model / "scheduler/scheduler_config.json", flow_shift=1.25)
     assert "another --flow-shift" in refused("resume", OUTPUT)
     assert steps_taken(report(*JOB, "-m", model, "-o", OUTPUT)) == 5
+
+
+@pytest.mark.parametrize(
+    ("config", "change", "cause"),
+    [
+        ("transformer/config.json", {"eps": 0.1}, "the transformer's config differs"),
+        ("scheduler/scheduler_config.json", {"solver_order": 1}, "scheduler_config.json"),
+    ],
+)
+def test_an_edited_config_is_refused(model, config, change, cause):
+    stop("-m", model)
+    values = json.loads((model / config).read_text())
+    edit_json(model / config, **change)
+    assert cause in refused("resume", OUTPUT)
+    (model / config).write_text(json.dumps(values, indent=7))
+    assert "after step 2 " in run("resume", OUTPUT).stderr
+
+
+def test_a_peft_folder_with_another_alpha_is_another_lora():
+    Path("peft").mkdir()
+    shutil.copy(LORAS / "second.safetensors", "peft/adapter_model.safetensors")
+    config = Path("peft/adapter_config.json")
+    config.write_text('{"lora_alpha": 1}')
+    stop("--lora", "peft")
+    edit_json(config, lora_alpha=3)
+    assert "other LoRAs" in refused("resume", OUTPUT)
+
+
+def test_a_wrong_name_gets_the_names_of_the_states():
+    stop()
+    assert str(STATE) in refused("resume", "clip-2.safetensors")
+    assert "run the batch's command again" in refused("resume", "clip{seed}.safetensors")
+
+
+def test_a_kill_at_any_point_of_a_save_leaves_no_folder_behind():
+    for call in range(AFTER_TWO_STEPS, AFTER_TWO_STEPS + 5):
+        killed([*JOB, "-o", OUTPUT], call)
+        run("resume", OUTPUT)
+        assert os.listdir() == [OUTPUT]
 
 
 def test_a_resumed_run_keeps_its_tiles():
