@@ -259,6 +259,10 @@ const std::string& Journal::keep() {
   return path_;
 }
 
+void Journal::discard() {
+  if (!path_.empty()) std::remove(std::exchange(path_, {}).c_str());
+}
+
 void Journal::write(size_t offset, std::string_view bytes) const {
   if (!file_.write_at(offset, bytes)) fail_to_write(output_.path);
 }

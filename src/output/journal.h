@@ -46,8 +46,8 @@ class Journal {
   void copy_to(OutputFile& file, int64_t frames) const;
   // `keep` leaves the file on disk, and returns its path.
   const std::string& keep();
-  // `discard` undoes `keep`.
-  void discard() { is_kept_ = false; }
+  // `discard` removes the file at once, even after `keep`.
+  void discard();
 
  private:
   void create(const Staging& staging);

@@ -1,7 +1,6 @@
 """What a run's state is checked against, and what never happens to it."""
 
 import json
-import os
 import re
 import resource
 import shlex
@@ -142,7 +141,7 @@ def test_damaged_or_missing_finished_latents_are_refused():
     assert f"{STATE}: needs the finished latents" in refused("resume", OUTPUT)
     journal.write_bytes(data)
     run(*MODELS["causal"].sized(3), "-o", OUTPUT)
-    assert os.listdir() == [OUTPUT]
+    assert list(Path().iterdir()) == [Path(OUTPUT)]
 
 
 def test_other_files_are_refused_and_moved_ones_are_taken():
@@ -213,7 +212,7 @@ def test_a_kill_at_any_point_of_a_save_leaves_no_folder_behind():
     for call in range(AFTER_TWO_STEPS, AFTER_TWO_STEPS + 5):
         killed([*JOB, "-o", OUTPUT], call)
         run("resume", OUTPUT)
-        assert os.listdir() == [OUTPUT]
+        assert list(Path().iterdir()) == [Path(OUTPUT)]
 
 
 def test_a_resumed_run_keeps_its_tiles():
