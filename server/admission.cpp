@@ -10,6 +10,7 @@
 #include "posted_batch.h"
 #include "posted_record.h"
 #include "posted_settings.h"
+#include "settings/lora_changes.h"
 #include "settings/preset_file.h"
 
 namespace mutoscope::server {
@@ -129,6 +130,8 @@ Admission::Admitted Admission::check_takes(Fields& fields, std::vector<std::stri
   Admitted admitted{.is_batch = batch.has_value()};
   Intake::Order order{uploads, folder, seconds, list};
   for (Take& take : takes) {
+    // A tag in one of a batch's prompts takes the place of the same LoRA in the preset or the record.
+    if (changes.values.request.loras.empty()) drop_tagged_loras(take.setup.request.loras, take.setup.request.prompt);
     try {
       admitted.takes.push_back(intake.accept(std::move(take.setup.request), order));
     } catch (const Refusal& refusal) {

@@ -81,6 +81,8 @@ def faults(root: Path) -> Iterator[str]:
                 yield f"{path}: may not include {header}"
         if path.is_relative_to("src/families"):
             continue
+        if path.is_relative_to("server/page"):
+            text = text.replace('"h3"', "")  # There it is HTML's heading.
         for number, line in enumerate(text.splitlines(), 1):
             for name in families.intersection(word.lower() for word in WORD.findall(line)):
                 yield f"{path}:{number}: names the family {name}, which only src/families may"

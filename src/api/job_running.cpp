@@ -14,17 +14,6 @@
 #include "platform/machine.h"
 
 namespace mutoscope {
-namespace {
-
-Observer noting_once(Observer observer) {
-  observer.on_message = [noted = std::make_shared<std::set<std::string>>(),
-                         tell = notes_to(observer)](const Message& note) {
-    if (noted->insert(note.text()).second) tell(note);
-  };
-  return observer;
-}
-
-}  // namespace
 
 ProgressSink progress_to(const Observer& observer, const char* stage, int64_t total) {
   return [&observer, stage, total](double done) {
@@ -64,7 +53,7 @@ Report Pipeline::Implementation::read_and_run(Request request, const File& input
   if (is_to_be_rewritten(request)) request = rewritten(request, state, observer);
   if (state.header().predicted_frames) request.frames = state.header().predicted_frames;
   // A job whose length is predicted is read and checked twice.
-  const Observer reader = noting_once(observer);
+  const Observer reader = with_each_note_once(observer);
   std::unique_ptr<Job> job = read_job(request, false, reader);
   if (!context_.is_alone()) {
     context_.check_same_job(record_of(options_, report_of(job->settings(), {}, nullptr), bindings_.current(), {}),

@@ -8,6 +8,7 @@
 #include "engine/media.h"
 #include "model_files/needed_files.h"
 #include "settings/checks.h"
+#include "settings/lora_changes.h"
 #include "settings/preset_file.h"
 
 namespace mutoscope {
@@ -65,6 +66,7 @@ void follow_inputs(Request& request, const Changes& changes, const std::stop_tok
 Setup changed_preset(const Preset& preset, const Changes& changes, const std::stop_token& stop) {
   Setup base = preset.setup;
   drop_replaced_parts(base.options, changes);
+  drop_tagged_loras(base.request.loras, changes.values.request.prompt);
   Setup setup = changed(std::move(base), changes);
   follow_inputs(setup.request, changes, stop);
   return setup;

@@ -18,14 +18,6 @@ namespace mutoscope {
 namespace {
 
 // Each take would otherwise repeat the notes of the first.
-Observer with_each_note_once(Observer observer) {
-  observer.on_message = [noted = std::make_shared<std::set<std::string>>(),
-                         tell = notes_to(observer)](const Message& note) {
-    if (noted->insert(note.text()).second) tell(note);
-  };
-  return observer;
-}
-
 class BatchRun {
  public:
   BatchRun(const BatchJob& job, const Observer& observer, const BatchObserver& batch_observer)

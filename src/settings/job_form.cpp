@@ -151,7 +151,6 @@ Setup changed(Setup base, const Changes& changes) {
     if (setting == nullptr) copy_field(option_named(name), options, base.options);
     if (setting != nullptr && setting->type != SettingType::lora) copy_field(*setting, request, base.request);
   }
-  if (changes.names.contains("prompt")) drop_tagged_loras(base.request.loras, base.request.prompt);
   change_loras(base.request.loras, request.loras);
   return base;
 }

@@ -1,5 +1,7 @@
 #include "settings/message.h"
 
+#include <memory>
+#include <set>
 #include "settings/table.h"
 
 namespace mutoscope {
@@ -32,6 +34,14 @@ void messages::append_literal(Message& whole, std::string_view literal) {
     literal.remove_prefix(is_mention ? open + name.size() + 2 : open + 1);
   }
   append(whole, std::string(literal));
+}
+
+Observer with_each_note_once(Observer observer) {
+  observer.on_message = [noted = std::make_shared<std::set<std::string>>(),
+                         tell = notes_to(observer)](const Message& note) {
+    if (noted->insert(note.text()).second) tell(note);
+  };
+  return observer;
 }
 
 Message mention(std::string_view setting) {

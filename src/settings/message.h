@@ -13,6 +13,8 @@ using NoteSink = std::function<void(const Message&)>;
 
 // The result is always callable, even if the observer takes no notes.
 NoteSink notes_to(const Observer& observer);
+// The result passes on a note only the first time that it comes.
+Observer with_each_note_once(Observer observer);
 
 namespace messages {
 

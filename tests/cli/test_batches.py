@@ -125,6 +125,13 @@ def test_ranks_share_random_seeds_and_piped_prompts():
     assert [take["seed"] - takes[0]["seed"] for take in takes] == [0, 1, 0, 1]
 
 
+def test_a_tag_adds_to_a_typed_lora_as_it_does_alone():
+    write_lora()
+    Path("p.txt").write_text("a fox<lora:ink:0.5>\na hen\n")
+    job = ["generate", *T2V[3:], "--lora", "ink.safetensors"]
+    assert_as_alone(job, ["--prompts", "p.txt"], [["-p", "a fox<lora:ink:0.5>"], ["-p", "a hen"]])
+
+
 def test_prompts_are_read_however_the_file_was_saved():
     write_lora()
     Path("p.txt").write_bytes("\ufeffa fox \r\n\r\n  \r\ncafé <lora:ink:0.5>\ra hen".encode())
