@@ -117,7 +117,7 @@ def test_progress_redraws_with_time_left_only_on_a_terminal():
     screen, terminal = pty.openpty()
     subprocess.run([PROGRAM, *command], stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
     shown = os.read(screen, 1 << 16)
-    assert b" left\r\x1b[K" in shown
+    assert b" left in all\r\x1b[K" in shown
 
 
 def test_profile_lists_operations():

@@ -331,10 +331,11 @@ def test_a_rank_that_fails_in_the_middle_stops_the_others(tmp_path_factory):
     noise = made(*TINY_WAN, "--no-decode")["latents"]
     Path("made.safetensors").unlink()
     inputs = [tmp_path_factory.mktemp("rank") / "inputs.safetensors" for _ in range(2)]
-    # Ranks compare samples of their inputs, and behind this padding none falls on the noise.
+    # Ranks compare samples of their inputs, and behind this padding none falls on the first channel.
     padding = {"padding": " " * 8_000_000}
     write_tensors(inputs[0], {"noise": noise}, padding)
-    write_tensors(inputs[1], {"noise": np.full_like(noise, 3e38)}, padding)
+    noise[:, 0] = 3e38
+    write_tensors(inputs[1], {"noise": noise}, padding)
     command = [*TINY_WAN, "--inputs", inputs[0], ":", "-n", 1, PROGRAM, *TINY_WAN, "--inputs", inputs[1]]
     (message,) = messages_in(run(*command, ranks=2, status=1).stderr)
     assert "NaN" in message
@@ -453,7 +454,7 @@ def test_gpus_that_lose_each_other_stop(gpus, monkeypatch):
     monkeypatch.setenv("SIMULATED_GPU_REFUSES", "network")
     (message,) = messages_in(run(*TINY_WAN, *TENSOR_SPLIT, "-o", "fox.safetensors", ranks=2, status=1, **gpus).stderr)
     assert "the GPUs can't reach each other" in message
-    assert not list(Path.cwd().glob("fox*"))
+    assert [path.name for path in Path.cwd().glob("fox*")] == ["fox.safetensors.state"]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
