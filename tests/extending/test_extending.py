@@ -17,7 +17,19 @@ from tests.server.serving import Server, error_in
 
 COPY = BUILD / "extending"
 PROGRAM = COPY / "build/bin/mutoscope"
-SOURCES = ["CMakeLists.txt", "cli", "cmake", "examples", "include", "models", "python", "server", "src", "tools"]
+SOURCES = [
+    "CMakeLists.txt",
+    "cli",
+    "cmake",
+    "examples",
+    "include",
+    "models",
+    "presets",
+    "python",
+    "server",
+    "src",
+    "tools",
+]
 # These are all the lines that change, each after the one that is its key.
 EDITS = {
     "src/families/registry.cpp": ("      FAMILY(magi),\n", "      FAMILY(toy),\n"),
