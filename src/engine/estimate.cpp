@@ -19,6 +19,19 @@ Workload work_to_time(const JobWork& work, const Rates& rates) {
   return all;
 }
 
+// Streamed weights come from the disk only on their first turn, if the system's cache has room for them beside the job.
+Workload with_cached_reads(Workload denoise, const Plan& plan) {
+  int64_t streamed = 0;
+  for (const Plan::Network& network : plan.networks) {
+    if (network.name.starts_with("transformer")) streamed += network.streamed_bytes - network.pinned_bytes;
+  }
+  const int64_t held = plan.host_peak_bytes > 0 ? plan.host_peak_bytes : plan.peak_bytes;
+  const auto reads = denoise.units().find(Task::of_bytes(Task::Kind::read_file));
+  if (reads != denoise.units().end() && held + streamed <= available_memory())
+    denoise.add_bytes(Task::Kind::read_file, std::min(static_cast<double>(streamed) - reads->second, 0.0));
+  return denoise;
+}
+
 }  // namespace
 
 bool is_too_small_to_time(const Plan& plan) {
@@ -36,7 +49,7 @@ Report::Seconds estimate_seconds(const Plan& plan, const JobWork& work, Backend&
   }
   return {.load = rates.seconds(work.load),
           .text = rates.seconds(work.text),
-          .denoise = std::max(rates.seconds(work.denoise), rates.seconds(work.fetch)),
+          .denoise = std::max(rates.seconds(with_cached_reads(work.denoise, plan)), rates.seconds(work.fetch)),
           .decode = rates.seconds(work.decode)};
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/select.h"
 #include "backends/timing/trial.h"
+#include "engine/estimate.h"
 #include "engine/time_left.h"
 #include "support.h"
 
@@ -41,6 +42,21 @@ TEST(TimeLeft, ReachesTheObserverAndEndsAtZero) {
   const auto last_step = std::ranges::find_if(seen, [](const Progress& at) { return at.done == 2; });
   EXPECT_GT(last_step->seconds_left.value_or(0), 0);
   EXPECT_EQ(seen.back().seconds_left, 0);
+}
+
+TEST(Estimate, StreamedWeightsComeFromTheDiskOnceIfTheCacheHoldsThem) {
+  constexpr int64_t kBytes = 1'000'000;
+  const std::unique_ptr<Backend> backend = create_backend("reference", 1, 0);
+  const auto seconds = [&](int64_t turns, int64_t peak_bytes) {
+    JobWork work;
+    work.denoise.add_bytes(Task::Kind::read_file, static_cast<double>(turns * kBytes));
+    const Plan plan{.networks = {{.name = "transformer", .streamed_bytes = kBytes}}, .peak_bytes = peak_bytes};
+    return estimate_seconds(plan, work, *backend, {}).denoise;
+  };
+  const double once = seconds(1, 0);
+  EXPECT_GT(once, 0);
+  EXPECT_DOUBLE_EQ(seconds(10, 0), once);
+  EXPECT_DOUBLE_EQ(seconds(10, int64_t{1} << 50), 10 * once);
 }
 
 TEST(Trials, RunForEveryKindAndForm) {
