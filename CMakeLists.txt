@@ -46,7 +46,7 @@ if(MUTOSCOPE_FFMPEG)
 endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda)|ranks/(mpi|nccl)|hub/curl|formats/libheif|model_files/demos)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(backends/(cpu|cuda|ggml)|ranks/(mpi|nccl)|hub/curl|formats/libheif|model_files/demos)/")
 add_library(mutoscope SHARED ${library_sources})
 compile_by_folder(mutoscope)
 target_include_directories(mutoscope PUBLIC include src)
@@ -132,6 +132,7 @@ endif()
 
 add_subdirectory(server)
 include(cmake/cuda.cmake)
+include(cmake/ggml.cmake)
 
 add_executable(mutoscope-worker tools/bench/worker.cpp)
 target_link_libraries(mutoscope-worker PRIVATE mutoscope)

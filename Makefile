@@ -12,10 +12,15 @@ CUDA ?= $(if $(wildcard .deps/cuda.done)$(filter gpu-bundle,$(MAKECMDGOALS)),1,a
 CUDA_FLAGS_1 := -DMUTOSCOPE_CUDA=ON -DMUTOSCOPE_CUDA_ROOT="$(CURDIR)/.deps/cuda"
 CUDA_FLAGS_0 := -DMUTOSCOPE_CUDA=OFF
 CUDA_FLAGS_auto := -DMUTOSCOPE_CUDA=AUTO -DMUTOSCOPE_CUDA_ROOT=
+# VULKAN=1 installs ggml, and builds the vulkan back end from there on. VULKAN=0 leaves it out, as is the default.
+VULKAN ?= $(if $(wildcard .deps/vulkan.done)$(filter test-vulkan,$(MAKECMDGOALS)),1,0)
+VULKAN_FLAGS_1 := -DMUTOSCOPE_VULKAN=ON -DMUTOSCOPE_GGML_ROOT="$(CURDIR)/.deps/vulkan"
+VULKAN_FLAGS_0 := -DMUTOSCOPE_VULKAN=OFF
 # `make` and `make demo` install only what the program needs. Every other target adds the tests' and linters' tools.
 DEV := $(if $(wildcard .deps/dev.done)$(filter-out all demo clean trained-t5,$(MAKECMDGOALS)),ON,OFF)
-TOOLS := .deps/env.done $(if $(filter ON,$(DEV)),.deps/dev.done) $(if $(filter 1,$(CUDA)),.deps/cuda.done)
-CONFIGURED := build/configured-cuda-$(CUDA)
+TOOLS := .deps/env.done $(if $(filter ON,$(DEV)),.deps/dev.done) $(if $(filter 1,$(CUDA)),.deps/cuda.done) \
+	$(if $(filter 1,$(VULKAN)),.deps/vulkan.done)
+CONFIGURED := build/configured-cuda-$(CUDA)-vulkan-$(VULKAN)
 PYTEST := python -m pytest --numprocesses $(JOBS) --dist loadfile
 
 export PATH := $(ENV)/bin:$(PATH)
@@ -25,7 +30,8 @@ export CCACHE_COMPILERCHECK ?= content
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
 	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache" \
-	-DMUTOSCOPE_TESTS=$(DEV) -DMUTOSCOPE_PYTHON=$(DEV) $(or $(CUDA_FLAGS_$(CUDA)),$(error CUDA must be 1, 0 or auto))
+	-DMUTOSCOPE_TESTS=$(DEV) -DMUTOSCOPE_PYTHON=$(DEV) $(or $(CUDA_FLAGS_$(CUDA)),$(error CUDA must be 1, 0 or auto)) \
+	$(or $(VULKAN_FLAGS_$(VULKAN)),$(error VULKAN must be 1 or 0))
 # g++ knows where the environment's headers and omp.h are, and clang-tidy must be told.
 TIDY = clang-tidy --quiet -p build/lint --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
@@ -145,6 +151,12 @@ clean:
 .deps/cuda.done: environment-cuda.yml | .deps/env.done
 	rm -rf .deps/cuda
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.deps/cuda" --file environment-cuda.yml
+	touch $@
+
+.deps/vulkan.done: environment-vulkan.yml | .deps/env.done
+	rm -rf .deps/vulkan
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.deps/vulkan" --file environment-vulkan.yml
+	rm -f .deps/vulkan/lib/libgomp.so.1  # This is LLVM's OpenMP, which the cpu module would get in place of its own.
 	touch $@
 
 .deps/peers.done: tools/requirements.txt .deps/dev.done

@@ -198,11 +198,14 @@ void print_profile(std::ostream& out, const Arguments& arguments, const Report& 
   Peaks peaks(ops.backend());
   std::vector<Report::Operation> operations = report.operations;
   std::ranges::sort(operations, std::greater(), &Report::Operation::seconds);
-  print_row(out, {"operation", "calls", "seconds", "GFLOP/s", "of peak"});
+  size_t width = 0;
+  for (const Report::Operation& operation : operations) width = std::max(width, operation.name.size());
+  const auto padded = [width](const std::string& name) { return concat(std::left, std::setw(width), name); };
+  print_row(out, {padded("operation"), "calls", "seconds", "GFLOP/s", "of peak"});
   for (const auto& [name, calls, seconds, flops] : operations) {
     const double rate = flops > 0 ? flops / seconds : 0;
     const double peak = rate > 0 ? peaks[ops.type_of(name)] : 0;
-    print_row(out, {name, std::to_string(calls), concat(std::fixed, std::setprecision(3), seconds),
+    print_row(out, {padded(name), std::to_string(calls), concat(std::fixed, std::setprecision(3), seconds),
                     rate > 0 ? concat(std::fixed, std::setprecision(1), rate / 1e9) : "",
                     peak > 0 ? concat(std::lround(100 * rate / peak), "%") : ""});
   }

@@ -1,6 +1,6 @@
 # The binaries are installed as they are: they find each other by relative paths, and the libraries of others where the
 # build did. install(TARGETS) would have CMake pad the build's own search paths with the working folder.
-foreach(name IN ITEMS "" -cli -cpu -cuda -curl -demos -heif -mpi -nccl -server)
+foreach(name IN ITEMS "" -cli -cpu -cuda -curl -demos -ggml -heif -mpi -nccl -server)
   if(TARGET mutoscope${name})
     get_target_property(type mutoscope${name} TYPE)
     install(PROGRAMS "$<TARGET_FILE:mutoscope${name}>" DESTINATION "$<IF:$<STREQUAL:${type},EXECUTABLE>,bin,lib>")

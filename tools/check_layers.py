@@ -34,6 +34,7 @@ LAYERS = [
 CONFINED = {"oneapi/": "src/backends/cpu/", "hwy/": "src/backends/cpu/", "omp.h": "src/backends/cpu/"}
 CONFINED |= {"backends/cpu/": "src/backends/cpu/", "backends/reference/": "src/backends/"}
 CONFINED |= dict.fromkeys(["cuda_", "cublas", "cudnn", "backends/cuda/"], "src/backends/cuda/")
+CONFINED |= dict.fromkeys(["ggml", "backends/ggml/"], "src/backends/ggml/")
 CONFINED |= dict.fromkeys(["mpi.h", "ranks/mpi/"], "src/ranks/mpi/") | {"nccl.h": "src/ranks/nccl/"}
 CONFINED |= dict.fromkeys(["curl/", "openssl/"], "src/hub/curl/")
 CONFINED |= {"libheif/": "src/formats/libheif/", "libexif/": "src/formats/exif.cpp"}

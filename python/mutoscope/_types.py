@@ -40,7 +40,7 @@ class Options(TypedDict, total=False):
     lora_model_dir: StrPath | None
     adapter_mode: Literal["auto", "immediately", "at_runtime"]
     allow_unmatched: bool
-    backend: Literal["auto", "cpu", "cuda", "reference"]
+    backend: Literal["auto", "cpu", "cuda", "vulkan", "reference"]
     type: Literal["auto", "f32", "bf16", "int8", "fp8"]
     threads: int
     max_memory: int | None

@@ -45,7 +45,7 @@ StoppedRun stopped_run(const std::string& output, const std::stop_token& stop) {
   // "auto" might choose otherwise now. A GPU is chosen again if it is still there, and the job can do without it.
   const Machine& machine = state.header.machine;
   job.options.type = machine.type;
-  if (machine.backend != "cuda") job.options.backend = machine.backend;
+  if (machine.backend != "cuda" && machine.backend != "vulkan") job.options.backend = machine.backend;
   return {std::move(job), machine.ranks, machine.guidance_ranks, machine.sequence_ranks};
 }
 

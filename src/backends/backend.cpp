@@ -12,6 +12,9 @@ int64_t EightBitMatrix::bytes_for(const Shape& shape) {
   return shape[0] * (round_up(shape[1], eight_bit::kBlock) + 2 * size_of(DType::f32));
 }
 
+BlockMatrix::BlockMatrix(std::vector<EncodedPart> parts, DType dtype)
+    : Packed(shape_of(parts), dtype), parts(std::move(parts)) {}
+
 int64_t row_of(std::span<const Segment> segments, int64_t token) {
   const auto segment = std::ranges::upper_bound(segments, token, {}, &Segment::stop);
   return segment != segments.end() && segment->start <= token ? segment->row : -1;

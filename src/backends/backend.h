@@ -55,6 +55,13 @@ struct EightBitMatrix final : Packed {
   std::optional<Stored> stored;
 };
 
+// A matrix of GGUF's blocks, which are multiplied as they are. The parts are its rows, in order, and each `is_blocks`.
+struct BlockMatrix final : Packed {
+  BlockMatrix(std::vector<EncodedPart> parts, DType dtype);
+
+  std::vector<EncodedPart> parts;
+};
+
 // Consecutive rows of a weight with LoRAs in it: base + up * down, rounded once. The factors are on the host.
 struct PatchedRows {
   Tensor base;  // [rows, in], on the host or the device
@@ -156,8 +163,8 @@ using Groups = std::span<const Segment>;
 
 // What a library needs to work on a back end's GPU.
 struct Gpu {
-  int address = 0;               // on its machine's bus
-  void* stream = nullptr;        // in which all operations are ordered
+  std::optional<int> address;    // on its machine's bus, unless processes may share it
+  void* stream = nullptr;        // CUDA's, in which all operations are ordered
   std::function<void()> select;  // This makes it the calling thread's GPU.
 };
 
@@ -190,6 +197,10 @@ class Backend {
   virtual DType fastest_type() const { return DType::f32; }
   // Whether it has matmuls of this 8-bit format.
   virtual bool multiplies(DType /*format*/) const { return false; }
+  // Whether `linear` takes a BlockMatrix of this type, in 16 bits.
+  virtual bool multiplies_blocks(DType /*type*/) const { return false; }
+  // Whether its norms, fused kernels and `dequantize` give the reference's bits. If not, they agree within rounding.
+  virtual bool keeps_roundings() const { return true; }
   // An fp8 file's weights are rounded again in either format. int8 loses less, so it serves wherever it is as fast.
   virtual DType format_for_fp8_files() const { return DType::i8; }
   // Whether attention with keys like these gains from 8 bits.
@@ -217,6 +228,8 @@ class Backend {
   // What the user should know, such as that a slower path runs. Each is given out once.
   void note(std::string text) { notes_.push_back(std::move(text)); }
   std::vector<std::string> take_notes() { return std::exchange(notes_, {}); }
+  // The result counts the operations that have run on the host in this one's place.
+  int64_t fallback_calls() const { return fallback_calls_; }
   // These are the fast paths that have turned out wrong or were refused. Each has had its note.
   virtual std::vector<std::string> faults() const { return {}; }
 
@@ -236,6 +249,7 @@ class Backend {
   // These two copy only if the device has memory of its own.
   Tensor to_device(const Tensor& x) { return place() == x.place() ? x : upload(x, x.dtype()); }
   Tensor to_host(const Tensor& x) { return place() == Place::host ? x : download(x, x.dtype()); }
+  virtual bool parks() const { return false; }
   // The tensors are contiguous. The result is null if the host's memory can't be pinned.
   virtual std::unique_ptr<Parked> park(std::span<const Tensor> /*tensors*/) { return nullptr; }
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype);
@@ -272,7 +286,7 @@ class Backend {
   virtual void normalize(const Tensor& x, const Norm& norm, Activation activation, const Tensor& y);
   virtual void sum_squares(const Tensor& x, const Tensor& y);
 
-  // The fused kernels, whose roundings docs/kernels.md fixes. Every back end gives the same bits.
+  // The fused kernels, whose roundings docs/kernels.md fixes for a back end that `keeps_roundings`.
   virtual void norm_modulate(const Tensor& x, const Norm& norm, const Tensor& shift, const Tensor& scale,
                              std::span<const Segment> segments, const Tensor& y);
   virtual void scale_shift(const Tensor& x, const Tensor& scale, const Tensor& shift, const Tensor& y);
@@ -286,6 +300,7 @@ class Backend {
   std::vector<std::string> notes_;
   std::unique_ptr<Backend> fallback_;
   std::stop_token fallback_stop_;
+  int64_t fallback_calls_ = 0;
   std::vector<std::string> missing_operations_;
 };
 

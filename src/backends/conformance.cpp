@@ -17,6 +17,12 @@ float tolerance_of(DType type) {
   return type == DType::f16 ? 1e-3F : 8e-3F;
 }
 
+// The contract rounds up to five times, and a back end without it once. Each is off by up to half a unit.
+float tolerance_of(const conformance::Check& check, DType type, const Backend& backend) {
+  if (check.needs_contract && !backend.keeps_roundings()) return 3 * tolerance_of(type);
+  return check.exact ? 0 : std::max(check.tolerance, tolerance_of(type));
+}
+
 }  // namespace
 
 std::string difference(const Tensor& got, const Tensor& wanted, float tolerance) {
@@ -37,10 +43,13 @@ std::string difference(const Tensor& got, const Tensor& wanted, float tolerance)
 std::vector<CheckResult> check_conformance(Ops& ops) {
   using namespace conformance;
   Checks checks;
+  add_fused_checks(checks);
+  for (Check& check : checks) check.needs_contract = true;
   for (const auto add :
-       {add_elementwise_checks, add_linear_checks, add_convolution_checks, add_attention_checks, add_fused_checks}) {
+       {add_elementwise_checks, add_linear_checks, add_convolution_checks, add_attention_checks, add_range_checks}) {
     add(checks);
   }
+  add_block_checks(checks, ops.backend());
   if (ops.backend().skips_blocks()) add_sparse_checks(checks);
   add_encoded_checks(checks, ops.backend().multiplies(DType::i8));
   for (const DType format : {DType::i8, DType::f8_e4m3}) {
@@ -56,8 +65,7 @@ std::vector<CheckResult> check_conformance(Ops& ops) {
       };
       CheckResult& result = results.emplace_back(concat(check.name, ", ", name_of(type)));
       try {
-        result.fault = difference(result_on(ops), result_on(reference),
-                                  check.exact ? 0 : std::max(check.tolerance, tolerance_of(type)));
+        result.fault = difference(result_on(ops), result_on(reference), tolerance_of(check, type, ops.backend()));
       } catch (const Cancelled&) {
         throw;
       } catch (const std::exception& error) {

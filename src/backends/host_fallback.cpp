@@ -17,12 +17,7 @@ class HostCall {
 
   // An axis that is broadcast stays so, since an attention's bias would otherwise be as large as all of its scores.
   Tensor in(const Tensor& x) const {
-    if (!x || x.place() == Place::host) return x;
-    Tensor distinct = x;
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (x.stride(axis) == 0 && x.size(axis) > 1) distinct = distinct.slice(axis, 0, 1);
-    }
-    return device_.to_host(distinct).broadcast(x.shape());
+    return !x || x.place() == Place::host ? x : device_.to_host(without_repeats(x)).broadcast(x.shape());
   }
 
   Norm in(const Norm& norm) const { return {norm.kind, norm.eps, in(norm.gain), in(norm.bias)}; }
@@ -77,6 +72,7 @@ Backend& Backend::fallback_for(const std::string& operation) {
     missing_operations_.push_back(operation);
     note(concat("the ", name(), " back end lacks ", operation, ", so that runs on the CPU, which is slow"));
   }
+  fallback_calls_ += 1;
   fallback_->watch(fallback_stop_);
   return *fallback_;
 }

@@ -101,7 +101,9 @@ std::map<std::string, Ops::Tally> Ops::take_tallies() {
 void Ops::run(const char* name, const Tensor& result, double flops, const std::function<void()>& operation) {
   check_for_stop();
   Tally& tally = tallies_[name];
+  const int64_t fallback_calls = backend_->fallback_calls();
   if (result.count() > 0) backend_->time(operation, tally.seconds);
+  tally.fallback_calls += backend_->fallback_calls() > fallback_calls ? 1 : 0;
   tally.calls += 1;
   tally.flops += flops;
 }

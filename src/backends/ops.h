@@ -18,6 +18,7 @@ class Ops {
  public:
   struct Tally {
     int64_t calls = 0;
+    int64_t fallback_calls = 0;  // Of those, the host ran this many in the back end's place.
     double seconds = 0;
     double flops = 0;    // of matmuls alone
     double traffic = 0;  // bytes sent to other ranks

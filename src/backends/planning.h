@@ -43,6 +43,8 @@ class PlanningBackend final : public Backend {
   std::string device() const override { return "none"; }
   bool skips_blocks() const override { return target_.skips_blocks(); }
   bool rounds_attention(const Tensor& q, const Tensor& k) const override { return target_.rounds_attention(q, k); }
+  bool multiplies_blocks(DType type) const override { return target_.multiplies_blocks(type); }
+  bool parks() const override { return target_.parks(); }
   bool computes() const override { return false; }
   Place place() const override { return target_.place(); }
 

@@ -30,6 +30,13 @@ std::unique_ptr<Backend> load_cuda(int gpu) {
   return load_module("cuda", 1, gpu);
 }
 
+std::unique_ptr<Backend> load_vulkan(bool is_asked_for, int threads, int gpu) {
+  if (!has_module("ggml")) throw InputError("this build has no Vulkan module (`make VULKAN=1` builds it)");
+  const GgmlChoice choice{"vulkan", "Vulkan", is_asked_for, threads > 0 ? threads : usable_cores(), gpu};
+  return std::unique_ptr<Backend>(
+      load_function<Backend*(const GgmlChoice&)>("ggml", "mutoscope_create_ggml_backend")(choice));
+}
+
 // A machine that has no GPU is not at fault, so the loader's and CUDA's words for that would only alarm.
 bool means_no_gpu(std::string_view cause) {
   constexpr std::string_view kNvidia = "0x10de";
@@ -38,20 +45,33 @@ bool means_no_gpu(std::string_view cause) {
          !has_graphics_card(kNvidia);
 }
 
+// Vulkan is tried only where the kernel drives a GPU, since its loader maps every driver that is installed.
 std::unique_ptr<Backend> load_fastest(int threads, int gpu) {
+  std::string cuda_cause;
   try {
     return load_cuda(gpu);
   } catch (const InputError& cause) {
-    std::unique_ptr<Backend> cpu = load_cpu(threads);
-    cpu->note(
-        concat("running on the CPU, since ", means_no_gpu(cause.what()) ? "there is no NVIDIA GPU" : cause.what()));
-    return cpu;
+    if (!means_no_gpu(cause.what())) cuda_cause = cause.what();
   }
+  std::string causes = cuda_cause.empty() ? "there is no NVIDIA GPU" : cuda_cause;
+  try {
+    if (has_gpu_driver()) {
+      std::unique_ptr<Backend> vulkan = load_vulkan(false, threads, gpu);
+      if (!cuda_cause.empty()) vulkan->note("running through Vulkan, which is slower than CUDA, since " + cuda_cause);
+      return vulkan;
+    }
+  } catch (const InputError& cause) {
+    causes += concat(", and ", cause.what());
+  }
+  std::unique_ptr<Backend> cpu = load_cpu(threads);
+  cpu->note("running on the CPU, since " + causes);
+  return cpu;
 }
 
 std::optional<DType> eight_bit_format_for(const Backend& backend, std::optional<DType> stored) {
+  if (!backend.multiplies(DType::i8)) return {};
   if (stored == DType::f8_e4m3 && backend.place() == Place::device) return backend.format_for_fp8_files();
-  return stored == DType::i8 && backend.multiplies(DType::i8) ? stored : std::nullopt;
+  return stored == DType::i8 ? stored : std::nullopt;
 }
 
 }  // namespace
@@ -66,12 +86,13 @@ std::unique_ptr<Backend> create_backend(std::string_view name, int threads, int 
     if (name == "auto") return load_fastest(threads, gpu);
     if (name == "cpu") return load_cpu(threads);
     if (name == "cuda") return load_cuda(gpu);
+    if (name == "vulkan") return load_vulkan(true, threads, gpu);
   } catch (const InputError& cause) {
     throw InputError(concat("--backend ", name, " can't run: ", cause.what(), ". Choose another --backend"));
   }
   throw InputError(concat("--backend ", quote(name), " is unknown",
-                          did_you_mean(name == "gpu" ? "cuda" : name, {"auto", "cpu", "cuda", "reference"}),
-                          "Use auto, cpu, cuda or reference"));
+                          did_you_mean(name == "gpu" ? "cuda" : name, {"auto", "cpu", "cuda", "vulkan", "reference"}),
+                          "Use auto, cpu, cuda, vulkan or reference"));
 }
 
 Ops create_ops(std::string_view backend, std::string_view type, int threads, int gpu, std::optional<DType> usual) {
@@ -91,7 +112,7 @@ Ops create_ops(std::unique_ptr<Backend> backend, std::string_view type, std::opt
   const DType format = type == "int8" ? DType::i8 : DType::f8_e4m3;
   if (!backend->multiplies(format)) {
     throw InputError(concat("--type ", type, " can't run on ", backend->device(),
-                            format == DType::i8
+                            !backend->multiplies(DType::i8)
                                 ? ". Use --type bf16"
                                 : ": it needs an NVIDIA GPU of compute capability 8.9 or later. Use --type int8"));
   }

@@ -64,6 +64,8 @@ constexpr bool is_integer(DType dtype) { return dtype >= DType::i8 && dtype <= D
 // Its elements share scales or bytes, so no Tensor has this type: see core/quantized.h.
 constexpr bool is_blocked(DType dtype) { return dtype >= DType::q4_0; }
 
+constexpr bool is_gguf_type(DType dtype) { return dtype >= DType::q4_0 && dtype <= DType::iq4_xs; }
+
 constexpr bool is_quantized(DType dtype) {
   return is_blocked(dtype) || dtype == DType::f8_e4m3 || dtype == DType::f8_e5m2;
 }

@@ -36,6 +36,11 @@ struct EncodedPart {
   int64_t codes_in_a_row() const { return codes.size(1) / size_of(dtype) * block_length_of(dtype); }
   // Whether the first two steps give int8 values.
   bool is_integer() const { return dtype == DType::i8 || dtype == DType::i4 || levels; }
+  // Whether it is whole blocks of a GGUF type that hold just these columns, and takes no later step.
+  bool is_blocks(int64_t columns) const {
+    return is_gguf_type(dtype) && codes_in_a_row() == columns && !group_scales && !row_factors && rotation == 1 &&
+           !column_factors;
+  }
   int64_t bytes() const;
   // Any except the codes may be absent.
   std::array<Tensor*, 6> tensors() {

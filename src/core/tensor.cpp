@@ -198,6 +198,14 @@ Tensor Tensor::broadcast(const Shape& shape) const {
   return view;
 }
 
+Tensor without_repeats(const Tensor& x) {
+  Tensor distinct = x;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.stride(axis) == 0 && x.size(axis) > 1) distinct = distinct.slice(axis, 0, 1);
+  }
+  return distinct;
+}
+
 void copy_elements(const Tensor& from, const Tensor& to) {
   if (from.shape() != to.shape()) bad_view("copy into ", from.shape(), to.shape());
   const Tensor source = host_rows(from);

@@ -99,6 +99,9 @@ inline Tensor block_of(const Tensor& matrix, Span rows, Span columns) {
   return matrix.slice(0, rows.start, rows.stop()).slice(1, columns.start, columns.stop());
 }
 
+// The result has size 1 on each axis that x is broadcast along.
+Tensor without_repeats(const Tensor& x);
+
 // These work on host tensors of any strides, in plain scalar code.
 void copy_elements(const Tensor& from, const Tensor& to);
 // A new contiguous tensor, or a placeholder for one.

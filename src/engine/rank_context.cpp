@@ -184,8 +184,10 @@ Plan RankContext::plan_all(const std::function<Plan(const Ranks&)>& plan_one) co
 
 std::vector<Report::Operation> operations_of(Ops& ops) {
   std::vector<Report::Operation> operations;
-  for (const auto& [name, tally] : ops.take_tallies())
-    operations.push_back({name, tally.calls, tally.seconds, tally.flops});
+  for (const auto& [name, tally] : ops.take_tallies()) {
+    const char* where = tally.fallback_calls == tally.calls ? " on the CPU" : " partly on the CPU";
+    operations.push_back({name + (tally.fallback_calls > 0 ? where : ""), tally.calls, tally.seconds, tally.flops});
+  }
   return operations;
 }
 

@@ -20,4 +20,14 @@ bool has_graphics_card(std::string_view vendor) {
   return false;
 }
 
+// These are a render node, NVIDIA's own driver, and a GPU that Windows lends to WSL.
+bool has_gpu_driver() {
+  std::error_code error;
+  for (std::filesystem::directory_iterator node("/dev/dri", error); node != std::filesystem::directory_iterator();
+       node.increment(error)) {
+    if (node->path().filename().string().starts_with("renderD")) return true;
+  }
+  return std::filesystem::exists("/dev/nvidiactl", error) || std::filesystem::exists("/dev/dxg", error);
+}
+
 }  // namespace mutoscope

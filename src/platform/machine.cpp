@@ -140,6 +140,14 @@ std::string environment_variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+std::string environment_variables_starting(const std::string& prefix) {
+  std::string lines;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (const std::string line = *entry; line.starts_with(prefix)) lines += line + "\n";
+  }
+  return lines;
+}
+
 std::string cache_folder() {
   if (const std::string cache = environment_variable("XDG_CACHE_HOME"); !cache.empty()) return cache + "/mutoscope";
   if (const std::string home = environment_variable("HOME"); !home.empty()) return home + "/.cache/mutoscope";

@@ -24,6 +24,8 @@ std::string host_name();
 bool is_ip_address(const std::string& text);
 // The result is empty if the variable is not set.
 std::string environment_variable(const char* name);
+// The result has a line NAME=VALUE for each variable whose name starts so.
+std::string environment_variables_starting(const std::string& prefix);
 // A variable that is already set keeps its value. Call this before any other thread exists.
 void set_default_environment_variable(const char* name, const char* value);
 // Per-user caches go in this folder. The result is empty if neither XDG_CACHE_HOME nor HOME is set.

@@ -4,6 +4,7 @@
 #include <link.h>
 #include <sys/stat.h>
 #include <filesystem>
+#include <set>
 
 #include "mutoscope/error.h"
 
@@ -11,6 +12,12 @@ namespace mutoscope {
 namespace {
 
 std::string module_path(std::string_view name) { return beside_library("libmutoscope-" + std::string(name) + ".so"); }
+
+std::string build_of_file(const char* path) {
+  struct stat file{};
+  stat(path, &file);
+  return std::to_string(file.st_size) + "@" + std::to_string(file.st_mtime);
+}
 
 }  // namespace
 
@@ -33,10 +40,22 @@ std::string build_of_library(const char* name) {
   void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) return "";
   const link_map* loaded = nullptr;
-  struct stat file{};
-  if (dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0) stat(loaded->l_name, &file);
+  std::string build =
+      build_of_file(dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0 ? loaded->l_name : "");
   dlclose(library);
-  return std::to_string(file.st_size) + "@" + std::to_string(file.st_mtime);
+  return build;
+}
+
+std::string builds_of_libraries() {
+  std::set<std::string> names;
+  const auto add = [](dl_phdr_info* library, size_t /*size*/, void* all) {
+    static_cast<std::set<std::string>*>(all)->insert(library->dlpi_name);
+    return 0;
+  };
+  dl_iterate_phdr(add, &names);
+  std::string builds;
+  for (const std::string& name : names) builds += build_of_file(name.c_str()) + " ";
+  return builds;
 }
 
 void* load_symbol(std::string_view module, const char* symbol) {

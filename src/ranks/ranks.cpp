@@ -109,16 +109,17 @@ Ranks::Ranks(World& world, Backend& backend, Split split) : everyone_(world.ever
   sequence_ = world.split(rank() / team_size * shards + rank() % shards);
   passes_ = world.split(rank() % team_size);
   if (backend.place() == Place::host) return;
-  if (const int sharing = world.count_on_this_machine(backend.gpu().address); sharing > 1) {
+  const Gpu gpu = backend.gpu();
+  if (const int sharing = world.count_on_this_machine(gpu.address.value_or(0)); gpu.address && sharing > 1) {
     throw InputError(concat(sharing, " ranks would share one GPU. Start at most one rank for each GPU of a machine, ",
                             "or use --backend cpu"));
   }
   if (team_size == 1) return;
-  NcclFactory* factory = find_nccl(*everyone_, backend);
+  NcclFactory* factory = gpu.select ? find_nccl(*everyone_, backend) : nullptr;
   const auto on_gpus = [&](const std::shared_ptr<Group>& host) -> std::shared_ptr<Group> {
     if (host->size() == 1) return host;
     if (factory == nullptr) return std::make_shared<ThroughHost>(host, backend);
-    return std::make_shared<ThroughNccl>(factory, host, backend.gpu(), world);
+    return std::make_shared<ThroughNccl>(factory, host, gpu, world);
   };
   shards_ = on_gpus(shards_);
   sequence_ = on_gpus(sequence_);

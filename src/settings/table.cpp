@@ -267,7 +267,7 @@ std::vector<Option> make_options() {
            "go on when some tensors fit nothing in the model"),
 
       Make(value, &O::backend, "backend", "--backend", running,
-           "where it runs").one_of({{"auto"}, {"cpu"}, {"cuda"}, {"reference"}}),
+           "where it runs").one_of({{"auto"}, {"cpu"}, {"cuda"}, {"vulkan"}, {"reference"}}),
       Make(value, &O::type, "type", "--type", running, "the type of the large matmuls")
           .one_of({{"auto"}, {"f32"}, {"bf16"}, {"int8"}, {"fp8"}}),
       Make(value, &O::threads, "threads", "-t,--threads", running, "the default is one for each core").or_minus_one(),

@@ -83,6 +83,19 @@ std::unique_ptr<Packed> QuantizedMatrix::pack_integers(DType dtype) const {
   return ops_->pack_integers(rows, shape_[1], dtype);
 }
 
+// Such a matmul rounds its input to 16 bits or fewer, so f32 does without.
+std::unique_ptr<Packed> QuantizedMatrix::as_blocks(DType dtype) const {
+  std::vector<EncodedPart> rows;
+  for (const Part& part : parts_) {
+    if (dtype == DType::f32 || part.plain || part.columns.count != shape_[1] || !part.encoded.is_blocks(shape_[1]) ||
+        !ops_->backend().multiplies_blocks(part.encoded.dtype)) {
+      return nullptr;
+    }
+    rows.push_back(part.encoded);
+  }
+  return std::make_unique<BlockMatrix>(std::move(rows), dtype);
+}
+
 void QuantizedMatrix::for_each_tensor(const std::function<void(Tensor&)>& visit) {
   for (Part& part : parts_) {
     visit(part.plain);

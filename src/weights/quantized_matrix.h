@@ -6,7 +6,7 @@
 
 namespace mutoscope {
 
-// A matrix that stays quantised in memory, and is decoded for each matmul. That takes little beside the
+// A matrix that stays quantised in memory, and is usually decoded for each matmul. That takes little beside the
 // matmul itself at a few thousand tokens, and lets every type use the same fast kernels.
 class QuantizedMatrix {
  public:
@@ -30,6 +30,8 @@ class QuantizedMatrix {
   Tensor decode(DType dtype) const;
   // For one that multiplies as it is stored. `dtype` is that of its inputs.
   std::unique_ptr<Packed> pack_integers(DType dtype) const;
+  // The result is null unless the back end can multiply all of its GGUF blocks as they are.
+  std::unique_ptr<Packed> as_blocks(DType dtype) const;
   void for_each_tensor(const std::function<void(Tensor&)>& visit);
 
  private:

@@ -133,8 +133,9 @@ std::vector<PatchedRows> Weight::parts() const {
 std::unique_ptr<Packed> Weight::unpack(const QuantizedMatrix& matrix) const {
   if (multiplies_as_stored_) return matrix.pack_integers(declaration_.dtype);
   Backend& backend = set_.ops().backend();
-  return eight_bit_ ? backend.pack_eight_bit(matrix.decode(DType::f32), *eight_bit_, declaration_.dtype)
-                    : backend.adopt_matrix(matrix.decode(declaration_.dtype));
+  if (eight_bit_) return backend.pack_eight_bit(matrix.decode(DType::f32), *eight_bit_, declaration_.dtype);
+  if (std::unique_ptr<Packed> blocks = matrix.as_blocks(declaration_.dtype)) return blocks;
+  return backend.adopt_matrix(matrix.decode(declaration_.dtype));
 }
 
 QuantizedMatrix Weight::read_quantized(QuantizedMatrix::Life life) const {

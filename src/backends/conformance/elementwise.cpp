@@ -28,9 +28,11 @@ void add_elementwise_checks(Checks& checks) {
   checks.push_back({"normalize, wider than a GPU's shared memory", true, [](Trial& t) {
                       return t.ops.normalize(t.random({2, 26001}), {Norm::Kind::layer, 1e-6F}, t.type);
                     }});
+  checks.back().needs_contract = true;
   for (const int64_t width : {5, 300}) {
     checks.push_back({concat("sum_squares of ", width), true,
                       [=](Trial& t) { return t.ops.sum_squares(t.strided({2, 70, width})); }});
+    checks.back().needs_contract = true;
   }
   checks.push_back({"add, broadcasting", true, [](Trial& t) {
                       const Tensor a = t.strided({3, 700, 37});

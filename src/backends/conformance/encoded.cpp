@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <random>
 
 #include "backends/conformance/checks.h"
+#include "core/quantized.h"
 #include "core/text.h"
 
 namespace mutoscope::conformance {
@@ -21,6 +23,13 @@ struct Form {
                   rotation > 1 ? concat(", rotated by ", rotation) : "");
   }
 };
+
+std::vector<DType> gguf_types() {
+  std::vector<DType> types;
+  for (auto type = static_cast<int>(DType::q4_0); type <= static_cast<int>(DType::iq4_xs); ++type)
+    types.push_back(static_cast<DType>(type));
+  return types;
+}
 
 // Any bits will do, and a float's lowest are random enough.
 Tensor random_bytes(Trial& t, int64_t rows, int64_t width, uint8_t mask = 0xff, uint8_t set = 0) {
@@ -97,8 +106,7 @@ void add_encoded_checks(Checks& checks, bool multiplies_integers) {
   std::vector<Form> forms = integers;
   forms.insert(forms.end(),
                {{DType::f8_e4m3}, {DType::f8_e5m2}, {DType::e2m1, 1, 16}, {DType::f8_e4m3, 1, 32, DType::f8_e8m0}});
-  for (auto type = static_cast<int>(DType::q4_0); type <= static_cast<int>(DType::iq4_xs); ++type)
-    forms.push_back({static_cast<DType>(type)});
+  for (const DType type : gguf_types()) forms.push_back({type});
   for (const Form& form : forms) {
     checks.push_back({"dequantize " + form.name(), true, [form](Trial& t) {
                         EncodedPart part = random_part(t, form, 5, 1024);
@@ -108,8 +116,46 @@ void add_encoded_checks(Checks& checks, bool multiplies_integers) {
                         t.ops.dequantize(part, y);
                         return y;
                       }});
+    checks.back().needs_contract = is_gguf_type(form.dtype);
   }
   if (multiplies_integers) add_integer_checks(checks, integers);
+}
+
+// Each type has its scales in another place, so a block is drawn again until its values are ordinary.
+EncodedPart random_blocks(Trial& t, DType type, int64_t rows, int64_t width) {
+  const Tensor blocks = Tensor::empty({rows * width / block_length_of(type), size_of(type)}, DType::u8);
+  std::minstd_rand random(std::bit_cast<uint32_t>(t.host({1}).floats()[0]));
+  std::vector<float> values(block_length_of(type));
+  const auto is_ordinary = [&values] {
+    return std::ranges::all_of(values, [](float value) { return std::abs(value) < 4; }) &&
+           std::ranges::any_of(values, [](float value) { return std::abs(value) > 0.5F; });
+  };
+  for (int64_t block = 0; block < blocks.size(0);) {
+    std::generate_n(blocks.row(block), blocks.size(1), [&random] { return static_cast<std::byte>(random() >> 8); });
+    quantized::decode(blocks.row(block), type, 0, std::ssize(values), values.data());
+    block += is_ordinary() ? 1 : 0;
+  }
+  return {.codes = t.ops.upload(blocks.reshape({rows, blocks.count() / rows}), DType::u8), .dtype = type};
+}
+
+// ggml may round each run of 32 or 256 inputs to 8 bits, which moves a result by up to 1% of the largest.
+void add_block_checks(Checks& checks, const Backend& backend) {
+  constexpr float kWithRoundedInputs = 0.015F;
+  for (const DType type : gguf_types()) {
+    if (!backend.multiplies_blocks(type)) continue;
+    for (const int64_t tokens : {1, 70}) {
+      checks.push_back({concat("linear on ", tokens, " tokens of 3e+06 by blocks of ", name_of(type)), false,
+                        [=](Trial& t) {
+                          const BlockMatrix matrix({random_blocks(t, type, 67, 512), random_blocks(t, type, 72, 512)},
+                                                   t.type);
+                          const Tensor x = t.ops.upload(t.host({tokens, 512}, t.type == DType::f16 ? 1 : 3e6F), t.type);
+                          Tensor y = t.f32({tokens, 139});
+                          t.ops.linear(x, matrix, {}, y);
+                          return y;
+                        },
+                        kWithRoundedInputs});
+    }
+  }
 }
 
 }  // namespace mutoscope::conformance

@@ -135,7 +135,20 @@ void add_product(const Row& x, const Packed& matrix, const Row& weights, std::ve
   }
 }
 
+Row weights_of(const BlockMatrix& matrix) {
+  Row weights;
+  Row row(matrix.shape[1]);
+  for (const EncodedPart& part : matrix.parts) {
+    for (int64_t index = 0; index < part.rows(); ++index) {
+      decode_codes(part, index, row);
+      weights.insert(weights.end(), row.begin(), row.end());
+    }
+  }
+  return weights;
+}
+
 Row weights_of(const Packed& matrix) {
+  if (const auto* blocks = dynamic_cast<const BlockMatrix*>(&matrix)) return weights_of(*blocks);
   const auto* rounded = dynamic_cast<const EightBitMatrix*>(&matrix);
   return read_all(rounded != nullptr ? rounded->values : dynamic_cast<const PackedTensor&>(matrix).values);
 }

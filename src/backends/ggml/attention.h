@@ -1,0 +1,21 @@
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/ggml/math.h"
+
+// Their arguments are those of Backend's `attention` and `attention_received`.
+namespace mutoscope::ggml {
+
+// The others need this of their keys, since one operation takes all of a head's, or a group of queries' scores.
+bool can_hold_a_head(const Limits& limits, const Tensor& k, int64_t group = 1);
+
+// This works through slices of the scores, and takes any head and any bias.
+void plain_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                     const Tensor& y);
+// ggml's flash attention is for bf16's accuracy, with no bias.
+bool suits_flash_attention(const Tensor& q, const Softmax& softmax);
+void flash_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, float scale, const Tensor& y);
+
+void attention_received(const Math& m, const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y);
+
+}  // namespace mutoscope::ggml

@@ -1,0 +1,125 @@
+#include "backends/ggml/first_use.h"
+
+#include <limits>
+
+#include "backends/conformance.h"
+#include "backends/conformance/checks.h"
+#include "backends/reference/reference.h"
+#include "core/text.h"
+#include "mutoscope/error.h"
+#include "platform/machine.h"
+#include "platform/module.h"
+
+namespace mutoscope::ggml {
+namespace {
+
+using conformance::Trial;
+
+constexpr std::string_view kRight = "right";
+// A wrong shader is far off. These allow for f32 sums, and for a result in bf16 on either side.
+constexpr float kInF32 = 1e-4F;
+constexpr float kInBf16 = 2e-2F;
+// These sizes take the largest tiles, as a video does, and end in part of one.
+constexpr int64_t kTokens = 131;
+constexpr int64_t kWidth = 256;
+
+std::string fault_of(Ops& ops, DType type, const std::function<Tensor(Trial&)>& probe) {
+  Ops reference(create_reference_backend(), type);
+  const auto result_on = [&](Ops& target) {
+    Trial trial{target, type};
+    return target.download(probe(trial));
+  };
+  return difference(result_on(ops), result_on(reference), type == DType::f32 ? kInF32 : kInBf16);
+}
+
+Tensor product_with(Trial& t, const Packed& matrix) {
+  Tensor y = t.f32({kTokens, matrix.shape[0]});
+  t.ops.linear(t.ops.upload(t.host({kTokens, kWidth}, 1e5F), t.type), matrix, {.bias = t.f32({y.size(1)})}, y);
+  return y;
+}
+
+Tensor normed_product(Trial& t) {
+  const Tensor y = product_with(t, *t.ops.backend().pack_matrix(t.host({136, kWidth}), t.type));
+  return t.ops.normalize(y, {Norm::Kind::layer, 1e-6F}, t.type, Activation::gelu_tanh);
+}
+
+Tensor attended(Trial& t) {
+  const Tensor qkv = t.random({3, kTokens, 2, 128});
+  return t.ops.attention(qkv[0], qkv[1], qkv[2], {0.1F});
+}
+
+// The bytes take every value, so the smallest numbers and NaN are among them.
+Tensor decoded_bytes(Trial& t) {
+  const Tensor bytes = Tensor::empty({1, 256}, DType::u8);
+  for (int i = 0; i < 256; ++i) bytes.data()[i] = static_cast<std::byte>(i);
+  Tensor y = t.f32(bytes.shape());
+  t.ops.dequantize({.codes = t.ops.upload(bytes, DType::u8), .dtype = DType::f8_e4m3}, y);
+  return t.ops.activate(y, Activation::tanh);
+}
+
+Tensor own_nan(Trial& t) {
+  const Tensor infinity = t.ops.constant({4}, std::numeric_limits<float>::infinity());
+  Tensor y = t.ops.empty({4}, DType::bf16);
+  t.ops.multiply(infinity, t.ops.constant({4}, 0), y);
+  return y;
+}
+
+std::string fault_in_plain_paths(Ops& ops) {
+  for (const auto probe : {normed_product, attended, decoded_bytes}) {
+    if (std::string fault = fault_of(ops, DType::f32, probe); !fault.empty()) return fault;
+  }
+  return fault_of(ops, DType::bf16, normed_product);
+}
+
+}  // namespace
+
+// ggml doesn't tell a driver's version, but the driver is among the loaded libraries. Its variables choose shaders.
+FirstUse::FirstUse(Backend& owner, const std::string& cache_folder, Examinee examinee)
+    : owner_(owner),
+      verdicts_(cache_folder, "gpu-checks.json"),
+      examinee_(std::move(examinee)),
+      circumstances_(
+          concat(owner.device(), " | ", digest(builds_of_libraries() + environment_variables_starting("GGML_")))) {
+  if (const std::string fault = fault_in("plain kernels", {}, fault_in_plain_paths); !fault.empty())
+    throw InputError(concat("ggml's kernels give wrong results on the ", owner.device(), " (", fault, ")"));
+  right_.rounding =
+      fault_in("rounding", {.rounding = true}, [](Ops& ops) { return fault_of(ops, DType::bf16, own_nan); }).empty();
+  right_.flash_attention = passes("ggml's flash attention", {.flash_attention = true},
+                                  [](Ops& ops) { return fault_of(ops, DType::bf16, attended); });
+  right_.quantized_products = true;
+}
+
+bool FirstUse::multiplies_rightly(DType blocks) {
+  if (right_blocks_.contains(blocks)) return right_blocks_[blocks];
+  const auto probe = [blocks](Trial& t) {
+    return product_with(t, BlockMatrix({conformance::random_blocks(t, blocks, 136, kWidth)}, t.type));
+  };
+  return right_blocks_[blocks] = passes(concat("ggml's matmul in ", name_of(blocks)), {.quantized_products = true},
+                                        [&probe](Ops& ops) { return fault_of(ops, DType::bf16, probe); });
+}
+
+std::string FirstUse::fault_in(const std::string& name, const FastPaths& paths, const Probes& probes) {
+  const std::string key = concat(circumstances_, " | ", name);
+  if (verdicts_.get(key).empty()) {
+    Ops ops(examinee_(paths), DType::bf16);
+    const std::string fault = probes(ops);
+    verdicts_.set(key, fault.empty() ? std::string(kRight) : fault);
+  }
+  return verdicts_.get(key) == kRight ? "" : verdicts_.get(key);
+}
+
+// The cause of an error may pass, as when another program holds the memory, so it leaves no verdict.
+bool FirstUse::passes(const std::string& name, const FastPaths& paths, const Probes& probes) {
+  std::string fault;
+  try {
+    fault = fault_in(name, paths, probes);
+  } catch (const RunError& error) {
+    fault = error.what();
+  }
+  if (fault.empty()) return true;
+  faults_.push_back(concat(name, " failed its check on this GPU (", fault, ")"));
+  owner_.note(faults_.back() + ", so a slower path runs");
+  return false;
+}
+
+}  // namespace mutoscope::ggml

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+namespace mutoscope::ggml {
+
+// These sizes suit every driver. Tests shrink them, so that small tensors are cut as large ones are.
+struct Limits {
+  // An operation works through its tensors in slices of this many elements, which it widens to f32.
+  int64_t slice = int64_t{16} << 20;
+  // One of ggml's operations may span this much of a buffer. Vulkan promises 128 MiB, and an offset takes a little.
+  int64_t binding_bytes = int64_t{127} << 20;
+  // A larger tensor lies in several buffers.
+  int64_t buffer_bytes = int64_t{1} << 30;
+  // Drivers reset a GPU that one call keeps busy for seconds, so work goes to it in batches of about this many FLOPs.
+  int64_t batch_flops = int64_t{1} << 39;
+
+  // A region of scratch memory holds four slices and their rows' scales.
+  int64_t scratch_region_bytes() const { return 17 * slice; }
+  // Small tensors share regions of this size.
+  int64_t shared_region_bytes() const { return 2 * slice; }
+  // Beside its tensors, an operation takes no more than this. The rest is for ggml's own buffers.
+  int64_t scratch_bytes() const { return 2 * scratch_region_bytes() + 2 * shared_region_bytes(); }
+};
+
+}  // namespace mutoscope::ggml
