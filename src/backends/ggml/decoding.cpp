@@ -29,7 +29,7 @@ Tensor signed_bytes(const Math& m, const Tensor& bytes) {
 
 Tensor unsigned_bytes(const Math& m, const Tensor& bytes) {
   const Tensor values = signed_bytes(m, bytes);
-  return m.add(values, m.affine(m.map(ggml_step, m.map(ggml_neg, values)), 256), values);
+  return m.subtract(values, m.affine(m.map(ggml_floor, m.affine(values, 1.0F / 256)), 256), values);
 }
 
 // It takes x [rows, count] to its digits [rows, 2 * count].
