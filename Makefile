@@ -37,7 +37,7 @@ TIDY = clang-tidy --quiet -p build/lint --extra-arg=-isystem"$(ENV)/include" \
 	--extra-arg=-idirafter"$$(g++ -print-file-name=include)"
 CXX_FILES = $(shell find include src cli server python examples tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all demo build-tests check test package wheel test-install sanitize fuzz disasters gpu-bundle lint keywords format bench peers trained-t5 clean
+.PHONY: all demo build-tests check test test-vulkan package wheel test-install sanitize fuzz disasters gpu-bundle lint keywords format bench peers trained-t5 clean
 .NOTPARALLEL:
 
 all: $(CONFIGURED)
@@ -61,6 +61,10 @@ test: build-tests
 	MUTOSCOPE_TRAINED_T5="$(TRAINED_T5)" ctest --test-dir build --output-on-failure -j $(JOBS)
 	$(PYTEST)
 	python -m pytest tests/extending
+
+# Runs the vulkan back end on a software driver. The first run compiles its shaders, which takes some minutes.
+test-vulkan: build-tests .deps/lavapipe.done
+	python -m pytest tests/vulkan
 
 package: all
 	python -m tools.packaging.archive build "$(ENV)" build/dist
@@ -157,6 +161,12 @@ clean:
 	rm -rf .deps/vulkan
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.deps/vulkan" --file environment-vulkan.yml
 	rm -f .deps/vulkan/lib/libgomp.so.1  # This is LLVM's OpenMP, which the cpu module would get in place of its own.
+	touch $@
+
+# These are a driver that runs on the CPU, and the layers that check each call.
+.deps/lavapipe.done: .deps/vulkan.done
+	"$(CONDA)" install --yes --quiet --prefix "$(CURDIR)/.deps/vulkan" --override-channels --channel conda-forge \
+	  mesa-lavapipe vulkan-validation-layers
 	touch $@
 
 .deps/peers.done: tools/requirements.txt .deps/dev.done

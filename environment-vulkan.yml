@@ -1,9 +1,7 @@
-# ggml, which `make VULKAN=1` installs in .deps/vulkan. The software driver and the layers are for `make test-vulkan`.
+# ggml, which `make VULKAN=1` installs in .deps/vulkan.
 name: mutoscope-vulkan
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - llama.cpp=9222=cpu*  # This build has ggml 0.12 with Vulkan, and no CUDA.
-  - mesa-lavapipe
-  - vulkan-validation-layers

@@ -11,6 +11,10 @@ if(NOT MUTOSCOPE_CPU)
   return()
 endif()
 
+if(TARGET mutoscope-ggml)
+  add_subdirectory(ggml)
+endif()
+
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(mutoscope-tests ${unit_sources})
 target_link_libraries(mutoscope-tests PRIVATE mutoscope-cpu GTest::gtest_main)

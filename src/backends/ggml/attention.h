@@ -12,9 +12,12 @@ bool can_hold_a_head(const Limits& limits, const Tensor& k, int64_t group = 1);
 // This works through slices of the scores, and takes any head and any bias.
 void plain_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
                      const Tensor& y);
+
 // ggml's flash attention is for bf16's accuracy, with no bias.
 bool suits_flash_attention(const Tensor& q, const Softmax& softmax);
-void flash_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, float scale, const Tensor& y);
+// The kernel sums the values of up to `most_keys` at once. More take about half as long again.
+void flash_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, float scale, int64_t most_keys,
+                     const Tensor& y);
 
 void attention_received(const Math& m, const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y);
 

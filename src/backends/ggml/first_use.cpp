@@ -1,5 +1,6 @@
 #include "backends/ggml/first_use.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "backends/conformance.h"
@@ -22,6 +23,9 @@ constexpr float kInBf16 = 2e-2F;
 // These sizes take the largest tiles, as a video does, and end in part of one.
 constexpr int64_t kTokens = 131;
 constexpr int64_t kWidth = 256;
+constexpr int64_t kMostFlashKeys = 131072;
+constexpr int64_t kFewestQueries = 32;
+constexpr int64_t kDistinct = 16;  // tokens in a crowd
 
 std::string fault_of(Ops& ops, DType type, const std::function<Tensor(Trial&)>& probe) {
   Ops reference(create_reference_backend(), type);
@@ -43,9 +47,42 @@ Tensor normed_product(Trial& t) {
   return t.ops.normalize(y, {Norm::Kind::layer, 1e-6F}, t.type, Activation::gelu_tanh);
 }
 
+// These keys are two chunks.
 Tensor attended(Trial& t) {
-  const Tensor qkv = t.random({3, kTokens, 2, 128});
-  return t.ops.attention(qkv[0], qkv[1], qkv[2], {0.1F});
+  const Tensor kv = t.random({2, FastPaths().flash_keys + kTokens, 1, 128});
+  return t.ops.attention(t.random({kTokens, 1, 128}), kv[0], kv[1], {0.2F});
+}
+
+// The result is [2 * count, 1, 128]. Its halves lie around 1 and -1, and each repeats some tokens.
+Tensor two_crowds(Trial& t, int64_t count, float spread) {
+  const Tensor x = t.host({2, 1, kDistinct, 128}, spread);
+  for (int64_t i = 0; i < x.count(); ++i) x.floats()[i] += i < x.count() / 2 ? 1 : -1;
+  return t.ops.contiguous(t.ops.upload(x).broadcast({2, count / kDistinct, kDistinct, 128}), t.type)
+      .reshape({2 * count, 1, 128});
+}
+
+// A query attends almost evenly to one crowd, whose values are alike, as a plain sky's are. That is the worst for a sum
+// in f16. The result is that of the first queries, and is the same for any count of keys.
+Tensor attended_to_a_crowd(Ops& ops, int64_t queries, int64_t keys) {
+  Trial t{ops, DType::bf16};
+  const Tensor k = two_crowds(t, keys / 2, 0.7F);
+  const Tensor v = two_crowds(t, keys / 2, 0.3F);
+  const Tensor y = ops.attention(two_crowds(t, queries / 2, 1), k, v, {0.03F});
+  return ops.download(y.slice(0, 0, kFewestQueries / 2));
+}
+
+// ggml chooses its kernel by the count of queries, and may share the keys among the GPU's cores. So the count grows to
+// that of a real call, which a slow device with such a fault never gets to.
+std::string fault_in_long_sums(Ops& ops, int64_t keys, const Limits& limits) {
+  constexpr float kOneUnitOfBf16 = 8e-3F;
+  Ops reference(create_reference_backend(), DType::bf16);
+  const Tensor wanted = attended_to_a_crowd(reference, kFewestQueries, 2 * kDistinct);
+  const int64_t most = std::clamp<int64_t>(limits.batch_flops / (keys * 4 * 128), kFewestQueries, 65536);
+  for (int64_t queries = kFewestQueries; queries <= most; queries *= 2) {
+    std::string fault = difference(attended_to_a_crowd(ops, queries, keys), wanted, kOneUnitOfBf16);
+    if (!fault.empty()) return fault;
+  }
+  return "";
 }
 
 // The bytes take every value, so the smallest numbers and NaN are among them.
@@ -74,7 +111,7 @@ std::string fault_in_plain_paths(Ops& ops) {
 }  // namespace
 
 // ggml doesn't tell a driver's version, but the driver is among the loaded libraries. Its variables choose shaders.
-FirstUse::FirstUse(Backend& owner, const std::string& cache_folder, Examinee examinee)
+FirstUse::FirstUse(Backend& owner, const std::string& cache_folder, const Limits& limits, Examinee examinee)
     : owner_(owner),
       verdicts_(cache_folder, "gpu-checks.json"),
       examinee_(std::move(examinee)),
@@ -86,6 +123,11 @@ FirstUse::FirstUse(Backend& owner, const std::string& cache_folder, Examinee exa
       fault_in("rounding", {.rounding = true}, [](Ops& ops) { return fault_of(ops, DType::bf16, own_nan); }).empty();
   right_.flash_attention = passes("ggml's flash attention", {.flash_attention = true},
                                   [](Ops& ops) { return fault_of(ops, DType::bf16, attended); });
+  for (FastPaths longer = right_; right_.flash_attention && right_.flash_keys < kMostFlashKeys; right_ = longer) {
+    longer.flash_keys *= 2;
+    const auto probe = [&](Ops& ops) { return fault_in_long_sums(ops, longer.flash_keys, limits); };
+    if (!fault_in(concat("sums of ", longer.flash_keys, " values"), longer, probe).empty()) break;
+  }
   right_.quantized_products = true;
 }
 

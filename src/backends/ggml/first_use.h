@@ -4,6 +4,7 @@
 #include <map>
 
 #include "backends/device_cache.h"
+#include "backends/ggml/limits.h"
 #include "backends/ops.h"
 
 // The first time that this build meets a GPU, a driver and ggml, it compares them with the reference back end.
@@ -15,6 +16,8 @@ struct FastPaths {
   bool quantized_products = false;
   // This is ggml's own rounding to bf16. It turns the NaN of NVIDIA's arithmetic into zero.
   bool rounding = false;
+  // Flash attention sums this many values at once. Its sums are f16, and each kind of device orders them differently.
+  int64_t flash_keys = 512;
 };
 
 class FirstUse {
@@ -24,7 +27,7 @@ class FirstUse {
 
   // Verdicts are kept in `cache_folder`, and faults are noted to `owner`. It throws an InputError if even the plain
   // paths are wrong.
-  FirstUse(Backend& owner, const std::string& cache_folder, Examinee examinee);
+  FirstUse(Backend& owner, const std::string& cache_folder, const Limits& limits, Examinee examinee);
 
   const FastPaths& right_paths() const { return right_; }
   // Each of GGUF's types has shaders of its own, so it is checked only when a file has it.

@@ -221,14 +221,14 @@ Tensor Math::matmul(const Tensor& x, const Tensor& matrix, std::optional<DType> 
 
 Tensor Math::flash_attention(const Tensor& q, const Tensor& k, const Tensor& v) const {
   const Tensors inputs{packed(q), packed(k, DType::f16), packed(v, DType::f16)};
-  Tensor y = empty({q.size(1), q.size(0), q.size(2)});
+  Tensor y = empty({q.size(1), q.size(0), v.size(2)});
   const auto attend = [&](ggml_context* context) {
     ggml_tensor* node = ggml_flash_attn_ext(context, queue_.view(inputs[0]), queue_.view(inputs[1]),
                                             queue_.view(inputs[2]), nullptr, 1, 0, 0);
     ggml_flash_attn_ext_set_prec(node, GGML_PREC_F32);
     return node;
   };
-  queue_.run(y, attend, 4 * static_cast<double>(y.count() * k.size(1)));
+  queue_.run(y, attend, 2 * static_cast<double>((q.count() + y.count()) * k.size(1)));
   return y;
 }
 

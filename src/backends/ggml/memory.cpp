@@ -15,7 +15,7 @@ int64_t block_size(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1),
 }  // namespace
 
 Memory::Kind Memory::kind_for(int64_t bytes, Use use) const {
-  if (use == Use::scratch) return bytes <= limits_.scratch_region_bytes() ? Kind::scratch : Kind::whole;
+  if (use == Use::scratch) return Kind::scratch;
   return bytes <= limits_.shared_region_bytes() / 8 ? Kind::shared : Kind::whole;
 }
 
@@ -54,8 +54,8 @@ void Memory::release(Address region, int64_t offset, int64_t bytes) {
 void Memory::grow(int64_t bytes, Use use) {
   bytes = block_size(bytes);
   const Kind kind = kind_for(bytes, use);
-  if (kind != Kind::whole)
-    bytes = kind == Kind::shared ? limits_.shared_region_bytes() : limits_.scratch_region_bytes();
+  if (kind == Kind::shared) bytes = limits_.shared_region_bytes();
+  if (kind == Kind::scratch) bytes = std::max(bytes, limits_.scratch_region_bytes());
 
   const std::scoped_lock lock(mutex_);
   const auto is_spare = [](const Region& region) { return region.kind != Kind::scratch && region.is_idle(); };
@@ -107,18 +107,23 @@ Memory::Location Memory::locate(const std::byte* address) const {
           static_cast<int64_t>(ggml_backend_buffer_get_size(buffer)) - within};
 }
 
-int64_t Memory::held_bytes() const {
+int64_t Memory::bytes_where(bool (*counts)(const Region&)) const {
   const std::scoped_lock lock(mutex_);
   int64_t total = 0;
-  for (const auto& [start, region] : regions_) total += region.bytes;
+  for (const auto& [start, region] : regions_) total += counts(region) ? region.bytes : 0;
   return total;
 }
 
+int64_t Memory::held_bytes() const {
+  return bytes_where([](const Region&) { return true; });
+}
+
 int64_t Memory::idle_bytes() const {
-  const std::scoped_lock lock(mutex_);
-  int64_t total = 0;
-  for (const auto& [start, region] : regions_) total += region.is_idle() ? region.bytes : 0;
-  return total;
+  return bytes_where([](const Region& region) { return region.is_idle(); });
+}
+
+int64_t Memory::scratch_bytes() const {
+  return bytes_where([](const Region& region) { return region.kind == Kind::scratch; });
 }
 
 }  // namespace mutoscope::ggml

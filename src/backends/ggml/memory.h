@@ -37,9 +37,10 @@ class Memory : public std::enable_shared_from_this<Memory> {
   void trim();
 
   Location locate(const std::byte* address) const;
+  // These give all that is held, the part that `trim` would give back, and the part that is for scratch blocks.
   int64_t held_bytes() const;
-  // The result is what `trim` would give back.
   int64_t idle_bytes() const;
+  int64_t scratch_bytes() const;
 
  private:
   using Address = int64_t;
@@ -58,6 +59,7 @@ class Memory : public std::enable_shared_from_this<Memory> {
   };
 
   Kind kind_for(int64_t bytes, Use use) const;
+  int64_t bytes_where(bool (*counts)(const Region&)) const;
   bool add_region(Kind kind, int64_t bytes);
   void release(Address region, int64_t offset, int64_t bytes);
 

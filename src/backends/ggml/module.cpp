@@ -22,17 +22,18 @@ class GgmlBackend final : public DeviceBackend {
   explicit GgmlBackend(const Options& options)
       : name_(options.name), device_(options.device), queue_(device_, options.limits, options.threads) {
     if (!options.paths) {
-      first_use_ = std::make_unique<FirstUse>(*this, options.cache_folder, [options](const FastPaths& paths) {
-        Options unchecked = options;
-        unchecked.paths = paths;
-        return std::make_unique<GgmlBackend>(unchecked);
-      });
+      first_use_ =
+          std::make_unique<FirstUse>(*this, options.cache_folder, queue_.limits(), [options](const FastPaths& paths) {
+            Options unchecked = options;
+            unchecked.paths = paths;
+            return std::make_unique<GgmlBackend>(unchecked);
+          });
     }
     paths_ = options.paths ? *options.paths : first_use_->right_paths();
     m_.keep_nans(!paths_.rounding);
   }
 
-  const Queue& queue() const override { return queue_; }
+  const Memory& memory() const override { return queue_.memory(); }
   std::string name() const override { return name_; }
   std::string device() const override {
     return concat(ggml_backend_dev_description(device_), ", through ggml ", ggml_version());
@@ -57,7 +58,10 @@ class GgmlBackend final : public DeviceBackend {
     return queue_.memory().idle_bytes() +
            (shares_host_memory(device_) ? std::min(own, available_memory() / 4 * 3) : own);
   }
-  int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const override { return queue_.limits().scratch_bytes(); }
+  // Attention's width is its keys, and it holds all of a head's, of 128 channels.
+  int64_t scratch_bytes(int64_t /*rows*/, int64_t width) const override {
+    return queue_.limits().scratch_bytes() * std::max<int64_t>(ceil_div(width * 128, queue_.limits().slice), 1);
+  }
   int64_t convolution_scratch_bytes(const Tensor& /*frame*/, const Packed& /*filter*/) const override {
     return queue_.limits().scratch_bytes();
   }
@@ -128,7 +132,7 @@ class GgmlBackend final : public DeviceBackend {
   void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override {
     if (!can_hold_a_head(m_.limits(), k)) return Backend::attention(q, k, v, softmax, y);
     if (paths_.flash_attention && suits_flash_attention(q, softmax))
-      return flash_attention(m_, q, k, v, softmax.scale, y);
+      return flash_attention(m_, q, k, v, softmax.scale, paths_.flash_keys, y);
     plain_attention(m_, q, k, v, softmax, y);
   }
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {

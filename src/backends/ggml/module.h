@@ -4,7 +4,7 @@
 
 #include "backends/backend.h"
 #include "backends/ggml/first_use.h"
-#include "backends/ggml/queue.h"
+#include "backends/ggml/memory.h"
 
 namespace mutoscope::ggml {
 
@@ -20,7 +20,7 @@ struct Options {
 // This is the back end as its tests see it.
 class DeviceBackend : public Backend {
  public:
-  virtual const Queue& queue() const = 0;
+  virtual const Memory& memory() const = 0;
 };
 
 // It throws an InputError with the cause if the device can't be used.

@@ -170,14 +170,12 @@ void Queue::transfer(const Tensor& x, const Transfer& move) {
 }
 
 void Queue::write(const Tensor& host, const Tensor& y) {
-  writes_ += 1;
   transfer(y, [&host](ggml_tensor* piece, int64_t offset, int64_t bytes) {
     ggml_backend_tensor_set(piece, host.data() + offset, 0, bytes);
   });
 }
 
 void Queue::read(const Tensor& x, const Tensor& host) {
-  reads_ += 1;
   transfer(x, [&host](ggml_tensor* piece, int64_t offset, int64_t bytes) {
     ggml_backend_tensor_get(piece, host.data() + offset, 0, bytes);
   });

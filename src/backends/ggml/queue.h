@@ -39,9 +39,6 @@ class Queue {
   // Both tensors are contiguous and equally large.
   void write(const Tensor& host, const Tensor& y);
   void read(const Tensor& x, const Tensor& host);
-  // These count the calls of `write` and `read`.
-  int64_t writes() const { return writes_; }
-  int64_t reads() const { return reads_; }
 
   // ggml has no clock on the device. A large operation is timed alone, and small ones share their batch's time.
   void time(const std::function<void()>& operation, double& seconds);
@@ -65,8 +62,6 @@ class Queue {
   std::map<double*, double> shares_;  // of that cost, by the clock that it goes to
   double* clock_ = nullptr;           // of the operation that is being queued
   double seconds_in_batches_ = 0;
-  int64_t writes_ = 0;
-  int64_t reads_ = 0;
   std::stop_token stop_;
 };
 
