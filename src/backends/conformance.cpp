@@ -50,7 +50,7 @@ std::vector<CheckResult> check_conformance(Ops& ops) {
     add(checks);
   }
   add_block_checks(checks, ops.backend());
-  if (ops.backend().skips_blocks()) add_sparse_checks(checks);
+  add_sparse_checks(checks, ops.backend().skips_blocks());
   add_encoded_checks(checks, ops.backend().multiplies(DType::i8));
   for (const DType format : {DType::i8, DType::f8_e4m3}) {
     if (ops.backend().multiplies(format)) add_eight_bit_checks(checks, format);

@@ -21,11 +21,9 @@ Sparsity resolve_sparsity(Request& request, const Ops& ops, const NoteSink& note
   request.attention = "sparse";
   if (!request.attention_density) request.attention_error = request.attention_error.value_or(kDefaultError);
   if (!request.attention_blocks) request.attention_blocks = request.attention_error ? "regrouped" : "consecutive";
-  if (!ops.backend().skips_blocks()) {
-    note(concat("the ", ops.backend().name(),
-                " back end has no sparse attention. Attention runs dense, or slowly on the CPU "
-                "if the model has a coarse branch"));
-  }
+  if (!ops.backend().skips_blocks())
+    note(
+        concat("the ", ops.backend().name(), " back end computes all of attention, so sparse attention saves no time"));
   return {request.attention_error, request.attention_density.value_or(1), request.attention_blocks == "regrouped"};
 }
 

@@ -1,5 +1,6 @@
 #include "platform/graphics_cards.h"
 
+#include <unistd.h>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -27,7 +28,7 @@ bool has_gpu_driver() {
        node.increment(error)) {
     if (node->path().filename().string().starts_with("renderD")) return true;
   }
-  return std::filesystem::exists("/dev/nvidiactl", error) || std::filesystem::exists("/dev/dxg", error);
+  return access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
 }
 
 }  // namespace mutoscope

@@ -52,9 +52,13 @@ def check_case(path, out, *extra, **options):
         assert error <= (tolerance[name] if isinstance(tolerance, dict) else tolerance), f"{name} is off by {error:.1e}"
 
 
-def check_bf16(path, out, *extra, **options):
+def bf16_errors(path, out, *extra, **options):
     case, _ = run_steps(path, out, *extra, "--type", "bf16", **options)
-    for tensor, error in errors_of(case["compare"], path.parent, out).items():
+    return errors_of(case["compare"], path.parent, out)
+
+
+def check_bf16(path, out, *extra, **options):
+    for tensor, error in bf16_errors(path, out, *extra, **options).items():
         theirs = BF16_ERRORS[path][tensor]
         assert 1e-4 < error <= 2 * theirs, f"in bf16, {tensor} has {error / theirs:.2f} of diffusers' error"
 

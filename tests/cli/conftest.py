@@ -21,6 +21,7 @@ def in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that `auto` is the CPU on every machine
+    monkeypatch.setenv("GGML_DISABLE_VULKAN", "1")
     # No test gets to Hugging Face, or to the user's own cache and token, unless it asks to.
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hf")))
@@ -65,8 +66,19 @@ def gpu():
         pytest.skip(f"no GPU: {done.stderr.strip()}")
 
 
-@pytest.fixture(params=["cpu", "reference", "simulated", "gpu"])
+@pytest.fixture
+def on_ggmls_cpu(monkeypatch):
+    """`--backend vulkan` then runs on ggml's CPU device. tests/vulkan has a real driver."""
+    if not (BUILD / "lib/libmutoscope-ggml.so").exists():
+        pytest.skip("the vulkan back end is not built; `make test VULKAN=1` builds it")
+    monkeypatch.setenv("MUTOSCOPE_GGML_DEVICE", "CPU")
+
+
+@pytest.fixture(params=["cpu", "reference", "simulated", "gpu", "ggml"])
 def backend(request, monkeypatch):
+    if request.param == "ggml":
+        request.getfixturevalue("on_ggmls_cpu")
+        return Backend("vulkan", {})
     if request.param in ("cpu", "reference"):
         return Backend(request.param, {})
     program = request.getfixturevalue(request.param)

@@ -15,6 +15,7 @@ H3 = ROOT / "tests/cases/h3"
 QWEN = ROOT / "tests/cases/qwen3_moe"
 FOX = ["-p", "a red fox", "-W", "32", "-H", "32", "--video-frames", "5", "--steps", "2"]
 CIRCLE = ["generate", "-p", "a red circle moving left"]
+SECONDS = 120  # for one run
 TENSOR_SPLIT = ["--sequence-ranks", 1]
 
 
@@ -28,7 +29,7 @@ def run(*arguments, status=0, program=PROGRAM, ranks=1, **options):
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=120,
+        timeout=SECONDS,
         **options,
     )
     assert done.returncode == status, done.stderr

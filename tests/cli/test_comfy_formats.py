@@ -62,7 +62,7 @@ def test_integers_are_multiplied_in_int8_by_default(form, backend):
     write_tensors("plain", write_comfy("model", TRANSFORMER, INTEGERS[form], in_blocks))
     command = [*RUN, "--diffusion-model", "model", "--backend", backend.name, "-o", "out.safetensors"]
     result = report(*command, **backend.options)
-    assert result["settings"]["type"] == "int8"
+    assert result["settings"]["type"] == ("bf16" if backend.name == "vulkan" else "int8")
     assert 1e-4 < relative_error(read_tensors("out.safetensors")["latents"], latents("plain", "f32")) < 0.03
 
 

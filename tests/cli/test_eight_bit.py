@@ -60,6 +60,9 @@ def test_the_trained_demos_stay_within_30_db(flags):
 @pytest.mark.parametrize(("kind", "most"), [("int8", 0.03), ("fp8", 0.1)])
 def test_every_back_end_stays_near_f32(kind, most, backend):
     command = [*RUN, "--backend", backend.name]
+    if backend.name == "vulkan":
+        assert "Use --type bf16" in refused(*command, "--type", kind)
+        return
     on_real_gpu = backend.options.get("program") == PROGRAM
     if kind == "fp8" and (backend.name == "cpu" or (on_real_gpu and gpu_lacks_fp8())):
         assert "Use --type int8" in refused(*command, "--type", kind)

@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <ggml-backend.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -75,7 +75,6 @@ const char* ggml_backend_dev_description(ggml_backend_dev_t device) {
 }
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's names are reserved.
-int stat(const char* path, struct stat* status) noexcept {
-  const bool pretends = std::string(path) == "/dev/dxg" && !variable("SPY_GPU").empty();
-  return fstatat(AT_FDCWD, pretends ? "/dev/null" : path, status, 0);
+int access(const char* path, int mode) noexcept {
+  return std::string(path) == "/dev/dxg" && !variable("SPY_GPU").empty() ? 0 : faccessat(AT_FDCWD, path, mode, 0);
 }

@@ -76,7 +76,7 @@ def assert_stands_alone(folder, licences):
     # Each module finds all that it needs, except what is the user's.
     for module in folder.glob("lib/libmutoscope*.so"):
         missing = re.findall(r"(\S+) => not found", call("ldd", module, env={"PATH": OUTSIDE}).stdout)
-        assert all(name.startswith(("libmpi", "libcu", "libnccl", "libheif")) for name in missing)
+        assert all(name.startswith(("libmpi", "libcu", "libggml", "libnccl", "libheif")) for name in missing)
 
 
 def assert_package_works(venv, user):
@@ -85,7 +85,7 @@ def assert_package_works(venv, user):
     left_out = {module.name for module in BUILD.glob("lib/libmutoscope*")} - {
         path.name for path in package.glob("lib/*")
     }
-    assert left_out <= {f"libmutoscope-{name}.so" for name in ("cuda", "nccl", "mpi")}
+    assert left_out <= {f"libmutoscope-{name}.so" for name in ("cuda", "ggml", "nccl", "mpi")}
     assert {"py.typed", "_native.pyi"} < {path.name for path in package.iterdir()}
     assert_makes_the_demo(venv / "bin/python", shutil.copy(ROOT / "examples/generate.py", "."), GROW, user=user)
     assert_makes_the_demo(venv / "bin/mutoscope", *CIRCLE, "-o", "demo.mp4", user=user)

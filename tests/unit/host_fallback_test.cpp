@@ -4,6 +4,7 @@
 
 #include "backends/conformance.h"
 #include "backends/ops.h"
+#include "engine/rank_context.h"
 
 namespace mutoscope {
 namespace {
@@ -54,6 +55,15 @@ TEST(HostFallback, ADeviceThatOnlyCopiesPassesTheWholeSuite) {
   const std::vector<std::string> notes = ops.backend().take_notes();
   EXPECT_EQ(std::set(notes.begin(), notes.end()).size(), notes.size());
   EXPECT_EQ(std::ranges::count(notes, "the bare back end lacks attention, so that runs on the CPU, which is slow"), 1);
+}
+
+TEST(HostFallback, TheProfileSaysWhatRanOnTheCpu) {
+  Ops ops(std::make_unique<BareDevice>(), DType::f32);
+  ops.activate(ops.contiguous(ops.constant({4}, 1), DType::f32), Activation::silu);
+  const std::vector<Report::Operation> operations = operations_of(ops);
+  ASSERT_EQ(operations.size(), 2);
+  EXPECT_EQ(operations[0].name, "activate on the CPU");
+  EXPECT_EQ(operations[1].name, "copy");
 }
 
 TEST(SelfAttention, TheBackEndLearnsTheGridTheLayerAndTheStep) {

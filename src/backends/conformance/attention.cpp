@@ -59,8 +59,9 @@ void add_attention_checks(Checks& checks) {
   }
 }
 
-void add_sparse_checks(Checks& checks) {
+void add_sparse_checks(Checks& checks, bool skips_blocks) {
   for (const bool gated : {false, true}) {
+    if (!gated && !skips_blocks) continue;
     checks.push_back({concat("sparse attention", gated ? " with a coarse branch" : ""), false, [gated](Trial& t) {
                         const Tensor x = t.strided({4, 420, 2, 24});
                         const AttentionSite site{{5, 7, 10}, 0, 0, {{66}, {4, true}}, gated ? x[3] : Tensor()};

@@ -61,7 +61,8 @@ void add_block_checks(Checks& checks, const Backend& backend);
 void add_range_checks(Checks& checks);
 void add_convolution_checks(Checks& checks);
 void add_attention_checks(Checks& checks);
-void add_sparse_checks(Checks& checks);
+// Every back end runs a coarse branch, since a model that has one needs it.
+void add_sparse_checks(Checks& checks, bool skips_blocks);
 void add_fused_checks(Checks& checks);
 
 }  // namespace mutoscope::conformance

@@ -192,6 +192,17 @@ Tensor Math::largest_of_rows(const Tensor& x) const {
   return y;
 }
 
+// Sorting an order gives its inverse.
+Tensor Math::ranks(const Tensor& x) const {
+  Tensor values = packed(x);
+  for (const ggml_sort_order direction : {GGML_SORT_ORDER_DESC, GGML_SORT_ORDER_ASC}) {
+    const Tensor order = empty(x.shape(), DType::i32);
+    queue_.run(order, [&](ggml_context* context) { return ggml_argsort(context, queue_.view(values), direction); });
+    values = packed(order);
+  }
+  return values;
+}
+
 Tensor Math::gather(const Tensor& matrix, const Tensor& indexes, std::optional<DType> blocks) const {
   const Tensor table = blocks ? packed_blocks(matrix) : packed(matrix);
   const Tensor rows = packed(indexes, DType::i32);

@@ -57,6 +57,8 @@ class Math {
 
   // It takes x [groups, rows, width] to each group's largest values, [groups, 1, width].
   Tensor largest_of_rows(const Tensor& x) const;
+  // Each value of x [rows, width] becomes its place in its row's descending order, from 0.
+  Tensor ranks(const Tensor& x) const;
   // It gives the rows of a matrix that `indexes` [count] names, as [count, width].
   Tensor gather(const Tensor& matrix, const Tensor& indexes, std::optional<DType> blocks = {}) const;
   // x [..., rows, depth] times the transpose of matrix [..., columns, depth] is [..., rows, columns]. The sums are f32,

@@ -4,6 +4,7 @@
 
 #include "backends/ggml/activations.h"
 #include "backends/ggml/attention.h"
+#include "backends/ggml/cube_attention.h"
 #include "backends/ggml/decoding.h"
 #include "backends/ggml/devices.h"
 #include "backends/ggml/norms.h"
@@ -61,6 +62,10 @@ class GgmlBackend final : public DeviceBackend {
   // Attention's width is its keys, and it holds all of a head's, of 128 channels.
   int64_t scratch_bytes(int64_t /*rows*/, int64_t width) const override {
     return queue_.limits().scratch_bytes() * std::max<int64_t>(ceil_div(width * 128, queue_.limits().slice), 1);
+  }
+  // Cubes are padded, and a head's queries are held beside its keys.
+  int64_t sparse_scratch_bytes(const Tensor& q, const Tensor& k) const override {
+    return scratch_bytes(q.size(0), 2 * k.size(0));
   }
   int64_t convolution_scratch_bytes(const Tensor& /*frame*/, const Packed& /*filter*/) const override {
     return queue_.limits().scratch_bytes();
@@ -134,6 +139,11 @@ class GgmlBackend final : public DeviceBackend {
     if (paths_.flash_attention && suits_flash_attention(q, softmax))
       return flash_attention(m_, q, k, v, softmax.scale, paths_.flash_keys, y);
     plain_attention(m_, q, k, v, softmax, y);
+  }
+  SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
+                               const Sparsity& sparsity, const Tensor& y) override {
+    if (!suits_cube_attention(m_.limits(), k, softmax)) return Backend::sparse_attention(q, k, v, softmax, sparsity, y);
+    return cube_attention(m_, q, k, v, softmax, sparsity.density, y);
   }
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {
     if (!can_hold_a_head(m_.limits(), k, group)) return Backend::attention_received(q, group, k, scale, y);

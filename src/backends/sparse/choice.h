@@ -21,6 +21,7 @@ class Choice {
 
   // A block of queries sees these blocks of keys, and the fixed ones, exactly at any density. Some may not exist.
   Span always_exact(int64_t query_block) const;
+  bool is_always_exact(int64_t query_block, int64_t key_block) const;
 
   // `scores` has one entry for each block of keys. The result has the blocks' ranks from 0, and is -1 for those that
   // are exact at any density.
@@ -29,8 +30,6 @@ class Choice {
   std::vector<int32_t> exact_blocks(int64_t query_block, std::span<const float> scores, int64_t kept) const;
 
  private:
-  bool is_always_exact(int64_t query_block, int64_t key_block) const;
-
   Blocks queries_;
   Blocks keys_;
   int64_t fixed_blocks_ = 0;
