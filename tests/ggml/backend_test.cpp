@@ -25,7 +25,7 @@ constexpr ggml::FastPaths kAllPaths{true, true, true};
 
 // These are the real limits, for slices of another size.
 ggml::Limits limits_for(int64_t slice) {
-  return {.slice = slice, .binding_bytes = 8 * slice - 256, .buffer_bytes = 64 * slice, .batch_flops = slice << 15};
+  return {.slice = slice, .binding_bytes = 8 * slice - 256, .page_bytes = 8 * slice, .batch_flops = slice << 15};
 }
 
 Ops ops_with(const ggml::Limits& limits = {}, const ggml::FastPaths& paths = kAllPaths) {
@@ -66,7 +66,7 @@ TEST(Ggml, ConformsWithNoFallback) { expect_conformance(ops_with()); }
 TEST(Ggml, ConformsOnThePlainPaths) { expect_conformance(ops_with({}, {})); }
 TEST(Ggml, ConformsInSmallSlices) {
   expect_conformance(
-      ops_with({.slice = 3000, .binding_bytes = 264 << 10, .buffer_bytes = 265 << 10, .batch_flops = 1 << 22}));
+      ops_with({.slice = 3000, .binding_bytes = 264 << 10, .page_bytes = 4 << 10, .batch_flops = 1 << 22}));
 }
 
 TEST(Ggml, CopiesAndAddsAnyViewAcrossBuffers) {
@@ -197,7 +197,8 @@ TEST(Ggml, TakesNoMoreScratchMemoryThanIsPlanned) {
     for (const auto& [name, work] : large_operations()) {
       Ops ops = ops_with(limits);
       result_of(ops, type, work);
-      EXPECT_LE(memory_of(ops).scratch_bytes(), 2 * limits.scratch_region_bytes()) << name << " in " << name_of(type);
+      EXPECT_LE(memory_of(ops).most_scratch_bytes(), 2 * limits.scratch_region_bytes())
+          << name << " in " << name_of(type);
     }
   }
 }
@@ -210,13 +211,14 @@ TEST(Ggml, PlansMoreScratchMemoryForALongHead) {
         const Tensor x = many_rows(t, keys, 128).unsqueeze(1);
         return t.ops.attention(x, x, x, {0.1F});
       });
-      EXPECT_LE(memory_of(ops).scratch_bytes(), ops.backend().scratch_bytes(keys, keys)) << keys;
+      EXPECT_LE(memory_of(ops).most_scratch_bytes(), ops.backend().scratch_bytes(keys, keys)) << keys;
     }
   }
 }
 
 TEST(Ggml, HoldsNoMoreMemoryThanWasOnceInUse) {
-  const Ops ops = ops_with(limits_for(1024));
+  const ggml::Limits limits = limits_for(1024);
+  const Ops ops = ops_with(limits);
   std::mt19937 random(1);
   std::array<Tensor, 5> live;
   int64_t most = 0;
@@ -226,7 +228,7 @@ TEST(Ggml, HoldsNoMoreMemoryThanWasOnceInUse) {
     int64_t in_use = 0;
     for (const Tensor& x : live) in_use += x ? x.bytes() : 0;
     most = std::max(most, in_use);
-    ASSERT_LE(memory_of(ops).held_bytes(), most);
+    ASSERT_LE(memory_of(ops).held_bytes(), most + limits.spare_bytes());
   }
   live = {};
   ops.backend().trim();

@@ -40,16 +40,16 @@ void Math::for_each_binding(Tensors tensors, bool needs_rows, const std::functio
   const auto wide = std::ranges::find_if_not(tensors, [this](const Tensor& x) { return queue_.can_bind(x); });
   if (wide == tensors.end() && shaped[0].rank() <= GGML_MAX_DIMS) return visit(shaped);
 
-  const int axis = wide != tensors.end()
-                       ? axis_with_most(*wide, [&](int i) { return (wide->size(i) - 1) * wide->stride(i); })
-                       : axis_with_most(tensors[0], [&](int i) { return -tensors[0].size(i); });
-  // The second half of an aligned tensor stays aligned, since it starts after a multiple of 64 f32 elements.
+  const int axis = wide != tensors.end() ? axis_with_most(*wide, [&](int i) { return wide->stride(i); })
+                                         : axis_with_most(tensors[0], [&](int i) { return -tensors[0].size(i); });
+  // The cut comes where the reach ends, which keeps the rest of a contiguous tensor aligned.
   const int64_t size = tensors[0].size(axis);
-  const int64_t half = size > 64 ? round_up(size / 2, 64) : size / 2;
-  for (const Span span : {Span{0, half}, Span{half, size - half}}) {
-    Tensors halves;
-    for (const Tensor& x : tensors) halves.push_back(slice(x, axis, span));
-    for_each_binding(halves, needs_rows, visit);
+  const int64_t cut =
+      wide != tensors.end() ? std::clamp<int64_t>(queue_.reach_of(*wide) / wide->stride(axis), 1, size - 1) : 1;
+  for (const Span span : {Span{0, cut}, Span{cut, size - cut}}) {
+    Tensors parts;
+    for (const Tensor& x : tensors) parts.push_back(slice(x, axis, span));
+    for_each_binding(parts, needs_rows, visit);
   }
 }
 

@@ -56,7 +56,7 @@ class GgmlBackend final : public DeviceBackend {
     size_t total = 0;
     ggml_backend_dev_memory(device_, &free, &total);
     const auto own = static_cast<int64_t>(std::min(free, total));
-    return queue_.memory().idle_bytes() +
+    return queue_.memory().spare_bytes() +
            (shares_host_memory(device_) ? std::min(own, available_memory() / 4 * 3) : own);
   }
   // Attention's width is its keys, and it holds all of a head's, of 128 channels.

@@ -134,7 +134,10 @@ void convolve(const Math& m, std::span<const Tensor> frames, const Tensor& filte
   const Tensor matrix = filter.reshape({size[0], size[1] * tap}).slice(1, size[1] * tap - depth, size[1] * tap);
   for (const Span channels : panels_of(m, matrix)) {
     const Operand panel = operand_of(m, slice(matrix, 0, channels), filter.dtype());
-    const int64_t pixels = most_tokens(m, depth, channels.count);
+    // The windows are f16, so a tile can have more of them than a slice would.
+    const int64_t pixels = std::min({most_tokens(m, 2 * std::ssize(frames) * size[4], channels.count),
+                                     m.limits().binding_bytes / (depth * size_of(filter.dtype())),
+                                     m.limits().batch_flops / (2 * depth * channels.count)});
     for (const Span columns : spans_of(y.size(1), pixels)) {
       for (const Span rows : spans_of(y.size(0), pixels / columns.count)) {
         m.queue().check_for_stop();

@@ -44,10 +44,7 @@ ggml_type type_of(DType dtype) {
 Queue::Queue(ggml_backend_dev_t device, const Limits& limits, int threads)
     : limits_(limits), device_(device), backend_(ggml_backend_dev_init(device, nullptr)) {
   if (!backend_) throw InputError(concat("ggml can't start the ", ggml_backend_dev_description(device)));
-  ggml_backend_buffer_type_t type = ggml_backend_dev_buffer_type(device);
-  const size_t largest = std::min<size_t>(limits_.buffer_bytes, ggml_backend_buft_get_max_size(type));
-  limits_.buffer_bytes = static_cast<int64_t>(largest) / Memory::kAlignment * Memory::kAlignment;
-  memory_ = std::make_shared<Memory>(type, limits_);
+  memory_ = std::make_shared<Memory>(ggml_backend_dev_buffer_type(device), limits_);
   if (void* set = ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(device), "ggml_backend_set_n_threads"))
     reinterpret_cast<ggml_backend_set_n_threads_t>(set)(backend_.get(), threads);
   const size_t room = kMostTensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(kMostTensors, false);
@@ -78,10 +75,14 @@ void Queue::trim() {
   memory_->trim();
 }
 
+int64_t Queue::reach_of(const Tensor& x) const {
+  return std::min(limits_.binding_bytes, memory_->locate(x.data()).room) / size_of(x.dtype());
+}
+
 bool Queue::can_bind(const Tensor& x) const {
   int64_t last = 0;
   for (int axis = 0; axis < x.rank(); ++axis) last += (x.size(axis) - 1) * x.stride(axis);
-  return (last + 1) * size_of(x.dtype()) <= std::min(limits_.binding_bytes, memory_->locate(x.data()).room);
+  return last < reach_of(x);
 }
 
 // ggml lists axes from the innermost, and takes an axis of size 1 for contiguous only if its stride is.

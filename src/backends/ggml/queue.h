@@ -25,7 +25,8 @@ class Queue {
   Tensor allocate(Shape shape, DType dtype, Memory::Use use);
   void trim();
 
-  // The result is true if all of the tensor's elements are within one operation's reach.
+  // One operation reaches this many elements from the tensor's first. It can be bound if its last is among those.
+  int64_t reach_of(const Tensor& x) const;
   bool can_bind(const Tensor& x) const;
   // An Operation takes its inputs from these two. A tensor has up to four axes, and can be bound.
   ggml_tensor* view(const Tensor& x);
