@@ -18,7 +18,7 @@ namespace mutoscope {
 /// Options say which model to run, and where. Later versions add fields, so set them by name.
 struct Options {
   std::string model = "demo";    ///< The model is a folder, a single file, "demo" or "demo-causal".
-  std::string backend = "auto";  ///< The back end is "cuda", "cpu" or "reference". "auto" takes a GPU if it can.
+  std::string backend = "auto";  ///< The back end is "cuda", "vulkan", "cpu" or "reference". "auto" prefers a GPU.
   /// The large matmuls run in this type: "f32", "bf16", "int8" or "fp8". "auto" chooses 8 bits only for a transformer
   /// that is stored as integers or, on a GPU, in fp8.
   std::string type = "auto";

@@ -14,8 +14,8 @@ bool has_module(std::string_view name);
 std::string try_to_load_library(const char* name);
 // The result changes whenever this loaded library's file does. It is empty if the library is not loaded.
 std::string build_of_library(const char* name);
-// The same for all loaded libraries at once.
-std::string builds_of_libraries();
+// The same for all loaded libraries whose file names have one of these words.
+std::string builds_of_libraries(std::initializer_list<std::string_view> words);
 // A failure throws an InputError with the cause. A module stays loaded, since its threads and deleters may outlive its
 // objects.
 void* load_symbol(std::string_view module, const char* symbol);

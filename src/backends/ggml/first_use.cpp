@@ -108,15 +108,20 @@ std::string fault_in_plain_paths(Ops& ops) {
   return fault_of(ops, DType::bf16, normed_product);
 }
 
+// A verdict holds for as long as none of this changes. ggml doesn't tell a driver's version, so the libraries of Mesa,
+// AMD and NVIDIA stand for it. ggml's variables choose among its shaders.
+std::string circumstances_of(const Backend& backend) {
+  const std::string libraries = builds_of_libraries({"ggml", "vulkan", "amdvlk", "nvidia"});
+  return concat(backend.device(), " | ", digest(libraries + environment_variables_starting("GGML_")));
+}
+
 }  // namespace
 
-// ggml doesn't tell a driver's version, but the driver is among the loaded libraries. Its variables choose shaders.
 FirstUse::FirstUse(Backend& owner, const std::string& cache_folder, const Limits& limits, Examinee examinee)
     : owner_(owner),
       verdicts_(cache_folder, "gpu-checks.json"),
       examinee_(std::move(examinee)),
-      circumstances_(
-          concat(owner.device(), " | ", digest(builds_of_libraries() + environment_variables_starting("GGML_")))) {
+      circumstances_(circumstances_of(owner)) {
   if (const std::string fault = fault_in("plain kernels", {}, fault_in_plain_paths); !fault.empty())
     throw InputError(concat("ggml's kernels give wrong results on the ", owner.device(), " (", fault, ")"));
   right_.rounding =
