@@ -239,6 +239,8 @@ class Backend {
   virtual void finish() {}
 
   virtual Place place() const { return Place::host; }
+  // An integrated GPU is a device whose memory is taken from the host's.
+  virtual bool shares_host_memory() const { return false; }
   virtual Gpu gpu() const { return {}; }
   virtual Tensor allocate(Shape shape, DType dtype) = 0;
   // Gives memory that no tensor uses back to the system.
@@ -249,7 +251,6 @@ class Backend {
   // These two copy only if the device has memory of its own.
   Tensor to_device(const Tensor& x) { return place() == x.place() ? x : upload(x, x.dtype()); }
   Tensor to_host(const Tensor& x) { return place() == Place::host ? x : download(x, x.dtype()); }
-  virtual bool parks() const { return false; }
   // The tensors are contiguous. The result is null if the host's memory can't be pinned.
   virtual std::unique_ptr<Parked> park(std::span<const Tensor> /*tensors*/) { return nullptr; }
   virtual std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype);

@@ -16,7 +16,6 @@ class GpuBackend : public Backend {
   Place place() const override { return Place::device; }
   DType fastest_type() const override { return DType::bf16; }
   bool skips_blocks() const override { return true; }
-  bool parks() const override { return true; }
 
   // That is a slice of scores and its weights, an 8-bit matmul's slice and its stages, or some heads' tiles.
   int64_t scratch_bytes(int64_t /*rows*/, int64_t /*width*/) const override { return 2 * slice_bytes_; }

@@ -44,7 +44,6 @@ class PlanningBackend final : public Backend {
   bool skips_blocks() const override { return target_.skips_blocks(); }
   bool rounds_attention(const Tensor& q, const Tensor& k) const override { return target_.rounds_attention(q, k); }
   bool multiplies_blocks(DType type) const override { return target_.multiplies_blocks(type); }
-  bool parks() const override { return target_.parks(); }
   bool computes() const override { return false; }
   Place place() const override { return target_.place(); }
 

@@ -112,7 +112,7 @@ Planner::Usage Planner::measure(AnyNetwork& network, const Work& work, int64_t h
     }
     // The system can't page pinned memory out, so a quarter of what is free is left to it.
     const int64_t pinnable = budget_.host_available / 4 * 3 - kProgramBytes - budget_.host_held - beside_gpu;
-    if (ops_.backend().parks()) pinned = std::clamp<int64_t>(pinnable, 0, streamed);
+    if (is_on_gpu()) pinned = std::clamp<int64_t>(pinnable, 0, streamed);
   }
   Usage usage{{.name = network.name,
                .tensors_used = weights.claimed_count(),

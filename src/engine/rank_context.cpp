@@ -98,11 +98,15 @@ Ranks RankContext::join() {
 Planner::Budget RankContext::budget(std::optional<int64_t> chosen, int64_t weights, int64_t loras,
                                     int64_t tokenizer) const {
   const bool on_host = ops_.backend().place() == Place::host;
-  return {.available = chosen.value_or(free_bytes() + weights + loras + (on_host ? tokenizer : 0)),
+  const int64_t available = chosen.value_or(free_bytes() + weights + loras + (on_host ? tokenizer : 0));
+  // An integrated GPU may yet take this much of what the host has free.
+  const int64_t shared =
+      ops_.backend().shares_host_memory() ? std::clamp<int64_t>(available - weights - loras, 0, free_bytes()) : 0;
+  return {.available = available,
           .held = loras,
           .chosen = chosen.has_value(),
           .host_held = tokenizer,
-          .host_available = available_memory() / machine_ranks_ + tokenizer};
+          .host_available = std::max<int64_t>(available_memory() - shared, 0) / machine_ranks_ + tokenizer};
 }
 
 void RankContext::check_split(const AnyNetwork& network, int64_t passes, bool splits_sequence) const {

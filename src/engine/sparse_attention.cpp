@@ -22,8 +22,8 @@ Sparsity resolve_sparsity(Request& request, const Ops& ops, const NoteSink& note
   if (!request.attention_density) request.attention_error = request.attention_error.value_or(kDefaultError);
   if (!request.attention_blocks) request.attention_blocks = request.attention_error ? "regrouped" : "consecutive";
   if (!ops.backend().skips_blocks())
-    note(
-        concat("the ", ops.backend().name(), " back end computes all of attention, so sparse attention saves no time"));
+    note(concat("the ", ops.backend().name(),
+                " back end runs attention densely, unless the model was trained with sparse attention"));
   return {request.attention_error, request.attention_density.value_or(1), request.attention_blocks == "regrouped"};
 }
 

@@ -66,6 +66,9 @@ def test_fasth3_runs_its_cubes_on_the_device():
     assert "CPU" not in done.stderr
     assert json.loads(done.stdout)["attention"] == pytest.approx(on_cpu)
     assert_matches_the_oracle("fast", read_tensors("clip.safetensors"))
+    exact = read_tensors("clip.safetensors")["latents"]
+    ours, cpus = (made(*job[:-2], "--type", "bf16", *flags)["latents"] for flags in (VULKAN, []))
+    assert relative_error(ours, exact) < 2 * relative_error(cpus, exact)
 
 
 @pytest.mark.parametrize("mode", ["immediately", "at_runtime"])
@@ -136,6 +139,21 @@ def test_ranks_exchange_through_the_host(sequence):
 
 def test_a_full_device_is_named(unchecked):
     assert "out of memory: the GPU refused" in run(*STILL, *VULKAN, status=2, **spying(bytes=1000)).stderr
+
+
+def test_a_device_that_fails_leaves_a_run_that_resumes():
+    job = [*CIRCLE, *VULKAN, "--no-decode", "--steps", 6, "--save-every", 0]
+    run(*job, "-o", "whole.safetensors")
+    said = run(*job, "-o", "clip.safetensors", status=1, **spying(fails=8)).stderr
+    assert "the GPU failed (ErrorDeviceLost)" in said
+    assert "after step" in run("resume", "clip.safetensors").stderr
+    assert Path("clip.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
+
+
+def test_a_device_in_the_hosts_memory_leaves_the_host_the_rest():
+    plan = report(*STILL, *VULKAN, "--dry-run")["plan"]
+    on_cpu = report(*STILL, "--dry-run")["plan"]
+    assert plan["available_bytes"] + plan["host_available_bytes"] == pytest.approx(on_cpu["available_bytes"], rel=0.2)
 
 
 @pytest.mark.parametrize(("kernel", "name"), [("flash", "flash attention"), ("matmul-q8_0", "matmul in Q8_0")])

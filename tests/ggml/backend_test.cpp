@@ -21,7 +21,7 @@ using conformance::Trial;
 using Work = std::function<Tensor(Trial&)>;
 
 constexpr float kInBf16 = 8e-3F;  // as in `selftest`
-constexpr ggml::FastPaths kAllPaths{true, true, true};
+constexpr ggml::FastPaths kAllPaths{true, true, true, true};
 
 // These are the real limits, for slices of another size.
 ggml::Limits limits_for(int64_t slice) {
@@ -63,7 +63,7 @@ Tensor many_rows(Trial& t, int64_t rows, int64_t width) {
 }
 
 TEST(Ggml, ConformsWithNoFallback) { expect_conformance(ops_with()); }
-TEST(Ggml, ConformsOnThePlainPaths) { expect_conformance(ops_with({}, {})); }
+TEST(Ggml, ConformsOnThePlainPaths) { expect_conformance(ops_with({}, {.byte_decoding = true})); }
 TEST(Ggml, ConformsInSmallSlices) {
   expect_conformance(
       ops_with({.slice = 3000, .binding_bytes = 264 << 10, .page_bytes = 4 << 10, .batch_flops = 1 << 22}));

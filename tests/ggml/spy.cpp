@@ -1,6 +1,7 @@
 // It stands between the program and ggml, and is steered by these variables:
 //   SPY_LOG       Each transfer and operation adds a line to this file.
 //   SPY_SPOILS    An operation that has this line in the log gives wrong results.
+//   SPY_FAILS     The device fails after this many downloads.
 //   SPY_BYTES     The device refuses to hold more than this.
 //   SPY_GPU       The machine seems to have a GPU's driver, and ggml's devices go by this description.
 #include <dlfcn.h>
@@ -10,6 +11,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <stdexcept>
 #include <string>
 
 namespace {
@@ -28,6 +30,11 @@ void log_line(const std::string& line) {
   if (!variable("SPY_LOG").empty()) std::ofstream(variable("SPY_LOG"), std::ios::app) << line << '\n';
 }
 
+int& downloads() {
+  static int count = 0;
+  return count;
+}
+
 int64_t& held_bytes() {
   static int64_t bytes = 0;
   return bytes;
@@ -42,6 +49,7 @@ void ggml_backend_tensor_set(ggml_tensor* tensor, const void* data, size_t offse
 
 void ggml_backend_tensor_get(const ggml_tensor* tensor, void* data, size_t offset, size_t size) {
   log_line("download");
+  downloads() += 1;
   real(ggml_backend_tensor_get, __func__)(tensor, data, offset, size);
 }
 
@@ -54,6 +62,7 @@ ggml_status ggml_backend_graph_compute(ggml_backend_t backend, ggml_cgraph* cgra
     log_line(line);
     if (line == variable("SPY_SPOILS")) node->op = GGML_OP_NONE;
   }
+  if (std::to_string(downloads()) == variable("SPY_FAILS")) throw std::runtime_error("ErrorDeviceLost");
   return real(ggml_backend_graph_compute, __func__)(backend, cgraph);
 }
 

@@ -12,10 +12,7 @@ bool can_hold_a_head(const Limits& limits, const Tensor& k, int64_t group = 1);
 // This works through slices of the scores, and takes any head and any bias.
 void plain_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
                      const Tensor& y);
-
-// ggml's flash attention is for bf16's accuracy, with no bias.
-bool suits_flash_attention(const Tensor& q, const Softmax& softmax);
-// The kernel sums the values of up to `most_keys` at once. More take about half as long again.
+// This is for queries that suit FlashHeads, with no bias.
 void flash_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, float scale, int64_t most_keys,
                      const Tensor& y);
 

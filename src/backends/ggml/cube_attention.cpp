@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/ggml/flash.h"
 #include "backends/ggml/operand.h"
 #include "backends/ggml/transfers.h"
 #include "backends/sparse/choice.h"
@@ -61,8 +62,50 @@ Tensor chosen_blocks(const Math& m, const Tensor& scores, const sparse::Choice& 
   return m.clamp(chosen, 0, 1);
 }
 
-// It takes 1 to 0, and 0 to a bias that leaves no weight.
-Tensor as_bias(const Math& m, const Tensor& is_seen) { return m.affine(is_seen, 0x1p100F, -0x1p100F); }
+// `chosen` has some blocks of queries. The result is their bias [blocks, 1, padded keys], which leaves no weight to a
+// dropped block or to padding.
+Tensor bias_of(const Math& m, const Tensor& chosen, const Cubes& cubes) {
+  const Tensor is_seen =
+      m.multiply(cubes.is_token.broadcast({chosen.size(0), chosen.size(1), kBlock}), chosen.unsqueeze(2));
+  return m.affine(is_seen, 0x1p100F, -0x1p100F).flatten(1).unsqueeze(1);
+}
+
+// A PaddedHead has its tensors as [blocks, 64, dim].
+struct PaddedHead {
+  Tensor q;  // Attention replaces each block with its result.
+  Tensor k;
+  Tensor v;
+  Tensor chosen;
+};
+
+// ggml skips the tiles that a mask covers.
+void attend_with_flash(const Math& m, const PaddedHead& head, const Cubes& cubes, float scale, int64_t most_keys) {
+  const FlashHeads context(m, head.k.flatten(0).unsqueeze(0), head.v.flatten(0).unsqueeze(0), most_keys);
+  const int64_t keys = cubes.tokens.count();
+  for (const Span own : spans_of(head.q.size(0), 2 * m.limits().slice / (keys * kBlock))) {
+    const Tensor bias = m.packed(bias_of(m, slice(head.chosen, 0, own), cubes), DType::f16);
+    const Tensor mask = m.packed(bias.broadcast({own.count, kBlock, keys}), DType::f16).flatten(0);
+    const Tensor queries = slice(head.q, 0, own).flatten(0);
+    context.attend(queries.unsqueeze(0), scale, mask, queries.unsqueeze(1));
+  }
+}
+
+void attend_plainly(const Math& m, const PaddedHead& head, const Cubes& cubes, float scale, DType type) {
+  const Operand keys = operand_of(m, head.k.flatten(0), type);
+  const Operand values = operand_of(m, head.v.flatten(0).permute({1, 0}), type);
+  for (const Span own : spans_of(head.q.size(0), m.limits().slice / (cubes.tokens.count() * kBlock))) {
+    m.queue().check_for_stop();
+    const Tensor queries = slice(head.q, 0, own).flatten(0);
+    Tensor scores = m.affine(product(m, operand_of(m, queries, type), keys), scale).unflatten(0, {own.count, kBlock});
+    scores = m.softmax(m.add(scores, bias_of(m, slice(head.chosen, 0, own), cubes), scores)).flatten(0);
+    m.copy(product(m, operand_of(m, scores, type), values), queries);
+  }
+}
+
+// The result is a [a's rows, depth] times the transpose of b, in f32.
+Tensor exact_product(const Math& m, const Tensor& a, const Tensor& b) {
+  return product(m, operand_of(m, a, DType::f32), operand_of(m, b, DType::f32));
+}
 
 }  // namespace
 
@@ -74,43 +117,25 @@ bool suits_cube_attention(const Limits& limits, const Tensor& k, const Softmax& 
 }
 
 SparseTally cube_attention(const Math& m, const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
-                           double density, const Tensor& y) {
+                           double density, std::optional<int64_t> flash_keys, const Tensor& y) {
   const sparse::Choice choice(*softmax.site, q.size(0), k.size(0), false);
   const Cubes cubes = cubes_of(m, choice);
-  const int64_t blocks = choice.keys().count();
-  const DType type = q.dtype();
   const Tensor pairs = m.empty({q.size(1)});
-  for (int64_t head = 0; head < q.size(1); ++head) {
-    // Each block of queries is replaced by its result.
-    const Tensor work = in_cubes(m, q.select(1, head), cubes);
-    Tensor padded = in_cubes(m, k.select(1, head), cubes);
-    const Operand keys = operand_of(m, padded.flatten(0), type);
-    const Tensor block_scores = m.affine(product(m, operand_of(m, means_of(m, work, cubes), DType::f32),
-                                                 operand_of(m, means_of(m, padded, cubes), DType::f32)),
-                                         softmax.scale);
-    padded = in_cubes(m, v.select(1, head), cubes);
-    const Operand values = operand_of(m, padded.flatten(0).permute({1, 0}), type);
-    const Tensor coarse = product(m, operand_of(m, m.softmax(block_scores), DType::f32),
-                                  operand_of(m, means_of(m, padded, cubes).permute({1, 0}), DType::f32));
-    padded = {};
+  for (int64_t index = 0; index < q.size(1); ++index) {
+    const auto padded = [&](const Tensor& x) { return in_cubes(m, x.select(1, index), cubes); };
+    PaddedHead head{padded(q), padded(k), padded(v)};
+    const Tensor scores =
+        m.affine(exact_product(m, means_of(m, head.q, cubes), means_of(m, head.k, cubes)), softmax.scale);
+    const Tensor coarse = exact_product(m, m.softmax(scores), means_of(m, head.v, cubes).permute({1, 0}));
+    head.chosen = chosen_blocks(m, scores, choice, density, cubes);
+    flash_keys ? attend_with_flash(m, head, cubes, softmax.scale, *flash_keys)
+               : attend_plainly(m, head, cubes, softmax.scale, q.dtype());
 
-    const Tensor chosen = chosen_blocks(m, block_scores, choice, density, cubes);
-    m.copy(m.sum(m.multiply(m.sum(m.multiply(chosen, cubes.sizes.select(1, 0))), cubes.sizes).select(1, 0)),
-           pairs.slice(0, head, head + 1));
-    for (const Span own : spans_of(blocks, m.limits().slice / (blocks * kBlock * kBlock))) {
-      m.queue().check_for_stop();
-      const Tensor queries = slice(work, 0, own).flatten(0);
-      Tensor scores = m.affine(product(m, operand_of(m, queries, type), keys), softmax.scale);
-      const Tensor bias = as_bias(
-          m, m.multiply(cubes.is_token.broadcast({own.count, blocks, kBlock}), slice(chosen, 0, own).unsqueeze(2)));
-      m.add(scores.unflatten(0, {own.count, kBlock}), bias.flatten(1).unsqueeze(1),
-            scores.unflatten(0, {own.count, kBlock}));
-      scores = m.softmax(scores);
-      m.copy(product(m, operand_of(m, scores, type), values), queries);
-    }
     const Tensor gated = m.gather(coarse, m.quotient(cubes.places, kBlock));
-    m.multiply(gated, softmax.site->coarse_gate.select(1, head), gated);
-    m.add(gated, m.gather(work.flatten(0), cubes.places), y.select(1, head));
+    m.multiply(gated, softmax.site->coarse_gate.select(1, index), gated);
+    m.add(gated, m.gather(head.q.flatten(0), cubes.places), y.select(1, index));
+    const Tensor keys_seen = m.sum(m.multiply(head.chosen, cubes.sizes.select(1, 0)));
+    m.copy(m.sum(m.multiply(keys_seen, cubes.sizes).select(1, 0)), pairs.slice(0, index, index + 1));
   }
   SparseTally tally;
   for (const Tensor counts = download(m, pairs, DType::f32); const float count : counts.floats())

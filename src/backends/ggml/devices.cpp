@@ -19,7 +19,8 @@ void start_quietly() {
 
 bool is_software_driver(std::string_view description) {
   constexpr std::array<std::string_view, 4> kNames{"llvmpipe", "lavapipe", "SwiftShader", "Basic Render"};
-  return std::ranges::any_of(kNames, [&](std::string_view name) { return description.find(name) != name.npos; });
+  return std::ranges::any_of(kNames,
+                             [&](std::string_view name) { return description.find(name) != std::string_view::npos; });
 }
 
 ggml_backend_dev_t find_gpu(const std::string& api, int gpu, bool accepts_software) {

@@ -102,10 +102,24 @@ Tensor own_nan(Trial& t) {
 }
 
 std::string fault_in_plain_paths(Ops& ops) {
-  for (const auto probe : {normed_product, attended, decoded_bytes}) {
+  for (const auto probe : {normed_product, attended}) {
     if (std::string fault = fault_of(ops, DType::f32, probe); !fault.empty()) return fault;
   }
   return fault_of(ops, DType::bf16, normed_product);
+}
+
+// Cubes take the kernel that has a mask.
+Tensor attended_in_cubes(Trial& t) {
+  const Tensor x = t.random({4, 1152, 1, 128});
+  Tensor y = t.random(x[0].shape());
+  const AttentionSite site{.grid = {4, 12, 24}, .layer = 0, .coarse_gate = x[3]};
+  t.ops.backend().sparse_attention(x[0], x[1], x[2], {.scale = 0.1F, .site = site}, {.density = 0.01}, y);
+  return y;
+}
+
+std::string fault_in_flash(Ops& ops) {
+  const std::string fault = fault_of(ops, DType::bf16, attended);
+  return fault.empty() ? fault_of(ops, DType::bf16, attended_in_cubes) : fault;
 }
 
 // A verdict holds for as long as none of this changes. ggml doesn't tell a driver's version, so the libraries of Mesa,
@@ -126,8 +140,9 @@ FirstUse::FirstUse(Backend& owner, const std::string& cache_folder, const Limits
     throw InputError(concat("ggml's kernels give wrong results on the ", owner.device(), " (", fault, ")"));
   right_.rounding =
       fault_in("rounding", {.rounding = true}, [](Ops& ops) { return fault_of(ops, DType::bf16, own_nan); }).empty();
-  right_.flash_attention = passes("ggml's flash attention", {.flash_attention = true},
-                                  [](Ops& ops) { return fault_of(ops, DType::bf16, attended); });
+  const auto decodes = [](Ops& ops) { return fault_of(ops, DType::f32, decoded_bytes); };
+  right_.byte_decoding = passes("decoding fp8", {.byte_decoding = true}, decodes);
+  right_.flash_attention = passes("ggml's flash attention", {.flash_attention = true}, fault_in_flash);
   for (FastPaths longer = right_; right_.flash_attention && right_.flash_keys < kMostFlashKeys; right_ = longer) {
     longer.flash_keys *= 2;
     const auto probe = [&](Ops& ops) { return fault_in_long_sums(ops, longer.flash_keys, limits); };
@@ -155,7 +170,7 @@ std::string FirstUse::fault_in(const std::string& name, const FastPaths& paths, 
   return verdicts_.get(key) == kRight ? "" : verdicts_.get(key);
 }
 
-// The cause of an error may pass, as when another program holds the memory, so it leaves no verdict.
+// The cause of an error may pass, as when another program holds the memory, so the next process checks again.
 bool FirstUse::passes(const std::string& name, const FastPaths& paths, const Probes& probes) {
   std::string fault;
   try {

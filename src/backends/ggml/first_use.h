@@ -16,6 +16,8 @@ struct FastPaths {
   bool quantized_products = false;
   // This is ggml's own rounding to bf16. It turns the NaN of NVIDIA's arithmetic into zero.
   bool rounding = false;
+  // The formats other than GGUF's are decoded through f16, whose smallest numbers a device need not keep.
+  bool byte_decoding = false;
   // Flash attention sums this many values at once. Its sums are f16, and each kind of device orders them differently.
   int64_t flash_keys = 512;
 };

@@ -21,7 +21,7 @@ struct Limits {
   int64_t small_region_bytes() const { return 2 * slice; }
   // Freed buffers are kept until this much more is held than was ever in use.
   int64_t spare_bytes() const { return 12 * slice; }
-  // Beside its tensors, an operation takes no more than this. It includes some room for ggml's own buffers.
+  // Beside its tensors, the plan gives an operation this much. It includes some room for ggml's own buffers.
   int64_t scratch_bytes() const { return 2 * scratch_region_bytes() + 2 * small_region_bytes() + spare_bytes(); }
 };
 

@@ -86,7 +86,8 @@ void Math::copy(const Tensor& x, const Tensor& y) const {
   for_each_slice({x, y}, 0, limits().slice, [this](const Tensors& own) { convert(widened(own[0]), own[1]); });
 }
 
-// A sigmoid is finite unless its input is NaN, and the upper half of a rounded f32 is its bf16.
+// Zero times a sigmoid is 0 for any number or infinity, and NaN for NaN, so it brings a lost NaN back. The upper half
+// of a rounded f32 is its bf16.
 void Math::copy_with_nans(const Tensor& x, const Tensor& y) const {
   if (x.dtype() == y.dtype() || y.dtype() != DType::bf16) return copy(x, y);
   for_each_slice({x, y}, 0, limits().slice / 4, [this](const Tensors& own) {
@@ -119,8 +120,9 @@ Tensor Math::pair_up(Binary function, const Tensor& a, const Tensor& b, const Te
   const Tensor first = widened(a);
   const Tensor second = widened(b).broadcast(a.shape());
   // A widened copy is ours to overwrite, which saves scratch memory.
-  const bool reuses = a.dtype() != DType::f32 && first.is_contiguous();
-  const Tensor result = y && y.dtype() == DType::f32 ? y : reuses ? first : empty(a.shape());
+  Tensor result = a.dtype() != DType::f32 && first.is_contiguous() ? first : Tensor();
+  if (y && y.dtype() == DType::f32) result = y;
+  if (!result) result = empty(a.shape());
   for_each_binding({result, first, second}, true, [&](const Tensors& own) {
     queue_.run(own[0], [&](ggml_context* context) {
       return function(context, queue_.view(own[1]), queue_.view(without_repeats(own[2])));
@@ -208,9 +210,12 @@ Tensor Math::gather(const Tensor& matrix, const Tensor& indexes, std::optional<D
   const Tensor rows = packed(indexes, DType::i32);
   Tensor y =
       empty({rows.size(0), blocks ? matrix.size(1) / size_of(*blocks) * block_length_of(*blocks) : matrix.size(1)});
-  queue_.run(y, [&](ggml_context* context) {
+  const auto look_up = [&](ggml_context* context) {
     return ggml_get_rows(context, blocks ? queue_.view(table, *blocks) : queue_.view(table), queue_.view(rows));
-  });
+  };
+  // However short a row is, it keeps a whole group of threads for about as long as this many FLOPs.
+  constexpr double kFlopsPerRow = 5e4;
+  queue_.run(y, look_up, kFlopsPerRow * static_cast<double>(rows.size(0)));
   return y;
 }
 
@@ -230,12 +235,12 @@ Tensor Math::matmul(const Tensor& x, const Tensor& matrix, std::optional<DType> 
   return y;
 }
 
-Tensor Math::flash_attention(const Tensor& q, const Tensor& k, const Tensor& v) const {
-  const Tensors inputs{packed(q), packed(k, DType::f16), packed(v, DType::f16)};
+Tensor Math::flash_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) const {
+  const Tensors inputs{packed(q), packed(k, DType::f16), packed(v, DType::f16), mask ? packed(mask, DType::f16) : mask};
   Tensor y = empty({q.size(1), q.size(0), v.size(2)});
   const auto attend = [&](ggml_context* context) {
     ggml_tensor* node = ggml_flash_attn_ext(context, queue_.view(inputs[0]), queue_.view(inputs[1]),
-                                            queue_.view(inputs[2]), nullptr, 1, 0, 0);
+                                            queue_.view(inputs[2]), mask ? queue_.view(inputs[3]) : nullptr, 1, 0, 0);
     ggml_flash_attn_ext_set_prec(node, GGML_PREC_F32);
     return node;
   };

@@ -64,9 +64,9 @@ class Math {
   // x [..., rows, depth] times the transpose of matrix [..., columns, depth] is [..., rows, columns]. The sums are f32,
   // but the device may round both inputs to f16 or fewer bits.
   Tensor matmul(const Tensor& x, const Tensor& matrix, std::optional<DType> blocks = {}) const;
-  // q [heads, queries, dim] is already scaled, and k and v [heads, keys, dim] are f16. The result is [queries, heads,
-  // dim]. The device may round q to f16, and sum the weighted values in f16.
-  Tensor flash_attention(const Tensor& q, const Tensor& k, const Tensor& v) const;
+  // q [heads, queries, dim] is already scaled. k and v [heads, keys, dim] and the optional mask [queries, keys] are
+  // f16. The result is [queries, heads, dim]. The device may round q to f16, and sum the weighted values in f16.
+  Tensor flash_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask) const;
 
  private:
   using Binary = ggml_tensor* (*)(ggml_context*, ggml_tensor*, ggml_tensor*);

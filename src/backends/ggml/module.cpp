@@ -7,6 +7,7 @@
 #include "backends/ggml/cube_attention.h"
 #include "backends/ggml/decoding.h"
 #include "backends/ggml/devices.h"
+#include "backends/ggml/flash.h"
 #include "backends/ggml/norms.h"
 #include "backends/ggml/products.h"
 #include "backends/ggml/transfers.h"
@@ -50,14 +51,15 @@ class GgmlBackend final : public DeviceBackend {
   }
   int64_t uncached_bytes() const override { return int64_t{512} << 20; }
 
+  bool shares_host_memory() const override { return ggml::shares_host_memory(device_); }
   // A quarter of the host's memory is left to the host, where the device has none of its own.
   int64_t available_bytes() const override {
     size_t free = 0;
     size_t total = 0;
     ggml_backend_dev_memory(device_, &free, &total);
-    const auto own = static_cast<int64_t>(std::min(free, total));
-    return queue_.memory().spare_bytes() +
-           (shares_host_memory(device_) ? std::min(own, available_memory() / 4 * 3) : own);
+    // ggml's subtraction wraps round when other programs have taken what was promised to this one.
+    const auto own = static_cast<int64_t>(free > total ? 0 : free);
+    return queue_.memory().spare_bytes() + (shares_host_memory() ? std::min(own, available_memory() / 4 * 3) : own);
   }
   // Attention's width is its keys, and it holds all of a head's, of 128 channels.
   int64_t scratch_bytes(int64_t /*rows*/, int64_t width) const override {
@@ -86,11 +88,7 @@ class GgmlBackend final : public DeviceBackend {
   void trim() override { queue_.trim(); }
   Tensor upload(const Tensor& host, DType dtype) override { return ggml::upload(m_, host, dtype); }
   Tensor download(const Tensor& x, DType dtype) override { return ggml::download(m_, x, dtype); }
-  // On an integrated GPU, a parked block would take the very memory that it was to free.
-  bool parks() const override { return ggml_backend_dev_type(device_) != GGML_BACKEND_DEVICE_TYPE_IGPU; }
-  std::unique_ptr<Parked> park(std::span<const Tensor> tensors) override {
-    return parks() ? ggml::park(queue_, tensors) : nullptr;
-  }
+  std::unique_ptr<Parked> park(std::span<const Tensor> tensors) override { return ggml::park(queue_, tensors); }
 
   std::unique_ptr<Packed> pack_matrix(const Tensor& host, DType dtype) override {
     return adopt_matrix(upload(host, dtype));
@@ -109,7 +107,9 @@ class GgmlBackend final : public DeviceBackend {
   }
 
   void copy(const Tensor& x, const Tensor& y) override { m_.copy_with_nans(x, y); }
-  void dequantize(const EncodedPart& part, const Tensor& y) override { ggml::dequantize(m_, part, y); }
+  void dequantize(const EncodedPart& part, const Tensor& y) override {
+    paths_.byte_decoding || is_gguf_type(part.dtype) ? ggml::dequantize(m_, part, y) : Backend::dequantize(part, y);
+  }
   void add(const Tensor& a, const Tensor& b, const Tensor& y) override {
     for_each_slice({a, b, y}, 0, m_.limits().slice, [this](const Tensors& own) { m_.add(own[0], own[1], own[2]); });
   }
@@ -136,14 +136,14 @@ class GgmlBackend final : public DeviceBackend {
 
   void attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax, const Tensor& y) override {
     if (!can_hold_a_head(m_.limits(), k)) return Backend::attention(q, k, v, softmax, y);
-    if (paths_.flash_attention && suits_flash_attention(q, softmax))
-      return flash_attention(m_, q, k, v, softmax.scale, paths_.flash_keys, y);
+    if (takes_flash(q) && !softmax.bias) return flash_attention(m_, q, k, v, softmax.scale, paths_.flash_keys, y);
     plain_attention(m_, q, k, v, softmax, y);
   }
   SparseTally sparse_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Softmax& softmax,
                                const Sparsity& sparsity, const Tensor& y) override {
     if (!suits_cube_attention(m_.limits(), k, softmax)) return Backend::sparse_attention(q, k, v, softmax, sparsity, y);
-    return cube_attention(m_, q, k, v, softmax, sparsity.density, y);
+    return cube_attention(m_, q, k, v, softmax, sparsity.density,
+                          takes_flash(q) ? std::optional(paths_.flash_keys) : std::nullopt, y);
   }
   void attention_received(const Tensor& q, int64_t group, const Tensor& k, float scale, const Tensor& y) override {
     if (!can_hold_a_head(m_.limits(), k, group)) return Backend::attention_received(q, group, k, scale, y);
@@ -165,6 +165,8 @@ class GgmlBackend final : public DeviceBackend {
   void split_rope(const Tensor& x, const SplitRope& options) override { ggml::split_rope(m_, x, options); }
 
  private:
+  bool takes_flash(const Tensor& q) const { return paths_.flash_attention && FlashHeads::suit(q); }
+
   std::string name_;
   ggml_backend_dev_t device_;
   Queue queue_;
@@ -190,7 +192,11 @@ extern "C" Backend* mutoscope_create_ggml_backend(const GgmlChoice& choice) {
   options.device = named.empty() ? find_gpu(choice.api, choice.gpu, choice.is_asked_for) : find_device(named);
   // Such a device is about a tenth as fast as a card.
   if (shares_host_memory(options.device)) options.limits.batch_flops /= 8;
-  return create_backend(options).release();
+  std::unique_ptr<Backend> backend = create_backend(options);
+  if (!choice.is_asked_for && backend->shares_host_memory())
+    backend->note(
+        concat("running on the integrated ", backend->device(), ". If it is a small one, --backend cpu is faster"));
+  return backend.release();
 }
 
 }  // namespace mutoscope::ggml

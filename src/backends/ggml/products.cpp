@@ -48,7 +48,8 @@ std::vector<Span> panels_of(const Math& m, const Tensor& matrix) {
 }
 
 int64_t most_tokens(const Math& m, int64_t in, int64_t out) {
-  return std::min({m.limits().slice / std::max(in, out), m.limits().batch_flops / (2 * in * out), kMostRows});
+  const int64_t flops = std::max<int64_t>(2 * in * out, 1);
+  return std::min({m.limits().slice / std::max(in, out), m.limits().batch_flops / flops, kMostRows});
 }
 
 const Tensor& values_of(const Packed& matrix) { return dynamic_cast<const PackedTensor&>(matrix).values; }

@@ -1,6 +1,7 @@
 #include "backends/ggml/queue.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "core/stop.h"
@@ -71,7 +72,7 @@ Tensor Queue::allocate(Shape shape, DType dtype, Memory::Use use) {
 }
 
 void Queue::trim() {
-  finish();
+  if (fault_.empty()) finish();
   memory_->trim();
 }
 
@@ -137,34 +138,42 @@ void Queue::run(const Tensor& y, const Operation& operation, double flops) {
     finish();
 }
 
+// A batch that fails may have been making a weight, and leaves ggml half way through it. So nothing runs after one,
+// and ggml's state is never touched again, not even to free it.
+void Queue::call_device(const std::function<void()>& call) {
+  try {
+    if (fault_.empty()) return call();
+  } catch (const std::exception& error) {
+    fault_ = error.what();
+    std::ignore = backend_.release();
+  }
+  start_batch();
+  throw RunError(concat("the GPU failed (", fault_, "), and can't be used until the program starts again. If it ran ",
+                        "out of memory, give a lower --max-memory"));
+}
+
 void Queue::finish() {
   const Stopwatch stopwatch;
-  std::string fault;
-  try {
-    const bool is_empty = ggml_graph_n_nodes(batch_) == 0;
-    const ggml_status status = is_empty ? GGML_STATUS_SUCCESS : ggml_backend_graph_compute(backend_.get(), batch_);
-    if (status != GGML_STATUS_SUCCESS) fault = ggml_status_to_string(status);
-  } catch (const std::exception& error) {
-    fault = error.what();
-  }
+  call_device([this] {
+    if (ggml_graph_n_nodes(batch_) == 0) return;
+    const ggml_status status = ggml_backend_graph_compute(backend_.get(), batch_);
+    if (status != GGML_STATUS_SUCCESS) throw RunError(ggml_status_to_string(status));
+  });
   const double seconds = stopwatch.seconds();
   seconds_in_batches_ += seconds;
   for (const auto& [clock, cost] : shares_) *clock += seconds * cost / batch_cost_;
   start_batch();
-  if (!fault.empty()) throw RunError(concat("the GPU failed (", fault, ")"));
 }
 
 void Queue::transfer(const Tensor& x, const Transfer& move) {
+  // ggml stages a transfer in a buffer of the same size, which it keeps.
+  constexpr int64_t kMostBytes = int64_t{16} << 20;
   for (int64_t offset = 0; offset < x.bytes();) {
     finish();
-    std::byte* start = x.data() + offset;
-    // ggml stages a transfer in a buffer of the same size, which it keeps.
-    const int64_t bytes = std::min({x.bytes() - offset, memory_->locate(start).room, limits_.slice});
-    try {
-      move(view(Tensor({x.memory(), start}, {bytes}, DType::u8, Place::device)), offset, bytes);
-    } catch (const std::exception& error) {
-      throw RunError(concat("the GPU failed (", error.what(), ")"));
-    }
+    const Tensor rest({x.memory(), x.data() + offset}, {x.bytes() - offset}, DType::u8, Place::device);
+    const int64_t bytes = std::min({rest.count(), reach_of(rest), kMostBytes});
+    ggml_tensor* piece = view(rest.slice(0, 0, bytes));
+    call_device([&] { move(piece, offset, bytes); });
     offset += bytes;
   }
   finish();

@@ -4,8 +4,8 @@
 
 #include <functional>
 #include <map>
-#include <span>
 #include <stop_token>
+#include <string>
 
 #include "backends/ggml/memory.h"
 #include "core/tensor.h"
@@ -50,6 +50,7 @@ class Queue {
   using Transfer = std::function<void(ggml_tensor* piece, int64_t offset, int64_t bytes)>;
 
   void start_batch();
+  void call_device(const std::function<void()>& call);
   void bind(ggml_tensor* tensor, const Tensor& x) const;
   void transfer(const Tensor& x, const Transfer& move);
 
@@ -64,6 +65,7 @@ class Queue {
   double* clock_ = nullptr;           // of the operation that is being queued
   double seconds_in_batches_ = 0;
   std::stop_token stop_;
+  std::string fault_;
 };
 
 }  // namespace mutoscope::ggml

@@ -28,9 +28,8 @@ class HostCopies final : public Parked {
 // The device converts and transposes far faster than the host does.
 Tensor upload(const Math& m, const Tensor& host, DType dtype) {
   Tensor y = m.queue().allocate(host.shape(), dtype, Memory::Use::tensor);
-  const DType sent = is_compute_type(dtype) && host.dtype() != dtype
-                         ? (is_compute_type(host.dtype()) ? host.dtype() : DType::f32)
-                         : dtype;
+  const DType exact = is_compute_type(host.dtype()) ? host.dtype() : DType::f32;
+  const DType sent = is_compute_type(dtype) ? exact : dtype;
   const bool transposed = is_compute_type(dtype) && host.rank() == 2 && host.stride(0) == 1 && host.stride(1) > 1;
   const auto in_order = [transposed](const Tensor& x) { return transposed ? x.permute({1, 0}) : x; };
   for_each_slice({in_order(host), in_order(y)}, 0, m.limits().slice, [&](const Tensors& own) {
