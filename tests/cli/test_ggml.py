@@ -143,10 +143,10 @@ def test_a_full_device_is_named(unchecked):
 
 def test_a_device_that_fails_leaves_a_run_that_resumes():
     job = [*CIRCLE, *VULKAN, "--no-decode", "--steps", 6, "--save-every", 0]
-    run(*job, "-o", "whole.safetensors")
+    run(*job, "-o", "whole.safetensors", **spying())
     said = run(*job, "-o", "clip.safetensors", status=1, **spying(fails=8)).stderr
     assert "the GPU failed (ErrorDeviceLost)" in said
-    assert "after step" in run("resume", "clip.safetensors").stderr
+    assert "after step" in run("resume", "clip.safetensors", **spying()).stderr
     assert Path("clip.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
 
 

@@ -235,6 +235,16 @@ TEST(Ggml, HoldsNoMoreMemoryThanWasOnceInUse) {
   EXPECT_EQ(memory_of(ops).held_bytes(), 0);
 }
 
+TEST(Ggml, CountsAnOperationsTimeForAllThatItIsPartOf) {
+  Ops ops = ops_with();
+  const Tensor x = ops.constant({1 << 20}, 1);
+  double seconds = 0;
+  ops.backend().time([&] { ops.activate(x, Activation::tanh); }, seconds);
+  const double own = ops.take_tallies()["activate"].seconds;
+  EXPECT_GT(own, 0);
+  EXPECT_GE(seconds, own);
+}
+
 TEST(Ggml, StopsWithinAnOperationAndCanStillDownload) {
   Ops ops = ops_with();
   const Tensor x = ops.constant({4, 1, 8}, 2);

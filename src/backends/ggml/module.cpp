@@ -49,6 +49,7 @@ class GgmlBackend final : public DeviceBackend {
   bool multiplies_blocks(DType type) const override {
     return paths_.quantized_products && (!first_use_ || first_use_->multiplies_rightly(type));
   }
+  void pass_over(const Tensor& x) override { copy(x, allocate(x.shape(), x.dtype())); }
   int64_t uncached_bytes() const override { return int64_t{512} << 20; }
 
   bool shares_host_memory() const override { return ggml::shares_host_memory(device_); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <tuple>
-#include <utility>
 
 #include "core/stop.h"
 #include "core/text.h"
@@ -133,7 +132,7 @@ void Queue::run(const Tensor& y, const Operation& operation, double flops) {
   ggml_build_forward_expand(batch_, node);
   const double cost = flops + 2 * kFlopsPerByte * static_cast<double>(y.bytes());
   batch_cost_ += cost;
-  if (clock_ != nullptr) shares_[clock_] += cost;
+  for (double* clock : clocks_) shares_[clock] += cost;
   if (ggml_graph_n_nodes(batch_) == kMostOperations || batch_cost_ >= static_cast<double>(limits_.batch_flops))
     finish();
 }
@@ -194,15 +193,15 @@ void Queue::read(const Tensor& x, const Tensor& host) {
 void Queue::time(const std::function<void()>& operation, double& seconds) {
   const Stopwatch stopwatch;
   const double before = seconds_in_batches_;
-  double* const outer = std::exchange(clock_, &seconds);
+  clocks_.push_back(&seconds);
   try {
     operation();
   } catch (...) {
-    clock_ = outer;
+    clocks_.pop_back();
     shares_.erase(&seconds);
     throw;
   }
-  clock_ = outer;
+  clocks_.pop_back();
   if (batch_cost_ >= static_cast<double>(limits_.batch_flops) / 64) finish();
   seconds += stopwatch.seconds() - (seconds_in_batches_ - before);
 }

@@ -62,7 +62,7 @@ class Queue {
   ggml_cgraph* batch_ = nullptr;
   double batch_cost_ = 0;             // in FLOPs
   std::map<double*, double> shares_;  // of that cost, by the clock that it goes to
-  double* clock_ = nullptr;           // of the operation that is being queued
+  std::vector<double*> clocks_;       // of the operation that is being queued, and of those that it is part of
   double seconds_in_batches_ = 0;
   std::stop_token stop_;
   std::string fault_;
