@@ -71,7 +71,7 @@ package: all
 
 wheel: $(TOOLS)
 	python -m pip wheel --no-deps --wheel-dir build/dist \
-	  $(patsubst -D%,--config-settings=cmake.define.%,$(CUDA_FLAGS_$(CUDA))) .
+	  $(patsubst -D%,--config-settings=cmake.define.%,$(CUDA_FLAGS_$(CUDA)) $(VULKAN_FLAGS_$(VULKAN))) .
 
 # Uses the archive, a wheel and pip's build of the last commit from outside the checkout.
 test-install: package
