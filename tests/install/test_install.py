@@ -116,6 +116,9 @@ def test_the_archive(user):
     assert (
         "ffmpeg is not on PATH" in call(root / "bin/mutoscope", *CIRCLE, status=2, env=user | {"PATH": "/none"}).stderr
     )
+    if (root / "lib/libmutoscope-ggml.so").exists():
+        with_ggml = user | {"LD_LIBRARY_PATH": str(ROOT / ".deps/vulkan/lib"), "MUTOSCOPE_GGML_DEVICE": "CPU"}
+        call(root / "bin/mutoscope", "selftest", "--backend", "vulkan", env=with_ggml)
     compiler = shutil.which("g++", path=OUTSIDE)
     if not compiler:
         pytest.skip("the archive's program works, but there is no g++ outside .deps to build the example with")
