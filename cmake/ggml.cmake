@@ -1,5 +1,5 @@
 # The ggml module, which runs --backend vulkan.
-option(MUTOSCOPE_VULKAN "Build the vulkan back end, which needs ggml 0.12 with Vulkan" OFF)
+option(MUTOSCOPE_VULKAN "Build the vulkan back end, which needs the ggml of llama.cpp 9222, with Vulkan" OFF)
 set(MUTOSCOPE_GGML_ROOT "" CACHE PATH "The prefix that ggml is installed in, if CMake would not look there")
 if(NOT MUTOSCOPE_VULKAN)
   # The program would still load the module of an earlier build.

@@ -86,6 +86,8 @@ def assert_package_works(venv, user):
         path.name for path in package.glob("lib/*")
     }
     assert left_out <= {f"libmutoscope-{name}.so" for name in ("cuda", "ggml", "nccl", "mpi")}
+    exported = call("x86_64-conda-linux-gnu-nm", "--dynamic", "--defined-only", package / "lib/libmutoscope.so").stdout
+    assert not re.search(r" _Z+NSt", exported), "another libstdc++'s users, such as ggml, would get these and crash"
     assert {"py.typed", "_native.pyi"} < {path.name for path in package.iterdir()}
     assert_makes_the_demo(venv / "bin/python", shutil.copy(ROOT / "examples/generate.py", "."), GROW, user=user)
     assert_makes_the_demo(venv / "bin/mutoscope", *CIRCLE, "-o", "demo.mp4", user=user)

@@ -17,6 +17,8 @@ COMPILED_IN = {"cli11", "cpp-httplib", "eigen", "nlohmann_json"}
 LICENCE = re.compile(r"share/(licenses/|.*/LICEN[CS]E)")
 # NumPy and PyTorch bring other versions of these, whose symbols the loader would mix up with ours.
 CLASHING = ("libstdc++.", "libgomp.", "libdnnl.")
+# Our binaries also define templates of namespace std. ggml and GPU drivers would get those, which use our libstdc++.
+STANDARD_LIBRARY = re.compile(r"_Z(T[VIS]|GV)?Z*N?K?St")
 
 
 def output_of(*command: str | Path) -> str:
@@ -43,6 +45,10 @@ class Bundle:
     def needs_of(self, binary: Path) -> list[str]:
         return self.run("patchelf", "--print-needed", binary).split()
 
+    def symbols_of(self, binary: Path) -> list[str]:
+        listing = self.run("x86_64-conda-linux-gnu-nm", "--dynamic", "--defined-only", binary)
+        return re.findall(r"^\w+ [^A] ([^@\s]+)", listing, re.MULTILINE)
+
     def relocate(self) -> None:
         # OpenSSL and libcurl would look in the environment for settings and certificates. Nobody can make this path.
         old = bytes(self.environment)
@@ -60,8 +66,9 @@ class Bundle:
         symbols: set[str] = set()
         for library in self.libraries:
             if library.name.startswith(CLASHING):
-                listing = self.run("x86_64-conda-linux-gnu-nm", "--dynamic", "--defined-only", library)
-                symbols.update(re.findall(r"^\w+ [^A] ([^@\s]+)", listing, re.MULTILINE))
+                symbols.update(self.symbols_of(library))
+        for binary in self.own:
+            symbols.update(filter(STANDARD_LIBRARY.match, self.symbols_of(binary)))
         with tempfile.NamedTemporaryFile("w") as table:
             table.writelines(f"{symbol} mutoscope_{symbol}\n" for symbol in sorted(symbols))
             table.flush()
