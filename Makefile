@@ -81,7 +81,7 @@ test-install: package
 sanitize: $(TOOLS)
 	$(CONFIGURE) -B build/sanitize -DMUTOSCOPE_SANITIZE=ON -DMUTOSCOPE_CPU=OFF
 	cmake --build build/sanitize -j $(JOBS) --target mutoscope-simulated-gpu-tests
-	ctest --test-dir build/sanitize --output-on-failure -j $(JOBS)
+	ctest --test-dir build/sanitize --tests-regex ^Simulated --output-on-failure -j $(JOBS)
 
 # With this archive, tools/gpu/run checks and times the cuda back end on a machine that can't build it.
 gpu-bundle: all
