@@ -190,7 +190,7 @@ def test_the_default_window_is_what_the_model_was_trained_for():
 def test_ten_times_the_length_takes_no_more_memory(name, source):
     model = MODELS[name]
     peaks = []
-    for frames in (60, 600):
+    for frames in (90, 900):  # H3 reaches its steady memory in its fourth window, which ends at frame 90.
         units = frames // model.unit
         flags = ["--sigmas", 1, *model.in_windows(2), "-o", "long.mp4"]
         job = model.sized(units, *flags)
