@@ -60,6 +60,7 @@ void print_preset_table(const std::vector<Preset>& all) {
                stated_bytes(preset.least_memory_bytes), preset.title + (preset.path.empty() ? "" : " (your own)")});
   }
   std::cout << "\nWith less than a preset's memory, its weights stream from their files, which is slower.\n"
+               "The memory is for a CPU with bf16. --dry-run gives the plan for this machine.\n"
                "`mutoscope presets NAME` shows one, and `mutoscope generate --preset NAME -p \"...\"` runs it.\n";
 }
 
